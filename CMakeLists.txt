@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(upslope VERSION ${version} LANGUAGES C CXX)
+
+option(UPSLOPE_PYTHON "Build the Python module" ON)
+option(UPSLOPE_TESTS "Build the C++ tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Only the kernels gain from -O3, and it slows the build.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+
+# The build tree has the layout of the installed Python package, so it can be used in place.
+set(UPSLOPE_PACKAGE_DIR ${PROJECT_BINARY_DIR}/package/upslope)
+
+file(MAKE_DIRECTORY ${UPSLOPE_PACKAGE_DIR})
+
+include(cmake/Dependencies.cmake)
+add_subdirectory(src)
+if(UPSLOPE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(UPSLOPE_TESTS)
+  add_subdirectory(tests)
+endif()

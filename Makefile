@@ -1,0 +1,65 @@
+# Each target does its own set-up: system packages, then .venv, then the build.
+
+PYTHON ?= python3
+BIN := .venv/bin
+UPSLOPE := build/package/upslope/bin/upslope
+CXX_FILES = $(shell find include src python tests examples -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test lint format bench wheel clean system-packages
+
+build: build/build.ninja
+	cmake --build build
+
+demo: build build/demo/resnet50.onnx
+	$(UPSLOPE) compile build/demo/resnet50.onnx -o build/demo/resnet50.om
+	$(UPSLOPE) classify build/demo/resnet50.om examples/coffee.jpg --labels build/demo/config.json
+
+test: build .venv/test.installed
+	cmake --build build --target upslope_tests
+	build/tests/upslope_tests --gtest_brief=1
+	$(BIN)/python -m pytest -q
+
+lint: .venv/lint.installed .venv/test.installed build
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build
+
+format: .venv/lint.installed
+	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --select I --fix --quiet
+	$(BIN)/ruff format
+
+bench: build .venv/bench.installed
+	PYTHONPATH=examples $(BIN)/python benchmarks/run.py $(ONLY)
+
+wheel: .venv/wheel.installed
+	rm -rf build/wheel
+	$(BIN)/python -m build --wheel --outdir build/wheel
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+clean:
+	rm -rf build dist .venv
+
+system-packages:
+	@scripts/install-packages.sh $$(cat apt-packages.txt) python3-venv libgtest-dev
+
+$(BIN)/python: | system-packages
+	$(PYTHON) -m venv .venv
+
+# One of pyproject.toml's dependency groups.
+.PRECIOUS: .venv/%.installed
+.venv/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+# .venv then has the package and the `upslope` command, straight from the build tree.
+build/build.ninja: .venv/build.installed | system-packages
+	cmake -S . -B build -G Ninja -DUPSLOPE_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+	echo "$(CURDIR)/build/package" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/upslope.pth"
+	ln -sf ../../$(UPSLOPE) $(BIN)/upslope
+
+build/demo/resnet50.onnx: | .venv/build.installed .venv/demo.installed
+	$(BIN)/python examples/get_resnet50.py build/demo

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <iterator>
+#include <memory>
+#include <utility>
+
+namespace upslope {
+
+// A vector that keeps its first N elements inline: shapes and argument lists are made on every
+// operator call. Ours rather than Boost's or Abseil's so that the public headers need no library.
+template <typename T, size_t N>
+class SmallVector {
+ public:
+  using value_type = T;
+  using iterator = T*;
+  using const_iterator = const T*;
+
+  SmallVector() {}  // NOLINT(modernize-use-equals-default): `= default` would zero the buffer
+  explicit SmallVector(size_t count, const T& value = T()) { resize(count, value); }
+  SmallVector(std::initializer_list<T> items) { append(items.begin(), items.end()); }
+  template <std::forward_iterator Iterator>
+  SmallVector(Iterator first, Iterator last) {
+    append(first, last);
+  }
+  SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
+  SmallVector(SmallVector&& other) noexcept { take(other); }
+  ~SmallVector() { release(); }
+
+  SmallVector& operator=(const SmallVector& other) {
+    if (this != &other) {
+      clear();
+      append(other.begin(), other.end());
+    }
+    return *this;
+  }
+  SmallVector& operator=(SmallVector&& other) noexcept {
+    if (this != &other) {
+      release();
+      take(other);
+    }
+    return *this;
+  }
+
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  T* data() { return data_; }
+  const T* data() const { return data_; }
+  T* begin() { return data_; }
+  T* end() { return data_ + size_; }
+  const T* begin() const { return data_; }
+  const T* end() const { return data_ + size_; }
+  T& operator[](size_t index) { return data_[index]; }
+  const T& operator[](size_t index) const { return data_[index]; }
+  T& back() { return data_[size_ - 1]; }
+  const T& back() const { return data_[size_ - 1]; }
+
+  void push_back(T value) {
+    reserve(size_ + 1);
+    std::construct_at(data_ + size_, std::move(value));
+    ++size_;
+  }
+  void pop_back() { std::destroy_at(data_ + --size_); }
+  template <std::forward_iterator Iterator>
+  void append(Iterator first, Iterator last) {
+    reserve(size_ + std::distance(first, last));
+    for (; first != last; ++first, ++size_) std::construct_at(data_ + size_, *first);
+  }
+  void insert(size_t index, T value) {
+    push_back(std::move(value));
+    std::rotate(begin() + index, end() - 1, end());
+  }
+  void erase(size_t index) {
+    std::move(begin() + index + 1, end(), begin() + index);
+    pop_back();
+  }
+  void resize(size_t count, const T& value = T()) {
+    while (size_ > count) pop_back();
+    reserve(count);
+    for (; size_ < count; ++size_) std::construct_at(data_ + size_, value);
+  }
+  void clear() {
+    std::destroy(begin(), end());
+    size_ = 0;
+  }
+  void reserve(size_t count) {
+    if (count > capacity_) [[unlikely]] {
+      grow(std::max(count, 2 * capacity_));
+    }
+  }
+
+  friend bool operator==(const SmallVector& a, const SmallVector& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  }
+
+ private:
+  T* inline_data() { return reinterpret_cast<T*>(buffer_); }
+
+  [[gnu::noinline]] void grow(size_t capacity) {
+    T* larger = std::allocator<T>().allocate(capacity);
+    const size_t count = size_;
+    std::uninitialized_move(begin(), end(), larger);
+    release();
+    data_ = larger;
+    size_ = count;
+    capacity_ = capacity;
+  }
+  void release() {
+    clear();
+    if (data_ != inline_data()) std::allocator<T>().deallocate(data_, capacity_);
+    data_ = inline_data();
+    capacity_ = N;
+  }
+  void take(SmallVector& other) {
+    if (other.data_ == other.inline_data()) {
+      for (T& item : other) std::construct_at(data_ + size_++, std::move(item));
+      other.clear();
+    } else {
+      data_ = std::exchange(other.data_, other.inline_data());
+      size_ = std::exchange(other.size_, 0);
+      capacity_ = std::exchange(other.capacity_, N);
+    }
+  }
+
+  T* data_ = inline_data();
+  size_t size_ = 0;
+  size_t capacity_ = N;
+  alignas(T) std::byte buffer_[N * sizeof(T)];
+};
+
+// Sizes, strides or axes: one integer for each axis of a tensor.
+using Ints = SmallVector<int64_t, 5>;
+
+}  // namespace upslope

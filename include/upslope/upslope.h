@@ -1,0 +1,7 @@
+// All of Upslope's C++ API.
+#pragma once
+
+#include "upslope/error.h"
+#include "upslope/model.h"
+#include "upslope/ops.h"
+#include "upslope/tensor.h"

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+namespace upslope::python {
+
+namespace nb = nanobind;
+
+// Each adds one part of upslope._core.
+void bind_model(nb::module_& module);
+
+// "list", for messages.
+inline std::string type_name_of(nb::handle object) {
+  return nb::str(object.type().attr("__name__")).c_str();
+}
+
+// A name from a file need not be valid UTF-8.
+inline nb::str to_python_text(std::string_view text) {
+  return nb::steal<nb::str>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+}  // namespace upslope::python

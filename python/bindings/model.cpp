@@ -1,0 +1,130 @@
+#include "upslope/model.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/arrays.h"
+#include "core/file.h"
+
+namespace upslope::python {
+namespace {
+
+using namespace nb::literals;
+
+template <typename Visit>
+void for_each_input(nb::handle mapping, const char* what, const Visit& visit) {
+  if (!nb::hasattr(mapping, "items")) {
+    throw nb::type_error(
+        fmt::format("{} must be a dict keyed by input name, not {}", what, type_name_of(mapping))
+            .c_str());
+  }
+  for (const nb::handle item : mapping.attr("items")()) {
+    const std::string name = nb::str(nb::object(item[0])).c_str();
+    with_context([&] { return "input '" + name + "'"; }, [&] { visit(name, nb::object(item[1])); });
+  }
+}
+
+void compile_model(const Path& model, const Path& output, nb::handle shapes,
+                   const std::string& precision, nb::handle calibration, bool optimize) {
+  CompileOptions options{{}, precision, optimize};
+  if (!calibration.is_none())
+    fail("calibration is for integer precisions, which are not supported");
+  if (!shapes.is_none()) {
+    for_each_input(shapes, "shapes", [&](const std::string& name, nb::handle shape) {
+      std::vector<std::optional<int64_t>> sizes;
+      if (!nb::try_cast(shape, sizes)) {
+        fail("the shape {} is not a sequence of integers", nb::repr(shape).c_str());
+      }
+      Ints& wanted = options.shapes[name];
+      for (const auto& size : sizes) wanted.push_back(size.value_or(-1));
+    });
+  }
+  const nb::gil_scoped_release released;
+  compile(model, output, options);
+}
+
+void open_model(Model* self, const Path& path, const std::string& device,
+                std::optional<int> threads) {
+  if (threads && *threads < 1) fail("the number of threads must be at least 1, not {}", *threads);
+  const nb::gil_scoped_release released;
+  new (self) Model(path, device, threads.value_or(0));
+}
+
+nb::list run_model(const Model& model, nb::handle feed) {
+  std::map<std::string, Tensor> inputs;
+  for_each_input(feed, "inputs", [&](const std::string& name, nb::handle array) {
+    inputs[name] = borrow_array(array);
+  });
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release released;
+    outputs = model.run(inputs);
+  }
+  nb::list arrays;
+  for (const Tensor& output : outputs) arrays.append(to_numpy(output));
+  return arrays;
+}
+
+nb::object dtype_of_info(const TensorInfo& info) {
+  const nb::str name = to_python_text(to_string(info.dtype));
+  if (info.dtype == DType::bfloat16) return name;
+  return nb::module_::import_("numpy").attr("dtype")(name);
+}
+
+nb::tuple shape_of_info(const TensorInfo& info) {
+  nb::list sizes;
+  for (const Dim dim : info.shape) {
+    sizes.append(dim.is_number() ? nb::cast(dim.number()) : to_python_text(to_string(dim)));
+  }
+  return nb::tuple(sizes);
+}
+
+nb::dict metadata_of(const Model& model) {
+  nb::dict entries;
+  for (const auto& [key, value] : model.metadata())
+    entries[to_python_text(key)] = to_python_text(value);
+  return entries;
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  module.def(
+      "compile", compile_model, "model"_a, "output"_a, nb::kw_only(), "shapes"_a = nb::none(),
+      "precision"_a = "fp32", "calibration"_a = nb::none(), "optimize"_a = true,
+      nb::sig("def compile(model: str | os.PathLike[str], output: str | os.PathLike[str], *, "
+              "shapes: collections.abc.Mapping[str, collections.abc.Sequence[int]] | None = "
+              "None, precision: str = 'fp32', calibration: None = None, "
+              "optimize: bool = True) -> None"),
+      "Compiles an ONNX model to an .om file.\n\n"
+      "`shapes` replaces the shapes of inputs; -1 stands for any size. `optimize=False` "
+      "turns the compiler's passes off.");
+
+  nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a Model.")
+      .def_prop_ro("name", [](const TensorInfo& info) { return to_python_text(info.name); })
+      .def_prop_ro("dtype", dtype_of_info, nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"))
+      .def_prop_ro("shape", shape_of_info, nb::sig("def shape(self) -> tuple[int | str, ...]"),
+                   "A size that is not fixed is its name, or a formula over the inputs' names.")
+      .def("__repr__", [](const TensorInfo& info) {
+        return to_python_text(
+            fmt::format("TensorInfo('{}', {}, {})", info.name, info.dtype, info.shape));
+      });
+
+  nb::class_<Model>(module, "Model", "A loaded model. Any number of threads may run it at once.",
+                    nb::is_weak_referenceable())
+      .def("__init__", open_model, "path"_a, "device"_a = "cpu", "threads"_a = nb::none(),
+           nb::sig("def __init__(self, path: str | os.PathLike[str], device: str = 'cpu', "
+                   "threads: int | None = None) -> None"),
+           "Opens an .om file, or compiles an ONNX file in memory. `threads` caps each run.")
+      .def_prop_ro("inputs", &Model::inputs)
+      .def_prop_ro("outputs", &Model::outputs)
+      .def_prop_ro("metadata", metadata_of, nb::sig("def metadata(self) -> dict[str, str]"))
+      .def("run", run_model, "inputs"_a,
+           nb::sig("def run(self, inputs: collections.abc.Mapping[str, numpy.typing.ArrayLike]) -> "
+                   "list[numpy.typing.NDArray[typing.Any]]"),
+           "Returns the outputs in the order of `outputs`. Releases the GIL while it computes.");
+}
+
+}  // namespace upslope::python

@@ -1,0 +1,31 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "kernels/cpu/targets.h"
+#include "upslope/error.h"
+#include "upslope/model.h"
+
+NB_MODULE(_core, module) {
+  namespace nb = nanobind;
+  using namespace upslope::python;
+  nb::set_leak_warnings(false);  // daemon threads and other libraries keep objects past exit
+
+  static const nb::handle error_type =
+      nb::steal(PyErr_NewExceptionWithDoc("upslope.Error",
+                                          "What bad models, files, shapes and graphs raise.",
+                                          PyExc_RuntimeError, nullptr))
+          .release();
+  module.attr("Error") = error_type;
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const upslope::Error& error) {
+      PyErr_SetObject(error_type.ptr(), to_python_text(error.what()).ptr());
+    }
+  });
+  module.attr("__version__") = upslope::version();
+  module.def("_simd_targets", upslope::cpu::available_targets);
+  module.def("_select_simd", upslope::cpu::select_target);
+  bind_model(module);
+}

@@ -1,0 +1,3 @@
+from upslope._launcher import main
+
+main()

@@ -1,0 +1,85 @@
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+# Each folder is a target that can include only itself and the layers that it USES: its include
+# path holds a link to each of those, rather than all of src/.
+function(add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LIBRARIES;GENERATED")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  set(view ${CMAKE_CURRENT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
+  add_library(${name} OBJECT ${sources} ${layer_GENERATED})
+  target_include_directories(${name} PUBLIC ${view} ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${name} SYSTEM PRIVATE ${generated})
+  target_link_libraries(${name} PUBLIC ${layer_USES} PRIVATE ${layer_LIBRARIES})
+  set(layers ${layers} ${name} PARENT_SCOPE)
+endfunction()
+
+add_custom_command(
+  OUTPUT ${generated}/om_generated.h
+  COMMAND ${FLATC} --cpp --scoped-enums -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/graph/om.fbs
+  DEPENDS graph/om.fbs)
+
+# The classes go in a namespace of our own, so that they never meet the onnx package's in a process.
+find_python_package(onnx_folder onnx)
+file(READ ${onnx_folder}/onnx-ml.proto onnx_schema)
+string(REPLACE "package onnx;" "package upslope_onnx;" onnx_schema "${onnx_schema}")
+file(CONFIGURE OUTPUT ${generated}/onnx.proto CONTENT "@onnx_schema@" @ONLY)
+add_custom_command(
+  OUTPUT ${generated}/onnx.pb.cc ${generated}/onnx.pb.h
+  COMMAND ${PROTOC} --cpp_out=lite:${generated} -I ${generated} ${generated}/onnx.proto
+  DEPENDS ${generated}/onnx.proto)
+set_source_files_properties(${generated}/onnx.pb.cc PROPERTIES COMPILE_OPTIONS -w)
+
+add_layer(core USES system::fmt Threads::Threads)
+add_layer(kernels USES core LIBRARIES system::highway)
+add_layer(ops USES kernels)
+add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash
+          GENERATED ${generated}/om_generated.h)
+add_layer(runtime USES graph)
+add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::png system::stb)
+add_layer(frontends USES graph io LIBRARIES system::protobuf GENERATED ${generated}/onnx.pb.cc)
+add_layer(compiler USES graph)
+add_layer(api USES compiler frontends runtime)
+target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
+
+# Register tiles are arrays of vectors, which SVE's sizeless types cannot be; such CPUs run NEON.
+# The other targets left out would only repeat their neighbours.
+target_compile_definitions(kernels PRIVATE
+  "HWY_DISABLED_TARGETS=((HWY_AVX3-1)|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_compile_options(kernels PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno -fno-trapping-math)
+
+add_library(upslope SHARED)
+target_link_libraries(upslope PRIVATE ${layers})
+target_link_options(upslope PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-Bsymbolic-functions)
+set_target_properties(upslope PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib)
+
+# For the project's own programs, which may see every layer.
+add_library(upslope_internal INTERFACE)
+target_include_directories(upslope_internal INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(upslope_internal INTERFACE upslope system::fmt)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(cli ${cli_sources})
+target_link_libraries(cli PRIVATE upslope_internal system::cli11 system::json)
+# CLI11 and the JSON library take most of these files' build time, and none of them is hot.
+target_compile_options(cli PRIVATE -O0)
+set_target_properties(cli PROPERTIES
+  OUTPUT_NAME upslope
+  RUNTIME_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/bin
+  INSTALL_RPATH "$ORIGIN/../lib")
+
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${UPSLOPE_PACKAGE_DIR}/include SYMBOLIC)
+configure_file(${PROJECT_SOURCE_DIR}/cmake/upslope-config.cmake
+               ${UPSLOPE_PACKAGE_DIR}/lib/cmake/upslope/upslope-config.cmake COPYONLY)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(
+  ${UPSLOPE_PACKAGE_DIR}/lib/cmake/upslope/upslope-config-version.cmake
+  COMPATIBILITY AnyNewerVersion)
+
+install(TARGETS upslope LIBRARY DESTINATION lib)
+install(TARGETS cli RUNTIME DESTINATION bin)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
+install(DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib/cmake DESTINATION lib)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/executable.h"
+#include "upslope/model.h"
+
+namespace upslope {
+
+// Throws, listing the model's inputs, if none has that name.
+size_t input_index(const Model& model, const std::string& name);
+
+// The inputs in the model's order. Throws for a name that is missing or unknown.
+Tensors in_model_order(const Model& model, const std::map<std::string, Tensor>& inputs);
+
+}  // namespace upslope

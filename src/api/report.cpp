@@ -1,0 +1,119 @@
+#include "api/report.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <random>
+
+#include "api/model.h"
+#include "core/error.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// The model's inputs with what `shapes` says, which also settles names that other inputs share.
+std::vector<TensorInfo> with_shapes(const Model& model, const Shapes& shapes) {
+  std::vector<TensorInfo> inputs = model.inputs();
+  DimBindings bindings;
+  for (const auto& [name, sizes] : shapes) {
+    TensorInfo& input = inputs[input_index(model, name)];
+    for (size_t axis = 0; axis < std::min(sizes.size(), input.shape.size()); ++axis) {
+      if (sizes[axis] >= 0) bindings.bind(parts_of(input.shape[axis]).name, sizes[axis]);
+    }
+    Shape shape = to_shape(sizes);
+    for (size_t axis = 0; axis < std::min(sizes.size(), input.shape.size()); ++axis) {
+      if (sizes[axis] == -1) shape[axis] = input.shape[axis];
+    }
+    input.shape = shape;
+  }
+  for (TensorInfo& input : inputs) input.shape = bindings.apply(input.shape);
+  return inputs;
+}
+
+Tensor random_input(const TensorInfo& input, std::mt19937& generator) {
+  const Ints sizes = to_sizes(input.shape);
+  if (!is_floating(input.dtype)) return zeros(input.shape, input.dtype);
+  const Tensor values = empty(sizes);
+  std::normal_distribution<float> normal;
+  std::generate_n(address_of(values).host<float>(), values.numel(),
+                  [&] { return normal(generator); });
+  return cast(values, input.dtype);
+}
+
+}  // namespace
+
+Summary summarize(const Model& model, const Shapes& shapes) {
+  const Graph& graph = model.executable().graph();
+  Summary summary;
+  for (const Node& node : graph.nodes) ++summary.operators[node.label()];
+  std::map<const void*, size_t> weights;
+  for (const Value& value : graph.values) {
+    if (!value.constant.defined()) continue;
+    weights[address_of(value.constant).host()] = layout_of(value.constant).bytes();
+  }
+  for (const auto& [address, bytes] : weights) summary.weight_bytes += bytes;
+
+  TensorTypes types;
+  for (const TensorInfo& input : with_shapes(model, shapes)) {
+    if (!is_static(input.shape)) return summary;
+    types.push_back({input.dtype, input.shape});
+  }
+  summary.workspace_bytes = model.executable().plan_for(types)->workspace_bytes;
+  return summary;
+}
+
+std::map<std::string, Tensor> sample_inputs(const Model& model, const Shapes& shapes,
+                                            std::map<std::string, Tensor> given) {
+  Shapes known = shapes;
+  for (const auto& [name, tensor] : given) known[name] = tensor.sizes();
+  std::mt19937 generator(0);
+  for (TensorInfo& input : with_shapes(model, known)) {
+    if (given.contains(input.name)) continue;
+    if (!input.shape.empty() && !input.shape[0].is_number()) input.shape[0] = 1;
+    if (!is_static(input.shape)) {
+      fail("input '{0}' is {1}; give its sizes with --shape {0}:SIZE,...", input.name, input.shape);
+    }
+    given[input.name] = random_input(input, generator);
+  }
+  return given;
+}
+
+Timing time_model(const Model& model, const std::map<std::string, Tensor>& inputs, int warmup,
+                  int runs) {
+  using Clock = std::chrono::steady_clock;
+  const Executable& executable = model.executable();
+  const Tensors ordered = in_model_order(model, inputs);
+  TensorTypes types;
+  for (const Tensor& input : ordered) types.push_back(type_of(input));
+  const std::shared_ptr<const Plan> plan = executable.plan_for(types);
+  for (int run = 0; run < warmup; ++run) executable.run(ordered);
+
+  Timing timing;
+  std::vector<std::vector<double>> step_seconds(plan->steps.size());
+  constexpr int kFewestRuns = 5;
+  constexpr int kMostRuns = 10'000;
+  const auto deadline = Clock::now() + std::chrono::seconds(2);
+  for (int run = 0;
+       runs > 0 ? run < runs : run < kFewestRuns || (run < kMostRuns && Clock::now() < deadline);
+       ++run) {
+    std::vector<double> steps(plan->steps.size(), 0);
+    const auto start = Clock::now();
+    executable.run(ordered, steps);
+    timing.seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    for (size_t index = 0; index < steps.size(); ++index)
+      step_seconds[index].push_back(steps[index]);
+  }
+  std::ranges::sort(timing.seconds);
+  for (size_t index = 0; index < plan->steps.size(); ++index) {
+    const Step& step = plan->steps[index];
+    std::vector<double>& seconds = step_seconds[index];
+    std::ranges::sort(seconds);
+    timing.layers.push_back({step.name, step.label, step.output_sizes, seconds[seconds.size() / 2],
+                             step.multiply_adds});
+    timing.multiply_adds += step.multiply_adds;
+  }
+  return timing;
+}
+
+}  // namespace upslope

@@ -1,0 +1,95 @@
+#include "cli/arguments.h"
+
+#include <charconv>
+
+#include "io/npy.h"
+#include "io/text.h"
+
+namespace upslope::cli {
+namespace {
+
+// Names may have colons of their own, as TensorFlow's "input:0" does.
+void parse_shape(const std::string& text, std::map<std::string, Ints>& shapes) {
+  const auto refuse = [&] {
+    throw CLI::ValidationError(
+        "--shape", fmt::format("'{}' is not NAME:SIZE,SIZE,... (-1 means any size)", text));
+  };
+  const size_t colon = text.rfind(':');
+  if (colon == std::string::npos || colon == 0) refuse();
+  Ints sizes;
+  const std::string list(trim(std::string_view(text).substr(colon + 1)));
+  if (list.ends_with(',')) refuse();
+  std::istringstream stream(list);
+  for (std::string item; std::getline(stream, item, ',');) {
+    const std::string_view digits = trim(item);
+    int64_t size = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), size);
+    if (error != std::errc() || end != digits.end() || size < -1) refuse();
+    sizes.push_back(size);
+  }
+  const std::string name(trim(std::string_view(text).substr(0, colon)));
+  if (!shapes.emplace(name, sizes).second) {
+    throw CLI::ValidationError("--shape", fmt::format("'{}' is given twice", name));
+  }
+}
+
+}  // namespace
+
+CLI::Validator at_least(int lowest) {
+  const auto check = [lowest](const std::string& text) -> std::string {
+    int value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error == std::errc() && end == text.data() + text.size() && value >= lowest) return "";
+    return fmt::format("'{}' is not a whole number of at least {}", text, lowest);
+  };
+  return {check, ""};
+}
+
+void ModelArguments::add_to(CLI::App& command) {
+  command.add_option("model", path, "An .om file, or an ONNX file to compile in memory")
+      ->required();
+  command.add_option("--device", device, "Where to run; see `upslope devices`")
+      ->capture_default_str();
+  command.add_option("--threads", threads, "The most threads to use [all]")->check(at_least(1));
+}
+
+void add_shape_option(CLI::App& command, std::map<std::string, Ints>& shapes,
+                      const std::string& help) {
+  const auto parse = [&shapes](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) parse_shape(text, shapes);
+  };
+  command.add_option_function<std::vector<std::string>>("--shape", parse, help)
+      ->type_name("NAME:SIZE,...")
+      ->delimiter(';')
+      ->allow_extra_args(false);
+}
+
+void add_input_option(CLI::App& command, std::vector<std::string>& arguments) {
+  command.add_option("-i,--input", arguments, "An input's data; repeat it for each input")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false);
+}
+
+std::map<std::string, Tensor> read_inputs(const Model& model,
+                                          const std::vector<std::string>& arguments) {
+  const std::vector<TensorInfo> declared = model.inputs();
+  std::map<std::string, Tensor> inputs;
+  for (const std::string& argument : arguments) {
+    size_t equals = argument.find('=');
+    for (const TensorInfo& input : declared) {
+      if (argument.starts_with(input.name + "=")) equals = input.name.size();
+    }
+    const bool is_named = equals != std::string::npos;
+    if (!is_named && declared.size() != 1) {
+      throw CLI::ValidationError("--input", fmt::format("'{}' is not NAME=FILE.npy", argument));
+    }
+    const std::string name = is_named ? argument.substr(0, equals) : declared[0].name;
+    if (inputs.contains(name)) {
+      throw CLI::ValidationError("--input", fmt::format("'{}' is given twice", name));
+    }
+    inputs[name] = read_npy(is_named ? argument.substr(equals + 1) : argument);
+  }
+  return inputs;
+}
+
+}  // namespace upslope::cli

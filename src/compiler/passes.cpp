@@ -1,0 +1,13 @@
+#include "compiler/passes.h"
+
+namespace upslope {
+
+Graph optimize(Graph graph) {
+  for (const auto pass :
+       {dissolve_composites, fold_constants, pack_products, fuse_elementwise, fuse_epilogues}) {
+    graph = pass(graph);
+  }
+  return graph;
+}
+
+}  // namespace upslope

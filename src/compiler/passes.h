@@ -1,0 +1,27 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace upslope {
+
+// Runs all the passes below, in their order here.
+Graph optimize(Graph graph);
+
+// Replaces the composites that ask for it by their bodies.
+Graph dissolve_composites(const Graph& graph);
+
+// Runs the nodes whose inputs are all constant.
+Graph fold_constants(const Graph& graph);
+
+// Turns each convolution and matmul with constant weights into its fused form, which has packed
+// weights and a channels-last output. Scales and shifts by channel that follow it (a bias, a
+// batch norm) go into the weights and the bias.
+Graph pack_products(const Graph& graph);
+
+// Merges connected elementwise nodes into one program, or into the load of a reduction.
+Graph fuse_elementwise(const Graph& graph);
+
+// Moves an elementwise node into the epilogue of the fused product that it reads.
+Graph fuse_epilogues(const Graph& graph);
+
+}  // namespace upslope

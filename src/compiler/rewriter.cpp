@@ -1,0 +1,60 @@
+#include "compiler/rewriter.h"
+
+#include "core/error.h"
+#include "ops/elementwise.h"
+
+namespace upslope {
+
+Uses::Uses(const Graph& graph) : producers_(graph.values.size()), readers_(graph.values.size()) {
+  for (const Node& node : graph.nodes) {
+    for (const ValueId output : node.outputs) producers_[output] = &node;
+    for (const ValueId input : node.inputs) {
+      if (readers_[input].empty() || readers_[input].back() != &node) {
+        readers_[input].push_back(&node);
+      }
+    }
+  }
+  for (const GraphOutput& output : graph.outputs) readers_[output.value].push_back(nullptr);
+}
+
+Tensors NewValues::of(const std::vector<ValueId>& values) const {
+  Tensors tensors;
+  for (const ValueId value : values) tensors.push_back(tensors_[value]);
+  return tensors;
+}
+
+Graph rewrite(const Graph& graph, Replace replace) {
+  GraphBuilder builder;
+  NewValues values(builder, graph.values.size());
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) values[id] = graph.values[id].constant;
+  for (const ValueId id : graph.inputs) {
+    values[id] = builder.add_input(graph.values[id].name, graph.values[id].type);
+  }
+  for (const Node& node : graph.nodes) {
+    builder.set_node_name(node.name);
+    std::optional<Tensors> outputs =
+        with_context([&] { return node.describe(); }, [&] { return replace(node, values); });
+    if (!outputs) {
+      TensorTypes types;
+      for (const ValueId id : node.outputs) types.push_back(graph.values[id].type);
+      outputs = builder.append(node, values.of(node.inputs), types);
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      values[node.outputs[i]] = (*outputs)[i];
+      builder.set_value_name((*outputs)[i], graph.values[node.outputs[i]].name);
+    }
+  }
+  for (const auto& [name, id] : graph.outputs) builder.add_output(name, values[id]);
+  Graph result = builder.finish();
+  result.metadata = graph.metadata;
+  return result;
+}
+
+std::optional<ScalarOp> single_op(const Node& node) {
+  if (node.op != &kElementwiseOp) return std::nullopt;
+  const ProgramPtr& program = node.attrs.get<ProgramPtr>("program");
+  const ScalarOp op = program->instructions().back().op;
+  return program == program_of(op) ? std::optional(op) : std::nullopt;
+}
+
+}  // namespace upslope

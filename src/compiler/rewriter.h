@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+
+#include "core/function_ref.h"
+#include "graph/builder.h"
+
+namespace upslope {
+
+// Who makes and who reads each value of a graph.
+class Uses {
+ public:
+  explicit Uses(const Graph& graph);
+
+  // Null for inputs and constants.
+  const Node* producer(ValueId value) const { return producers_[value]; }
+  // Each reader once, in order; a null entry stands for the graph's outputs.
+  const std::vector<const Node*>& readers(ValueId value) const { return readers_[value]; }
+  // Null unless exactly one node needs the value, and the graph's outputs do not.
+  const Node* sole_reader(ValueId value) const {
+    return readers_[value].size() == 1 ? readers_[value][0] : nullptr;
+  }
+
+ private:
+  std::vector<const Node*> producers_;
+  std::vector<std::vector<const Node*>> readers_;
+};
+
+// The new graph's counterpart of each value that has been rewritten so far. A constant is a tensor
+// with data, so operators on constants alone run at once.
+class NewValues {
+ public:
+  NewValues(GraphBuilder& builder, size_t count) : builder_(builder), tensors_(count) {}
+
+  GraphBuilder& builder() const { return builder_; }
+  Tensor& operator[](ValueId value) { return tensors_[value]; }
+  const Tensor& operator[](ValueId value) const { return tensors_[value]; }
+  Tensors of(const std::vector<ValueId>& values) const;
+
+ private:
+  GraphBuilder& builder_;
+  std::vector<Tensor> tensors_;
+};
+
+// Computes a node's outputs anew by calling operators, or returns nothing to keep the node.
+using Replace = FunctionRef<std::optional<Tensors>(const Node&, const NewValues&)>;
+
+// Rebuilds the graph node by node. Whatever is left without a reader is dropped, so a fusion need
+// only replace its last node.
+Graph rewrite(const Graph& graph, Replace replace);
+
+// The operation of an elementwise node that applies just one to its inputs, in their order.
+std::optional<ScalarOp> single_op(const Node& node);
+
+}  // namespace upslope

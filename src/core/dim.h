@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "upslope/dim.h"
+
+namespace upslope {
+
+// A Dim as the one integer that it is made of. A number's code is that number.
+struct DimCode {
+  static int64_t of(Dim dim) { return dim.code_; }
+  static Dim to_dim(int64_t code) {
+    Dim dim;
+    dim.code_ = code;
+    return dim;
+  }
+};
+
+// .om files store these numbers: only append.
+enum class DimOp : uint8_t { number, name, add, multiply, floor_div, min, max, broadcast };
+
+// The top of a Dim's expression tree. `name` is set for DimOp::name, the operands for later ops.
+struct DimParts {
+  DimOp op = DimOp::number;
+  std::string name;
+  Dim left;
+  Dim right;
+};
+
+DimParts parts_of(Dim dim);
+Dim combine(DimOp op, Dim left, Dim right);
+
+inline Dim min(Dim a, Dim b) { return combine(DimOp::min, a, b); }
+inline Dim max(Dim a, Dim b) { return combine(DimOp::max, a, b); }
+inline Dim ceil_div(Dim a, Dim b) { return floor_div(a + b - 1, b); }
+
+// These two answer false when the sizes' names leave it open. The shape rules run again on numbers
+// when a plan is made, which settles every such check.
+inline bool surely_differ(Dim a, Dim b) {
+  if (a.is_number() && b.is_number()) return a != b;
+  const Dim gap = a - b;
+  return gap.is_number() && gap != 0;
+}
+inline bool surely_less(Dim a, Dim b) {
+  if (a.is_number() && b.is_number()) return a.number() < b.number();
+  const Dim gap = a - b;
+  return gap.is_number() && gap.number() < 0;
+}
+
+// Named sizes are never negative; this follows that through sums, products and quotients.
+bool surely_not_negative(Dim dim);
+
+// Values for named sizes.
+class DimBindings {
+ public:
+  void bind(const std::string& name, Dim value);
+  // Replaces each bound name in `dim`.
+  Dim apply(Dim dim);
+  Shape apply(const Shape& shape);
+
+ private:
+  std::map<std::string, Dim> values_;
+  std::unordered_map<int64_t, Dim> applied_;
+};
+
+}  // namespace upslope

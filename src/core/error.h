@@ -1,0 +1,60 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "upslope/dim.h"
+#include "upslope/dtype.h"
+#include "upslope/error.h"
+
+namespace upslope {
+
+std::string to_string(const Ints& values);
+
+[[noreturn]] void throw_error(fmt::string_view format, fmt::format_args arguments);
+
+template <typename... Args>
+[[noreturn, gnu::cold]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
+  throw_error(format, fmt::make_format_args(args...));
+}
+
+// Runs `action`; an Error from it is rethrown with `describe()` (a file, a node) in front.
+template <typename Describe, typename Action>
+decltype(auto) with_context(Describe&& describe, Action&& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail("{}: {}", describe(), error.what());
+  }
+}
+
+template <typename Range>
+std::string join(const Range& items, std::string_view separator = ", ") {
+  std::string text;
+  bool first = true;
+  for (const auto& item : items) {
+    text += fmt::format("{}{}", std::exchange(first, false) ? "" : separator, item);
+  }
+  return text;
+}
+
+template <typename T>
+struct ToStringFormatter : fmt::formatter<std::string_view> {
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::formatter<std::string_view>::format(to_string(value), context);
+  }
+};
+
+}  // namespace upslope
+
+template <>
+struct fmt::formatter<upslope::Dim> : upslope::ToStringFormatter<upslope::Dim> {};
+template <>
+struct fmt::formatter<upslope::Shape> : upslope::ToStringFormatter<upslope::Shape> {};
+template <>
+struct fmt::formatter<upslope::Ints> : upslope::ToStringFormatter<upslope::Ints> {};
+template <>
+struct fmt::formatter<upslope::DType> : upslope::ToStringFormatter<upslope::DType> {};

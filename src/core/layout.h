@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "core/shape.h"
+
+namespace upslope {
+
+// How a tensor's elements lie in memory. Strides count elements and may be zero or negative.
+struct Layout {
+  DType dtype = DType::float32;
+  Ints sizes;
+  Ints strides;
+
+  int64_t rank() const { return static_cast<int64_t>(sizes.size()); }
+  int64_t count() const {
+    int64_t total = 1;
+    for (const int64_t size : sizes) total *= size;
+    return total;
+  }
+  // What a dense copy takes.
+  size_t bytes() const { return count() * item_size(dtype); }
+  TensorType type() const { return {dtype, to_shape(sizes)}; }
+  bool is_contiguous() const {
+    int64_t expected = 1;
+    for (int64_t axis = rank() - 1; axis >= 0; --axis) {
+      if (sizes[axis] != 1 && strides[axis] != expected) return count() == 0;
+      expected *= sizes[axis];
+    }
+    return true;
+  }
+  bool operator==(const Layout&) const = default;
+};
+
+// Throws if a size is negative, or if the tensor could not be addressed.
+void check_sizes(const Ints& sizes);
+
+Layout contiguous_layout(DType dtype, const Ints& sizes);
+// `order` lists the axes from the outermost in memory to the innermost.
+Layout dense_layout(DType dtype, const Ints& sizes, const Ints& order);
+// Axis 1 innermost.
+Ints channels_last_order(int64_t rank);
+// The axes by falling stride. Those whose stride says nothing keep their places.
+Ints axis_order(const Layout& layout);
+
+// The same elements seen with `sizes`, repeated along new axes and axes of size 1.
+Layout broadcast_layout(const Layout& layout, const Ints& sizes);
+Layout permuted_layout(const Layout& layout, const Ints& order);
+// The same elements in the same order with new sizes, if strides can express that.
+std::optional<Layout> reshaped_layout(const Layout& layout, const Ints& sizes);
+
+}  // namespace upslope

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "core/device.h"
+
+namespace upslope {
+
+// A place in a device's memory.
+struct Address {
+  void* handle = nullptr;
+  int64_t offset = 0;  // in bytes
+
+  Address operator+(int64_t bytes) const { return {handle, offset + bytes}; }
+
+  // For the CPU only.
+  template <typename T = std::byte>
+  T* host() const {
+    return reinterpret_cast<T*>(static_cast<std::byte*>(handle) + offset);
+  }
+};
+
+// A block of a device's memory, shared by a tensor and its views.
+class Storage {
+ public:
+  Storage(Device& device, size_t bytes)
+      : device_(&device),
+        handle_(bytes <= sizeof(small_) && &device == &cpu_device() ? small_
+                                                                    : device.allocate(bytes)),
+        bytes_(bytes) {}
+
+  // Host memory that belongs to someone else, and that `owner` keeps alive.
+  Storage(const void* memory, size_t bytes, std::shared_ptr<const void> owner)
+      : device_(&cpu_device()),
+        handle_(const_cast<void*>(memory)),
+        bytes_(bytes),
+        borrowed_(true),
+        owner_(std::move(owner)) {}
+
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage() {
+    if (!borrowed_ && handle_ != small_) device_->release(handle_);
+  }
+
+  Device& device() const { return *device_; }
+  Address address() const { return {handle_, 0}; }
+  size_t bytes() const { return bytes_; }
+
+  // Counts writes, so that whoever kept a tensor can tell that it has changed.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
+
+ private:
+  Device* device_;
+  void* handle_;
+  size_t bytes_;
+  bool borrowed_ = false;
+  std::shared_ptr<const void> owner_;
+  std::atomic<uint64_t> version_ = 0;
+  alignas(16) std::byte small_[64];  // spares scalars and tiny tensors an allocation
+};
+
+}  // namespace upslope

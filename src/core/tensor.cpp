@@ -1,0 +1,122 @@
+#include "core/tensor.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace upslope {
+
+void Tensor::throw_undefined() { fail("the tensor is undefined: it was never given a value"); }
+
+void Tensor::become_number(const void* value, DType dtype) {
+  *this = allocate_tensor({dtype, {}, {}});
+  std::memcpy(impl_->storage->address().host(), value, item_size(dtype));
+  impl_->is_number = true;
+}
+
+DType Tensor::dtype() const { return impl().layout.dtype; }
+int64_t Tensor::rank() const { return impl().layout.rank(); }
+
+std::string Tensor::device() const {
+  return (is_traced(*this) ? cpu_device() : impl().storage->device()).name();
+}
+
+Shape Tensor::shape() const {
+  Shape shape;
+  for (const int64_t code : impl().layout.sizes) shape.push_back(DimCode::to_dim(code));
+  return shape;
+}
+
+Dim Tensor::dim(int64_t axis) const {
+  return DimCode::to_dim(impl().layout.sizes[wrap_axis("size", axis, rank())]);
+}
+
+const Ints& Tensor::sizes() const {
+  if (is_traced(*this)) to_sizes(shape());
+  return impl().layout.sizes;
+}
+
+int64_t Tensor::numel() const {
+  return is_traced(*this) ? product(shape()).number() : impl().layout.count();
+}
+
+const Ints& Tensor::strides() const { return layout_of(*this).strides; }
+bool Tensor::is_contiguous() const { return layout_of(*this).is_contiguous(); }
+
+const void* Tensor::typed_data(DType wanted) const {
+  if (wanted != dtype()) fail("data: the tensor holds {}, not {}", dtype(), wanted);
+  return address_of(*this).host();
+}
+
+TensorType type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
+
+const Layout& layout_of(const Tensor& tensor) {
+  if (is_traced(tensor)) fail("a value is needed that is not known until the model runs");
+  return tensor.impl().layout;
+}
+
+Address address_of(const Tensor& tensor) {
+  layout_of(tensor);
+  return tensor.impl().storage->address() + tensor.impl().offset;
+}
+
+Tensor tensor_over(std::shared_ptr<Storage> storage, Layout layout, int64_t offset) {
+  auto impl = std::make_shared<TensorImpl>();
+  impl->layout = std::move(layout);
+  impl->storage = std::move(storage);
+  impl->offset = offset;
+  return Tensor(std::move(impl));
+}
+
+Tensor allocate_tensor(Layout layout, Device& device) {
+  auto storage = std::make_shared<Storage>(device, layout.bytes());
+  return tensor_over(std::move(storage), std::move(layout));
+}
+
+Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner) {
+  check_sizes(layout.sizes);
+  const auto item = static_cast<int64_t>(item_size(layout.dtype));
+  int64_t before = 0;
+  int64_t after = 0;
+  if (layout.count() > 0) {
+    after = item;
+    for (int64_t axis = 0; axis < layout.rank(); ++axis) {
+      const int64_t reach = (layout.sizes[axis] - 1) * layout.strides[axis] * item;
+      (reach < 0 ? before : after) += std::abs(reach);
+    }
+  }
+  auto storage = std::make_shared<Storage>(static_cast<const std::byte*>(first) - before,
+                                           before + after, std::move(owner));
+  return tensor_over(std::move(storage), std::move(layout), before);
+}
+
+Tensor traced_tensor(const TensorType& type, uint64_t trace, int32_t value) {
+  auto impl = std::make_shared<TensorImpl>();
+  impl->layout.dtype = type.dtype;
+  for (const Dim dim : type.shape) impl->layout.sizes.push_back(DimCode::of(dim));
+  impl->trace = trace;
+  impl->value = value;
+  return Tensor(std::move(impl));
+}
+
+std::span<std::byte> bytes_of(const Tensor& tensor) {
+  if (!tensor.is_contiguous()) fail("a contiguous tensor is needed");
+  return {address_of(tensor).host(), layout_of(tensor).bytes()};
+}
+
+Tensor empty(const Ints& sizes, DType dtype) {
+  return allocate_tensor(contiguous_layout(dtype, sizes));
+}
+
+Tensor from_bytes(std::span<const std::byte> bytes, const Ints& sizes, DType dtype) {
+  Layout layout = contiguous_layout(dtype, sizes);
+  if (bytes.size() != layout.bytes()) {
+    fail("{} {} takes {} bytes, but the data has {}", dtype, sizes, layout.bytes(), bytes.size());
+  }
+  Tensor result = allocate_tensor(std::move(layout));
+  std::ranges::copy(bytes, bytes_of(result).begin());
+  return result;
+}
+
+}  // namespace upslope

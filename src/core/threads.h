@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/function_ref.h"
+
+namespace upslope {
+
+// The most threads that ever work on one loop. Fixed for the life of the process, so that
+// kernels can size their scratch by it.
+int max_threads();
+
+// How many threads a loop started by this thread may use.
+int thread_count();
+
+// Sets the count for threads that are under no ThreadLimit.
+void set_default_thread_count(int threads);
+
+// Caps the loops that this thread starts while it lives. Zero leaves the count as it is.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+  ~ThreadLimit();
+
+ private:
+  int previous_;
+};
+
+// Calls body(task, slot) for each task in [0, tasks). No two calls at once share a slot, and slots
+// are below max_threads(). A thread starts on one contiguous share of the tasks, so that it meets
+// the same data from loop to loop, then helps the others. A nested call, or one that finds the
+// pool busy, runs on its own thread. The first exception from a task is rethrown.
+void parallel_for(int64_t tasks, FunctionRef<void(int64_t, int)> body);
+
+}  // namespace upslope

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "frontends/onnx/node.h"
+
+namespace upslope::onnx {
+
+// Computes a node's outputs by calling Upslope's operators. It may leave out later outputs.
+using Lowering = std::function<Outputs(const Node&)>;
+using Lowerings = std::map<std::string, Lowering>;
+
+// Each adds its family of ONNX operators.
+void add_elementwise_lowerings(Lowerings& table);
+void add_layer_lowerings(Lowerings& table);
+void add_reduction_lowerings(Lowerings& table);
+void add_shape_lowerings(Lowerings& table);
+
+// For a lowering that returns its one output.
+template <typename Lower>
+Lowering one_output(Lower lower) {
+  return [lower](const Node& node) { return Outputs{{lower(node)}}; };
+}
+
+}  // namespace upslope::onnx

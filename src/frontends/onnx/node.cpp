@@ -1,0 +1,119 @@
+#include "frontends/onnx/node.h"
+
+#include "core/dtype.h"
+#include "core/tensor.h"
+#include "ops/creation.h"
+#include "upslope/ops.h"
+
+namespace upslope::onnx {
+
+using Attribute = proto::AttributeProto;
+
+Tensor Operand::data() const {
+  return holds_sizes ? cast(reshape(sizes_tensor(sizes()), tensor.shape()), declared) : tensor;
+}
+
+bool Operand::is_known_sizes() const {
+  constexpr int64_t kMostSizes = 4096;  // more than that is data
+  return !is_traced(tensor) && is_integer(tensor.dtype()) && tensor.numel() <= kMostSizes;
+}
+
+Shape Operand::sizes() const {
+  const Tensor codes = contiguous(cast(tensor, DType::int64));
+  Shape result;
+  for (const int64_t code : std::span(codes.data<int64_t>(), codes.numel())) {
+    result.push_back(holds_sizes ? DimCode::to_dim(code) : Dim(code));
+  }
+  return result;
+}
+
+Operand sizes_operand(const Shape& sizes, const Ints& shape, DType declared) {
+  std::vector<int64_t> codes;
+  for (const Dim size : sizes) codes.push_back(DimCode::of(size));
+  if (is_static(sizes)) return {cast(tensor(codes, shape), declared)};
+  return {tensor(codes, shape), true, declared};
+}
+
+const Operand& Node::operand(size_t index) const {
+  if (!has_input(index)) fail("input {} is missing", index);
+  return inputs_[index];
+}
+
+Shape Node::sizes_input(size_t index) const {
+  const Operand& input = operand(index);
+  const std::string& name = node_.input(static_cast<int>(index));
+  if (!is_integer(input.tensor.dtype())) {
+    fail("the input '{}' must hold integers, not {}", name, input.tensor.dtype());
+  }
+  if (!input.is_known_sizes()) {
+    fail(
+        "the input '{}' depends on the model's data, which is not supported: it must be a "
+        "constant, or follow from shapes",
+        name);
+  }
+  return input.sizes();
+}
+
+std::optional<Shape> Node::sizes_from(size_t index, const std::string& name,
+                                      int64_t moved_in) const {
+  if (opset_ < moved_in) return has(name) ? std::optional(to_shape(integers(name))) : std::nullopt;
+  return has_input(index) ? std::optional(sizes_input(index)) : std::nullopt;
+}
+
+const Attribute* Node::find(const std::string& name) const {
+  for (const Attribute& attribute : node_.attribute()) {
+    if (attribute.name() == name) return &attribute;
+  }
+  return nullptr;
+}
+
+const Attribute* Node::find(const std::string& name, Attribute::AttributeType type,
+                            bool required) const {
+  const Attribute* attribute = find(name);
+  if (attribute == nullptr && required) fail("the attribute '{}' is missing", name);
+  if (attribute != nullptr && attribute->type() != type) {
+    fail("the attribute '{}' must be of type {}", name, Attribute::AttributeType_Name(type));
+  }
+  read_.insert(name);
+  return attribute;
+}
+
+int64_t Node::integer(const std::string& name, std::optional<int64_t> fallback) const {
+  const Attribute* attribute = find(name, Attribute::INT, !fallback);
+  return attribute != nullptr ? attribute->i() : *fallback;
+}
+
+double Node::real(const std::string& name, std::optional<double> fallback) const {
+  const Attribute* attribute = find(name, Attribute::FLOAT, !fallback);
+  return attribute != nullptr ? attribute->f() : *fallback;
+}
+
+std::string Node::text(const std::string& name, const std::string& fallback) const {
+  const Attribute* attribute = find(name, Attribute::STRING, false);
+  return attribute != nullptr ? attribute->s() : fallback;
+}
+
+Ints Node::integers(const std::string& name, const std::optional<Ints>& fallback) const {
+  const Attribute* attribute = find(name, Attribute::INTS, !fallback);
+  if (attribute == nullptr) return *fallback;
+  return {attribute->ints().begin(), attribute->ints().end()};
+}
+
+std::vector<float> Node::reals(const std::string& name) const {
+  const auto& values = find(name, Attribute::FLOATS, true)->floats();
+  return {values.begin(), values.end()};
+}
+
+Tensor Node::tensor(const std::string& name) const {
+  return tensors_.read(find(name, Attribute::TENSOR, true)->t());
+}
+
+void Node::refuse_unread_attributes() const {
+  for (const Attribute& attribute : node_.attribute()) {
+    if (!read_.contains(attribute.name())) {
+      fail("the attribute '{}' is not supported in opset {}", attribute.name(), opset_);
+    }
+  }
+}
+
+}  // namespace upslope::onnx

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/shape.h"
+#include "frontends/onnx/tensors.h"
+
+namespace upslope::onnx {
+
+// What an ONNX name stands for. Exporters compute shapes with tensor operators, so a constant
+// int64 tensor may hold named sizes, as the codes of Dims.
+struct Operand {
+  Tensor tensor;
+  bool holds_sizes = false;
+  DType declared = DType::int64;  // the type that such sizes have in the model
+
+  // As a tensor that operators can take.
+  Tensor data() const;
+  // Whether the elements are integers or named sizes that are known now.
+  bool is_known_sizes() const;
+  // Those elements, flattened.
+  Shape sizes() const;
+};
+
+// A tensor of that shape which holds `sizes`.
+Operand sizes_operand(const Shape& sizes, const Ints& shape, DType declared = DType::int64);
+
+using Outputs = std::vector<Operand>;
+
+// One node, as its lowering sees it.
+class Node {
+ public:
+  Node(const proto::NodeProto& node, int64_t opset, std::vector<Operand> inputs,
+       TensorReader& tensors)
+      : node_(node), opset_(opset), inputs_(std::move(inputs)), tensors_(tensors) {}
+
+  int64_t opset() const { return opset_; }
+
+  size_t input_count() const { return inputs_.size(); }
+  bool has_input(size_t index) const {
+    return index < inputs_.size() && inputs_[index].tensor.defined();
+  }
+  const Operand& operand(size_t index) const;
+  Tensor input(size_t index) const { return operand(index).data(); }
+  // Undefined if it is left out.
+  Tensor optional_input(size_t index) const { return has_input(index) ? input(index) : Tensor(); }
+  // An input that must be known when compiling.
+  Shape sizes_input(size_t index) const;
+  // A list that was the attribute `name` before opset `moved_in`, and is an input since.
+  std::optional<Shape> sizes_from(size_t index, const std::string& name, int64_t moved_in) const;
+
+  size_t output_count() const { return node_.output_size(); }
+
+  // With no fallback, the attribute is required.
+  bool has(const std::string& name) const { return find(name) != nullptr; }
+  int64_t integer(const std::string& name, std::optional<int64_t> fallback = {}) const;
+  bool flag(const std::string& name, bool fallback = false) const {
+    return integer(name, fallback ? 1 : 0) != 0;
+  }
+  double real(const std::string& name, std::optional<double> fallback = {}) const;
+  std::string text(const std::string& name, const std::string& fallback) const;
+  Ints integers(const std::string& name, const std::optional<Ints>& fallback = {}) const;
+  std::vector<float> reals(const std::string& name) const;
+  Tensor tensor(const std::string& name) const;
+
+  // For attributes that make no difference here.
+  void ignore(std::initializer_list<std::string> names) const { read_.insert(names); }
+  // An attribute that nothing has read might have changed the result.
+  void refuse_unread_attributes() const;
+
+ private:
+  const proto::AttributeProto* find(const std::string& name) const;
+  const proto::AttributeProto* find(const std::string& name,
+                                    proto::AttributeProto::AttributeType type, bool required) const;
+
+  const proto::NodeProto& node_;
+  int64_t opset_;
+  std::vector<Operand> inputs_;
+  TensorReader& tensors_;
+  mutable std::set<std::string> read_;
+};
+
+}  // namespace upslope::onnx

@@ -1,0 +1,117 @@
+#include "frontends/onnx/tensors.h"
+
+#include <charconv>
+
+#include "core/tensor.h"
+
+namespace upslope::onnx {
+namespace {
+
+using Proto = proto::TensorProto;
+
+// Types narrower than their field, 16-bit floats too, sit in the low bits of each entry.
+template <typename Field>
+Tensor from_field(const Field& field, const Layout& layout) {
+  if (field.size() != layout.count()) {
+    fail("the shape {} needs {} values, but there are {}", layout.sizes, layout.count(),
+         field.size());
+  }
+  Tensor tensor = allocate_tensor(layout);
+  std::byte* out = address_of(tensor).host();
+  for (const auto& entry : field) {
+    std::memcpy(out, &entry, item_size(layout.dtype));
+    out += item_size(layout.dtype);
+  }
+  return tensor;
+}
+
+Tensor from_typed_fields(const Proto& tensor, const Layout& layout) {
+  switch (layout.dtype) {
+    case DType::float32:
+      return from_field(tensor.float_data(), layout);
+    case DType::float64:
+      return from_field(tensor.double_data(), layout);
+    case DType::int64:
+      return from_field(tensor.int64_data(), layout);
+    case DType::uint32:
+    case DType::uint64:
+      return from_field(tensor.uint64_data(), layout);
+    default:
+      return from_field(tensor.int32_data(), layout);
+  }
+}
+
+size_t parse_count(const proto::StringStringEntryProto& entry) {
+  const std::string& text = entry.value();
+  size_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail("the external data's {} '{}' is not a number of bytes", entry.key(), text);
+  }
+  return count;
+}
+
+}  // namespace
+
+DType dtype_from(int64_t element_type) {
+  static const std::map<int64_t, DType> types = {
+      {Proto::BOOL, DType::boolean},  {Proto::UINT8, DType::uint8},
+      {Proto::UINT16, DType::uint16}, {Proto::UINT32, DType::uint32},
+      {Proto::UINT64, DType::uint64}, {Proto::INT8, DType::int8},
+      {Proto::INT16, DType::int16},   {Proto::INT32, DType::int32},
+      {Proto::INT64, DType::int64},   {Proto::FLOAT16, DType::float16},
+      {Proto::FLOAT, DType::float32}, {Proto::BFLOAT16, DType::bfloat16},
+      {Proto::DOUBLE, DType::float64}};
+  if (const auto found = types.find(element_type); found != types.end()) return found->second;
+  const auto number = static_cast<int>(element_type);
+  fail("the element type {} is not supported",
+       Proto::DataType_IsValid(number)
+           ? std::string(Proto::DataType_Name(static_cast<Proto::DataType>(number)))
+           : std::to_string(element_type));
+}
+
+SharedBytes TensorReader::external_data(const Proto& tensor, size_t expected_bytes) {
+  Path location;
+  size_t offset = 0;
+  size_t length = expected_bytes;
+  for (const auto& entry : tensor.external_data()) {
+    if (entry.key() == "location") location = Path(entry.value()).lexically_normal();
+    if (entry.key() == "offset") offset = parse_count(entry);
+    if (entry.key() == "length") length = parse_count(entry);
+  }
+  // Links are followed: a model hub's cache is made of them.
+  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
+    fail("the external data '{}' is not inside the model's folder", location.string());
+  }
+  const Path path = folder_ / location;
+  return with_context(
+      [&] { return "external data " + path.string(); },
+      [&] {
+        if (!files_.contains(path)) files_.emplace(path, map_file(path));
+        const SharedBytes& file = files_.at(path);
+        if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
+          fail("the file is truncated: it has {} bytes, and {} are needed from byte {}",
+               file.bytes.size(), length, offset);
+        }
+        return SharedBytes{file.bytes.subspan(offset, length), file.owner};
+      });
+}
+
+Tensor TensorReader::read(const Proto& tensor) {
+  Layout layout = contiguous_layout(dtype_from(tensor.data_type()),
+                                    Ints(tensor.dims().begin(), tensor.dims().end()));
+  const bool is_external = tensor.data_location() == Proto::EXTERNAL;
+  if (!is_external && !tensor.has_raw_data()) return from_typed_fields(tensor, layout);
+
+  const SharedBytes data = is_external
+                               ? external_data(tensor, layout.bytes())
+                               : SharedBytes{std::as_bytes(std::span(tensor.raw_data())), model_};
+  const bool is_aligned =
+      reinterpret_cast<uintptr_t>(data.bytes.data()) % item_size(layout.dtype) == 0;
+  if (!is_aligned || data.bytes.size() != layout.bytes()) {
+    return from_bytes(data.bytes, layout.sizes, layout.dtype);
+  }
+  return borrow_tensor(data.bytes.data(), std::move(layout), data.owner);
+}
+
+}  // namespace upslope::onnx

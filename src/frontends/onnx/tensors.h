@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "core/file.h"
+#include "onnx.pb.h"
+#include "upslope/tensor.h"
+
+namespace upslope::onnx {
+
+namespace proto = upslope_onnx;
+
+// Throws for the types that Upslope does not have.
+DType dtype_from(int64_t element_type);
+
+// Turns a model's TensorProtos into tensors, without a copy where it can.
+class TensorReader {
+ public:
+  // `model` owns the protos, and `folder` holds their external data.
+  TensorReader(std::shared_ptr<const void> model, Path folder)
+      : model_(std::move(model)), folder_(std::move(folder)) {}
+
+  Tensor read(const proto::TensorProto& tensor);
+
+ private:
+  SharedBytes external_data(const proto::TensorProto& tensor, size_t expected_bytes);
+
+  std::shared_ptr<const void> model_;
+  Path folder_;
+  std::map<Path, SharedBytes> files_;
+};
+
+}  // namespace upslope::onnx

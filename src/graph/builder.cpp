@@ -1,0 +1,114 @@
+#include "graph/builder.h"
+
+#include <atomic>
+
+#include "core/error.h"
+#include "ops/views.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+std::atomic<uint64_t> next_trace = 1;
+
+Graph trace_body(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  check_input_count(op, inputs.size());
+  GraphBuilder builder;
+  Tensors parameters;
+  for (const Tensor& input : inputs) {
+    parameters.push_back(builder.add_input("", type_of(input)));
+    parameters.back().impl().is_number = input.impl().is_number;
+  }
+  for (const Tensor& output : op.body(parameters, attrs)) builder.add_output("", output);
+  return builder.finish();
+}
+
+// The sizes that are left when axes that only repeat their elements are cut to 1.
+Shape distinct_shape(const Layout& layout) {
+  Shape shape = to_shape(layout.sizes);
+  for (int64_t axis = 0; axis < layout.rank(); ++axis) {
+    if (layout.strides[axis] == 0 && layout.sizes[axis] > 1) shape[axis] = 1;
+  }
+  return shape;
+}
+
+}  // namespace
+
+GraphBuilder::GraphBuilder() : trace_(next_trace++), scope_(this) {}
+
+Tensor GraphBuilder::add_value(Value value) {
+  graph_.values.push_back(std::move(value));
+  return traced_tensor(graph_.values.back().type, trace_,
+                       static_cast<ValueId>(graph_.values.size() - 1));
+}
+
+Tensor GraphBuilder::add_input(const std::string& name, const TensorType& type) {
+  Tensor input = add_value({name, type, {}});
+  graph_.inputs.push_back(input.impl().value);
+  return input;
+}
+
+void GraphBuilder::add_output(const std::string& name, const Tensor& tensor) {
+  graph_.outputs.push_back({name, value_of(tensor)});
+}
+
+Tensor GraphBuilder::add_constant(const Tensor& tensor) {
+  const Shape distinct = distinct_shape(layout_of(tensor));
+  if (distinct == tensor.shape()) return add_value({"", type_of(tensor), tensor});
+  return expand(add_constant(crop(tensor, Shape(tensor.rank(), 0), distinct)), tensor.shape());
+}
+
+void GraphBuilder::set_value_name(const Tensor& tensor, const std::string& name) {
+  if (tensor.impl().trace != trace_) return;
+  std::string& current = graph_.values[tensor.impl().value].name;
+  if (current.empty()) current = name;
+}
+
+ValueId GraphBuilder::value_of(const Tensor& tensor) {
+  if (is_traced(tensor)) {
+    if (tensor.impl().trace != trace_) fail("a tensor of another graph is used in this one");
+    return tensor.impl().value;
+  }
+  const auto known = constants_.find(tensor.shared_impl());
+  if (known != constants_.end()) return known->second;
+  const ValueId id = add_constant(tensor).impl().value;
+  return constants_[tensor.shared_impl()] = id;
+}
+
+Tensors GraphBuilder::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  Node node{std::string(op.name), &op, attrs, node_name_, {}, {}, nullptr};
+  TensorTypes output_types;
+  if (op.shape_rule != nullptr) {
+    TensorTypes input_types;
+    for (const Tensor& input : inputs) input_types.push_back(type_of(input));
+    output_types = infer_types(op, input_types, attrs);
+  }
+  if (op.body != nullptr) {
+    node.body = std::make_shared<Graph>(trace_body(op, inputs, attrs));
+    for (size_t i = output_types.size(); i < node.body->outputs.size(); ++i) {
+      output_types.push_back(node.body->values[node.body->outputs[i].value].type);
+    }
+  }
+  return append(std::move(node), inputs, output_types);
+}
+
+Tensors GraphBuilder::append(Node node, TensorSpan inputs,
+                             std::span<const TensorType> output_types) {
+  node.inputs.clear();
+  node.outputs.clear();
+  for (const Tensor& input : inputs) node.inputs.push_back(value_of(input));
+  Tensors outputs;
+  for (const TensorType& type : output_types) {
+    outputs.push_back(add_value({"", type, {}}));
+    node.outputs.push_back(outputs.back().impl().value);
+  }
+  graph_.nodes.push_back(std::move(node));
+  return outputs;
+}
+
+Graph GraphBuilder::finish() {
+  remove_unused(graph_);
+  return std::move(graph_);
+}
+
+}  // namespace upslope

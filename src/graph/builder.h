@@ -1,0 +1,44 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "graph/graph.h"
+#include "ops/call.h"
+
+namespace upslope {
+
+// While a builder lives it is its thread's tracer: operators called on its tensors become nodes.
+// Tensors with data that meet them become constants.
+class GraphBuilder final : public Tracer {
+ public:
+  GraphBuilder();
+
+  Tensor add_input(const std::string& name, const TensorType& type);
+  void add_output(const std::string& name, const Tensor& tensor);
+  // A stand-in for the tensor, so that operators on it are recorded rather than run.
+  Tensor add_constant(const Tensor& tensor);
+
+  // The name of the nodes recorded from now on.
+  void set_node_name(std::string name) { node_name_ = std::move(name); }
+  // Does nothing unless the tensor is a value of this graph.
+  void set_value_name(const Tensor& tensor, const std::string& name);
+
+  Tensors record(const Op& op, TensorSpan inputs, const Attrs& attrs) override;
+  // Adds `node` as it is, but for its inputs and outputs.
+  Tensors append(Node node, TensorSpan inputs, std::span<const TensorType> output_types);
+
+  Graph finish();
+
+ private:
+  Tensor add_value(Value value);
+  ValueId value_of(const Tensor& tensor);
+
+  Graph graph_;
+  uint64_t trace_;
+  std::string node_name_;
+  // The key's tensor is kept alive, so that no other takes its address.
+  std::unordered_map<std::shared_ptr<TensorImpl>, ValueId> constants_;
+  TracerScope scope_;
+};
+
+}  // namespace upslope

@@ -1,0 +1,38 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+
+namespace upslope {
+
+void remove_unused(Graph& graph) {
+  std::vector<bool> is_used(graph.values.size(), false);
+  for (const ValueId input : graph.inputs) is_used[input] = true;
+  for (const GraphOutput& output : graph.outputs) is_used[output.value] = true;
+  std::vector<Node> nodes;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return is_used[id]; })) {
+      continue;
+    }
+    for (const ValueId id : node->inputs) is_used[id] = true;
+    for (const ValueId id : node->outputs) is_used[id] = true;
+    nodes.push_back(std::move(*node));
+  }
+  std::ranges::reverse(nodes);
+  graph.nodes = std::move(nodes);
+
+  std::vector<ValueId> new_ids;
+  std::vector<Value> values;
+  for (size_t id = 0; id < graph.values.size(); ++id) {
+    new_ids.push_back(static_cast<ValueId>(values.size()));
+    if (is_used[id]) values.push_back(std::move(graph.values[id]));
+  }
+  graph.values = std::move(values);
+  for (ValueId& id : graph.inputs) id = new_ids[id];
+  for (GraphOutput& output : graph.outputs) output.value = new_ids[output.value];
+  for (Node& node : graph.nodes) {
+    for (ValueId& id : node.inputs) id = new_ids[id];
+    for (ValueId& id : node.outputs) id = new_ids[id];
+  }
+}
+
+}  // namespace upslope

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/op.h"
+
+namespace upslope {
+
+using ValueId = int32_t;
+using Metadata = std::map<std::string, std::string>;
+
+struct Value {
+  std::string name;
+  TensorType type;
+  Tensor constant;  // undefined unless the value is one
+};
+
+struct Graph;
+
+struct Node {
+  std::string op_name;
+  const Op* op = nullptr;  // null for a composite from a later release
+  Attrs attrs;
+  std::string name;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::shared_ptr<const Graph> body;  // a composite's
+
+  std::string label() const { return op != nullptr ? label_of(*op, attrs) : op_name; }
+  // For the front of an error.
+  std::string describe() const { return "node '" + (name.empty() ? op_name : name) + "'"; }
+};
+
+struct GraphOutput {
+  std::string name;
+  ValueId value = 0;
+};
+
+// Values are made once and never change. Each node comes after those that it reads.
+struct Graph {
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  std::vector<ValueId> inputs;
+  std::vector<GraphOutput> outputs;
+  Metadata metadata;
+};
+
+// Drops the nodes and values that no output depends on. Inputs stay.
+void remove_unused(Graph& graph);
+
+}  // namespace upslope

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "core/file.h"
+#include "graph/graph.h"
+
+namespace upslope {
+
+// Writes the whole file or leaves what was there.
+void write_om(const Graph& graph, const Path& path);
+
+// Verifies every checksum. The graph's constants point into `file`, and keep it alive.
+Graph read_om(const SharedBytes& file);
+
+// True for our files and for Huawei's, which read_om refuses with advice.
+bool looks_like_om(const SharedBytes& file);
+
+}  // namespace upslope

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/file.h"
+#include "upslope/tensor.h"
+
+namespace upslope {
+
+// A JPEG or PNG as uint8 [height, width, RGB], turned upright as its EXIF data asks. What is
+// transparent is shown on white.
+Tensor read_image(const Path& path);
+
+}  // namespace upslope

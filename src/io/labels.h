@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/file.h"
+
+namespace upslope {
+
+// The name of each class, from a text file with one to a line, or from JSON: a hub's config.json
+// (its id2label), a list, or an object keyed by class number.
+std::vector<std::string> read_labels(const Path& path);
+
+}  // namespace upslope

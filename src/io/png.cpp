@@ -1,0 +1,98 @@
+#include <png.h>
+
+#include <cstring>
+
+#include "core/tensor.h"
+#include "io/decoders.h"
+
+namespace upslope {
+namespace {
+
+// libpng reports an error by a longjmp, and exceptions may not cross C code.
+class PngReader {
+ public:
+  explicit PngReader(const SharedBytes& file)
+      : unread_(file.bytes),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up,
+                                    [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(png_)) {
+    if (info_ == nullptr) fail("out of memory: cannot start reading the PNG");
+    png_set_read_fn(png_, this, supply);
+  }
+  PngReader(const PngReader&) = delete;
+  PngReader& operator=(const PngReader&) = delete;
+  ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  DecodedImage read() {
+    guarded([&] { png_read_info(png_, info_); });
+    const Tensor pixels =
+        allocate_pixels(png_get_image_height(png_, info_), png_get_image_width(png_, info_), 4);
+    std::vector<png_bytep> rows(pixels.size(0));
+    for (size_t row = 0; row < rows.size(); ++row) {
+      rows[row] = address_of(pixels).host<uint8_t>() + row * pixels.strides()[0];
+    }
+    // Gamma is left alone, as it is by the libraries that models are trained with.
+    guarded([&] {
+      png_set_expand(png_);
+      png_set_scale_16(png_);
+      png_set_gray_to_rgb(png_);
+      png_set_add_alpha(png_, 0xFF, PNG_FILLER_AFTER);
+      png_set_interlace_handling(png_);
+      png_read_update_info(png_, info_);
+      png_read_image(png_, rows.data());
+    });
+    return {on_white(pixels), exif()};
+  }
+
+ private:
+  // `action` must hold nothing that has a destructor.
+  template <typename Action>
+  void guarded(const Action& action) {
+    if (setjmp(png_jmpbuf(png_)) != 0) fail("the PNG is damaged or truncated: {}", message_);
+    action();
+  }
+
+  static void give_up(png_structp png, png_const_charp message) {
+    static_cast<PngReader*>(png_get_error_ptr(png))->message_ = message;
+    png_longjmp(png, 1);
+  }
+
+  static void supply(png_structp png, png_bytep destination, size_t count) {
+    std::span<const std::byte>& unread = static_cast<PngReader*>(png_get_io_ptr(png))->unread_;
+    if (count > unread.size()) png_error(png, "it ends too soon");
+    std::memcpy(destination, unread.data(), count);
+    unread = unread.subspan(count);
+  }
+
+  static Tensor on_white(const Tensor& rgba) {
+    Tensor rgb = allocate_pixels(rgba.size(0), rgba.size(1), 3);
+    auto* out = address_of(rgb).host<uint8_t>();
+    const auto* end = rgba.data<uint8_t>() + rgba.numel();
+    for (const auto* in = rgba.data<uint8_t>(); in != end; in += 4) {
+      for (int channel = 0; channel < 3; ++channel) {
+        *out++ = 255 - ((255 - in[channel]) * in[3] + 127) / 255;
+      }
+    }
+    return rgb;
+  }
+
+  std::vector<uint8_t> exif() const {
+    png_uint_32 size = 0;
+    png_bytep data = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &data) == 0) return {};
+    std::vector<uint8_t> exif = {'E', 'x', 'i', 'f', 0, 0};
+    std::copy_n(data, size, std::back_inserter(exif));
+    return exif;
+  }
+
+  std::span<const std::byte> unread_;
+  std::string message_;
+  png_structp png_;
+  png_infop info_;
+};
+
+}  // namespace
+
+DecodedImage decode_png(const SharedBytes& file) { return PngReader(file).read(); }
+
+}  // namespace upslope

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "upslope/tensor.h"
+
+namespace upslope {
+
+enum class Interpolation : uint8_t { bilinear, bicubic };
+
+// The defaults are ImageNet's.
+struct Preprocessing {
+  int64_t height = 224;
+  int64_t width = 224;
+  // How many times the crop the image is scaled to cover, keeping its proportions. With 0 it is
+  // stretched to the crop's size instead.
+  double margin = 256.0 / 224;
+  Interpolation interpolation = Interpolation::bilinear;
+  bool bgr = false;
+  bool grey = false;
+  // out = (pixel / 255 - mean) / std, with one entry, or one for each channel of the result.
+  std::vector<float> mean = {0.485F, 0.456F, 0.406F};
+  std::vector<float> std = {0.229F, 0.224F, 0.225F};
+};
+
+// From uint8 [height, width, RGB] to float32 [height, width, channels], from 0 to 255.
+Tensor resize_and_crop(const Tensor& pixels, const Preprocessing& settings);
+Tensor normalize(const Tensor& pixels, const Preprocessing& settings);
+
+}  // namespace upslope

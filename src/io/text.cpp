@@ -1,0 +1,66 @@
+#include "io/text.h"
+
+#include <iconv.h>
+
+#include <algorithm>
+
+#include "io/file_kind.h"
+
+namespace upslope {
+namespace {
+
+std::string to_utf8(std::string_view text, const char* encoding) {
+  iconv_t opened = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(opened) == -1)
+    fail("cannot read {} here; save it as UTF-8", encoding);
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
+  std::string result(2 * text.size(), '\0');
+  char* in = const_cast<char*>(text.data());
+  char* out = result.data();
+  size_t in_left = text.size();
+  size_t out_left = result.size();
+  const bool failed = iconv(opened, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1);
+  result.resize(result.size() - out_left);
+  if (failed) {
+    fail("line {} is not valid {}; save the file as UTF-8", std::ranges::count(result, '\n') + 1,
+         encoding);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::string decode_text(const SharedBytes& file) {
+  std::string_view text = file.text();
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return to_utf8(text, "UTF-16");
+  if (text.find('\0') != std::string_view::npos) fail_wrong_kind(file, "text in UTF-8");
+  while (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  return to_utf8(text, "UTF-8");
+}
+
+std::vector<std::string_view> split_lines(std::string_view text) {
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    lines.push_back(text.substr(0, end));
+    // Text that passed through Windows twice ends its lines in CR CR LF.
+    const size_t after_returns = std::min(text.find_first_not_of('\r', end), text.size());
+    text.remove_prefix(text.substr(after_returns).starts_with('\n')
+                           ? after_returns + 1
+                           : std::min(end + 1, text.size()));
+  }
+  return lines;
+}
+
+std::string_view trim(std::string_view text) {
+  for (size_t size = 0; size != text.size();) {
+    size = text.size();
+    for (const std::string_view space : {" ", "\t", "\r", "\n", "\x1A", "\xC2\xA0"}) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+}  // namespace upslope

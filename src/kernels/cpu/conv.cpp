@@ -1,0 +1,118 @@
+#include "kernels/cpu/conv.h"
+
+#include <functional>
+#include <limits>
+#include <numeric>
+
+#include "core/dtype.h"
+#include "kernels/cpu/copy_list.h"
+#include "kernels/cpu/tiled_kernel.h"
+
+namespace upslope::cpu {
+namespace {
+
+int64_t tap_count(const Window& window) {
+  return std::accumulate(window.size.begin(), window.size.end(), int64_t{1}, std::multiplies());
+}
+
+Layout channels_last(DType dtype, const Ints& sizes) {
+  return dense_layout(dtype, sizes, channels_last_order(static_cast<int64_t>(sizes.size())));
+}
+
+Layout with_adjacent_channels(const Layout& input, DType compute, Staging& staging) {
+  if (input.dtype == compute && (input.strides[1] == 1 || input.sizes[1] <= 1)) return input;
+  return staging.copy_input(0, input, channels_last(compute, input.sizes));
+}
+
+// With few channels a tap is too short a loop. In a padded channels-last copy, a whole line of the
+// window is one run of memory, and so serves as one tap.
+Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window& window,
+                          DType compute, Staging& staging) {
+  Ints sizes = input.sizes;
+  int64_t offset = 0;
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    const int64_t reach = (output_sizes[i + 2] - 1) * window.strides[i] +
+                          (window.size[i] - 1) * window.dilations[i] + 1;
+    sizes[i + 2] = std::max(reach, window.pads_before[i] + input.sizes[i + 2]);
+  }
+  Layout padded = channels_last(compute, sizes);
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    offset += std::exchange(window.pads_before[i], 0) * padded.strides[i + 2];
+  }
+  auto copy = std::make_unique<CopyList>();
+  if (sizes != input.sizes) copy->add_zeros(padded, 0);
+  copy->add(0, input, 0, {compute, input.sizes, padded.strides}, offset);
+  staging.convert_input(0, padded.bytes(), std::move(copy));
+  return padded;
+}
+
+// From [out, in, taps...] to [group, out, taps..., in].
+Layout filters_by_group(const Layout& weights, int64_t groups) {
+  Layout filters = permuted_layout(weights, channels_last_order(weights.rank()));
+  filters.sizes[0] /= groups;
+  filters.sizes.insert(0, groups);
+  filters.strides.insert(0, filters.sizes[1] * filters.strides[0]);
+  return filters;
+}
+
+}  // namespace
+
+KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
+  const Layout& output = operands.outputs[0];
+  const DType compute = compute_type(output.dtype);
+  const int64_t in_channels = operands.inputs[0].sizes[1];
+  const int64_t out_channels = output.sizes[1];
+  const bool depthwise = is_depthwise(problem.groups, in_channels, out_channels);
+  const int64_t groups = depthwise ? 1 : problem.groups;
+  TiledProblem tiled{.op = depthwise ? TileOp::depthwise : TileOp::gemm,
+                     .dtype = compute,
+                     .groups = groups,
+                     .rows = output.count() / out_channels,
+                     .columns = out_channels / groups,
+                     .depth = in_channels / problem.groups};
+
+  Staging staging;
+  Window window = problem.window;
+  const bool merges_taps = problem.groups == 1 && in_channels < kPanelWidth &&
+                           window.size.back() > 1 && window.dilations.back() == 1;
+  const Layout input =
+      merges_taps ? stage_with_padding(operands.inputs[0], output.sizes, window, compute, staging)
+                  : with_adjacent_channels(operands.inputs[0], compute, staging);
+  if (merges_taps) tiled.depth *= std::exchange(window.size.back(), 1);
+  tiled.taps = tap_count(window);
+
+  if (problem.epilogue) {
+    staging.make_contiguous(1, operands.inputs[1], compute);
+  } else {
+    const Layout filters = filters_by_group(operands.inputs[1], groups);
+    staging.convert_input(1, packed_bytes(filters, 1, compute),
+                          prepare_packing(filters, 1, compute));
+  }
+  Epilogue epilogue(problem.epilogue, operands, channels_last_order(output.rank()), compute,
+                    staging);
+  return staging.around(
+      prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, window, groups, 0),
+                    std::move(epilogue)));
+}
+
+KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands) {
+  const Layout& output = operands.outputs[0];
+  const DType compute = item_size(output.dtype) <= 2 || output.dtype == DType::float32
+                            ? DType::float32
+                            : DType::float64;
+  const TiledProblem tiled{.op = kind == Pooling::max ? TileOp::max : TileOp::sum,
+                           .dtype = compute,
+                           .rows = output.count() / output.sizes[1],
+                           .columns = output.sizes[1],
+                           .taps = tap_count(window)};
+  const double padding = kind == Pooling::max ? -std::numeric_limits<double>::infinity() : 0;
+
+  Staging staging;
+  const Layout input = with_adjacent_channels(operands.inputs[0], compute, staging);
+  Epilogue epilogue(nullptr, operands, channels_last_order(output.rank()), compute, staging);
+  return staging.around(
+      prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, window, 1, padding),
+                    std::move(epilogue)));
+}
+
+}  // namespace upslope::cpu

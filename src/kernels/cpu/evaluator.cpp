@@ -1,0 +1,81 @@
+#include "kernels/cpu/evaluator.h"
+
+#include "core/device.h"
+
+namespace upslope::cpu {
+
+Evaluator::Evaluator(const Program& program, DType compute, const DTypes& inputs, DType output)
+    : program_(&program),
+      loops_(&scalar_loops(compute)),
+      compute_(compute),
+      output_(output),
+      inputs_(inputs),
+      register_bytes_(static_cast<int>(sizeof(Registers)) / program.register_count() / kAlignment *
+                      kAlignment),
+      load_constant_(tile_copy(DType::float64, compute)),
+      store_(tile_copy(compute, output)) {
+  for (const DType input : inputs) loads_.push_back(tile_copy(input, compute));
+  if (program.is_identity() && (inputs[0] == compute || output == compute ||
+                                (inputs[0] == output && item_size(compute) >= item_size(output) &&
+                                 is_floating(compute) == is_floating(output)))) {
+    direct_copy_ = tile_copy(inputs[0], output);
+  }
+}
+
+std::byte* Evaluator::execute(const Tile* inputs, int64_t rows, int64_t columns,
+                              Registers& registers, std::byte* dense_out) const {
+  const std::vector<Instruction>& instructions = program_->instructions();
+  const size_t last = instructions.size() - 1;
+  LoopOperand values[Program::kMostInstructions];
+  for (size_t index = 0; index <= last; ++index) {
+    const Instruction& instruction = instructions[index];
+    std::byte* target = index == last && dense_out != nullptr
+                            ? dense_out
+                            : registers.bytes + program_->register_of(index) * register_bytes_;
+    values[index] = {target, -1};
+
+    if (info(instruction.op).arity > 0) {
+      LoopOperand operands[3];
+      for (int i = 0; i < info(instruction.op).arity; ++i) {
+        operands[i] = values[instruction.operands[i]];
+      }
+      (*loops_)[static_cast<size_t>(instruction.op)](operands, target, rows * columns);
+      continue;
+    }
+
+    double constant = instruction.constant;
+    const bool is_input = instruction.op == ScalarOp::input;
+    const size_t input = instruction.operands[0];
+    const Tile source =
+        is_input ? inputs[input] : Tile{reinterpret_cast<std::byte*>(&constant), 0, 0};
+    const TileCopy load = is_input ? loads_[input] : load_constant_;
+    if (is_input && inputs_[input] == compute_ && source.is_dense(rows, columns)) {
+      values[index].data = source.data;
+    } else if (index != last && source.column_stride == 0 &&
+               (source.row_stride == 0 || rows == 1)) {
+      load(source, {target, 0, 1}, 1, compute_ == DType::float32 ? kAlignment / 4 : kAlignment / 8);
+      values[index].mask = 0;
+    } else {
+      load(source, {target, columns, 1}, rows, columns);
+    }
+  }
+  return const_cast<std::byte*>(values[last].data);
+}
+
+Tile Evaluator::evaluate(const Tile* inputs, int64_t rows, int64_t columns,
+                         Registers& registers) const {
+  if (program_->is_identity() && inputs_[0] == compute_ && inputs[0].column_stride == 1) {
+    return inputs[0];
+  }
+  return {execute(inputs, rows, columns, registers, nullptr), columns, 1};
+}
+
+void Evaluator::run(const Tile* inputs, const Tile& out, int64_t rows, int64_t columns,
+                    Registers& registers) const {
+  if (direct_copy_ != nullptr) return direct_copy_(inputs[0], out, rows, columns);
+  std::byte* dense_out = output_ == compute_ && out.is_dense(rows, columns) ? out.data : nullptr;
+  std::byte* results = execute(inputs, rows, columns, registers, dense_out);
+  if (results != dense_out) store_({results, columns, 1}, out, rows, columns);
+}
+
+}  // namespace upslope::cpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/program.h"
+
+namespace upslope::cpu {
+
+// [batch..., M, K] by [batch..., K, N], for floating types; the batch axes broadcast.
+KernelPtr prepare_matmul(const Operands& operands);
+
+// [rows..., K] by weights packed as [panels, K, 16], with a bias and the epilogue's inputs.
+KernelPtr prepare_packed_matmul(const Operands& operands, ProgramPtr epilogue);
+
+}  // namespace upslope::cpu

@@ -1,0 +1,222 @@
+#include "kernels/cpu/microkernels.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/problems.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/microkernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/vector-inl.h"
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#undef UPSLOPE_UNROLL
+#define UPSLOPE_UNROLL _Pragma("GCC unroll 8")
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+namespace {
+
+// Six rows of sums, a row of weights and one broadcast take 29 of 32 registers, or 15 of 16.
+constexpr int kTileVectors = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 4 : 2;
+
+template <typename T>
+HWY_INLINE const T* at(const std::byte* data, int64_t bytes) {
+  return reinterpret_cast<const T*>(data + bytes);
+}
+
+// Where the weights of a tile's `vector` start. A tile starts on a panel, or lies within one.
+template <typename T>
+HWY_INLINE const T* weights_of(const TileInput& input, int vector) {
+  const int64_t column = vector * kLanes<T>;
+  return at<T>(input.weights, column / kPanelWidth * input.panel_stride) + column % kPanelWidth;
+}
+
+// The general case, kept out of line: a tile whose last vector is only partly inside the output.
+template <typename T>
+HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const TileOutput& to) {
+  for (int row = 0; row < rows; ++row) {
+    for_each_vector<T>(to.columns, [&](int64_t column, int64_t lanes) HWY_ATTR {
+      Vector<T> value = load(sums + row * vectors * kLanes<T> + column);
+      if (to.base != nullptr) {
+        value = hn::Add(value, load_first(at<T>(to.base, row * to.base_stride) + column, lanes));
+      }
+      if (to.residual != nullptr) {
+        const T* residual = at<T>(to.residual, row * to.residual_stride);
+        value = hn::Add(value, load_first(residual + column, lanes));
+      }
+      if (to.clamps) value = at_most(at_least(value, splat<T>(to.low)), splat<T>(to.high));
+      store_first(value, reinterpret_cast<T*>(to.out + row * to.out_stride) + column, lanes);
+    });
+  }
+}
+
+template <typename T, int Rows, int Vectors>
+struct Sums {
+  Vector<T> values[Rows][Vectors];
+
+  template <typename Visit>
+  HWY_INLINE void for_each(const Visit& visit) {
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        visit(values[row][vector], row, vector * kLanes<T>);
+      }
+    }
+  }
+
+  HWY_INLINE explicit Sums(T start) {
+    for_each([&](Vector<T>& sum, int, int64_t) HWY_ATTR { sum = splat(start); });
+  }
+
+  HWY_INLINE void add(const std::byte* data, int64_t stride) {
+    if (data == nullptr) return;
+    for_each([&](Vector<T>& sum, int row, int64_t column)
+                 HWY_ATTR { sum = hn::Add(sum, load(at<T>(data, row * stride) + column)); });
+  }
+
+  HWY_INLINE void write(const TileOutput& to) {
+    if (to.columns != Vectors * kLanes<T>) {
+      T spilled[Rows][Vectors * kLanes<T>];
+      for_each([&](Vector<T>& sum, int row, int64_t column)
+                   HWY_ATTR { store<T>(sum, &spilled[row][column]); });
+      return write_ragged_tile<T>(&spilled[0][0], Rows, Vectors, to);
+    }
+    add(to.base, to.base_stride);
+    add(to.residual, to.residual_stride);
+    if (to.clamps) {
+      const Vector<T> low = splat<T>(to.low);
+      const Vector<T> high = splat<T>(to.high);
+      for_each([&](Vector<T>& sum, int, int64_t)
+                   HWY_ATTR { sum = at_most(at_least(sum, low), high); });
+    }
+    std::byte* const out = to.out;
+    const int64_t stride = to.out_stride;
+    for_each([&](Vector<T>& sum, int row, int64_t column)
+                 HWY_ATTR { store(sum, reinterpret_cast<T*>(out + row * stride) + column); });
+  }
+};
+
+// Asks for the lines that the end of a tile will touch, so that they arrive during its products.
+template <int Rows, int Bytes>
+HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
+  if (data == nullptr) return;
+  UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+    UPSLOPE_UNROLL for (int byte = 0; byte < Bytes; byte += 64) {
+      __builtin_prefetch(data + row * stride + byte);
+    }
+  }
+}
+
+template <typename T, int Rows, int Vectors>
+void gemm(const TileInput& input, const TileOutput& output) {
+  constexpr int kRowBytes = Vectors * kLanes<T> * sizeof(T);
+  prefetch_tile<Rows, kRowBytes>(output.out, output.out_stride);
+  prefetch_tile<Rows, kRowBytes>(output.residual, output.residual_stride);
+
+  Sums<T, Rows, Vectors> sums(0);
+  const std::byte* prefetch = input.prefetch;
+  const int64_t prefetch_step = input.prefetch_step;
+  const int64_t depth = input.depth;
+  TileInput panels = input;
+  for (int64_t tap = 0; tap < input.taps; ++tap) {
+    const T* rows[Rows];
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      rows[row] = at<T>(input.rows[tap * input.table_stride + row], input.row_offset);
+    }
+    for (int64_t k = 0; k < depth; ++k) {
+      Vector<T> weights[Vectors];
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        weights[vector] = load(weights_of<T>(panels, vector));
+      }
+      panels.weights += kPanelWidth * sizeof(T);
+      __builtin_prefetch(prefetch, 0, 2);
+      prefetch += prefetch_step;
+      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+        const Vector<T> x = splat(rows[row][k]);
+        UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+          sums.values[row][vector] = hn::MulAdd(x, weights[vector], sums.values[row][vector]);
+        }
+      }
+    }
+  }
+  sums.write(output);
+}
+
+template <TileOp Op, typename T, int Rows, int Vectors>
+void channelwise(const TileInput& input, const TileOutput& output) {
+  Sums<T, Rows, Vectors> sums(Op == TileOp::max ? kLowest<T> : 0);
+  const int64_t last_lanes = output.columns - (Vectors - 1) * kLanes<T>;
+  for (int64_t tap = 0; tap < input.taps; ++tap) {
+    Vector<T> weights[Vectors];
+    if constexpr (Op == TileOp::depthwise) {
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        weights[vector] = load(weights_of<T>(input, vector) + tap * kPanelWidth);
+      }
+    }
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      const T* pixel = at<T>(input.rows[tap * input.table_stride + row], input.row_offset);
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        const T* from = pixel + vector * kLanes<T>;
+        const Vector<T> x = vector + 1 < Vectors ? load(from) : load_first(from, last_lanes);
+        Vector<T>& sum = sums.values[row][vector];
+        if constexpr (Op == TileOp::depthwise) sum = hn::MulAdd(x, weights[vector], sum);
+        if constexpr (Op == TileOp::max) sum = maximum(sum, x);
+        if constexpr (Op == TileOp::sum) sum = hn::Add(sum, x);
+      }
+    }
+  }
+  sums.write(output);
+}
+
+template <TileOp Op, typename T, int Rows, int Vectors>
+constexpr Microkernel variant() {
+  if constexpr (Op == TileOp::gemm) {
+    return &gemm<T, Rows, Vectors>;
+  } else {
+    return &channelwise<Op, T, Rows, Vectors>;
+  }
+}
+
+template <TileOp Op, typename T, int Rows, int... Index>
+constexpr MicrokernelSet make_set(std::integer_sequence<int, Index...>) {
+  MicrokernelSet set{Rows, kTileVectors * kLanes<T>, kLanes<T>, {}};
+  ((set.variants[Index / kTileVectors][Index % kTileVectors] =
+        variant<Op, T, Index / kTileVectors + 1, Index % kTileVectors + 1>()),
+   ...);
+  return set;
+}
+
+template <TileOp Op, typename T, int Rows>
+constexpr MicrokernelSet kSet =
+    make_set<Op, T, Rows>(std::make_integer_sequence<int, Rows * kTileVectors>());
+
+// Only float32 earns the build time of every tile size.
+template <TileOp Op, int Rows>
+const MicrokernelSet* set_for(DType dtype) {
+  return dtype == DType::float32 ? &kSet<Op, float, Rows> : &kSet<Op, double, (Rows + 1) / 2>;
+}
+
+}  // namespace
+
+const MicrokernelSet* find_microkernels(TileOp op, DType dtype) {
+  if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMostRows>(dtype);
+  if (op == TileOp::depthwise) return set_for<TileOp::depthwise, 4>(dtype);
+  return op == TileOp::max ? set_for<TileOp::max, 2>(dtype) : set_for<TileOp::sum, 2>(dtype);
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(find_microkernels);
+
+const MicrokernelSet& microkernels(TileOp op, DType dtype) {
+  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype);
+}
+
+}  // namespace upslope::cpu
+#endif

@@ -1,0 +1,69 @@
+// The register-tiled inner loops of matmul, convolution and pooling. All read their input through
+// a table of row pointers, so a convolution needs no im2col buffer: a row is a pixel, each filter
+// tap has its own pointers, and padding points at a constant row.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "upslope/dtype.h"
+
+namespace upslope::cpu {
+
+// How a tile leaves the registers: out = clamp(sums + base + residual). Strides are in bytes.
+struct TileOutput {
+  std::byte* out = nullptr;
+  int64_t out_stride = 0;
+  const std::byte* base = nullptr;  // the bias, or the sums so far; may be null
+  int64_t base_stride = 0;
+  const std::byte* residual = nullptr;  // may be null
+  int64_t residual_stride = 0;
+  bool clamps = false;
+  double low = 0;
+  double high = 0;
+  int64_t columns = 0;
+};
+
+struct TileInput {
+  const std::byte* const* rows = nullptr;  // [tap][row]
+  int64_t table_stride = 0;                // pointers from one tap to the next
+  int64_t taps = 0;
+  int64_t row_offset = 0;  // bytes, added to every pointer
+  int64_t depth = 0;       // products for each tap
+  const std::byte* weights = nullptr;
+  int64_t panel_stride = 0;  // bytes
+  // Weights that will be wanted next, fetched this many bytes for each product.
+  const std::byte* prefetch = nullptr;
+  int64_t prefetch_step = 0;
+};
+
+using Microkernel = void (*)(const TileInput& input, const TileOutput& output);
+
+// The variants of one microkernel, for each tile size up to its largest.
+struct MicrokernelSet {
+  static constexpr int kMostRows = 6;
+  static constexpr int kMostVectors = 4;
+
+  int64_t rows;
+  int64_t columns;
+  int64_t lanes;
+  Microkernel variants[kMostRows][kMostVectors];
+
+  Microkernel for_tile(int64_t tile_rows, int64_t tile_columns) const {
+    return variants[tile_rows - 1][(tile_columns - 1) / lanes];
+  }
+};
+
+enum class TileOp : uint8_t {
+  // Every column is a sum of products over a row's taps and depth.
+  gemm,
+  // In these, a column reads only the same column of the input.
+  depthwise,
+  max,
+  sum,
+};
+
+// `dtype` is float32 or float64.
+const MicrokernelSet& microkernels(TileOp op, DType dtype);
+
+}  // namespace upslope::cpu

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/kernel.h"
+
+namespace upslope::cpu {
+
+// Lets a kernel insist on layouts: operands that lie otherwise pass through its scratch.
+class Staging {
+ public:
+  // The kernel will see what `convert` makes of that input, which takes `bytes`.
+  void convert_input(size_t index, size_t bytes, KernelPtr convert);
+  // `wanted` must be dense. Both return it.
+  Layout copy_input(size_t index, const Layout& actual, const Layout& wanted);
+  Layout copy_output(size_t index, const Layout& actual, const Layout& wanted);
+  // Copies the input unless it is already contiguous and of that type.
+  void make_contiguous(size_t index, const Layout& actual, DType dtype);
+
+  // Gives up the stages.
+  KernelPtr around(KernelPtr kernel);
+
+ private:
+  struct Stage {
+    size_t index;
+    int64_t offset;  // in the scratch
+    KernelPtr convert;
+  };
+  class StagedKernel;
+
+  int64_t reserve(size_t bytes);
+
+  std::vector<Stage> inputs_;
+  std::vector<Stage> outputs_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace upslope::cpu

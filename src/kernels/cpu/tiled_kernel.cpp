@@ -1,0 +1,248 @@
+#include "kernels/cpu/tiled_kernel.h"
+
+#include <algorithm>
+
+#include "core/threads.h"
+
+namespace upslope::cpu {
+namespace {
+
+// A pass multiplies by at most this many rows of weights. At 64 columns they take 144 KiB, so that
+// they and the next pass's, which are being prefetched, fit in any second-level cache.
+constexpr int64_t kPassDepth = 576;
+constexpr int64_t kBlockRows = 96;
+constexpr int64_t kBlockColumns = 64;
+// Bounds the table of row pointers for windows with very many taps.
+constexpr int64_t kTableEntries = 4096;
+// Less work than this, in multiply-adds, is not worth waking another thread for.
+constexpr int64_t kParallelWork = 128 * 1024;
+
+// Splits `total` into `parts` that differ by at most one, and gives the start of that part.
+int64_t even_start(int64_t total, int64_t parts, int64_t part) { return total * part / parts; }
+
+class TiledKernel final : public Kernel {
+ public:
+  TiledKernel(const TiledProblem& problem, std::unique_ptr<RowSource> rows, Epilogue epilogue)
+      : problem_(problem),
+        source_(std::move(rows)),
+        epilogue_(std::move(epilogue)),
+        kernels_(microkernels(problem.op, problem.dtype)),
+        item_(static_cast<int64_t>(item_size(problem.dtype))),
+        panel_bytes_(problem.taps * problem.depth * kPanelWidth * item_) {
+    choose_passes();
+    choose_blocks();
+  }
+
+  size_t scratch_bytes() const override { return max_threads() * table_bytes(); }
+
+  void run(const Launch& launch) const override {
+    const int64_t tasks = problem_.groups * row_blocks_ * column_blocks_;
+    const int64_t work =
+        problem_.groups * problem_.rows * problem_.columns * problem_.taps * problem_.depth;
+    const ThreadLimit limit(work < kParallelWork ? 1 : 0);
+    parallel_for(tasks, [&](int64_t task, int slot) {
+      const Block block = block_of(task);
+      const auto** table = (launch.scratch + slot * table_bytes()).host<const std::byte*>();
+      source_->find_rows(launch.inputs[0].host(), block.group, block.row, block.rows, table);
+      if (problem_.op == TileOp::gemm) {
+        multiply(launch, block, block_of(std::min(task + 1, tasks - 1)), table);
+      } else {
+        slide(launch, block, table);
+      }
+      epilogue_.finish(launch, block.out_row, block.out_column, block.rows, block.columns);
+    });
+  }
+
+ private:
+  struct Block {
+    int64_t group;
+    int64_t row;
+    int64_t rows;
+    int64_t column;
+    int64_t columns;
+    int64_t out_row;
+    int64_t out_column;
+  };
+
+  // A run of whole taps, or part of one tap's depth.
+  struct Pass {
+    int64_t tap;
+    int64_t taps;
+    int64_t start;
+    int64_t depth;
+  };
+
+  // The order of the sums follows from this alone, and so from the shape alone.
+  void choose_passes() {
+    const auto [taps, depth] = std::pair(problem_.taps, problem_.depth);
+    if (depth > kPassDepth) {
+      const int64_t step = round_up(ceil_div(depth, ceil_div(depth, kPassDepth)), kPanelWidth);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        for (int64_t start = 0; start < depth; start += step) {
+          passes_.push_back({tap, 1, start, std::min(step, depth - start)});
+        }
+      }
+      return;
+    }
+    const int64_t count = ceil_div(taps, kPassDepth / std::max<int64_t>(depth, 1));
+    for (int64_t pass = 0; pass < count; ++pass) {
+      const int64_t tap = even_start(taps, count, pass);
+      passes_.push_back({tap, even_start(taps, count, pass + 1) - tap, 0, depth});
+    }
+  }
+
+  void choose_blocks() {
+    const bool is_gemm = problem_.op == TileOp::gemm;
+    block_columns_ = is_gemm ? kBlockColumns : problem_.columns;
+    column_blocks_ = ceil_div(problem_.columns, block_columns_);
+    // Whichever is larger, input or weights, is read only once and split between threads.
+    columns_outermost_ = problem_.columns * problem_.taps > problem_.rows;
+
+    const int64_t tiles = ceil_div(problem_.rows, kernels_.rows);
+    const int64_t most_rows = std::min(kBlockRows, kTableEntries / problem_.taps);
+    const int64_t for_cache = ceil_div(tiles, std::max<int64_t>(most_rows / kernels_.rows, 1));
+    const int64_t for_threads =
+        ceil_div(4 * int64_t{max_threads()}, problem_.groups * column_blocks_);
+    row_tiles_ = tiles;
+    row_blocks_ = std::min(tiles, std::max(for_cache, for_threads));
+  }
+
+  int64_t table_bytes() const {
+    const int64_t rows = ceil_div(row_tiles_, row_blocks_) * kernels_.rows;
+    return round_up(rows * problem_.taps * static_cast<int64_t>(sizeof(void*)), kAlignment);
+  }
+
+  Block block_of(int64_t task) const {
+    const int64_t group = task / (row_blocks_ * column_blocks_);
+    const int64_t index = task % (row_blocks_ * column_blocks_);
+    const int64_t row_block = columns_outermost_ ? index % row_blocks_ : index / column_blocks_;
+    const int64_t column =
+        (columns_outermost_ ? index / row_blocks_ : index % column_blocks_) * block_columns_;
+    const auto first_row = [&](int64_t block) {
+      return even_start(problem_.rows, row_tiles_, even_start(row_tiles_, row_blocks_, block));
+    };
+    const int64_t row = first_row(row_block);
+    return {group,
+            row,
+            first_row(row_block + 1) - row,
+            column,
+            std::min(block_columns_, problem_.columns - column),
+            row + (problem_.groups_are_stacked ? group * problem_.rows : 0),
+            column + (problem_.groups_are_stacked ? 0 : group * problem_.columns)};
+  }
+
+  const std::byte* weights_at(const Launch& launch, int64_t group, int64_t column,
+                              const Pass& pass) const {
+    const int64_t panel =
+        source_->weights_of(group) * ceil_div(problem_.columns, kPanelWidth) + column / kPanelWidth;
+    const int64_t k = pass.tap * problem_.depth + pass.start;
+    return launch.inputs[1].host() + panel * panel_bytes_ +
+           (k * kPanelWidth + column % kPanelWidth) * item_;
+  }
+
+  static void move_down(TileInput& input, TileOutput& output, int64_t rows) {
+    input.rows += rows;
+    output.out += rows * output.out_stride;
+    output.base += rows * output.base_stride;
+    output.residual += rows * output.residual_stride;
+  }
+
+  // Weights stay in the cache while the block's rows stream past them.
+  void multiply(const Launch& launch, const Block& block, const Block& next_block,
+                const std::byte** table) const {
+    const int64_t tiles = ceil_div(block.rows, kernels_.rows);
+    const auto [tile_rows, taller_tiles] = std::div(block.rows, tiles);
+    // The first tiles of a pass fetch the next pass's panels from memory, as slowly as they can.
+    const int64_t calls = tiles * ceil_div(block.columns, kernels_.columns);
+    const int64_t calls_per_panel = std::max<int64_t>(calls / (kBlockColumns / kPanelWidth), 1);
+    const int64_t prefetch_step = ceil_div(kPanelWidth * item_, calls_per_panel);
+
+    for (size_t index = 0; index < passes_.size(); ++index) {
+      const Pass& pass = passes_[index];
+      const bool is_last = index + 1 == passes_.size();
+      const Block& ahead = is_last ? next_block : block;
+      const std::byte* upcoming =
+          weights_at(launch, ahead.group, ahead.column, passes_[is_last ? 0 : index + 1]);
+      const int64_t upcoming_calls = ceil_div(ahead.columns, kPanelWidth) * calls_per_panel;
+      int64_t call = 0;
+      int64_t call_in_panel = 0;
+
+      for (int64_t left = 0; left < block.columns; left += kernels_.columns) {
+        TileInput input{.rows = table + pass.tap * block.rows,
+                        .table_stride = block.rows,
+                        .taps = pass.taps,
+                        .row_offset = pass.start * item_,
+                        .depth = pass.depth,
+                        .weights = weights_at(launch, block.group, block.column + left, pass),
+                        .panel_stride = panel_bytes_};
+        TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
+                                                  index == 0, is_last);
+        output.columns = std::min(kernels_.columns, block.columns - left);
+        const int64_t variant = (output.columns - 1) / kernels_.lanes;
+        for (int64_t tile = 0; tile < tiles; ++tile, ++call) {
+          const bool fetches = call < upcoming_calls;
+          input.prefetch_step = fetches ? prefetch_step : 0;
+          input.prefetch = fetches
+                               ? upcoming + call_in_panel * prefetch_step * pass.taps * pass.depth
+                               : input.weights;
+          if (++call_in_panel == calls_per_panel) {
+            call_in_panel = 0;
+            upcoming += panel_bytes_;
+          }
+          const int64_t rows = tile_rows + (tile < taller_tiles ? 1 : 0);
+          kernels_.variants[rows - 1][variant](input, output);
+          move_down(input, output, rows);
+        }
+      }
+    }
+  }
+
+  // There is little arithmetic for each byte, so memory is walked in order.
+  void slide(const Launch& launch, const Block& block, const std::byte** table) const {
+    TileInput first{.rows = table,
+                    .table_stride = block.rows,
+                    .taps = problem_.taps,
+                    .panel_stride = panel_bytes_};
+    TileOutput top = epilogue_.tile_output(launch, block.out_row, 0, true, true);
+    for (int64_t row = 0; row < block.rows; row += kernels_.rows) {
+      const int64_t rows = std::min(kernels_.rows, block.rows - row);
+      TileInput input = first;
+      TileOutput output = top;
+      for (int64_t column = 0; column < block.columns; column += kernels_.columns) {
+        input.row_offset = column * item_;
+        if (problem_.op == TileOp::depthwise) {
+          input.weights = launch.inputs[1].host() + column / kPanelWidth * panel_bytes_ +
+                          column % kPanelWidth * item_;
+        }
+        output.out = top.out + input.row_offset;
+        if (top.base != nullptr) output.base = top.base + input.row_offset;
+        if (top.residual != nullptr) output.residual = top.residual + input.row_offset;
+        output.columns = std::min(kernels_.columns, block.columns - column);
+        kernels_.for_tile(rows, output.columns)(input, output);
+      }
+      move_down(first, top, rows);
+    }
+  }
+
+  TiledProblem problem_;
+  std::unique_ptr<RowSource> source_;
+  Epilogue epilogue_;
+  const MicrokernelSet& kernels_;
+  int64_t item_;
+  int64_t panel_bytes_;
+  std::vector<Pass> passes_;
+  int64_t block_columns_ = 0;
+  int64_t column_blocks_ = 0;
+  int64_t row_tiles_ = 0;
+  int64_t row_blocks_ = 0;
+  bool columns_outermost_ = false;
+};
+
+}  // namespace
+
+KernelPtr prepare_tiled(const TiledProblem& problem, std::unique_ptr<RowSource> rows,
+                        Epilogue epilogue) {
+  return std::make_unique<TiledKernel>(problem, std::move(rows), std::move(epilogue));
+}
+
+}  // namespace upslope::cpu

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "core/device.h"
+#include "core/layout.h"
+#include "core/storage.h"
+
+namespace upslope {
+
+using Layouts = SmallVector<Layout, 3>;
+using Addresses = SmallVector<Address, 6>;
+
+// The layouts that a kernel is prepared for.
+struct Operands {
+  Layouts inputs;
+  Layouts outputs;
+};
+
+// Where those operands lie for one run.
+struct Launch {
+  std::span<const Address> inputs;
+  std::span<const Address> outputs;
+  Address scratch;
+  Stream& stream;
+};
+
+// A computation prepared for fixed layouts. Running it allocates nothing and changes nothing in
+// it, so any number of threads may run one kernel, each with its own scratch.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual size_t scratch_bytes() const { return 0; }
+  virtual void run(const Launch& launch) const = 0;
+};
+
+using KernelPtr = std::unique_ptr<Kernel>;
+
+}  // namespace upslope

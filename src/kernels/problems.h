@@ -1,0 +1,65 @@
+// What kernels are asked to compute, in terms that do not depend on the device.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/program.h"
+#include "upslope/small_vector.h"
+
+namespace upslope {
+
+// Packed weights hold this many output channels side by side: one cache line of float32, and a
+// whole number of vectors on every target. It is part of the .om format.
+inline constexpr int64_t kPanelWidth = 16;
+
+enum class Reduction : uint8_t {
+  sum,
+  mean,
+  prod,
+  max,  // max and min give NaN if any element is
+  min,
+  argmax,  // the first on a tie
+  argmin,
+  logsumexp,
+  // Two results: the maximum m, and sum(exp(x - m)) - 1. Keeping the 1 out keeps tiny terms.
+  exp_sum,
+};
+
+constexpr bool finds_position(Reduction kind) {
+  return kind == Reduction::argmax || kind == Reduction::argmin;
+}
+
+// Each element is loaded through one program, and each result leaves through another.
+struct ReduceProblem {
+  Reduction kind = Reduction::sum;
+  Ints sizes;  // what the inputs broadcast to
+  Ints axes;   // sorted
+  DType compute = DType::float32;
+  ProgramPtr load;
+  ProgramPtr finish;  // may be null
+};
+
+// A sliding window. Each list has an entry for each spatial axis.
+struct Window {
+  Ints size;
+  Ints strides;
+  Ints dilations;
+  Ints pads_before;
+};
+
+// The inputs of a convolution or matmul are (x, weights); or, if it is fused, x, packed weights,
+// a bias, and the epilogue's further inputs. The epilogue's first input is the product plus bias.
+struct ConvProblem {
+  Window window;
+  int64_t groups = 1;
+  ProgramPtr epilogue;  // null unless fused
+};
+
+// Each channel has a filter of its own. Such filters are packed as if they were one group.
+constexpr bool is_depthwise(int64_t groups, int64_t in_channels, int64_t out_channels) {
+  return groups > 1 && groups == in_channels && groups == out_channels;
+}
+
+enum class Pooling : uint8_t { max, sum };
+
+}  // namespace upslope

@@ -1,0 +1,82 @@
+#include <numbers>
+
+#include "core/dtype.h"
+#include "ops/elementwise.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// Each lambda has a type of its own, and so a program of its own, made once.
+template <typename Formula, typename... Rest>
+Tensor activation(const char* name, const Formula& formula, const Tensor& x, const Rest&... rest) {
+  static const ProgramPtr program = make_program<1 + sizeof...(Rest)>(name, formula);
+  return elementwise(program, {x, rest...}, floating_type(result_type({&x, 1})));
+}
+
+Expr hard_gate(const Expr& x) { return scalar::clamp(x * (1.0 / 6) + 0.5, 0, 1); }
+
+Expr exact_gelu(const Expr& x) {
+  return x * (scalar::erf(x * (1 / std::numbers::sqrt2)) * 0.5 + 0.5);
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel for negative u.
+Expr tanh_gelu(const Expr& x) {
+  constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * scalar::sigmoid(x * (x * x * (0.044715 * kScale) + kScale));
+}
+
+}  // namespace
+
+Tensor relu(const Tensor& x) { return elementwise(program_of(ScalarOp::relu), {x}, x.dtype()); }
+
+Tensor sigmoid(const Tensor& x) {
+  return activation("sigmoid", [](const Expr& v) { return scalar::sigmoid(v); }, x);
+}
+
+Tensor tanh(const Tensor& x) {
+  return activation("tanh", [](const Expr& v) { return scalar::tanh(v); }, x);
+}
+
+Tensor leaky_relu(const Tensor& x, const Tensor& negative_slope) {
+  const auto formula = [](const Expr& v, const Expr& slope) {
+    return scalar::where(scalar::lt(0, v), v, v * slope);
+  };
+  return activation("leaky_relu", formula, x, negative_slope);
+}
+
+Tensor elu(const Tensor& x, const Tensor& alpha) {
+  const auto formula = [](const Expr& v, const Expr& scale) {
+    const Expr is_positive = scalar::lt(0, v);
+    return scalar::where(is_positive, v, scalar::expm1(scalar::where(is_positive, 0, v)) * scale);
+  };
+  return activation("elu", formula, x, alpha);
+}
+
+Tensor silu(const Tensor& x) {
+  return activation("silu", [](const Expr& v) { return v * scalar::sigmoid(v); }, x);
+}
+
+Tensor gelu(const Tensor& x, bool tanh_approximation) {
+  if (tanh_approximation) return activation("gelu", [](const Expr& v) { return tanh_gelu(v); }, x);
+  return activation("gelu", [](const Expr& v) { return exact_gelu(v); }, x);
+}
+
+Tensor softplus(const Tensor& x) {
+  // Not relu and abs, whose corners would spoil the derivatives at 0.
+  const auto formula = [](const Expr& v) {
+    const Expr top = scalar::where(scalar::lt(0, v), v, 0);
+    return top + scalar::log1p(scalar::exp(scalar::where(scalar::lt(0, v), -v, v)));
+  };
+  return activation("softplus", formula, x);
+}
+
+Tensor hardsigmoid(const Tensor& x) {
+  return activation("hardsigmoid", [](const Expr& v) { return hard_gate(v); }, x);
+}
+
+Tensor hardswish(const Tensor& x) {
+  return activation("hardswish", [](const Expr& v) { return v * hard_gate(v); }, x);
+}
+
+}  // namespace upslope

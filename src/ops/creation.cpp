@@ -1,0 +1,55 @@
+#include "ops/creation.h"
+
+#include "core/error.h"
+#include "kernels/cpu/indexing.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+TensorTypes sizes_rule(std::span<const TensorType>, const Attrs& attrs) {
+  return {{DType::int64, {std::ssize(attrs.get<Shape>("values"))}}};
+}
+
+KernelPtr sizes_kernel(const Operands&, const Attrs& attrs) {
+  const Ints values = attrs.integers("values");
+  return cpu::prepare_integers({values.begin(), values.end()});
+}
+
+TensorTypes iota_rule(std::span<const TensorType>, const Attrs& attrs) {
+  return {{DType::int64, attrs.get<Shape>("shape")}};
+}
+
+KernelPtr iota_kernel(const Operands& operands, const Attrs&) {
+  return cpu::prepare_iota(operands.outputs[0].count());
+}
+
+const Op kSizesOp{
+    .name = "sizes", .fewest_inputs = 0, .shape_rule = sizes_rule, .cpu_kernel = sizes_kernel};
+const Op kIotaOp{
+    .name = "iota", .fewest_inputs = 0, .shape_rule = iota_rule, .cpu_kernel = iota_kernel};
+const OpRegistration kRegistration{&kSizesOp, &kIotaOp};
+
+}  // namespace
+
+Tensor sizes_tensor(const Shape& sizes) { return call_one(kSizesOp, {}, {{"values", sizes}}); }
+
+Tensor repeated(const Tensor& value, const Shape& shape, DType dtype) {
+  for (const Dim size : shape) {
+    if (surely_less(size, 0)) fail("the shape {} has a negative size", shape);
+  }
+  return expand(cast(value, dtype), shape);
+}
+
+Tensor full(const Shape& shape, const Tensor& value, DType dtype) {
+  return clone(repeated(value, shape, dtype));
+}
+
+Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
+Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
+
+Tensor arange(Dim count, DType dtype) {
+  return cast(call_one(kIotaOp, {}, {{"shape", Shape{count}}}), dtype);
+}
+
+}  // namespace upslope

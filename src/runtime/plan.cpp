@@ -1,0 +1,195 @@
+#include "runtime/plan.h"
+
+#include "core/error.h"
+#include "ops/elementwise.h"
+#include "runtime/arena.h"
+
+namespace upslope {
+namespace {
+
+using Area = Place::Area;
+
+// A value of the graph, now that its sizes are known.
+struct Planned {
+  Layout layout;
+  Place place;
+};
+
+class Planner {
+ public:
+  explicit Planner(DimBindings bindings) : bindings_(std::move(bindings)) {}
+
+  Plan plan(const Graph& graph) {
+    std::vector<Planned> inputs;
+    for (const ValueId id : graph.inputs) {
+      const TensorType& type = graph.values[id].type;
+      inputs.push_back({contiguous_layout(type.dtype, to_sizes(bindings_.apply(type.shape))),
+                        {Area::input, inputs.size(), {}}});
+    }
+    const std::vector<Planned> outputs = add_graph(graph, inputs, nullptr);
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      deliver(outputs[index], index, graph.outputs[index].name);
+    }
+    plan_.workspace_bytes = pack_lifetimes(blocks_);
+    for (Step& step : plan_.steps) {
+      for (Place& place : step.inputs) settle(place);
+      for (Place& place : step.outputs) settle(place);
+      settle(step.scratch);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  // `owner` is the composite whose body this is, if any.
+  std::vector<Planned> add_graph(const Graph& graph, const std::vector<Planned>& inputs,
+                                 const Node* owner) {
+    std::vector<Planned> values(graph.values.size());
+    for (size_t id = 0; id < values.size(); ++id) {
+      const Tensor& constant = graph.values[id].constant;
+      if (constant.defined()) {
+        values[id] = {layout_of(constant), {Area::constant, 0, address_of(constant)}};
+      }
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
+
+    for (const Node& node : graph.nodes) {
+      std::vector<Planned> operands;
+      operands.reserve(node.inputs.size());
+      for (const ValueId id : node.inputs) operands.push_back(values[id]);
+      const auto add = [&] { return add_node(node, operands, owner != nullptr ? *owner : node); };
+      const std::vector<Planned> results =
+          owner != nullptr ? add() : with_context([&] { return node.describe(); }, add);
+      if (results.size() != node.outputs.size()) {
+        fail("{} has the wrong number of outputs", node.describe());
+      }
+      for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = results[i];
+    }
+    std::vector<Planned> outputs;
+    outputs.reserve(graph.outputs.size());
+    for (const GraphOutput& output : graph.outputs) outputs.push_back(values[output.value]);
+    return outputs;
+  }
+
+  std::vector<Planned> add_node(const Node& node, const std::vector<Planned>& inputs,
+                                const Node& top) {
+    if (node.op != nullptr && node.op->shape_rule != nullptr) {
+      const Attrs attrs = node.attrs.bound(bindings_);
+      if (node.op->view != nullptr) return {add_view(*node.op, attrs, inputs, top.name)};
+      if (auto outputs = add_kernel(*node.op, attrs, inputs, top.name)) return *outputs;
+    }
+    return add_graph(*node.body, inputs, &top);
+  }
+
+  Planned add_view(const Op& op, const Attrs& attrs, const std::vector<Planned>& inputs,
+                   const std::string& name) {
+    const Ints sizes = lay_out_operands(op, layouts_of(inputs), attrs).outputs[0].sizes;
+    const Planned& input = inputs[0];
+    std::optional<View> view = op.view(input.layout, sizes, attrs);
+    if (!view) return add_view(op, attrs, {add_contiguous_copy(input, name)}, name);
+    Planned result{std::move(view->layout), input.place};
+    result.place.address.offset +=
+        view->offset * static_cast<int64_t>(item_size(input.layout.dtype));
+    return result;
+  }
+
+  static Layouts layouts_of(const std::vector<Planned>& values) {
+    Layouts layouts;
+    for (const Planned& value : values) layouts.push_back(value.layout);
+    return layouts;
+  }
+
+  std::optional<std::vector<Planned>> add_kernel(const Op& op, const Attrs& attrs,
+                                                 const std::vector<Planned>& inputs,
+                                                 const std::string& name) {
+    const Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
+    KernelPtr kernel = prepare_kernel(op, operands, attrs);
+    if (!kernel) return std::nullopt;
+
+    Step step{.kernel = std::move(kernel),
+              .name = name,
+              .label = label_of(op, attrs),
+              .output_sizes = operands.outputs[0].sizes,
+              .multiply_adds = op.multiply_adds != nullptr ? op.multiply_adds(operands) : 0};
+    for (const Planned& input : inputs) {
+      step.inputs.push_back(input.place);
+      if (input.place.area == Area::workspace) {
+        blocks_[input.place.index].last_step = std::ssize(plan_.steps);
+      }
+    }
+    std::vector<Planned> outputs;
+    for (const Layout& layout : operands.outputs) {
+      outputs.push_back({layout, new_block(layout.bytes())});
+      step.outputs.push_back(outputs.back().place);
+    }
+    step.scratch = new_block(step.kernel->scratch_bytes());
+    plan_.steps.push_back(std::move(step));
+    return outputs;
+  }
+
+  Planned add_contiguous_copy(const Planned& value, const std::string& name) {
+    return add_kernel(kElementwiseOp, contiguous_copy_attrs(value.layout.dtype), {value}, name)
+        .value()[0];
+  }
+
+  Place new_block(size_t bytes) {
+    const int64_t step = std::ssize(plan_.steps);
+    blocks_.push_back({static_cast<int64_t>(bytes), step, step});
+    return {Area::workspace, blocks_.size() - 1, {}};
+  }
+
+  // A block that holds just this output, in order, is the caller's buffer. Others are copied there.
+  void deliver(Planned value, size_t index, const std::string& name) {
+    const bool fills_block =
+        value.place.area == Area::workspace && value.layout.is_contiguous() &&
+        !output_of_block_.contains(value.place.index) &&
+        blocks_[value.place.index].bytes == static_cast<int64_t>(value.layout.bytes());
+    if (!fills_block) value = add_contiguous_copy(value, name);
+    output_of_block_[value.place.index] = index;
+    blocks_[value.place.index].bytes = 0;
+    plan_.outputs.push_back(contiguous_layout(value.layout.dtype, value.layout.sizes));
+  }
+
+  void settle(Place& place) const {
+    if (place.area != Area::workspace) return;
+    if (const auto output = output_of_block_.find(place.index); output != output_of_block_.end()) {
+      place = {Area::output, output->second, place.address};
+    } else {
+      place.address.offset += blocks_[place.index].offset;
+    }
+  }
+
+  DimBindings bindings_;
+  Plan plan_;
+  std::vector<Lifetime> blocks_;
+  std::map<size_t, size_t> output_of_block_;
+};
+
+Address locate(const Place& place, const RunBuffers& buffers) {
+  switch (place.area) {
+    case Area::input:
+      return buffers.inputs[place.index] + place.address.offset;
+    case Area::output:
+      return buffers.outputs[place.index] + place.address.offset;
+    case Area::workspace:
+      return buffers.workspace + place.address.offset;
+    default:
+      return place.address;
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, DimBindings bindings) {
+  return Planner(std::move(bindings)).plan(graph);
+}
+
+void run_step(const Step& step, const RunBuffers& buffers, Stream& stream) {
+  Addresses inputs;
+  Addresses outputs;
+  for (const Place& place : step.inputs) inputs.push_back(locate(place, buffers));
+  for (const Place& place : step.outputs) outputs.push_back(locate(place, buffers));
+  with_context([&] { return "node '" + step.name + "'"; },
+               [&] { step.kernel->run({inputs, outputs, locate(step.scratch, buffers), stream}); });
+}
+
+}  // namespace upslope

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace upslope {
+
+// Where an operand lies, in terms that hold for every run.
+struct Place {
+  enum class Area : uint8_t { constant, input, output, workspace };
+
+  Area area = Area::constant;
+  size_t index = 0;  // of the input or output; while planning, of the workspace's block
+  Address address;   // all of it for a constant, else only the offset
+};
+
+// One kernel launch.
+struct Step {
+  KernelPtr kernel;
+  std::vector<Place> inputs;
+  std::vector<Place> outputs;
+  Place scratch;
+
+  // For profiles.
+  std::string name;
+  std::string label;
+  Ints output_sizes;
+  int64_t multiply_adds = 0;
+};
+
+// How to run a graph for one set of input shapes. It never changes once made, and it points into
+// the graph's constants.
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Layout> outputs;  // contiguous, as the inputs must be
+  size_t workspace_bytes = 0;
+};
+
+// `bindings` gives each named size of the graph's inputs.
+Plan make_plan(const Graph& graph, DimBindings bindings);
+
+struct RunBuffers {
+  std::span<const Address> inputs;
+  std::span<const Address> outputs;
+  Address workspace;
+};
+
+void run_step(const Step& step, const RunBuffers& buffers, Stream& stream);
+
+}  // namespace upslope

@@ -1,0 +1,5 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(upslope_tests EXCLUDE_FROM_ALL main.cpp ${sources})
+target_include_directories(upslope_tests PRIVATE .)
+target_link_libraries(upslope_tests PRIVATE upslope_internal system::gtest Threads::Threads)
+target_compile_options(upslope_tests PRIVATE -O1)
