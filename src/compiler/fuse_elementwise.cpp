@@ -48,12 +48,12 @@ Shape joint_shape(const Graph& graph, const std::vector<ValueId>& values) {
 
 // Walking backward, a node joins the group that holds all of its readers. One of a smaller shape
 // stays out, or it would be computed again for each element that it is broadcast to.
-std::unordered_map<const Node*, Group> find_groups(const Graph& graph) {
+std::unordered_map<const Node*, Group> find_groups(const Graph& graph, bool with_reductions) {
   const Uses uses(graph);
   std::unordered_map<const Node*, Group> groups;  // by their last node
   std::unordered_map<const Node*, const Node*> last_of;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->op != &kElementwiseOp && node->op != &kReduceOp) continue;
+    if (node->op != &kElementwiseOp && (node->op != &kReduceOp || !with_reductions)) continue;
     const size_t instructions = program_in(*node)->instructions().size();
     const Shape shape = joint_shape(graph, node->inputs);
     const auto& readers = uses.readers(node->outputs[0]);
@@ -109,10 +109,8 @@ std::pair<ProgramPtr, std::vector<ValueId>> merge_programs(const Graph& graph, c
           inputs};
 }
 
-}  // namespace
-
-Graph fuse_elementwise(const Graph& graph) {
-  const auto groups = find_groups(graph);
+Graph fuse_groups(const Graph& graph, bool with_reductions) {
+  const auto groups = find_groups(graph, with_reductions);
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     const auto group = groups.find(&node);
     if (group == groups.end()) return std::nullopt;
@@ -125,5 +123,10 @@ Graph fuse_elementwise(const Graph& graph) {
     return call(*node.op, inputs, attrs);
   });
 }
+
+}  // namespace
+
+Graph fuse_elementwise(const Graph& graph) { return fuse_groups(graph, false); }
+Graph fuse_reductions(const Graph& graph) { return fuse_groups(graph, true); }
 
 }  // namespace upslope

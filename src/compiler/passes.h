@@ -18,10 +18,13 @@ Graph fold_constants(const Graph& graph);
 // batch norm) go into the weights and the bias.
 Graph pack_products(const Graph& graph);
 
-// Merges connected elementwise nodes into one program, or into the load of a reduction.
+// Merges connected elementwise nodes into one program.
 Graph fuse_elementwise(const Graph& graph);
 
 // Moves an elementwise node into the epilogue of the fused product that it reads.
 Graph fuse_epilogues(const Graph& graph);
+
+// Moves an elementwise node into the load of the reduction that reads it.
+Graph fuse_reductions(const Graph& graph);
 
 }  // namespace upslope

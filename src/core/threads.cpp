@@ -4,6 +4,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -47,6 +48,18 @@ bool spin_briefly(const Condition& is_done) {
   return false;
 }
 
+// The scheduler often starts or wakes a worker on its caller's core, and can take a second to move
+// it. The affinity is put back at once, so the thread is nudged rather than pinned.
+void leave_cpu(int cpu) {
+  cpu_set_t allowed;
+  if (cpu < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0) {
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+  }
+}
+
 class Pool {
  public:
   Pool() : shares_(std::min(max_threads(), count_usable_cpus())) {}
@@ -61,9 +74,13 @@ class Pool {
       shares_[slot].end = tasks * (slot + 1) / threads_;
     }
     body_ = &body;
+    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     door_.store(kOpen, std::memory_order_release);
     generation_.fetch_add(1);
-    if (sleepers_.load() > 0) futex(FUTEX_WAKE_PRIVATE, INT32_MAX);
+    if (sleepers_.load() > 0) {
+      futex(FUTEX_WAKE_PRIVATE, INT32_MAX);
+      std::this_thread::yield();  // lets a worker that woke on this core leave it
+    }
 
     work(0);
 
@@ -115,6 +132,9 @@ class Pool {
         sleepers_.fetch_sub(1);
       }
       seen = generation_.load(std::memory_order_acquire);
+      if (const int cpu = sched_getcpu(); cpu == caller_cpu_.load(std::memory_order_relaxed)) {
+        leave_cpu(cpu);
+      }
       if (!enter()) {
         last_work = Clock::now();
         continue;
@@ -160,6 +180,7 @@ class Pool {
   std::atomic<bool> failed_ = false;
   std::atomic<bool> busy_ = false;
   std::atomic<int> sleepers_ = 0;
+  std::atomic<int> caller_cpu_ = -1;
   std::atomic<uint32_t> door_ = 0;  // kOpen, plus the number of workers inside
   alignas(128) std::atomic<uint32_t> generation_ = 0;
 };

@@ -164,7 +164,8 @@ Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const Tenso
   Shape padded;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     cut.push_back(max(0 - before[axis], 0));
-    kept.push_back(x.dim(axis) - cut.back() + min(after[axis], 0));
+    const Dim removed = cut.back() - min(after[axis], 0);
+    kept.push_back(removed == 0 ? x.dim(axis) : max(x.dim(axis) - removed, 0));
     starts.push_back(max(before[axis], 0));
     padded.push_back(x.dim(axis) + before[axis] + after[axis]);
   }

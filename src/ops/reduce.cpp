@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/dtype.h"
 #include "core/error.h"
@@ -84,6 +85,13 @@ Tensor reduce_user_axes(Reduction kind, const Tensor& x, const Ints& axes, bool 
   return reduce(kind, x, reduction_axes(to_string(kind), axes, x.rank()), keepdim, dtype);
 }
 
+// The extreme of no elements is the compute type's bound, which must not wrap.
+ProgramPtr saturation(DType dtype) {
+  const double count = dtype == DType::boolean ? 2 : std::exp2(8 * item_size(dtype));
+  const double lowest = is_integer(dtype) && !is_unsigned(dtype) ? -count / 2 : 0;
+  return make_program("clamp", 1, scalar::clamp(Expr::input(0), lowest, lowest + count - 1));
+}
+
 // Sums of small integers would soon wrap.
 DType sum_type(DType dtype) { return is_floating(dtype) ? dtype : compute_type(dtype); }
 
@@ -136,7 +144,10 @@ ReduceOptions reduce_options(const Attrs& attrs) {
 
 Tensor reduce(Reduction kind, const Tensor& x, const Ints& axes, bool keepdim, DType dtype) {
   const DType compute = compute_type(is_floating(dtype) ? promote(dtype, x.dtype()) : x.dtype());
-  return reduce({&x, 1}, {kind, axes, keepdim, compute, dtype, nullptr, nullptr})[0];
+  const bool is_narrow_extreme =
+      (kind == Reduction::max || kind == Reduction::min) && !is_floating(dtype) && dtype != compute;
+  return reduce({&x, 1}, {kind, axes, keepdim, compute, dtype, nullptr,
+                          is_narrow_extreme ? saturation(dtype) : nullptr})[0];
 }
 
 Ints reduction_axes(std::string_view op, const Ints& axes, int64_t rank) {

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from support import make_model, node, run_cli
 
-SIDE = 8
+SIDE = 35
 NAMES = ["red", "green", "blüe"]
 
 
@@ -38,7 +38,7 @@ def blue(tmp_path):
 
 def assert_sees(model, path, expected, *flags):
     """Up to a constant, which the softmax takes away."""
-    result = run_cli("classify", model, path, "--json", "--top", 1000, *flags)
+    result = run_cli("classify", model, path, "--json", "--top", 10000, *flags)
     assert result.returncode == 0, result.stderr
     predictions = sorted(json.loads(result.stdout)[0]["predictions"], key=lambda p: p["index"])
     scores = np.log([prediction["probability"] for prediction in predictions])

@@ -38,7 +38,7 @@ def test_refuses_bad_graphs(compile_model, nodes, opset, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (None, "No such file"),
+        (None, "no such file"),
         (b"", "the file is empty"),
         (make_model([node("Relu", "x")], {"x": [2]}).SerializeToString()[:30], "truncated"),
         (b"\xff\xd8\xff\xe0 picture", "a JPEG image, not an ONNX model"),
@@ -75,7 +75,7 @@ def test_refuses_external_data_that_is_short_or_missing(external):
     with pytest.raises(upslope.Error, match=r"weights\.bin"):
         upslope.Model(external)
     data.unlink()
-    with pytest.raises(upslope.Error, match=r"weights\.bin.*No such file"):
+    with pytest.raises(upslope.Error, match=r"weights\.bin.*no such file"):
         upslope.Model(external)
 
 

@@ -1,5 +1,6 @@
 """ONNX's own cases for each operator. A case either passes or is refused by name."""
 
+import re
 import warnings
 
 import numpy as np
@@ -16,6 +17,12 @@ with warnings.catch_warnings():
 # These take a shape or a list of axes as an input, which must be known when compiling.
 SIZE_INPUTS = {"Reshape", "Expand", "Slice", "Squeeze", "Unsqueeze", "Split", "Pad"}
 REFUSALS = ("unsupported operators", "not supported", "only tensors", "until the model runs")
+DISPUTED = (
+    # It divides by what hangs over the padding too. ONNX Runtime and PyTorch do not.
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    # These graphs round a sum to float16, and expect the result of not doing so.
+    r"|logsoftmax_small_log_probability_float16_.*_expanded"
+)
 FEWEST_PASSES = 650
 
 
@@ -54,6 +61,8 @@ def check(case, model, feed):
 def test_cases(optimize, open_model):
     passes, failures = 0, {}
     for case in CASES:
+        if re.search(DISPUTED, case.name):
+            continue
         try:
             source, feed = model_and_feed(case)
             check(case, open_model(source, optimize=optimize), feed)
@@ -61,5 +70,5 @@ def test_cases(optimize, open_model):
         except (upslope.Error, AssertionError) as error:
             if not any(words in str(error) for words in REFUSALS):
                 failures[case.name] = str(error)
-    assert failures == {}
+    assert not failures, "\n".join(f"{name}: {text}" for name, text in failures.items())
     assert passes >= FEWEST_PASSES
