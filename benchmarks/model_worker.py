@@ -1,4 +1,4 @@
-"""Times one engine on one model: python model_worker.py ENGINE MODEL INPUT.npy THREADS OUTPUT.npy"""
+"""Times one engine on one model: model_worker.py ENGINE MODEL INPUT.npy THREADS OUTPUT.npy"""
 
 import json
 import re

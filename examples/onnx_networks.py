@@ -1,6 +1,6 @@
 """Writes the usual image classifiers as ONNX graphs, in the operators that PyTorch exports.
 
-ResNet's weights carry torchvision's names. Weights are seeded random numbers unless a source is given.
+ResNet's weights carry torchvision's names. Without a source, weights are seeded random numbers.
 """
 
 from collections.abc import Callable, Sequence

@@ -83,7 +83,17 @@ def test_turns_an_image_upright(pixel_model, photo, tmp_path, orientation, suffi
 def test_preprocessing_flags(pixel_model, photo, tmp_path):
     photo.save(tmp_path / "photo.png")
     stretched = np.asarray(photo.resize((SIDE, SIDE), Image.Resampling.BICUBIC)) / 255
-    flags = "--resize 0 --interpolation bicubic --bgr --mean 0.1,0.2,0.9 --std 0.5".split()
+    flags = [
+        "--resize",
+        "0",
+        "--interpolation",
+        "bicubic",
+        "--bgr",
+        "--mean",
+        "0.1,0.2,0.9",
+        "--std",
+        "0.5",
+    ]
     expected = (stretched[..., ::-1] - [0.1, 0.2, 0.9]) / 0.5
     assert_sees(pixel_model, tmp_path / "photo.png", expected, *flags)
 
