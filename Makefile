@@ -24,7 +24,7 @@ lint: .venv/lint.installed .venv/test.installed build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/mypy benchmarks examples
+	$(BIN)/mypy benchmarks examples python/write_stubs.py
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build
 
 format: .venv/lint.installed

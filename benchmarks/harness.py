@@ -1,6 +1,7 @@
 """Runs engines in turn, each in a process of its own, and prints tables."""
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -24,6 +25,12 @@ def measure_in_turn(
         {name: statistics.median(sample[name] for sample in taken) for name in taken[0]}
         for taken in samples
     ]
+
+
+def peak_mebibytes() -> float:
+    """Mapped files count. getrusage would not do: its peak carries over from the parent."""
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -1,15 +1,15 @@
 """Times one engine on one model: model_worker.py ENGINE MODEL INPUT.npy THREADS OUTPUT.npy"""
 
 import json
-import re
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from harness import peak_mebibytes
 
 Run = Callable[[dict[str, Any]], Any]
 Open = Callable[[str, int], Run]
@@ -32,12 +32,6 @@ def import_onnxruntime() -> Open:
         return lambda feed: session.run(None, feed)
 
     return open_session
-
-
-def peak_mebibytes() -> float:
-    """Mapped files count. getrusage would not do: its peak carries over from the parent."""
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
 
 
 def main(engine: str, model: str, input_file: str, threads: str, output_file: str) -> None:

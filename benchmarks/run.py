@@ -5,10 +5,15 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import bench_eager
 import bench_models
 import upslope
 
-SUITES = {"models": bench_models.main}
+SUITES = {
+    "models": bench_models.main,
+    "autograd": bench_eager.autograd,
+    "logsumexp": bench_eager.logsumexp,
+}
 
 
 def main(names: list[str]) -> None:
@@ -17,7 +22,9 @@ def main(names: list[str]) -> None:
     devices = subprocess.check_output([sys.executable, "-m", "upslope", "devices", "--json"])
     cpu = json.loads(devices)[0]
     print(f"{cpu['hardware']}, {cpu['threads']} threads, {cpu['simd']}")
-    print(f"Upslope {upslope.__version__}, ONNX Runtime {version('onnxruntime')}")
+    print(
+        f"Upslope {upslope.__version__}, ONNX Runtime {version('onnxruntime')}, PyTorch {version('torch')}"
+    )
     for name in names or SUITES:
         print()
         SUITES[name](sorted({1, min(2, cpu["threads"]), cpu["threads"]}))

@@ -4,6 +4,8 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder}/cmake NO_DEFAULT_
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN upslope ${sources})
 target_include_directories(_core PRIVATE .)
+# GCC takes nanobind's empty optional arguments for uninitialised ones.
+target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_libraries(_core PRIVATE upslope_internal)
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}
@@ -16,12 +18,12 @@ foreach(module ${modules})
        SYMBOLIC)
 endforeach()
 
-nanobind_add_stub(core_stub
-  MODULE upslope._core
-  OUTPUT ${UPSLOPE_PACKAGE_DIR}/_core.pyi
-  PYTHON_PATH ${UPSLOPE_PACKAGE_DIR}/..
-  DEPENDS _core
-  INCLUDE_PRIVATE)
+set(stubs ${UPSLOPE_PACKAGE_DIR}/_core.pyi ${UPSLOPE_PACKAGE_DIR}/_operators.pyi)
+add_custom_command(
+  OUTPUT ${stubs}
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py $<TARGET_FILE:_core>
+  DEPENDS _core write_stubs.py)
+add_custom_target(stubs ALL DEPENDS ${stubs})
 
 install(TARGETS _core LIBRARY DESTINATION .)
-install(FILES ${UPSLOPE_PACKAGE_DIR}/_core.pyi DESTINATION .)
+install(FILES ${stubs} DESTINATION .)

@@ -38,6 +38,7 @@ add_layer(ops USES kernels)
 add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash
           GENERATED ${generated}/om_generated.h)
 add_layer(runtime USES graph)
+add_layer(autograd USES ops LIBRARIES system::xxhash)
 add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::png system::stb)
 add_layer(frontends USES graph io LIBRARIES system::protobuf GENERATED ${generated}/onnx.pb.cc)
 add_layer(compiler USES graph)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "upslope/tensor.h"
@@ -16,6 +17,15 @@ Tensor zeros(const Shape& shape, DType dtype = DType::float32);
 Tensor ones(const Shape& shape, DType dtype = DType::float32);
 // 0, 1, ..., count - 1.
 Tensor arange(Dim count, DType dtype = DType::int64);
+
+// Random numbers. One seed gives the same numbers on any number of threads.
+
+void manual_seed(uint64_t seed);
+// Uniform in [0, 1).
+Tensor rand(const Ints& sizes, DType dtype = DType::float32);
+Tensor randn(const Ints& sizes, DType dtype = DType::float32);
+// Uniform in [low, high).
+Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype = DType::int64);
 
 // Copies
 
@@ -56,6 +66,7 @@ Tensor fmod(const Tensor& a, const Tensor& b);
 Tensor pow(const Tensor& base, const Tensor& exponent);
 Tensor minimum(const Tensor& a, const Tensor& b);
 Tensor maximum(const Tensor& a, const Tensor& b);
+Tensor logaddexp(const Tensor& a, const Tensor& b);
 // An undefined bound is no bound.
 Tensor clamp(const Tensor& x, const Tensor& low, const Tensor& high);
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b);
@@ -111,8 +122,25 @@ Tensor all(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
 // With no axis, the position in the flattened tensor.
 Tensor argmax(const Tensor& x, std::optional<int64_t> axis = {}, bool keepdim = false);
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis = {}, bool keepdim = false);
+// Divides by the count less `correction`.
+Tensor var(const Tensor& x, const Ints& axes = {}, double correction = 1, bool keepdim = false);
+Tensor logsumexp(const Tensor& x, const Ints& axes = {}, bool keepdim = false);
 Tensor softmax(const Tensor& x, int64_t axis);
 Tensor log_softmax(const Tensor& x, int64_t axis);
+// Over the last axes, which must be `shape`. The weight and the bias may be undefined.
+Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
+
+struct CrossEntropyOptions {
+  Tensor weight;  // one for each class
+  int64_t ignore_index = -100;
+  std::string reduction = "mean";  // or "sum" or "none"
+  double label_smoothing = 0;
+};
+// The classes lie along axis 1, or are the only axis. The target holds their numbers, or
+// probabilities in the shape of the scores.
+Tensor cross_entropy(const Tensor& scores, const Tensor& target,
+                     const CrossEntropyOptions& options = {});
 
 // Products
 
@@ -143,5 +171,15 @@ Tensor cat(const std::vector<Tensor>& parts, int64_t axis = 0);
 Tensor stack(const std::vector<Tensor>& parts, int64_t axis = 0);
 // The indices may have any shape, which takes the axis's place.
 Tensor index_select(const Tensor& x, int64_t axis, const Tensor& indices);
+// The indices have x's rank, and each picks along the axis at its own position.
+Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices);
+
+// Writes into x, which autograd records. The other operand must broadcast to x.
+
+void copy_(const Tensor& x, const Tensor& source);
+void add_(const Tensor& x, const Tensor& other);
+void sub_(const Tensor& x, const Tensor& other);
+void mul_(const Tensor& x, const Tensor& other);
+void div_(const Tensor& x, const Tensor& other);
 
 }  // namespace upslope

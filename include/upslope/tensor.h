@@ -55,6 +55,21 @@ class Tensor {
     return static_cast<const T*>(typed_data(dtype_of<T>()));
   }
 
+  // The value of a tensor with one element.
+  double item() const;
+
+  // Autograd; see upslope/autograd.h.
+  bool requires_grad() const;
+  // For a floating tensor that was not computed from one that requires a gradient.
+  const Tensor& set_requires_grad(bool requires_grad = true) const;
+  // What backward has accumulated; undefined before that.
+  Tensor grad() const;
+  void set_grad(const Tensor& gradient) const;
+  // A tensor with more than one element needs a gradient to start from.
+  void backward(const Tensor& gradient = {}, bool retain_graph = false) const;
+  // The same memory, with no history.
+  Tensor detach() const;
+
   // Internal to Upslope.
   TensorImpl& impl() const {
     if (!impl_) throw_undefined();

@@ -1,6 +1,7 @@
 // All of Upslope's C++ API.
 #pragma once
 
+#include "upslope/autograd.h"
 #include "upslope/error.h"
 #include "upslope/model.h"
 #include "upslope/ops.h"

@@ -3,6 +3,8 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
+
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/tensor.h"
@@ -10,8 +12,6 @@
 
 namespace upslope::python {
 namespace {
-
-using AnyArray = nb::ndarray<nb::ro>;
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -21,9 +21,9 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * item_size(dtype)), 1};
 }
 
-// Undefined if the array cannot be used where it lies.
-Tensor try_to_borrow(nb::handle object) {
-  AnyArray array;
+template <typename Array>
+Tensor try_to_borrow_as(nb::handle object) {
+  Array array;
   if (!nb::try_cast(object, array, /*convert=*/false) || !array.is_valid()) return {};
   if (array.device_type() != nb::device::cpu::value) {
     fail("the array is not in host memory; move it to the CPU first");
@@ -34,27 +34,56 @@ Tensor try_to_borrow(nb::handle object) {
     if (reinterpret_cast<uintptr_t>(array.data()) % item_size(dtype) != 0) break;
     Layout layout{dtype, Ints(array.shape_ptr(), array.shape_ptr() + array.ndim()),
                   Ints(array.stride_ptr(), array.stride_ptr() + array.ndim())};
-    return borrow_tensor(array.data(), std::move(layout), std::make_shared<AnyArray>(array));
+    return borrow_tensor(array.data(), std::move(layout), std::make_shared<Array>(array));
   }
   return {};
 }
 
-template <typename... Traits>
+// Undefined if the array cannot be used where it lies.
+Tensor try_to_borrow(nb::handle object) {
+  if (Tensor tensor = try_to_borrow_as<nb::ndarray<>>(object); tensor.defined()) return tensor;
+  Tensor tensor = try_to_borrow_as<nb::ndarray<nb::ro>>(object);
+  if (tensor.defined()) tensor.impl().storage->is_read_only = true;
+  return tensor;
+}
+
+// Keeps a storage alive for an array.
+class Export {
+ public:
+  Export(std::shared_ptr<Storage> storage, bool is_writable)
+      : storage_(std::move(storage)), writers_(is_writable ? 1 : 0) {
+    storage_->writable_exports += writers_;
+    if (is_writable) storage_->is_independent = false;
+  }
+  Export(const Export&) = delete;
+  Export& operator=(const Export&) = delete;
+  ~Export() { storage_->writable_exports -= writers_; }
+
+ private:
+  std::shared_ptr<Storage> storage_;
+  int writers_;
+};
+
+template <typename Array>
 nb::object export_array(const Tensor& tensor) {
   const Layout& layout = layout_of(tensor);
   const SmallVector<size_t, 5> sizes(layout.sizes.begin(), layout.sizes.end());
-  const nb::capsule owner(
-      new std::shared_ptr<Storage>(tensor.impl().storage),
-      [](void* held) noexcept { delete static_cast<std::shared_ptr<Storage>*>(held); });
-  return nb::ndarray<Traits...>(address_of(tensor).host(), sizes.size(), sizes.data(), owner,
-                                layout.strides.data(), to_dlpack(layout.dtype),
-                                nb::device::cpu::value)
+  const nb::capsule owner(new Export(tensor.impl().storage, !Array::ReadOnly),
+                          [](void* held) noexcept { delete static_cast<Export*>(held); });
+  return Array(address_of(tensor).host(), sizes.size(), sizes.data(), owner, layout.strides.data(),
+               to_dlpack(layout.dtype), nb::device::cpu::value)
       .cast();
+}
+
+// A write from outside would change what backward reads, and leave no trace.
+bool can_share_writable(const Tensor& tensor) {
+  return tensor.impl().storage->saves == 0 && !tensor.impl().storage->is_read_only;
 }
 
 }  // namespace
 
 Tensor borrow_array(nb::handle object) {
+  if (const Tensor* tensor = find_tensor(object)) return tensor->detach();
   if (Tensor tensor = try_to_borrow(object); tensor.defined()) return tensor;
 
   const nb::object array = nb::module_::import_("numpy").attr("asarray")(object);
@@ -70,8 +99,25 @@ Tensor borrow_array(nb::handle object) {
 }
 
 nb::object to_numpy(const Tensor& tensor, bool writable) {
-  if (tensor.dtype() == DType::bfloat16) return to_numpy(cast(tensor, DType::float32));
-  return writable ? export_array<nb::numpy>(tensor) : export_array<nb::numpy, nb::ro>(tensor);
+  if (tensor.dtype() == DType::bfloat16) return to_numpy(cast(tensor.detach(), DType::float32));
+  return writable && can_share_writable(tensor)
+             ? export_array<nb::ndarray<nb::numpy>>(tensor)
+             : export_array<nb::ndarray<nb::numpy, nb::ro>>(tensor);
+}
+
+// Consumers ignore DLPack's read-only flag, and PyTorch aborts on a negative stride.
+nb::object to_dlpack_capsule(const Tensor& tensor, const nb::kwargs& options) {
+  const nb::object wants_copy = options.attr("pop")("copy", nb::none());
+  const bool needs_copy =
+      !can_share_writable(tensor) ||
+      std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
+  if (needs_copy && wants_copy.is(nb::bool_(false))) {
+    throw nb::buffer_error(
+        "the tensor is saved for backward, read-only or reversed, so it can only be copied");
+  }
+  const Tensor shared =
+      needs_copy || wants_copy.is(nb::bool_(true)) ? clone(tensor.detach()) : tensor;
+  return export_array<nb::ndarray<nb::array_api>>(shared).attr("__dlpack__")(**options);
 }
 
 }  // namespace upslope::python

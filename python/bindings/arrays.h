@@ -1,8 +1,7 @@
 // Tensors to and from NumPy and other libraries' arrays, without a copy.
 #pragma once
 
-#include "bindings/bindings.h"
-#include "upslope/tensor.h"
+#include "bindings/casters.h"
 
 namespace upslope::python {
 
@@ -10,7 +9,10 @@ namespace upslope::python {
 // only if it must, as for another byte order.
 Tensor borrow_array(nb::handle object);
 
-// NumPy has no bfloat16, so that comes as a float32 copy.
+// NumPy has no bfloat16, so that comes as a float32 copy. Memory that is saved for backward comes
+// read-only.
 nb::object to_numpy(const Tensor& tensor, bool writable = true);
+// For __dlpack__. Memory that is saved for backward comes as a copy.
+nb::object to_dlpack_capsule(const Tensor& tensor, const nb::kwargs& options);
 
 }  // namespace upslope::python

@@ -9,7 +9,12 @@ namespace upslope::python {
 namespace nb = nanobind;
 
 // Each adds one part of upslope._core.
+void bind_autograd(nb::module_& module);
+void bind_dtype(nb::module_& module);
+void bind_function(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_operators(nb::module_& module);
+void bind_tensor(nb::module_& module);
 
 // "list", for messages.
 inline std::string type_name_of(nb::handle object) {

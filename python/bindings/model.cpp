@@ -68,7 +68,7 @@ nb::list run_model(const Model& model, nb::handle feed) {
 }
 
 nb::object dtype_of_info(const TensorInfo& info) {
-  const nb::str name = to_python_text(to_string(info.dtype));
+  nb::object name = to_python_text(to_string(info.dtype));
   if (info.dtype == DType::bfloat16) return name;
   return nb::module_::import_("numpy").attr("dtype")(name);
 }

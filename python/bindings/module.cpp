@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "core/threads.h"
 #include "kernels/cpu/targets.h"
 #include "upslope/error.h"
 #include "upslope/model.h"
@@ -27,5 +28,14 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = upslope::version();
   module.def("_simd_targets", upslope::cpu::available_targets);
   module.def("_select_simd", upslope::cpu::select_target);
-  bind_model(module);
+  module.def("get_num_threads", upslope::thread_count);
+  module.def("set_num_threads", upslope::set_default_thread_count, nb::arg("threads"),
+             "Caps the threads of each operator, and of models that have no cap of their own.");
+  upslope::BlockingScope::install(
+      {[]() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
+       [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }});
+  for (const auto bind :
+       {bind_model, bind_dtype, bind_tensor, bind_function, bind_autograd, bind_operators}) {
+    bind(module);
+  }
 }

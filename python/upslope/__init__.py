@@ -1,5 +1,49 @@
-"""Compile neural networks ahead of time, and run them fast on ordinary CPUs."""
+"""Tensors with gradients, and a compiler and runtime for neural networks on ordinary CPUs."""
 
-from upslope._core import Error, Model, TensorInfo, __version__, compile
+import math
 
-__all__ = ["Error", "Model", "TensorInfo", "__version__", "compile"]
+from upslope import _core
+from upslope import autograd as autograd
+from upslope import ops as ops
+from upslope._core import Context as Context
+from upslope._core import DType as DType
+from upslope._core import Error as Error
+from upslope._core import Model as Model
+from upslope._core import Tensor as Tensor
+from upslope._core import TensorInfo as TensorInfo
+from upslope._core import __version__ as __version__
+from upslope._core import compile as compile
+from upslope._core import get_num_threads as get_num_threads
+from upslope._core import get_rng_state as get_rng_state
+from upslope._core import is_grad_enabled as is_grad_enabled
+from upslope._core import manual_seed as manual_seed
+from upslope._core import set_num_threads as set_num_threads
+from upslope._core import set_rng_state as set_rng_state
+from upslope._function import Function as Function
+from upslope._function import checkpoint as checkpoint
+from upslope._function import once_differentiable as once_differentiable
+from upslope._gradcheck import gradcheck as gradcheck
+from upslope._gradcheck import gradgradcheck as gradgradcheck
+from upslope._gradcheck import numerical_gradient_check as numerical_gradient_check
+from upslope._modes import enable_grad as enable_grad
+from upslope._modes import no_grad as no_grad
+from upslope._modes import set_grad_enabled as set_grad_enabled
+from upslope._operators import *  # noqa: F403
+
+bool = _core._dtype_named("bool")
+uint8 = _core._dtype_named("uint8")
+uint16 = _core._dtype_named("uint16")
+uint32 = _core._dtype_named("uint32")
+uint64 = _core._dtype_named("uint64")
+int8 = _core._dtype_named("int8")
+int16 = short = _core._dtype_named("int16")
+int32 = int = _core._dtype_named("int32")
+int64 = long = _core._dtype_named("int64")
+float16 = half = _core._dtype_named("float16")
+bfloat16 = _core._dtype_named("bfloat16")
+float32 = float = _core._dtype_named("float32")
+float64 = double = _core._dtype_named("float64")
+dtype = DType
+
+inf, nan, pi = math.inf, math.nan, math.pi
+del math

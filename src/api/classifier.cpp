@@ -24,9 +24,8 @@ int64_t choose_side(Dim declared, std::optional<int64_t> crop) {
 
 // Some models end in a softmax, and most do not.
 Tensor to_probabilities(const Tensor& scores) {
-  if (real_value(any(isnan(scores))) != 0) fail("the model's scores are NaN");
-  const bool already_are =
-      real_value(amin(scores)) >= 0 && std::abs(real_value(sum(scores)) - 1) < 1e-3;
+  if (any(isnan(scores)).item() != 0) fail("the model's scores are NaN");
+  const bool already_are = amin(scores).item() >= 0 && std::abs(sum(scores).item() - 1) < 1e-3;
   return already_are ? scores : softmax(scores, 0);
 }
 
@@ -104,6 +103,7 @@ std::vector<Prediction> Classifier::classify(const Path& image, int64_t top) con
     check_labels(scores.dim(0));
     const Tensor probabilities = contiguous(to_probabilities(cast(scores, DType::float64)));
     std::vector<Prediction> predictions;
+    predictions.reserve(probabilities.numel());
     for (int64_t index = 0; index < probabilities.numel(); ++index) {
       predictions.push_back({index,
                              labels_.empty() ? fmt::format("class {}", index) : labels_[index],

@@ -76,7 +76,7 @@ std::unordered_map<const Node*, Group> find_groups(const Graph& graph, bool with
 // A constant of one element becomes part of the program, where kernels can see what it is.
 std::optional<double> as_immediate(const Value& value) {
   if (!value.constant.defined() || value.constant.numel() != 1) return std::nullopt;
-  const double number = real_value(value.constant);
+  const double number = value.constant.item();
   if (!is_floating(value.type.dtype) && std::abs(number) >= 0x1p53) return std::nullopt;
   return number;
 }

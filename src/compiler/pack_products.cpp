@@ -20,7 +20,7 @@ struct Product {
   const Node* last;
 };
 
-bool all_finite(const Tensor& x) { return real_value(all(isfinite(x))) != 0; }
+bool all_finite(const Tensor& x) { return all(isfinite(x)).item() != 0; }
 
 // The operand as a vector over the channels, if it is a constant that varies along them alone.
 Tensor by_channel(const Value& operand, const TensorType& output, int64_t channel_axis) {

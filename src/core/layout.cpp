@@ -7,6 +7,17 @@
 
 namespace upslope {
 
+Extent extent_of(const Layout& layout) {
+  if (layout.count() == 0) return {};
+  const auto item = static_cast<int64_t>(item_size(layout.dtype));
+  Extent extent{0, item};
+  for (int64_t axis = 0; axis < layout.rank(); ++axis) {
+    const int64_t reach = (layout.sizes[axis] - 1) * layout.strides[axis] * item;
+    (reach < 0 ? extent.before : extent.after) += std::abs(reach);
+  }
+  return extent;
+}
+
 void check_sizes(const Ints& sizes) {
   // Leaves room to multiply by an item size, and to add paddings, without overflow.
   constexpr int64_t kMostElements = int64_t{1} << 56;

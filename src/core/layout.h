@@ -30,8 +30,22 @@ struct Layout {
     }
     return true;
   }
+  // Whether several positions are one element in memory, as in an expanded tensor.
+  bool repeats_elements() const {
+    for (int64_t axis = 0; axis < rank(); ++axis) {
+      if (strides[axis] == 0 && sizes[axis] > 1) return count() > 0;
+    }
+    return false;
+  }
   bool operator==(const Layout&) const = default;
 };
+
+// How many bytes the elements reach before the one at index zero, and from it on.
+struct Extent {
+  int64_t before = 0;
+  int64_t after = 0;
+};
+Extent extent_of(const Layout& layout);
 
 // Throws if a size is negative, or if the tensor could not be addressed.
 void check_sizes(const Ints& sizes);

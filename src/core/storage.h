@@ -54,6 +54,17 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+  // Whether something outside Upslope can write here, which the version would not show.
+  bool has_outside_writers() const { return borrowed_ || writable_exports > 0; }
+
+  std::atomic<int> writable_exports = 0;
+  // How many tensors saved for backward lie here.
+  std::atomic<int> saves = 0;
+  bool is_read_only = false;
+  // Set while the values surely come from nothing but numbers, integers and random draws, as a
+  // mask's do. Their derivative by any tensor is then zero.
+  std::atomic<bool> is_independent = false;
+
  private:
   Device* device_;
   void* handle_;

@@ -13,6 +13,7 @@ void Tensor::become_number(const void* value, DType dtype) {
   *this = allocate_tensor({dtype, {}, {}});
   std::memcpy(impl_->storage->address().host(), value, item_size(dtype));
   impl_->is_number = true;
+  impl_->storage->is_independent.store(true, std::memory_order_relaxed);
 }
 
 DType Tensor::dtype() const { return impl().layout.dtype; }
@@ -74,18 +75,24 @@ Tensor allocate_tensor(Layout layout, Device& device) {
   return tensor_over(std::move(storage), std::move(layout));
 }
 
+Tensor alias_of(const Tensor& tensor) {
+  const TensorImpl& impl = tensor.impl();
+  Tensor alias = is_traced(tensor) ? traced_tensor(type_of(tensor), impl.trace, impl.value)
+                                   : tensor_over(impl.storage, impl.layout, impl.offset);
+  alias.impl().is_number = impl.is_number;
+  return alias;
+}
+
+void set_base(const Tensor& view, const Tensor& source) {
+  TensorImpl& impl = view.impl();
+  impl.base = source.impl().base ? source.impl().base : source.shared_impl();
+  impl.recorded_writes = impl.base->recorded_writes;
+  impl.view_origin = source.impl().view_origin;
+}
+
 Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner) {
   check_sizes(layout.sizes);
-  const auto item = static_cast<int64_t>(item_size(layout.dtype));
-  int64_t before = 0;
-  int64_t after = 0;
-  if (layout.count() > 0) {
-    after = item;
-    for (int64_t axis = 0; axis < layout.rank(); ++axis) {
-      const int64_t reach = (layout.sizes[axis] - 1) * layout.strides[axis] * item;
-      (reach < 0 ? before : after) += std::abs(reach);
-    }
-  }
+  const auto [before, after] = extent_of(layout);
   auto storage = std::make_shared<Storage>(static_cast<const std::byte*>(first) - before,
                                            before + after, std::move(owner));
   return tensor_over(std::move(storage), std::move(layout), before);

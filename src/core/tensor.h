@@ -1,12 +1,27 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "core/layout.h"
 #include "core/storage.h"
 #include "upslope/tensor.h"
 
 namespace upslope {
+
+namespace autograd {
+
+class Node;
+
+// One output of one recorded call.
+struct Edge {
+  std::shared_ptr<Node> node;
+  size_t output = 0;
+
+  bool operator==(const Edge&) const = default;
+};
+
+}  // namespace autograd
 
 struct TensorImpl {
   // In a traced tensor the sizes are the codes of Dims, and there are no strides.
@@ -21,6 +36,24 @@ struct TensorImpl {
 
   // A plain number such as the 2 of `x * 2`, which does not widen the other operand's type.
   bool is_number = false;
+
+  // Where the tensor's gradient goes. It has a node exactly if the tensor requires one.
+  autograd::Edge history;
+  Tensor grad;
+  bool retains_grad = false;
+
+  // A view has the tensor that owns its memory as its base; its layout says how it was taken.
+  std::shared_ptr<TensorImpl> base;
+  // A base counts its recorded writes. A view whose count lags behind has a stale history.
+  uint32_t recorded_writes = 0;
+  // Set for a view whose history cannot be derived from its base's: "was made under no_grad".
+  std::shared_ptr<const std::string> view_origin;
+
+  // The Python object that stands for this tensor, while there is one.
+  void* wrapper = nullptr;
+
+  bool is_stale() const { return base && base->recorded_writes != recorded_writes; }
+  bool may_need_gradient() const { return history.node || is_stale(); }
 };
 
 inline bool is_traced(const Tensor& tensor) { return tensor.impl().trace != 0; }
@@ -33,6 +66,10 @@ Address address_of(const Tensor& tensor);
 // `layout` must be dense.
 Tensor allocate_tensor(Layout layout, Device& device = cpu_device());
 Tensor tensor_over(std::shared_ptr<Storage> storage, Layout layout, int64_t offset = 0);
+// The same elements, with no history.
+Tensor alias_of(const Tensor& tensor);
+// Makes `view`, which lies in the same storage, a view of `source` or of its base.
+void set_base(const Tensor& view, const Tensor& source);
 // A tensor over host memory that `owner` keeps alive. `first` is the element at index zero.
 Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner);
 Tensor traced_tensor(const TensorType& type, uint64_t trace, int32_t value);

@@ -67,7 +67,7 @@ class Pool {
   // False if another loop has the pool.
   bool try_run(int64_t tasks, int threads, Body body) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    start_workers(std::min(threads, static_cast<int>(shares_.size())) - 1);
+    start_workers(std::min(threads, shares_in_use_) - 1);
     threads_ = std::min(threads, workers_ + 1);
     for (int slot = 0; slot < threads_; ++slot) {
       shares_[slot].next.store(tasks * slot / threads_, std::memory_order_relaxed);
@@ -116,7 +116,7 @@ class Pool {
         std::thread(&Pool::serve, this, workers_ + 1, generation_.load()).detach();
       }
     } catch (const std::system_error&) {
-      // At the system's limit on threads: carry on with those that we have.
+      shares_in_use_ = workers_ + 1;  // the system's limit on threads: make do with these
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
@@ -173,6 +173,7 @@ class Pool {
   }
 
   std::vector<Share> shares_;
+  int shares_in_use_ = static_cast<int>(shares_.size());
   int workers_ = 0;
   int threads_ = 0;
   const Body* body_ = nullptr;
@@ -202,6 +203,8 @@ Pool& pool() {
 }
 
 }  // namespace
+
+BlockingScope::Hooks BlockingScope::hooks_;
 
 int max_threads() {
   static const int count = count_usable_cpus();

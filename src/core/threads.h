@@ -34,4 +34,27 @@ class ThreadLimit {
 // pool busy, runs on its own thread. The first exception from a task is rethrown.
 void parallel_for(int64_t tasks, FunctionRef<void(int64_t, int)> body);
 
+// Lets the host language's other threads run while this one computes or waits: Python installs
+// hooks that release its interpreter lock. Nothing inside such a scope may touch autograd's state.
+class BlockingScope {
+ public:
+  struct Hooks {
+    void* (*enter)() = nullptr;
+    void (*leave)(void* state) = nullptr;
+  };
+  static void install(Hooks hooks) { hooks_ = hooks; }
+
+  explicit BlockingScope(bool is_long = true)
+      : state_(is_long && hooks_.enter != nullptr ? hooks_.enter() : nullptr) {}
+  BlockingScope(const BlockingScope&) = delete;
+  BlockingScope& operator=(const BlockingScope&) = delete;
+  ~BlockingScope() noexcept(false) {  // Python ends a daemon thread by unwinding it from here
+    if (state_ != nullptr) hooks_.leave(state_);
+  }
+
+ private:
+  static Hooks hooks_;
+  void* state_;
+};
+
 }  // namespace upslope

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -79,6 +81,16 @@ class Program {
   std::vector<Expr> formulas(std::span<const Expr> inputs) const;
   Expr operator()(std::span<const Expr> inputs) const { return formulas(inputs).back(); }
 
+  // What another layer derives from the program, made on first use. One layer, one type.
+  template <typename T>
+  const T& derived() const {
+    if (!has_derived_.load(std::memory_order_acquire)) {
+      std::call_once(derive_once_, [&] { derived_ = std::make_shared<const T>(*this); });
+      has_derived_.store(true, std::memory_order_release);
+    }
+    return *static_cast<const T*>(derived_.get());
+  }
+
  private:
   void assign_registers();
 
@@ -89,6 +101,9 @@ class Program {
   int register_count_ = 0;
   bool needs_reals_ = false;
   bool needs_integers_ = false;
+  mutable std::atomic<bool> has_derived_ = false;
+  mutable std::once_flag derive_once_;
+  mutable std::shared_ptr<const void> derived_;
 };
 
 using ProgramPtr = std::shared_ptr<const Program>;

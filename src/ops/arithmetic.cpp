@@ -86,13 +86,28 @@ Tensor fmod(const Tensor& a, const Tensor& b) { return numeric(ScalarOp::fmod, {
 Tensor minimum(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::minimum, {a, b}); }
 Tensor maximum(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::maximum, {a, b}); }
 
+Tensor logaddexp(const Tensor& a, const Tensor& b) {
+  // Chosen by `where`, not by maximum and abs, whose corners would spoil the derivatives at a tie.
+  static const auto program = make_program<2>("logaddexp", [](const Expr& x, const Expr& y) {
+    const Expr x_trails = scalar::lt(x, y);
+    const Expr top = scalar::where(x_trails, y, x);
+    const Expr rest = scalar::where(x_trails, x, y);
+    const Expr gap =
+        scalar::where(scalar::eq(rest, kInfinity) * scalar::eq(top, rest), 0, rest - top);
+    const Expr is_void = scalar::eq(rest, -kInfinity);
+    const Expr sum = top + scalar::log1p(scalar::exp(scalar::where(is_void, -kInfinity, gap)));
+    return scalar::where(is_void * scalar::eq(top, -kInfinity), -kInfinity, sum);
+  });
+  return real(program, {a, b});
+}
+
 Tensor pow(const Tensor& base, const Tensor& exponent) {
   static const auto squared = make_program<1>("pow", [](const Expr& v) { return v * v; });
   static const auto cubed = make_program<1>("pow", [](const Expr& v) { return v * v * v; });
   const Tensors inputs{base, exponent};
   const DType dtype = result_type(inputs);
   if (exponent.impl().is_number && !is_traced(exponent)) {
-    const double power = real_value(exponent);
+    const double power = exponent.item();
     if (power == 2 || power == 3) return elementwise(power == 2 ? squared : cubed, {base}, dtype);
     if (power < 0 && !is_floating(dtype)) {
       fail("pow: cannot raise integers to the negative power {}; cast them to a float first",

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "kernels/cpu/elementwise.h"
+#include "core/threads.h"
+#include "ops/elementwise.h"
 
 namespace upslope {
 namespace {
 
 thread_local Tracer* current_tracer = nullptr;
+thread_local bool grad_enabled = true;
 
 Tensor take_view(const Op& op, const Tensor& input, const Attrs& attrs) {
   const TensorType type = type_of(input);
@@ -16,11 +18,19 @@ Tensor take_view(const Op& op, const Tensor& input, const Attrs& attrs) {
   check_sizes(sizes);
   if (std::optional<View> view = op.view(layout_of(input), sizes, attrs)) {
     const int64_t bytes = view->offset * static_cast<int64_t>(item_size(type.dtype));
-    return tensor_over(input.impl().storage, std::move(view->layout), input.impl().offset + bytes);
+    Tensor result =
+        tensor_over(input.impl().storage, std::move(view->layout), input.impl().offset + bytes);
+    set_base(result, input);
+    if (input.impl().may_need_gradient() && !grad_enabled) {
+      static const auto unrecorded = std::make_shared<const std::string>("was made under no_grad");
+      result.impl().view_origin = unrecorded;
+    }
+    return result;
   }
   const Tensor copy = empty(input.sizes(), input.dtype());
   overwrite(copy, input);
-  return take_view(op, copy, attrs);
+  inherit_independence(copy, {&input, 1});
+  return alias_of(take_view(op, copy, attrs));
 }
 
 Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
@@ -30,7 +40,9 @@ Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
   Layouts layouts;
   Addresses input_addresses;
+  int64_t elements = 0;
   for (const Tensor& input : inputs) {
+    elements += layout_of(input).count();
     layouts.push_back(layout_of(input));
     input_addresses.push_back(address_of(input));
   }
@@ -41,10 +53,13 @@ Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   Tensors outputs;
   Addresses output_addresses;
   for (Layout& layout : operands.outputs) {
+    elements += layout.count();
     outputs.push_back(allocate_tensor(std::move(layout)));
+    inherit_independence(outputs.back(), inputs);
     output_addresses.push_back(address_of(outputs.back()));
   }
   const Storage scratch(cpu_device(), kernel->scratch_bytes());
+  const BlockingScope blocking(elements >= kLongCallElements);
   kernel->run(
       {input_addresses, output_addresses, scratch.address(), cpu_device().default_stream()});
   return outputs;
@@ -56,7 +71,25 @@ TracerScope::TracerScope(Tracer* tracer) : previous_(std::exchange(current_trace
 
 TracerScope::~TracerScope() { current_tracer = previous_; }
 
+bool is_grad_enabled() { return grad_enabled; }
+
+GradMode::GradMode(bool enabled) : previous_(std::exchange(grad_enabled, enabled)) {}
+
+GradMode::~GradMode() { grad_enabled = previous_; }
+
+void set_grad_enabled(bool enabled) { grad_enabled = enabled; }
+
+Recorder& recorder() {
+  static Recorder hooks;
+  return hooks;
+}
+
 Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  return is_recorded(inputs) ? recorder().call(op, inputs, attrs)
+                             : call_unrecorded(op, inputs, attrs);
+}
+
+Tensors call_unrecorded(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   if (current_tracer != nullptr &&
       (std::ranges::any_of(inputs, is_traced) || attrs.has_named_sizes())) {
     return current_tracer->record(op, inputs, attrs);
@@ -64,9 +97,13 @@ Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   return run_now(op, inputs, attrs);
 }
 
-void overwrite(const Tensor& target, const Tensor& source) {
-  const Address from = address_of(source);
-  cpu::make_copy(layout_of(source), layout_of(target)).run({&from, 1}, address_of(target));
+void inherit_independence(const Tensor& output, TensorSpan inputs) {
+  const bool is_independent = std::ranges::all_of(inputs, [](const Tensor& input) {
+    const TensorImpl& impl = input.impl();
+    return !is_floating(impl.layout.dtype) ||
+           impl.storage->is_independent.load(std::memory_order_relaxed);
+  });
+  output.impl().storage->is_independent.store(is_independent, std::memory_order_relaxed);
 }
 
 }  // namespace upslope

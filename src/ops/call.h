@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/op.h"
+#include "upslope/grad_mode.h"
 
 namespace upslope {
 
@@ -23,14 +24,37 @@ class TracerScope {
   Tracer* previous_;
 };
 
-// Runs the operator now if it can, and else hands it to the tracer.
+// Autograd's way into operator calls.
+struct Recorder {
+  // Runs the operator, and gives its outputs their history.
+  Tensors (*call)(const Op& op, TensorSpan inputs, const Attrs& attrs) = nullptr;
+  // For the one operator that is often too small to be worth making its attributes.
+  void (*record_elementwise)(const ProgramPtr& program, DType compute, TensorSpan inputs,
+                             const Tensor& output) = nullptr;
+};
+Recorder& recorder();
+
+// Whether a call on these inputs must be recorded.
+inline bool is_recorded(TensorSpan inputs) {
+  for (const Tensor& input : inputs) {
+    if (input.impl().may_need_gradient()) return is_grad_enabled();
+  }
+  return false;
+}
+
+// Runs the operator now if it can, and else hands it to the tracer. Autograd sees it first.
 Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs);
+// The same, but autograd sees at most the operators in a composite's body.
+Tensors call_unrecorded(const Op& op, TensorSpan inputs, const Attrs& attrs);
+
+// Passes Storage::is_independent on to a new tensor that was computed from `inputs`.
+void inherit_independence(const Tensor& output, TensorSpan inputs);
+
+// Work on fewer elements than this ends sooner than a BlockingScope would.
+inline constexpr int64_t kLongCallElements = 32 * 1024;
 
 inline Tensor call_one(const Op& op, const Tensors& inputs, const Attrs& attrs = {}) {
   return std::move(call(op, inputs, attrs)[0]);
 }
-
-// Writes `source`, broadcast and converted, over the elements of `target`, unseen by any hook.
-void overwrite(const Tensor& target, const Tensor& source);
 
 }  // namespace upslope

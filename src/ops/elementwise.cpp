@@ -2,6 +2,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/threads.h"
 #include "kernels/cpu/elementwise.h"
 #include "upslope/ops.h"
 
@@ -29,6 +30,62 @@ KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
   return std::make_unique<cpu::ElementwiseKernel>(attrs.get<ProgramPtr>("program"),
                                                   attrs.get<DType>("compute"), operands.inputs,
                                                   operands.outputs[0]);
+}
+
+// A call on a few elements is all overhead, so where they are a plain list it needs no kernel.
+constexpr int64_t kMostListElements = 1024;
+
+// The step between elements, if they can be walked as a list of those of a row-major `whole`.
+std::optional<int64_t> list_stride(const TensorImpl& operand, const Layout& whole) {
+  const Layout& layout = operand.layout;
+  if (operand.trace != 0) return std::nullopt;
+  if (layout.sizes.empty()) return 0;
+  if (layout.sizes != whole.sizes) return std::nullopt;
+  if (layout.rank() == 1) return layout.strides[0];
+  return layout.is_contiguous() ? std::optional(1) : std::nullopt;
+}
+
+bool find_lists(TensorSpan operands, const Layout& whole, cpu::Tiles& tiles, cpu::DTypes& dtypes) {
+  for (const Tensor& operand : operands) {
+    const TensorImpl& impl = operand.impl();
+    const std::optional<int64_t> stride = list_stride(impl, whole);
+    if (!stride) return false;
+    tiles.push_back({(impl.storage->address() + impl.offset).host(), 0, *stride});
+    dtypes.push_back(impl.layout.dtype);
+  }
+  return whole.count() <= kMostListElements;
+}
+
+void run_over_lists(const Program& program, DType compute, cpu::Tiles& tiles,
+                    const cpu::DTypes& dtypes, const Tensor& output, int64_t output_stride) {
+  const Layout& layout = output.impl().layout;
+  const cpu::Evaluator evaluator(program, compute, dtypes, layout.dtype);
+  cpu::Registers registers;
+  cpu::Tile out{address_of(output).host(), 0, output_stride};
+  for (int64_t left = layout.count(); left > 0;) {
+    const int64_t count = std::min(left, evaluator.capacity());
+    evaluator.run(tiles.data(), out, 1, count, registers);
+    left -= count;
+    if (left == 0) break;
+    for (size_t i = 0; i < tiles.size(); ++i) tiles[i] = tiles[i].from(0, count, dtypes[i]);
+    out = out.from(0, count, layout.dtype);
+  }
+}
+
+Tensor compute_elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute,
+                           DType dtype) {
+  const Layout& whole = std::ranges::max_element(inputs, {}, &Tensor::rank)->impl().layout;
+  cpu::Tiles tiles;
+  cpu::DTypes dtypes;
+  if (!find_lists(inputs, whole, tiles, dtypes)) {
+    return std::move(call_unrecorded(
+        kElementwiseOp, inputs, {{"program", program}, {"compute", compute}, {"dtype", dtype}})[0]);
+  }
+  program->check_domain(compute);
+  Tensor output = allocate_tensor(contiguous_layout(dtype, whole.sizes));
+  inherit_independence(output, inputs);
+  run_over_lists(*program, compute, tiles, dtypes, output, 1);
+  return output;
 }
 
 int kind_of(DType dtype) {
@@ -62,8 +119,11 @@ Shape program_shape(const Program& program, std::span<const TensorType> inputs, 
 }
 
 Tensor elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute, DType dtype) {
-  return call(kElementwiseOp, inputs,
-              {{"program", program}, {"compute", compute}, {"dtype", dtype}})[0];
+  Tensor output = compute_elementwise(program, inputs, compute, dtype);
+  if (is_floating(dtype) && is_recorded(inputs)) {
+    recorder().record_elementwise(program, compute, inputs, output);
+  }
+  return output;
 }
 
 Tensor elementwise(const ProgramPtr& program, const Tensors& inputs, DType dtype) {
@@ -91,11 +151,36 @@ DType result_type(TensorSpan tensors) {
   return is_floating(number) ? DType::float32 : DType::int64;
 }
 
-double real_value(const Tensor& x) {
-  if (x.numel() != 1) fail("one value is needed, but the tensor has shape {}", x.shape());
+void evaluate_into(const Tensor& target, const ProgramPtr& program, DType compute,
+                   TensorSpan inputs) {
+  const Layout& layout = layout_of(target);
+  cpu::Tiles tiles;
+  cpu::DTypes dtypes;
+  const std::optional<int64_t> stride = list_stride(target.impl(), layout);
+  if (stride && find_lists(inputs, layout, tiles, dtypes)) {
+    return run_over_lists(*program, compute, tiles, dtypes, target, *stride);
+  }
+  Layouts layouts;
+  Addresses addresses;
+  for (const Tensor& input : inputs) {
+    layouts.push_back(layout_of(input));
+    addresses.push_back(address_of(input));
+  }
+  const cpu::ElementwiseKernel kernel(program, compute, layouts, layout);
+  const Address output = address_of(target);
+  const BlockingScope blocking(layout.count() >= kLongCallElements);
+  kernel.run(addresses, output);
+}
+
+void overwrite(const Tensor& target, const Tensor& source) {
+  evaluate_into(target, identity_program(), compute_type(source.dtype()), {&source, 1});
+}
+
+double Tensor::item() const {
+  if (numel() != 1) fail("one value is needed, but the tensor has shape {}", shape());
   double value = 0;
-  cpu::tile_copy(x.dtype(), DType::float64)({address_of(x).host(), 0, 0},
-                                            {reinterpret_cast<std::byte*>(&value), 0, 0}, 1, 1);
+  cpu::tile_copy(dtype(), DType::float64)({address_of(*this).host(), 0, 0},
+                                          {reinterpret_cast<std::byte*>(&value), 0, 0}, 1, 1);
   return value;
 }
 

@@ -22,7 +22,11 @@ DType result_type(TensorSpan tensors);
 // Checks that the inputs suit the program and broadcast together, and returns their joint shape.
 Shape program_shape(const Program& program, std::span<const TensorType> inputs, DType compute);
 
-// The value of a tensor with one element.
-double real_value(const Tensor& x);
+// Runs the program into `target`, unseen by any hook. The inputs must broadcast to the target, and
+// each must be the target itself or lie apart from it.
+void evaluate_into(const Tensor& target, const ProgramPtr& program, DType compute,
+                   TensorSpan inputs);
+// The same for a copy, which broadcasts and converts.
+void overwrite(const Tensor& target, const Tensor& source);
 
 }  // namespace upslope

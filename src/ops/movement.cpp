@@ -169,7 +169,7 @@ Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const Tenso
     starts.push_back(max(before[axis], 0));
     padded.push_back(x.dim(axis) + before[axis] + after[axis]);
   }
-  const Tensor inside = kept == x.shape() ? x : crop(x, cut, kept);
+  Tensor inside = kept == x.shape() ? x : crop(x, cut, kept);
   if (kept == padded) return inside;
   return insert(expand(cast(value, x.dtype()), padded), inside, starts, Shape(x.rank(), 1));
 }
@@ -188,6 +188,21 @@ Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& va
   for (const Tensor& index : std::span(inputs).subspan(2)) index_types.push_back(type_of(index));
   inputs[1] = expand(cast(values, source.dtype()), gathered_shape(type_of(source), index_types));
   return call_one(kScatterOp, inputs, {{"accumulate", int64_t{accumulate ? 1 : 0}}});
+}
+
+Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices) {
+  if (indices.rank() != x.rank()) {
+    fail("gather: the indices {} must have as many axes as the input {}", indices.shape(),
+         x.shape());
+  }
+  axis = wrap_axis("gather", axis, x.rank());
+  Tensors positions;
+  for (int64_t other = 0; other < x.rank(); ++other) {
+    Shape shape(x.rank() - other, 1);
+    shape[0] = indices.dim(other);
+    positions.push_back(other == axis ? indices : reshape(arange(shape[0]), shape));
+  }
+  return gather_slices(x, positions);
 }
 
 Tensor index_select(const Tensor& x, int64_t axis, const Tensor& indices) {

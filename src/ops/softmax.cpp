@@ -46,6 +46,11 @@ Tensors exp_sum(const Tensor& x, const Ints& axes) {
   return reduce({&x, 1}, {Reduction::exp_sum, axes, true, compute, compute, nullptr, nullptr});
 }
 
+Tensor logsumexp(const Tensor& x, const Ints& axes, bool keepdim) {
+  return reduce(Reduction::logsumexp, x, reduction_axes("logsumexp", axes, x.rank()), keepdim,
+                floating_type(x.dtype()));
+}
+
 Tensor softmax(const Tensor& x, int64_t axis) { return along(kSoftmaxOp, x, axis); }
 Tensor log_softmax(const Tensor& x, int64_t axis) { return along(kLogSoftmaxOp, x, axis); }
 

@@ -83,6 +83,24 @@ Tensor slice_axis(const Tensor& x, int64_t axis, Dim start, Dim length, int64_t 
   return call_one(kSliceOp, {x}, {{"starts", starts}, {"shape", shape}, {"steps", steps}});
 }
 
+Tensors split_body(TensorSpan inputs, const Attrs& attrs) {
+  const auto& lengths = attrs.get<Shape>("lengths");
+  const int64_t axis = wrap_axis("split", attrs.integer("axis"), inputs[0].rank());
+  Dim total = 0;
+  for (const Dim length : lengths) total = total + length;
+  if (surely_differ(total, inputs[0].dim(axis))) {
+    fail("split: the lengths {} do not add up to {}, the size of axis {}", lengths,
+         inputs[0].dim(axis), axis);
+  }
+  Tensors parts;
+  Dim start = 0;
+  for (const Dim length : lengths) {
+    parts.push_back(slice_axis(inputs[0], axis, start, length, 1));
+    start = start + length;
+  }
+  return parts;
+}
+
 // A negative position counts from the end. Where the sign is open, the factor of `size` is an
 // expression that is 1 for a negative position and 0 otherwise.
 Dim from_front(Dim position, Dim size) { return position + size * min(max(0 - position, 0), 1); }
@@ -93,7 +111,9 @@ const Op kReshapeOp{.name = "reshape", .shape_rule = reshape_rule, .view = resha
 const Op kPermuteOp{.name = "permute", .shape_rule = permute_rule, .view = permute_view};
 const Op kExpandOp{.name = "expand", .shape_rule = expand_rule, .view = expand_view};
 const Op kSliceOp{.name = "slice", .shape_rule = slice_rule, .view = slice_view};
-static const OpRegistration kRegistration{&kReshapeOp, &kPermuteOp, &kExpandOp, &kSliceOp};
+const Op kSplitOp{.name = "split", .body = split_body, .dissolves = true};
+static const OpRegistration kRegistration{&kReshapeOp, &kPermuteOp, &kExpandOp, &kSliceOp,
+                                          &kSplitOp};
 
 void check_region(std::string_view op, const Shape& whole, const Shape& starts, const Shape& shape,
                   const Ints& steps) {
@@ -227,19 +247,8 @@ Tensor select(const Tensor& x, int64_t axis, Dim index) {
 
 std::vector<Tensor> split(const Tensor& x, const Shape& lengths, int64_t axis) {
   axis = wrap_axis("split", axis, x.rank());
-  Dim total = 0;
-  for (const Dim length : lengths) total = total + length;
-  if (surely_differ(total, x.dim(axis))) {
-    fail("split: the lengths {} do not add up to {}, the size of axis {}", lengths, x.dim(axis),
-         axis);
-  }
-  std::vector<Tensor> parts;
-  Dim start = 0;
-  for (const Dim length : lengths) {
-    parts.push_back(slice_axis(x, axis, start, length, 1));
-    start = start + length;
-  }
-  return parts;
+  const Tensors parts = call(kSplitOp, {&x, 1}, {{"lengths", lengths}, {"axis", axis}});
+  return {parts.begin(), parts.end()};
 }
 
 }  // namespace upslope

@@ -9,6 +9,9 @@ extern const Op kPermuteOp;  // order
 extern const Op kExpandOp;   // shape
 extern const Op kSliceOp;    // starts, shape, steps: each with an entry for every axis
 
+// lengths, axis. It is one operator so that its gradient is one concatenation.
+extern const Op kSplitOp;
+
 // Checks that `shape` elements, `steps` apart from `starts`, lie inside `whole`.
 void check_region(std::string_view op, const Shape& whole, const Shape& starts, const Shape& shape,
                   const Ints& steps);

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/threads.h"
+#include "upslope/grad_mode.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -101,6 +102,7 @@ void Executable::run(const Plan& plan, std::span<const Address> inputs,
 
 std::vector<Tensor> Executable::run(TensorSpan inputs, std::span<double> step_seconds) const {
   const ThreadLimit limit(threads_);
+  const GradMode unrecorded(false);
   TensorTypes types;
   for (const Tensor& input : inputs) types.push_back(type_of(input));
   const std::shared_ptr<const Plan> plan = plan_for(types);

@@ -52,7 +52,7 @@ TEST(Fusion, EachKernelAgreesWithItsBodyOnEachTarget) {
     ASSERT_EQ(cpu::current_target(), target);
     const Tensor actual = Executable(fused, cpu_device(), 0).run({&x, 1})[0];
     const Tensor expected = Executable(bodies, cpu_device(), 0).run({&x, 1})[0];
-    EXPECT_LT(real_value(amax(abs(actual - expected)) / amax(abs(expected))), 1e-5) << target;
+    EXPECT_LT((amax(abs(actual - expected)) / amax(abs(expected))).item(), 1e-5) << target;
   }
   cpu::select_target(cpu::available_targets()[0]);
 }

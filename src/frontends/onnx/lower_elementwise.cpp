@@ -74,7 +74,7 @@ Tensor lower_pow(const Node& node) {
   }
   if (is_floating(base.dtype()) && !is_traced(exponent) && exponent.numel() == 1 &&
       exponent.rank() <= base.rank()) {
-    exponent = real_value(exponent);
+    exponent = exponent.item();
   }
   return cast(pow(base, exponent), base.dtype());
 }
@@ -113,7 +113,7 @@ Tensor lower_is_inf(const Node& node) {
 Tensor lower_dropout(const Node& node) {
   node.ignore({"ratio", "seed"});
   const Tensor training = node.optional_input(2);
-  if (training.defined() && (is_traced(training) || real_value(training) != 0)) {
+  if (training.defined() && (is_traced(training) || training.item() != 0)) {
     fail("training mode is not supported; export the model in evaluation mode");
   }
   return node.input(0);

@@ -85,6 +85,27 @@ Tensor lower_batch_norm(const Node& node) {
                     node.real("epsilon", 1e-5F));
 }
 
+Outputs lower_layer_norm(const Node& node) {
+  const Tensor x = node.input(0);
+  const Ints axes =
+      axis_range(wrap_axis("layer_norm", node.integer("axis", -1), x.rank()), x.rank());
+  const double epsilon = node.real("epsilon", 1e-5F);
+  const DType stashed = dtype_from(node.integer("stash_type", proto::TensorProto::FLOAT));
+  const auto [mean, scale] = normalizing_moments(x, axes, epsilon);
+  return {{layer_norm_over(x, axes, node.input(1), node.optional_input(2), epsilon)},
+          {cast(mean, stashed)},
+          {cast(scale, stashed)}};
+}
+
+Outputs lower_cross_entropy(const Node& node) {
+  const Tensor scores = node.input(0);
+  return {{cross_entropy(scores, node.input(1),
+                         {.weight = node.optional_input(2),
+                          .ignore_index = node.integer("ignore_index", INT64_MIN),
+                          .reduction = node.text("reduction", "mean")})},
+          {log_softmax(scores, 1)}};
+}
+
 Tensor lower_gemm(const Node& node) {
   const auto matrix = [&](size_t index, const char* flag) {
     const Tensor x = node.input(index);
@@ -108,9 +129,11 @@ void add_layer_lowerings(Lowerings& table) {
   table["Gemm"] = one_output(lower_gemm);
   table["GlobalAveragePool"] = global_pool(Reduction::mean);
   table["GlobalMaxPool"] = global_pool(Reduction::max);
+  table["LayerNormalization"] = lower_layer_norm;
   table["MatMul"] =
       one_output([](const Node& node) { return matmul(node.input(0), node.input(1)); });
   table["MaxPool"] = one_output(lower_max_pool);
+  table["SoftmaxCrossEntropyLoss"] = lower_cross_entropy;
 }
 
 }  // namespace upslope::onnx

@@ -137,6 +137,7 @@ Tensor lower_gather(const Node& node, const Tensor& x) {
 
 Outputs lower_concat(const Node& node) {
   std::vector<Operand> parts;
+  parts.reserve(node.input_count());
   for (size_t i = 0; i < node.input_count(); ++i) parts.push_back(node.operand(i));
   const auto named = std::ranges::find_if(parts, &Operand::holds_sizes);
   const bool joins_sizes =

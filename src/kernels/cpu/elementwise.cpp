@@ -79,9 +79,11 @@ void ElementwiseKernel::run(std::span<const Address> inputs, Address output) con
       evaluator_.run(tiles.data(), tiles.back(), std::min(tile_rows_, rows_.size - row),
                      std::min(tile_columns_, columns_.size - column), registers);
 
-      if ((column += tile_columns_) < columns_.size) continue;
+      column += tile_columns_;
+      if (column < columns_.size) continue;
       column = 0;
-      if ((row += tile_rows_) < rows_.size) continue;
+      row += tile_rows_;
+      if (row < rows_.size) continue;
       row = 0;
       ++iteration;
     }

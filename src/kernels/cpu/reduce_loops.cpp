@@ -1,6 +1,7 @@
 #include "kernels/cpu/reduce_loops.h"
 
 #include <algorithm>
+#include <cmath>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reduce_loops.cpp"
@@ -119,7 +120,7 @@ template <typename T, bool IsMax>
 struct Position {
   static HWY_INLINE bool beats(T challenger, T holder) {
     return (IsMax ? challenger > holder : challenger < holder) ||
-           (challenger != challenger && holder == holder);
+           (std::isnan(challenger) && !std::isnan(holder));
   }
 
   static void each_row(const Tile& tile, int64_t rows, int64_t columns, int64_t first,

@@ -1,0 +1,267 @@
+#include <cmath>
+#include <functional>
+
+#include "bindings/arrays.h"
+#include "bindings/operators.h"
+#include "core/dtype.h"
+#include "ops/elementwise.h"
+#include "ops/random.h"
+#include "upslope/ops.h"
+
+namespace upslope::python {
+namespace {
+
+using namespace nb::literals;
+using OptionalDType = std::optional<DType>;
+using Filler = Tensor (*)(const Ints&, DType);
+
+// `make` takes the type, if one was given, and then the arguments that `names` name.
+template <typename... Arguments, typename... Names>
+void define_creator(nb::module_& scope, const char* name,
+                    std::function<Tensor(OptionalDType, Arguments...)> make,
+                    const Names&... names) {
+  scope.def(
+      name,
+      [make](Arguments... arguments, OptionalDType dtype, const DeviceName& device,
+             bool requires_grad) {
+        const GradMode unrecorded(false);
+        return as_created(make(dtype, arguments...), device, requires_grad);
+      },
+      names..., nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
+      "requires_grad"_a = false);
+}
+
+template <typename Make, typename... Names>
+void define(nb::module_& scope, const std::string& name, Make make, const Names&... names) {
+  define_creator(scope, name.c_str(), std::function(make), names...);
+}
+
+void define_filled(Scopes& scopes) {
+  const std::pair<std::string, Filler> fillers[] = {
+      {"empty", empty},
+      {"rand", rand},
+      {"randn", randn},
+      {"ones", [](const Ints& sizes, DType dtype) { return ones(to_shape(sizes), dtype); }},
+      {"zeros", [](const Ints& sizes, DType dtype) { return zeros(to_shape(sizes), dtype); }}};
+  for (const auto& [name, filler] : fillers) {
+    const Filler fill = filler;
+    define(
+        scopes.functions, name,
+        [fill](OptionalDType dtype, const Ints& sizes) {
+          return fill(sizes, dtype.value_or(DType::float32));
+        },
+        "size"_a);
+    define(
+        scopes.functions, name,
+        [fill](OptionalDType dtype, const nb::args& sizes) {
+          return fill(ints_from(sizes), dtype.value_or(DType::float32));
+        },
+        "sizes"_a);
+    define(
+        scopes.functions, name + "_like",
+        [fill](OptionalDType dtype, const Tensor& x) {
+          return fill(x.sizes(), dtype.value_or(x.dtype()));
+        },
+        "input"_a);
+    if (name.starts_with("rand")) continue;
+    define(
+        scopes.methods, "new_" + name,
+        [fill](OptionalDType dtype, const Tensor& x, const nb::args& sizes) {
+          return fill(ints_from(sizes), dtype.value_or(x.dtype()));
+        },
+        "input"_a, "sizes"_a);
+  }
+  define(
+      scopes.functions, "full",
+      [](OptionalDType dtype, const Ints& sizes, const Tensor& value) {
+        return full(to_shape(sizes), value, dtype.value_or(result_type({&value, 1})));
+      },
+      "size"_a, "fill_value"_a);
+  define(
+      scopes.functions, "full_like",
+      [](OptionalDType dtype, const Tensor& x, const Tensor& value) {
+        return full(x.shape(), value, dtype.value_or(x.dtype()));
+      },
+      "input"_a, "fill_value"_a);
+  define(
+      scopes.methods, "new_full",
+      [](OptionalDType dtype, const Tensor& x, const Ints& sizes, const Tensor& value) {
+        return full(to_shape(sizes), value, dtype.value_or(x.dtype()));
+      },
+      "input"_a, "size"_a, "fill_value"_a);
+}
+
+Tensor stepping(OptionalDType dtype, const Tensor& first, const OptionalTensor& second,
+                const OptionalTensor& stride) {
+  const Tensors terms{second ? first : 0, second.value_or(first), stride.value_or(1)};
+  const DType inferred = result_type(terms);
+  const DType wide = is_floating(inferred) ? DType::float64 : DType::int64;
+  const Tensor start = cast(terms[0], wide);
+  const double count = std::ceil((cast(terms[1], wide) - start).item() / terms[2].item());
+  if (!(std::abs(count) < 0x1p56)) fail("arange: the bounds must be finite, and the step not 0");
+  return cast(cast(arange(static_cast<int64_t>(std::max(count, 0.0))), wide) * terms[2] + start,
+              dtype.value_or(inferred));
+}
+
+Tensor linspace(OptionalDType dtype, double start, double end, int64_t steps) {
+  const Tensor share = arange(steps, DType::float64) / std::max<int64_t>(steps - 1, 1);
+  return cast(where(eq(share, 1), end, share * (end - start) + start),
+              dtype.value_or(DType::float32));
+}
+
+void define_sequences(nb::module_& scope) {
+  define(scope, "arange", stepping, "start"_a, "end"_a = nb::none(), "step"_a = nb::none());
+  define(scope, "linspace", linspace, "start"_a, "end"_a, "steps"_a);
+  define(
+      scope, "eye",
+      [](OptionalDType dtype, int64_t rows, std::optional<int64_t> columns) {
+        return cast(eq(unsqueeze(arange(rows), 1), arange(columns.value_or(rows))),
+                    dtype.value_or(DType::float32));
+      },
+      "n"_a, "m"_a = nb::none());
+}
+
+template <typename Draw, typename... Names>
+void define_refill(nb::module_& scope, const char* name, Draw draw, const Names&... names) {
+  scope.def(
+      name,
+      [draw](const Tensor& x, double first, double second) {
+        copy_(x, draw(x, first, second));
+        return x;
+      },
+      "input"_a, names...);
+}
+
+void define_random(Scopes& scopes) {
+  nb::module_& scope = scopes.functions;
+  define(
+      scope, "randint",
+      [](OptionalDType dtype, int64_t low, int64_t high, const Ints& sizes) {
+        return randint(low, high, sizes, dtype.value_or(DType::int64));
+      },
+      "low"_a, "high"_a, "size"_a);
+  define(
+      scope, "randint",
+      [](OptionalDType dtype, int64_t high, const Ints& sizes) {
+        return randint(0, high, sizes, dtype.value_or(DType::int64));
+      },
+      "high"_a, "size"_a);
+  define(
+      scope, "randperm",
+      [](OptionalDType dtype, int64_t count) {
+        return cast(randperm(count), dtype.value_or(DType::int64));
+      },
+      "n"_a);
+  scopes.both.def(
+      "bernoulli",
+      [](const Tensor& p) {
+        return cast(lt(rand(p.sizes(), compute_type(p.dtype())), p), p.dtype());
+      },
+      "input"_a);
+  define_refill(
+      scopes.methods, "uniform_",
+      [](const Tensor& x, double low, double high) {
+        return rand(x.sizes(), x.dtype()) * (high - low) + low;
+      },
+      "a"_a = 0.0, "b"_a = 1.0);
+  define_refill(
+      scopes.methods, "normal_",
+      [](const Tensor& x, double mean, double spread) {
+        return randn(x.sizes(), x.dtype()) * spread + mean;
+      },
+      "mean"_a = 0.0, "std"_a = 1.0);
+  scopes.methods.def(
+      "bernoulli_",
+      [](const Tensor& x, double p) {
+        copy_(x, lt(rand(x.sizes()), p));
+        return x;
+      },
+      "input"_a, "p"_a = 0.5);
+}
+
+// x.to(dtype), x.to(device), x.to(device, dtype) or x.to(other).
+Tensor convert(const Tensor& x, const nb::args& targets, OptionalDType dtype, DeviceName device,
+               bool copy) {
+  for (const nb::handle target : targets) {
+    if (const Tensor* other = find_tensor(target)) {
+      dtype = other->dtype();
+    } else if (const OptionalDType named = to_dtype(target)) {
+      dtype = named;
+    } else {
+      device = nb::str(target).c_str();
+    }
+  }
+  if (device) find_device(*device);
+  return copy && dtype.value_or(x.dtype()) == x.dtype() ? clone(x)
+                                                        : cast(x, dtype.value_or(x.dtype()));
+}
+
+void define_conversions(Scopes& scopes) {
+  nb::module_& methods = scopes.methods;
+  methods.def("to", convert, "input"_a, "targets"_a, "dtype"_a = nb::none(),
+              "device"_a = nb::none(), "copy"_a = false);
+  methods.def("type", cast, "input"_a, "dtype"_a);
+  methods.def(
+      "type_as", [](const Tensor& x, const Tensor& other) { return cast(x, other.dtype()); },
+      "input"_a, "other"_a);
+  methods.def("cpu", [](const Tensor& x) { return x; }, "input"_a);
+  methods.def("contiguous", contiguous, "input"_a);
+  for (const auto& [name, dtype] : {std::pair("bool", DType::boolean),
+                                    {"byte", DType::uint8},
+                                    {"short", DType::int16},
+                                    {"int", DType::int32},
+                                    {"long", DType::int64},
+                                    {"half", DType::float16},
+                                    {"bfloat16", DType::bfloat16},
+                                    {"float", DType::float32},
+                                    {"double", DType::float64}}) {
+    methods.def(name, [dtype = dtype](const Tensor& x) { return cast(x, dtype); }, "input"_a);
+  }
+  scopes.both.def("clone", static_cast<Tensor (*)(const Tensor&)>(clone), "input"_a);
+  scopes.both.def("detach", [](const Tensor& x) { return x.detach(); }, "input"_a);
+  scopes.both.def("numel", [](const Tensor& x) { return x.numel(); }, "input"_a);
+  scopes.both.def(
+      "is_floating_point", [](const Tensor& x) { return is_floating(x.dtype()); }, "input"_a);
+}
+
+Tensor as_tensor(nb::handle data, OptionalDType dtype, const DeviceName& device) {
+  const Tensor* tensor = find_tensor(data);
+  if (tensor == nullptr && !nb::hasattr(data, "__dlpack__"))
+    return as_created(copy_data(data, dtype, false), device, false);
+  const Tensor shared = tensor != nullptr ? *tensor : borrow_array(data);
+  return as_created(cast(shared, dtype.value_or(shared.dtype())), device, false);
+}
+
+void define_from_data(Scopes& scopes) {
+  nb::module_& scope = scopes.functions;
+  scope.def(
+      "tensor",
+      [](nb::handle data, OptionalDType dtype, const DeviceName& device, bool requires_grad) {
+        return as_created(copy_data(data, dtype, requires_grad), device, requires_grad);
+      },
+      "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(), "requires_grad"_a = false,
+      "A copy of the data. Python's floats give float32, as do integers that require a gradient.");
+  scope.def("as_tensor", as_tensor, "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(),
+            "Copies only if it must.");
+  for (const char* name : {"from_numpy", "from_dlpack"}) {
+    scope.def(name, borrow_array, "array"_a, "A tensor over the array's memory.");
+  }
+  define(
+      scopes.methods, "new_tensor",
+      [](OptionalDType dtype, const Tensor& x, nb::handle data) {
+        return copy_data(data, dtype.value_or(x.dtype()), false);
+      },
+      "input"_a, "data"_a);
+}
+
+}  // namespace
+
+void define_creation(Scopes& scopes) {
+  define_from_data(scopes);
+  define_filled(scopes);
+  define_sequences(scopes.functions);
+  define_random(scopes);
+  define_conversions(scopes);
+}
+
+}  // namespace upslope::python

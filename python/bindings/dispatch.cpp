@@ -1,0 +1,126 @@
+#include "bindings/dispatch.h"
+
+#include <structmember.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+
+namespace upslope::python {
+namespace {
+
+thread_local std::vector<const Operator*> suspended;
+// For each overridden operator, the Function whose `apply` the override is, if it is one.
+std::map<const Operator*, nb::handle> overriding_classes;
+
+// NumPy's axis= and keepdims= stand for PyTorch's dim= and keepdim=.
+nb::object with_torch_names(nb::handle names) {
+  const nb::list renamed(names);
+  for (size_t i = 0; i < renamed.size(); ++i) {
+    for (const auto& [from, to] : {std::pair("axis", "dim"), std::pair("keepdims", "keepdim")}) {
+      if (PyUnicode_CompareWithASCIIString(renamed[i].ptr(), from) == 0) {
+        PyList_SetItem(renamed.ptr(), static_cast<Py_ssize_t>(i), PyUnicode_InternFromString(to));
+      }
+    }
+  }
+  return nb::tuple(renamed);
+}
+
+PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t count, PyObject* names) {
+  const auto& op = *reinterpret_cast<Operator*>(self);
+  if (op.is_overridden()) {
+    const nb::object override = nb::borrow(op.override);  // it may unregister itself
+    const Suspension suspension({&op});
+    return PyObject_Vectorcall(override.ptr(), arguments, count, names);
+  }
+  if (names == nullptr) return PyObject_Vectorcall(op.builtin, arguments, count, nullptr);
+  return PyObject_Vectorcall(op.builtin, arguments, count, with_torch_names(names).ptr());
+}
+
+PyObject* bind_to_tensor(PyObject* self, PyObject* instance, PyObject*) {
+  return instance == nullptr || instance == Py_None ? Py_NewRef(self)
+                                                    : PyMethod_New(self, instance);
+}
+
+// Its name, its documentation and its signature are the built-in's.
+PyObject* get_attribute(PyObject* self, PyObject* name) {
+  for (const char* borrowed : {"__doc__", "__name__", "__qualname__", "__nb_signature__"}) {
+    if (PyUnicode_CompareWithASCIIString(name, borrowed) == 0) {
+      return PyObject_GetAttr(reinterpret_cast<Operator*>(self)->builtin, name);
+    }
+  }
+  return PyObject_GenericGetAttr(self, name);
+}
+
+PyObject* describe(PyObject* self) {
+  const nb::object name = nb::getattr(self, "__name__", nb::none());
+  return PyUnicode_FromFormat("<operator upslope.%S>", name.ptr());
+}
+
+PyTypeObject* operator_type() {
+  static PyMemberDef members[] = {
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Operator, call), READONLY, nullptr}, {}};
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                                {Py_tp_descr_get, reinterpret_cast<void*>(bind_to_tensor)},
+                                {Py_tp_getattro, reinterpret_cast<void*>(get_attribute)},
+                                {Py_tp_repr, reinterpret_cast<void*>(describe)},
+                                {Py_tp_members, members},
+                                {0, nullptr}};
+  static PyType_Spec specification = {"upslope.Operator", sizeof(Operator), 0,
+                                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL |
+                                          Py_TPFLAGS_METHOD_DESCRIPTOR | Py_TPFLAGS_IMMUTABLETYPE |
+                                          Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                                      slots};
+  static auto* type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&specification));
+  return type;
+}
+
+}  // namespace
+
+bool Operator::is_overridden() const {
+  return override != nullptr && std::ranges::count(suspended, this) == 0;
+}
+
+Operator& make_operator(nb::handle builtin) {
+  Operator* op = PyObject_New(Operator, operator_type());
+  if (op == nullptr) throw nb::python_error();
+  op->call = call_operator;
+  op->builtin = builtin.inc_ref().ptr();
+  op->override = nullptr;
+  return *op;
+}
+
+Operator* find_operator(nb::handle object) {
+  return Py_IS_TYPE(object.ptr(), operator_type()) ? reinterpret_cast<Operator*>(object.ptr())
+                                                   : nullptr;
+}
+
+nb::object set_override(Operator& op, nb::handle override) {
+  overriding_classes.erase(&op);
+  if (!override.is_none()) {
+    const nb::object bound =
+        nb::getattr(override, "func", override);  // as functools.partial has it
+    overriding_classes[&op] = nb::getattr(bound, "__self__", nb::none());
+  }
+  PyObject* previous =
+      std::exchange(op.override, override.is_none() ? nullptr : override.inc_ref().ptr());
+  return previous == nullptr ? nb::none() : nb::steal(previous);
+}
+
+Operators operators_served_by(nb::handle function_class) {
+  Operators served;
+  for (const auto& [op, owner] : overriding_classes) {
+    if (owner.is(function_class) || !op->is_overridden()) served.push_back(op);
+  }
+  return served;
+}
+
+Suspension::Suspension(const Operators& operators) : count_(operators.size()) {
+  for (const Operator* op : operators) suspended.push_back(op);
+}
+
+Suspension::~Suspension() {
+  if (count_ > 0) suspended.resize(suspended.size() - count_);
+}
+
+}  // namespace upslope::python

@@ -1,0 +1,44 @@
+// The user's overrides. Each public operator is one object, which the function, the method and the
+// Python operator all go through, so an override also reaches names that were imported earlier.
+#pragma once
+
+#include "bindings/casters.h"
+
+namespace upslope::python {
+
+struct Operator {
+  PyObject base;
+  vectorcallfunc call;
+  PyObject* builtin;
+  PyObject* override;  // may be null
+
+  bool is_overridden() const;
+  nb::handle object() { return &base; }
+};
+
+// Operators last as long as the process.
+Operator& make_operator(nb::handle builtin);
+// Null if the object is something else.
+Operator* find_operator(nb::handle object);
+// None removes it. Returns the one that it replaces.
+nb::object set_override(Operator& op, nb::handle override);
+
+using Operators = SmallVector<const Operator*, 2>;
+
+// The operators that a Function must reach the built-ins of: those that it overrides, and those
+// whose overrides are running on this thread.
+Operators operators_served_by(nb::handle function_class);
+
+// While it lives, this thread's calls of these operators reach the built-ins.
+class Suspension {
+ public:
+  explicit Suspension(const Operators& operators);
+  Suspension(const Suspension&) = delete;
+  Suspension& operator=(const Suspension&) = delete;
+  ~Suspension();
+
+ private:
+  size_t count_;
+};
+
+}  // namespace upslope::python

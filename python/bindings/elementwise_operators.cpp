@@ -1,0 +1,235 @@
+#include <numbers>
+
+#include "autograd/writes.h"
+#include "bindings/operators.h"
+#include "core/dtype.h"
+#include "ops/elementwise.h"
+#include "upslope/ops.h"
+
+namespace upslope::python {
+namespace {
+
+using namespace nb::literals;
+using Unary = Tensor (*)(const Tensor&);
+using Binary = Tensor (*)(const Tensor&, const Tensor&);
+
+// Defines name(x, ...) and the method name_, which writes the result into x.
+template <typename... Rest, typename... Names>
+void define_with_write(Scopes& scopes, const char* name, Tensor (*compute)(const Tensor&, Rest...),
+                       const Names&... names) {
+  scopes.both.def(name, compute, "input"_a, names...);
+  const std::string write_name = std::string(name) + "_";
+  const auto write = [write_name, compute](const Tensor& x, Rest... rest) {
+    autograd::update(write_name, x, [&] { return compute(x, rest...); });
+    return x;
+  };
+  scopes.methods.def(write_name.c_str(), write, "input"_a, names...);
+}
+
+Tensor scaled(const Tensor& x, const OptionalTensor& factor) { return factor ? x * *factor : x; }
+
+Tensor divide(const Tensor& a, const Tensor& b, const std::optional<std::string>& rounding) {
+  if (!rounding) return a / b;
+  if (rounding == "floor") return floor_divide(a, b);
+  if (rounding != "trunc") fail("div: the rounding_mode '{}' is not 'floor' or 'trunc'", *rounding);
+  const DType dtype = result_type(Tensors{a, b});
+  return is_floating(dtype) ? trunc(a / b) : elementwise(program_of(ScalarOp::div), {a, b}, dtype);
+}
+
+void define_arithmetic(Scopes& scopes) {
+  using Write = void (*)(const Tensor&, const Tensor&);
+  const auto alpha = "alpha"_a = nb::none();
+  for (const auto& [name, pure, write] :
+       {std::tuple<std::string, Binary, Write>("add", add, add_), {"sub", sub, sub_}}) {
+    scopes.both.def(
+        name.c_str(),
+        [pure = pure](const Tensor& a, const Tensor& b, const OptionalTensor& factor) {
+          return pure(a, scaled(b, factor));
+        },
+        "input"_a, "other"_a, nb::kw_only(), alpha);
+    scopes.methods.def(
+        (name + "_").c_str(),
+        [write = write](const Tensor& a, const Tensor& b, const OptionalTensor& factor) {
+          write(a, scaled(b, factor));
+          return a;
+        },
+        "input"_a, "other"_a, nb::kw_only(), alpha);
+  }
+  scopes.both.def("mul", mul, "input"_a, "other"_a);
+  scopes.both.def("div", divide, "input"_a, "other"_a, nb::kw_only(),
+                  "rounding_mode"_a = nb::none());
+  for (const auto& [name, write] : {std::pair<const char*, Write>("mul_", mul_),
+                                    {"div_", div_},
+                                    {"copy_", copy_},
+                                    {"fill_", copy_}}) {
+    scopes.methods.def(
+        name,
+        [write = write](const Tensor& a, const Tensor& b) {
+          write(a, b);
+          return a;
+        },
+        "input"_a, "other"_a);
+  }
+  scopes.methods.def(
+      "zero_",
+      [](const Tensor& x) {
+        copy_(x, 0);
+        return x;
+      },
+      "input"_a);
+
+  using Product = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, const OptionalTensor&);
+  const Product addcmul = [](const auto& x, const auto& a, const auto& b, const auto& value) {
+    return x + scaled(a * b, value);
+  };
+  const Product addcdiv = [](const auto& x, const auto& a, const auto& b, const auto& value) {
+    return x + scaled(a / b, value);
+  };
+  for (const auto& [name, compute] :
+       {std::pair("addcmul", addcmul), std::pair("addcdiv", addcdiv)}) {
+    define_with_write(scopes, name, compute, "tensor1"_a, "tensor2"_a, "value"_a = nb::none());
+  }
+}
+
+void define_selections(Scopes& scopes) {
+  define_with_write(
+      scopes, "clamp",
+      +[](const Tensor& x, const OptionalTensor& low, const OptionalTensor& high) {
+        return clamp(x, low.value_or(Tensor()), high.value_or(Tensor()));
+      },
+      "min"_a = nb::none(), "max"_a = nb::none());
+  define_with_write(
+      scopes, "clamp_min", +[](const Tensor& x, const Tensor& low) { return clamp(x, low, {}); },
+      "min"_a);
+  define_with_write(
+      scopes, "clamp_max", +[](const Tensor& x, const Tensor& high) { return clamp(x, {}, high); },
+      "max"_a);
+  define_with_write(
+      scopes, "masked_fill",
+      +[](const Tensor& x, const Tensor& mask, const Tensor& value) {
+        return where(mask, cast(value, x.dtype()), x);
+      },
+      "mask"_a, "value"_a);
+  scopes.functions.def("where", where, "condition"_a, "input"_a, "other"_a);
+  scopes.methods.def(
+      "where",
+      [](const Tensor& x, const Tensor& condition, const Tensor& other) {
+        return where(condition, x, other);
+      },
+      "input"_a, "condition"_a, "other"_a);
+}
+
+void define_activations(Scopes& scopes) {
+  scopes.functions.def(
+      "leaky_relu", [](const Tensor& x, double slope) { return leaky_relu(x, slope); }, "input"_a,
+      "negative_slope"_a = 0.01);
+  scopes.functions.def(
+      "elu", [](const Tensor& x, double alpha) { return elu(x, alpha); }, "input"_a,
+      "alpha"_a = 1.0);
+  scopes.functions.def(
+      "gelu",
+      [](const Tensor& x, const std::string& form) {
+        if (form != "none" && form != "tanh")
+          fail("gelu: approximate is 'none' or 'tanh', not '{}'", form);
+        return gelu(x, form == "tanh");
+      },
+      "input"_a, "approximate"_a = "none");
+  const std::pair<const char*, Unary> plain[] = {{"hardsigmoid", hardsigmoid},
+                                                 {"hardswish", hardswish},
+                                                 {"silu", silu},
+                                                 {"softplus", softplus}};
+  for (const auto& [name, function] : plain) scopes.functions.def(name, function, "input"_a);
+}
+
+Tensor is_close(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
+  const Tensor wanted = cast(b.detach(), DType::float64);
+  const Tensor gap = abs(cast(a.detach(), DType::float64) - wanted);
+  const Tensor close =
+      logical_or(eq(a, b), logical_and(isfinite(gap), le(gap, abs(wanted) * rtol + atol)));
+  return equal_nan ? logical_or(close, logical_and(isnan(a), isnan(b))) : close;
+}
+
+void define_comparisons(Scopes& scopes) {
+  const auto tolerances = [&](const char* name, auto function) {
+    scopes.both.def(name, function, "input"_a, "other"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
+                    "equal_nan"_a = false);
+  };
+  tolerances("isclose", is_close);
+  tolerances("allclose",
+             [](const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
+               return all(is_close(a, b, rtol, atol, equal_nan)).item() != 0;
+             });
+  scopes.both.def(
+      "equal",
+      [](const Tensor& a, const Tensor& b) {
+        return a.sizes() == b.sizes() && all(eq(a, b)).item() != 0;
+      },
+      "input"_a, "other"_a);
+  const std::pair<const char*, Unary> tests[] = {
+      {"isfinite", isfinite}, {"isinf", isinf}, {"isnan", isnan}};
+  for (const auto& [name, function] : tests) scopes.both.def(name, function, "input"_a);
+}
+
+}  // namespace
+
+void define_elementwise(Scopes& scopes) {
+  const std::pair<const char*, Unary> unary[] = {
+      {"abs", abs},
+      {"bitwise_not", bitwise_not},
+      {"ceil", ceil},
+      {"cos", cos},
+      {"erf", erf},
+      {"exp", exp},
+      {"expm1", expm1},
+      {"floor", floor},
+      {"log", log},
+      {"log1p", log1p},
+      {"logical_not", logical_not},
+      {"neg", neg},
+      {"reciprocal", reciprocal},
+      {"relu", relu},
+      {"round", round},
+      {"rsqrt", rsqrt},
+      {"sigmoid", sigmoid},
+      {"sign", sign},
+      {"sin", sin},
+      {"sqrt", sqrt},
+      {"square", square},
+      {"tanh", tanh},
+      {"trunc", trunc},
+      {"log2", [](const Tensor& x) { return log(x) / std::numbers::ln2; }},
+      {"log10", [](const Tensor& x) { return log(x) / std::numbers::ln10; }},
+      {"tan", [](const Tensor& x) { return sin(x) / cos(x); }},
+      {"sinh", [](const Tensor& x) { return (expm1(x) - expm1(x * -1.0)) * 0.5; }},
+      {"cosh", [](const Tensor& x) { return (exp(x) + exp(x * -1.0)) * 0.5; }}};
+  for (const auto& [name, function] : unary) define_with_write(scopes, name, function);
+
+  const std::pair<const char*, Binary> binary[] = {{"bitwise_and", bitwise_and},
+                                                   {"bitwise_or", bitwise_or},
+                                                   {"bitwise_xor", bitwise_xor},
+                                                   {"floor_divide", floor_divide},
+                                                   {"fmod", fmod},
+                                                   {"remainder", remainder},
+                                                   {"logical_and", logical_and},
+                                                   {"logical_or", logical_or},
+                                                   {"logical_xor", logical_xor},
+                                                   {"eq", eq},
+                                                   {"ne", ne},
+                                                   {"lt", lt},
+                                                   {"le", le},
+                                                   {"gt", gt},
+                                                   {"ge", ge}};
+  for (const auto& [name, function] : binary) define_with_write(scopes, name, function, "other"_a);
+  define_with_write(scopes, "pow", static_cast<Binary>(pow), "exponent"_a);
+  const std::pair<const char*, Binary> only_pure[] = {
+      {"logaddexp", logaddexp}, {"maximum", maximum}, {"minimum", minimum}};
+  for (const auto& [name, function] : only_pure)
+    scopes.both.def(name, function, "input"_a, "other"_a);
+
+  define_arithmetic(scopes);
+  define_selections(scopes);
+  define_activations(scopes);
+  define_comparisons(scopes);
+}
+
+}  // namespace upslope::python

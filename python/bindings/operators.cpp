@@ -1,0 +1,110 @@
+// Publishes the operators: as the module upslope._operators, as methods, and as Python's operators.
+#include "bindings/operators.h"
+
+#include "bindings/dispatch.h"
+#include "upslope/ops.h"
+
+namespace upslope::python {
+namespace {
+
+using Binary = Tensor (*)(const Tensor&, const Tensor&);
+
+nb::module_ new_module(const char* name) { return nb::steal<nb::module_>(PyModule_New(name)); }
+
+void publish(const nb::module_& scope, std::initializer_list<nb::handle> targets) {
+  for (const auto [name, builtin] : nb::cast<nb::dict>(scope.attr("__dict__"))) {
+    if (PyCallable_Check(builtin.ptr()) == 0) continue;
+    const nb::handle op = make_operator(builtin).object();
+    for (const nb::handle target : targets) nb::setattr(target, name, op);
+  }
+}
+
+Operator& method_named(const std::string& name) {
+  return *find_operator(tensor_type().attr(name.c_str()));
+}
+
+// An override gets numbers as they were written.
+nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right) {
+  const Tensor a = to_operand(left);
+  const Tensor b = to_operand(right);
+  if (!a.defined() || !b.defined()) return nb::not_implemented();
+  return builtin == nullptr || op.is_overridden() ? op.object()(left, right) : wrap(builtin(a, b));
+}
+
+void define_symbol(const std::string& symbol, const std::string& name, Binary builtin,
+                   bool is_reflected) {
+  const std::string special = fmt::format("__{}{}__", is_reflected ? "r" : "", symbol);
+  const bool takes_anything = symbol == "eq" || symbol == "ne";
+  const std::string signature = fmt::format("def {}(self, other: {}, /) -> Tensor", special,
+                                            takes_anything ? "object" : "Tensor | float");
+  tensor_class().def(
+      special.c_str(),
+      [op = &method_named(name), builtin, is_reflected](nb::handle self, nb::handle other) {
+        return is_reflected ? apply(*op, builtin, other, self) : apply(*op, builtin, self, other);
+      },
+      nb::arg().none(), nb::sig(signature.c_str()));
+}
+
+void define_symbols() {
+  const std::tuple<const char*, std::string, Binary> arithmetic[] = {
+      {"add", "add", add},
+      {"sub", "sub", sub},
+      {"mul", "mul", mul},
+      {"truediv", "div", div},
+      {"floordiv", "floor_divide", floor_divide},
+      {"mod", "remainder", remainder},
+      {"pow", "pow", pow},
+      {"and", "bitwise_and", bitwise_and},
+      {"or", "bitwise_or", bitwise_or},
+      {"xor", "bitwise_xor", bitwise_xor},
+      {"matmul", "matmul", matmul}};
+  for (const auto& [symbol, name, builtin] : arithmetic) {
+    define_symbol(symbol, name, builtin, false);
+    define_symbol(symbol, name, builtin, true);
+    if (name != "matmul") define_symbol(std::string("i") + symbol, name + "_", nullptr, false);
+  }
+  for (const char* name : {"eq", "ne", "lt", "le", "gt", "ge"})
+    define_symbol(name, name, nullptr, false);
+  for (const auto& [special, name] : {std::pair("__neg__", "neg"), std::pair("__abs__", "abs"),
+                                      std::pair("__invert__", "bitwise_not")}) {
+    tensor_type().attr(special) = method_named(name).object();
+  }
+  tensor_class().def("__pos__", [](const Tensor& x) { return x; });
+}
+
+}  // namespace
+
+void bind_operators(nb::module_& module) {
+  const char* const name = "upslope._operators";
+  Scopes scopes{new_module(name), new_module(name), new_module(name)};
+  for (const auto define :
+       {define_creation, define_elementwise, define_reductions, define_shapes, define_subscripts}) {
+    define(scopes);
+  }
+  const nb::module_ operators = new_module(name);
+  publish(scopes.functions, {operators});
+  publish(scopes.methods, {tensor_type()});
+  publish(scopes.both, {operators, tensor_type()});
+  for (const auto& [alias, original] :
+       {std::pair("clip", "clamp"), std::pair("concat", "cat"), std::pair("concatenate", "cat"),
+        std::pair("divide", "div"), std::pair("multiply", "mul"), std::pair("negative", "neg"),
+        std::pair("subtract", "sub"), std::pair("swapaxes", "transpose"),
+        std::pair("true_divide", "div")}) {
+    for (const nb::handle target : {nb::handle(operators), tensor_type()}) {
+      if (nb::hasattr(target, original)) target.attr(alias) = nb::getattr(target, original);
+    }
+  }
+  define_symbols();
+  nb::module_::import_("sys").attr("modules")[name] = operators;
+
+  module.def(
+      "_set_override",
+      [](nb::handle op, nb::handle override) {
+        Operator* found = find_operator(op);
+        if (found == nullptr) fail("{} is not a built-in operator", nb::repr(op).c_str());
+        return set_override(*found, override);
+      },
+      nb::arg("op"), nb::arg("override").none());
+}
+
+}  // namespace upslope::python

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "bindings/tensor.h"
+
+namespace upslope::python {
+
+// Where operators are defined, before they are published.
+struct Scopes {
+  nb::module_ functions;  // upslope.name(...)
+  nb::module_ methods;    // x.name(...)
+  nb::module_ both;
+};
+
+using Axes = std::optional<Ints>;
+using OptionalTensor = std::optional<Tensor>;
+
+// Each adds its family.
+void define_creation(Scopes& scopes);
+void define_elementwise(Scopes& scopes);
+void define_reductions(Scopes& scopes);
+void define_shapes(Scopes& scopes);
+void define_subscripts(Scopes& scopes);
+
+}  // namespace upslope::python

@@ -1,0 +1,305 @@
+#include <algorithm>
+
+#include "bindings/context.h"
+
+namespace upslope::python {
+namespace {
+
+bool is_sequence(nb::handle value) {
+  return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+}
+bool is_container(nb::handle value) { return is_sequence(value) || PyDict_Check(value.ptr()); }
+
+std::span<PyObject* const> items_of(nb::handle sequence) {
+  return {PySequence_Fast_ITEMS(sequence.ptr()),
+          static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
+}
+
+nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+
+// Adds the tensors in nested lists, tuples and dicts. The outline is None where there are none.
+nb::object outline_of(nb::handle value, Tensors& tensors, int depth = 0) {
+  constexpr int kMostDepth = 64;
+  if (const Tensor* tensor = find_tensor(value)) {
+    tensors.push_back(*tensor);
+    return nb::int_(tensors.size() - 1);
+  }
+  if (!is_container(value)) return nb::none();
+  if (depth > kMostDepth) fail("an argument or a result of a Function contains itself");
+  const size_t before = tensors.size();
+  nb::object outline = is_sequence(value) ? nb::object(nb::list()) : nb::dict();
+  if (is_sequence(value)) {
+    for (PyObject* item : items_of(value))
+      nb::borrow<nb::list>(outline).append(outline_of(item, tensors, depth + 1));
+  } else {
+    for (const auto [key, item] : nb::borrow<nb::dict>(value))
+      outline[key] = outline_of(item, tensors, depth + 1);
+  }
+  return tensors.size() == before ? nb::none() : outline;
+}
+
+nb::object call(nb::handle function, nb::handle context, std::span<PyObject* const> arguments,
+                nb::handle keywords = {}) {
+  SmallVector<PyObject*, 8> all;
+  if (context.is_valid()) all.push_back(context.ptr());
+  all.append(arguments.begin(), arguments.end());
+  nb::object result =
+      nb::steal(PyObject_VectorcallDict(function.ptr(), all.data(), all.size(), keywords.ptr()));
+  if (!result.is_valid()) throw nb::python_error();
+  return result;
+}
+
+}  // namespace
+
+std::shared_ptr<PythonNode> ContextObject::lock() const {
+  std::shared_ptr<PythonNode> locked = node.lock();
+  if (!locked) fail("this Context's call is over, and its graph has been freed");
+  return locked;
+}
+
+std::string PythonNode::name() const {
+  if (function_.is_none()) return "Context";
+  // A static method is known by its class.
+  std::string name = nb::str(nb::getattr(function_, "__qualname__", function_)).c_str();
+  if (!function_.is_type() && name.ends_with(".backward") && !name.ends_with(">.backward"))
+    name.resize(name.rfind('.'));
+  return name.substr(name.rfind('.') + 1);
+}
+
+void PythonNode::release_saved() {
+  FunctionNode::release_saved();
+  variables_.release();
+  attributes_.release();
+}
+
+void PythonNode::visit_objects(ObjectVisitor visit) const {
+  for (const nb::handle object : {function_, context_, plain_variables_}) visit(object);
+  variables_.visit_objects(visit);
+  attributes_.visit_objects(visit);
+}
+
+Tensors PythonNode::flatten_arguments(nb::handle arguments) {
+  Tensors tensors;
+  for (PyObject* value : items_of(arguments)) {
+    Argument argument{Argument::Kind::other, tensors.size(), {}};
+    if (const Tensor* tensor = find_tensor(value)) {
+      argument.kind = Argument::Kind::tensor;
+      tensors.push_back(*tensor);
+    } else if (nb::object outline = outline_of(value, tensors); !outline.is_none()) {
+      argument = {Argument::Kind::container, argument.first_input, std::move(outline)};
+    } else {
+      tensors.push_back({});
+    }
+    arguments_.push_back(std::move(argument));
+  }
+  return tensors;
+}
+
+nb::object PythonNode::apply(nb::handle function, nb::tuple arguments, nb::dict keywords) {
+  static const nb::handle forward = interned("forward");
+  static const nb::handle has_setup = interned("_has_setup_context");
+  const bool sets_up_apart = nb::getattr(function, has_setup).ptr() == Py_True;
+  if (sets_up_apart || keywords.size() > 0) {
+    const nb::object bound = function.attr("_bind")(arguments, keywords);
+    arguments = nb::cast<nb::tuple>(bound[0]);
+    keywords = nb::cast<nb::dict>(bound[1]);
+  }
+  const auto node = autograd::make_node<PythonNode>(function);
+  if (keywords.size() > 0 && holds_tensor_needing_gradient(keywords)) {
+    fail("{}: a tensor that requires a gradient cannot be a keyword-only argument", node->name());
+  }
+  node->context_ = nb::cast(ContextObject{node, nullptr, 0});
+  node->served_ = operators_served_by(function);
+  node->begin(node->flatten_arguments(arguments));
+
+  nb::object returned;
+  {
+    const GradMode unrecorded(false);
+    const Suspension own_overrides(node->served_);
+    returned = call(nb::getattr(function, forward), sets_up_apart ? nb::handle() : node->context_,
+                    items_of(arguments), keywords);
+    if (sets_up_apart) function.attr("setup_context")(node->context_, arguments, returned);
+  }
+  node->seal_context();
+  return node->deliver(returned);
+}
+
+void PythonNode::seal_context() {
+  if (!is_recording()) return;
+  if (PyObject* values = *_PyObject_GetDictPtr(context_.ptr()))
+    attributes_.take_from(*this, nb::borrow<nb::dict>(values));
+  if (plain_variables_) variables_.take_from(*this, nb::borrow<nb::dict>(plain_variables_));
+}
+
+nb::object PythonNode::deliver(const nb::object& returned) {
+  if (const Tensor* tensor = find_tensor(returned)) return wrap(std::move(finish({*tensor})[0]));
+
+  const nb::tuple values = is_sequence(returned) ? nb::tuple(returned) : nb::make_tuple(returned);
+  Tensors results;
+  for (const nb::handle value : values) {
+    const Tensor* tensor = find_tensor(value);
+    results.push_back(tensor != nullptr ? *tensor : Tensor());
+    is_tensor_output_.push_back(tensor != nullptr);
+    Tensors nested;
+    if (tensor == nullptr && is_recording()) outline_of(value, nested);
+    if (std::ranges::any_of(nested,
+                            [](const Tensor& inner) { return is_floating(inner.dtype()); })) {
+      fail(
+          "{}: forward returned tensors inside a {}, where they would get no gradient; return "
+          "them as separate results",
+          name(), type_name_of(value));
+    }
+  }
+  const Tensors outputs = finish(results);
+  if (!is_sequence(returned)) return returned;
+  nb::list delivered;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    delivered.append(outputs[i].defined() ? wrap(outputs[i]) : nb::borrow(values[i]));
+  if (PyList_Check(returned.ptr())) return nb::borrow(delivered);
+  return nb::hasattr(returned, "_make") ? returned.attr("_make")(delivered) : nb::tuple(delivered);
+}
+
+void PythonNode::adopt_result(const Tensor& result, nb::handle context, nb::handle backward,
+                              nb::handle arguments) {
+  if (is_finished()) return adopt(result, {});
+  function_ = nb::borrow(backward);
+  context_ = nb::borrow(context);
+  backward_risk_.emplace();
+  const Tensors tensors = flatten_arguments(arguments);
+  seal_context();
+  adopt(result, tensors);
+}
+
+nb::tuple PythonNode::needs_input_grad() const {
+  SmallVector<bool, 8> needs;
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const size_t end = i + 1 < arguments_.size() ? arguments_[i + 1].first_input : inputs.size();
+    needs.push_back(false);
+    for (size_t input = arguments_[i].first_input; input < end; ++input)
+      needs.back() |= needs_gradient(input);
+  }
+  return to_tuple(needs);
+}
+
+void PythonNode::save_for_backward(const nb::args& values) {
+  for (const nb::handle value : values) {
+    if (const Tensor* tensor = find_tensor(value)) {
+      listed_.push_back({keep(*tensor), {}});
+    } else if (is_atom(value)) {
+      listed_.push_back({0, nb::borrow(value)});
+    } else {
+      fail(
+          "{}: save_for_backward takes tensors, numbers and None, not {}; keep that with "
+          "save_variable or as an attribute",
+          name(), type_name_of(value));
+    }
+  }
+}
+
+nb::tuple PythonNode::saved_tensors() const {
+  SmallVector<nb::object, 4> values;
+  for (const auto& [slot, other] : listed_) values.push_back(other ? other : wrap(read(slot)));
+  return to_tuple(values);
+}
+
+void PythonNode::save_variable(nb::handle name, nb::handle value) {
+  if (!plain_variables_) plain_variables_ = nb::dict();
+  plain_variables_[name] = value;
+  variables_.note_assignment(*this, name, value);
+}
+
+nb::dict PythonNode::saved_variables() {
+  if (!plain_variables_) plain_variables_ = nb::dict();
+  if (variables_.empty()) return nb::borrow<nb::dict>(plain_variables_);
+  nb::dict values;
+  variables_.add_all_to(*this, values);
+  values.update(plain_variables_);
+  return values;
+}
+
+Tensors PythonNode::run_backward(const autograd::Step& step) {
+  static const nb::handle backward = interned("backward");
+  SmallVector<nb::object, 2> grads;
+  SmallVector<PyObject*, 2> pointers;
+  for (size_t i = 0; i < step.grads.size(); ++i) {
+    grads.push_back(is_tensor_output_.empty() || is_tensor_output_[i] ? wrap(step.grads[i])
+                                                                      : nb::none());
+    pointers.push_back(grads.back().ptr());
+  }
+  const Suspension own_overrides(served_);
+  const nb::object returned =
+      call(function_.is_type() ? nb::getattr(function_, backward) : function_, context_, pointers);
+
+  // The gradients of a sole list may come as that list, with no tuple round it.
+  PyObject* const whole = returned.ptr();
+  std::span<PyObject* const> values =
+      is_sequence(returned) ? items_of(returned) : std::span(&whole, 1);
+  if (arguments_.size() == 1 && arguments_[0].kind == Argument::Kind::container &&
+      !values.empty() && (values.size() > 1 || find_tensor(values[0]) != nullptr)) {
+    values = {&whole, 1};
+  }
+  while (values.size() > arguments_.size() && values.back() == Py_None)
+    values = values.first(values.size() - 1);
+  check_count(values.size(), arguments_.size());
+  Tensors gradients(inputs.size());
+  for (size_t i = 0; i < values.size(); ++i) read_gradient(i, values[i], gradients);
+  return gradients;
+}
+
+void PythonNode::read_gradient(size_t argument, nb::handle value, Tensors& gradients) const {
+  const auto& [kind, input, outline] = arguments_[argument];
+  if (kind == Argument::Kind::container) return read_nested(argument, outline, value, gradients);
+  if (value.is_none()) return;
+  const Tensor* gradient = find_tensor(value);
+  if (gradient == nullptr) {
+    fail("{}: backward returned {} for argument {}, not a tensor or None", name(),
+         type_name_of(value), argument);
+  }
+  if (kind == Argument::Kind::tensor) {
+    gradients[input] = *gradient;
+  } else if (served_.empty()) {  // an override cannot know that `x + 2` will bring it a number
+    fail(
+        "{}: backward returned a gradient for argument {}, which is not a tensor; return None "
+        "there",
+        name(), argument);
+  }
+}
+
+void PythonNode::read_nested(size_t argument, nb::handle outline, nb::handle value,
+                             Tensors& gradients) const {
+  if (outline.is_none()) return;
+  if (nb::isinstance<nb::int_>(outline)) {
+    const Tensor* gradient = find_tensor(value);
+    if (gradient != nullptr) gradients[nb::cast<size_t>(outline)] = *gradient;
+    if (gradient != nullptr || value.is_none()) return;
+  } else if (value.is_none()) {
+    // What a PyTorch Function must return here, so it cannot be taken to mean zeros.
+    bool is_needed = false;
+    const auto check = [&](const auto& self, nb::handle part) -> void {
+      if (nb::isinstance<nb::int_>(part))
+        is_needed = is_needed || needs_gradient(nb::cast<size_t>(part));
+      if (!is_container(part)) return;
+      for (const nb::handle item : is_sequence(part) ? nb::borrow(part) : part.attr("values")())
+        self(self, item);
+    };
+    check(check, outline);
+    if (!is_needed) return;
+  } else if (is_sequence(outline) && is_sequence(value) && nb::len(outline) == nb::len(value)) {
+    for (size_t i = 0; i < nb::len(outline); ++i)
+      read_nested(argument, items_of(outline)[i], items_of(value)[i], gradients);
+    return;
+  } else if (PyDict_Check(outline.ptr()) && PyDict_Check(value.ptr())) {
+    for (const auto [key, part] : nb::borrow<nb::dict>(outline)) {
+      if (part.is_none()) continue;
+      read_nested(argument, part, value.attr("get")(key, nb::ellipsis()), gradients);
+    }
+    return;
+  }
+  fail(
+      "{}: argument {} holds tensors that require gradients, so backward must return a list or "
+      "dict of the same form for it, with a gradient or None for each; or pass them as separate "
+      "arguments",
+      name(), argument);
+}
+
+}  // namespace upslope::python

@@ -1,0 +1,167 @@
+#include <nanobind/stl/variant.h>
+
+#include <cmath>
+
+#include "bindings/operators.h"
+#include "core/dtype.h"
+#include "ops/elementwise.h"
+#include "ops/reduce.h"
+#include "upslope/ops.h"
+
+namespace upslope::python {
+namespace {
+
+using namespace nb::literals;
+using Binary = Tensor (*)(const Tensor&, const Tensor&);
+using Reducer = Tensor (*)(const Tensor&, const Ints&, bool);
+using Finder = Tensor (*)(const Tensor&, std::optional<int64_t>, bool);
+
+Tensor cast_if_given(const Tensor& x, std::optional<DType> dtype) {
+  return dtype ? cast(x, *dtype) : x;
+}
+
+void define_plain_reductions(Scopes& scopes) {
+  const std::pair<const char*, Reducer> plain[] = {
+      {"all", all}, {"amax", amax}, {"amin", amin}, {"any", any}, {"logsumexp", logsumexp}};
+  for (const auto& [name, reducer] : plain) {
+    scopes.both.def(
+        name,
+        [reducer = reducer](const Tensor& x, const Axes& axes, bool keepdim) {
+          return reducer(x, axes.value_or(Ints{}), keepdim);
+        },
+        "input"_a, "dim"_a = nb::none(), "keepdim"_a = false);
+  }
+  const std::pair<const char*, Reducer> typed[] = {{"mean", mean}, {"prod", prod}, {"sum", sum}};
+  for (const auto& [name, reducer] : typed) {
+    scopes.both.def(
+        name,
+        [reducer = reducer](const Tensor& x, const Axes& axes, bool keepdim,
+                            std::optional<DType> dtype) {
+          return cast_if_given(reducer(cast_if_given(x, dtype), axes.value_or(Ints{}), keepdim),
+                               dtype);
+        },
+        "input"_a, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
+        "dtype"_a = nb::none());
+  }
+  for (const auto& [name, function] :
+       {std::pair("softmax", &softmax), std::pair("log_softmax", &log_softmax)}) {
+    scopes.both.def(
+        name,
+        [function = function](const Tensor& x, int64_t axis, std::optional<DType> dtype) {
+          return function(cast_if_given(x, dtype), axis);
+        },
+        "input"_a, "dim"_a = -1, "dtype"_a = nb::none());
+  }
+}
+
+// max(x), max(x, y), and max(x, dim), which also gives the positions.
+void define_extreme(Scopes& scopes, const std::string& name, Reducer extreme, Finder finder,
+                    Binary pairwise) {
+  static const nb::handle pair_type =
+      nb::module_::import_("collections")
+          .attr("namedtuple")("Extremes", "values indices", "module"_a = "upslope")
+          .release();
+  const auto along_axis = [finder](const Tensor& x, int64_t axis, bool keepdim) {
+    const Tensor indices = finder(x, axis, true);
+    const Tensor values = x.rank() == 0 ? clone(x) : gather(x, axis, indices);
+    const Ints dropped = keepdim || x.rank() == 0 ? Ints{} : Ints{axis};
+    return nb::cast<nb::typed<nb::tuple, Tensor, Tensor>>(
+        pair_type(squeeze(values, dropped), squeeze(indices, dropped)));
+  };
+  scopes.both.def(
+      name.c_str(),
+      [extreme](const Tensor& x, std::monostate, bool keepdim) { return extreme(x, {}, keepdim); },
+      "input"_a, "dim"_a = nb::none(), "keepdim"_a = false);
+  scopes.both.def(name.c_str(), along_axis, "input"_a, "dim"_a.noconvert(), "keepdim"_a = false);
+  scopes.both.def(
+      name.c_str(),
+      [pairwise](const Tensor& a, const TensorObject& b) { return pairwise(a, b.tensor()); },
+      "input"_a, "other"_a);
+  scopes.both.def(("arg" + name).c_str(), finder, "input"_a, "dim"_a = nb::none(),
+                  "keepdim"_a = false);
+}
+
+// The gradient of a root is 0 at 0, as in PyTorch, where the formula's would be NaN.
+Tensor root(const Tensor& x, double degree) {
+  if (!x.requires_grad()) return degree == 2 ? sqrt(x) : pow(x, 1 / degree);
+  const Tensor is_zero = eq(x, 0);
+  const Tensor safe = where(is_zero, 1, x);
+  return where(is_zero, 0, degree == 2 ? sqrt(safe) : pow(safe, 1 / degree));
+}
+
+Tensor norm(const Tensor& x, double p, const Axes& listed, bool keepdim) {
+  const Ints axes = listed.value_or(Ints{});
+  const DType dtype = floating_type(x.dtype());
+  const Tensor wide = cast(x, compute_type(dtype));
+  if (std::isinf(p)) return cast((p > 0 ? amax : amin)(abs(wide), axes, keepdim), dtype);
+  if (p == 0 || p == 1) return cast(sum(p == 0 ? ne(wide, 0) : abs(wide), axes, keepdim), dtype);
+  return cast(root(sum(p == 2 ? square(wide) : pow(abs(wide), p), axes, keepdim), p), dtype);
+}
+
+void define_spreads(Scopes& scopes) {
+  for (const bool is_root : {false, true}) {
+    const auto spread = [is_root](const Tensor& x, const Axes& axes, bool unbiased, bool keepdim,
+                                  std::optional<double> correction) {
+      const DType dtype = floating_type(x.dtype());
+      const Tensor variance = var(is_root ? cast(x, compute_type(dtype)) : x, axes.value_or(Ints{}),
+                                  correction.value_or(unbiased ? 1 : 0), keepdim);
+      return is_root ? cast(root(variance, 2), dtype) : variance;
+    };
+    scopes.both.def(is_root ? "std" : "var", spread, "input"_a, "dim"_a = nb::none(),
+                    "unbiased"_a = true, "keepdim"_a = false, nb::kw_only(),
+                    "correction"_a = nb::none());
+  }
+  scopes.both.def("norm", norm, "input"_a, "p"_a = 2, "dim"_a = nb::none(), "keepdim"_a = false);
+}
+
+void define_products(Scopes& scopes) {
+  scopes.both.def("matmul", matmul, "input"_a, "other"_a);
+  for (const auto& [name, rank] : {std::pair("dot", 1), std::pair("mm", 2), std::pair("bmm", 3)}) {
+    const auto multiply = [name = name, rank = rank](const Tensor& a, const Tensor& b) {
+      if (a.rank() == rank && b.rank() == rank) return matmul(a, b);
+      fail("{}: needs two tensors with {} axes, not {} and {}; use matmul", name, rank, a.shape(),
+           b.shape());
+    };
+    scopes.both.def(name, multiply, "input"_a, "other"_a);
+  }
+  scopes.both.def(
+      "outer",
+      [](const Tensor& a, const Tensor& b) {
+        if (a.rank() == 1 && b.rank() == 1) return unsqueeze(a, 1) * b;
+        fail("outer: needs two vectors, not {} and {}", a.shape(), b.shape());
+      },
+      "input"_a, "other"_a);
+}
+
+void define_layers(Scopes& scopes) {
+  scopes.functions.def(
+      "layer_norm",
+      [](const Tensor& x, const Ints& shape, const OptionalTensor& weight,
+         const OptionalTensor& bias, double eps) {
+        return layer_norm(x, to_shape(shape), weight.value_or(Tensor()), bias.value_or(Tensor()),
+                          eps);
+      },
+      "input"_a, "normalized_shape"_a, "weight"_a = nb::none(), "bias"_a = nb::none(),
+      "eps"_a = 1e-5);
+  scopes.functions.def(
+      "cross_entropy",
+      [](const Tensor& x, const Tensor& target, const OptionalTensor& weight, int64_t ignored,
+         const std::string& reduction, double smoothing) {
+        return cross_entropy(x, target, {weight.value_or(Tensor()), ignored, reduction, smoothing});
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100,
+      "reduction"_a = "mean", "label_smoothing"_a = 0.0);
+}
+
+}  // namespace
+
+void define_reductions(Scopes& scopes) {
+  define_plain_reductions(scopes);
+  define_extreme(scopes, "max", amax, argmax, maximum);
+  define_extreme(scopes, "min", amin, argmin, minimum);
+  define_spreads(scopes);
+  define_products(scopes);
+  define_layers(scopes);
+}
+
+}  // namespace upslope::python

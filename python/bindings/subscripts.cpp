@@ -1,0 +1,112 @@
+#include "autograd/writes.h"
+#include "bindings/arrays.h"
+#include "bindings/kept_values.h"
+#include "bindings/operators.h"
+#include "core/dtype.h"
+#include "ops/subscript.h"
+#include "upslope/ops.h"
+
+namespace upslope::python {
+namespace {
+
+using namespace nb::literals;
+
+// Beyond the range of an int64, it is the nearest one.
+int64_t to_position(nb::handle object) {
+  const Py_ssize_t position = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return position;
+}
+
+Range to_range(const PySliceObject& slice) {
+  const auto bound = [](nb::handle object) {
+    return object.is_none() ? std::nullopt : std::optional<Dim>(to_position(object));
+  };
+  return {bound(slice.start), bound(slice.stop),
+          slice.step == Py_None ? 1 : to_position(slice.step)};
+}
+
+Subscript to_subscript(nb::handle key) {
+  if (key.is_none()) return NewAxis{};
+  if (key.is(Py_Ellipsis)) return Ellipsis{};
+  if (PySlice_Check(key.ptr())) return to_range(*reinterpret_cast<PySliceObject*>(key.ptr()));
+  if (PyLong_Check(key.ptr()) && !PyBool_Check(key.ptr())) return to_position(key);
+  const Tensor indices = borrow_array(key);
+  if (indices.numel() == 0 && is_floating(indices.dtype()))
+    return cast(indices, DType::int64);  // x[[]]
+  if (is_floating(indices.dtype()))
+    fail("indices must be integers or bools, not {}", indices.dtype());
+  if (indices.rank() == 0 && is_integer(indices.dtype())) return to_position(key);
+  return indices;
+}
+
+// Python code expects IndexError from a subscript, and Upslope's users expect Error.
+template <typename Action>
+auto raising_index_error(const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    static const nb::handle type =
+        PyErr_NewException("upslope.IndexError",
+                           nb::make_tuple(nb::module_::import_("upslope._core").attr("Error"),
+                                          nb::handle(PyExc_IndexError))
+                               .ptr(),
+                           nullptr);
+    PyErr_SetObject(type.ptr(), to_python_text(error.what()).ptr());
+    throw nb::python_error();
+  }
+}
+
+Selection select_by(const Tensor& x, nb::handle key) {
+  return raising_index_error([&] {
+    std::vector<Subscript> subscripts;
+    if (!PyTuple_Check(key.ptr())) {
+      subscripts.push_back(to_subscript(key));
+    } else {
+      for (const nb::handle item : key) subscripts.push_back(to_subscript(item));
+    }
+    return Selection(x, subscripts);
+  });
+}
+
+Tensor get_item(const Tensor& x, nb::handle key) {
+  const Selection selection = select_by(x, key);
+  return raising_index_error([&] { return selection.read(); });
+}
+
+void set_item(const Tensor& x, nb::handle key, nb::handle value) {
+  Tensor values = to_operand(value);
+  if (!values.defined()) {
+    values = copy_data(value, x.dtype(), false);
+    if (holds_tensor_needing_gradient(value))
+      fail("cannot assign a list of tensors that require gradients; stack them first");
+  }
+  const Selection selection = select_by(x, key);
+  const Tensor& target = selection.view();
+  if (selection.has_indices()) {
+    return autograd::update("index assignment", target, [&] {
+      return raising_index_error([&] { return selection.written(values); });
+    });
+  }
+  while (values.rank() > target.rank() && values.size(0) == 1) values = squeeze(values, {0});
+  copy_(target, values);
+}
+
+}  // namespace
+
+void define_subscripts(Scopes& scopes) {
+  tensor_class()
+      .def("__getitem__", get_item, nb::arg().none())
+      .def("__setitem__", set_item, nb::arg().none(), nb::arg());
+  scopes.both.def(
+      "index_select",
+      [](const Tensor& x, int64_t axis, const Tensor& indices) {
+        return contiguous(
+            index_select(x, axis, indices.rank() == 0 ? unsqueeze(indices, 0) : indices));
+      },
+      "input"_a, "dim"_a, "index"_a);
+  scopes.both.def("gather", gather, "input"_a, "dim"_a, "index"_a);
+  scopes.both.def("nonzero", nonzero, "input"_a);
+}
+
+}  // namespace upslope::python

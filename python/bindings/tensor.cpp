@@ -1,0 +1,167 @@
+// The Tensor class, apart from its operators and its autograd.
+#include "bindings/tensor.h"
+
+#include "autograd/history.h"
+#include "bindings/arrays.h"
+#include "bindings/cycles.h"
+#include "core/dtype.h"
+#include "upslope/ops.h"
+
+namespace upslope::python {
+namespace {
+
+using namespace nb::literals;
+
+nb::object read_only_array(const Tensor& x) { return to_numpy(x, /*writable=*/false); }
+
+nb::object item(const Tensor& x) {
+  const double value = x.item();
+  return is_floating(x.dtype()) ? nb::float_(value) : read_only_array(x).attr("item")();
+}
+
+int64_t to_index(const Tensor& x) {
+  if (is_floating(x.dtype()) || x.numel() != 1) {
+    throw nb::type_error("only a tensor of one integer can be used as an index");
+  }
+  return nb::cast<int64_t>(nb::int_(item(x)));
+}
+
+bool to_bool(const Tensor& x) {
+  if (x.numel() == 1) return x.item() != 0;
+  fail("a tensor of shape {} is neither true nor false; use any() or all()", x.shape());
+}
+
+std::string describe(const Tensor& x) {
+  std::string notes;
+  if (x.numel() == 0 && x.rank() != 1)
+    notes += fmt::format(", size={}", nb::repr(to_tuple(x.sizes())).c_str());
+  if (x.dtype() != DType::float32 &&
+      (x.numel() == 0 || (x.dtype() != DType::int64 && x.dtype() != DType::boolean))) {
+    notes += fmt::format(", dtype=upslope.{}", x.dtype());
+  }
+  if (const auto& node = x.impl().history.node; x.requires_grad()) {
+    notes += node->is_leaf() ? ", requires_grad=True" : ", grad_fn=<" + node->name() + ">";
+  }
+  const nb::object values = nb::module_::import_("numpy").attr("array2string")(
+      read_only_array(x), "separator"_a = ", ", "prefix"_a = "tensor(", "precision"_a = 4,
+      "floatmode"_a = "maxprec_equal");
+  return fmt::format("tensor({}{})", nb::cast<std::string>(values), notes);
+}
+
+nb::object format(const Tensor& x, const nb::str& specification) {
+  const nb::object value = x.rank() == 0 ? item(x) : nb::cast(describe(x));
+  const bool formats_number = x.numel() == 1 && nb::len(specification) > 0;
+  return (formats_number ? item(x) : value).attr("__format__")(specification);
+}
+
+nb::object to_array(const Tensor& x, nb::handle dtype, std::optional<bool> copy) {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  return numpy.attr(copy.value_or(false) ? "array" : "asarray")(to_numpy(x), dtype);
+}
+
+void construct(nb::pointer_and_handle<TensorObject> self, nb::handle data,
+               std::optional<DType> dtype, const DeviceName& device, bool requires_grad) {
+  // PyTorch's Tensor(3) has three elements that are not set; Tensor([1, 2]) is floating.
+  const bool is_array = nb::hasattr(data, "dtype");
+  if (!is_array && PyLong_Check(data.ptr()))
+    fail("Tensor takes data, not sizes; use tensor(n) or empty(n)");
+  if (!is_array && !dtype) dtype = DType::float32;
+  const Tensor* source = find_tensor(data);
+  const Tensor values =
+      source != nullptr && !dtype ? source->detach() : copy_data(data, dtype, requires_grad);
+  new (self.p) TensorObject(as_created(values, device, requires_grad), self.h.ptr());
+}
+
+// As pickle and copy.deepcopy take it.
+nb::tuple reduce(nb::handle self) {
+  const auto x = nb::cast<Tensor>(self);
+  if (!autograd::is_leaf(x))
+    fail("a computed tensor cannot be pickled or deep-copied; detach it first");
+  nb::dict state = nb::cast<nb::dict>(self.attr("__dict__").attr("copy")());
+  return nb::make_tuple(tensor_type(),
+                        nb::make_tuple(read_only_array(x), to_string(x.dtype()).data(), nb::none(),
+                                       x.requires_grad()),
+                        state);
+}
+
+}  // namespace
+
+Tensor copy_data(nb::handle data, std::optional<DType> dtype, bool requires_grad) {
+  nb::handle first = data;
+  while ((PyList_Check(first.ptr()) || PyTuple_Check(first.ptr())) && nb::len(first) > 0) {
+    first = PySequence_Fast_GET_ITEM(first.ptr(), 0);
+    if (first.is(data)) fail("tensor: the list contains itself");
+  }
+  const Tensor values = borrow_array(data);
+  const bool has_own_type = nb::hasattr(first, "dtype") || nb::hasattr(first, "__dlpack__");
+  DType inferred = values.dtype();
+  if (is_floating(inferred) ? !has_own_type : requires_grad) inferred = DType::float32;
+  Tensor copy = empty(values.sizes(), dtype.value_or(inferred));
+  copy_(copy, values);
+  return copy;
+}
+
+Tensor as_created(Tensor tensor, const DeviceName& device, bool requires_grad) {
+  if (device) find_device(*device);
+  if (requires_grad) tensor.set_requires_grad();
+  return tensor;
+}
+
+void bind_tensor(nb::module_& module) {
+  static const PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse_tensor)},
+                                      {Py_tp_clear, reinterpret_cast<void*>(clear_tensor)},
+                                      {0, nullptr}};
+  TensorClass type(module, "Tensor", "An n-dimensional array that can record its gradient.",
+                   nb::dynamic_attr(), nb::is_weak_referenceable(), nb::type_slots(slots));
+  type.attr("__array_priority__") = 1000;  // so that `array * tensor` is left to the tensor
+  type.def("__init__", construct, "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(),
+           "requires_grad"_a = false)
+      .def_prop_ro("shape", [](const Tensor& x) { return x.sizes(); })
+      .def_prop_ro("ndim", [](const Tensor& x) { return x.rank(); })
+      .def_prop_ro("dtype", [](const Tensor& x) { return x.dtype(); })
+      .def_prop_ro("device", [](const Tensor& x) { return x.device(); })
+      .def("dim", [](const Tensor& x) { return x.rank(); })
+      .def("size", [](const Tensor& x) { return x.sizes(); })
+      .def(
+          "size", [](const Tensor& x, int64_t axis) { return x.size(axis); }, "dim"_a)
+      .def("stride", [](const Tensor& x) { return x.strides(); })
+      .def(
+          "stride",
+          [](const Tensor& x, int64_t axis) {
+            return x.strides()[wrap_axis("stride", axis, x.rank())];
+          },
+          "dim"_a)
+      .def("element_size", [](const Tensor& x) { return item_size(x.dtype()); })
+      .def("data_ptr",
+           [](const Tensor& x) { return reinterpret_cast<uintptr_t>(address_of(x).host()); })
+      .def("is_contiguous", [](const Tensor& x) { return x.is_contiguous(); })
+      .def("item", item, nb::sig("def item(self) -> typing.Any"))
+      .def(
+          "tolist", [](const Tensor& x) { return read_only_array(x).attr("tolist")(); },
+          nb::sig("def tolist(self) -> typing.Any"))
+      .def(
+          "numpy", [](const Tensor& x) { return to_numpy(x); },
+          nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
+          "The same memory; read-only while it is saved for backward. bfloat16 comes as a float32 "
+          "copy.")
+      .def("__array__", to_array, "dtype"_a = nb::none(), "copy"_a = nb::none(),
+           nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
+                   "numpy.typing.NDArray[typing.Any]"))
+      .def("__dlpack__", to_dlpack_capsule)
+      .def("__dlpack_device__", [](const Tensor&) { return nb::make_tuple(1, 0); })
+      .def("__len__",
+           [](const Tensor& x) {
+             if (x.rank() == 0) throw nb::type_error("a 0-d tensor has no length");
+             return x.size(0);
+           })
+      .def("__bool__", to_bool)
+      .def("__float__", [](const Tensor& x) { return x.item(); })
+      .def("__int__", [](const Tensor& x) { return nb::int_(item(x)); })
+      .def("__index__", to_index)
+      .def("__hash__", [](const Tensor& x) { return reinterpret_cast<uintptr_t>(&x.impl()) / 16; })
+      .def("__repr__", describe)
+      .def("__format__", format, nb::sig("def __format__(self, specification: str, /) -> str"))
+      .def("__reduce__", reduce, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
+}
+
+}  // namespace upslope::python

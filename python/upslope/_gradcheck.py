@@ -1,0 +1,166 @@
+"""Compares gradients with central differences."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upslope import _core
+from upslope import _operators as ops
+from upslope._core import Error, Tensor
+from upslope._modes import enable_grad, no_grad
+
+Array = NDArray[np.float64]
+
+
+def _as_tuple(values: Any) -> tuple[Any, ...]:
+    return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _values_of(tensor: Tensor) -> Array:
+    return np.array(tensor.detach().double().numpy()).ravel()
+
+
+def _name_of(function: object) -> str:
+    owner = getattr(function, "__self__", function)
+    return str(getattr(owner, "__name__", owner))
+
+
+class _Check:
+    """Works on float64 copies, so that the caller's tensors and their `grad` stay as they are."""
+
+    def __init__(self, function: Callable[..., Any], inputs: Any, check: str) -> None:
+        self._function = function
+        self._title = f"{check} of {_name_of(function)}"
+        self._random_state = _core.get_rng_state()
+        self.inputs = [
+            ops.tensor(x.double(), requires_grad=x.requires_grad) if _is_real(x) else x
+            for x in _as_tuple(inputs)
+        ]
+        self.varied = [i for i, x in enumerate(self.inputs) if _is_real(x) and x.requires_grad]
+        if not self.varied:
+            raise Error(f"{self._title}: no input requires a gradient")
+
+    def outputs(self, inputs: Sequence[Any]) -> list[Tensor]:
+        """Each call draws the same random numbers, and gets clones that it may change."""
+        _core.set_rng_state(self._random_state)
+        with enable_grad():
+            results = self._function(*(x.clone() if _is_real(x) else x for x in inputs))
+        return [y for y in _as_tuple(results) if _is_real(y)]
+
+    def _recorded_jacobians(self, y: Tensor) -> list[Array]:
+        """For each varied input, a row for each of y's elements."""
+        varied = [self.inputs[i] for i in self.varied]
+        jacobians = [np.zeros((y.numel(), x.numel())) for x in varied]
+        for row in range(y.numel() if y.requires_grad else 0):
+            pick = ops.eq(ops.arange(y.numel()), row).reshape(y.shape).type(y.dtype)
+            gradients = _core.grad(y, varied, pick, retain_graph=True, materialize_grads=True)
+            for jacobian, gradient in zip(jacobians, gradients, strict=True):
+                jacobian[row] = _values_of(gradient)
+        return jacobians
+
+    def _differences(self, index: int, eps: float) -> Iterator[list[Array]]:
+        """For each element of that input, each output's derivative."""
+        x = self.inputs[index]
+        for element in range(x.numel()):
+            sides = []
+            for step in (eps, -eps):
+                moved = ops.tensor(x, requires_grad=True)
+                with no_grad():
+                    moved.view(-1)[element] += step
+                inputs = [*self.inputs[:index], moved, *self.inputs[index + 1 :]]
+                sides.append([_values_of(y) for y in self.outputs(inputs)])
+            yield [(high - low) / (2 * eps) for high, low in zip(*sides, strict=True)]
+
+    def first_mismatch(self, eps: float, atol: float, rtol: float, names: list[str]) -> str | None:
+        outputs = self.outputs(self.inputs)
+        # As in PyTorch, an output that is marked non-differentiable is left out.
+        checked = [i for i, y in enumerate(outputs) if y.requires_grad] or range(len(outputs))
+        recorded = {i: self._recorded_jacobians(outputs[i]) for i in checked}
+        for column, index in enumerate(self.varied):
+            for element, derivatives in enumerate(self._differences(index, eps)):
+                for output, jacobians in recorded.items():
+                    claimed, measured = jacobians[column][:, element], derivatives[output]
+                    wrong = ~(np.abs(claimed - measured) <= atol + rtol * np.abs(measured))
+                    for row in np.flatnonzero(wrong):
+                        return (
+                            f"{self._title}: for {names[index]}, element "
+                            f"{_position(element, self.inputs[index])}, backward gives "
+                            f"{claimed[row]:.9g} but finite differences give {measured[row]:.9g} "
+                            f"(output {output}, element {_position(int(row), outputs[output])})"
+                        )
+        return None
+
+
+def _position(element: int, tensor: Tensor) -> list[int]:
+    return [int(index) for index in np.unravel_index(element, tensor.shape)]
+
+
+def _verdict(mismatch: str | None, raise_exception: bool) -> bool:
+    if mismatch is not None and raise_exception:
+        raise Error(mismatch)
+    return mismatch is None
+
+
+def _names(kind: str, count: int) -> list[str]:
+    return [f"{kind} {index}" for index in range(count)]
+
+
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+) -> bool:
+    """Checks the gradient of each input that requires one, computing in float64."""
+    check = _Check(func, inputs, "gradcheck")
+    mismatch = check.first_mismatch(eps, atol, rtol, _names("input", len(check.inputs)))
+    return _verdict(mismatch, raise_exception)
+
+
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+) -> bool:
+    """Checks the derivatives of the backward pass, by the inputs and by the incoming gradients."""
+    forward = _Check(func, inputs, "gradgradcheck")
+    count = len(forward.inputs)
+    if grad_outputs is None:
+        random = np.random.default_rng(0)
+        grad_outputs = [
+            ops.tensor(random.uniform(0.5, 1.5, y.shape), requires_grad=True)
+            for y in forward.outputs(forward.inputs)
+            if y.requires_grad
+        ]
+
+    def backward(*values: Any) -> tuple[Tensor, ...]:
+        outputs = [y for y in forward.outputs(values[:count]) if y.requires_grad]
+        varied = [values[i] for i in forward.varied]
+        gradients = _core.grad(
+            outputs, varied, values[count:], create_graph=True, materialize_grads=True
+        )
+        # A gradient with no history claims to be constant, which must be checked too.
+        return tuple(g if g.requires_grad else g.requires_grad_() for g in gradients)
+
+    backward.__name__ = _name_of(func)
+    check = _Check(backward, [*forward.inputs, *_as_tuple(grad_outputs)], "gradgradcheck")
+    names = _names("input", count) + _names("incoming gradient", len(check.inputs) - count)
+    return _verdict(check.first_mismatch(eps, atol, rtol, names), raise_exception)
+
+
+def numerical_gradient_check(func: Callable[..., Any], input: Any, eps: float = 1e-5) -> bool:
+    """`gradcheck` for a tensor, or several, of any floating type, whether or not they require it."""
+    inputs = [x.detach().requires_grad_() if _is_real(x) else x for x in _as_tuple(input)]
+    return gradcheck(func, inputs, eps=eps)

@@ -1,0 +1,108 @@
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, ClassVar, TypeVar, cast
+
+from upslope import _core
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _GradMode:
+    """Sets this thread's mode for a `with` block, or for each call of a decorated function."""
+
+    _enables: ClassVar[bool]
+
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        mode = super().__new__(cls)
+        return mode if function is None else mode(function)  # @no_grad, with no parentheses
+
+    def __init__(self, function: Callable[..., Any] | None = None) -> None:
+        self._previous: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(_core.is_grad_enabled())
+        _core._set_grad_enabled(self._enables)
+
+    def __exit__(self, *exception: object) -> None:
+        _core._set_grad_enabled(self._previous.pop())
+
+    def __call__(self, function: F) -> F:
+        mode = type(self)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with mode():
+                return function(*args, **kwargs)
+
+        # The caller's own mode must hold while a generator is paused.
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            steps = function(*args, **kwargs)
+            resume, sent = steps.send, None
+            while True:
+                try:
+                    with mode():
+                        value = resume(sent)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, sent = steps.send, (yield value)
+                except BaseException as error:
+                    resume, sent = steps.throw, error
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(F, functools.wraps(function)(wrapper))
+
+
+class no_grad(_GradMode):
+    """Stops this thread's operators from being recorded. A context manager or a decorator."""
+
+    _enables = False
+
+
+class enable_grad(_GradMode):
+    """Records again, inside `no_grad` or a Function."""
+
+    _enables = True
+
+
+class set_grad_enabled:
+    """Sets this thread's mode at once. As a context manager, it restores the old one at the end."""
+
+    def __init__(self, mode: bool) -> None:
+        self._previous, self._mode = _core.is_grad_enabled(), bool(mode)
+        _core._set_grad_enabled(self._mode)
+
+    def __enter__(self) -> None:
+        _core._set_grad_enabled(self._mode)
+
+    def __exit__(self, *exception: object) -> None:
+        _core._set_grad_enabled(self._previous)
+
+    def __call__(self, function: F) -> F:
+        self.__exit__()
+        return (enable_grad() if self._mode else no_grad())(function)
+
+
+class detect_anomaly:
+    """Makes backward stop at the first NaN, and show the forward line behind it.
+
+    It applies to all threads, and slows each recorded call. Put the forward pass inside it too.
+    """
+
+    def __enter__(self) -> None:
+        self._previous = _core.is_anomaly_enabled()
+        _core._set_anomaly_enabled(True)
+
+    def __exit__(self, *exception: object) -> None:
+        _core._set_anomaly_enabled(self._previous)
+
+
+class set_detect_anomaly(detect_anomaly):
+    """Turns `detect_anomaly` on or off at once; as a context manager, until the block ends."""
+
+    def __init__(self, mode: bool) -> None:
+        self._previous = _core.is_anomaly_enabled()
+        _core._set_anomaly_enabled(bool(mode))
+
+    def __enter__(self) -> None:
+        pass

@@ -1,0 +1,38 @@
+"""Gradients, under the names that `torch.autograd` has."""
+
+import sys
+
+from upslope import _function as function
+from upslope._core import Context, backward, grad, is_anomaly_enabled, to_dot
+from upslope._function import Function, checkpoint, once_differentiable
+from upslope._gradcheck import gradcheck, gradgradcheck, numerical_gradient_check
+from upslope._modes import (
+    detect_anomaly,
+    enable_grad,
+    no_grad,
+    set_detect_anomaly,
+    set_grad_enabled,
+)
+
+# PyTorch's Functions import once_differentiable from torch.autograd.function.
+sys.modules[f"{__name__}.function"] = function
+
+__all__ = [
+    "Context",
+    "Function",
+    "backward",
+    "checkpoint",
+    "detect_anomaly",
+    "enable_grad",
+    "function",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "is_anomaly_enabled",
+    "no_grad",
+    "numerical_gradient_check",
+    "once_differentiable",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+    "to_dot",
+]

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ops/call.h"
+
+namespace upslope::autograd {
+
+// The graph behind the outputs, in Graphviz's DOT language. `names` label tensors in it.
+std::string to_dot(TensorSpan outputs, const std::map<std::string, Tensor>& names);
+
+}  // namespace upslope::autograd

@@ -1,0 +1,306 @@
+#include "autograd/function.h"
+
+#include <algorithm>
+
+#include "autograd/history.h"
+#include "autograd/writes.h"
+#include "core/error.h"
+#include "upslope/ops.h"
+
+namespace upslope::autograd {
+namespace {
+
+bool is_same(const Tensor& a, const Tensor& b) {
+  return a.defined() && a.shared_impl() == b.shared_impl();
+}
+
+bool contains(TensorSpan tensors, const Tensor& tensor) {
+  return std::ranges::any_of(tensors, [&](const Tensor& other) { return is_same(other, tensor); });
+}
+
+bool share_storage(const Tensor& a, const Tensor& b) {
+  return a.defined() && b.defined() && a.impl().storage == b.impl().storage;
+}
+
+bool have_same_elements(const Tensor& a, const Tensor& b) {
+  return share_storage(a, b) && a.impl().offset == b.impl().offset && layout_of(a) == layout_of(b);
+}
+
+// Even a result made of constants, as a straight-through sign is, now has a derivative.
+void mark_dependent(const Tensor& output) {
+  output.impl().storage->is_independent.store(false, std::memory_order_relaxed);
+}
+
+const TensorImpl* root_of(const Tensor& tensor) {
+  return tensor.impl().base ? tensor.impl().base.get() : &tensor.impl();
+}
+
+// The tensor itself among `tensors`, or else the only one with its elements, as after detach().
+std::optional<size_t> position_in(TensorSpan tensors, const Tensor& tensor) {
+  SmallVector<size_t, 2> aliases;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (is_same(tensors[i], tensor)) return i;
+    if (have_same_elements(tensors[i], tensor)) aliases.push_back(i);
+  }
+  return aliases.size() == 1 ? std::optional(aliases[0]) : std::nullopt;
+}
+
+// Gives `gradients` a history that fails with `reason` if a pass needs to go on to `sources`.
+// Passes that need nothing from those go through as usual.
+void forbid_differentiation(Tensors& gradients, std::span<const Edge> sources, std::string reason) {
+  const size_t count = gradients.size();
+  const auto guard = [count, reason = std::move(reason)](const Step& step) {
+    if (std::ranges::count(step.needs.subspan(count), true) > 0) throw Error(reason);
+    Tensors passed = step.grads;
+    passed.resize(step.needs.size());
+    return passed;
+  };
+  const auto node = make_builtin("NotTwiceDifferentiable", gradients, guard);
+  node->inputs.append(sources.begin(), sources.end());
+  for (Tensor& gradient : gradients) {
+    Edge history = node->add_output(gradient);
+    if (!gradient.defined() || !is_floating(gradient.dtype())) continue;
+    gradient = copy_of(gradient);
+    gradient.impl().history = std::move(history);
+  }
+}
+
+}  // namespace
+
+void FunctionNode::begin(TensorSpan tensors) {
+  arguments_ = Tensors(tensors.begin(), tensors.end());
+  is_recording_ = is_grad_enabled() && std::ranges::any_of(tensors, [](const Tensor& tensor) {
+                    return tensor.defined() && history_of(tensor).node;
+                  });
+  if (!is_recording_) return;
+  connect(tensors);
+  for (const Tensor& tensor : tensors) {
+    versions_.push_back(tensor.defined() ? tensor.impl().storage->version() : 0);
+  }
+}
+
+size_t FunctionNode::keep(const Tensor& tensor) {
+  if (is_finished_) {
+    fail("{}: tensors can be saved only during forward; keep this one as an attribute", name());
+  }
+  kept_.push_back(tensor);
+  if (is_recording_) saved.emplace_back(tensor);
+  return kept_.size() - 1;
+}
+
+Tensor FunctionNode::read(size_t slot) const {
+  if (slot < kept_.size()) return kept_[slot];
+  if (saved[slot].is_intermediate) note_unrecorded_read();
+  return read_saved(slot, true);
+}
+
+bool FunctionNode::is_input_storage(const Storage& storage) const {
+  return std::ranges::any_of(arguments_, [&](const Tensor& input) {
+    return input.defined() && input.impl().storage.get() == &storage;
+  });
+}
+
+bool FunctionNode::was_changed(size_t input) const {
+  const Tensor& tensor = arguments_[input];
+  if (!tensor.defined()) return false;
+  if (contains(dirty_, tensor)) return true;
+  // Of the inputs in one storage, a Function that marks any is trusted to have marked all.
+  return tensor.impl().storage->version() != versions_[input] &&
+         std::ranges::none_of(dirty_,
+                              [&](const Tensor& marked) { return share_storage(marked, tensor); });
+}
+
+void FunctionNode::check_dirty_marks(const Tensors& results) const {
+  for (const Tensor& tensor : dirty_) {
+    if (!contains(arguments_, tensor)) fail("{}: mark_dirty takes only inputs of forward", name());
+    if (!contains(results, tensor))
+      fail("{}: forward must return the input that it marks dirty", name());
+  }
+}
+
+// No output carries the gradient of an input that was changed and not returned. So it gets a
+// history that fails, which costs nothing unless the input is used again.
+void FunctionNode::disown_changed_inputs(const Tensors& results, const Tensors& rewritten) const {
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const Tensor& input = arguments_[i];
+    if (!was_changed(i) || contains(results, input) || !root_of(input)->history.node) continue;
+    check_recordable_write(name() + " changed an input in place", input);
+    const auto refuse = [function = name(), i](const Step&) -> Tensors {
+      fail(
+          "{}: forward changed input {} in place, or memory that it shares, and did not return it, "
+          "so its gradient is unknown; mark_dirty and return what forward changes, or change a "
+          "clone",
+          function, i);
+    };
+    // A changed tensor that is returned covers its own views.
+    if (std::ranges::any_of(rewritten,
+                            [&](const Tensor& other) { return &other.impl() == root_of(input); })) {
+      continue;
+    }
+    const Tensor stand_in = input.detach();
+    stand_in.impl().history =
+        make_builtin("UnknownWriteFunction", {&input, 1}, refuse)->add_output(input);
+    record_write(input, stand_in);
+  }
+}
+
+// For a result that is not a changed input.
+Tensor FunctionNode::attach_result(const Tensors& results, size_t index) {
+  const Tensor& result = results[index];
+  const auto shares = [&](const Tensor& other) {
+    return &other != &result && share_storage(other, result);
+  };
+  const auto* source = std::ranges::find_if(arguments_, shares);
+  const bool is_view = source != arguments_.end() || result.impl().history.node ||
+                       std::ranges::any_of(results, shares);
+  if (!is_view && !result.impl().base && !result.impl().is_number) {
+    result.impl().history = {shared_from_this(), index};
+    return result;
+  }
+  Tensor output = alias_of(result);
+  output.impl().is_number = false;
+  output.impl().history = {shared_from_this(), index};
+  if (is_view) {
+    set_base(output, source != arguments_.end() ? *source : result);
+    output.impl().view_origin = std::make_shared<const std::string>("was returned by " + name());
+  }
+  return output;
+}
+
+void FunctionNode::classify_kept(const Tensors& results, const Tensors& delivered) {
+  for (size_t slot = 0; slot < kept_.size(); ++slot) {
+    const Tensor& tensor = kept_[slot];
+    if (!tensor.defined() || !is_floating(tensor.dtype())) continue;
+    const std::optional<size_t> input = position_in(arguments_, tensor);
+    const std::optional<size_t> output = position_in(results, tensor);
+    if (input && (versions_.empty() || !was_changed(*input))) {
+      saved[slot].history = inputs[*input];
+    } else if (output && delivered[*output].requires_grad()) {
+      saved[slot].output = *output;
+    } else {
+      saved[slot].history = history_of(tensor);
+      saved[slot].is_intermediate = !tensor.impl().storage->is_independent;
+    }
+  }
+}
+
+Tensors FunctionNode::finish(Tensors results) {
+  check_dirty_marks(results);
+  Tensors delivered = results;
+  if (is_recording_) {
+    Tensors rewritten;
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (!was_changed(i) || !contains(results, arguments_[i]) ||
+          contains(rewritten, arguments_[i]))
+        continue;
+      check_recordable_write(name() + " changed an input in place", arguments_[i]);
+      rewritten.push_back(arguments_[i]);
+    }
+    disown_changed_inputs(results, rewritten);
+    for (const Tensor& result : results) add_output(result);
+    const auto is_constant = [&](const Tensor& result) {
+      return !is_floating(result.dtype()) || contains(constants_, result);
+    };
+    // Writes first, so that the results that are views see their bases' final histories.
+    for (const Tensor& input : rewritten) {
+      const Tensor value = input.detach();
+      if (!is_constant(input))
+        value.impl().history = {shared_from_this(), position_in(results, input).value()};
+      if (is_floating(input.dtype())) record_write(input, value);
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Tensor& result = results[i];
+      if (!result.defined() || (contains(rewritten, result) && position_in(results, result) == i))
+        continue;
+      if (!is_constant(result)) {
+        delivered[i] = attach_result(results, i);
+      } else if (result.impl().may_need_gradient()) {
+        delivered[i] = result.detach();
+      }
+    }
+    for (const Tensor& output : delivered) {
+      if (output.defined() && output.impl().may_need_gradient()) mark_dependent(output);
+    }
+    classify_kept(results, delivered);
+    kept_.clear();
+  }
+  // A write through NumPy leaves no trace but the mark.
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (!contains(dirty_, arguments_[i])) continue;
+    Storage& storage = *arguments_[i].impl().storage;
+    if (is_recording_ && storage.version() != versions_[i]) continue;
+    storage.note_write();
+    for (SavedTensor& tensor : saved) tensor.forgive_write(storage);
+  }
+  is_finished_ = true;
+  arguments_.clear();
+  dirty_.clear();
+  constants_.clear();
+  return delivered;
+}
+
+void FunctionNode::adopt(const Tensor& result, TensorSpan tensors) {
+  if (!is_floating(result.dtype()))
+    fail("set_creator: a tensor of {} has no gradient", result.dtype());
+  if (contains(tensors, result))
+    fail("set_creator: a tensor cannot be its own input; return a clone");
+  if (!is_finished_) connect(tensors);
+  set_history(result, add_output(result));
+  mark_dependent(result);
+  if (result.impl().base) {
+    result.impl().view_origin = std::make_shared<const std::string>("was returned by " + name());
+  }
+  if (std::exchange(is_finished_, true)) return;
+  arguments_ = Tensors(tensors.begin(), tensors.end());
+  classify_kept({result}, {result});
+  arguments_.clear();
+  kept_.clear();
+}
+
+void FunctionNode::check_count(size_t returned, size_t arguments) const {
+  if (returned == arguments) return;
+  fail(
+      "{}: backward returned {} gradient(s), but forward took {} argument(s); return one for "
+      "each, and None where there is no gradient",
+      name(), returned, arguments);
+}
+
+Tensors FunctionNode::backward(const Step& step) {
+  for (size_t i = 0; i < step.grads.size(); ++i) {
+    Tensor& gradient = step.grads[i];
+    if (gradient.defined()) {
+      gradient = make_exclusive(std::move(gradient));
+    } else if (materializes_grads) {
+      gradient = zeros(to_shape(outputs[i].sizes), outputs[i].dtype);
+    }
+  }
+  std::vector<Edge> sources;
+  if (is_grad_enabled()) {
+    for (const Tensor& gradient : step.grads) {
+      if (gradient.defined()) sources.push_back(history_of(gradient));
+    }
+  }
+  Tensors gradients = run_backward(step);
+  step.grads.clear();
+  // The Function may keep a tensor that it returns, and write to it in a later call.
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    gradients[i] = step.needs[i] ? make_exclusive(std::move(gradients[i])) : Tensor();
+  }
+  if (!is_grad_enabled()) return gradients;
+  if (is_once_differentiable) {
+    sources.insert(sources.end(), inputs.begin(), inputs.end());
+    forbid_differentiation(
+        gradients, sources,
+        name() + ": its backward is marked once_differentiable, so it has no second derivative");
+  } else if (has_read_intermediate_) {
+    forbid_differentiation(
+        gradients, inputs,
+        name() +
+            ": its backward reads a tensor that forward computed, and how that depends on the "
+            "inputs was not recorded, so the second derivative is unknown; compute it again in "
+            "backward from the saved inputs, or return it from forward as a further output");
+  }
+  return gradients;
+}
+
+}  // namespace upslope::autograd

@@ -1,0 +1,190 @@
+#include "autograd/history.h"
+
+#include <array>
+#include <atomic>
+
+#include "autograd/locking.h"
+#include "autograd/writes.h"
+#include "core/error.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace autograd {
+namespace {
+
+// It points back at its tensor only weakly, so a gradient with a history makes no cycle.
+class LeafNode final : public Node {
+ public:
+  std::string name() const override { return "AccumulateGrad"; }
+  Tensors backward(const Step&) override { return {}; }
+};
+
+void make_leaf(const Tensor& tensor) {
+  TensorImpl& impl = tensor.impl();
+  impl.base = nullptr;
+  impl.view_origin = nullptr;
+  impl.storage->is_independent = false;
+  impl.history = make_node<LeafNode>()->add_output(tensor);
+  impl.history.node->outputs[0].retainer = tensor.shared_impl();
+}
+
+// Recursive, since freeing an old gradient can run any of a user's code.
+std::unique_lock<std::recursive_mutex> lock_grad(const Tensor& tensor) {
+  static std::array<std::recursive_mutex, 61> stripes;
+  return lock_without_blocking_host(
+      stripes[reinterpret_cast<uintptr_t>(&tensor.impl()) % stripes.size()]);
+}
+
+const Edge& required_history(const Tensor& tensor, std::string_view action) {
+  const Edge& history = history_of(tensor);
+  if (!history.node) fail("{}: the tensor does not require a gradient", action);
+  return history;
+}
+
+}  // namespace
+
+const Edge& history_of(const Tensor& tensor) {
+  if (tensor.impl().is_stale()) retake_view(tensor);
+  return tensor.impl().history;
+}
+
+void set_history(const Tensor& tensor, Edge history) {
+  TensorImpl& impl = tensor.impl();
+  if (impl.retains_grad) {
+    if (impl.history.node) impl.history.node->outputs[impl.history.output].retainer.reset();
+    if (history.node) history.node->outputs[history.output].retainer = tensor.shared_impl();
+  }
+  impl.history = std::move(history);
+}
+
+bool is_leaf(const Tensor& tensor) {
+  const Edge& history = history_of(tensor);
+  return !history.node || history.node->is_leaf();
+}
+
+void retain_grad(const Tensor& tensor) {
+  const Edge& history = required_history(tensor, "retain_grad");
+  if (history.node->is_leaf()) return;
+  tensor.impl().retains_grad = true;
+  set_history(tensor, history);
+}
+
+void accumulate_grad(const Tensor& tensor, Tensor gradient) {
+  const auto lock = lock_grad(tensor);
+  Tensor& total = tensor.impl().grad;
+  if (!total.defined()) {
+    if (layout_of(tensor).is_contiguous()) gradient = contiguous(gradient);
+    total = make_exclusive(std::move(gradient));
+  } else if (is_grad_enabled() || total.impl().may_need_gradient() || !is_writable(total)) {
+    total = total + gradient;
+  } else {
+    add_(total, gradient);
+  }
+}
+
+void cut_history(const Tensor& tensor) {
+  if (tensor.impl().base) fail("detach_: cannot detach a view in place; use detach()");
+  set_history(tensor, {});
+}
+
+void set_data(const Tensor& tensor, const Tensor& data) {
+  const Edge history = history_of(tensor);
+  const bool keeps_type = type_of(tensor) == type_of(data);
+  if (history.node && !is_floating(data.dtype())) {
+    fail("data: a tensor that requires a gradient cannot hold {}", data.dtype());
+  }
+  if (!is_leaf(tensor) && !keeps_type) {
+    fail("data: a computed tensor of {} {} cannot become {} {}; detach it first", tensor.dtype(),
+         tensor.shape(), data.dtype(), data.shape());
+  }
+  TensorImpl& impl = tensor.impl();
+  if (impl.storage != data.impl().storage || impl.offset != data.impl().offset) impl.base = nullptr;
+  if (impl.layout != layout_of(data)) impl.base = nullptr;
+  if (!impl.base) impl.view_origin = nullptr;
+  impl.layout = layout_of(data);
+  impl.storage = data.impl().storage;
+  impl.offset = data.impl().offset;
+  if (history.node) impl.storage->is_independent = false;
+  if (keeps_type) return;
+  const Tensor gradient = std::exchange(impl.grad, {});
+  if (gradient.defined() && gradient.sizes() == data.sizes()) {
+    impl.grad = cast(gradient.detach(), data.dtype());
+  }
+  if (!history.node) return;
+  history.node->outputs[0].retainer.reset();  // graphs made so far have the old shape
+  make_leaf(tensor);
+  if (history.node->find_extras() != nullptr) impl.history.node->extras() = history.node->extras();
+}
+
+std::function<void()> add_hook(const Tensor& tensor, Hook hook, bool is_after_accumulation) {
+  static std::atomic<uint64_t> next_key = 0;
+  const Edge& history = required_history(tensor, "register_hook");
+  if (is_after_accumulation && !history.node->is_leaf()) {
+    fail("register_post_accumulate_grad_hook: the tensor is not a leaf");
+  }
+  const uint64_t key = next_key++;
+  history.node->extras().listeners[key] = {history.output, is_after_accumulation, std::move(hook)};
+  return [key, weak = std::weak_ptr(history.node)] {
+    if (const std::shared_ptr<Node> node = weak.lock()) node->extras().listeners.extract(key);
+  };
+}
+
+bool is_exclusive(const Tensor& tensor) {
+  TensorImpl& impl = tensor.impl();
+  if (tensor.shared_impl().use_count() != 1 || impl.is_number) return false;
+  if (impl.base.use_count() == 1 && !impl.may_need_gradient()) {  // nothing else sees its base
+    impl.base = nullptr;
+    impl.view_origin = nullptr;
+  }
+  return impl.storage.use_count() == 1 && !impl.storage->has_outside_writers() &&
+         impl.storage->bytes() == impl.layout.bytes() && !impl.layout.repeats_elements() &&
+         (!impl.history.node || (is_grad_enabled() && !impl.history.node->is_leaf()));
+}
+
+Tensor make_exclusive(Tensor tensor) {
+  if (!tensor.defined() || is_exclusive(tensor)) return tensor;
+  return clone(tensor);
+}
+
+}  // namespace autograd
+
+bool Tensor::requires_grad() const {
+  const TensorImpl& self = impl();
+  if (self.history.node || !self.is_stale() || self.view_origin)
+    return self.history.node != nullptr;
+  return autograd::history_of(*this).node != nullptr;
+}
+
+const Tensor& Tensor::set_requires_grad(bool wanted) const {
+  if (wanted == requires_grad()) return *this;
+  if (!autograd::is_leaf(*this)) {
+    fail("requires_grad cannot be turned off for a computed tensor; use detach()");
+  }
+  if (!wanted) {
+    std::exchange(impl().history, {}).node->outputs[0].retainer.reset();
+  } else if (is_floating(dtype())) {
+    autograd::make_leaf(*this);
+  } else {
+    fail("only floating tensors can require gradients, and this one is {}", dtype());
+  }
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  const auto lock = autograd::lock_grad(*this);
+  return impl().grad;
+}
+
+void Tensor::set_grad(const Tensor& gradient) const {
+  if (gradient.shared_impl() == shared_impl()) fail("grad: a tensor cannot be its own gradient");
+  if (gradient.defined() && type_of(gradient) != type_of(*this)) {
+    fail("grad: the tensor is {} {}, but the gradient is {} {}", dtype(), shape(), gradient.dtype(),
+         gradient.shape());
+  }
+  const auto lock = autograd::lock_grad(*this);
+  impl().grad = gradient;
+}
+
+Tensor Tensor::detach() const { return alias_of(*this); }
+
+}  // namespace upslope

@@ -1,0 +1,132 @@
+#include "autograd/rules.h"
+#include "ops/creation.h"
+#include "ops/movement.h"
+#include "ops/views.h"
+#include "upslope/ops.h"
+
+namespace upslope::autograd {
+namespace {
+
+Tensors reshape_rule(const Call& call) {
+  return call.record("ReshapeFunction", call.run(), {}, [](const Step& step) -> Tensors {
+    return {reshape(step.grad(), step.input_shape(0))};
+  });
+}
+
+Tensors permute_rule(const Call& call) {
+  Tensors outputs = call.run();
+  const Ints order = call.attrs.integers("order");
+  Ints inverse = order;
+  for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return call.record(
+      "PermuteFunction", std::move(outputs), {},
+      [inverse](const Step& step) -> Tensors { return {permute(step.grad(), inverse)}; });
+}
+
+Tensors expand_rule(const Call& call) {
+  return call.record("ExpandFunction", call.run(), {}, [](const Step& step) { return step.grads; });
+}
+
+Tensor zeros_like(const Tensor& gradient, const Shape& shape) {
+  return repeated(0, shape, gradient.dtype());
+}
+
+Tensors slice_rule(const Call& call) {
+  const auto backward = [starts = call.attrs.get<Shape>("starts"),
+                         steps = call.attrs.get<Shape>("steps")](const Step& step) -> Tensors {
+    return {insert(zeros_like(step.grad(), step.input_shape(0)), step.grad(), starts, steps)};
+  };
+  return call.record("SliceFunction", call.run(), {}, backward);
+}
+
+Tensors insert_rule(const Call& call) {
+  const auto backward = [starts = call.attrs.get<Shape>("starts"),
+                         steps = call.attrs.get<Shape>("steps"),
+                         shape = call.inputs[1].shape()](const Step& step) -> Tensors {
+    const Tensor& gradient = step.grad();
+    return {
+        step.needs[0] ? insert(gradient, zeros_like(gradient, shape), starts, steps) : Tensor(),
+        call_one(kSliceOp, {gradient}, {{"starts", starts}, {"shape", shape}, {"steps", steps}})};
+  };
+  return call.record("InsertFunction", call.run(), {}, backward);
+}
+
+Tensors split_rule(const Call& call) {
+  const auto backward = [axis = call.attrs.integer("axis")](const Step& step) -> Tensors {
+    std::vector<Tensor> parts(step.grads.begin(), step.grads.end());
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Node::Output& output = step.node.outputs[i];
+      if (!parts[i].defined()) parts[i] = repeated(0, to_shape(output.sizes), output.dtype);
+    }
+    return {cat(parts, axis)};
+  };
+  return call.record("SplitFunction", call.run(), {}, backward);
+}
+
+Tensors concat_rule(const Call& call) {
+  const int64_t axis = call.attrs.integer("axis");
+  Tensors outputs = call.run();
+  Shape lengths;
+  for (const Tensor& part : call.inputs) lengths.push_back(part.dim(axis));
+  return call.record("CatFunction", std::move(outputs), {}, [axis, lengths](const Step& step) {
+    const std::vector<Tensor> parts = split(step.grad(), lengths, axis);
+    return Tensors(parts.begin(), parts.end());
+  });
+}
+
+Tensors saved_indices(const Step& step) {
+  Tensors indices;
+  for (size_t slot = 0; slot < step.node.saved.size(); ++slot) indices.push_back(step.saved(slot));
+  return indices;
+}
+
+Tensors gather_rule(const Call& call) {
+  const auto backward = [](const Step& step) {
+    Tensors gradients(step.needs.size());
+    gradients[0] = scatter_slices(zeros_like(step.grad(), step.input_shape(0)), saved_indices(step),
+                                  step.grad(), true);
+    return gradients;
+  };
+  return call.record("IndexFunction", call.run(), {call.inputs.begin() + 1, call.inputs.end()},
+                     backward);
+}
+
+// Of several values written to one place only the last stays, and only it has a gradient.
+Tensor survivors(const Shape& whole, const Tensors& indices, const Shape& values) {
+  const Tensor turns = reshape(arange(product(values)), values);
+  return eq(gather_slices(scatter_slices(repeated(0, whole, DType::int64), indices, turns, false),
+                          indices),
+            turns);
+}
+
+Tensors scatter_rule(const Call& call) {
+  const auto backward = [adds = call.attrs.integer("accumulate") != 0](const Step& step) {
+    const Tensor& gradient = step.grad();
+    const Tensors indices = saved_indices(step);
+    Tensors gradients(step.needs.size());
+    if (step.needs[0]) gradients[0] = adds ? gradient : scatter_slices(gradient, indices, 0, false);
+    if (!step.needs[1]) return gradients;
+    const Tensor picked = gather_slices(gradient, indices);
+    gradients[1] =
+        adds ? picked : where(survivors(gradient.shape(), indices, picked.shape()), picked, 0);
+    return gradients;
+  };
+  return call.record("IndexPutFunction", call.run(), {call.inputs.begin() + 2, call.inputs.end()},
+                     backward);
+}
+
+}  // namespace
+
+void add_movement_rules(Rules& rules) {
+  rules.insert({{&kReshapeOp, reshape_rule},
+                {&kPermuteOp, permute_rule},
+                {&kExpandOp, expand_rule},
+                {&kSliceOp, slice_rule},
+                {&kInsertOp, insert_rule},
+                {&kSplitOp, split_rule},
+                {&kConcatOp, concat_rule},
+                {&kGatherOp, gather_rule},
+                {&kScatterOp, scatter_rule}});
+}
+
+}  // namespace upslope::autograd

@@ -1,0 +1,109 @@
+#include "autograd/node.h"
+
+#include <atomic>
+
+#include "autograd/history.h"
+#include "autograd/locking.h"
+#include "core/error.h"
+
+namespace upslope::autograd {
+namespace {
+
+std::atomic<uint64_t> next_sequence = 1;
+std::atomic<CallSiteDescriber> call_site_describer = nullptr;
+
+}  // namespace
+
+Tensor Step::saved(size_t slot) const { return node.read_saved(slot, is_grad_enabled()); }
+
+Shape Step::input_shape(size_t input) const {
+  const Edge& edge = node.inputs[input];
+  return to_shape(edge.node->outputs[edge.output].sizes);
+}
+
+void Node::connect(TensorSpan tensors) {
+  for (const Tensor& tensor : tensors)
+    inputs.push_back(tensor.defined() ? history_of(tensor) : Edge{});
+  sequence = next_sequence.fetch_add(1, std::memory_order_relaxed);
+  if (const CallSiteDescriber describe = call_site_describer.load(std::memory_order_relaxed)) {
+    extras().call_site = describe();
+  }
+}
+
+Edge Node::add_output(const Tensor& tensor) {
+  outputs.push_back(tensor.defined() ? Output{tensor.dtype(), tensor.sizes(), {}} : Output{});
+  return {shared_from_this(), outputs.size() - 1};
+}
+
+size_t Node::save(const Tensor& tensor) {
+  SavedTensor& kept = saved.emplace_back(tensor);
+  if (tensor.defined()) {
+    const Edge& history = history_of(tensor);
+    if (history.node.get() == this) {
+      kept.output = history.output;
+    } else {
+      kept.history = history;
+    }
+  }
+  return saved.size() - 1;
+}
+
+Tensor Node::read_saved(size_t slot, bool with_history) const {
+  const auto lock = lock_without_blocking_host(saved_mutex_);
+  const SavedTensor& kept = saved[slot];
+  if (const SavedTensor::Fault fault = kept.fault(); fault == SavedTensor::Fault::released) {
+    fail(
+        "{}: its saved tensors were freed by an earlier backward pass; give that pass "
+        "retain_graph=True to go through the graph again",
+        name());
+  } else if (fault == SavedTensor::Fault::changed) {
+    fail(
+        "{}: a tensor that it kept for backward ({} {}) was changed in place afterwards; "
+        "change a clone, or keep one",
+        name(), kept.type().dtype, kept.type().shape);
+  }
+  if (!with_history) return kept.read(nullptr);
+  if (!kept.output) return kept.read(&kept.history);
+  const Edge own{std::const_pointer_cast<Node>(shared_from_this()), *kept.output};
+  return kept.read(&own);
+}
+
+void Node::release_saved() {
+  if (saved.empty()) return;
+  const auto lock = lock_without_blocking_host(saved_mutex_);
+  for (SavedTensor& kept : saved) kept.release();
+}
+
+Node::Extras& Node::extras() {
+  if (!extras_) extras_ = std::make_unique<Extras>();
+  return *extras_;
+}
+
+void Node::for_each_reference(FunctionRef<void(const std::shared_ptr<Node>&)> visit) const {
+  for (const Edge& edge : inputs) {
+    if (edge.node) visit(edge.node);
+  }
+  for (const SavedTensor& kept : saved) {
+    if (kept.history.node) visit(kept.history.node);
+  }
+}
+
+uint64_t upcoming_sequence() { return next_sequence; }
+
+void destroy_node(Node* node) {
+  struct Queue {
+    Node* first = nullptr;
+    bool is_draining = false;
+  };
+  static thread_local Queue thread_queue;
+  Queue& queue = thread_queue;
+  node->next_to_destroy_ = std::exchange(queue.first, node);
+  if (std::exchange(queue.is_draining, true)) return;
+  while (queue.first != nullptr) delete std::exchange(queue.first, queue.first->next_to_destroy_);
+  queue.is_draining = false;
+}
+
+void set_anomaly_mode(CallSiteDescriber describe) { call_site_describer = describe; }
+bool is_anomaly_mode() { return call_site_describer.load(std::memory_order_relaxed) != nullptr; }
+
+}  // namespace upslope::autograd

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/call.h"
+
+namespace upslope::autograd {
+
+// The gradient of an elementwise program is another program, derived from it once.
+void record_elementwise(const ProgramPtr& program, DType compute, TensorSpan inputs,
+                        const Tensor& output);
+
+}  // namespace upslope::autograd

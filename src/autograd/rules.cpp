@@ -1,0 +1,78 @@
+#include "autograd/rules.h"
+
+#include <algorithm>
+
+#include "autograd/program_gradient.h"
+#include "core/error.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "upslope/ops.h"
+
+namespace upslope::autograd {
+namespace {
+
+Tensors elementwise_rule(const Call& call) {
+  Tensors outputs = call.run();
+  if (is_floating(outputs[0].dtype())) {
+    record_elementwise(call.attrs.get<ProgramPtr>("program"), call.attrs.get<DType>("compute"),
+                       call.inputs, outputs[0]);
+  }
+  return outputs;
+}
+
+// One matrix that serves a whole batch gets its gradient from one tall product.
+Tensor weight_gradient(const Tensor& x, const Tensor& gradient, int64_t weight_rank) {
+  if (weight_rank > 2 || x.rank() == 2) return matmul(transpose(x, -2, -1), gradient);
+  return weight_gradient(flatten(x, 0, -2), flatten(gradient, 0, -2), weight_rank);
+}
+
+Tensors matmul_rule(const Call& call) {
+  const auto backward = [](const Step& step) {
+    Tensors gradients(2);
+    if (step.needs[0]) gradients[0] = matmul(step.grad(), transpose(step.saved(1), -2, -1));
+    if (step.needs[1]) {
+      gradients[1] = weight_gradient(step.saved(0), step.grad(), std::ssize(step.input_shape(1)));
+    }
+    return gradients;
+  };
+  return call.record("MatMulFunction", call.run(), {call.keep_for(1, 0), call.keep_for(0, 1)},
+                     backward);
+}
+
+Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  static const Rules rules = [] {
+    Rules all = {{&kElementwiseOp, elementwise_rule}, {&kMatmulOp, matmul_rule}};
+    add_movement_rules(all);
+    add_reduction_rules(all);
+    return all;
+  }();
+  if (std::ranges::none_of(inputs, [](const Tensor& x) { return history_of(x).node != nullptr; })) {
+    return call_unrecorded(op, inputs, attrs);
+  }
+  if (const auto rule = rules.find(&op); rule != rules.end())
+    return rule->second({op, inputs, attrs});
+  if (op.body == nullptr) fail("{}: has no gradient; call it under no_grad", label_of(op, attrs));
+  return op.body(inputs, attrs);
+}
+
+[[maybe_unused]] const bool kIsInstalled =
+    (recorder() = {call_and_record, record_elementwise}, true);
+
+}  // namespace
+
+Tensors Call::run() const {
+  const GradMode unrecorded(false);
+  return call_unrecorded(op, inputs, attrs);
+}
+
+void Call::attach(Node& node, const Tensors& outputs, const Tensors& saved) const {
+  for (const Tensor& output : outputs) {
+    TensorImpl& impl = output.impl();
+    if (impl.base) impl.view_origin = inputs[0].impl().view_origin;
+    if (is_floating(output.dtype())) impl.history = node.add_output(output);
+  }
+  node.saved.reserve(saved.size());
+  for (const Tensor& tensor : saved) node.save(tensor);
+}
+
+}  // namespace upslope::autograd

@@ -1,0 +1,85 @@
+#include "autograd/saved_tensor.h"
+
+#include <xxhash.h>
+
+#include "autograd/checkpoint.h"
+#include "upslope/grad_mode.h"
+#include "upslope/ops.h"
+
+namespace upslope::autograd {
+namespace {
+
+thread_local const Storage* about_to_change = nullptr;
+
+}  // namespace
+
+SavedTensor::SavedTensor(const Tensor& tensor) : is_defined_(tensor.defined()) {
+  if (!is_defined_) return;
+  const Storage& storage = *tensor.impl().storage;
+  const bool needs_copy = storage.has_outside_writers() || &storage == about_to_change;
+  const Tensor copy = needs_copy ? copy_of(tensor) : Tensor();
+  const TensorImpl& kept = (needs_copy ? copy : tensor).impl();
+  claim_ = Claim(kept.storage);
+  layout_ = kept.layout;
+  offset_ = kept.offset;
+  version_ = kept.storage->version();
+  is_number_ = kept.is_number;
+  original_ = tensor.shared_impl();
+
+  Segment* segment = Segment::current();
+  if (segment == nullptr || is_number_) return;
+  const int64_t number = segment->note(*this);
+  if (segment->is_recomputing()) return;
+  segment_ = segment->shared_from_this();
+  offset_ = number;
+  claim_ = {};
+}
+
+SavedTensor::Fault SavedTensor::fault() const {
+  if (!is_defined_ || segment_) return Fault::none;
+  if (!claim_.storage()) return Fault::released;
+  return claim_.storage()->version() == version_ ? Fault::none : Fault::changed;
+}
+
+void SavedTensor::release() {
+  if (segment_) std::exchange(segment_, nullptr)->release(offset_);
+  claim_ = {};
+  history = {};
+}
+
+Tensor SavedTensor::read(const Edge* wanted) const {
+  if (!is_defined_) return {};
+  if (segment_) return segment_->value(offset_).read(wanted);
+  if (std::shared_ptr<TensorImpl> original = original_.lock()) {
+    const bool is_same = original->storage == claim_.storage() && original->offset == offset_ &&
+                         original->layout == layout_;
+    if (is_same && (wanted == nullptr || (original->history == *wanted && !original->is_stale()))) {
+      return Tensor(std::move(original));
+    }
+  }
+  Tensor alias = tensor_over(claim_.storage(), layout_, offset_);
+  alias.impl().is_number = is_number_;
+  if (wanted != nullptr) alias.impl().history = *wanted;
+  return alias;
+}
+
+CopyOnSave::CopyOnSave(const Storage& storage)
+    : previous_(std::exchange(about_to_change, &storage)) {}
+
+CopyOnSave::~CopyOnSave() { about_to_change = previous_; }
+
+Tensor copy_of(const Tensor& tensor) {
+  const GradMode unrecorded(false);
+  return clone(tensor);
+}
+
+uint64_t fingerprint(const Tensor& tensor) {
+  const GradMode unrecorded(false);
+  const Tensor dense = contiguous(tensor);
+  const Ints& sizes = dense.sizes();
+  const uint64_t seed = XXH3_64bits_withSeed(sizes.data(), sizes.size() * sizeof(int64_t),
+                                             static_cast<uint64_t>(dense.dtype()));
+  return XXH3_64bits_withSeed(bytes_of(dense).data(), bytes_of(dense).size(), seed);
+}
+
+}  // namespace upslope::autograd

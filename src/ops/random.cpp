@@ -1,0 +1,150 @@
+#include "ops/random.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <mutex>
+#include <numbers>
+#include <random>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/tensor.h"
+#include "core/threads.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+std::mutex state_mutex;
+thread_local RandomState* replayed = nullptr;
+
+RandomState& current_state() {
+  static RandomState shared = [] {
+    std::random_device entropy;
+    return RandomState{uint64_t{entropy()} << 32 | entropy(), 0};
+  }();
+  return replayed != nullptr ? *replayed : shared;
+}
+
+using Bits = std::array<uint64_t, 2>;
+
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Any thread can compute any draw.
+Bits philox(uint64_t seed, uint64_t counter) {
+  const auto low = [](uint64_t word) { return static_cast<uint32_t>(word); };
+  std::array<uint32_t, 4> words = {low(counter), low(counter >> 32), 0, 0};
+  std::array<uint32_t, 2> key = {low(seed), low(seed >> 32)};
+  for (int round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xD2511F53} * words[0];
+    const uint64_t second = uint64_t{0xCD9E8D57} * words[2];
+    words = {low(second >> 32) ^ words[1] ^ key[0], low(second),
+             low(first >> 32) ^ words[3] ^ key[1], low(first)};
+    key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
+  }
+  return {uint64_t{words[0]} << 32 | words[1], uint64_t{words[2]} << 32 | words[3]};
+}
+
+// `convert` makes two elements of each draw.
+template <typename T, typename Convert>
+Tensor draw(const Ints& sizes, const Convert& convert) {
+  constexpr int64_t kTaskDraws = 2048;
+  Tensor result = empty(sizes, dtype_of<T>());
+  result.impl().storage->is_independent = true;
+  T* const out = address_of(result).host<T>();
+  const int64_t count = result.numel();
+  const int64_t draws = ceil_div(count, 2);
+  RandomState start;
+  {
+    const std::lock_guard lock(state_mutex);
+    start = current_state();
+    current_state().drawn += draws;
+  }
+  parallel_for(ceil_div(draws, kTaskDraws), [&](int64_t task, int) {
+    for (int64_t i = task * kTaskDraws; i < std::min(draws, (task + 1) * kTaskDraws); ++i) {
+      const auto [first, second] = convert(philox(start.seed, start.drawn + i));
+      out[2 * i] = static_cast<T>(first);
+      if (2 * i + 1 < count) out[2 * i + 1] = static_cast<T>(second);
+    }
+  });
+  return result;
+}
+
+template <typename Convert>
+Tensor draw_reals(std::string_view op, const Ints& sizes, DType dtype, const Convert& convert) {
+  if (!is_floating(dtype)) fail("{}: needs a floating type, not {}; use randint", op, dtype);
+  return dtype == DType::float64 ? draw<double>(sizes, convert)
+                                 : cast(draw<float>(sizes, convert), dtype);
+}
+
+double fraction(uint64_t bits, int digits) {
+  return static_cast<double>(bits >> (64 - digits)) / static_cast<double>(uint64_t{1} << digits);
+}
+
+uint64_t below(uint64_t bits, uint64_t limit) {
+  return static_cast<uint64_t>((static_cast<__uint128_t>(bits) * limit) >> 64);
+}
+
+}  // namespace
+
+RandomState random_state() {
+  const std::lock_guard lock(state_mutex);
+  return current_state();
+}
+
+void set_random_state(RandomState state) {
+  const std::lock_guard lock(state_mutex);
+  current_state() = state;
+}
+
+void manual_seed(uint64_t seed) { set_random_state({seed, 0}); }
+
+RandomReplay::RandomReplay(RandomState state)
+    : state_(state), previous_(std::exchange(replayed, &state_)) {}
+
+RandomReplay::~RandomReplay() { replayed = previous_; }
+
+Tensor rand(const Ints& sizes, DType dtype) {
+  // No more digits than the type has, so that nothing rounds up to 1.
+  int digits = dtype == DType::float64 ? 53 : 24;
+  if (item_size(dtype) == 2) digits = dtype == DType::float16 ? 11 : 8;
+  return draw_reals("rand", sizes, dtype, [digits](Bits bits) {
+    return std::pair(fraction(bits[0], digits), fraction(bits[1], digits));
+  });
+}
+
+Tensor randn(const Ints& sizes, DType dtype) {
+  return draw_reals("randn", sizes, dtype, [](Bits bits) {  // Box and Muller's method
+    const double radius = std::sqrt(-2 * std::log(1 - fraction(bits[0], 53)));
+    const double angle = 2 * std::numbers::pi * fraction(bits[1], 53);
+    return std::pair(radius * std::cos(angle), radius * std::sin(angle));
+  });
+}
+
+Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
+  if (low >= high) fail("randint: low must be less than high, but they are {} and {}", low, high);
+  for (const int64_t bound : {low, high - 1}) {
+    if (ne(cast(cast(bound, dtype), DType::int64), bound).item() != 0) {
+      fail("randint: {} cannot hold {}", dtype, bound);
+    }
+  }
+  const auto first = static_cast<uint64_t>(low);
+  const uint64_t span = static_cast<uint64_t>(high) - first;
+  const auto convert = [&](Bits bits) {
+    return std::pair(first + below(bits[0], span), first + below(bits[1], span));
+  };
+  return cast(draw<int64_t>(sizes, convert), dtype);
+}
+
+Tensor randperm(int64_t count) {
+  Tensor order = draw<int64_t>({count}, [](Bits bits) { return bits; });
+  // Fisher and Yates's shuffle from the inside out: each draw is read before it is replaced.
+  auto* const values = address_of(order).host<int64_t>();
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t other = below(values[i], i + 1);
+    values[i] = values[other];
+    values[other] = i;
+  }
+  return order;
+}
+
+}  // namespace upslope

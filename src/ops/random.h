@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "upslope/tensor.h"
+
+namespace upslope {
+
+// Random numbers are a function of the seed and of how many have been drawn.
+struct RandomState {
+  uint64_t seed = 0;
+  uint64_t drawn = 0;
+};
+
+RandomState random_state();
+void set_random_state(RandomState state);
+
+// While it lives, this thread draws from `state` and leaves the shared one as it is.
+class RandomReplay {
+ public:
+  explicit RandomReplay(RandomState state);
+  RandomReplay(const RandomReplay&) = delete;
+  RandomReplay& operator=(const RandomReplay&) = delete;
+  ~RandomReplay();
+
+ private:
+  RandomState state_;
+  RandomState* previous_;
+};
+
+// 0 to count - 1 in random order, as int64.
+Tensor randperm(int64_t count);
+
+}  // namespace upslope
