@@ -16,6 +16,20 @@ void bind_model(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_tensor(nb::module_& module);
 
+// Sets Python's error from the exception that is being handled.
+void raise_in_python() noexcept;
+
+// For what CPython calls directly, with no nanobind between.
+template <typename Action>
+PyObject* translating_errors(const Action& action) {
+  try {
+    return action().release().ptr();
+  } catch (const std::exception&) {
+    raise_in_python();
+    return nullptr;
+  }
+}
+
 // "list", for messages.
 inline std::string type_name_of(nb::handle object) {
   return nb::str(object.type().attr("__name__")).c_str();

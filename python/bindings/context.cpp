@@ -7,6 +7,22 @@ namespace {
 
 using namespace nb::literals;
 
+Objects objects_in(const nb::args& arguments) {
+  return {PySequence_Fast_ITEMS(arguments.ptr()), arguments.size()};
+}
+
+// Function.apply, with the class first. It is called too often to go through a tuple and a dict.
+PyObject* apply(PyObject*, PyObject* const* values, Py_ssize_t count, PyObject* names) {
+  return translating_errors([&] {
+    if (count == 0) throw nb::type_error("apply needs a Function class");
+    const Objects arguments(values + 1, count - 1);
+    if (names == nullptr) return PythonNode::apply(values[0], arguments, nullptr);
+    nb::dict keywords;
+    for (const nb::handle name : nb::handle(names)) keywords[name] = nb::handle(values[count++]);
+    return PythonNode::apply(values[0], arguments, &keywords);
+  });
+}
+
 void construct(ContextObject* self) {
   const auto node = autograd::make_node<PythonNode>(nb::none());
   new (self) ContextObject{node, node, autograd::upcoming_sequence()};
@@ -65,7 +81,7 @@ void bind_function(nb::module_& module) {
       .def(
           "save_for_backward",
           [](const ContextObject& self, const nb::args& values) {
-            self.lock()->save_for_backward(values);
+            self.lock()->save_for_backward(objects_in(values));
           },
           "Adds to `saved_tensors`. Reading one that has changed since is an error.")
       .def_prop_ro(
@@ -95,10 +111,10 @@ void bind_function(nb::module_& module) {
       .def("_mark_once_differentiable",
            [](const ContextObject& self) { self.lock()->is_once_differentiable = true; });
 
-  module.def("_apply",
-             [](nb::handle function, const nb::args& arguments, const nb::kwargs& keywords) {
-               return PythonNode::apply(function, arguments, keywords);
-             });
+  static PyMethodDef apply_definition = {
+      "apply", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(apply)),
+      METH_FASTCALL | METH_KEYWORDS, "Calls forward, and records the call for backward."};
+  module.attr("_apply") = nb::steal(PyCFunction_New(&apply_definition, nullptr));
   tensor_class().def(
       "set_creator", set_creator, "ctx"_a, "backward"_a, "inputs"_a = nb::none(),
       nb::sig("def set_creator(self, ctx: Context, backward: collections.abc.Callable[..., "

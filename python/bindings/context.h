@@ -6,6 +6,8 @@
 
 namespace upslope::python {
 
+using Objects = std::span<PyObject* const>;
+
 class PythonNode final : public autograd::FunctionNode {
  public:
   // `function` is a Function class, or for set_creator the backward itself.
@@ -16,14 +18,14 @@ class PythonNode final : public autograd::FunctionNode {
   void visit_objects(ObjectVisitor visit) const;
 
   // Function.apply.
-  static nb::object apply(nb::handle function, nb::tuple arguments, nb::dict keywords);
+  static nb::object apply(nb::handle function, Objects arguments, nb::dict* keywords);
   // Tensor.set_creator.
   void adopt_result(const Tensor& result, nb::handle context, nb::handle backward,
                     nb::handle arguments);
 
   nb::handle context() const { return context_; }
   nb::tuple needs_input_grad() const;
-  void save_for_backward(const nb::args& values);
+  void save_for_backward(Objects values);
   nb::tuple saved_tensors() const;
   void save_variable(nb::handle name, nb::handle value);
   nb::dict saved_variables();
@@ -43,7 +45,7 @@ class PythonNode final : public autograd::FunctionNode {
     nb::object other;
   };
 
-  Tensors flatten_arguments(nb::handle arguments);
+  Tensors flatten_arguments(Objects arguments);
   void seal_context();
   nb::object deliver(const nb::object& returned);
   Tensors run_backward(const autograd::Step& step) override;

@@ -7,6 +7,15 @@
 #include "upslope/error.h"
 #include "upslope/model.h"
 
+// Thrown again inside a bound function, it meets all of nanobind's translators.
+void upslope::python::raise_in_python() noexcept {
+  static thread_local std::exception_ptr pending;
+  static const nb::handle rethrow =
+      nb::cpp_function([] { std::rethrow_exception(std::exchange(pending, nullptr)); }).release();
+  pending = std::current_exception();
+  PyObject_CallNoArgs(rethrow.ptr());
+}
+
 NB_MODULE(_core, module) {
   namespace nb = nanobind;
   using namespace upslope::python;

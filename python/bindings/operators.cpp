@@ -25,10 +25,26 @@ Operator& method_named(const std::string& name) {
 
 // An override gets numbers as they were written.
 nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right) {
-  const Tensor a = to_operand(left);
-  const Tensor b = to_operand(right);
+  const Tensor* first = find_tensor(left);
+  const Tensor* second = find_tensor(right);
+  const Tensor converted = first != nullptr && second != nullptr
+                               ? Tensor()
+                               : to_operand(first == nullptr ? left : right);
+  const Tensor& a = first != nullptr ? *first : converted;
+  const Tensor& b = second != nullptr ? *second : converted;
   if (!a.defined() || !b.defined()) return nb::not_implemented();
   return builtin == nullptr || op.is_overridden() ? op.object()(left, right) : wrap(builtin(a, b));
+}
+
+// CPython finds __add__ by name on each use, which costs as much as adding a few numbers does.
+template <Binary Builtin>
+void fill_slot(binaryfunc PyNumberMethods::* slot, const std::string& name) {
+  static Operator& op = method_named(name);
+  static PyNumberMethods& slots =
+      *reinterpret_cast<PyTypeObject*>(tensor_type().ptr())->tp_as_number;
+  slots.*slot = [](PyObject* left, PyObject* right) {
+    return translating_errors([&] { return apply(op, Builtin, left, right); });
+  };
 }
 
 void define_symbol(const std::string& symbol, const std::string& name, Binary builtin,
@@ -70,6 +86,10 @@ void define_symbols() {
     tensor_type().attr(special) = method_named(name).object();
   }
   tensor_class().def("__pos__", [](const Tensor& x) { return x; });
+  fill_slot<add>(&PyNumberMethods::nb_add, "add");
+  fill_slot<sub>(&PyNumberMethods::nb_subtract, "sub");
+  fill_slot<mul>(&PyNumberMethods::nb_multiply, "mul");
+  fill_slot<div>(&PyNumberMethods::nb_true_divide, "div");
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ bool is_sequence(nb::handle value) {
 }
 bool is_container(nb::handle value) { return is_sequence(value) || PyDict_Check(value.ptr()); }
 
-std::span<PyObject* const> items_of(nb::handle sequence) {
+Objects items_of(nb::handle sequence) {
   return {PySequence_Fast_ITEMS(sequence.ptr()),
           static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
 }
@@ -38,7 +38,7 @@ nb::object outline_of(nb::handle value, Tensors& tensors, int depth = 0) {
   return tensors.size() == before ? nb::none() : outline;
 }
 
-nb::object call(nb::handle function, nb::handle context, std::span<PyObject* const> arguments,
+nb::object call(nb::handle function, nb::handle context, Objects arguments,
                 nb::handle keywords = {}) {
   SmallVector<PyObject*, 8> all;
   if (context.is_valid()) all.push_back(context.ptr());
@@ -78,9 +78,9 @@ void PythonNode::visit_objects(ObjectVisitor visit) const {
   attributes_.visit_objects(visit);
 }
 
-Tensors PythonNode::flatten_arguments(nb::handle arguments) {
+Tensors PythonNode::flatten_arguments(Objects arguments) {
   Tensors tensors;
-  for (PyObject* value : items_of(arguments)) {
+  for (PyObject* value : arguments) {
     Argument argument{Argument::Kind::other, tensors.size(), {}};
     if (const Tensor* tensor = find_tensor(value)) {
       argument.kind = Argument::Kind::tensor;
@@ -95,20 +95,29 @@ Tensors PythonNode::flatten_arguments(nb::handle arguments) {
   return tensors;
 }
 
-nb::object PythonNode::apply(nb::handle function, nb::tuple arguments, nb::dict keywords) {
+nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* keywords) {
   static const nb::handle forward = interned("forward");
   static const nb::handle has_setup = interned("_has_setup_context");
   const bool sets_up_apart = nb::getattr(function, has_setup).ptr() == Py_True;
-  if (sets_up_apart || keywords.size() > 0) {
-    const nb::object bound = function.attr("_bind")(arguments, keywords);
-    arguments = nb::cast<nb::tuple>(bound[0]);
-    keywords = nb::cast<nb::dict>(bound[1]);
-  }
   const auto node = autograd::make_node<PythonNode>(function);
-  if (keywords.size() > 0 && holds_tensor_needing_gradient(keywords)) {
-    fail("{}: a tensor that requires a gradient cannot be a keyword-only argument", node->name());
+  nb::object positional;
+  nb::object keyword_only;
+  if (sets_up_apart || keywords != nullptr) {
+    nb::list given;
+    for (PyObject* argument : arguments) given.append(nb::handle(argument));
+    const nb::object bound =
+        function.attr("_bind")(given, keywords != nullptr ? *keywords : nb::dict());
+    positional = nb::cast<nb::tuple>(bound[0]);
+    keyword_only = nb::cast<nb::dict>(bound[1]);
+    arguments = items_of(positional);
+    if (holds_tensor_needing_gradient(keyword_only)) {
+      fail("{}: a tensor that requires a gradient cannot be a keyword-only argument", node->name());
+    }
   }
-  node->context_ = nb::cast(ContextObject{node, nullptr, 0});
+  static const nb::handle context_type = nb::type<ContextObject>();
+  node->context_ = nb::inst_alloc(context_type);
+  new (nb::inst_ptr<ContextObject>(node->context_)) ContextObject{node, nullptr, 0};
+  nb::inst_mark_ready(node->context_);
   node->served_ = operators_served_by(function);
   node->begin(node->flatten_arguments(arguments));
 
@@ -117,8 +126,8 @@ nb::object PythonNode::apply(nb::handle function, nb::tuple arguments, nb::dict 
     const GradMode unrecorded(false);
     const Suspension own_overrides(node->served_);
     returned = call(nb::getattr(function, forward), sets_up_apart ? nb::handle() : node->context_,
-                    items_of(arguments), keywords);
-    if (sets_up_apart) function.attr("setup_context")(node->context_, arguments, returned);
+                    arguments, keyword_only);
+    if (sets_up_apart) function.attr("setup_context")(node->context_, positional, returned);
   }
   node->seal_context();
   return node->deliver(returned);
@@ -132,7 +141,7 @@ void PythonNode::seal_context() {
 }
 
 nb::object PythonNode::deliver(const nb::object& returned) {
-  if (const Tensor* tensor = find_tensor(returned)) return wrap(std::move(finish({*tensor})[0]));
+  if (const Tensor* tensor = find_tensor(returned)) return wrap(std::move(finish({tensor, 1})[0]));
 
   const nb::tuple values = is_sequence(returned) ? nb::tuple(returned) : nb::make_tuple(returned);
   Tensors results;
@@ -165,7 +174,7 @@ void PythonNode::adopt_result(const Tensor& result, nb::handle context, nb::hand
   function_ = nb::borrow(backward);
   context_ = nb::borrow(context);
   backward_risk_.emplace();
-  const Tensors tensors = flatten_arguments(arguments);
+  const Tensors tensors = flatten_arguments(items_of(arguments));
   seal_context();
   adopt(result, tensors);
 }
@@ -181,7 +190,7 @@ nb::tuple PythonNode::needs_input_grad() const {
   return to_tuple(needs);
 }
 
-void PythonNode::save_for_backward(const nb::args& values) {
+void PythonNode::save_for_backward(Objects values) {
   for (const nb::handle value : values) {
     if (const Tensor* tensor = find_tensor(value)) {
       listed_.push_back({keep(*tensor), {}});
@@ -222,8 +231,9 @@ Tensors PythonNode::run_backward(const autograd::Step& step) {
   SmallVector<nb::object, 2> grads;
   SmallVector<PyObject*, 2> pointers;
   for (size_t i = 0; i < step.grads.size(); ++i) {
-    grads.push_back(is_tensor_output_.empty() || is_tensor_output_[i] ? wrap(step.grads[i])
-                                                                      : nb::none());
+    grads.push_back(is_tensor_output_.empty() || is_tensor_output_[i]
+                        ? wrap(std::move(step.grads[i]))
+                        : nb::none());
     pointers.push_back(grads.back().ptr());
   }
   const Suspension own_overrides(served_);
@@ -232,8 +242,7 @@ Tensors PythonNode::run_backward(const autograd::Step& step) {
 
   // The gradients of a sole list may come as that list, with no tuple round it.
   PyObject* const whole = returned.ptr();
-  std::span<PyObject* const> values =
-      is_sequence(returned) ? items_of(returned) : std::span(&whole, 1);
+  Objects values = is_sequence(returned) ? items_of(returned) : std::span(&whole, 1);
   if (arguments_.size() == 1 && arguments_[0].kind == Argument::Kind::container &&
       !values.empty() && (values.size() > 1 || find_tensor(values[0]) != nullptr)) {
     values = {&whole, 1};

@@ -53,7 +53,7 @@ class Function:
             raise NotImplementedError(f"{cls.__name__} does not define backward")
 
     @classmethod
-    def _bind(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def _bind(cls, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Gives keywords and defaults their positions, by which gradients are matched."""
         context = () if cls._has_setup_context else (None,)
         bound = _signature(cls.forward).bind(*context, *args, **kwargs)

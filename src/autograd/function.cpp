@@ -67,8 +67,9 @@ void forbid_differentiation(Tensors& gradients, std::span<const Edge> sources, s
 
 }  // namespace
 
-void FunctionNode::begin(TensorSpan tensors) {
-  arguments_ = Tensors(tensors.begin(), tensors.end());
+void FunctionNode::begin(Tensors arguments) {
+  arguments_ = std::move(arguments);
+  const Tensors& tensors = arguments_;
   is_recording_ = is_grad_enabled() && std::ranges::any_of(tensors, [](const Tensor& tensor) {
                     return tensor.defined() && history_of(tensor).node;
                   });
@@ -84,7 +85,10 @@ size_t FunctionNode::keep(const Tensor& tensor) {
     fail("{}: tensors can be saved only during forward; keep this one as an attribute", name());
   }
   kept_.push_back(tensor);
-  if (is_recording_) saved.emplace_back(tensor);
+  if (is_recording_) {
+    saved.reserve(2);
+    saved.emplace_back(tensor);
+  }
   return kept_.size() - 1;
 }
 
@@ -110,7 +114,7 @@ bool FunctionNode::was_changed(size_t input) const {
                               [&](const Tensor& marked) { return share_storage(marked, tensor); });
 }
 
-void FunctionNode::check_dirty_marks(const Tensors& results) const {
+void FunctionNode::check_dirty_marks(TensorSpan results) const {
   for (const Tensor& tensor : dirty_) {
     if (!contains(arguments_, tensor)) fail("{}: mark_dirty takes only inputs of forward", name());
     if (!contains(results, tensor))
@@ -120,7 +124,7 @@ void FunctionNode::check_dirty_marks(const Tensors& results) const {
 
 // No output carries the gradient of an input that was changed and not returned. So it gets a
 // history that fails, which costs nothing unless the input is used again.
-void FunctionNode::disown_changed_inputs(const Tensors& results, const Tensors& rewritten) const {
+void FunctionNode::disown_changed_inputs(TensorSpan results, TensorSpan rewritten) const {
   for (size_t i = 0; i < arguments_.size(); ++i) {
     const Tensor& input = arguments_[i];
     if (!was_changed(i) || contains(results, input) || !root_of(input)->history.node) continue;
@@ -145,7 +149,7 @@ void FunctionNode::disown_changed_inputs(const Tensors& results, const Tensors& 
 }
 
 // For a result that is not a changed input.
-Tensor FunctionNode::attach_result(const Tensors& results, size_t index) {
+Tensor FunctionNode::attach_result(TensorSpan results, size_t index) {
   const Tensor& result = results[index];
   const auto shares = [&](const Tensor& other) {
     return &other != &result && share_storage(other, result);
@@ -167,7 +171,7 @@ Tensor FunctionNode::attach_result(const Tensors& results, size_t index) {
   return output;
 }
 
-void FunctionNode::classify_kept(const Tensors& results, const Tensors& delivered) {
+void FunctionNode::classify_kept(TensorSpan results, TensorSpan delivered) {
   for (size_t slot = 0; slot < kept_.size(); ++slot) {
     const Tensor& tensor = kept_[slot];
     if (!tensor.defined() || !is_floating(tensor.dtype())) continue;
@@ -184,9 +188,9 @@ void FunctionNode::classify_kept(const Tensors& results, const Tensors& delivere
   }
 }
 
-Tensors FunctionNode::finish(Tensors results) {
+Tensors FunctionNode::finish(TensorSpan results) {
   check_dirty_marks(results);
-  Tensors delivered = results;
+  Tensors delivered(results.begin(), results.end());
   if (is_recording_) {
     Tensors rewritten;
     for (size_t i = 0; i < arguments_.size(); ++i) {
@@ -197,7 +201,7 @@ Tensors FunctionNode::finish(Tensors results) {
       rewritten.push_back(arguments_[i]);
     }
     disown_changed_inputs(results, rewritten);
-    for (const Tensor& result : results) add_output(result);
+    for (const Tensor& result : results) describe_output(result);
     const auto is_constant = [&](const Tensor& result) {
       return !is_floating(result.dtype()) || contains(constants_, result);
     };
@@ -252,7 +256,7 @@ void FunctionNode::adopt(const Tensor& result, TensorSpan tensors) {
   }
   if (std::exchange(is_finished_, true)) return;
   arguments_ = Tensors(tensors.begin(), tensors.end());
-  classify_kept({result}, {result});
+  classify_kept({&result, 1}, {&result, 1});
   arguments_.clear();
   kept_.clear();
 }

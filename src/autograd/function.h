@@ -12,9 +12,9 @@ namespace upslope::autograd {
 class FunctionNode : public Node {
  public:
   // An undefined input stands for an argument that is not a tensor.
-  void begin(TensorSpan tensors);
+  void begin(Tensors arguments);
   // Returns what the caller gets in place of `results`, in which non-tensors are undefined.
-  Tensors finish(Tensors results);
+  Tensors finish(TensorSpan results);
   // For a Context that was filled by hand: makes `result` an output, computed from `tensors`.
   void adopt(const Tensor& result, TensorSpan tensors);
 
@@ -46,10 +46,10 @@ class FunctionNode : public Node {
 
  private:
   bool was_changed(size_t input) const;
-  void check_dirty_marks(const Tensors& results) const;
-  void disown_changed_inputs(const Tensors& results, const Tensors& rewritten) const;
-  Tensor attach_result(const Tensors& results, size_t index);
-  void classify_kept(const Tensors& results, const Tensors& delivered);
+  void check_dirty_marks(TensorSpan results) const;
+  void disown_changed_inputs(TensorSpan results, TensorSpan rewritten) const;
+  Tensor attach_result(TensorSpan results, size_t index);
+  void classify_kept(TensorSpan results, TensorSpan delivered);
 
   bool is_recording_ = true;
   bool is_finished_ = false;

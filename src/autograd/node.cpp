@@ -30,8 +30,12 @@ void Node::connect(TensorSpan tensors) {
   }
 }
 
-Edge Node::add_output(const Tensor& tensor) {
+void Node::describe_output(const Tensor& tensor) {
   outputs.push_back(tensor.defined() ? Output{tensor.dtype(), tensor.sizes(), {}} : Output{});
+}
+
+Edge Node::add_output(const Tensor& tensor) {
+  describe_output(tensor);
   return {shared_from_this(), outputs.size() - 1};
 }
 

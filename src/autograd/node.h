@@ -64,7 +64,9 @@ class Node : public std::enable_shared_from_this<Node> {
 
   // Takes the inputs' histories. Undefined inputs have none.
   void connect(TensorSpan tensors);
-  // Returns its edge. An undefined tensor stands for a result that is not a tensor.
+  // An undefined tensor stands for a result that is not a tensor.
+  void describe_output(const Tensor& tensor);
+  // The same, and returns its edge.
   Edge add_output(const Tensor& tensor);
   // Keeps the tensor with its history, and returns its slot.
   size_t save(const Tensor& tensor);

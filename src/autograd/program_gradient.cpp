@@ -170,7 +170,7 @@ class ElementwiseNode final : public Node {
         gradients[input] = step.grad();
         continue;
       }
-      Tensors operands{step.grad()};
+      Tensors operands(1, step.grad());
       for (const size_t read : reads) {
         operands.push_back(step.saved(std::ranges::find(kept_, read) - kept_.begin()));
       }
@@ -194,12 +194,14 @@ class ElementwiseNode final : public Node {
 
 void record_elementwise(const ProgramPtr& program, DType compute, TensorSpan inputs,
                         const Tensor& output) {
-  const auto node = make_node<ElementwiseNode>(program, compute);
-  node->connect(inputs);
+  auto node = make_node<ElementwiseNode>(program, compute);
+  ElementwiseNode& recorded = *node;
+  recorded.connect(inputs);
   if (std::ranges::none_of(node->inputs, [](const Edge& edge) { return edge.node != nullptr; }))
     return;
-  output.impl().history = node->add_output(output);
-  node->keep_operands(inputs, output);
+  recorded.describe_output(output);
+  output.impl().history = {std::move(node), 0};
+  recorded.keep_operands(inputs, output);
 }
 
 }  // namespace upslope::autograd

@@ -129,7 +129,7 @@ void combine(ScalarOp op, Tensor (*pure)(const Tensor&, const Tensor&), std::str
   }
   check_write(name, target, other);
   evaluate_into(target, program_of(op), compute_type(dtype),
-                Tensors{target, apart_from(target, other)});
+                TensorList{target, apart_from(target, other)});
   note_write(target, other, true);
 }
 

@@ -13,6 +13,9 @@ Graph dissolve_composites(const Graph& graph);
 // Runs the nodes whose inputs are all constant.
 Graph fold_constants(const Graph& graph);
 
+// Replaces log(sum(exp(x))), with or without a shift by x's maximum, by one reduction.
+Graph recognize_logsumexp(const Graph& graph);
+
 // Turns each convolution and matmul with constant weights into its fused form, which has packed
 // weights and a channels-last output. Scales and shifts by channel that follow it (a bias, a
 // batch norm) go into the weights and the bias.

@@ -10,11 +10,11 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Tensor promoting(ScalarOp op, const Tensors& inputs) {
+Tensor promoting(ScalarOp op, TensorList inputs) {
   return elementwise(program_of(op), inputs, result_type(inputs));
 }
 
-Tensor numeric(ScalarOp op, const Tensors& inputs) {
+Tensor numeric(ScalarOp op, TensorList inputs) {
   const DType dtype = result_type(inputs);
   if (dtype == DType::boolean) {
     fail("{}: is not defined on bool; use logical operators, or cast first", info(op).name);
@@ -22,11 +22,11 @@ Tensor numeric(ScalarOp op, const Tensors& inputs) {
   return elementwise(program_of(op), inputs, dtype);
 }
 
-Tensor real(const ProgramPtr& program, const Tensors& inputs) {
+Tensor real(const ProgramPtr& program, TensorList inputs) {
   return elementwise(program, inputs, floating_type(result_type(inputs)));
 }
 
-Tensor real(ScalarOp op, const Tensors& inputs) { return real(program_of(op), inputs); }
+Tensor real(ScalarOp op, TensorList inputs) { return real(program_of(op), inputs); }
 
 Tensor rounding(ScalarOp op, const Tensor& x) {
   return is_floating(x.dtype()) ? real(op, {x}) : clone(x);
@@ -104,7 +104,7 @@ Tensor logaddexp(const Tensor& a, const Tensor& b) {
 Tensor pow(const Tensor& base, const Tensor& exponent) {
   static const auto squared = make_program<1>("pow", [](const Expr& v) { return v * v; });
   static const auto cubed = make_program<1>("pow", [](const Expr& v) { return v * v * v; });
-  const Tensors inputs{base, exponent};
+  const TensorList inputs{base, exponent};
   const DType dtype = result_type(inputs);
   if (exponent.impl().is_number && !is_traced(exponent)) {
     const double power = exponent.item();
@@ -125,7 +125,7 @@ Tensor clamp(const Tensor& x, const Tensor& low, const Tensor& high) {
   });
   if (low.defined() && high.defined()) return promoting(ScalarOp::clamp, {x, low, high});
   if (!low.defined() && !high.defined()) fail("clamp: needs a minimum, a maximum or both");
-  const Tensors inputs{x, low.defined() ? low : high};
+  const TensorList inputs{x, low.defined() ? low : high};
   const DType dtype = result_type(inputs);
   if (!is_floating(dtype)) return low.defined() ? maximum(x, low) : minimum(x, high);
   return elementwise(low.defined() ? from_below : from_above, inputs, dtype);

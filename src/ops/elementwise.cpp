@@ -36,12 +36,14 @@ KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
 constexpr int64_t kMostListElements = 1024;
 
 // The step between elements, if they can be walked as a list of those of a row-major `whole`.
-std::optional<int64_t> list_stride(const TensorImpl& operand, const Layout& whole) {
+[[gnu::always_inline]] inline std::optional<int64_t> list_stride(const TensorImpl& operand,
+                                                                 const Layout& whole) {
   const Layout& layout = operand.layout;
   if (operand.trace != 0) return std::nullopt;
   if (layout.sizes.empty()) return 0;
+  if (layout.rank() == 1 && whole.rank() == 1 && layout.sizes[0] == whole.sizes[0])
+    return layout.strides[0];
   if (layout.sizes != whole.sizes) return std::nullopt;
-  if (layout.rank() == 1) return layout.strides[0];
   return layout.is_contiguous() ? std::optional(1) : std::nullopt;
 }
 
@@ -74,7 +76,8 @@ void run_over_lists(const Program& program, DType compute, cpu::Tiles& tiles,
 
 Tensor compute_elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute,
                            DType dtype) {
-  const Layout& whole = std::ranges::max_element(inputs, {}, &Tensor::rank)->impl().layout;
+  const auto rank_of = [](const Tensor& input) { return input.impl().layout.rank(); };
+  const Layout& whole = std::ranges::max_element(inputs, {}, rank_of)->impl().layout;
   cpu::Tiles tiles;
   cpu::DTypes dtypes;
   if (!find_lists(inputs, whole, tiles, dtypes)) {
@@ -126,7 +129,7 @@ Tensor elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute, 
   return output;
 }
 
-Tensor elementwise(const ProgramPtr& program, const Tensors& inputs, DType dtype) {
+Tensor elementwise(const ProgramPtr& program, TensorList inputs, DType dtype) {
   return elementwise(program, inputs, compute_type(dtype), dtype);
 }
 

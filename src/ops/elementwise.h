@@ -11,7 +11,7 @@ extern const Op kElementwiseOp;
 Tensor elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute, DType dtype);
 
 // With the arithmetic done in `dtype`'s own compute type.
-Tensor elementwise(const ProgramPtr& program, const Tensors& inputs, DType dtype);
+Tensor elementwise(const ProgramPtr& program, TensorList inputs, DType dtype);
 
 Attrs contiguous_copy_attrs(DType dtype);
 

@@ -14,6 +14,7 @@ namespace upslope {
 
 using TensorTypes = SmallVector<TensorType, 3>;
 using TensorSpan = std::span<const Tensor>;
+using TensorList = std::initializer_list<Tensor>;
 
 // Where a view lies, relative to the tensor that it is taken from.
 struct View {

@@ -53,7 +53,7 @@ Tensor apply_epilogue(const Tensor& product, const Tensor& bias, TensorSpan inpu
   operands.append(inputs.begin() + kFusedInputs, inputs.end());
   operands.push_back(bias);
   return elementwise(make_program(epilogue.name(), epilogue.input_count() + 1, epilogue(arguments)),
-                     operands, product.dtype());
+                     operands, compute_type(product.dtype()), product.dtype());
 }
 
 std::string fused_label(std::string_view product, const Attrs& attrs) {

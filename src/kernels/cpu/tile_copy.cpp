@@ -1,5 +1,6 @@
 #include "kernels/cpu/tile_copy.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <tuple>
@@ -78,10 +79,59 @@ HWY_INLINE void copy_dense(const From* from, To* to, int64_t count) {
   for (; i < count; ++i) to[i] = convert<To>(from[i]);
 }
 
+// Reads `count` groups of Rows neighbours, and writes the members of each to as many rows.
+template <int Rows, typename T>
+HWY_INLINE int64_t deinterleave(const T* from, T* to, int64_t row_stride, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    Vector<T> v[4];
+    if constexpr (Rows == 2) hn::LoadInterleaved2(Tag<T>(), from + i * Rows, v[0], v[1]);
+    if constexpr (Rows == 3) hn::LoadInterleaved3(Tag<T>(), from + i * Rows, v[0], v[1], v[2]);
+    if constexpr (Rows == 4)
+      hn::LoadInterleaved4(Tag<T>(), from + i * Rows, v[0], v[1], v[2], v[3]);
+    for (int row = 0; row < Rows; ++row) store(v[row], to + row * row_stride + i);
+  }
+  return i;
+}
+
+// The shapes that a tensor with a short last axis gives. Returns how many columns it has copied.
+template <typename T>
+HWY_INLINE int64_t copy_short_groups(const Tile& from, const Tile& to, int64_t rows,
+                                     int64_t columns) {
+  const auto* in = reinterpret_cast<const T*>(from.data);
+  auto* out = reinterpret_cast<T*>(to.data);
+  if (to.column_stride != 1) return 0;
+  if (from.row_stride == 1 && from.column_stride == rows) {
+    if (rows == 2) return deinterleave<2>(in, out, to.row_stride, columns);
+    if (rows == 3) return deinterleave<3>(in, out, to.row_stride, columns);
+    if (rows == 4) return deinterleave<4>(in, out, to.row_stride, columns);
+  }
+  const hn::CappedTag<T, 4> quad;
+  const auto width = static_cast<int64_t>(hn::Lanes(quad));
+  if (from.column_stride != 0 || to.row_stride != columns || columns < 2 || columns > 16) return 0;
+  // Each row's value is stored in whole quads; what spills over is replaced by the next row.
+  const int64_t safe_rows = std::max<int64_t>(rows - 2, 0);
+  for (int64_t row = 0; row < safe_rows; ++row) {
+    const auto value = hn::Set(quad, in[row * from.row_stride]);
+    for (int64_t i = 0; i < columns; i += width) hn::StoreU(value, quad, out + row * columns + i);
+  }
+  for (int64_t row = safe_rows; row < rows; ++row) {
+    std::fill_n(out + row * columns, columns, in[row * from.row_stride]);
+  }
+  return columns;
+}
+
 template <typename From, typename To>
 void copy(const Tile& source, const Tile& target, int64_t rows, int64_t columns) {
   Tile from = source;
   Tile to = target;
+  if constexpr (std::is_same_v<From, uint32_t> && std::is_same_v<To, uint32_t>) {
+    const int64_t done = copy_short_groups<uint32_t>(from, to, rows, columns);
+    if (done == columns) return;
+    from = from.from(0, done, DType::uint32);
+    to = to.from(0, done, DType::uint32);
+    columns -= done;
+  }
   if (from.is_dense(rows, columns) && to.is_dense(rows, columns)) {
     columns *= std::exchange(rows, 1);
     from.column_stride = to.column_stride = 1;

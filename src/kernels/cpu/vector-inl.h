@@ -75,14 +75,21 @@ HWY_INLINE void for_each_vector(int64_t length, const Visit& visit) {
   if (start < length) visit(start, length - start);
 }
 
-// Hardware minimum and maximum drop a NaN in one operand or in both; these keep it.
+// These keep a NaN in `value`. x86's minimum and maximum keep one in their second operand; on other
+// targets Highway's drop it.
+template <typename V>
+inline constexpr bool kKeepsSecondNaN =
+    HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3 && std::is_floating_point_v<hn::TFromV<V>>;
+
 template <typename V>
 HWY_INLINE V at_least(V value, V low) {
+  if constexpr (kKeepsSecondNaN<V>) return hn::Max(low, value);
   return hn::IfThenElse(hn::Lt(value, low), low, value);
 }
 
 template <typename V>
 HWY_INLINE V at_most(V value, V high) {
+  if constexpr (kKeepsSecondNaN<V>) return hn::Min(high, value);
   return hn::IfThenElse(hn::Lt(high, value), high, value);
 }
 

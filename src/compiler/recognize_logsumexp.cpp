@@ -1,0 +1,99 @@
+#include "compiler/passes.h"
+#include "compiler/rewriter.h"
+#include "ops/reduce.h"
+#include "ops/views.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// The input and the axes of a logsumexp that is written out.
+struct Match {
+  ValueId x = 0;
+  Ints axes;
+};
+
+// Broadcasting ignores leading axes of size 1.
+std::span<const Dim> without_leading_ones(const Shape& shape) {
+  return {std::ranges::find_if(shape, [](Dim size) { return size != 1; }), shape.end()};
+}
+
+bool line_up(const Shape& a, const Shape& b) {
+  return std::ranges::equal(without_leading_ones(a), without_leading_ones(b));
+}
+
+class Matcher {
+ public:
+  explicit Matcher(const Graph& graph) : graph_(graph), uses_(graph) {}
+
+  // log(sum(exp(x)))
+  std::optional<Match> plain(const Node* log) const {
+    if (log == nullptr || single_op(*log) != ScalarOp::log) return std::nullopt;
+    const Node* sum = behind_reshapes(log->inputs[0]);
+    if (!is_reduction(sum, Reduction::sum)) return std::nullopt;
+    const Node* exp = uses_.producer(sum->inputs[0]);
+    if (exp == nullptr || single_op(*exp) != ScalarOp::exp) return std::nullopt;
+    return Match{exp->inputs[0], sum->attrs.integers("axes")};
+  }
+
+  // top + log(sum(exp(x - top))), where top is x's maximum over the same axes.
+  std::optional<Match> shifted(ValueId top, ValueId log) const {
+    const std::optional<Match> inner = plain(behind_reshapes(log));
+    const Node* gap = inner ? uses_.producer(inner->x) : nullptr;
+    if (gap == nullptr || single_op(*gap) != ScalarOp::sub) return std::nullopt;
+    const ValueId x = gap->inputs[0];
+    const Node* max = behind_reshapes(gap->inputs[1]);
+    if (!is_reduction(max, Reduction::max) || max != behind_reshapes(top) || max->inputs[0] != x ||
+        max->attrs.integers("axes") != inner->axes) {
+      return std::nullopt;
+    }
+    // Each maximum must meet its own row, both when it is taken off and when it is added back.
+    Shape kept = shape_of(x);
+    for (const int64_t axis : inner->axes) kept[axis] = 1;
+    const bool is_aligned = shape_of(inner->x) == shape_of(x) &&
+                            line_up(shape_of(gap->inputs[1]), kept) &&
+                            line_up(shape_of(top), shape_of(log));
+    return is_aligned ? std::optional(Match{x, inner->axes}) : std::nullopt;
+  }
+
+  std::optional<Match> ending_at(const Node& node) const {
+    if (single_op(node) != ScalarOp::add) return plain(&node);
+    const std::optional<Match> match = shifted(node.inputs[0], node.inputs[1]);
+    return match ? match : shifted(node.inputs[1], node.inputs[0]);
+  }
+
+ private:
+  const Shape& shape_of(ValueId value) const { return graph_.values[value].type.shape; }
+
+  const Node* behind_reshapes(ValueId value) const {
+    const Node* producer = uses_.producer(value);
+    while (producer != nullptr && producer->op == &kReshapeOp) {
+      producer = uses_.producer(producer->inputs[0]);
+    }
+    return producer;
+  }
+
+  static bool is_reduction(const Node* node, Reduction kind) {
+    if (node == nullptr || node->op != &kReduceOp) return false;
+    const ReduceOptions options = reduce_options(node->attrs);
+    return options.kind == kind && !options.load && !options.finish && is_floating(options.dtype);
+  }
+
+  const Graph& graph_;
+  Uses uses_;
+};
+
+}  // namespace
+
+Graph recognize_logsumexp(const Graph& graph) {
+  const Matcher matcher(graph);
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    const std::optional<Match> match = matcher.ending_at(node);
+    if (!match) return std::nullopt;
+    const TensorType& type = graph.values[node.outputs[0]].type;
+    return Tensors{reshape(
+        reduce(Reduction::logsumexp, values[match->x], match->axes, true, type.dtype), type.shape)};
+  });
+}
+
+}  // namespace upslope
