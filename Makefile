@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
-CXX_FILES = $(shell find include src python tests examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
 .PHONY: build demo test lint format bench wheel clean system-packages
 
@@ -20,19 +20,20 @@ test: build .venv/test.installed
 	$(BIN)/python -m pytest -q
 
 lint: .venv/lint.installed .venv/test.installed build
-	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/mypy benchmarks examples python/write_stubs.py
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build
 
 format: .venv/lint.installed
-	$(BIN)/clang-format -i $(CXX_FILES)
+	@$(BIN)/clang-format -i $(CXX_FILES)
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 
 bench: build .venv/bench.installed
+	cmake --build build --target acl_overhead
 	PYTHONPATH=examples $(BIN)/python benchmarks/run.py $(ONLY)
 
 wheel: .venv/wheel.installed
@@ -56,11 +57,11 @@ $(BIN)/python: | system-packages
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
 
-# .venv then has the package and the `upslope` command, straight from the build tree.
+# .venv then has the packages and the commands, straight from the build tree.
 build/build.ninja: .venv/build.installed | system-packages
 	cmake -S . -B build -G Ninja -DUPSLOPE_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	echo "$(CURDIR)/build/package" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/upslope.pth"
-	ln -sf ../../$(UPSLOPE) $(BIN)/upslope
+	ln -sf $(addprefix ../../$(dir $(UPSLOPE)),upslope atc npu-smi) $(BIN)
 
 build/demo/resnet50.onnx: | .venv/build.installed .venv/demo.installed
 	$(BIN)/python examples/get_resnet50.py build/demo

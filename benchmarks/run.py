@@ -3,16 +3,20 @@
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 
 import bench_eager
 import bench_models
 import upslope
 
-SUITES = {
+BUILD = Path(__file__).parents[1] / "build"
+SUITES: dict[str, Callable[[list[int]], object]] = {
     "models": bench_models.main,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,
+    "acl": lambda _: subprocess.check_call(BUILD / "tests" / "acl_overhead"),
 }
 
 
@@ -22,9 +26,8 @@ def main(names: list[str]) -> None:
     devices = subprocess.check_output([sys.executable, "-m", "upslope", "devices", "--json"])
     cpu = json.loads(devices)[0]
     print(f"{cpu['hardware']}, {cpu['threads']} threads, {cpu['simd']}")
-    print(
-        f"Upslope {upslope.__version__}, ONNX Runtime {version('onnxruntime')}, PyTorch {version('torch')}"
-    )
+    peers = f"ONNX Runtime {version('onnxruntime')}, PyTorch {version('torch')}"
+    print(f"Upslope {upslope.__version__}, {peers}")
     for name in names or SUITES:
         print()
         SUITES[name](sorted({1, min(2, cpu["threads"]), cpu["threads"]}))

@@ -18,6 +18,8 @@ foreach(module ${modules})
        SYMBOLIC)
 endforeach()
 
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/acl ${UPSLOPE_PACKAGE_DIR}/../acl SYMBOLIC)
+
 set(stubs ${UPSLOPE_PACKAGE_DIR}/_core.pyi ${UPSLOPE_PACKAGE_DIR}/_operators.pyi)
 add_custom_command(
   OUTPUT ${stubs}

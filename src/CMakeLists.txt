@@ -34,8 +34,8 @@ set_source_files_properties(${generated}/onnx.pb.cc PROPERTIES COMPILE_OPTIONS -
 
 add_layer(core USES system::fmt Threads::Threads)
 add_layer(kernels USES core LIBRARIES system::highway)
-add_layer(ops USES kernels)
-add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash
+add_layer(ops USES kernels LIBRARIES ${CMAKE_DL_LIBS})
+add_layer(graph USES ops LIBRARIES system::flatbuffers system::json system::xxhash
           GENERATED ${generated}/om_generated.h)
 add_layer(runtime USES graph)
 add_layer(autograd USES ops LIBRARIES system::xxhash)
@@ -43,6 +43,7 @@ add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::p
 add_layer(frontends USES graph io LIBRARIES system::protobuf GENERATED ${generated}/onnx.pb.cc)
 add_layer(compiler USES graph)
 add_layer(api USES compiler frontends runtime)
+add_layer(atc USES api)
 target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 
 # Register tiles are arrays of vectors, which SVE's sizeless types cannot be; such CPUs run NEON.
@@ -62,15 +63,24 @@ add_library(upslope_internal INTERFACE)
 target_include_directories(upslope_internal INTERFACE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(upslope_internal INTERFACE upslope system::fmt)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(cli ${cli_sources})
-target_link_libraries(cli PRIVATE upslope_internal system::cli11 system::json)
-# CLI11 and the JSON library take most of these files' build time, and none of them is hot.
-target_compile_options(cli PRIVATE -O0)
-set_target_properties(cli PROPERTIES
-  OUTPUT_NAME upslope
-  RUNTIME_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/bin
-  INSTALL_RPATH "$ORIGIN/../lib")
+add_subdirectory(acl)
+
+function(add_command target name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${target} ${sources})
+  target_link_libraries(${target} PRIVATE upslope_internal ascendcl system::cli11 system::json)
+  # CLI11 and the JSON library take most of these files' build time, and none of them is hot.
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name}
+    RUNTIME_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/bin
+    INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS ${target} RUNTIME DESTINATION bin)
+endfunction()
+
+add_command(upslope_command upslope cli)
+add_command(atc_command atc cli/atc)
+add_command(npu_smi_command npu-smi cli/npu_smi)
 
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${UPSLOPE_PACKAGE_DIR}/include SYMBOLIC)
 configure_file(${PROJECT_SOURCE_DIR}/cmake/upslope-config.cmake
@@ -81,6 +91,5 @@ write_basic_package_version_file(
   COMPATIBILITY AnyNewerVersion)
 
 install(TARGETS upslope LIBRARY DESTINATION lib)
-install(TARGETS cli RUNTIME DESTINATION bin)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
 install(DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib/cmake DESTINATION lib)

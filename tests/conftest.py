@@ -5,7 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
+import acl
 import upslope
+from acl_support import ok, run_tool
+from support import make_model, node
 from upslope import _core
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,3 +52,34 @@ def open_model(compile_model):
         return opened
 
     return open_model
+
+
+@pytest.fixture
+def context():
+    """AscendCL, ready for use on this thread."""
+    ok(acl.init())
+    handle = ok(acl.rt.create_context(0))
+    yield handle
+    acl.rt.destroy_context(handle)
+    acl.finalize()
+    acl.get_recent_err_msg()
+
+
+@pytest.fixture
+def atc(tmp_path):
+    """Runs atc on an ONNX model. The result has the .om file's path as `output`."""
+
+    def atc(model, *flags, **variables):
+        onnx.save(model, tmp_path / "m.onnx")
+        required = [f"--model={tmp_path}/m.onnx", "--framework=5", "--soc_version=Ascend310P3"]
+        result = run_tool("atc", *required, "--output", tmp_path / "m", *flags, **variables)
+        result.output = tmp_path / "m.om"
+        return result
+
+    return atc
+
+
+@pytest.fixture(scope="session")
+def doubler(compile_model):
+    """An .om file that doubles a float32 [2, 3]."""
+    return compile_model(make_model([node("Add", "x x")], {"x": [2, 3]}))

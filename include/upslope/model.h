@@ -18,6 +18,8 @@ struct CompileOptions {
   std::string precision = "fp32";
   // False turns the compiler's passes off.
   bool optimize = true;
+  // A JSON list of custom operators; see upslope/custom_op.h.
+  std::filesystem::path op_file;
 };
 
 // Compiles an ONNX model to an .om file. If it fails, an earlier file at `output` stays whole.
@@ -34,9 +36,9 @@ struct TensorInfo {
 class Model {
  public:
   // Opens an .om file, or compiles an ONNX file in memory. `threads` caps each run; with 0, a run
-  // may use every CPU that the process may.
+  // may use every CPU that the process may. `op_file` lists the model's custom operators.
   explicit Model(const std::filesystem::path& path, const std::string& device = "cpu",
-                 int threads = 0);
+                 int threads = 0, const std::filesystem::path& op_file = {});
 
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;

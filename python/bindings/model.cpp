@@ -27,8 +27,9 @@ void for_each_input(nb::handle mapping, const char* what, const Visit& visit) {
 }
 
 void compile_model(const Path& model, const Path& output, nb::handle shapes,
-                   const std::string& precision, nb::handle calibration, bool optimize) {
-  CompileOptions options{{}, precision, optimize};
+                   const std::string& precision, nb::handle calibration, bool optimize,
+                   const std::optional<Path>& op_file) {
+  CompileOptions options{{}, precision, optimize, op_file.value_or("")};
   if (!calibration.is_none())
     fail("calibration is for integer precisions, which are not supported");
   if (!shapes.is_none()) {
@@ -46,10 +47,10 @@ void compile_model(const Path& model, const Path& output, nb::handle shapes,
 }
 
 void open_model(Model* self, const Path& path, const std::string& device,
-                std::optional<int> threads) {
+                std::optional<int> threads, const std::optional<Path>& op_file) {
   if (threads && *threads < 1) fail("the number of threads must be at least 1, not {}", *threads);
   const nb::gil_scoped_release released;
-  new (self) Model(path, device, threads.value_or(0));
+  new (self) Model(path, device, threads.value_or(0), op_file.value_or(""));
 }
 
 nb::list run_model(const Model& model, nb::handle feed) {
@@ -94,13 +95,14 @@ void bind_model(nb::module_& module) {
   module.def(
       "compile", compile_model, "model"_a, "output"_a, nb::kw_only(), "shapes"_a = nb::none(),
       "precision"_a = "fp32", "calibration"_a = nb::none(), "optimize"_a = true,
+      "op_file"_a = nb::none(),
       nb::sig("def compile(model: str | os.PathLike[str], output: str | os.PathLike[str], *, "
               "shapes: collections.abc.Mapping[str, collections.abc.Sequence[int]] | None = "
               "None, precision: str = 'fp32', calibration: None = None, "
-              "optimize: bool = True) -> None"),
+              "optimize: bool = True, op_file: str | os.PathLike[str] | None = None) -> None"),
       "Compiles an ONNX model to an .om file.\n\n"
       "`shapes` replaces the shapes of inputs; -1 stands for any size. `optimize=False` "
-      "turns the compiler's passes off.");
+      "turns the compiler's passes off. `op_file` is a JSON list of custom operators.");
 
   nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a Model.")
       .def_prop_ro("name", [](const TensorInfo& info) { return to_python_text(info.name); })
@@ -115,8 +117,10 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model", "A loaded model. Any number of threads may run it at once.",
                     nb::is_weak_referenceable())
       .def("__init__", open_model, "path"_a, "device"_a = "cpu", "threads"_a = nb::none(),
+           nb::kw_only(), "op_file"_a = nb::none(),
            nb::sig("def __init__(self, path: str | os.PathLike[str], device: str = 'cpu', "
-                   "threads: int | None = None) -> None"),
+                   "threads: int | None = None, *, op_file: str | os.PathLike[str] | None = None) "
+                   "-> None"),
            "Opens an .om file, or compiles an ONNX file in memory. `threads` caps each run.")
       .def_prop_ro("inputs", &Model::inputs)
       .def_prop_ro("outputs", &Model::outputs)

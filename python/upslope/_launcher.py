@@ -1,4 +1,4 @@
-"""The `upslope` command of an installed package: hands over to the program inside it."""
+"""The commands of an installed package: each hands over to the program inside it."""
 
 import os
 import signal
@@ -6,7 +6,15 @@ import sys
 from pathlib import Path
 
 
-def main() -> None:
+def main(program: str = "upslope") -> None:
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execv(Path(__file__).parent / "bin" / "upslope", ["upslope", *sys.argv[1:]])
+    os.execv(Path(__file__).parent / "bin" / program, [program, *sys.argv[1:]])
+
+
+def atc() -> None:
+    main("atc")
+
+
+def npu_smi() -> None:
+    main("npu-smi")

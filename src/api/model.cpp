@@ -6,21 +6,22 @@
 #include "core/threads.h"
 #include "frontends/onnx/import.h"
 #include "graph/om_file.h"
+#include "io/op_file.h"
+#include "runtime/load.h"
 
 namespace upslope {
 namespace {
 
-Graph compile_graph(const SharedBytes& file, const Path& path, const CompileOptions& options) {
-  Graph graph = import_onnx(file, path.parent_path(), options.shapes);
-  return options.optimize ? optimize(std::move(graph)) : graph;
-}
-
-Graph load_graph(const Path& path) {
+Graph load_graph(const Path& path, const CustomOperators& custom) {
   return about_file(path, [&] {
     const SharedBytes file = map_file(path);
     const bool starts_as_onnx = file.text().starts_with('\x08');
-    if (looks_like_om(file) || (path.extension() == ".om" && !starts_as_onnx)) return read_om(file);
-    return compile_graph(file, path, {});
+    const bool is_om = looks_like_om(file) || (path.extension() == ".om" && !starts_as_onnx);
+    Graph graph =
+        is_om ? read_om(file)
+              : optimize(import_onnx(file, path.parent_path(), {.custom_operators = custom}));
+    bind_custom_operators(graph, custom);
+    return graph;
   });
 }
 
@@ -30,19 +31,33 @@ void compile(const Path& model, const Path& output, const CompileOptions& option
   if (options.precision != "fp32") {
     fail("the precision '{}' is not supported; the precisions are: fp32", options.precision);
   }
+  check_output_path(model, output);
+  const ImportOptions import{options.shapes, load_op_file(options.op_file)};
+  const Graph graph = about_file(model, [&] {
+    Graph imported = import_onnx(map_file(model), model.parent_path(), import);
+    return options.optimize ? optimize(std::move(imported)) : imported;
+  });
+  write_om(graph, output);
+}
+
+void check_output_path(const Path& model, const Path& output) {
   std::error_code ignored;
   if (std::filesystem::equivalent(model, output, ignored)) {
     fail("{}: the output would replace the model; give it another name", output.string());
   }
-  write_om(about_file(model, [&] { return compile_graph(map_file(model), model, options); }),
-           output);
+  if (const Path ours = our_file_for(output); ours != output) {
+    fail(
+        "{}: this is Huawei's file, which a board needs; write to {}, which is loaded in its place",
+        output.string(), ours.string());
+  }
 }
 
-Model::Model(const Path& path, const std::string& device, int threads) {
+Model::Model(const Path& path, const std::string& device, int threads, const Path& op_file) {
   if (threads < 0) fail("the number of threads must be at least 1, not {}", threads);
   Device& found = find_device(device);
   const ThreadLimit limit(threads);
-  executable_ = std::make_shared<Executable>(load_graph(path), found, threads);
+  executable_ = std::make_shared<Executable>(load_graph(file_to_load(path), load_op_file(op_file)),
+                                             found, threads);
 }
 
 std::vector<TensorInfo> Model::inputs() const {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include "core/file.h"
 #include "runtime/executable.h"
 #include "upslope/model.h"
 
 namespace upslope {
+
+// Throws if a compile of `model` must not replace `output`.
+void check_output_path(const Path& model, const Path& output);
 
 // Throws, listing the model's inputs, if none has that name.
 size_t input_index(const Model& model, const std::string& name);

@@ -1,7 +1,5 @@
 #include "cli/arguments.h"
 
-#include <charconv>
-
 #include "io/npy.h"
 #include "io/text.h"
 
@@ -17,14 +15,9 @@ void parse_shape(const std::string& text, std::map<std::string, Ints>& shapes) {
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos || colon == 0) refuse();
   Ints sizes;
-  const std::string list(trim(std::string_view(text).substr(colon + 1)));
-  if (list.ends_with(',')) refuse();
-  std::istringstream stream(list);
-  for (std::string item; std::getline(stream, item, ',');) {
-    const std::string_view digits = trim(item);
-    int64_t size = 0;
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), size);
-    if (error != std::errc() || end != digits.end() || size < -1) refuse();
+  for (const std::string_view item : split_list(std::string_view(text).substr(colon + 1), ',')) {
+    const int64_t size = parse_number<int64_t>(item).value_or(-2);
+    if (size < -1) refuse();
     sizes.push_back(size);
   }
   const std::string name(trim(std::string_view(text).substr(0, colon)));
@@ -37,9 +30,7 @@ void parse_shape(const std::string& text, std::map<std::string, Ints>& shapes) {
 
 CLI::Validator at_least(int lowest) {
   const auto check = [lowest](const std::string& text) -> std::string {
-    int value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error == std::errc() && end == text.data() + text.size() && value >= lowest) return "";
+    if (parse_number<int>(text).value_or(lowest - 1) >= lowest) return "";
     return fmt::format("'{}' is not a whole number of at least {}", text, lowest);
   };
   return {check, ""};
@@ -51,6 +42,15 @@ void ModelArguments::add_to(CLI::App& command) {
   command.add_option("--device", device, "Where to run; see `upslope devices`")
       ->capture_default_str();
   command.add_option("--threads", threads, "The most threads to use [all]")->check(at_least(1));
+  add_op_file_option(command, op_file);
+}
+
+void add_op_file_option(CLI::App& command, Path& path) {
+  command
+      .add_option_function<std::string>(
+          "--op-file", [&path](const std::string& text) { path = text; },
+          "A JSON list of custom operators")
+      ->type_name("FILE");
 }
 
 void add_shape_option(CLI::App& command, std::map<std::string, Ints>& shapes,

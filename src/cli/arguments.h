@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/file.h"
 #include "upslope/model.h"
 
 namespace upslope::cli {
@@ -14,10 +15,13 @@ struct ModelArguments {
   std::string path;
   std::string device = "cpu";
   int threads = 0;
+  Path op_file;
 
   void add_to(CLI::App& command);
-  Model open() const { return Model(path, device, threads); }
+  Model open() const { return Model(path, device, threads, op_file); }
 };
+
+void add_op_file_option(CLI::App& command, Path& path);
 
 // --shape NAME:1,3,224,224, any number of times, or once with ';' between the inputs.
 void add_shape_option(CLI::App& command, std::map<std::string, Ints>& shapes,

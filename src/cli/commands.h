@@ -9,6 +9,7 @@ void add_bench(CLI::App& app);
 void add_classify(CLI::App& app);
 void add_compile(CLI::App& app);
 void add_devices(CLI::App& app);
+void add_env(CLI::App& app);
 void add_inspect(CLI::App& app);
 void add_run(CLI::App& app);
 

@@ -33,6 +33,7 @@ void add_compile(CLI::App& app) {
   add_shape_option(command, arguments->options.shapes, "An input's shape; -1 means any size");
   command.add_option("--precision", arguments->options.precision, "The arithmetic")
       ->capture_default_str();
+  add_op_file_option(command, arguments->options.op_file);
   command.add_flag("--no-optimize", arguments->no_optimize, "Turn the compiler's passes off");
   command.callback([arguments] { compile_model(*arguments); });
 }

@@ -2,24 +2,11 @@
 
 #include <unistd.h>
 
-#include "io/text.h"
-
 namespace upslope::cli {
-
-std::string printable(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    result += byte < ' ' || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
-  }
-  return result;
-}
 
 void print_error(std::string_view message) {
   std::fflush(stdout);
-  std::vector<std::string> lines;
-  for (const std::string_view line : split_lines(message)) lines.push_back(printable(line));
-  std::fputs(fmt::format("upslope: error: {}\n", join(lines, "\n")).c_str(), stderr);
+  std::fputs(fmt::format("upslope: error: {}\n", printable_lines(message)).c_str(), stderr);
 }
 
 void print_json(const Json& document) {
@@ -41,17 +28,6 @@ void print_table(const std::vector<Row>& rows, std::string_view alignment, int i
     }
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }
-}
-
-std::string format_bytes(size_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  double amount = static_cast<double>(bytes) / 1024;
-  std::string_view prefixes = "KMGTPE";
-  while (amount >= 1024) {
-    amount /= 1024;
-    prefixes.remove_prefix(1);
-  }
-  return fmt::format("{:.1f} {}iB", amount, prefixes[0]);
 }
 
 Progress::Progress(size_t total) : total_(total), is_terminal_(isatty(STDERR_FILENO) != 0) {}

@@ -13,5 +13,6 @@ Graph read_om(const SharedBytes& file);
 
 // True for our files and for Huawei's, which read_om refuses with advice.
 bool looks_like_om(const SharedBytes& file);
+bool is_huawei_om(const SharedBytes& file);
 
 }  // namespace upslope

@@ -25,7 +25,7 @@ bool has_our_magic(std::string_view text) {
 
 OmHeader read_header(const SharedBytes& file) {
   if (file.bytes.empty()) fail("the file is empty");
-  if (file.text().starts_with(kHuaweiMagic)) {
+  if (is_huawei_om(file)) {
     fail(
         "this is Huawei's own .om format, which is closed and runs only on their boards; "
         "compile the original model with this atc or `upslope compile`");
@@ -219,9 +219,10 @@ class OmReader {
 
 }  // namespace
 
+bool is_huawei_om(const SharedBytes& file) { return file.text().starts_with(kHuaweiMagic); }
+
 bool looks_like_om(const SharedBytes& file) {
-  return !file.bytes.empty() &&
-         (has_our_magic(file.text()) || file.text().starts_with(kHuaweiMagic));
+  return !file.bytes.empty() && (has_our_magic(file.text()) || is_huawei_om(file));
 }
 
 Graph read_om(const SharedBytes& file) {

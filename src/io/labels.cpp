@@ -1,7 +1,6 @@
 #include "io/labels.h"
 
-#include <nlohmann/json.hpp>
-
+#include "io/json.h"
 #include "io/text.h"
 
 namespace upslope {
@@ -17,13 +16,7 @@ std::string label_from(const Json& entry, size_t index) {
 }
 
 std::vector<std::string> from_json(std::string_view text) {
-  Json document;
-  try {
-    document = Json::parse(text, nullptr, true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();
-    fail("the JSON is malformed: {}", cause.substr(cause.find(' ') + 1));
-  }
+  const Json document = parse_json(text);
   const Json* table = &document;
   for (const char* key : {"label_names", "id2label"}) {
     if (document.contains(key)) table = &document[key];

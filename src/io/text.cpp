@@ -38,6 +38,49 @@ std::string decode_text(const SharedBytes& file) {
   return to_utf8(text, "UTF-8");
 }
 
+std::vector<std::string_view> split_list(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  if (trim(text).empty()) return parts;
+  for (size_t start = 0, end = 0; end < text.size(); start = end + 1) {
+    end = std::min(text.find(separator, start), text.size());
+    parts.push_back(trim(text.substr(start, end - start)));
+  }
+  return parts;
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    result += byte < ' ' || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  }
+  return result;
+}
+
+std::string printable_lines(std::string_view text, std::string_view separator) {
+  std::vector<std::string> lines;
+  for (const std::string_view line : split_lines(text)) lines.push_back(printable(line));
+  return join(lines, separator);
+}
+
+std::string format_bytes(size_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  double amount = static_cast<double>(bytes) / 1024;
+  std::string_view prefixes = "KMGTPE";
+  while (amount >= 1024) {
+    amount /= 1024;
+    prefixes.remove_prefix(1);
+  }
+  return fmt::format("{:.1f} {}iB", amount, prefixes[0]);
+}
+
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower)
+    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return lower;
+}
+
 std::vector<std::string_view> split_lines(std::string_view text) {
   std::vector<std::string_view> lines;
   while (!text.empty()) {

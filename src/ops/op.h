@@ -47,6 +47,7 @@ struct Op {
   int64_t (*multiply_adds)(const Operands& operands) = nullptr;
   // The compiler replaces such a composite by its body, so that the pieces can fold and fuse.
   bool dissolves = false;
+  bool needs_contiguous_inputs = false;
 };
 
 // Makes operators known by name, which is how .om files refer to them.

@@ -99,8 +99,12 @@ class Planner {
   }
 
   std::optional<std::vector<Planned>> add_kernel(const Op& op, const Attrs& attrs,
-                                                 const std::vector<Planned>& inputs,
+                                                 std::vector<Planned> inputs,
                                                  const std::string& name) {
+    for (Planned& input : inputs) {
+      if (op.needs_contiguous_inputs && !input.layout.is_contiguous())
+        input = add_contiguous_copy(input, name);
+    }
     const Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
     KernelPtr kernel = prepare_kernel(op, operands, attrs);
     if (!kernel) return std::nullopt;

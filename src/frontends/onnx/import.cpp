@@ -1,11 +1,11 @@
 #include "frontends/onnx/import.h"
 
 #include <climits>
-#include <queue>
 #include <unordered_map>
 
 #include "frontends/onnx/inputs.h"
 #include "frontends/onnx/lowerings.h"
+#include "frontends/onnx/topology.h"
 #include "graph/builder.h"
 #include "io/file_kind.h"
 
@@ -30,10 +30,6 @@ const Lowerings& lowerings() {
 }
 
 bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
-std::string name_of(const proto::NodeProto& node) {
-  return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
-}
 
 std::shared_ptr<proto::ModelProto> parse(const SharedBytes& file) {
   if (file.bytes.size() > INT_MAX) {
@@ -61,27 +57,41 @@ int64_t opset_of(const proto::ModelProto& model, const std::string& domain) {
   return 0;
 }
 
-void check_support(const proto::ModelProto& model) {
-  std::map<std::string, std::vector<std::string>> unsupported;
+std::string full_name(const std::string& domain, const std::string& op) {
+  return is_default_domain(domain) ? op : domain + "." + op;
+}
+
+std::string describe(const std::vector<UnsupportedOperators::Use>& uses) {
+  constexpr size_t kNodesShown = 5;
+  std::map<std::string, std::vector<std::string>> nodes_of;
+  for (const auto& [node, domain, op, opset] : uses) {
+    nodes_of[fmt::format("{} (opset {})", full_name(domain, op), opset)].push_back("'" + node +
+                                                                                   "'");
+  }
+  std::string text = "the model uses unsupported operators:";
+  for (const auto& [op, nodes] : nodes_of) {
+    const size_t shown = std::min(nodes.size(), kNodesShown);
+    text += fmt::format("\n  {} at node {}", op, join(std::span(nodes).first(shown)));
+    if (nodes.size() > shown) text += fmt::format(" and {} more", nodes.size() - shown);
+  }
+  return text;
+}
+
+void check_support(const proto::ModelProto& model, const CustomOperators& custom) {
+  std::vector<UnsupportedOperators::Use> unsupported;
   for (const auto& node : model.graph().node()) {
-    const bool is_default = is_default_domain(node.domain());
-    if (is_default && lowerings().contains(node.op_type())) continue;
-    unsupported[fmt::format("{}{} (opset {})", is_default ? "" : node.domain() + ".",
-                            node.op_type(), opset_of(model, node.domain()))]
-        .push_back("'" + name_of(node) + "'");
+    const std::string name = full_name(node.domain(), node.op_type());
+    if (custom.contains(name) || lowerings().contains(name)) continue;
+    unsupported.push_back({name_of(node), is_default_domain(node.domain()) ? "" : node.domain(),
+                           node.op_type(), opset_of(model, node.domain())});
   }
-  if (!unsupported.empty()) {
-    constexpr size_t kNodesShown = 5;
-    std::string list;
-    for (const auto& [op, nodes] : unsupported) {
-      const size_t shown = std::min(nodes.size(), kNodesShown);
-      list += fmt::format("\n  {} at node {}", op, join(std::span(nodes).first(shown)));
-      if (nodes.size() > shown) list += fmt::format(" and {} more", nodes.size() - shown);
-    }
-    fail("the model uses unsupported operators:{}", list);
-  }
+  if (!unsupported.empty()) throw UnsupportedOperators(std::move(unsupported));
   const int64_t opset = opset_of(model, "");
-  if (opset < kOldestOpset || opset > kNewestOpset) {
+  const auto& nodes = model.graph().node();
+  const bool needs_opset = std::any_of(nodes.begin(), nodes.end(), [](const auto& node) {
+    return is_default_domain(node.domain());
+  });
+  if (needs_opset && (opset < kOldestOpset || opset > kNewestOpset)) {
     fail("opset {} is not supported, only {} to {}; convert the model with onnx.version_converter",
          opset, kOldestOpset, kNewestOpset);
   }
@@ -89,50 +99,17 @@ void check_support(const proto::ModelProto& model) {
   if (model.graph().output_size() == 0) fail("the model has no outputs");
 }
 
-// The nodes in the file's order, except that each comes after those that it reads.
-std::vector<const proto::NodeProto*> sort_nodes(const proto::GraphProto& graph) {
-  std::unordered_map<std::string_view, int> producers;
-  for (int index = 0; index < graph.node_size(); ++index) {
-    for (const std::string& name : graph.node(index).output()) {
-      if (!name.empty()) producers[name] = index;
-    }
-  }
-  std::vector<int> waits_for(graph.node_size(), 0);
-  std::vector<std::vector<int>> readers(graph.node_size());
-  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
-  for (int index = 0; index < graph.node_size(); ++index) {
-    for (const std::string& name : graph.node(index).input()) {
-      const auto producer = producers.find(name);
-      if (producer == producers.end()) continue;
-      readers[producer->second].push_back(index);
-      ++waits_for[index];
-    }
-    if (waits_for[index] == 0) ready.push(index);
-  }
-  std::vector<const proto::NodeProto*> order;
-  while (!ready.empty()) {
-    const int index = ready.top();
-    ready.pop();
-    order.push_back(&graph.node(index));
-    for (const int reader : readers[index]) {
-      if (--waits_for[reader] == 0) ready.push(reader);
-    }
-  }
-  for (int index = 0; index < graph.node_size(); ++index) {
-    if (waits_for[index] > 0) fail("node '{}' depends on a cycle", name_of(graph.node(index)));
-  }
-  return order;
-}
-
 class Importer {
  public:
-  Importer(const std::shared_ptr<proto::ModelProto>& model, const Path& folder)
-      : model_(*model), opset_(opset_of(*model, "")), tensors_(model, folder) {}
+  Importer(const std::shared_ptr<proto::ModelProto>& model, const Path& folder,
+           const ImportOptions& options)
+      : model_(*model), options_(options), opset_(opset_of(*model, "")), tensors_(model, folder) {}
 
-  Graph import(const InputShapes& shapes) {
+  Graph import() {
     const proto::GraphProto& graph = model_.graph();
-    for (const Value& input : read_inputs(graph, shapes)) {
-      define(input.name, {builder_.add_input(input.name, input.type)});
+    for (const Value& input : read_inputs(graph, options_.shapes)) {
+      define(input.name, {options_.adapt_input ? options_.adapt_input(builder_, input)
+                                               : builder_.add_input(input.name, input.type)});
     }
     for (const auto& initializer : graph.initializer()) {
       with_context([&] { return "weight '" + initializer.name() + "'"; },
@@ -144,7 +121,11 @@ class Importer {
                    [&] { lower(*node); });
     }
     for (const auto& output : graph.output()) {
-      builder_.add_output(output.name(), find(output.name()).data());
+      const std::string& name = output.name();
+      const Tensor value = find(name).data();
+      builder_.add_output(name, options_.adapt_output
+                                    ? options_.adapt_output(name, alias_of(graph, name), value)
+                                    : value);
     }
     Graph result = builder_.finish();
     for (const auto& entry : model_.metadata_props()) result.metadata[entry.key()] = entry.value();
@@ -179,7 +160,11 @@ class Importer {
     }
     builder_.set_node_name(name_of(source));
     const Node node(source, opset_, std::move(inputs), tensors_);
-    const Outputs outputs = lowerings().at(source.op_type())(node);
+    const std::string op = full_name(source.domain(), source.op_type());
+    const auto custom = options_.custom_operators.find(op);
+    const Outputs outputs = custom == options_.custom_operators.end()
+                                ? lowerings().at(op)(node)
+                                : lower_custom(node, source, *custom, builder_);
     node.refuse_unread_attributes();
     for (int index = 0; index < source.output_size(); ++index) {
       const std::string& name = source.output(index);
@@ -193,6 +178,7 @@ class Importer {
   }
 
   const proto::ModelProto& model_;
+  const ImportOptions& options_;
   int64_t opset_;
   TensorReader tensors_;
   GraphBuilder builder_;
@@ -203,10 +189,14 @@ class Importer {
 }  // namespace
 }  // namespace onnx
 
-Graph import_onnx(const SharedBytes& file, const Path& folder, const InputShapes& shapes) {
+UnsupportedOperators::UnsupportedOperators(std::vector<Use> found)
+    : Error(onnx::describe(found)), uses(std::move(found)) {}
+
+Graph import_onnx(const SharedBytes& file, const Path& folder, const ImportOptions& options) {
   const auto model = onnx::parse(file);
-  onnx::check_support(*model);
-  return onnx::Importer(model, folder).import(shapes);
+  if (!options.outputs.empty()) onnx::cut_at(*model->mutable_graph(), options.outputs);
+  onnx::check_support(*model, options.custom_operators);
+  return onnx::Importer(model, folder, options).import();
 }
 
 }  // namespace upslope

@@ -82,7 +82,8 @@ std::vector<Value> read_inputs(const proto::GraphProto& graph, const InputShapes
   }
   for (const auto& [name, sizes] : shapes) {
     if (std::ranges::find(inputs, name, &Value::name) == inputs.end()) {
-      fail("a shape is given for '{}', but the model's inputs are: {}", name, join(names));
+      throw UnknownName(fmt::format("a shape is given for '{}', but the model's inputs are: {}",
+                                    name, join(names)));
     }
   }
   for (Value& input : inputs) input.type.shape = fixed.apply(input.type.shape);

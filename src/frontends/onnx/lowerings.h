@@ -4,6 +4,7 @@
 #include <map>
 
 #include "frontends/onnx/node.h"
+#include "ops/custom.h"
 
 namespace upslope::onnx {
 
@@ -16,6 +17,9 @@ void add_elementwise_lowerings(Lowerings& table);
 void add_layer_lowerings(Lowerings& table);
 void add_reduction_lowerings(Lowerings& table);
 void add_shape_lowerings(Lowerings& table);
+
+Outputs lower_custom(const Node& node, const proto::NodeProto& source,
+                     const CustomOperators::value_type& op, Tracer& graph);
 
 // For a lowering that returns its one output.
 template <typename Lower>

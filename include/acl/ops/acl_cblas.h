@@ -1,0 +1,7 @@
+/* The aclblas* calls are not supported. Programs include this file without using them. */
+#ifndef UPSLOPE_ACL_OPS_ACL_CBLAS_H
+#define UPSLOPE_ACL_OPS_ACL_CBLAS_H
+
+#include "../acl.h"
+
+#endif

@@ -1,0 +1,80 @@
+"""pyACL on ordinary processors, by Upslope. It is independent of Huawei, and uses no NPU."""
+
+from typing import Any
+
+from acl import _constants, _library, _session, mdl, media, rt, util
+from acl._data import (
+    create_data_buffer,
+    create_tensor_desc,
+    data_type_size,
+    destroy_data_buffer,
+    destroy_tensor_desc,
+    float16_to_float,
+    float_to_float16,
+    get_data_buffer_addr,
+    get_data_buffer_size,
+    get_data_buffer_size_v2,
+    get_tensor_desc_dim,
+    get_tensor_desc_dim_v2,
+    get_tensor_desc_element_count,
+    get_tensor_desc_format,
+    get_tensor_desc_name,
+    get_tensor_desc_num_dims,
+    get_tensor_desc_size,
+    get_tensor_desc_type,
+    set_tensor_desc_name,
+    update_data_buffer,
+)
+from acl._description import ModelDesc
+from acl._session import app_log, finalize, get_recent_err_msg, get_soc_name, get_version, init
+
+__all__ = [
+    "ModelDesc",
+    "app_log",
+    "create_data_buffer",
+    "create_tensor_desc",
+    "data_type_size",
+    "destroy_data_buffer",
+    "destroy_tensor_desc",
+    "finalize",
+    "float16_to_float",
+    "float_to_float16",
+    "get_data_buffer_addr",
+    "get_data_buffer_size",
+    "get_data_buffer_size_v2",
+    "get_recent_err_msg",
+    "get_soc_name",
+    "get_tensor_desc_dim",
+    "get_tensor_desc_dim_v2",
+    "get_tensor_desc_element_count",
+    "get_tensor_desc_format",
+    "get_tensor_desc_name",
+    "get_tensor_desc_num_dims",
+    "get_tensor_desc_size",
+    "get_tensor_desc_type",
+    "get_version",
+    "init",
+    "mdl",
+    "media",
+    "rt",
+    "set_tensor_desc_name",
+    "update_data_buffer",
+    "util",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        import upslope
+
+        return upslope.__version__
+    if name in ("blas", "himpi", "op", "prof"):
+        raise AttributeError(f"Upslope has no acl.{name}; it has rt, mdl, util and part of media")
+    if name.startswith("_") or name not in _constants.constants():
+        raise AttributeError(f"module 'acl' has no attribute {name!r}")
+    value = _constants.constants()[name]
+    _library.dialect(f"acl.{name}", f"define it yourself, as {value}")
+    return value
+
+
+_session.warn_of_hidden_cann()

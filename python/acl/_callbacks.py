@@ -1,0 +1,95 @@
+"""Callbacks, and the threads that run them."""
+
+import contextlib
+import ctypes
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from acl._library import Handle, handle, int32, refuse, size, status
+
+_NOT_SUBSCRIBED = 107012
+_REPORT_TIMEOUT = 507012
+_SLICE_MS = 100  # so that Ctrl-C and stop_thread get through a long wait
+_STOP_SECONDS = 5
+
+_launched: dict[int, tuple[Callable[[Any], object], Any]] = {}
+_numbers = itertools.count(1)
+_threads: dict[int, threading.Thread] = {}
+_stopping: set[threading.Thread] = set()
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_size_t)  # type: ignore[untyped-decorator]
+def _run_callback(number: int) -> None:
+    function, arguments = _launched.pop(number)
+    function(arguments)
+
+
+def subscribe_report(thread_id: int, stream: Handle) -> int:
+    return status("aclrtSubscribeReport", size(thread_id), handle(stream))
+
+
+def unsubscribe_report(thread_id: int, stream: Handle) -> int:
+    return status("aclrtUnSubscribeReport", size(thread_id), handle(stream))
+
+
+def launch_callback(
+    fn: Callable[[Any], object], user_data_list: Any, block_type: int, stream: Handle
+) -> int:
+    """`fn` gets the list as its one argument."""
+    if not callable(fn):
+        raise TypeError(f"the callback is a {type(fn).__name__}, not a function")
+    number = next(_numbers)
+    arguments = size(number), int32(block_type), handle(stream)
+    _launched[number] = fn, user_data_list
+    if ret := status("aclrtLaunchCallback", _run_callback, *arguments):
+        del _launched[number]
+    return ret
+
+
+def process_report(timeout: int) -> int:
+    timeout = int32(timeout)
+    start = time.monotonic()
+    while True:
+        if threading.current_thread() in _stopping:
+            raise SystemExit
+        waited = int((time.monotonic() - start) * 1000)
+        left = _SLICE_MS + 1 if timeout == -1 else max(timeout - waited, min(timeout, 0))
+        ret = status("aclrtProcessReport", min(left, _SLICE_MS))
+        # A thread is started before it is subscribed.
+        may_come = ret == _REPORT_TIMEOUT or (ret == _NOT_SUBSCRIBED and waited < 1000)
+        if left <= _SLICE_MS or not may_come:
+            return ret
+
+
+def start_thread(fn: Callable[[Any], object], args_list: Any) -> tuple[int, int]:
+    """`fn` gets the list as its one argument."""
+    if not callable(fn):
+        raise TypeError(f"the thread's function is a {type(fn).__name__}, not a function")
+
+    def run() -> None:
+        with contextlib.suppress(SystemExit):
+            fn(args_list)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    assert thread.ident is not None
+    _threads[thread.ident] = thread
+    return thread.ident, 0
+
+
+def stop_thread(thread_id: int) -> int:
+    """The thread ends at its next process_report, if not by itself."""
+    thread = _threads.pop(thread_id, None)
+    if thread is None:
+        return refuse(
+            "acl.util.stop_thread", f"{thread_id} is not from start_thread, or is stopped"
+        )
+    _stopping.add(thread)
+    if thread is not threading.current_thread():
+        thread.join(_STOP_SECONDS)
+    if not thread.is_alive():
+        _stopping.discard(thread)
+    return 0

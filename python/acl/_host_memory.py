@@ -1,0 +1,61 @@
+"""The addresses of Python's own objects."""
+
+import ctypes
+import threading
+from collections import OrderedDict
+from typing import Any
+
+# Clients keep an address after its object has gone, so the latest objects are kept for them.
+_MOST_KEPT = 64
+_MOST_KEPT_BYTES = 128 << 20
+
+_kept: OrderedDict[int, tuple[object, int]] = OrderedDict()
+_lock = threading.RLock()
+
+
+class _Buffer(ctypes.Structure):
+    """Py_buffer. ctypes' own way to an address refuses read-only objects."""
+
+    _fields_ = (
+        ("address", ctypes.c_size_t),
+        ("owner", ctypes.c_void_p),
+        ("size", ctypes.c_ssize_t),
+        ("item_size", ctypes.c_ssize_t),
+        ("is_read_only", ctypes.c_int),
+        ("rest", ctypes.c_void_p * 6),
+    )
+
+
+def span_of(holder: Any) -> tuple[int, int]:
+    """The address and size of a bytes object, an array or the like."""
+    if not memoryview(holder).c_contiguous:
+        raise ValueError("the array is not contiguous; use numpy.ascontiguousarray first")
+    buffer = _Buffer()
+    ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(holder), ctypes.byref(buffer), 0)
+    span = buffer.address, buffer.size
+    ctypes.pythonapi.PyBuffer_Release(ctypes.byref(buffer))
+    return span
+
+
+def lend(holder: Any) -> int:
+    """Gives the object's address to the program."""
+    address, size = span_of(holder)
+    with _lock:
+        # Views of one array may start at the same address, and any of them may be meant.
+        earlier = _kept.pop(address, (None, -1))
+        _kept[address] = earlier if earlier[1] > size else (holder, size)
+        total = sum(kept_size for _, kept_size in _kept.values())
+        while len(_kept) > _MOST_KEPT or (total > _MOST_KEPT_BYTES and len(_kept) > 1):
+            total -= _kept.popitem(last=False)[1][1]
+    return address
+
+
+def size_at(address: int) -> int | None:
+    """The size of the object that starts there, if it is known and not part of a larger one."""
+    holder, size = _kept.get(address, (None, None))
+    is_view = isinstance(holder, memoryview) or getattr(holder, "base", None) is not None
+    return None if is_view or isinstance(holder, bytearray) else size
+
+
+def holder_at(address: int) -> object:
+    return _kept.get(address, (None, 0))[0]

@@ -1,0 +1,129 @@
+"""Loading and running models, and the datasets that they run on."""
+
+import ctypes
+from typing import Any
+
+from acl import _session
+from acl._description import ModelDesc, describe_load
+from acl._library import (
+    FilePath,
+    Handle,
+    address_in,
+    dialect,
+    fail,
+    handle,
+    int32,
+    last_error,
+    number,
+    produce,
+    refuse,
+    size,
+    status,
+    text,
+)
+
+
+def _load(function: str, source: list[Any], *memory: Any) -> tuple[int, ModelDesc]:
+    if not status("upslopeAclHasMadeContext"):
+        dialect("loading a model with no device set", "call acl.rt.set_device first")
+        status("aclrtSetDevice", 0)
+    model_id, ret = produce(function, ctypes.c_uint32, *source, *memory, position=len(source))
+    if ret and _session.load_raises:
+        fail(last_error())
+    return -1 if ret else model_id, describe_load(model_id, ret)
+
+
+def load_from_file(model_path: FilePath) -> tuple[int, ModelDesc]:
+    """(model_id, ret), and (-1, ret) if it fails."""
+    return _load("aclmdlLoadFromFile", [text(model_path)])
+
+
+def load_from_mem(model: Handle, model_size: int) -> tuple[int, ModelDesc]:
+    return _load("aclmdlLoadFromMem", [handle(model), size(model_size)])
+
+
+def load_from_file_with_mem(
+    model_path: FilePath, work_ptr: Handle, work_size: int, weight_ptr: Handle, weight_size: int
+) -> tuple[int, ModelDesc]:
+    memory = handle(work_ptr), size(work_size), handle(weight_ptr), size(weight_size)
+    return _load("aclmdlLoadFromFileWithMem", [text(model_path)], *memory)
+
+
+def load_from_mem_with_mem(
+    model: Handle,
+    model_size: int,
+    work_ptr: Handle,
+    work_size: int,
+    weight_ptr: Handle,
+    weight_size: int,
+) -> tuple[int, ModelDesc]:
+    memory = handle(work_ptr), size(work_size), handle(weight_ptr), size(weight_size)
+    return _load("aclmdlLoadFromMemWithMem", [handle(model), size(model_size)], *memory)
+
+
+def _query_size(function: str, *source: Any) -> tuple[int, int, int]:
+    work, weights = ctypes.c_size_t(), ctypes.c_size_t()
+    ret = status(function, *source, ctypes.byref(work), ctypes.byref(weights))
+    return work.value, weights.value, ret
+
+
+def query_size(model_path: FilePath) -> tuple[int, int, int]:
+    return _query_size("aclmdlQuerySize", text(model_path))
+
+
+def query_size_from_mem(model: Handle, model_size: int) -> tuple[int, int, int]:
+    return _query_size("aclmdlQuerySizeFromMem", handle(model), size(model_size))
+
+
+def unload(model_id: int) -> int:
+    return status("aclmdlUnload", int32(model_id))
+
+
+def destroy_model(model_id: int) -> int:
+    dialect("acl.mdl.destroy_model", "call acl.mdl.unload")
+    return unload(model_id)
+
+
+def execute(model_id: int, input: Handle, output: Handle) -> int:
+    return status("aclmdlExecute", int32(model_id), handle(input), handle(output))
+
+
+def execute_async(model_id: int, input: Handle, output: Handle, stream: Handle) -> int:
+    return status("aclmdlExecuteAsync", int32(model_id), *map(handle, (input, output, stream)))
+
+
+def create_dataset() -> int:
+    return number("aclmdlCreateDataset")
+
+
+def destroy_dataset(dataset: Handle) -> int:
+    return status("aclmdlDestroyDataset", handle(dataset))
+
+
+def add_dataset_buffer(dataset: Handle, data_buffer: Handle) -> tuple[int, int]:
+    ret = status("aclmdlAddDatasetBuffer", handle(dataset), handle(data_buffer))
+    return address_in(dataset), ret
+
+
+def add_dataset_tensor(dataset: Handle, side: int, data_buffer: Handle) -> int:
+    dialect("acl.mdl.add_dataset_tensor", "call acl.mdl.add_dataset_buffer")
+    if int32(side) not in (0, 1):
+        return refuse("aclmdlAddDatasetBuffer", f"{side} is not acl.MDL_INPUT or acl.MDL_OUTPUT")
+    return add_dataset_buffer(dataset, data_buffer)[1]
+
+
+def get_dataset_num_buffers(dataset: Handle) -> int:
+    return number("aclmdlGetDatasetNumBuffers", handle(dataset))
+
+
+def get_dataset_buffer(dataset: Handle, index: int) -> int:
+    return number("aclmdlGetDatasetBuffer", handle(dataset), size(index))
+
+
+def set_dataset_tensor_desc(dataset: Handle, tensor_desc: Handle, index: int) -> tuple[int, int]:
+    ret = status("aclmdlSetDatasetTensorDesc", handle(dataset), handle(tensor_desc), size(index))
+    return address_in(dataset), ret
+
+
+def get_dataset_tensor_desc(dataset: Handle, index: int) -> int:
+    return number("aclmdlGetDatasetTensorDesc", handle(dataset), size(index))

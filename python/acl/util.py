@@ -1,0 +1,88 @@
+"""Between addresses and Python's objects, and threads for callbacks."""
+
+import ctypes
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acl import _host_memory, _library
+from acl._callbacks import start_thread, stop_thread
+from acl._library import Handle
+
+__all__ = [
+    "bytes_to_ptr",
+    "numpy_contiguous_to_ptr",
+    "numpy_to_ptr",
+    "ptr_to_bytes",
+    "ptr_to_numpy",
+    "start_thread",
+    "stop_thread",
+]
+
+_NUMPY_TYPES: dict[int, np.dtype[Any]] = {np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdFD"}
+
+
+def bytes_to_ptr(data: bytes | bytearray | memoryview) -> int:
+    """The address of the object's own storage."""
+    return _host_memory.lend(data)
+
+
+def numpy_to_ptr(array: NDArray[Any]) -> int:
+    """The address of the array's own storage."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"expected a NumPy array, not a {type(array).__name__}")
+    return _host_memory.lend(array)
+
+
+def numpy_contiguous_to_ptr(array: NDArray[Any]) -> tuple[int, NDArray[Any]]:
+    contiguous = np.asarray(array, order="C")
+    return numpy_to_ptr(contiguous), contiguous
+
+
+class _Loan:
+    """Memory for NumPy to view. It stays valid while the view lasts, even if it is freed."""
+
+    def __init__(self, ptr: Handle, size: int) -> None:
+        self._loan = 0
+        address = _library.address_in(ptr)
+        known = _host_memory.size_at(address)
+        if size < 0 or (known is not None and size > known):
+            held = "" if known is None else f" from an object of {known}"
+            raise ValueError(f"cannot read {size} bytes{held}")
+        self._holder = _host_memory.holder_at(address)
+        data = ctypes.c_size_t()
+        arguments = _library.handle(address), _library.size(size), ctypes.byref(data)
+        self._loan = _library.number("upslopeAclBorrow", *arguments)
+        if not self._loan:
+            _library.fail(_library.last_error())
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (data.value, False),
+        }
+
+    def __del__(self) -> None:
+        if self._loan:
+            _library.call("upslopeAclGiveBack", None, _library.handle(self._loan))
+
+
+def _view(ptr: Handle, size: int) -> NDArray[np.uint8]:
+    return np.asarray(_Loan(ptr, size)) if size != 0 else np.empty(0, np.uint8)
+
+
+def ptr_to_bytes(ptr: Handle, size: int) -> bytes:
+    return _view(ptr, operator.index(size)).tobytes()
+
+
+def ptr_to_numpy(ptr: Handle, shape: Sequence[int], type: int) -> NDArray[Any]:
+    """A view of the memory. `type` is NumPy's number for it, not ACL's: 11 is float32."""
+    dtype = _NUMPY_TYPES.get(operator.index(type))
+    if dtype is None:
+        raise ValueError(f"{type} is not one of NumPy's type numbers; float32 is 11, uint8 is 2")
+    sizes = [operator.index(size) for size in shape]
+    return _view(ptr, math.prod(sizes) * dtype.itemsize).view(dtype).reshape(sizes)

@@ -1,0 +1,1 @@
+// For the libraries that programs link and call nothing in.

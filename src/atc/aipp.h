@@ -1,0 +1,20 @@
+#pragma once
+
+#include "atc/aipp_config.h"
+#include "graph/builder.h"
+
+namespace upslope::atc {
+
+// The shape of the uint8 images that stand for a model input of that shape. It is NHWC; an NV12
+// image is one channel, with its chroma rows below the luma. With `keeps_open_sizes`, an open
+// height and width stay open even if the config gives a source size.
+Shape aipp_input_shape(const AippConfig& config, const Shape& model, bool keeps_open_sizes);
+
+// Adds such an input, and returns what the model gets from it.
+Tensor add_aipp_input(GraphBuilder& builder, const AippConfig& config, const Value& input,
+                      bool keeps_open_sizes);
+
+// Where a model's image input has its height; the width follows.
+int64_t height_axis(const Shape& model);
+
+}  // namespace upslope::atc

@@ -1,0 +1,45 @@
+// Static AIPP: the image preprocessing that atc compiles into a model.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "core/file.h"
+
+namespace upslope::atc {
+
+enum class PixelFormat : uint8_t { yuv420sp, xrgb8888, rgb888, yuv400 };
+
+// Each pair is a height and a width. A size of 0 means the model's.
+struct AippConfig {
+  int64_t input = 0;
+  std::string input_name;  // names the input instead, if it is not empty
+  PixelFormat format = PixelFormat::rgb888;
+  std::array<int64_t, 2> source{};
+
+  bool swaps_red_and_blue = false;  // or U and V
+  bool skips_first_channel = false;
+
+  bool crops = false;
+  std::array<int64_t, 2> crop_start{};
+  std::array<int64_t, 2> crop_size{};
+
+  bool converts_colors = false;
+  std::array<int64_t, 9> matrix = {298, 516, 0, 298, -100, -208, 298, 0, 409};
+  std::array<int64_t, 3> input_bias = {16, 128, 128};
+  std::array<int64_t, 3> output_bias = {16, 128, 128};
+
+  std::array<int64_t, 4> mean{};
+  std::array<double, 4> minimum{};
+  std::array<double, 4> scale = {1, 1, 1, 1};
+
+  bool pads = false;
+  std::array<int64_t, 2> pad_before{};
+  std::array<int64_t, 2> pad_after{};
+  double pad_value = 0;
+};
+
+// One for each aipp_op block.
+std::vector<AippConfig> read_aipp_configs(const Path& path);
+
+}  // namespace upslope::atc

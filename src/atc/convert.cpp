@@ -1,0 +1,242 @@
+#include "atc/convert.h"
+
+#include <algorithm>
+#include <set>
+
+#include "api/model.h"
+#include "atc/aipp.h"
+#include "compiler/passes.h"
+#include "frontends/onnx/import.h"
+#include "graph/om_file.h"
+#include "io/op_file.h"
+#include "io/text.h"
+#include "runtime/load.h"
+#include "upslope/ops.h"
+
+namespace upslope::atc {
+namespace {
+
+// Blames an error on the flag whose file or value `action` reads.
+template <typename Action>
+auto reading(const Flags& flags, const std::string& name, const Action& action) {
+  try {
+    return action(value_of(flags, name));
+  } catch (const Error& error) {
+    refuse_value(flags, name, error.what());
+  }
+}
+
+InputFormat read_input_format(const Flags& flags) {
+  const std::map<std::string, InputFormat> known = {{"", InputFormat::unknown},
+                                                    {"nchw", InputFormat::nchw},
+                                                    {"ncdhw", InputFormat::ncdhw},
+                                                    {"nd", InputFormat::nd}};
+  const auto found = known.find(to_lower(value_of(flags, "input_format")));
+  if (found == known.end()) {
+    refuse_value(flags, "input_format",
+                 "an ONNX model takes NCHW, NCDHW or ND. The flag only labels the input, and "
+                 "transposes nothing");
+  }
+  return found->second;
+}
+
+class Converter {
+ public:
+  explicit Converter(const Flags& flags)
+      : flags_(flags),
+        shapes_(read_input_shapes(flags)),
+        gears_(read_gear_values(flags)),
+        half_inputs_(list_of(flags, "input_fp16_nodes")),
+        output_types_(read_output_types(flags)) {
+    if (value_of(flags, "insert_op_conf").empty()) return;
+    aipp_ = reading(flags, "insert_op_conf", read_aipp_configs);
+    if (gears_.kind == GearKind::dims)
+      refuse_value(flags, gears_.flag, "it cannot be used with AIPP");
+  }
+
+  Graph compile(const Path& model) {
+    ImportOptions options{.custom_operators = reading(flags_, "op_file", load_op_file),
+                          .outputs = list_of(flags_, "out_nodes"),
+                          .adapt_input = std::bind_front(&Converter::adapt_input, this),
+                          .adapt_output = std::bind_front(&Converter::adapt_output, this)};
+    for (const InputShape& shape : shapes_) options.shapes[shape.name] = shape.sizes;
+    const SharedBytes file = reading(flags_, "model", map_file);
+    Graph graph = import_onnx(file, model.parent_path(), options);
+    check_all_were_used();
+    graph = optimize(std::move(graph));
+
+    const BoardInterface interface = describe(graph);
+    record_interface(interface, graph);
+    Graph bound = graph;
+    bind_custom_operators(bound, options.custom_operators);
+    check_gears(Executable(std::move(bound), cpu_device(), 0), interface);
+    return graph;
+  }
+
+ private:
+  struct Input {
+    Value declared;
+    const AippConfig* aipp = nullptr;
+  };
+
+  bool has_image_size_gears(const Input& input) const {
+    return gears_.kind == GearKind::image_size && !is_static(input.declared.type.shape);
+  }
+
+  Tensor adapt_input(GraphBuilder& builder, const Value& value) {
+    if (!is_static(value.type.shape) &&
+        std::ranges::count(shapes_, value.name, &InputShape::name) == 0) {
+      Ints open;
+      for (const Dim size : value.type.shape) open.push_back(size.is_number() ? size.number() : -1);
+      throw Refusal(
+          "E10001",
+          fmt::format(
+              "The input '{0}' has open sizes, {1}, so --input_shape is required.\n"
+              "Give --input_shape=\"{0}:{2}\", with numbers for the sizes that you want fixed.",
+              value.name, value.type.shape, join(open, ",")));
+    }
+    const auto config = std::ranges::find_if(aipp_, [&](const AippConfig& each) {
+      return each.input_name.empty() ? each.input == std::ssize(inputs_)
+                                     : each.input_name == value.name;
+    });
+    inputs_.push_back({value, config == aipp_.end() ? nullptr : &*config});
+    const bool is_half = std::erase(half_inputs_, value.name) > 0;
+    if (is_half && (config != aipp_.end() || !is_floating(value.type.dtype))) {
+      refuse_value(flags_, "input_fp16_nodes", fmt::format("'{}' takes integers", value.name));
+    }
+    if (config == aipp_.end()) {
+      return cast(builder.add_input(
+                      value.name, {is_half ? DType::float16 : value.type.dtype, value.type.shape}),
+                  value.type.dtype);
+    }
+    return reading(flags_, "insert_op_conf", [&](const std::string&) {
+      return add_aipp_input(builder, *config, value, has_image_size_gears(inputs_.back()));
+    });
+  }
+
+  Tensor adapt_output(const std::string& name, const std::string& alias, const Tensor& value) {
+    for (const std::string& key : {alias, name, name + ":0", std::string()}) {
+      const auto type = output_types_.find(key);
+      if (type == output_types_.end()) continue;
+      typed_outputs_.insert(key);
+      // One type for all is about precision: it leaves class numbers and masks as they are.
+      return key.empty() && !is_floating(value.dtype()) ? value : cast(value, type->second);
+    }
+    return value;
+  }
+
+  void check_all_were_used() const {
+    if (!half_inputs_.empty())
+      throw UnknownName(
+          fmt::format("--input_fp16_nodes: the model has no input '{}'", half_inputs_[0]));
+    for (const auto& [name, type] : output_types_) {
+      if (!name.empty() && !typed_outputs_.contains(name))
+        throw UnknownName(fmt::format("--output_type: the model has no output '{}'", name));
+    }
+    for (const AippConfig& config : aipp_) {
+      if (std::ranges::count(inputs_, &config, &Input::aipp) > 0) continue;
+      refuse_value(
+          flags_, "insert_op_conf",
+          "an aipp_op is for an input that the model does not have, or that has one already");
+    }
+  }
+
+  Gear gear_of(const Ints& values, const Graph& graph) const {
+    const std::map<std::string, Ints> filled = shapes_in_gear(flags_, gears_, values, shapes_);
+    Gear gear{gears_.kind == GearKind::dims ? Ints{} : values, {}};
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      const Input& input = inputs_[index];
+      Shape shape = graph.values[graph.inputs[index]].type.shape;
+      if (!is_static(shape)) {
+        shape = to_shape(filled.at(input.declared.name));
+        if (input.aipp != nullptr)
+          shape = aipp_input_shape(*input.aipp, shape, has_image_size_gears(input));
+      }
+      const Ints& sizes = gear.shapes.emplace_back(to_sizes(shape));
+      if (gears_.kind == GearKind::dims) gear.values.append(sizes.begin(), sizes.end());
+    }
+    return gear;
+  }
+
+  BoardInterface describe(const Graph& graph) const {
+    BoardInterface interface{value_of(flags_, "soc_version"), {}, gears_.kind, {}};
+    for (const auto& [declared, aipp] : inputs_) {
+      const auto shape = std::ranges::find(shapes_, declared.name, &InputShape::name);
+      BoardInput input = shape == shapes_.end() ? BoardInput{} : shape->ranges;
+      if (aipp != nullptr && !input.lowest.empty())
+        refuse_value(flags_, "insert_op_conf", "AIPP cannot be used with ranges");
+      input.format = aipp == nullptr                         ? read_input_format(flags_)
+                     : aipp->format == PixelFormat::yuv420sp ? InputFormat::nv12
+                                                             : InputFormat::nhwc;
+      interface.inputs.push_back(input);
+    }
+    for (const Ints& values : gears_.values) interface.gears.push_back(gear_of(values, graph));
+    return interface;
+  }
+
+  void check_gears(const Executable& model, const BoardInterface& interface) const {
+    for (const Gear& gear : interface.gears) {
+      TensorTypes types;
+      for (const ValueId id : model.graph().inputs) {
+        types.push_back({model.graph().values[id].type.dtype, to_shape(gear.shapes[types.size()])});
+      }
+      reading(flags_, gears_.flag, [&](const std::string&) {
+        return with_context([&] { return fmt::format("in the gear {}", gear.values); },
+                            [&] { return model.plan_for(types); });
+      });
+    }
+  }
+
+  const Flags& flags_;
+  std::vector<InputShape> shapes_;
+  GearValues gears_;
+  std::vector<std::string> half_inputs_;  // those not yet met
+  std::map<std::string, DType> output_types_;
+  std::set<std::string> typed_outputs_;
+  std::vector<AippConfig> aipp_;
+  std::vector<Input> inputs_;
+};
+
+Refusal refusal_of(const UnsupportedOperators& error) {
+  std::vector<std::string> lines;
+  std::set<std::string> seen;
+  for (const auto& [node, domain, op, opset] : error.uses) {
+    const std::string type =
+        fmt::format("{}::{}::{}", domain.empty() ? "ai.onnx" : domain, opset, op);
+    if (seen.insert(type).second)
+      lines.push_back(fmt::format("Node [{}] has the unsupported operator [{}].", node, type));
+  }
+  lines.emplace_back("Supply it with --op_file, or cut the model before it with --out_nodes.");
+  return {"E19010", join(lines, "\n")};
+}
+
+}  // namespace
+
+Path convert(const Flags& flags) {
+  const Path model = value_of(flags, "model");
+  try {
+    const Path output = reading(flags, "output", [&](const std::string& stem) {
+      if (!Path(stem).has_filename()) fail("it must end in a file's name, to which .om is added");
+      const Path path = our_file_for(stem + ".om");
+      check_output_path(model, path);
+      return path;
+    });
+    const Graph graph = Converter(flags).compile(model);
+    return reading(flags, "output", [&](const std::string&) {
+      std::error_code reported_by_the_write;
+      std::filesystem::create_directories(output.parent_path(), reported_by_the_write);
+      write_om(graph, output);
+      return output;
+    });
+  } catch (const Refusal&) {
+    throw;
+  } catch (const UnsupportedOperators& error) {
+    throw refusal_of(error);
+  } catch (const UnknownName& error) {
+    throw Refusal("E10016", error.what());
+  } catch (const Error& error) {
+    refuse_value(flags, "model", error.what());
+  }
+}
+
+}  // namespace upslope::atc

@@ -1,0 +1,107 @@
+import threading
+
+import numpy as np
+import pytest
+
+import acl
+from acl_support import TO_HOST, WITHIN_DEVICE, Client, assert_refused, download, ok, upload
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture
+def stream(context):
+    """With a thread that runs its callbacks."""
+
+    def serve(_):
+        ok(acl.rt.set_context(context))
+        while True:
+            acl.rt.process_report(50)
+
+    stream = ok(acl.rt.create_stream())
+    thread = ok(acl.util.start_thread(serve, []))
+    ok(acl.rt.subscribe_report(thread, stream))
+    yield stream
+    ok(acl.rt.synchronize_stream(stream))
+    ok(acl.rt.unsubscribe_report(thread, stream))
+    ok(acl.util.stop_thread(thread))
+    ok(acl.rt.destroy_stream(stream))
+
+
+def hold(stream):
+    """Holds up the stream until the result is set."""
+    gate = threading.Event()
+    ok(acl.rt.launch_callback(lambda _: gate.wait(60), [], 1, stream))
+    return gate
+
+
+def test_work_waits_its_turn_and_runs_in_order(stream, doubler):
+    client = Client(doubler)
+    client.feed(X)
+    gate = hold(stream)
+    for _ in range(3):
+        ok(acl.mdl.execute_async(client.id, client.inputs, client.outputs, stream))
+        ok(acl.rt.memcpy_async(*client.sources[0], *client.results[0], WITHIN_DEVICE, stream))
+    np.testing.assert_array_equal(download(client.sources[0][0], X.shape), X)
+    assert_refused(acl.rt.synchronize_stream_with_timeout(stream, 1), 507046)
+    gate.set()
+    ok(acl.rt.synchronize_stream(stream))
+    np.testing.assert_array_equal(client.result(), 8 * X)
+
+
+def test_events_order_two_streams(stream):
+    other = ok(acl.rt.create_stream())
+    start, filled = ok(acl.rt.create_event()), ok(acl.rt.create_event())
+    device, host = upload(np.zeros(8, np.uint8)), np.zeros(8, np.uint8)
+    ok(acl.rt.record_event(start, stream))
+    gate = hold(stream)
+    ok(acl.rt.memset_async(device, 8, 7, 8, stream))
+    ok(acl.rt.record_event(filled, stream))
+    ok(acl.rt.stream_wait_event(other, filled))
+    ok(acl.rt.memcpy_async(acl.util.numpy_to_ptr(host), 8, device, 8, TO_HOST, other))
+    assert (ok(acl.rt.query_event_status(filled)), ok(acl.rt.query_event(filled))) == (0, 1)
+    gate.set()
+    ok(acl.rt.synchronize_stream(other))
+    assert host.tolist() == [7] * 8
+    assert ok(acl.rt.query_event_status(filled)) == 1
+    assert ok(acl.rt.event_elapsed_time(start, filled)) > 0
+
+
+def test_callbacks_run_in_order_on_the_subscribed_thread(stream):
+    seen = []
+
+    def record(given):
+        seen.append((given, threading.get_ident()))
+
+    for number in range(20):
+        ok(acl.rt.launch_callback(record, [number], 1, stream))
+    ok(acl.rt.synchronize_stream(stream))
+    assert [given for given, _ in seen] == [[number] for number in range(20)]
+    assert threading.get_ident() not in {thread for _, thread in seen}
+
+
+def test_callbacks_need_a_subscriber(context):
+    stream = ok(acl.rt.create_stream())
+    assert_refused(acl.rt.launch_callback(print, [], 1, stream), 107015, "aclrtSubscribeReport")
+    ok(acl.rt.subscribe_report(threading.get_ident(), stream))
+    assert_refused(acl.rt.process_report(1), 507012)
+
+
+def test_a_stream_belongs_to_its_context(context):
+    stream = ok(acl.rt.create_stream())
+    other = ok(acl.rt.create_context(0))
+    assert_refused(acl.rt.synchronize_stream(stream), 107003, "another context")
+    ok(acl.rt.destroy_context(other))
+    assert_refused(acl.rt.create_stream(), 107002)
+
+
+def test_a_run_under_way_outlasts_its_model_and_buffers(stream, doubler):
+    client = Client(doubler)
+    client.feed(X)
+    gate = hold(stream)
+    ok(acl.mdl.execute_async(client.id, client.inputs, client.outputs, stream))
+    result = client.results.pop()[0]
+    client.close()
+    gate.set()
+    ok(acl.rt.synchronize_stream(stream))
+    np.testing.assert_array_equal(download(result, X.shape), 2 * X)

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import acl
+import upslope
+from acl_support import Client, ok
+from support import make_model, node
+
+
+@pytest.fixture
+def with_aipp(atc, tmp_path):
+    """Compiles a model that returns its float32 input."""
+
+    def with_aipp(settings, *flags, shape=(2, 3, 4, 6)):
+        (tmp_path / "aipp.cfg").write_text(f"aipp_op {{ # preprocessing\n{settings}\n}}")
+        model = make_model([node("Identity", "x")], {"x": shape})
+        return atc(model, f"--insert_op_conf={tmp_path}/aipp.cfg", *flags)
+
+    return with_aipp
+
+
+def run(compiled, image):
+    assert compiled.returncode == 0, compiled.stdout
+    return upslope.Model(compiled.output).run({"x": image})[0].transpose(0, 2, 3, 1)
+
+
+def test_swap_crop_normalise_and_pad(with_aipp, rng):
+    compiled = with_aipp("""
+        aipp_mode: static  input_format : RGB888_U8  src_image_size_w: 9  src_image_size_h: 7
+        rbuv_swap_switch: true
+        crop: true  load_start_pos_w: 2  load_start_pos_h: 1  crop_size_w: 5  crop_size_h: 2
+        mean_chn_0: 10  mean_chn_1: 20  mean_chn_2: 30  min_chn_1: 0.5  var_reci_chn_2: 0.25
+        padding: true  left_padding_size: 1  bottom_padding_size: 2
+    """)
+    image = rng.integers(0, 256, (2, 7, 9, 3), np.uint8)
+    expected = (image[:, 1:3, 2:7, ::-1] - np.array([10, 20.5, 30])) * [1, 1, 0.25]
+    expected = np.pad(expected, [(0, 0), (0, 2), (1, 0), (0, 0)])
+    np.testing.assert_array_equal(run(compiled, image), expected)
+
+
+def test_nv12(with_aipp, rng, context):
+    matrix = np.array([[256, 0, 359], [256, -88, -183], [256, 454, 0]])
+    entries = " ".join(f"matrix_r{r}c{c}: {value}" for (r, c), value in np.ndenumerate(matrix))
+    compiled = with_aipp(
+        f"aipp_mode: static input_format: YUV420SP_U8 csc_switch: true {entries} input_bias_0: 0"
+    )
+    image = rng.integers(0, 256, (2, 6, 6, 1), np.uint8)
+    chroma = image[:, 4:].reshape(2, 2, 3, 2).repeat(2, axis=1).repeat(2, axis=2)
+    yuv = np.concatenate([image[:, :4], chroma], axis=3) - np.array([0, 128, 128])
+    np.testing.assert_array_equal(run(compiled, image), np.clip(yuv @ matrix.T >> 8, 0, 255))
+    desc = Client(compiled.output).desc
+    assert acl.mdl.get_input_size_by_index(desc, 0) == image.size
+    assert ok(acl.mdl.get_input_dims(desc, 0))["dims"] == [2, 4, 6, 3]
+
+
+def test_image_size_gears(with_aipp, rng, context):
+    flags = "--input_shape=x:1,3,-1,-1", "--dynamic_image_size=2,4;6,8"
+    compiled = with_aipp(
+        "aipp_mode: static input_format: RGB888_U8", *flags, shape=(1, 3, "h", "w")
+    )
+    client = Client(compiled.output)
+    ok(acl.mdl.set_dynamic_hw_size(client.id, client.inputs, 1, 2, 4))
+    image = rng.integers(0, 256, (1, 2, 4, 3), np.uint8)
+    np.testing.assert_array_equal(client.run(image), image.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("aipp_mode: dynamic", "only static"),
+        ("aipp_mode: static", "input_format"),
+        ("aipp_mode: static input_format: RGB888_U8 meen_chn_0: 1", "meen_chn_0"),
+        ("aipp_mode: static input_format: RGB888_U8 mean_chn_0: 300", "mean_chn_0"),
+        ("aipp_mode: static input_format: RGB888_U8 src_image_size_w: 8 src_image_size_h: 8", "8"),
+        ("aipp_mode: static input_format: RGB888_U8 related_input_rank: 1", "input"),
+        ("aipp_mode: {", "line"),
+    ],
+)
+def test_bad_settings(with_aipp, settings, words):
+    result = with_aipp(settings)
+    assert result.returncode == 255
+    assert words in result.stdout.split("aipp.cfg", 1)[1]
