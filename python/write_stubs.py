@@ -18,7 +18,8 @@ class OperatorStubs(StubGen):
 
     def put_function(self, fn: Any, name: str | None = None, parent: object = None) -> None:
         if type(fn).__name__ != "Operator":
-            return super().put_function(fn, name, parent)
+            super().put_function(fn, name, parent)
+            return
         signatures = []
         for text, *rest in fn.__nb_signature__:
             text = re.sub(r"def \w+", f"def {name}", text)
@@ -26,7 +27,7 @@ class OperatorStubs(StubGen):
                 text = re.sub(r"\(input: [^,)]*", "(self", text, count=1)
             signatures.append((text, *rest))
         described: Any = SimpleNamespace(__nb_signature__=signatures)
-        return self.put_nb_func(described, name)
+        self.put_nb_func(described, name)
 
 
 def stub_of(module: ModuleType) -> str:

@@ -23,7 +23,9 @@ __all__ = [
     "stop_thread",
 ]
 
-_NUMPY_TYPES: dict[int, np.dtype[Any]] = {np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdFD"}
+_NUMPY_TYPES: dict[int, np.dtype[Any]] = {
+    np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdFD"
+}
 
 
 def bytes_to_ptr(data: bytes | bytearray | memoryview) -> int:

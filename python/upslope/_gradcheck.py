@@ -161,6 +161,6 @@ def gradgradcheck(
 
 
 def numerical_gradient_check(func: Callable[..., Any], input: Any, eps: float = 1e-5) -> bool:
-    """`gradcheck` for a tensor, or several, of any floating type, whether or not they require it."""
+    """`gradcheck` for one tensor or several, of any floating type, requiring gradients or not."""
     inputs = [x.detach().requires_grad_() if _is_real(x) else x for x in _as_tuple(input)]
     return gradcheck(func, inputs, eps=eps)

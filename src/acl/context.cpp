@@ -17,7 +17,6 @@ struct DefaultContext {
 struct Contexts {
   std::map<int, DefaultContext> defaults;  // by device id
   std::vector<std::shared_ptr<Context>> all;
-  bool has_made_one = false;
 };
 
 thread_local const void* bound_context = nullptr;
@@ -29,7 +28,7 @@ std::shared_ptr<Context> make_context(int device_id, Owner owner) {
   context->is_default = owner == Owner::library;
   context->add_stream(Owner::library);
   state<Contexts>().all.push_back(context);
-  state<Contexts>().has_made_one = true;
+
   return context;
 }
 
@@ -79,7 +78,7 @@ std::shared_ptr<TaskStream> stream_of(aclrtStream handle) {
   return stream;
 }
 
-bool has_made_context() { return state<Contexts>().has_made_one; }
+bool has_any_context() { return !state<Contexts>().all.empty(); }
 
 }  // namespace upslope::acl
 

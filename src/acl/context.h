@@ -23,7 +23,7 @@ std::shared_ptr<Context> current_context();
 // A stream of the current context; null stands for its default one.
 std::shared_ptr<TaskStream> stream_of(aclrtStream handle);
 
-// Whether any thread has ever made a context.
-bool has_made_context();
+// Whether any thread has a context.
+bool has_any_context();
 
 }  // namespace upslope::acl

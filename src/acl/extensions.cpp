@@ -30,7 +30,7 @@ void upslopeAclReport(const char* finding) {
   status_of(__func__, [&] { report(finding); });
 }
 
-int upslopeAclHasMadeContext() { return value_of(__func__, 0, has_made_context); }
+int upslopeAclHasAnyContext() { return value_of(__func__, 0, has_any_context); }
 
 aclError upslopeAclMallocOn(void** pointer, size_t size, int32_t device_id) {
   return status_of("aclrtMalloc", [&] {

@@ -19,7 +19,7 @@ int upslopeAclIsChecking();
 void upslopeAclSetCaller(const char* place);
 void upslopeAclReport(const char* finding);
 
-int upslopeAclHasMadeContext();
+int upslopeAclHasAnyContext();
 
 // aclrtMalloc on that device, whatever this thread's context.
 aclError upslopeAclMallocOn(void** pointer, size_t size, int32_t device_id);
