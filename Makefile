@@ -5,7 +5,7 @@ BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test lint format bench wheel clean system-packages
+.PHONY: build demo test lint format bench pretrained wheel clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -24,7 +24,7 @@ lint: .venv/lint.installed .venv/test.installed build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/mypy benchmarks examples python/write_stubs.py
+	$(BIN)/mypy benchmarks examples scripts python/write_stubs.py
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build
 
 format: .venv/lint.installed
@@ -35,6 +35,9 @@ format: .venv/lint.installed
 bench: build .venv/bench.installed
 	cmake --build build --target acl_overhead
 	PYTHONPATH=examples $(BIN)/python benchmarks/run.py $(ONLY)
+
+pretrained: build .venv/bench.installed
+	$(BIN)/python benchmarks/check_pretrained.py $(ONLY)
 
 wheel: .venv/wheel.installed
 	rm -rf build/wheel

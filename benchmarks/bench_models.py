@@ -4,13 +4,15 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 import upslope
-from harness import measure_in_turn, print_table
+from harness import Figures, measure_in_turn, print_table
 from onnx_networks import NETWORKS, Network
 
 SHAPE = (1, 3, 224, 224)
@@ -24,21 +26,33 @@ def write_model(name: str, folder: Path) -> None:
         dim.dim_value = size
     onnx.save(model, folder / "model.onnx")
     upslope.compile(folder / "model.onnx", folder / "model.om")
-    np.save(folder / "input.npy", np.random.default_rng(0).standard_normal(SHAPE, np.float32))
+    save_feeds([{"input": np.random.default_rng(0).standard_normal(SHAPE, np.float32)}], folder)
+
+
+def save_feeds(feeds: Sequence[Mapping[str, Any]], folder: Path) -> None:
+    arrays = {f"{i}/{name}": x for i, feed in enumerate(feeds) for name, x in feed.items()}
+    np.savez(folder / "inputs.npz", **arrays)
+
+
+def race(entrants: Sequence[tuple[str, Path]], folder: Path, threads: int) -> list[Figures]:
+    """Each entrant is an engine and its file. All must give the last one's output."""
+    outputs = [folder / f"output{i}.npy" for i in range(len(entrants))]
+    commands = [
+        [*entrant, folder / "inputs.npz", threads, output]
+        for entrant, output in zip(entrants, outputs, strict=True)
+    ]
+    measure_in_turn("model_worker.py", commands, rounds=1)
+    expected = np.load(outputs[-1])
+    for (_, model), output in zip(entrants, outputs, strict=True):
+        error = np.abs(np.load(output) - expected).max() / np.abs(expected).max()
+        if not error <= 1e-4:
+            sys.exit(f"{model}: the outputs differ by {error:.1e} of the largest")
+    return measure_in_turn("model_worker.py", commands, rounds=5)
 
 
 def compare(name: str, folder: Path, threads: int) -> list[object]:
-    commands = [
-        [engine, folder / model, folder / "input.npy", threads, folder / f"{engine}.npy"]
-        for engine, model in (("upslope", "model.om"), ("onnxruntime", "model.onnx"))
-    ]
-    measure_in_turn("model_worker.py", commands, rounds=1)
-    expected = np.load(folder / "onnxruntime.npy")
-    error = np.abs(np.load(folder / "upslope.npy") - expected).max() / np.abs(expected).max()
-    if not error <= 1e-4:
-        sys.exit(f"{name}: the outputs differ by {error:.1e} of the largest")
-
-    ours, theirs = measure_in_turn("model_worker.py", commands, rounds=5)
+    entrants = ("upslope", folder / "model.om"), ("onnxruntime", folder / "model.onnx")
+    ours, theirs = race(entrants, folder, threads)
     bench = ["bench", str(folder / "model.om"), f"--threads={threads}", "--runs=1", "--json"]
     report = json.loads(subprocess.check_output([sys.executable, "-m", "upslope", *bench]))
     gflops = 2e-6 * report["multiply_adds"] / ours["run"]

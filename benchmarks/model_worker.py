@@ -1,9 +1,14 @@
-"""Times one engine on one model: model_worker.py ENGINE MODEL INPUT.npy THREADS OUTPUT.npy"""
+"""Times one engine on one model: model_worker.py ENGINE MODEL INPUTS.npz THREADS OUTPUT.npy
+
+The inputs are named NUMBER/NAME. Each call takes the next number's, and a run is the mean of one of each.
+"""
 
 import json
+import math
 import statistics
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -36,25 +41,35 @@ def import_onnxruntime() -> Open:
 
 def main(engine: str, model: str, input_file: str, threads: str, output_file: str) -> None:
     open_model = {"upslope": import_upslope, "onnxruntime": import_onnxruntime}[engine]()
-    feed = {"input": np.load(input_file)}
+    feeds_by_number: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for key, array in np.load(input_file).items():
+        number, name = key.split("/", 1)
+        feeds_by_number[number][name] = array
+    feeds = list(feeds_by_number.values())
 
     start = time.perf_counter()
     run = open_model(model, int(threads))
-    output = run(feed)[0]
+    output = run(feeds[0])[0]
     first = time.perf_counter() - start
     np.save(output_file, output)
 
-    for _ in range(5):
-        run(feed)
-    times: list[float] = []
-    while sum(times) < 1 or len(times) < 20:
+    def time_all() -> float:
         start = time.perf_counter()
-        run(feed)
-        times.append(time.perf_counter() - start)
+        for feed in feeds:
+            run(feed)
+        return time.perf_counter() - start
+
+    for _ in range(math.ceil(5 / len(feeds))):
+        time_all()
+    warm = peak_mebibytes()
+    times: list[float] = []
+    while sum(times) < 1 or len(times) < max(20 / len(feeds), 2):
+        times.append(time_all())
     figures = {
-        "run": 1e3 * statistics.median(times),
+        "run": 1e3 * statistics.median(times) / len(feeds),
         "first": 1e3 * first,
         "peak": peak_mebibytes(),
+        "growth": peak_mebibytes() - warm,
     }
     print(json.dumps(figures))
 

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import bench_eager
 import bench_models
+import bench_transformers
 import upslope
 
 BUILD = Path(__file__).parents[1] / "build"
 SUITES: dict[str, Callable[[list[int]], object]] = {
     "models": bench_models.main,
+    "transformers": bench_transformers.transformers,
+    "compile": bench_transformers.compile_time,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,
     "acl": lambda _: subprocess.check_call(BUILD / "tests" / "acl_overhead"),

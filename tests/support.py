@@ -1,5 +1,6 @@
 """What the tests share: small ONNX models, the peers that check them, and the command line."""
 
+import json
 import subprocess
 import sys
 
@@ -52,3 +53,15 @@ def assert_close(actual, expected, tolerance=1e-4):
 def run_cli(*arguments, **options):
     command = [sys.executable, "-m", "upslope", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def assert_matches_onnxruntime(source, model, feeds):
+    reference = open_onnxruntime(source)
+    for feed in feeds:
+        for actual, expected in zip(model.run(feed), reference(feed), strict=True):
+            assert actual.dtype == expected.dtype
+            assert_close(actual, expected, 1e-4 if expected.dtype.kind == "f" else 0)
+
+
+def operators_of(path):
+    return json.loads(run_cli("inspect", path, "--json").stdout)["operators"]

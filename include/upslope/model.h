@@ -48,6 +48,8 @@ class Model {
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
 
   // Internal to Upslope.
+  explicit Model(std::shared_ptr<const Executable> executable)
+      : executable_(std::move(executable)) {}
   const Executable& executable() const { return *executable_; }
 
  private:

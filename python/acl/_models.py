@@ -24,7 +24,7 @@ from acl._library import (
 
 
 def _load(function: str, source: list[Any], *memory: Any) -> tuple[int, ModelDesc]:
-    if not status("upslopeAclHasMadeContext"):
+    if not status("upslopeAclHasAnyContext"):
         dialect("loading a model with no device set", "call acl.rt.set_device first")
         status("aclrtSetDevice", 0)
     model_id, ret = produce(function, ctypes.c_uint32, *source, *memory, position=len(source))

@@ -1,12 +1,15 @@
 #include "upslope/model.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/model.h"
 #include "bindings/arrays.h"
 #include "core/file.h"
+#include "frontends/onnx/import.h"
 
 namespace upslope::python {
 namespace {
@@ -82,10 +85,9 @@ nb::tuple shape_of_info(const TensorInfo& info) {
   return nb::tuple(sizes);
 }
 
-nb::dict metadata_of(const Model& model) {
+nb::dict to_dict(const Metadata& metadata) {
   nb::dict entries;
-  for (const auto& [key, value] : model.metadata())
-    entries[to_python_text(key)] = to_python_text(value);
+  for (const auto& [key, value] : metadata) entries[to_python_text(key)] = to_python_text(value);
   return entries;
 }
 
@@ -124,11 +126,22 @@ void bind_model(nb::module_& module) {
            "Opens an .om file, or compiles an ONNX file in memory. `threads` caps each run.")
       .def_prop_ro("inputs", &Model::inputs)
       .def_prop_ro("outputs", &Model::outputs)
-      .def_prop_ro("metadata", metadata_of, nb::sig("def metadata(self) -> dict[str, str]"))
+      .def_prop_ro(
+          "metadata", [](const Model& model) { return to_dict(model.metadata()); },
+          nb::sig("def metadata(self) -> dict[str, str]"))
       .def("run", run_model, "inputs"_a,
            nb::sig("def run(self, inputs: collections.abc.Mapping[str, numpy.typing.ArrayLike]) -> "
                    "list[numpy.typing.NDArray[typing.Any]]"),
            "Returns the outputs in the order of `outputs`. Releases the GIL while it computes.");
+
+  module.def("_open_bytes", [](const nb::bytes& bytes, int threads) {
+    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+    const nb::gil_scoped_release released;
+    return open_bytes(content, threads);
+  });
+  module.def("_origin_of",
+             [](const Model& model) { return to_dict(model.executable().graph().origin); });
+  module.def("_onnx_operators", onnx_operators);
 }
 
 }  // namespace upslope::python

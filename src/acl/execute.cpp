@@ -12,38 +12,6 @@ namespace {
 
 using Regions = SmallVector<Region, 3>;
 
-// One run, with all that it needs, so that the program may change or destroy its datasets.
-struct Job {
-  std::shared_ptr<LoadedModel> model;
-  std::shared_ptr<const Plan> plan;
-  Regions inputs;
-  Regions outputs;
-  Site site;
-
-  void operator()() const {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!is_unwritten(inputs[i])) continue;
-      report(fmt::format("the model runs on an input that was never written: '{}', in {}",
-                         model->signature->inputs[i].name, inputs[i].allocation->describe()),
-             site);
-    }
-    const Unlocked unlocked;
-    std::vector<std::vector<std::byte>> copies;
-    Addresses from;
-    Addresses to;
-    for (const Region& input : inputs) {
-      // A model may write an output before it has read the whole input.
-      const bool is_overwritten = std::ranges::any_of(
-          outputs, [&](const Region& output) { return output.overlaps(input); });
-      from.push_back({is_overwritten
-                          ? copies.emplace_back(input.data, input.data + input.size).data()
-                          : input.data});
-    }
-    for (const Region& output : outputs) to.push_back({output.data});
-    with_code(ACL_ERROR_RT_MODEL_EXECUTE, [&] { model->executable.run(*plan, from, to); });
-  }
-};
-
 std::shared_ptr<Dataset> dataset_for(const aclmdlDataset* handle, const std::vector<Port>& ports,
                                      std::string_view side) {
   auto dataset = get<Dataset>(handle);
@@ -141,10 +109,94 @@ Region region_of(const DataBuffer& buffer, const Port& port, const Ints& dims, i
 }
 
 // With `allocates`, an output buffer with no address gets memory, which the program frees.
+Regions place_outputs(LoadedModel& model, Dataset& dataset, std::span<const Layout> layouts,
+                      bool allocates) {
+  Signature& signature = *model.signature;
+  Regions regions;
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    const Port& port = signature.outputs[i];
+    const Layout& layout = layouts[i];
+    const auto buffer = get<DataBuffer>(dataset.entries.at(i).buffer);
+    if (allocates && buffer->address == nullptr && layout.bytes() > 0) {
+      buffer->address = allocate(layout.bytes(), model.device_id);
+      buffer->size = layout.bytes();
+    }
+    const Region region = region_of(*buffer, port, layout.sizes, model.device_id, "output");
+    if (std::ranges::any_of(regions, [&](const Region& other) { return other.overlaps(region); })) {
+      refuse(ACL_ERROR_INVALID_PARAM, "output '{}' shares memory with an earlier one", port.name);
+    }
+    regions.push_back(region);
+    signature.current_outputs[i] = layout.sizes;
+    dataset.entries[i].describe({port.name, port.type, port.format, layout.sizes});
+  }
+  return regions;
+}
+
+// One run, with all that it needs, so that the program may change or destroy its datasets.
+struct Job {
+  std::shared_ptr<LoadedModel> model;
+  std::shared_ptr<const Plan> plan;
+  Regions inputs;
+  Regions outputs;
+  Site site;
+  bool allocates = false;
+  // With no plan, the outputs' sizes are known only after the run.
+  TensorTypes types;
+  const aclmdlDataset* late_outputs = nullptr;
+
+  void operator()() const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!is_unwritten(inputs[i])) continue;
+      report(fmt::format("the model runs on an input that was never written: '{}', in {}",
+                         model->signature->inputs[i].name, inputs[i].allocation->describe()),
+             site);
+    }
+    with_code(ACL_ERROR_RT_MODEL_EXECUTE, [&] { plan ? run_plan() : run_and_place(); });
+  }
+
+  void run_plan() const {
+    const Unlocked unlocked;
+    std::vector<std::vector<std::byte>> copies;
+    Addresses from;
+    Addresses to;
+    for (const Region& input : inputs) {
+      // A model may write an output before it has read the whole input.
+      const bool is_overwritten = std::ranges::any_of(
+          outputs, [&](const Region& output) { return output.overlaps(input); });
+      from.push_back({is_overwritten
+                          ? copies.emplace_back(input.data, input.data + input.size).data()
+                          : input.data});
+    }
+    for (const Region& output : outputs) to.push_back({output.data});
+    model->executable.run(*plan, from, to);
+  }
+
+  void run_and_place() const {
+    std::vector<Tensor> results;
+    {
+      const Unlocked unlocked;
+      Tensors tensors;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        tensors.push_back(borrow_tensor(
+            inputs[i].data, contiguous_layout(types[i].dtype, to_sizes(types[i].shape)), nullptr));
+      }
+      results = model->executable.run(tensors);
+    }
+    Layouts layouts;
+    for (const Tensor& result : results) layouts.push_back(layout_of(result));
+    const Regions regions = place_outputs(*model, *get<Dataset>(late_outputs), layouts, allocates);
+    for (size_t i = 0; i < results.size(); ++i)
+      std::ranges::copy(bytes_of(results[i]), regions[i].data);
+  }
+};
+
 Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool allocates) {
   const int device_id = current_context()->device_id;
-  Job job{.model = model_of(id), .site = Site::of_caller()};
-  Signature& signature = *job.model->signature;
+  Job job{.model = model_of(id),
+          .site = Site::of_caller(),
+          .allocates = allocates,
+          .late_outputs = output};
+  const Signature& signature = *job.model->signature;
   if (job.model->device_id != device_id) {
     refuse(ACL_ERROR_RT_MODEL_CONTEXT,
            "the model was loaded on device {}, but this thread's context is on device {}",
@@ -156,30 +208,15 @@ Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool
   job.plan = with_code(ACL_ERROR_INVALID_PARAM, [&] {
     const Unlocked unlocked;
     for (const Ints& shape : shapes) check_sizes(shape);
-    return job.model->executable.plan_for(input_types(job.model->executable, shapes));
+    job.types = input_types(job.model->executable, shapes);
+    return job.model->executable.plan_for(job.types);
   });
 
   for (size_t i = 0; i < shapes.size(); ++i) {
     job.inputs.push_back(region_of(*get<DataBuffer>(inputs->entries[i].buffer), signature.inputs[i],
                                    shapes[i], device_id, "input"));
   }
-  for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    const Port& port = signature.outputs[i];
-    const Layout& layout = job.plan->outputs[i];
-    const auto buffer = get<DataBuffer>(outputs->entries[i].buffer);
-    if (allocates && buffer->address == nullptr && layout.bytes() > 0) {
-      buffer->address = allocate(layout.bytes(), device_id);
-      buffer->size = layout.bytes();
-    }
-    const Region region = region_of(*buffer, port, layout.sizes, device_id, "output");
-    if (std::ranges::any_of(job.outputs,
-                            [&](const Region& other) { return other.overlaps(region); })) {
-      refuse(ACL_ERROR_INVALID_PARAM, "output '{}' shares memory with an earlier one", port.name);
-    }
-    job.outputs.push_back(region);
-    signature.current_outputs[i] = layout.sizes;
-    outputs->entries[i].describe({port.name, port.type, port.format, layout.sizes});
-  }
+  if (job.plan) job.outputs = place_outputs(*job.model, *outputs, job.plan->outputs, allocates);
   return job;
 }
 

@@ -114,8 +114,8 @@ LoadedModel::LoadedModel(Graph graph, Device& device)
     if (value.constant.defined()) weight_bytes += layout_of(value.constant).bytes();
   }
   if (!signature->has_open_sizes) {
-    work_bytes =
-        executable.plan_for(input_types(executable, largest_inputs(*signature)))->workspace_bytes;
+    const auto plan = executable.plan_for(input_types(executable, largest_inputs(*signature)));
+    if (plan) work_bytes = plan->workspace_bytes;
   }
   work_bytes = std::max<size_t>(work_bytes, kAlignment);
   weight_bytes = std::max<size_t>(weight_bytes, kAlignment);

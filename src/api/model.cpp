@@ -12,20 +12,24 @@
 namespace upslope {
 namespace {
 
-Graph load_graph(const Path& path, const CustomOperators& custom) {
-  return about_file(path, [&] {
-    const SharedBytes file = map_file(path);
-    const bool starts_as_onnx = file.text().starts_with('\x08');
-    const bool is_om = looks_like_om(file) || (path.extension() == ".om" && !starts_as_onnx);
-    Graph graph =
-        is_om ? read_om(file)
-              : optimize(import_onnx(file, path.parent_path(), {.custom_operators = custom}));
-    bind_custom_operators(graph, custom);
-    return graph;
-  });
+Graph load_graph(const SharedBytes& file, const Path& path, const CustomOperators& custom) {
+  const bool starts_as_onnx = file.text().starts_with('\x08');
+  const bool is_om = looks_like_om(file) || (path.extension() == ".om" && !starts_as_onnx);
+  Graph graph = is_om
+                    ? read_om(file)
+                    : optimize(import_onnx(file, path.parent_path(), {.custom_operators = custom}));
+  bind_custom_operators(graph, custom);
+  return graph;
 }
 
 }  // namespace
+
+Model open_bytes(std::span<const std::byte> bytes, int threads) {
+  const ThreadLimit limit(threads);
+  const Tensor copy = from_bytes(bytes, {std::ssize(bytes)}, DType::uint8);
+  const SharedBytes file{bytes_of(copy), copy.impl().storage};
+  return Model(std::make_shared<Executable>(load_graph(file, {}, {}), cpu_device(), threads));
+}
 
 void compile(const Path& model, const Path& output, const CompileOptions& options) {
   if (options.precision != "fp32") {
@@ -56,8 +60,11 @@ Model::Model(const Path& path, const std::string& device, int threads, const Pat
   if (threads < 0) fail("the number of threads must be at least 1, not {}", threads);
   Device& found = find_device(device);
   const ThreadLimit limit(threads);
-  executable_ = std::make_shared<Executable>(load_graph(file_to_load(path), load_op_file(op_file)),
-                                             found, threads);
+  const CustomOperators custom = load_op_file(op_file);
+  const Path file = file_to_load(path);
+  executable_ = about_file(file, [&] {
+    return std::make_shared<Executable>(load_graph(map_file(file), file, custom), found, threads);
+  });
 }
 
 std::vector<TensorInfo> Model::inputs() const {

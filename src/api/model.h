@@ -15,4 +15,7 @@ size_t input_index(const Model& model, const std::string& name);
 // The inputs in the model's order. Throws for a name that is missing or unknown.
 Tensors in_model_order(const Model& model, const std::map<std::string, Tensor>& inputs);
 
+// An ONNX or .om file that is in memory. It is copied.
+Model open_bytes(std::span<const std::byte> bytes, int threads);
+
 }  // namespace upslope

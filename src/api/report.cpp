@@ -59,7 +59,8 @@ Summary summarize(const Model& model, const Shapes& shapes) {
     if (!is_static(input.shape)) return summary;
     types.push_back({input.dtype, input.shape});
   }
-  summary.workspace_bytes = model.executable().plan_for(types)->workspace_bytes;
+  if (const auto plan = model.executable().plan_for(types))
+    summary.workspace_bytes = plan->workspace_bytes;
   return summary;
 }
 
@@ -84,34 +85,39 @@ Timing time_model(const Model& model, const std::map<std::string, Tensor>& input
   using Clock = std::chrono::steady_clock;
   const Executable& executable = model.executable();
   const Tensors ordered = in_model_order(model, inputs);
-  TensorTypes types;
-  for (const Tensor& input : ordered) types.push_back(type_of(input));
-  const std::shared_ptr<const Plan> plan = executable.plan_for(types);
   for (int run = 0; run < warmup; ++run) executable.run(ordered);
 
   Timing timing;
-  std::vector<std::vector<double>> step_seconds(plan->steps.size());
+  std::vector<std::vector<double>> step_seconds;
+  std::map<const Step*, size_t> rows;  // a step in a loop has one
+  const auto note = [&](const Step& step, double seconds) {
+    const auto [row, is_new] = rows.try_emplace(&step, rows.size());
+    if (row->second == timing.layers.size()) {
+      timing.layers.push_back({step.name, step.label, step.output_sizes});
+      step_seconds.emplace_back();
+    }
+    if (is_new) step_seconds[row->second].push_back(0);
+    step_seconds[row->second].back() += seconds;
+    if (timing.seconds.empty()) timing.layers[row->second].multiply_adds += step.multiply_adds;
+  };
+  const StepObserver observer = note;
   constexpr int kFewestRuns = 5;
   constexpr int kMostRuns = 10'000;
   const auto deadline = Clock::now() + std::chrono::seconds(2);
   for (int run = 0;
        runs > 0 ? run < runs : run < kFewestRuns || (run < kMostRuns && Clock::now() < deadline);
        ++run) {
-    std::vector<double> steps(plan->steps.size(), 0);
+    rows.clear();
     const auto start = Clock::now();
-    executable.run(ordered, steps);
+    executable.run(ordered, &observer);
     timing.seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-    for (size_t index = 0; index < steps.size(); ++index)
-      step_seconds[index].push_back(steps[index]);
   }
   std::ranges::sort(timing.seconds);
-  for (size_t index = 0; index < plan->steps.size(); ++index) {
-    const Step& step = plan->steps[index];
+  for (size_t index = 0; index < timing.layers.size(); ++index) {
     std::vector<double>& seconds = step_seconds[index];
     std::ranges::sort(seconds);
-    timing.layers.push_back({step.name, step.label, step.output_sizes, seconds[seconds.size() / 2],
-                             step.multiply_adds});
-    timing.multiply_adds += step.multiply_adds;
+    timing.layers[index].seconds = seconds[seconds.size() / 2];
+    timing.multiply_adds += timing.layers[index].multiply_adds;
   }
   return timing;
 }

@@ -17,6 +17,9 @@ struct Summary {
 
 Summary summarize(const Model& model, const Shapes& shapes);
 
+// The compiled graph in Graphviz's language. Weights are left out.
+std::string to_dot(const Model& model);
+
 // Seeded inputs: random floats, and integers that are 0. `given` ones are kept. Sizes come from
 // the model or from `shapes`; an open first axis is 1.
 std::map<std::string, Tensor> sample_inputs(const Model& model, const Shapes& shapes,

@@ -3,21 +3,10 @@
 #include <unordered_map>
 
 #include "autograd/history.h"
+#include "core/dot.h"
 #include "core/error.h"
 
 namespace upslope::autograd {
-namespace {
-
-std::string quoted(std::string_view text) {
-  std::string result = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\' || letter == '\n') result += '\\';
-    result += letter == '\n' ? 'n' : letter;
-  }
-  return result + '"';
-}
-
-}  // namespace
 
 std::string to_dot(TensorSpan outputs, const std::map<std::string, Tensor>& names) {
   std::unordered_map<const Node*, std::string> labels;
@@ -41,7 +30,7 @@ std::string to_dot(TensorSpan outputs, const std::map<std::string, Tensor>& name
     std::string label = labels[&node] + node.name();
     for (const Node::Output& output : node.outputs)
       label += fmt::format("\n{} {}", output.dtype, output.sizes);
-    text += fmt::format("  n{} [label={}{}]\n", number, quoted(label),
+    text += fmt::format("  n{} [label={}{}]\n", number, dot_quoted(label),
                         node.is_leaf() ? ", style=rounded" : "");
     for (const Edge& input : node.inputs) {
       if (input.node) text += fmt::format("  n{} -> n{}\n", number_of(input), number);

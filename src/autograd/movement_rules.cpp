@@ -1,4 +1,5 @@
 #include "autograd/rules.h"
+#include "core/error.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
 #include "ops/views.h"
@@ -84,7 +85,7 @@ Tensors gather_rule(const Call& call) {
   const auto backward = [](const Step& step) {
     Tensors gradients(step.needs.size());
     gradients[0] = scatter_slices(zeros_like(step.grad(), step.input_shape(0)), saved_indices(step),
-                                  step.grad(), true);
+                                  step.grad(), Combine::add);
     return gradients;
   };
   return call.record("IndexFunction", call.run(), {call.inputs.begin() + 1, call.inputs.end()},
@@ -94,17 +95,21 @@ Tensors gather_rule(const Call& call) {
 // Of several values written to one place only the last stays, and only it has a gradient.
 Tensor survivors(const Shape& whole, const Tensors& indices, const Shape& values) {
   const Tensor turns = reshape(arange(product(values)), values);
-  return eq(gather_slices(scatter_slices(repeated(0, whole, DType::int64), indices, turns, false),
-                          indices),
+  return eq(gather_slices(
+                scatter_slices(repeated(0, whole, DType::int64), indices, turns, Combine::replace),
+                indices),
             turns);
 }
 
 Tensors scatter_rule(const Call& call) {
+  if (call.attrs.integer("accumulate") > 1)
+    fail("scatter: only replacing and adding have gradients");
   const auto backward = [adds = call.attrs.integer("accumulate") != 0](const Step& step) {
     const Tensor& gradient = step.grad();
     const Tensors indices = saved_indices(step);
     Tensors gradients(step.needs.size());
-    if (step.needs[0]) gradients[0] = adds ? gradient : scatter_slices(gradient, indices, 0, false);
+    if (step.needs[0])
+      gradients[0] = adds ? gradient : scatter_slices(gradient, indices, 0, Combine::replace);
     if (!step.needs[1]) return gradients;
     const Tensor picked = gather_slices(gradient, indices);
     gradients[1] =

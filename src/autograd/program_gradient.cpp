@@ -45,6 +45,8 @@ std::array<Partial, 3> pull_back(ScalarOp op, const Expr& g, const Expr& r,
       return {g * (1 - r * r)};
     case ScalarOp::sigmoid:
       return {g * (r * (1 - r))};
+    case ScalarOp::atan:
+      return {g / (a * a + 1)};
     case ScalarOp::erf:
       return {g * (2 * std::numbers::inv_sqrtpi) * exp(-(a * a))};
     case ScalarOp::add:

@@ -8,6 +8,7 @@ namespace upslope::cli {
 void add_bench(CLI::App& app);
 void add_classify(CLI::App& app);
 void add_compile(CLI::App& app);
+void add_compare(CLI::App& app);
 void add_devices(CLI::App& app);
 void add_env(CLI::App& app);
 void add_inspect(CLI::App& app);

@@ -2,6 +2,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "runtime/executable.h"
 
 namespace upslope::cli {
 namespace {
@@ -10,6 +11,7 @@ struct Arguments {
   ModelArguments model;
   Shapes shapes;
   bool json = false;
+  bool dot = false;
 };
 
 Json to_json(const std::vector<TensorInfo>& tensors) {
@@ -42,6 +44,7 @@ void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensor
 
 void inspect(const Arguments& arguments) {
   const Model model = arguments.model.open();
+  if (arguments.dot) return fmt::print("{}", to_dot(model));
   const auto [operators, weight_bytes, workspace_bytes] = summarize(model, arguments.shapes);
   if (arguments.json) {
     return print_json({{"inputs", to_json(model.inputs())},
@@ -60,7 +63,9 @@ void inspect(const Arguments& arguments) {
   print_section("Memory",
                 {{"weights", format_bytes(weight_bytes)},
                  {"workspace", workspace_bytes ? format_bytes(*workspace_bytes) + " for each run"
-                                               : "depends on the inputs' sizes; give --shape"}},
+                               : model.executable().has_one_plan()
+                                   ? "depends on the inputs' sizes; give --shape"
+                                   : "depends on the data"}},
                 "<<");
   rows.clear();
   for (const auto& [key, value] : model.metadata()) rows.push_back({key, value});
@@ -75,7 +80,9 @@ void add_inspect(CLI::App& app) {
       *app.add_subcommand("inspect", "Show a model's inputs, outputs, operators and memory");
   arguments->model.add_to(command);
   add_shape_option(command, arguments->shapes, "An input's shape, to work out the memory");
-  command.add_flag("--json", arguments->json, "Print JSON");
+  CLI::Option* json = command.add_flag("--json", arguments->json, "Print JSON");
+  command.add_flag("--dot", arguments->dot, "Print the compiled graph for Graphviz")
+      ->excludes(json);
   command.callback([arguments] { inspect(*arguments); });
 }
 

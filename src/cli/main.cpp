@@ -11,8 +11,8 @@ int run(int argc, char** argv) {
   CLI::App app("Compiles neural networks to .om files, and runs them.", "upslope");
   app.set_version_flag("--version", "upslope " + version());
   app.require_subcommand(0, 1);
-  for (const auto add :
-       {add_compile, add_run, add_classify, add_inspect, add_bench, add_devices, add_env}) {
+  for (const auto add : {add_compile, add_run, add_classify, add_inspect, add_bench, add_compare,
+                         add_devices, add_env}) {
     add(app);
   }
   try {

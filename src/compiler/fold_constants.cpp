@@ -2,7 +2,6 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
-#include "ops/custom.h"
 
 namespace upslope {
 namespace {
@@ -12,7 +11,7 @@ constexpr int64_t kMostGrowth = 1 << 20;
 
 bool is_worth_folding(const Graph& graph, const Node& node, const Tensors& inputs) {
   if (std::ranges::any_of(inputs, is_traced) || node.attrs.has_named_sizes()) return false;
-  if (node.op == &kCustomOp) return false;  // it is bound only when the model is opened
+  if (!node.op->can_fold) return false;
   Dim growth = 0;
   for (const ValueId id : node.outputs) growth = growth + product(graph.values[id].type.shape);
   for (const Tensor& input : inputs) growth = growth - input.numel();

@@ -13,8 +13,21 @@ Graph dissolve_composites(const Graph& graph);
 // Runs the nodes whose inputs are all constant.
 Graph fold_constants(const Graph& graph);
 
+// Drops views that change nothing, and reshapes that undo one another.
+Graph simplify_views(const Graph& graph);
+
+// Moves the constants that a loop reads into its body, and optimises that.
+Graph optimize_loops(const Graph& graph);
+
 // Replaces log(sum(exp(x))), with or without a shift by x's maximum, by one reduction.
 Graph recognize_logsumexp(const Graph& graph);
+
+// These replace the chains of arithmetic that exporters write by the operators that they stand for.
+Graph recognize_layer_norm(const Graph& graph);
+Graph recognize_gelu(const Graph& graph);
+
+// Replaces a product, elementwise steps, a softmax and a second product by one attention node.
+Graph fuse_attention(const Graph& graph);
 
 // Turns each convolution and matmul with constant weights into its fused form, which has packed
 // weights and a channels-last output. Scales and shifts by channel that follow it (a bias, a

@@ -47,7 +47,14 @@ Graph rewrite(const Graph& graph, Replace replace) {
   for (const auto& [name, id] : graph.outputs) builder.add_output(name, values[id]);
   Graph result = builder.finish();
   result.metadata = graph.metadata;
+  result.origin = graph.origin;
   return result;
+}
+
+std::optional<double> scalar_in(const Value& value, int64_t rank) {
+  if (!value.constant.defined() || value.constant.numel() != 1 || value.type.rank() > rank)
+    return std::nullopt;
+  return value.constant.item();
 }
 
 std::optional<ScalarOp> single_op(const Node& node) {

@@ -49,6 +49,9 @@ using Replace = FunctionRef<std::optional<Tensors>(const Node&, const NewValues&
 // only replace its last node.
 Graph rewrite(const Graph& graph, Replace replace);
 
+// The number in a constant of one element, unless its rank would add axes to `rank`.
+std::optional<double> scalar_in(const Value& value, int64_t rank);
+
 // The operation of an elementwise node that applies just one to its inputs, in their order.
 std::optional<ScalarOp> single_op(const Node& node);
 

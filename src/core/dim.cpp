@@ -177,6 +177,8 @@ Dim broadcast(Dim a, Dim b) {
   for (const auto& [whole, part] : {std::pair(a, b), std::pair(b, a)}) {
     const DimParts parts = parts_of(whole);
     if (parts.op == DimOp::broadcast && (parts.left == part || parts.right == part)) return whole;
+    // As for a slice of a table of positions: it is 1 only if `part` is.
+    if (parts.op == DimOp::min && parts.left == part && surely_less(1, parts.right)) return part;
   }
   return symmetric_atom(DimOp::broadcast, a, b);
 }
@@ -289,23 +291,33 @@ std::string to_string(Dim dim) {
 
 std::string to_string(const Shape& shape) { return "[" + join(shape) + "]"; }
 
-void DimBindings::bind(const std::string& name, Dim value) {
-  values_[name] = value;
+Shape names_in(Dim dim) {
+  if (dim.is_number()) return {};
+  const DimParts parts = parts_of(dim);
+  if (parts.op == DimOp::name) return {dim};
+  Shape names = names_in(parts.left);
+  for (const Dim name : names_in(parts.right)) names.push_back(name);
+  return names;
+}
+
+int64_t complexity_of(Dim dim) {
+  return dim.is_number() ? 0 : ExpressionTable::get().at(dim).tree_nodes;
+}
+
+void DimBindings::bind(Dim name, Dim value) {
+  values_[DimCode::of(name)] = value;
   applied_.clear();
 }
 
 Dim DimBindings::apply(Dim dim) {
   if (dim.is_number()) return dim;
-  if (const auto known = applied_.find(DimCode::of(dim)); known != applied_.end()) {
-    return known->second;
+  for (const auto* table : {&values_, &applied_}) {
+    if (const auto known = table->find(DimCode::of(dim)); known != table->end())
+      return known->second;
   }
   const DimParts parts = parts_of(dim);
-  Dim result = dim;
-  if (parts.op != DimOp::name) {
-    result = combine(parts.op, apply(parts.left), apply(parts.right));
-  } else if (const auto value = values_.find(parts.name); value != values_.end()) {
-    result = value->second;
-  }
+  if (parts.op == DimOp::name) return dim;
+  const Dim result = combine(parts.op, apply(parts.left), apply(parts.right));
   applied_[DimCode::of(dim)] = result;
   return result;
 }

@@ -52,16 +52,22 @@ inline bool surely_less(Dim a, Dim b) {
 // Named sizes are never negative; this follows that through sums, products and quotients.
 bool surely_not_negative(Dim dim);
 
+// The names that `dim` is made from; some may repeat.
+Shape names_in(Dim dim);
+// How many operations and names it is made of.
+int64_t complexity_of(Dim dim);
+
 // Values for named sizes.
 class DimBindings {
  public:
-  void bind(const std::string& name, Dim value);
+  void bind(Dim name, Dim value);
+  void bind(const std::string& name, Dim value) { bind(Dim::named(name), value); }
   // Replaces each bound name in `dim`.
   Dim apply(Dim dim);
   Shape apply(const Shape& shape);
 
  private:
-  std::map<std::string, Dim> values_;
+  std::unordered_map<int64_t, Dim> values_;
   std::unordered_map<int64_t, Dim> applied_;
 };
 

@@ -34,7 +34,18 @@ Shape distinct_shape(const Layout& layout) {
 
 }  // namespace
 
-GraphBuilder::GraphBuilder() : trace_(next_trace++), scope_(this) {}
+GraphBuilder::GraphBuilder(bool captures)
+    : trace_(next_trace++), captures_(captures), outer_(tracer()), scope_(this) {}
+
+GraphBuilder& GraphBuilder::current() {
+  auto* builder = dynamic_cast<GraphBuilder*>(tracer());
+  if (builder == nullptr) fail("no graph is being built");
+  return *builder;
+}
+
+Dim GraphBuilder::new_size() {
+  return outer_ != nullptr ? outer_->new_size() : Dim::named(fmt::format("?{}", ++new_sizes_));
+}
 
 Tensor GraphBuilder::add_value(Value value) {
   graph_.values.push_back(std::move(value));
@@ -66,8 +77,15 @@ void GraphBuilder::set_value_name(const Tensor& tensor, const std::string& name)
 
 ValueId GraphBuilder::value_of(const Tensor& tensor) {
   if (is_traced(tensor)) {
-    if (tensor.impl().trace != trace_) fail("a tensor of another graph is used in this one");
-    return tensor.impl().value;
+    if (tensor.impl().trace == trace_) return tensor.impl().value;
+    if (!captures_) fail("a tensor of another graph is used in this one");
+    const auto [entry, is_new] =
+        captured_ids_.try_emplace({tensor.impl().trace, tensor.impl().value});
+    if (is_new) {
+      captured_.push_back(tensor);
+      entry->second = add_input("", type_of(tensor)).impl().value;
+    }
+    return entry->second;
   }
   const auto known = constants_.find(tensor.shared_impl());
   if (known != constants_.end()) return known->second;

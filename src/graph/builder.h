@@ -11,7 +11,10 @@ namespace upslope {
 // Tensors with data that meet them become constants.
 class GraphBuilder final : public Tracer {
  public:
-  GraphBuilder();
+  // A builder that `captures` takes tensors of the graphs round it, as further inputs.
+  explicit GraphBuilder(bool captures = false);
+  // This thread's innermost one.
+  static GraphBuilder& current();
 
   Tensor add_input(const std::string& name, const TensorType& type);
   void add_output(const std::string& name, const Tensor& tensor);
@@ -20,13 +23,16 @@ class GraphBuilder final : public Tracer {
 
   // The name of the nodes recorded from now on.
   void set_node_name(std::string name) { node_name_ = std::move(name); }
+  const std::string& node_name() const { return node_name_; }
   // Does nothing unless the tensor is a value of this graph.
   void set_value_name(const Tensor& tensor, const std::string& name);
 
   Tensors record(const Op& op, TensorSpan inputs, const Attrs& attrs) override;
+  Dim new_size() override;
   // Adds `node` as it is, but for its inputs and outputs.
   Tensors append(Node node, TensorSpan inputs, std::span<const TensorType> output_types);
 
+  const Tensors& captured() const { return captured_; }
   Graph finish();
 
  private:
@@ -38,6 +44,11 @@ class GraphBuilder final : public Tracer {
   std::string node_name_;
   // The key's tensor is kept alive, so that no other takes its address.
   std::unordered_map<std::shared_ptr<TensorImpl>, ValueId> constants_;
+  bool captures_;
+  Tensors captured_;
+  std::map<std::pair<uint64_t, ValueId>, ValueId> captured_ids_;
+  Tracer* outer_;
+  int64_t new_sizes_ = 0;
   TracerScope scope_;
 };
 

@@ -2,17 +2,45 @@
 
 #include <algorithm>
 
+#include "ops/control.h"
+
 namespace upslope {
 
+namespace {
+
+bool defines_names(const Node& node) { return node.op == &kReadSizesOp || node.op == &kLoopOp; }
+
+}  // namespace
+
+void add_needed_names(const Node& node, std::set<int64_t>& codes) {
+  const auto add = [&](const Shape& sizes) {
+    for (const Dim size : sizes) {
+      for (const Dim name : names_in(size)) codes.insert(DimCode::of(name));
+    }
+  };
+  for (const Attr& attr : node.attrs) {
+    const auto* sizes = std::get_if<Shape>(&attr.value);
+    if (sizes != nullptr && !defines_names(node)) add(*sizes);
+  }
+  if (!node.body) return;
+  for (const Node& inner : node.body->nodes) add_needed_names(inner, codes);
+}
+
 void remove_unused(Graph& graph) {
+  const bool has_new_names = std::ranges::any_of(graph.nodes, defines_names);
+  std::set<int64_t> needed;
+  const auto is_needed = [&](Dim name) { return needed.contains(DimCode::of(name)); };
   std::vector<bool> is_used(graph.values.size(), false);
   for (const ValueId input : graph.inputs) is_used[input] = true;
   for (const GraphOutput& output : graph.outputs) is_used[output.value] = true;
   std::vector<Node> nodes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return is_used[id]; })) {
+    if (std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return is_used[id]; }) &&
+        !(defines_names(*node) &&
+          std::ranges::any_of(node->attrs.get<Shape>("names"), is_needed))) {
       continue;
     }
+    if (has_new_names) add_needed_names(*node, needed);
     for (const ValueId id : node->inputs) is_used[id] = true;
     for (const ValueId id : node->outputs) is_used[id] = true;
     nodes.push_back(std::move(*node));

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,7 +28,7 @@ struct Node {
   std::string name;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::shared_ptr<const Graph> body;  // a composite's
+  std::shared_ptr<const Graph> body;  // a composite's, or a loop's
 
   std::string label() const { return op != nullptr ? label_of(*op, attrs) : op_name; }
   // For the front of an error.
@@ -46,7 +47,11 @@ struct Graph {
   std::vector<ValueId> inputs;
   std::vector<GraphOutput> outputs;
   Metadata metadata;
+  Metadata origin;  // what the source file says of itself, such as its producer
 };
+
+// The named sizes that running the node needs, its body's too.
+void add_needed_names(const Node& node, std::set<int64_t>& codes);
 
 // Drops the nodes and values that no output depends on. Inputs stay.
 void remove_unused(Graph& graph);

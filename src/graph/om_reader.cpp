@@ -6,6 +6,7 @@
 #include "graph/om_file.h"
 #include "graph/om_header.h"
 #include "om_generated.h"
+#include "ops/control.h"
 
 namespace upslope {
 namespace {
@@ -78,13 +79,19 @@ class OmReader {
                             : combine(op, dim_from(stored->left()), dim_from(stored->right())));
     }
     Graph graph = graph_from(*model_.graph());
-    for (const om::Entry* entry : *model_.metadata()) {
-      graph.metadata[entry->key()->str()] = entry->value()->str();
-    }
+    graph.metadata = entries_from(model_.metadata());
+    graph.origin = entries_from(model_.origin());
     return graph;
   }
 
  private:
+  static Metadata entries_from(const flatbuffers::Vector<flatbuffers::Offset<om::Entry>>* stored) {
+    Metadata entries;
+    if (stored == nullptr) return entries;
+    for (const om::Entry* entry : *stored) entries[entry->key()->str()] = entry->value()->str();
+    return entries;
+  }
+
   void verify_weights() const {
     parallel_for(model_.blobs()->size(), [&](int64_t index, int) {
       const om::Blob& blob = *model_.blobs()->Get(index);
@@ -169,7 +176,7 @@ class OmReader {
       if (node.op == nullptr) {
         fail("the operator '{}' is unknown to this release; update Upslope", node.op_name);
       }
-      require(node.op->body == nullptr, "a composite has no body");
+      require(node.op->body == nullptr && node.op != &kLoopOp, "a composite has no body");
     } else {
       node.body = std::make_shared<Graph>(graph_from(*stored.body()));
       require(node.body->inputs.size() == node.inputs.size() &&

@@ -20,16 +20,18 @@ class OmWriter {
  public:
   explicit OmWriter(const Graph& graph) {
     const auto root = add_graph(graph);
-    const auto metadata = add_each(graph.metadata, [&](const auto& entry) {
+    const auto add_entry = [&](const auto& entry) {
       const auto key = add_text(entry.first);
       return om::CreateEntry(buffer_, key, add_text(entry.second));
-    });
+    };
+    const auto metadata = add_each(graph.metadata, add_entry);
+    const auto origin = add_each(graph.origin, add_entry);
     const auto expressions = add_each(expressions_, [&](const DimParts& parts) {
       return om::CreateExpression(buffer_, static_cast<uint8_t>(parts.op), add_text(parts.name),
                                   code_of(parts.left), code_of(parts.right));
     });
     const auto blobs = buffer_.CreateVectorOfStructs(blobs_);
-    buffer_.Finish(om::CreateModel(buffer_, root, expressions, blobs, metadata));
+    buffer_.Finish(om::CreateModel(buffer_, root, expressions, blobs, metadata, origin));
   }
 
   void write(const Path& path) const {

@@ -38,4 +38,18 @@ class Kernel {
 
 using KernelPtr = std::unique_ptr<Kernel>;
 
+// For a kernel that is just a function of its launch.
+template <typename Run>
+KernelPtr kernel_of(Run run, size_t scratch_bytes = 0) {
+  struct Function final : Kernel {
+    Function(Run run, size_t bytes) : function(std::move(run)), bytes(bytes) {}
+    size_t scratch_bytes() const override { return bytes; }
+    void run(const Launch& launch) const override { function(launch); }
+
+    Run function;
+    size_t bytes;
+  };
+  return std::make_unique<Function>(std::move(run), scratch_bytes);
+}
+
 }  // namespace upslope

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/program.h"
 #include "upslope/small_vector.h"
@@ -61,5 +62,16 @@ constexpr bool is_depthwise(int64_t groups, int64_t in_channels, int64_t out_cha
 }
 
 enum class Pooling : uint8_t { max, sum };
+
+enum class Cumulation : uint8_t { sum, prod, logsumexp };
+
+// softmax(score(scale * queries x keys, ...)) x values. The inputs are queries [..., L, d], keys
+// [..., d, S], values [..., S, e], and then the further inputs of `score`.
+struct AttentionProblem {
+  double scale = 1;
+  ProgramPtr score;
+  std::optional<int64_t> causal_offset;  // query i sees the keys up to i plus this
+  bool zeroes_nan = false;               // a query that sees no key gives zeros
+};
 
 }  // namespace upslope

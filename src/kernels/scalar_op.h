@@ -48,7 +48,8 @@ namespace upslope {
   X(bitwise_or, 2, integer)                                               \
   X(bitwise_xor, 2, integer)                                              \
   X(where, 3, any) /* the second if the first is not 0, else the third */ \
-  X(clamp, 3, any) /* value, low, high; high wins if they cross */
+  X(clamp, 3, any) /* value, low, high; high wins if they cross */        \
+  X(atan, 1, real)
 
 enum class ScalarOp : uint8_t {
 #define UPSLOPE_ENUMERATE(name, arity, domain) name,

@@ -35,7 +35,7 @@ Tensor sigmoid(const Tensor& x) {
 }
 
 Tensor tanh(const Tensor& x) {
-  return activation("tanh", [](const Expr& v) { return scalar::tanh(v); }, x);
+  return elementwise(program_of(ScalarOp::tanh), {x}, floating_type(result_type({&x, 1})));
 }
 
 Tensor leaky_relu(const Tensor& x, const Tensor& negative_slope) {

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/threads.h"
 #include "ops/elementwise.h"
+#include "upslope/ops.h"
 
 namespace upslope {
 namespace {
@@ -37,6 +38,11 @@ Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   check_input_count(op, inputs.size());
   if (op.view != nullptr) return {take_view(op, inputs[0], attrs)};
   if (op.cpu_kernel == nullptr) return op.body(inputs, attrs);
+  if (op.needs_contiguous_inputs && !std::ranges::all_of(inputs, &Tensor::is_contiguous)) {
+    Tensors copies;
+    for (const Tensor& input : inputs) copies.push_back(contiguous(input));
+    return run_now(op, copies, attrs);
+  }
 
   Layouts layouts;
   Addresses input_addresses;
@@ -67,6 +73,8 @@ Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
 }  // namespace
 
+Tracer* tracer() { return current_tracer; }
+
 TracerScope::TracerScope(Tracer* tracer) : previous_(std::exchange(current_tracer, tracer)) {}
 
 TracerScope::~TracerScope() { current_tracer = previous_; }
@@ -91,7 +99,7 @@ Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
 Tensors call_unrecorded(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   if (current_tracer != nullptr &&
-      (std::ranges::any_of(inputs, is_traced) || attrs.has_named_sizes())) {
+      (std::ranges::any_of(inputs, is_traced) || attrs.has_named_sizes() || !op.can_fold)) {
     return current_tracer->record(op, inputs, attrs);
   }
   return run_now(op, inputs, attrs);

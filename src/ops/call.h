@@ -10,7 +10,12 @@ class Tracer {
  public:
   virtual ~Tracer() = default;
   virtual Tensors record(const Op& op, TensorSpan inputs, const Attrs& attrs) = 0;
+  // A name for a size that is known only once some data is.
+  virtual Dim new_size() = 0;
 };
+
+// Null if nothing is being traced.
+Tracer* tracer();
 
 // Sets this thread's tracer while it lives; null suspends tracing.
 class TracerScope {

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "kernels/cpu/conv.h"
+#include "ops/creation.h"
 #include "ops/packing.h"
 #include "upslope/ops.h"
 
@@ -98,11 +99,7 @@ const Op kFusedConvOp{
 
 static const OpRegistration kRegistration{&kConvOp, &kFusedConvOp};
 
-Tensor along_channels(const Tensor& values, int64_t rank) {
-  Shape shape(rank - 1, 1);
-  shape[0] = values.dim(0);
-  return reshape(values, shape);
-}
+Tensor along_channels(const Tensor& values, int64_t rank) { return along_axis(values, 1, rank); }
 
 Tensor conv(const Tensor& x, const Tensor& weights, const Tensor& bias, const Sliding& sliding,
             int64_t groups) {

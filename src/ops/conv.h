@@ -14,6 +14,11 @@ extern const Op kFusedConvOp;
 Tensor conv(const Tensor& x, const Tensor& weights, const Tensor& bias, const Sliding& sliding,
             int64_t groups);
 
+// `weights` are [in channels, out channels / groups, window...]. The pads are cut off the result,
+// and may be negative.
+Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias,
+                      const Sliding& sliding, int64_t groups);
+
 // To what kFusedConvOp takes: [group, panel, window..., in channels / groups, 16].
 Tensor pack_conv_weights(const Tensor& weights, int64_t groups);
 

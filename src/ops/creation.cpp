@@ -34,6 +34,18 @@ const OpRegistration kRegistration{&kSizesOp, &kIotaOp};
 
 Tensor sizes_tensor(const Shape& sizes) { return call_one(kSizesOp, {}, {{"values", sizes}}); }
 
+Tensor size_tensor(Dim size) { return reshape(sizes_tensor({size}), {}); }
+
+Tensor positions_along(Dim count, int64_t axis, int64_t rank) {
+  return along_axis(arange(count), axis, rank);
+}
+
+Tensor along_axis(const Tensor& values, int64_t axis, int64_t rank) {
+  Shape shape(rank - axis, 1);
+  shape[0] = product(values.shape());
+  return reshape(values, shape);
+}
+
 Tensor repeated(const Tensor& value, const Shape& shape, DType dtype) {
   for (const Dim size : shape) {
     if (surely_less(size, 0)) fail("the shape {} has a negative size", shape);

@@ -196,6 +196,7 @@ const Op kCustomOp{
     .cpu_kernel = cpu_kernel,
     .label = label,
     .needs_contiguous_inputs = true,
+    .can_fold = false,  // it is bound only when the model is opened
 };
 static const OpRegistration kRegistration{&kCustomOp};
 

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "kernels/cpu/copy_list.h"
 #include "kernels/cpu/indexing.h"
+#include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 #include "upslope/ops.h"
@@ -48,7 +49,7 @@ KernelPtr concat_kernel(const Operands& operands, const Attrs& attrs) {
 TensorTypes insert_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   check_same_dtype("insert", inputs[0], inputs[1]);
   check_region("insert", inputs[0].shape, attrs.get<Shape>("starts"), inputs[1].shape,
-               attrs.integers("steps"));
+               attrs.get<Shape>("steps"));
   return {inputs[0]};
 }
 
@@ -87,6 +88,39 @@ TensorTypes scatter_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {inputs[0]};
 }
 
+// The indexed axes come first, and each slice keeps its order, so that it is one run to copy.
+Ints gather_order(std::span<const Layout> inputs, const Ints& sizes, const Attrs&) {
+  const int64_t indexed = std::ssize(inputs) - 1;
+  const int64_t leading = std::ssize(sizes) - (inputs[0].rank() - indexed);
+  Ints order = axis_range(0, leading);
+  for (const int64_t axis : axis_order(inputs[0])) {
+    if (axis >= indexed) order.push_back(axis - indexed + leading);
+  }
+  return order;
+}
+
+const ProgramPtr& combining_program(int64_t combine) {
+  constexpr ScalarOp kOps[] = {ScalarOp::add, ScalarOp::mul, ScalarOp::minimum, ScalarOp::maximum};
+  if (combine < 0 || combine > std::ssize(kOps)) fail("scatter: the mode {} is unknown", combine);
+  return combine == 0 ? identity_program() : program_of(kOps[combine - 1]);
+}
+
+TensorTypes bitcast_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  const DType dtype = attrs.get<DType>("dtype");
+  if (item_size(dtype) != item_size(inputs[0].dtype) || dtype == DType::boolean) {
+    fail("bitcast: reading {} as {} is not supported", inputs[0].dtype, dtype);
+  }
+  return {{dtype, inputs[0].shape}};
+}
+
+KernelPtr bitcast_kernel(const Operands& operands, const Attrs&) {
+  Layout bits = operands.inputs[0];
+  bits.dtype = operands.outputs[0].dtype;
+  return std::make_unique<cpu::ElementwiseKernel>(cpu::make_copy(bits, operands.outputs[0]));
+}
+
+const Op kBitcastOp{.name = "bitcast", .shape_rule = bitcast_rule, .cpu_kernel = bitcast_kernel};
+
 void append_indices(Tensors& inputs, TensorSpan indices) {
   for (const Tensor& index : indices) {
     inputs.push_back(is_integer(index.dtype()) ? cast(index, DType::int64) : index);
@@ -118,6 +152,7 @@ const Op kGatherOp{
     .shape_rule = gather_rule,
     .cpu_kernel = [](const Operands& operands,
                      const Attrs&) { return cpu::prepare_gather(operands); },
+    .output_order = gather_order,
 };
 
 const Op kScatterOp{
@@ -127,11 +162,16 @@ const Op kScatterOp{
     .shape_rule = scatter_rule,
     .cpu_kernel =
         [](const Operands& operands, const Attrs& attrs) {
-          return cpu::prepare_scatter(operands, attrs.integer("accumulate") != 0);
+          return cpu::prepare_scatter(operands, combining_program(attrs.integer("accumulate")));
         },
 };
 
-static const OpRegistration kRegistration{&kConcatOp, &kInsertOp, &kGatherOp, &kScatterOp};
+static const OpRegistration kRegistration{&kConcatOp, &kInsertOp, &kGatherOp, &kScatterOp,
+                                          &kBitcastOp};
+
+Tensor bitcast(const Tensor& x, DType dtype) {
+  return call_one(kBitcastOp, {x}, {{"dtype", dtype}});
+}
 
 Tensor cat(const std::vector<Tensor>& parts, int64_t axis) {
   if (parts.empty()) fail("cat: needs at least one tensor");
@@ -181,16 +221,16 @@ Tensor gather_slices(const Tensor& source, TensorSpan indices) {
 }
 
 Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& values,
-                      bool accumulate) {
+                      Combine combine) {
   Tensors inputs{source, values};
   append_indices(inputs, indices);
   TensorTypes index_types;
   for (const Tensor& index : std::span(inputs).subspan(2)) index_types.push_back(type_of(index));
   inputs[1] = expand(cast(values, source.dtype()), gathered_shape(type_of(source), index_types));
-  return call_one(kScatterOp, inputs, {{"accumulate", int64_t{accumulate ? 1 : 0}}});
+  return call_one(kScatterOp, inputs, {{"accumulate", static_cast<int64_t>(combine)}});
 }
 
-Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices) {
+Tensors element_indices(const Tensor& x, int64_t axis, const Tensor& indices) {
   if (indices.rank() != x.rank()) {
     fail("gather: the indices {} must have as many axes as the input {}", indices.shape(),
          x.shape());
@@ -198,11 +238,45 @@ Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices) {
   axis = wrap_axis("gather", axis, x.rank());
   Tensors positions;
   for (int64_t other = 0; other < x.rank(); ++other) {
-    Shape shape(x.rank() - other, 1);
-    shape[0] = indices.dim(other);
-    positions.push_back(other == axis ? indices : reshape(arange(shape[0]), shape));
+    positions.push_back(other == axis ? indices
+                                      : positions_along(indices.dim(other), other, x.rank()));
   }
-  return gather_slices(x, positions);
+  return positions;
+}
+
+Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices) {
+  return gather_slices(x, element_indices(x, axis, indices));
+}
+
+Tensor flip(const Tensor& x, int64_t axis) { return slice(x, axis, {}, {}, -1); }
+
+Tensor split_axis(const Tensor& x, int64_t axis, const Shape& sizes) {
+  axis = wrap_axis("unflatten", axis, x.rank());
+  const Shape whole = x.shape();
+  Shape shape(whole.begin(), whole.begin() + axis);
+  for (const Dim size : sizes) {
+    // The other sizes' product is then the negative of that of all.
+    shape.push_back(size == -1 ? floor_div(whole[axis], 0 - product(sizes)) : size);
+  }
+  shape.append(whole.begin() + axis + 1, whole.end());
+  return reshape(x, shape);
+}
+
+Tensor repeat_each(const Tensor& x, int64_t axis, Dim times) {
+  if (times == 1) return x;
+  axis = wrap_axis("repeat_interleave", axis, x.rank());
+  Shape shape = x.shape();
+  shape.insert(axis + 1, times);
+  return flatten(expand(unsqueeze(x, axis + 1), shape), axis, axis + 1);
+}
+
+Tensor pad_axis(const Tensor& x, int64_t axis, Dim before, Dim after, const Tensor& value) {
+  Shape befores(x.rank(), 0);
+  Shape afters(x.rank(), 0);
+  axis = wrap_axis("pad", axis, x.rank());
+  befores[axis] = before;
+  afters[axis] = after;
+  return pad(x, befores, afters, value);
 }
 
 Tensor index_select(const Tensor& x, int64_t axis, const Tensor& indices) {

@@ -17,8 +17,22 @@ Tensor pad(const Tensor& x, const Shape& before, const Shape& after, const Tenso
 
 // NumPy's source[i, j, ...] with an integer tensor for each of the leading axes.
 Tensor gather_slices(const Tensor& source, TensorSpan indices);
-// A copy of the source after source[i, j, ...] = values, or += if it accumulates.
+// The indices that gather(x, axis, indices) passes to that.
+Tensors element_indices(const Tensor& x, int64_t axis, const Tensor& indices);
+
+// .om files store these numbers.
+enum class Combine : uint8_t { replace, add, multiply, min, max };
+// A copy of the source after source[i, j, ...] = values, or += and so on.
 Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& values,
-                      bool accumulate);
+                      Combine combine);
+
+Tensor pad_axis(const Tensor& x, int64_t axis, Dim before, Dim after, const Tensor& value = 0);
+Tensor flip(const Tensor& x, int64_t axis);
+// Reshapes one axis into several. One size may be -1.
+Tensor split_axis(const Tensor& x, int64_t axis, const Shape& sizes);
+// a, b becomes a, a, b, b.
+Tensor repeat_each(const Tensor& x, int64_t axis, Dim times);
+// The same bits, as another type of the same width.
+Tensor bitcast(const Tensor& x, DType dtype);
 
 }  // namespace upslope

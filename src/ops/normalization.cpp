@@ -96,7 +96,7 @@ Tensor var(const Tensor& x, const Ints& axes, double correction, bool keepdim) {
   for (const int64_t axis : reduced) count = count * x.dim(axis);
   return elementwise(correct,
                      {mean_square_about(x, wide_mean(x, reduced), reduced, keepdim),
-                      reshape(sizes_tensor({count}), {}), correction},
+                      size_tensor(count), correction},
                      floating_type(x.dtype()));
 }
 

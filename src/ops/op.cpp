@@ -14,11 +14,6 @@ std::map<std::string_view, const Op*>& registry() {
   return ops;
 }
 
-class NothingToDo final : public Kernel {
- public:
-  void run(const Launch&) const override {}
-};
-
 }  // namespace
 
 OpRegistration::OpRegistration(std::initializer_list<const Op*> ops) {
@@ -71,7 +66,7 @@ Operands lay_out_operands(const Op& op, Layouts inputs, const Attrs& attrs) {
 KernelPtr prepare_kernel(const Op& op, const Operands& operands, const Attrs& attrs) {
   cpu::check_target_setting();
   if (std::ranges::all_of(operands.outputs, [](const Layout& out) { return out.count() == 0; })) {
-    return std::make_unique<NothingToDo>();
+    return kernel_of([](const Launch&) {});
   }
   return op.cpu_kernel(operands, attrs);
 }

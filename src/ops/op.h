@@ -48,6 +48,8 @@ struct Op {
   // The compiler replaces such a composite by its body, so that the pieces can fold and fuse.
   bool dissolves = false;
   bool needs_contiguous_inputs = false;
+  // False if it must run on each run of a model, even with constant inputs.
+  bool can_fold = true;
 };
 
 // Makes operators known by name, which is how .om files refer to them.

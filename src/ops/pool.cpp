@@ -67,6 +67,10 @@ Tensor max_pool(const Tensor& x, const Ints& window, const Sliding& sliding, boo
   return pool("max", x, window, sliding, ceil_mode);
 }
 
+Tensor sum_pool(const Tensor& x, const Ints& window, const Sliding& sliding, bool ceil_mode) {
+  return pool("sum", x, window, sliding, ceil_mode);
+}
+
 Tensor avg_pool(const Tensor& x, const Ints& window, const Sliding& sliding, bool ceil_mode,
                 bool counts_padding) {
   const DType dtype = floating_type(x.dtype());

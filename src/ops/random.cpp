@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/tensor.h"
 #include "core/threads.h"
+#include "ops/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -84,7 +85,36 @@ uint64_t below(uint64_t bits, uint64_t limit) {
   return static_cast<uint64_t>((static_cast<__uint128_t>(bits) * limit) >> 64);
 }
 
+KernelPtr random_kernel(const Operands& operands, const Attrs& attrs) {
+  return kernel_of([layout = operands.outputs[0], attrs](const Launch& launch) {
+    std::optional<RandomReplay> replay;
+    if (attrs.has("seed"))
+      replay.emplace(RandomState{static_cast<uint64_t>(attrs.integer("seed")), 0});
+    const Tensor values = attrs.integer("normal") != 0 ? randn(layout.sizes, layout.dtype)
+                                                       : rand(layout.sizes, layout.dtype);
+    std::ranges::copy(bytes_of(values), launch.outputs[0].host());
+  });
+}
+
+const Op kRandomOp{
+    .name = "random",
+    .fewest_inputs = 0,
+    .shape_rule =
+        [](std::span<const TensorType>, const Attrs& attrs) {
+          return TensorTypes{{attrs.get<DType>("dtype"), attrs.get<Shape>("shape")}};
+        },
+    .cpu_kernel = random_kernel,
+    .can_fold = false,
+};
+const OpRegistration kRegistration{&kRandomOp};
+
 }  // namespace
+
+Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optional<int64_t> seed) {
+  Attrs attrs{{"shape", shape}, {"dtype", dtype}, {"normal", int64_t{is_normal ? 1 : 0}}};
+  if (seed) attrs.set("seed", *seed);
+  return call_one(kRandomOp, {}, attrs);
+}
 
 RandomState random_state() {
   const std::lock_guard lock(state_mutex);

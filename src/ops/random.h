@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "upslope/tensor.h"
 
@@ -27,6 +28,9 @@ class RandomReplay {
   RandomState state_;
   RandomState* previous_;
 };
+
+// Standard normal, or uniform in [0, 1). A model draws them anew on each run, unless it has a seed.
+Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optional<int64_t> seed);
 
 // 0 to count - 1 in random order, as int64.
 Tensor randperm(int64_t count);

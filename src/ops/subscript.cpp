@@ -94,7 +94,8 @@ Tensor Selection::written(const Tensor& values) const {
   while (std::ssize(shape) < rank) shape.insert(0, 1);
   while (std::ssize(shape) > rank && shape[0] == 1) shape.erase(0);
   return scatter_slices(view_, indices_,
-                        move_leading(reshape(values, shape), result_axis_, index_rank()), false);
+                        move_leading(reshape(values, shape), result_axis_, index_rank()),
+                        Combine::replace);
 }
 
 Tensor nonzero(const Tensor& x) {

@@ -57,7 +57,7 @@ std::optional<View> expand_view(const Layout& input, const Ints& sizes, const At
 TensorTypes slice_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   const auto& shape = attrs.get<Shape>("shape");
   check_region("slice", inputs[0].shape, attrs.get<Shape>("starts"), shape,
-               attrs.integers("steps"));
+               attrs.get<Shape>("steps"));
   return {{inputs[0].dtype, shape}};
 }
 
@@ -116,7 +116,7 @@ static const OpRegistration kRegistration{&kReshapeOp, &kPermuteOp, &kExpandOp, 
                                           &kSplitOp};
 
 void check_region(std::string_view op, const Shape& whole, const Shape& starts, const Shape& shape,
-                  const Ints& steps) {
+                  const Shape& steps) {
   bool fits =
       starts.size() == whole.size() && shape.size() == whole.size() && steps.size() == whole.size();
   for (size_t axis = 0; fits && axis < whole.size(); ++axis) {

@@ -14,7 +14,7 @@ extern const Op kSplitOp;
 
 // Checks that `shape` elements, `steps` apart from `starts`, lie inside `whole`.
 void check_region(std::string_view op, const Shape& whole, const Shape& starts, const Shape& shape,
-                  const Ints& steps);
+                  const Shape& steps);
 
 // The elements from `starts` on.
 Tensor crop(const Tensor& x, const Shape& starts, const Shape& shape);

@@ -1,8 +1,12 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
+
 #include "core/error.h"
+#include "ops/control.h"
 #include "ops/elementwise.h"
 #include "runtime/arena.h"
+#include "upslope/ops.h"
 
 namespace upslope {
 namespace {
@@ -13,20 +17,48 @@ using Area = Place::Area;
 struct Planned {
   Layout layout;
   Place place;
+  std::shared_ptr<Storage> storage;  // of a constant
 };
+
+// What follows from sizes alone is computed while planning, unless the plan would grow large by it.
+constexpr int64_t kMostFoldedElements = 4096;
+
+// The nodes whose results some read_sizes node needs, and which so fold at any size.
+std::vector<bool> find_size_sources(const Graph& graph) {
+  std::vector<bool> is_needed(graph.values.size());
+  std::vector<bool> is_source(graph.nodes.size());
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    is_source[index] =
+        node.op == &kReadSizesOp ||
+        std::ranges::any_of(node.outputs, [&](ValueId id) -> bool { return is_needed[id]; });
+    for (const ValueId id : node.inputs) is_needed[id] = is_needed[id] || is_source[index];
+  }
+  return is_source;
+}
+
+Planned as_constant(const Tensor& tensor) {
+  return {layout_of(tensor), {Area::constant, 0, address_of(tensor)}, tensor.impl().storage};
+}
+
+Tensor tensor_of(const Planned& constant) {
+  if (!constant.storage) fail("a size depends on data that is not there yet");
+  return tensor_over(constant.storage, constant.layout, constant.place.address.offset);
+}
 
 class Planner {
  public:
   explicit Planner(DimBindings bindings) : bindings_(std::move(bindings)) {}
 
-  Plan plan(const Graph& graph) {
+  Plan plan(const Graph& graph, std::span<const TensorType> types) {
     std::vector<Planned> inputs;
-    for (const ValueId id : graph.inputs) {
-      const TensorType& type = graph.values[id].type;
-      inputs.push_back({contiguous_layout(type.dtype, to_sizes(bindings_.apply(type.shape))),
-                        {Area::input, inputs.size(), {}}});
+    for (const TensorType& type : types) {
+      inputs.push_back(
+          {contiguous_layout(type.dtype, to_sizes(type.shape)), {Area::input, inputs.size(), {}}});
     }
+    is_size_source_ = find_size_sources(graph);
     const std::vector<Planned> outputs = add_graph(graph, inputs, nullptr);
+    is_delivering_ = true;
     for (size_t index = 0; index < outputs.size(); ++index) {
       deliver(outputs[index], index, graph.outputs[index].name);
     }
@@ -46,13 +78,12 @@ class Planner {
     std::vector<Planned> values(graph.values.size());
     for (size_t id = 0; id < values.size(); ++id) {
       const Tensor& constant = graph.values[id].constant;
-      if (constant.defined()) {
-        values[id] = {layout_of(constant), {Area::constant, 0, address_of(constant)}};
-      }
+      if (constant.defined()) values[id] = as_constant(constant);
     }
     for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
 
     for (const Node& node : graph.nodes) {
+      if (owner == nullptr) must_fold_ = is_size_source_[&node - graph.nodes.data()];
       std::vector<Planned> operands;
       operands.reserve(node.inputs.size());
       for (const ValueId id : node.inputs) operands.push_back(values[id]);
@@ -72,6 +103,15 @@ class Planner {
 
   std::vector<Planned> add_node(const Node& node, const std::vector<Planned>& inputs,
                                 const Node& top) {
+    if (node.op == &kLoopOp) fail("a composite cannot hold a loop");
+    if (node.op == &kReadSizesOp) {
+      check_input_count(*node.op, inputs.size());
+      for (const auto& [name, size] : values_of_names(node, tensor_of(inputs[0]))) {
+        bindings_.bind(name, size);
+        plan_.names.emplace_back(name, size);
+      }
+      return {};
+    }
     if (node.op != nullptr && node.op->shape_rule != nullptr) {
       const Attrs attrs = node.attrs.bound(bindings_);
       if (node.op->view != nullptr) return {add_view(*node.op, attrs, inputs, top.name)};
@@ -86,7 +126,7 @@ class Planner {
     const Planned& input = inputs[0];
     std::optional<View> view = op.view(input.layout, sizes, attrs);
     if (!view) return add_view(op, attrs, {add_contiguous_copy(input, name)}, name);
-    Planned result{std::move(view->layout), input.place};
+    Planned result{std::move(view->layout), input.place, input.storage};
     result.place.address.offset +=
         view->offset * static_cast<int64_t>(item_size(input.layout.dtype));
     return result;
@@ -108,6 +148,13 @@ class Planner {
     const Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
     KernelPtr kernel = prepare_kernel(op, operands, attrs);
     if (!kernel) return std::nullopt;
+    const auto is_small = [](const Layout& out) { return out.count() <= kMostFoldedElements; };
+    if (op.can_fold && !is_delivering_ &&
+        (must_fold_ || std::ranges::all_of(operands.outputs, is_small)) &&
+        std::ranges::all_of(inputs,
+                            [](const Planned& input) { return input.storage != nullptr; })) {
+      return fold(*kernel, inputs, operands.outputs);
+    }
 
     Step step{.kernel = std::move(kernel),
               .name = name,
@@ -116,6 +163,7 @@ class Planner {
               .multiply_adds = op.multiply_adds != nullptr ? op.multiply_adds(operands) : 0};
     for (const Planned& input : inputs) {
       step.inputs.push_back(input.place);
+      if (input.storage) plan_.constants.push_back(input.storage);
       if (input.place.area == Area::workspace) {
         blocks_[input.place.index].last_step = std::ssize(plan_.steps);
       }
@@ -127,6 +175,20 @@ class Planner {
     }
     step.scratch = new_block(step.kernel->scratch_bytes());
     plan_.steps.push_back(std::move(step));
+    return outputs;
+  }
+
+  static std::vector<Planned> fold(const Kernel& kernel, const std::vector<Planned>& inputs,
+                                   const Layouts& layouts) {
+    Addresses from;
+    for (const Planned& input : inputs) from.push_back(input.place.address);
+    std::vector<Planned> outputs;
+    Addresses to;
+    for (const Layout& layout : layouts) {
+      to.push_back(outputs.emplace_back(as_constant(allocate_tensor(layout))).place.address);
+    }
+    const Storage scratch(cpu_device(), kernel.scratch_bytes());
+    kernel.run({from, to, scratch.address(), cpu_device().default_stream()});
     return outputs;
   }
 
@@ -163,6 +225,9 @@ class Planner {
   }
 
   DimBindings bindings_;
+  std::vector<bool> is_size_source_;
+  bool must_fold_ = false;
+  bool is_delivering_ = false;
   Plan plan_;
   std::vector<Lifetime> blocks_;
   std::map<size_t, size_t> output_of_block_;
@@ -183,8 +248,19 @@ Address locate(const Place& place, const RunBuffers& buffers) {
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, DimBindings bindings) {
-  return Planner(std::move(bindings)).plan(graph);
+Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings) {
+  return Planner(std::move(bindings)).plan(graph, inputs);
+}
+
+std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values) {
+  const auto& names = node.attrs.get<Shape>("names");
+  const Shape sizes = read_sizes(values);
+  if (sizes.size() != names.size())
+    fail("there are {} sizes for {} names", sizes.size(), names.size());
+  std::vector<std::pair<Dim, Dim>> pairs;
+  pairs.reserve(names.size());
+  for (size_t i = 0; i < names.size(); ++i) pairs.emplace_back(names[i], sizes[i]);
+  return pairs;
 }
 
 void run_step(const Step& step, const RunBuffers& buffers, Stream& stream) {

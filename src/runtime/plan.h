@@ -30,16 +30,20 @@ struct Step {
   int64_t multiply_adds = 0;
 };
 
-// How to run a graph for one set of input shapes. It never changes once made, and it points into
-// the graph's constants.
+// How to run a graph for one set of input shapes. It never changes once made.
 struct Plan {
   std::vector<Step> steps;
   std::vector<Layout> outputs;  // contiguous, as the inputs must be
   size_t workspace_bytes = 0;
+  std::vector<std::shared_ptr<Storage>> constants;  // some were computed while planning
+  std::vector<std::pair<Dim, Dim>> names;           // the sizes that were read while planning
 };
 
-// `bindings` gives each named size of the graph's inputs.
-Plan make_plan(const Graph& graph, DimBindings bindings);
+// The graph has no loop, and reads sizes only from values that follow from other sizes.
+Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings);
+
+// Carries out a read_sizes node.
+std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values);
 
 struct RunBuffers {
   std::span<const Address> inputs;

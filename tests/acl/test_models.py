@@ -139,3 +139,13 @@ def test_an_open_batch_takes_whole_samples(atc):
     path = atc(squares(["n", 3]), "--input_shape=x:-1,3").output
     np.testing.assert_array_equal(Client(path, room=24).run(X), X * X)
     assert_refused(Client(path, room=20).execute(), 100000, "whole number")
+
+
+def test_sizes_that_depend_on_data(atc):
+    client = Client(atc(make_model([node("NonZero", "x")], {"x": [2, 3]})).output)
+    assert acl.mdl.get_output_size_by_index(client.desc, 0) == 0
+    np.testing.assert_array_equal(client.run(X, dtype=np.int64), np.nonzero(X))
+    client.feed(X * (X > 3))
+    ok(acl.mdl.execute_async(client.id, client.inputs, client.outputs, 0))
+    ok(acl.rt.synchronize_stream(0))
+    assert client.result(dtype=np.int64).tolist() == [[1, 1], [1, 2]]

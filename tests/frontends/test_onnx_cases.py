@@ -14,34 +14,23 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = collect_testcases(None)
 
-# These take a shape or a list of axes as an input, which must be known when compiling.
-SIZE_INPUTS = {"Reshape", "Expand", "Slice", "Squeeze", "Unsqueeze", "Split", "Pad"}
-REFUSALS = ("unsupported operators", "not supported", "only tensors", "until the model runs")
+REFUSALS = ("unsupported operators", "not supported", "only tensors")
 DISPUTED = (
     # It divides by what hangs over the padding too. ONNX Runtime and PyTorch do not.
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     # These graphs round a sum to float16, and expect the result of not doing so.
     r"|logsoftmax_small_log_probability_float16_.*_expanded"
 )
-FEWEST_PASSES = 650
+FEWEST_PASSES = 1910 if len(CASES) >= 2228 else 1478  # onnx 1.24, and 1.22
 
 
 def to_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def model_and_feed(case):
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
+def feed_of(case):
     values = map(to_array, case.data_sets[0][0])
-    feed = dict(zip((info.name for info in model.graph.input), values, strict=True))
-    for step in model.graph.node:
-        takes_sizes = step.op_type in SIZE_INPUTS or step.op_type.startswith("Reduce")
-        names = step.input if step.op_type == "ConstantOfShape" else step.input[1:] * takes_sizes
-        for name in set(names) & set(feed):
-            constant = onnx.numpy_helper.from_array(np.asarray(feed.pop(name)), name)
-            model.graph.initializer.append(constant)
-    return model, feed
+    return dict(zip((info.name for info in case.model.graph.input), values, strict=True))
 
 
 def check(case, model, feed):
@@ -64,8 +53,7 @@ def test_cases(optimize, open_model):
         if re.search(DISPUTED, case.name):
             continue
         try:
-            source, feed = model_and_feed(case)
-            check(case, open_model(source, optimize=optimize), feed)
+            check(case, open_model(case.model, optimize=optimize), feed_of(case))
             passes += 1
         except (upslope.Error, AssertionError) as error:
             if not any(words in str(error) for words in REFUSALS):

@@ -1,13 +1,18 @@
 #include "frontends/onnx/import.h"
 
+#include <algorithm>
 #include <climits>
 #include <unordered_map>
 
+#include "frontends/onnx/functions.h"
 #include "frontends/onnx/inputs.h"
 #include "frontends/onnx/lowerings.h"
 #include "frontends/onnx/topology.h"
 #include "graph/builder.h"
 #include "io/file_kind.h"
+#include "ops/control.h"
+#include "ops/creation.h"
+#include "upslope/ops.h"
 
 namespace upslope {
 namespace onnx {
@@ -16,18 +21,6 @@ namespace {
 constexpr int64_t kOldestOpset = 7;
 // A later opset may have changed what an operator means.
 constexpr int64_t kNewestOpset = 29;
-
-const Lowerings& lowerings() {
-  static const Lowerings table = [] {
-    Lowerings all;
-    add_elementwise_lowerings(all);
-    add_layer_lowerings(all);
-    add_reduction_lowerings(all);
-    add_shape_lowerings(all);
-    return all;
-  }();
-  return table;
-}
 
 bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -57,10 +50,6 @@ int64_t opset_of(const proto::ModelProto& model, const std::string& domain) {
   return 0;
 }
 
-std::string full_name(const std::string& domain, const std::string& op) {
-  return is_default_domain(domain) ? op : domain + "." + op;
-}
-
 std::string describe(const std::vector<UnsupportedOperators::Use>& uses) {
   constexpr size_t kNodesShown = 5;
   std::map<std::string, std::vector<std::string>> nodes_of;
@@ -77,62 +66,75 @@ std::string describe(const std::vector<UnsupportedOperators::Use>& uses) {
   return text;
 }
 
+void for_each_node(const proto::GraphProto& graph,
+                   FunctionRef<void(const proto::NodeProto&)> visit) {
+  if (graph.sparse_initializer_size() > 0) fail("sparse weights are not supported");
+  for (const auto& node : graph.node()) {
+    visit(node);
+    for (const auto& attribute : node.attribute()) for_each_node(attribute.g(), visit);
+  }
+}
+
 void check_support(const proto::ModelProto& model, const CustomOperators& custom) {
   std::vector<UnsupportedOperators::Use> unsupported;
-  for (const auto& node : model.graph().node()) {
+  bool needs_opset = false;
+  for_each_node(model.graph(), [&](const proto::NodeProto& node) {
+    needs_opset = needs_opset || is_default_domain(node.domain());
     const std::string name = full_name(node.domain(), node.op_type());
-    if (custom.contains(name) || lowerings().contains(name)) continue;
+    if (custom.contains(name) || lowerings().contains(name)) return;
     unsupported.push_back({name_of(node), is_default_domain(node.domain()) ? "" : node.domain(),
                            node.op_type(), opset_of(model, node.domain())});
-  }
+  });
   if (!unsupported.empty()) throw UnsupportedOperators(std::move(unsupported));
   const int64_t opset = opset_of(model, "");
-  const auto& nodes = model.graph().node();
-  const bool needs_opset = std::any_of(nodes.begin(), nodes.end(), [](const auto& node) {
-    return is_default_domain(node.domain());
-  });
   if (needs_opset && (opset < kOldestOpset || opset > kNewestOpset)) {
     fail("opset {} is not supported, only {} to {}; convert the model with onnx.version_converter",
          opset, kOldestOpset, kNewestOpset);
   }
-  if (model.graph().sparse_initializer_size() > 0) fail("sparse weights are not supported");
   if (model.graph().output_size() == 0) fail("the model has no outputs");
 }
 
-class Importer {
- public:
-  Importer(const std::shared_ptr<proto::ModelProto>& model, const Path& folder,
-           const ImportOptions& options)
-      : model_(*model), options_(options), opset_(opset_of(*model, "")), tensors_(model, folder) {}
-
-  Graph import() {
-    const proto::GraphProto& graph = model_.graph();
-    for (const Value& input : read_inputs(graph, options_.shapes)) {
-      define(input.name, {options_.adapt_input ? options_.adapt_input(builder_, input)
-                                               : builder_.add_input(input.name, input.type)});
+Metadata origin_of(const proto::ModelProto& model) {
+  Metadata origin = {{"producer_name", model.producer_name()},
+                     {"domain", model.domain()},
+                     {"version", std::to_string(model.model_version())},
+                     {"description", model.doc_string()},
+                     {"graph_name", model.graph().name()},
+                     {"graph_description", model.graph().doc_string()}};
+  const auto add_size_names = [&](const proto::ValueInfoProto& value) {
+    const auto& dims = value.type().tensor_type().shape().dim();
+    for (int axis = 0; axis < dims.size(); ++axis) {
+      if (!dims[axis].dim_param().empty())
+        origin[fmt::format("{}:{}", value.name(), axis)] = dims[axis].dim_param();
     }
+  };
+  std::ranges::for_each(model.graph().input(), add_size_names);
+  std::ranges::for_each(model.graph().output(), add_size_names);
+  return origin;
+}
+
+// Lowers one graph. That of a loop or a branch sees the names of those round it.
+class Scope {
+ public:
+  Scope(int64_t opset, TensorReader& tensors, const CustomOperators& custom,
+        const Scope* outer = nullptr)
+      : opset_(opset), tensors_(tensors), custom_(custom), outer_(outer) {}
+
+  // The inputs must have been defined.
+  Outputs lower(const proto::GraphProto& graph) {
     for (const auto& initializer : graph.initializer()) {
       with_context([&] { return "weight '" + initializer.name() + "'"; },
                    [&] { define(initializer.name(), {tensors_.read(initializer)}); });
     }
-    const std::vector<const proto::NodeProto*> nodes = sort_nodes(graph);
-    for (const proto::NodeProto* node : nodes) {
+    for (const proto::NodeProto* node : sort_nodes(graph)) {
       with_context([&] { return fmt::format("node '{}' ({})", name_of(*node), node->op_type()); },
                    [&] { lower(*node); });
     }
-    for (const auto& output : graph.output()) {
-      const std::string& name = output.name();
-      const Tensor value = find(name).data();
-      builder_.add_output(name, options_.adapt_output
-                                    ? options_.adapt_output(name, alias_of(graph, name), value)
-                                    : value);
-    }
-    Graph result = builder_.finish();
-    for (const auto& entry : model_.metadata_props()) result.metadata[entry.key()] = entry.value();
-    return result;
+    Outputs outputs;
+    for (const auto& output : graph.output()) outputs.push_back(find(output.name()));
+    return outputs;
   }
 
- private:
   // Small constants are computed on at once, since shapes and attributes may depend on them.
   // Weights are left for the compiler to fold.
   void define(const std::string& name, Operand value) {
@@ -141,8 +143,32 @@ class Importer {
         value.tensor.numel() > kSmallConstant) {
       value.tensor = builder_.add_constant(value.tensor);
     }
+    value.tensor = with_short_sizes(value.tensor);
     builder_.set_value_name(value.tensor, name);
     if (!values_.emplace(name, std::move(value)).second) fail("'{}' is defined twice", name);
+  }
+
+ private:
+  // Formulas for sizes could double in length with each layer. A long one gets a name instead.
+  Tensor with_short_sizes(const Tensor& tensor) {
+    constexpr int64_t kMostComplexity = 80;
+    Shape shape = tensor.shape();
+    for (Dim& size : shape) {
+      if (complexity_of(size) <= kMostComplexity) continue;
+      const auto [entry, is_new] = short_sizes_.try_emplace(DimCode::of(size));
+      if (is_new) entry->second = read_sizes(sizes_tensor({size}))[0];
+      size = entry->second;
+    }
+    return shape == tensor.shape() ? tensor : reshape(tensor, shape);
+  }
+
+  Outputs lower_subgraph(const proto::GraphProto& graph, const Outputs& inputs) const {
+    if (std::ssize(inputs) != graph.input_size()) {
+      fail("its subgraph takes {} input(s), not {}", graph.input_size(), inputs.size());
+    }
+    Scope inner(opset_, tensors_, custom_, this);
+    for (int i = 0; i < graph.input_size(); ++i) inner.define(graph.input(i).name(), inputs[i]);
+    return inner.lower(graph);
   }
 
   const Operand& find(const std::string& name) const {
@@ -150,6 +176,7 @@ class Importer {
     if (const auto found = left_out_.find(name); found != left_out_.end()) {
       fail("'{}' is {}, which is not supported", name, found->second);
     }
+    if (outer_ != nullptr) return outer_->find(name);
     fail("the tensor '{}' is not an input, a weight or any node's output", name);
   }
 
@@ -159,12 +186,12 @@ class Importer {
       inputs.push_back(name.empty() ? Operand{} : find(name));
     }
     builder_.set_node_name(name_of(source));
-    const Node node(source, opset_, std::move(inputs), tensors_);
+    const auto lower_graph = std::bind_front(&Scope::lower_subgraph, this);
+    const Node node(source, opset_, std::move(inputs), tensors_, lower_graph);
     const std::string op = full_name(source.domain(), source.op_type());
-    const auto custom = options_.custom_operators.find(op);
-    const Outputs outputs = custom == options_.custom_operators.end()
-                                ? lowerings().at(op)(node)
-                                : lower_custom(node, source, *custom, builder_);
+    const auto custom = custom_.find(op);
+    const Outputs outputs = custom == custom_.end() ? lowerings().at(op)(node)
+                                                    : lower_custom(node, source, *custom, builder_);
     node.refuse_unread_attributes();
     for (int index = 0; index < source.output_size(); ++index) {
       const std::string& name = source.output(index);
@@ -177,14 +204,39 @@ class Importer {
     }
   }
 
-  const proto::ModelProto& model_;
-  const ImportOptions& options_;
   int64_t opset_;
-  TensorReader tensors_;
-  GraphBuilder builder_;
+  TensorReader& tensors_;
+  const CustomOperators& custom_;
+  const Scope* outer_;
+  GraphBuilder& builder_ = GraphBuilder::current();
+  std::unordered_map<int64_t, Dim> short_sizes_;
   std::unordered_map<std::string, Operand> values_;
   std::unordered_map<std::string, std::string> left_out_;  // an error only if they are used
 };
+
+Graph import_model(const std::shared_ptr<proto::ModelProto>& model, const Path& folder,
+                   const ImportOptions& options) {
+  const proto::GraphProto& graph = model->graph();
+  TensorReader tensors(model, folder);
+  GraphBuilder builder;
+  Scope scope(opset_of(*model, ""), tensors, options.custom_operators);
+  for (const Value& input : read_inputs(graph, options.shapes)) {
+    scope.define(input.name, {options.adapt_input ? options.adapt_input(builder, input)
+                                                  : builder.add_input(input.name, input.type)});
+  }
+  const Outputs outputs = scope.lower(graph);
+  for (int i = 0; i < graph.output_size(); ++i) {
+    const std::string& name = graph.output(i).name();
+    const Tensor value = outputs[i].data();
+    builder.add_output(name, options.adapt_output
+                                 ? options.adapt_output(name, alias_of(graph, name), value)
+                                 : value);
+  }
+  Graph result = builder.finish();
+  for (const auto& entry : model->metadata_props()) result.metadata[entry.key()] = entry.value();
+  result.origin = origin_of(*model);
+  return result;
+}
 
 }  // namespace
 }  // namespace onnx
@@ -194,9 +246,10 @@ UnsupportedOperators::UnsupportedOperators(std::vector<Use> found)
 
 Graph import_onnx(const SharedBytes& file, const Path& folder, const ImportOptions& options) {
   const auto model = onnx::parse(file);
+  onnx::inline_functions(*model, options.custom_operators);
   if (!options.outputs.empty()) onnx::cut_at(*model->mutable_graph(), options.outputs);
   onnx::check_support(*model, options.custom_operators);
-  return onnx::Importer(model, folder, options).import();
+  return onnx::import_model(model, folder, options);
 }
 
 }  // namespace upslope

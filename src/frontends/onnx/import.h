@@ -45,6 +45,9 @@ class UnsupportedOperators : public Error {
   std::vector<Use> uses;
 };
 
+// The supported operators, by family.
+std::map<std::string, std::vector<std::string>> onnx_operators();
+
 // External data is looked for in `folder`.
 Graph import_onnx(const SharedBytes& file, const Path& folder, const ImportOptions& options);
 

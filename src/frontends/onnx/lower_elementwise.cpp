@@ -1,7 +1,12 @@
+#include <algorithm>
+#include <numbers>
+
 #include "core/dtype.h"
 #include "frontends/onnx/lowerings.h"
+#include "frontends/onnx/shared.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -79,29 +84,85 @@ Tensor lower_pow(const Node& node) {
   return cast(pow(base, exponent), base.dtype());
 }
 
-Tensor lower_clip(const Node& node) {
-  const auto bound = [&](size_t index, const char* name) {
-    if (node.opset() < 11) return node.has(name) ? Tensor(node.real(name)) : Tensor();
-    return node.has_input(index) ? reshape(node.input(index), {}) : Tensor();
-  };
-  const Tensor low = bound(1, "min");
-  const Tensor high = bound(2, "max");
-  return low.defined() || high.defined() ? clamp(node.input(0), low, high) : node.input(0);
-}
-
 Outputs cast_to(const Node& node, DType dtype) {
   node.ignore({"saturate", "round_mode"});  // only for the float8 types
   const Operand& x = node.operand(0);
   if (x.holds_sizes && (dtype == DType::int64 || dtype == DType::int32)) {
     return {{x.tensor, true, dtype}};
   }
-  return {{cast(x.data(), dtype)}};
+  return {{.tensor = cast(x.data(), dtype), .hints = x.hints}};
 }
 
-Tensor lower_gelu(const Node& node) {
-  const std::string form = node.text("approximate", "none");
-  if (form != "none" && form != "tanh") fail("the approximation '{}' is not supported", form);
-  return gelu(node.input(0), form == "tanh");
+// Exporters test sizes against -1 and the like. Where the answer is sure, shapes stay known.
+Outputs lower_equal(const Node& node) {
+  const Operand& a = node.operand(0);
+  const Operand& b = node.operand(1);
+  if (!(a.holds_sizes || b.holds_sizes) || !a.is_known_sizes() || !b.is_known_sizes())
+    return binary(eq)(node);
+  const Operand answers = combine_sizes(a, b, [](Dim x, Dim y) -> Dim {
+    if (surely_not_negative(x - y - 1) || surely_not_negative(y - x - 1)) return 0;
+    return x == y ? 1 : Dim::named("undecided");
+  });
+  return answers.holds_sizes ? binary(eq)(node) : Outputs{{cast(answers.tensor, DType::boolean)}};
+}
+
+Outputs lower_where(const Node& node) {
+  const Operand& a = node.operand(1);
+  const Operand& b = node.operand(2);
+  const Tensor condition = node.input(0);
+  if (is_traced(condition) || !(a.holds_sizes || b.holds_sizes) || !a.is_known_sizes() ||
+      !b.is_known_sizes()) {
+    return {{where(condition, a.data(), b.data())}};
+  }
+  const auto codes = [](const Operand& x) {
+    return sizes_operand(x.sizes(), x.tensor.sizes()).tensor;
+  };
+  const Tensor chosen = where(condition, codes(a), codes(b));
+  return {sizes_operand(Operand{chosen, true}.sizes(), chosen.sizes(),
+                        (a.holds_sizes ? a : b).declared)};
+}
+
+// In two steps, since 2 to the 63rd is no int64. What is shifted out altogether leaves the sign.
+Tensor lower_bit_shift(const Node& node) {
+  const Tensor x = node.input(0);
+  const auto bits = static_cast<int64_t>(8 * item_size(x.dtype()));
+  const Tensor given = cast(node.input(1), DType::int64);
+  const Tensor shift =
+      cast(where(lt(given, 0), bits, minimum(given, bits)), compute_type(x.dtype()));
+  const Tensor half = floor_divide(shift, 2);
+  const auto step = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? mul : floor_divide;
+  return cast(step(step(cast(x, shift.dtype()), pow(2, half)), pow(2, shift - half)), x.dtype());
+}
+
+void add_trigonometry(Lowerings& table) {
+  using Formula = Expr (*)(const Expr&);
+  // Beyond 1e8 the square may overflow, and 1 no longer counts beside it.
+  static const auto or_if_large = [](const Expr& size, const Expr& usual) {
+    return scalar::where(scalar::lt(size, 1e8), usual, scalar::log(size) + std::numbers::ln2);
+  };
+  const std::pair<const char*, Formula> formulas[] = {
+      {"Acos", [](const Expr& x) { return 2 * scalar::atan(scalar::sqrt((1 - x) / (1 + x))); }},
+      {"Acosh",
+       [](const Expr& x) {
+         return or_if_large(x, scalar::log1p(x - 1 + scalar::sqrt(x - 1) * scalar::sqrt(x + 1)));
+       }},
+      {"Asin", [](const Expr& x) { return scalar::atan(x / scalar::sqrt((1 - x) * (1 + x))); }},
+      {"Asinh",
+       [](const Expr& x) {
+         const Expr size = scalar::abs(x);
+         return scalar::sign(x) *
+                or_if_large(size, scalar::log1p(size + x * x / (1 + scalar::sqrt(1 + x * x))));
+       }},
+      {"Atan", [](const Expr& x) { return scalar::atan(x); }},
+      {"Atanh", [](const Expr& x) { return (scalar::log1p(x) - scalar::log1p(-x)) * 0.5; }},
+      {"Cosh", [](const Expr& x) { return (scalar::exp(x) + scalar::exp(-x)) * 0.5; }},
+      {"Sinh", [](const Expr& x) { return (scalar::expm1(x) - scalar::expm1(-x)) * 0.5; }},
+      {"Tan", [](const Expr& x) { return scalar::sin(x) / scalar::cos(x); }}};
+  for (const auto& entry : formulas) {
+    table[entry.first] = one_output([entry](const Node& node) {
+      return apply_formula(entry.first, node.input(0), entry.second);
+    });
+  }
 }
 
 Tensor lower_is_inf(const Node& node) {
@@ -113,7 +174,10 @@ Tensor lower_is_inf(const Node& node) {
 Tensor lower_dropout(const Node& node) {
   node.ignore({"ratio", "seed"});
   const Tensor training = node.optional_input(2);
-  if (training.defined() && (is_traced(training) || training.item() != 0)) {
+  const auto is_zero = [](const Tensor& x) {
+    return x.defined() && !is_traced(x) && x.item() == 0;
+  };
+  if (training.defined() && !is_zero(training) && !is_zero(node.optional_input(1))) {
     fail("training mode is not supported; export the model in evaluation mode");
   }
   return node.input(0);
@@ -122,29 +186,21 @@ Tensor lower_dropout(const Node& node) {
 }  // namespace
 
 void add_elementwise_lowerings(Lowerings& table) {
-  const std::pair<const char*, Unary> unary[] = {{"Abs", abs},
-                                                 {"BitwiseNot", bitwise_not},
-                                                 {"Ceil", ceil},
-                                                 {"Cos", cos},
-                                                 {"Erf", erf},
-                                                 {"Exp", exp},
-                                                 {"Expm1", expm1},
-                                                 {"Floor", floor},
-                                                 {"HardSwish", hardswish},
-                                                 {"IsNaN", isnan},
-                                                 {"Log", log},
+  const std::pair<const char*, Unary> unary[] = {{"Abs", abs},         {"BitwiseNot", bitwise_not},
+                                                 {"Ceil", ceil},       {"Cos", cos},
+                                                 {"Erf", erf},         {"Exp", exp},
+                                                 {"Expm1", expm1},     {"Floor", floor},
+
+                                                 {"IsNaN", isnan},     {"Log", log},
                                                  {"Log1p", log1p},
-                                                 {"Neg", neg},
-                                                 {"Not", logical_not},
-                                                 {"Reciprocal", reciprocal},
-                                                 {"Relu", relu},
+
+                                                 {"Not", logical_not}, {"Reciprocal", reciprocal},
+
                                                  {"Round", round},
-                                                 {"Sigmoid", sigmoid},
-                                                 {"Sign", sign},
-                                                 {"Sin", sin},
-                                                 {"Softplus", softplus},
-                                                 {"Sqrt", sqrt},
-                                                 {"Tanh", tanh}};
+
+                                                 {"Sign", sign},       {"Sin", sin},
+
+                                                 {"Sqrt", sqrt}};
   for (const auto& entry : unary) {
     table[entry.first] =
         one_output([apply = entry.second](const Node& node) { return apply(node.input(0)); });
@@ -153,7 +209,7 @@ void add_elementwise_lowerings(Lowerings& table) {
                                                          {"BitwiseAnd", bitwise_and},
                                                          {"BitwiseOr", bitwise_or},
                                                          {"BitwiseXor", bitwise_xor},
-                                                         {"Equal", eq},
+
                                                          {"Greater", gt},
                                                          {"GreaterOrEqual", ge},
                                                          {"Less", lt},
@@ -173,9 +229,17 @@ void add_elementwise_lowerings(Lowerings& table) {
   table["Sum"] = folding(add);
   table["Mean"] = one_output(
       [](const Node& node) { return folding(add)(node)[0].data() / node.input_count(); });
-  table["Where"] = one_output(
-      [](const Node& node) { return where(node.input(0), node.input(1), node.input(2)); });
-  table["Clip"] = one_output(lower_clip);
+  table["Where"] = lower_where;
+  table["Equal"] = lower_equal;
+  table["Neg"] = [](const Node& node) {
+    const Operand& x = node.operand(0);
+    return Outputs{x.holds_sizes ? combine_sizes(x, x, [](Dim size, Dim) { return 0 - size; })
+                                 : Operand{neg(x.tensor)}};
+  };
+  table["BitShift"] = one_output(lower_bit_shift);
+  table["BitCast"] = one_output(
+      [](const Node& node) { return bitcast(node.input(0), dtype_from(node.integer("to"))); });
+  add_trigonometry(table);
   table["IsInf"] = one_output(lower_is_inf);
 
   table["Cast"] = [](const Node& node) { return cast_to(node, dtype_from(node.integer("to"))); };
@@ -185,22 +249,6 @@ void add_elementwise_lowerings(Lowerings& table) {
     const Tensor x = lower_dropout(node);
     return Outputs{{x}, {repeated(1, x.shape(), node.opset() < 10 ? x.dtype() : DType::boolean)}};
   };
-
-  table["Elu"] =
-      one_output([](const Node& node) { return elu(node.input(0), node.real("alpha", 1)); });
-  table["Gelu"] = one_output(lower_gelu);
-  table["HardSigmoid"] = one_output([](const Node& node) {
-    return clamp(node.input(0) * node.real("alpha", 0.2) + node.real("beta", 0.5), 0, 1);
-  });
-  table["LeakyRelu"] = one_output(
-      [](const Node& node) { return leaky_relu(node.input(0), node.real("alpha", 0.01)); });
-  table["PRelu"] = one_output([](const Node& node) {
-    const Tensor x = node.input(0);
-    return where(lt(x, 0), x * node.input(1), x);
-  });
-  table["Swish"] = one_output([](const Node& node) {
-    return node.input(0) * sigmoid(node.input(0) * node.real("alpha", 1));
-  });
 }
 
 }  // namespace upslope::onnx

@@ -1,6 +1,11 @@
 #include "core/dtype.h"
 #include "frontends/onnx/lowerings.h"
+#include "frontends/onnx/shared.h"
+#include "ops/control.h"
+#include "ops/creation.h"
+#include "ops/movement.h"
 #include "ops/reduce.h"
+#include "ops/sequences.h"
 #include "ops/softmax.h"
 #include "upslope/ops.h"
 
@@ -16,28 +21,75 @@ struct Reducer {
   int64_t axes_are_input_from = 18;
 };
 
-Tensor lower_reduction(const Node& node, const Reducer& reducer) {
-  const Tensor x = node.input(0);
-  const Ints listed =
-      to_sizes(node.sizes_from(1, "axes", reducer.axes_are_input_from).value_or(Shape{}));
-  const bool may_reduce_nothing = node.flag("noop_with_empty_axes");
-  const Ints axes =
-      listed.empty() && may_reduce_nothing ? Ints{} : reduction_axes("reduce", listed, x.rank());
+Tensor reduce_over(const Tensor& x, const Ints& axes, bool keepdim, const Reducer& reducer) {
   const bool is_real = reducer.after != nullptr || reducer.kind == Reduction::logsumexp;
   DType working = reducer.before != nullptr || is_real ? compute_type(x.dtype()) : x.dtype();
   if (is_real && !is_floating(working)) working = DType::float64;
 
   Tensor result = reducer.before != nullptr ? reducer.before(cast(x, working)) : x;
-  result = reduce(reducer.kind, result, axes, node.flag("keepdims", true),
+  result = reduce(reducer.kind, result, axes, keepdim,
                   reducer.after == nullptr && is_floating(x.dtype()) ? x.dtype() : working);
   return cast(reducer.after != nullptr ? reducer.after(result) : result, x.dtype());
+}
+
+// Each axis becomes two, one kept and one reduced, of which one has size 1.
+Tensor reduce_by_data(const Tensor& x, const Tensor& axes, bool keepdim, const Reducer& reducer) {
+  const Tensor is_reduced = axes_mask(axes, x.rank());
+  const Tensor sizes = sizes_tensor(x.shape());
+  const Shape pairs =
+      read_sizes(stack({where(is_reduced, 1, sizes), where(is_reduced, sizes, 1)}, 1));
+  Ints seconds;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) seconds.push_back(2 * axis + 1);
+  Tensor result = reduce_over(reshape(x, pairs), seconds, false, reducer);
+  return keepdim ? result : reshape(result, shape_without(x.shape(), axes));
+}
+
+Tensor lower_reduction(const Node& node, const Reducer& reducer) {
+  const Tensor x = node.input(0);
+  const bool keepdim = node.flag("keepdims", true);
+  const bool may_reduce_nothing = node.flag("noop_with_empty_axes");
+  if (!node.is_known(1) && node.input(1).numel() > 0)
+    return reduce_by_data(x, node.input(1), keepdim, reducer);
+  const Ints listed =
+      to_sizes(node.sizes_from(1, "axes", reducer.axes_are_input_from).value_or(Shape{}));
+  return reduce_over(
+      x, listed.empty() && may_reduce_nothing ? Ints{} : reduction_axes("reduce", listed, x.rank()),
+      keepdim, reducer);
+}
+
+Lowering running(Cumulation kind) {
+  return one_output([kind](const Node& node) {
+    Tensor x = node.input(0);
+    const Shape shape = x.shape();
+    int64_t axis = 1;
+    if (node.is_known(1)) {
+      axis = node.has_input(1) ? product(node.sizes_input(1)).number() : node.integer("axis", 0);
+    } else {
+      x = around_axis(x, node.input(1));
+    }
+    const auto turned = [&](const Tensor& t) { return node.flag("reverse") ? flip(t, axis) : t; };
+    x = turned(x);
+    if (node.flag("exclusive"))
+      x = narrow(pad_axis(x, axis, 1, 0, kind == Cumulation::prod ? 1 : 0), axis, 0, x.dim(axis));
+    return reshape(turned(cumulate(kind, x, axis)), shape);
+  });
+}
+
+Tensor lower_hardmax(const Node& node) {
+  const Tensor x = node.input(0);
+  const bool is_old = node.opset() < 13;
+  const int64_t axis = node.axis(is_old ? 1 : -1, x.rank());
+  const Tensor rows = is_old ? flatten(x, axis) : x;
+  const Tensor is_top =
+      eq(argmax(rows, axis, true), positions_along(rows.dim(axis), axis, rows.rank()));
+  return reshape(cast(is_top, x.dtype()), x.shape());
 }
 
 // The product of a shape is itself a size.
 Outputs lower_product(const Node& node) {
   const Tensor result = lower_reduction(node, {Reduction::prod});
   const Operand& x = node.operand(0);
-  if (!x.holds_sizes || result.numel() != 1) return {{result}};
+  if (!x.holds_sizes || product(result.shape()) != 1) return {{result}};
   return {sizes_operand({product(x.sizes())}, result.sizes(), x.declared)};
 }
 
@@ -49,7 +101,7 @@ Lowering position(Reduction kind) {
       return reduce(kind, values, {axis}, node.flag("keepdims", true), DType::int64);
     };
     if (!node.flag("select_last_index")) return first_in(x);
-    return sizes_operand({x.dim(axis) - 1}, {}).data() - first_in(slice(x, axis, {}, {}, -1));
+    return size_tensor(x.dim(axis) - 1) - first_in(flip(x, axis));
   });
 }
 
@@ -81,6 +133,10 @@ void add_reduction_lowerings(Lowerings& table) {
         [reducer = entry.second](const Node& node) { return lower_reduction(node, reducer); });
   }
   table["ReduceProd"] = lower_product;
+  table["CumProd"] = running(Cumulation::prod);
+  table["CumSum"] = running(Cumulation::sum);
+  table["LogCumSumExp"] = running(Cumulation::logsumexp);
+  table["Hardmax"] = one_output(lower_hardmax);
   table["ArgMax"] = position(Reduction::argmax);
   table["ArgMin"] = position(Reduction::argmin);
   table["Softmax"] = normalizing(kSoftmaxOp);

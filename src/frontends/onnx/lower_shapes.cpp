@@ -3,48 +3,15 @@
 #include "core/dtype.h"
 #include "core/tensor.h"
 #include "frontends/onnx/lowerings.h"
+#include "frontends/onnx/shared.h"
+#include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
+#include "ops/sequences.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
 namespace {
-
-// For an operator that only moves the elements of its first input. Those may be named sizes: their
-// codes move like any other integers.
-template <typename Move>
-Lowering moving(Move move) {
-  return [move](const Node& node) -> Outputs {
-    const Operand& x = node.operand(0);
-    const Tensor moved = move(node, x.tensor);
-    if (!x.holds_sizes) return {{moved}};
-    if (is_traced(moved)) return {{move(node, x.data())}};
-    return {sizes_operand(Operand{moved, true}.sizes(), moved.sizes(), x.declared)};
-  };
-}
-
-Shape required(const std::optional<Shape>& sizes, std::string_view name) {
-  if (!sizes) fail("'{}' is missing", name);
-  return *sizes;
-}
-
-Tensor lower_constant(const Node& node) {
-  if (node.has("value_int")) return tensor<int64_t>({node.integer("value_int")}, {});
-  if (node.has("value_float"))
-    return tensor<float>({static_cast<float>(node.real("value_float"))}, {});
-  if (node.has("value_floats")) return tensor(node.reals("value_floats"));
-  if (node.has("value_ints")) {
-    const Ints values = node.integers("value_ints");
-    return tensor<int64_t>({values.begin(), values.end()});
-  }
-  if (!node.has("value")) fail("only dense constants of numbers are supported");
-  return node.tensor("value");
-}
-
-Tensor lower_constant_of_shape(const Node& node) {
-  const Tensor value = node.has("value") ? node.tensor("value") : tensor<float>({0});
-  return repeated(reshape(value, {}), node.sizes_input(0), value.dtype());
-}
 
 Outputs lower_shape(const Node& node) {
   const Shape shape = node.operand(0).tensor.shape();
@@ -58,8 +25,16 @@ Outputs lower_shape(const Node& node) {
 }
 
 Tensor lower_reshape(const Node& node, const Tensor& x) {
-  Shape shape = node.sizes_input(1);
   const bool zero_copies = !node.flag("allowzero");
+  if (!node.is_known(1)) {
+    Tensor sizes = node.input(1);
+    Shape own = x.shape();
+    own.resize(sizes.numel(), 0);
+    if (zero_copies) sizes = where(eq(sizes, 0), sizes_tensor(own), sizes);
+    const Tensor rest = floor_divide(size_tensor(product(x.shape())), maximum(abs(prod(sizes)), 1));
+    return reshape(x, node.operand(1).with_hints(where(eq(sizes, -1), rest, sizes)));
+  }
+  Shape shape = node.sizes_input(1);
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (zero_copies && shape[axis] == 0) shape[axis] = x.dim(axis);
   }
@@ -74,19 +49,29 @@ Tensor lower_flatten(const Node& node, const Tensor& x) {
 }
 
 Tensor lower_squeeze(const Node& node, const Tensor& x) {
-  Ints axes = to_sizes(node.sizes_from(1, "axes", 13).value_or(Shape{}));
+  if (!node.is_known(1)) return reshape(x, shape_without(x.shape(), node.input(1)));
+  const Ints axes = to_sizes(node.sizes_from(1, "axes", 13).value_or(Shape{}));
   for (const int64_t axis : axes) {
     if (surely_differ(x.dim(axis), 1)) fail("axis {} of {} is not of size 1", axis, x.shape());
   }
   if (!axes.empty()) return squeeze(x, axes);
   if (!is_static(x.shape())) {
-    fail("with no axes given, the result's rank depends on the sizes in {}; fix them with --shape",
-         x.shape());
+    fail(
+        "with no axes given, the rank would depend on the sizes in {}, which is not supported; fix "
+        "them with --shape",
+        x.shape());
   }
   return squeeze(x, axis_range(0, x.rank()));
 }
 
 Tensor lower_unsqueeze(const Node& node, const Tensor& x) {
+  if (!node.is_known(1)) {
+    const Tensor is_old = logical_not(axes_mask(node.input(1), x.rank() + node.input(1).numel()));
+    Shape choices = x.shape();
+    choices.insert(0, 1);
+    const Tensor numbers = cumulate(Cumulation::sum, cast(is_old, DType::int64), 0) * is_old;
+    return reshape(x, read_sizes(index_select(sizes_tensor(choices), 0, numbers)));
+  }
   const Ints axes = to_sizes(required(node.sizes_from(1, "axes", 13), "axes"));
   Shape shape = x.shape();
   for (const int64_t axis : wrap_axes("unsqueeze", axes, x.rank() + std::ssize(axes))) {
@@ -102,37 +87,67 @@ Tensor lower_transpose(const Node& node, const Tensor& x) {
 }
 
 Tensor lower_expand(const Node& node, const Tensor& x) {
-  return expand(x, broadcast_shapes("expand", x.shape(), node.sizes_input(1)));
+  const Shape wanted = node.counts_input(1);
+  const Shape shape = broadcast_shapes("expand", x.shape(), wanted);
+  if (node.is_known(1)) return expand(x, shape);
+  // Broadcasting takes it on trust that an open size fits a fixed one.
+  Shape checked = shape;
+  for (size_t back = 1; back <= wanted.size(); ++back) {
+    const Dim size = *(wanted.end() - back);
+    Dim& result = *(checked.end() - back);
+    if (result.is_number()) result = size + (result - 1) * (1 - min(max(size - 1, 1 - size), 1));
+  }
+  return reshape(expand(x, checked), shape);
 }
 
-Tensor lower_slice(const Node& node, Tensor x) {
-  const Shape starts = required(node.sizes_from(1, "starts", 10), "starts");
-  const Shape ends = required(node.sizes_from(2, "ends", 10), "ends");
-  const Shape axes =
-      node.sizes_from(3, "axes", 10).value_or(to_shape(axis_range(0, std::ssize(starts))));
-  const Shape steps = node.sizes_from(4, "steps", 10).value_or(Shape(starts.size(), 1));
-  if (ends.size() != starts.size() || axes.size() != starts.size() ||
-      steps.size() != starts.size()) {
-    fail("starts, ends, axes and steps must have one length");
+std::vector<std::optional<Dim>> hints_of(const std::vector<Operand>& parts) {
+  constexpr int64_t kMostAxes = 16;
+  std::vector<std::optional<Dim>> hints;
+  for (const Operand& part : parts) {
+    if (part.tensor.rank() != 1 || !is_integer(part.tensor.dtype()) ||
+        !surely_less(part.tensor.dim(0), kMostAxes))
+      return {};
+    if (!part.is_known_sizes()) hints.resize(hints.size() + part.tensor.numel());
+    for (const Dim size : part.is_known_sizes() ? part.sizes() : Shape{}) hints.emplace_back(size);
   }
-  for (size_t i = 0; i < starts.size(); ++i) {
-    const int64_t axis = axes[i].number();
-    // Unlike Python, ONNX starts a backward slice from before the axis at its first element.
-    const Dim start = surely_less(starts[i], 0) && surely_less(steps[i], 0)
-                          ? max(max(starts[i], INT32_MIN), 0 - x.dim(axis))
-                          : starts[i];
-    x = slice(x, axis, start, ends[i], steps[i].number());
-  }
-  return x;
+  return hints;
 }
 
-Tensor lower_gather(const Node& node, const Tensor& x) {
-  const int64_t axis = node.integer("axis", 0);
-  const Operand& indices = node.operand(1);
-  if (indices.tensor.rank() == 0 && indices.is_known_sizes()) {
-    return select(x, axis, indices.sizes()[0]);
+Tensor lower_tile(const Node& node, const Tensor& x) {
+  const Shape times = node.counts_input(1);
+  if (std::ssize(times) != x.rank())
+    fail("the repeats {} do not fit the input {}", times, x.shape());
+  Shape spread;
+  Shape copies;
+  Shape tiled;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    for (const Dim size : {Dim(1), x.dim(axis)}) spread.push_back(size);
+    for (const Dim size : {times[axis], x.dim(axis)}) copies.push_back(size);
+    tiled.push_back(times[axis] * x.dim(axis));
   }
-  return index_select(x, axis, indices.data());
+  return reshape(expand(reshape(x, spread), copies), tiled);
+}
+
+// Both copy with the channels last, where convolutions want them.
+Tensor lower_depth_to_space(const Node& node) {
+  const int64_t block = node.integer("blocksize");
+  const Tensor x = movedim(node.input(0), 1, -1);
+  const Tensor blocks = node.choice("mode", {"DCR", "CRD"}) == "DCR"
+                            ? split_axis(x, 3, {block, block, -1})
+                            : movedim(split_axis(x, 3, {-1, block, block}), 3, -1);
+  return movedim(reshape(permute(blocks, {0, 1, 3, 2, 4, 5}),
+                         {x.dim(0), x.dim(1) * block, x.dim(2) * block, blocks.dim(-1)}),
+                 -1, 1);
+}
+
+Tensor lower_space_to_depth(const Node& node) {
+  const int64_t block = node.integer("blocksize");
+  const Tensor blocks = split_axis(split_axis(node.input(0), 3, {-1, block}), 2, {-1, block});
+  const bool is_channel_inner = node.choice("mode", {"DCR", "CRD"}) == "DCR";
+  return movedim(
+      flatten(permute(blocks, is_channel_inner ? Ints{0, 2, 4, 3, 5, 1} : Ints{0, 2, 4, 1, 3, 5}),
+              3),
+      -1, 1);
 }
 
 Outputs lower_concat(const Node& node) {
@@ -148,8 +163,8 @@ Outputs lower_concat(const Node& node) {
     tensors.push_back(joins_sizes ? sizes_operand(part.sizes(), part.tensor.sizes()).tensor
                                   : part.data());
   }
-  return {{cat(tensors, node.integer("axis")), joins_sizes,
-           joins_sizes ? named->declared : DType::int64}};
+  const Tensor joined = cat(tensors, node.integer("axis"));
+  return {{joined, joins_sizes, joins_sizes ? named->declared : DType::int64, hints_of(parts)}};
 }
 
 Outputs lower_split(const Node& node) {
@@ -162,45 +177,51 @@ Outputs lower_split(const Node& node) {
   Shape even(count, ceil_div(x.dim(axis), count));
   even.back() = x.dim(axis) - even[0] * (count - 1);
   Outputs outputs;
-  for (const Tensor& part : split(x, node.sizes_from(1, "split", 13).value_or(even), axis)) {
+  const Shape lengths =
+      node.has_input(1) ? node.counts_input(1) : node.sizes_from(1, "split", 13).value_or(even);
+  for (const Tensor& part : split(x, lengths, axis)) {
     outputs.push_back({part});
   }
   return outputs;
 }
 
-Tensor lower_pad(const Node& node) {
-  const std::string mode = node.text("mode", "constant");
-  if (mode != "constant") fail("the mode '{}' is not supported", mode);
-  const Tensor x = node.input(0);
-  const Shape pads = required(node.sizes_from(1, "pads", 11), "pads");
-  const Ints axes = node.has_input(3) ? to_sizes(node.sizes_input(3)) : axis_range(0, x.rank());
-  if (pads.size() != 2 * axes.size()) fail("the pads {} do not fit the axes {}", pads, axes);
-  Shape before(x.rank(), 0);
-  Shape after(x.rank(), 0);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    before[wrap_axis("pad", axes[i], x.rank())] = pads[i];
-    after[wrap_axis("pad", axes[i], x.rank())] = pads[axes.size() + i];
-  }
-  return pad(x, before, after,
-             node.has_input(2) ? reshape(node.input(2), {}) : Tensor(node.real("value", 0)));
+}  // namespace
+
+Shape required(const std::optional<Shape>& sizes, std::string_view name) {
+  if (!sizes) fail("'{}' is missing", name);
+  return *sizes;
 }
 
-}  // namespace
+Tensor axes_mask(const Tensor& axes, int64_t rank) {
+  return scatter_slices(repeated(0, {rank}, DType::boolean), {&axes, 1}, true, Combine::replace);
+}
+
+Shape shape_without(const Shape& shape, const Tensor& axes) {
+  const int64_t rank = std::ssize(shape);
+  return read_sizes(index_select(sizes_tensor(shape), 0,
+                                 argsort(axes_mask(axes, rank), 0, rank - axes.numel(), false)));
+}
+
+Tensor around_axis(const Tensor& x, const Tensor& axis) {
+  const Tensor positions = arange(x.rank());
+  const Tensor sides = sign(positions - index_select(positions, 0, reshape(axis, {})));
+  return reshape(
+      x, read_sizes(prod(where(eq(sides, positions_along(3, 0, 2) - 1), sizes_tensor(x.shape()), 1),
+                         {1})));
+}
 
 void add_shape_lowerings(Lowerings& table) {
   table["Concat"] = lower_concat;
-  table["Constant"] = one_output(lower_constant);
-  table["ConstantOfShape"] = one_output(lower_constant_of_shape);
+  table["DepthToSpace"] = one_output(lower_depth_to_space);
+  table["SpaceToDepth"] = one_output(lower_space_to_depth);
+  table["Tile"] = moving(lower_tile);
   table["Expand"] = moving(lower_expand);
   table["Flatten"] = moving(lower_flatten);
-  table["Gather"] = moving(lower_gather);
-  table["Pad"] = one_output(lower_pad);
   table["Reshape"] = moving(lower_reshape);
   table["Shape"] = lower_shape;
   table["Size"] = [](const Node& node) {
     return Outputs{sizes_operand({product(node.operand(0).tensor.shape())}, {})};
   };
-  table["Slice"] = moving(lower_slice);
   table["Split"] = lower_split;
   table["Squeeze"] = moving(lower_squeeze);
   table["Transpose"] = moving(lower_transpose);

@@ -1,7 +1,10 @@
 #include "frontends/onnx/node.h"
 
+#include <algorithm>
+
 #include "core/dtype.h"
 #include "core/tensor.h"
+#include "ops/control.h"
 #include "ops/creation.h"
 #include "upslope/ops.h"
 
@@ -27,6 +30,21 @@ Shape Operand::sizes() const {
   return result;
 }
 
+Shape Operand::with_hints(const Tensor& values) const {
+  Shape sizes = read_sizes(values);
+  for (size_t i = 0; i < std::min(sizes.size(), hints.size()); ++i) {
+    const Dim hint = hints[i].value_or(0);
+    if (hint != 0 && surely_not_negative(hint)) sizes[i] = hint;
+  }
+  return sizes;
+}
+
+Outputs as_outputs(TensorSpan tensors) {
+  Outputs outputs;
+  for (const Tensor& tensor : tensors) outputs.push_back({tensor});
+  return outputs;
+}
+
 Operand sizes_operand(const Shape& sizes, const Ints& shape, DType declared) {
   std::vector<int64_t> codes;
   for (const Dim size : sizes) codes.push_back(DimCode::of(size));
@@ -45,13 +63,21 @@ Shape Node::sizes_input(size_t index) const {
   if (!is_integer(input.tensor.dtype())) {
     fail("the input '{}' must hold integers, not {}", name, input.tensor.dtype());
   }
-  if (!input.is_known_sizes()) {
-    fail(
-        "the input '{}' depends on the model's data, which is not supported: it must be a "
-        "constant, or follow from shapes",
-        name);
-  }
-  return input.sizes();
+  return input.is_known_sizes() ? input.sizes() : read_integers(input.data());
+}
+
+Shape Node::counts_input(size_t index) const {
+  return is_known(index) ? sizes_input(index) : operand(index).with_hints(input(index));
+}
+
+Dim Node::count_input(size_t index) const {
+  const Shape counts = counts_input(index);
+  if (counts.size() != 1) fail("input {} must be one integer, but has {}", index, counts.size());
+  return counts[0];
+}
+
+Tensor Node::scalar_input(size_t index, const Tensor& fallback) const {
+  return has_input(index) || !fallback.defined() ? reshape(input(index), {}) : fallback;
 }
 
 std::optional<Shape> Node::sizes_from(size_t index, const std::string& name,
@@ -91,6 +117,33 @@ double Node::real(const std::string& name, std::optional<double> fallback) const
 std::string Node::text(const std::string& name, const std::string& fallback) const {
   const Attribute* attribute = find(name, Attribute::STRING, false);
   return attribute != nullptr ? attribute->s() : fallback;
+}
+
+std::string Node::choice(const std::string& name,
+                         std::initializer_list<std::string> choices) const {
+  std::string value = text(name, *choices.begin());
+  if (std::ranges::count(choices, value) == 0) {
+    fail("the {} '{}' is not supported, only: {}", name, value, join(choices));
+  }
+  return value;
+}
+
+std::vector<std::string> Node::texts(const std::string& name) const {
+  const auto& values = find(name, Attribute::STRINGS, true)->strings();
+  return {values.begin(), values.end()};
+}
+
+int64_t Node::axis(int64_t fallback, int64_t rank) const {
+  return wrap_axis(node_.op_type(), integer("axis", fallback), rank);
+}
+
+DType Node::dtype(const std::string& name, DType fallback) const {
+  const int64_t number = integer(name, 0);
+  return number == 0 ? fallback : dtype_from(number);
+}
+
+Outputs Node::subgraph(const std::string& name, const Outputs& inputs) const {
+  return lower_graph_(find(name, Attribute::GRAPH, true)->g(), inputs);
 }
 
 Ints Node::integers(const std::string& name, const std::optional<Ints>& fallback) const {

@@ -5,8 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "core/shape.h"
 #include "frontends/onnx/tensors.h"
+#include "ops/op.h"
 
 namespace upslope::onnx {
 
@@ -16,6 +18,8 @@ struct Operand {
   Tensor tensor;
   bool holds_sizes = false;
   DType declared = DType::int64;  // the type that such sizes have in the model
+  // Of a list that depends on data, the entries that are known all the same.
+  std::vector<std::optional<Dim>> hints;
 
   // As a tensor that operators can take.
   Tensor data() const;
@@ -23,6 +27,8 @@ struct Operand {
   bool is_known_sizes() const;
   // Those elements, flattened.
   Shape sizes() const;
+  // Sizes of 0 or more: those that are known now, and for the rest, `values` read when it runs.
+  Shape with_hints(const Tensor& values) const;
 };
 
 // A tensor of that shape which holds `sizes`.
@@ -30,12 +36,21 @@ Operand sizes_operand(const Shape& sizes, const Ints& shape, DType declared = DT
 
 using Outputs = std::vector<Operand>;
 
+Outputs as_outputs(TensorSpan tensors);
+
+// Lowers a node's subgraph on these inputs, into the graph that is being built.
+using LowerGraph = FunctionRef<Outputs(const proto::GraphProto&, const Outputs&)>;
+
 // One node, as its lowering sees it.
 class Node {
  public:
   Node(const proto::NodeProto& node, int64_t opset, std::vector<Operand> inputs,
-       TensorReader& tensors)
-      : node_(node), opset_(opset), inputs_(std::move(inputs)), tensors_(tensors) {}
+       TensorReader& tensors, LowerGraph lower_graph)
+      : node_(node),
+        opset_(opset),
+        inputs_(std::move(inputs)),
+        tensors_(tensors),
+        lower_graph_(lower_graph) {}
 
   int64_t opset() const { return opset_; }
 
@@ -47,12 +62,21 @@ class Node {
   Tensor input(size_t index) const { return operand(index).data(); }
   // Undefined if it is left out.
   Tensor optional_input(size_t index) const { return has_input(index) ? input(index) : Tensor(); }
-  // An input that must be known when compiling.
+  Tensor scalar_input(size_t index, const Tensor& fallback = {}) const;
+  // Whether a list of integers is left out, or is known without the model's data.
+  bool is_known(size_t index) const { return !has_input(index) || operand(index).is_known_sizes(); }
+  // Integers as sizes. Those that depend on data are read when the model runs.
   Shape sizes_input(size_t index) const;
+  // The same for integers that cannot be negative.
+  Shape counts_input(size_t index) const;
+  Dim count_input(size_t index) const;
   // A list that was the attribute `name` before opset `moved_in`, and is an input since.
   std::optional<Shape> sizes_from(size_t index, const std::string& name, int64_t moved_in) const;
 
   size_t output_count() const { return node_.output_size(); }
+  bool has_output(int index) const {
+    return index < node_.output_size() && !node_.output(index).empty();
+  }
 
   // With no fallback, the attribute is required.
   bool has(const std::string& name) const { return find(name) != nullptr; }
@@ -62,9 +86,15 @@ class Node {
   }
   double real(const std::string& name, std::optional<double> fallback = {}) const;
   std::string text(const std::string& name, const std::string& fallback) const;
+  // A text that must be one of the choices; the first is the default.
+  std::string choice(const std::string& name, std::initializer_list<std::string> choices) const;
+  std::vector<std::string> texts(const std::string& name) const;
   Ints integers(const std::string& name, const std::optional<Ints>& fallback = {}) const;
   std::vector<float> reals(const std::string& name) const;
   Tensor tensor(const std::string& name) const;
+  int64_t axis(int64_t fallback, int64_t rank) const;
+  DType dtype(const std::string& name, DType fallback) const;
+  Outputs subgraph(const std::string& name, const Outputs& inputs = {}) const;
 
   // For attributes that make no difference here.
   void ignore(std::initializer_list<std::string> names) const { read_.insert(names); }
@@ -80,6 +110,7 @@ class Node {
   int64_t opset_;
   std::vector<Operand> inputs_;
   TensorReader& tensors_;
+  LowerGraph lower_graph_;
   mutable std::set<std::string> read_;
 };
 

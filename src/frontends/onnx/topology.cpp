@@ -10,6 +10,24 @@
 namespace upslope::onnx {
 namespace {
 
+// The node's inputs, and what its subgraphs take from outside.
+std::vector<std::string_view> reads_of(const proto::NodeProto& node) {
+  std::vector<std::string_view> names(node.input().begin(), node.input().end());
+  for (const auto& attribute : node.attribute()) {
+    const proto::GraphProto& graph = attribute.g();
+    std::unordered_set<std::string_view> own;
+    for (const auto& input : graph.input()) own.insert(input.name());
+    for (const auto& weight : graph.initializer()) own.insert(weight.name());
+    for (const auto& inner : graph.node()) own.insert(inner.output().begin(), inner.output().end());
+    const auto add = [&](std::string_view name) {
+      if (!own.contains(name)) names.push_back(name);
+    };
+    for (const auto& inner : graph.node()) std::ranges::for_each(reads_of(inner), add);
+    for (const auto& output : graph.output()) add(output.name());
+  }
+  return names;
+}
+
 std::string tensor_called(const proto::GraphProto& graph, const std::string& wanted) {
   std::string by_tensor;
   for (const auto& node : graph.node()) {
@@ -40,7 +58,7 @@ std::vector<const proto::NodeProto*> sort_nodes(const proto::GraphProto& graph) 
   std::vector<std::vector<int>> readers(graph.node_size());
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int index = 0; index < graph.node_size(); ++index) {
-    for (const std::string& name : graph.node(index).input()) {
+    for (const std::string_view name : reads_of(graph.node(index))) {
       const auto producer = producers.find(name);
       if (producer == producers.end()) continue;
       readers[producer->second].push_back(index);
@@ -85,7 +103,7 @@ void cut_at(proto::GraphProto& graph, const std::vector<std::string>& outputs) {
       return !name.empty() && needed.contains(name);
     };
     if (std::none_of((*node)->output().begin(), (*node)->output().end(), is_needed)) continue;
-    needed.insert((*node)->input().begin(), (*node)->input().end());
+    for (const std::string_view name : reads_of(**node)) needed.emplace(name);
     *kept.Add() = **node;
   }
   std::reverse(kept.pointer_begin(), kept.pointer_end());

@@ -29,6 +29,11 @@ class Picks {
   const Layout& source_slice() const { return source_slice_; }
   const Layout& pick_slice() const { return pick_slice_; }
   int64_t count() const { return loops_.iterations(); }
+  bool slices_are_one_run() const {
+    const Ints order = axis_order(pick_slice_);
+    return permuted_layout(source_slice_, order).is_contiguous() &&
+           permuted_layout(pick_slice_, order).is_contiguous();
+  }
 
   // Calls visit(bytes into the source, bytes into the picks).
   template <typename Visit>
@@ -73,8 +78,7 @@ class GatherKernel final : public Kernel {
         copy_(make_copy(picks_.source_slice(), picks_.pick_slice())) {}
 
   void run(const Launch& launch) const override {
-    const bool is_one_run =
-        picks_.source_slice().is_contiguous() && picks_.pick_slice().is_contiguous();
+    const bool is_one_run = picks_.slices_are_one_run();
     const size_t bytes = picks_.pick_slice().bytes();
     const int64_t per_task = ceil_div(kTaskElements, picks_.pick_slice().count() + 8);
     parallel_for(ceil_div(picks_.count(), per_task), [&](int64_t task, int) {
@@ -99,11 +103,11 @@ class GatherKernel final : public Kernel {
 
 class ScatterKernel final : public Kernel {
  public:
-  ScatterKernel(const Operands& operands, bool accumulate)
+  ScatterKernel(const Operands& operands, const ProgramPtr& combine)
       : picks_(operands.outputs[0], std::span(operands.inputs).subspan(2), operands.inputs[1]),
         copy_source_(make_copy(operands.inputs[0], operands.outputs[0])),
-        write_(accumulate ? program_of(ScalarOp::add) : identity_program(),
-               compute_type(operands.outputs[0].dtype),
+        overwrites_(combine->is_identity() && picks_.slices_are_one_run()),
+        write_(combine, compute_type(operands.outputs[0].dtype),
                Layouts{picks_.pick_slice(), picks_.source_slice()}, picks_.source_slice()) {}
 
   // One pick after another, since several may name the same place.
@@ -111,30 +115,20 @@ class ScatterKernel final : public Kernel {
     copy_source_.run(launch.inputs.first(1), launch.outputs[0]);
     picks_.for_each(launch.inputs.subspan(2), 0, picks_.count(), [&](int64_t target, int64_t pick) {
       const Address operands[] = {launch.inputs[1] + pick, launch.outputs[0] + target};
-      write_.run(operands, operands[1]);
+      if (overwrites_) {
+        std::memcpy(operands[1].host(), operands[0].host(), picks_.pick_slice().bytes());
+      } else {
+        write_.run(operands, operands[1]);
+      }
     });
   }
 
  private:
   Picks picks_;
   ElementwiseKernel copy_source_;
+  bool overwrites_;
   ElementwiseKernel write_;
 };
-
-template <typename Fill>
-class FillKernel final : public Kernel {
- public:
-  explicit FillKernel(Fill fill) : fill_(std::move(fill)) {}
-  void run(const Launch& launch) const override { fill_(launch.outputs[0].host<int64_t>()); }
-
- private:
-  Fill fill_;
-};
-
-template <typename Fill>
-KernelPtr fill_with(Fill fill) {
-  return std::make_unique<FillKernel<Fill>>(std::move(fill));
-}
 
 }  // namespace
 
@@ -142,16 +136,21 @@ KernelPtr prepare_gather(const Operands& operands) {
   return std::make_unique<GatherKernel>(operands);
 }
 
-KernelPtr prepare_scatter(const Operands& operands, bool accumulate) {
-  return std::make_unique<ScatterKernel>(operands, accumulate);
+KernelPtr prepare_scatter(const Operands& operands, const ProgramPtr& combine) {
+  return std::make_unique<ScatterKernel>(operands, combine);
 }
 
 KernelPtr prepare_integers(std::vector<int64_t> values) {
-  return fill_with([values = std::move(values)](int64_t* out) { std::ranges::copy(values, out); });
+  return kernel_of([values = std::move(values)](const Launch& launch) {
+    std::ranges::copy(values, launch.outputs[0].host<int64_t>());
+  });
 }
 
 KernelPtr prepare_iota(int64_t count) {
-  return fill_with([count](int64_t* out) { std::iota(out, out + count, int64_t{0}); });
+  return kernel_of([count](const Launch& launch) {
+    auto* out = launch.outputs[0].host<int64_t>();
+    std::iota(out, out + count, int64_t{0});
+  });
 }
 
 }  // namespace upslope::cpu

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "kernels/kernel.h"
+#include "kernels/program.h"
 
 namespace upslope::cpu {
 
@@ -14,7 +15,7 @@ KernelPtr prepare_gather(const Operands& operands);
 
 // Inputs: the source, values shaped as a gather would be, then the indices. The output is the
 // source with the values written, or added, in order.
-KernelPtr prepare_scatter(const Operands& operands, bool accumulate);
+KernelPtr prepare_scatter(const Operands& operands, const ProgramPtr& combine);
 
 // No inputs. The output is contiguous int64.
 KernelPtr prepare_integers(std::vector<int64_t> values);

@@ -20,7 +20,8 @@ namespace {
 template <ScalarOp Op, typename T>
 constexpr bool is_vectorized() {
   if (Op == ScalarOp::sin || Op == ScalarOp::cos || Op == ScalarOp::floor_divide ||
-      Op == ScalarOp::remainder || Op == ScalarOp::fmod || Op == ScalarOp::pow) {
+      Op == ScalarOp::remainder || Op == ScalarOp::fmod || Op == ScalarOp::pow ||
+      Op == ScalarOp::atan) {
     return false;
   }
   if (Op == ScalarOp::expm1 || Op == ScalarOp::log || Op == ScalarOp::log1p ||
@@ -139,6 +140,8 @@ T apply_to_reals(T a, T b) {
       return std::sin(a);
     case ScalarOp::cos:
       return std::cos(a);
+    case ScalarOp::atan:
+      return std::atan(a);
     case ScalarOp::fmod:
       return std::fmod(a, b);
     case ScalarOp::remainder:

@@ -1,0 +1,60 @@
+"""Upslope as a backend for `onnx.backend.test.BackendTest`. It needs the onnx package."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend.base import BackendRep
+
+from upslope import _core
+
+__all__ = ["prepare", "run_model", "run_node", "supports_device"]
+
+
+class _Prepared(BackendRep):
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = _core._open_bytes(model.SerializeToString(), 0)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes a dict, a list in the inputs' order, or the only input."""
+        if not isinstance(inputs, Mapping):
+            values = inputs if isinstance(inputs, list | tuple) else [inputs]
+            names = [info.name for info in self._model.inputs]
+            if len(values) != len(names):
+                raise _core.Error(f"the model takes {len(names)} input(s), but got {len(values)}")
+            inputs = dict(zip(names, values, strict=True))
+        bfloat16 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+        return tuple(
+            output.astype(bfloat16) if str(info.dtype) == "bfloat16" else output
+            for info, output in zip(self._model.outputs, self._model.run(inputs), strict=True)
+        )
+
+
+def supports_device(device: str) -> bool:
+    return device.upper() in ("CPU", "CPU:0")
+
+
+def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    if not supports_device(device):
+        raise _core.Error(f"there is no device {device!r}; the devices are: CPU")
+    return _Prepared(model)
+
+
+def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+    return prepare(model, device).run(inputs)
+
+
+def run_node(node: onnx.NodeProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+    feed = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+    sources = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feed.items()
+    ]
+    results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
+    model = helper.make_model(
+        helper.make_graph([node], "node", sources, results), opset_imports=[opset]
+    )
+    return run_model(model, feed, device)

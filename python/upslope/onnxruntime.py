@@ -1,0 +1,185 @@
+"""ONNX Runtime's interface on Upslope: `import upslope.onnxruntime as ort`."""
+
+import enum
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from upslope import _core
+from upslope._core import Error, Model, TensorInfo
+
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]
+__version__ = _core.__version__
+
+_PROVIDER = "CPUExecutionProvider"
+_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass
+class RunOptions:
+    """Accepted, and changes nothing."""
+
+    log_severity_level: int = 2
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+
+class SessionOptions:
+    """`intra_op_num_threads` caps each run. The rest tune ONNX Runtime, and change nothing."""
+
+    def __init__(self) -> None:
+        self.intra_op_num_threads = 0
+        self.inter_op_num_threads = 0
+        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
+        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
+        self.enable_cpu_mem_arena = True
+        self.enable_mem_pattern = True
+        self.enable_mem_reuse = True
+        self.enable_profiling = False
+        self.log_severity_level = 2
+        self.log_verbosity_level = 0
+        self.logid = ""
+        self.optimized_model_filepath = ""
+        self._entries: dict[str, str] = {}
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._entries[key]
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """Takes an ONNX or .om file, by its path or as bytes."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, Any]] | None = None,
+        provider_options: Sequence[Any] | None = None,
+    ) -> None:
+        self._options = sess_options or SessionOptions()
+        names = [each if isinstance(each, str) else each[0] for each in providers or [_PROVIDER]]
+        if _PROVIDER not in names:
+            warnings.warn(f"Upslope has no {names[0]}, and runs on the CPU", stacklevel=2)
+        if self._options.optimized_model_filepath or self._options.enable_profiling:
+            warnings.warn(
+                "no optimised model or profile is written; use `upslope compile` and `upslope bench`",
+                stacklevel=2,
+            )
+        threads = self._options.intra_op_num_threads
+        if isinstance(path_or_bytes, bytes | bytearray):
+            self._model = _core._open_bytes(bytes(path_or_bytes), max(threads, 0))
+        else:
+            self._model = Model(path_or_bytes, threads=threads if threads > 0 else None)
+        self._origin = _core._origin_of(self._model)
+        self._input_types = {info.name: info.dtype for info in self._model.inputs}
+        self._output_numbers = {info.name: i for i, info in enumerate(self._model.outputs)}
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [self._describe(info) for info in self._model.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [self._describe(info) for info in self._model.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        keys = "producer_name", "graph_name", "graph_description", "domain", "description"
+        return ModelMetadata(
+            **{key: self._origin.get(key, "") for key in keys},
+            version=int(self._origin.get("version", 0)),
+            custom_metadata_map=self._model.metadata,
+        )
+
+    def get_providers(self) -> list[str]:
+        return [_PROVIDER]
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike],
+        run_options: RunOptions | None = None,
+    ) -> list[NDArray[Any]]:
+        """No names means all the outputs. A nested list takes its input's type."""
+        for name in output_names or ():
+            if name not in self._output_numbers:
+                known = ", ".join(map(repr, self._output_numbers))
+                raise Error(f"the model has no output {name!r}; its outputs are: {known}")
+        feed = {
+            name: np.array(value, self._input_types.get(name)) if isinstance(value, list) else value
+            for name, value in input_feed.items()
+        }
+        outputs = self._model.run(feed)
+        return [outputs[self._output_numbers[name]] for name in output_names or ()] or outputs
+
+    def _describe(self, info: TensorInfo) -> NodeArg:
+        """An open size has the name that the file gave it, or else None."""
+
+        kind = _TYPE_NAMES.get(str(info.dtype), str(info.dtype))
+        shape = [
+            size if isinstance(size, int) else self._origin.get(f"{info.name}:{axis}")
+            for axis, size in enumerate(info.shape)
+        ]
+        return NodeArg(info.name, f"tensor({kind})", shape)
+
+
+def get_available_providers() -> list[str]:
+    return [_PROVIDER]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Upslope logs nothing here."""

@@ -1,0 +1,88 @@
+#include "api/compare.h"
+
+#include "api/report.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace upslope::cli {
+namespace {
+
+struct Arguments {
+  ModelArguments model;
+  std::string other;
+  Shapes shapes;
+  std::vector<std::string> inputs;
+  double tolerance = 1e-4;
+  bool all = false;
+  bool json = false;
+};
+
+Json to_json(const TensorGap& gap) {
+  return {{"name", gap.name},
+          {"node", gap.node},
+          {"op", gap.op},
+          {"error", gap.error},
+          {"nan", {gap.has_nan[0], gap.has_nan[1]}}};
+}
+
+std::string describe(const TensorGap& gap) {
+  return printable(fmt::format("'{}' ({}, node '{}')", gap.name, gap.op, gap.node));
+}
+
+void compare(const Arguments& arguments) {
+  ModelArguments other = arguments.model;
+  if (!arguments.other.empty()) other.path = arguments.other;
+  const Model first = arguments.model.open();
+  const auto inputs = sample_inputs(first, arguments.shapes, read_inputs(first, arguments.inputs));
+  const std::vector<TensorGap> gaps = compare_models(first, other.open(), inputs);
+  const auto apart = std::ranges::find_if(
+      gaps, [&](const TensorGap& gap) { return gap.error > arguments.tolerance; });
+  const auto nan = std::ranges::find_if(
+      gaps, [](const TensorGap& gap) { return gap.has_nan[0] || gap.has_nan[1]; });
+  if (arguments.json) {
+    Json tensors = Json::array();
+    for (const TensorGap& gap : gaps) tensors.push_back(to_json(gap));
+    return print_json({{"first_difference", apart == gaps.end() ? Json() : to_json(*apart)},
+                       {"first_nan", nan == gaps.end() ? Json() : to_json(*nan)},
+                       {"tensors", tensors}});
+  }
+  std::vector<Row> rows = {{"error", "operator", "tensor"}};
+  for (const TensorGap& gap : gaps)
+    rows.push_back({fmt::format("{:.1e}", gap.error), gap.op, gap.name});
+  if (arguments.all) print_table(rows, "><<");
+  if (apart != gaps.end()) {
+    fmt::print("They part ways at {}, by {:.1e} of its largest value.\n", describe(*apart),
+               apart->error);
+  } else if (!arguments.other.empty()) {
+    fmt::print("They agree on all {} tensors that they share, within {:.1e}.\n", gaps.size(),
+               std::ranges::max(gaps, {}, &TensorGap::error).error);
+  }
+  if (nan != gaps.end()) {
+    fmt::print("A NaN first appears at {}, in {}.\n", describe(*nan),
+               printable(nan->has_nan[0] ? arguments.model.path : other.path));
+  } else if (arguments.other.empty()) {
+    fmt::print("None of its {} tensors has a NaN.\n", gaps.size());
+  }
+}
+
+}  // namespace
+
+void add_compare(CLI::App& app) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *app.add_subcommand(
+      "compare", "Find where two builds of a model part ways, or a NaN appears");
+  arguments->model.add_to(command);
+  command.add_option("other", arguments->other,
+                     "The other build; without one, only NaNs are looked for");
+  add_shape_option(command, arguments->shapes, "The shape of an input, which gets random data");
+  add_input_option(command, arguments->inputs);
+  command.add_option("--tolerance", arguments->tolerance, "As a share of a tensor's largest value")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command.add_flag("--all", arguments->all, "Show each tensor's error");
+  command.add_flag("--json", arguments->json, "Print JSON");
+  command.callback([arguments] { compare(*arguments); });
+}
+
+}  // namespace upslope::cli

@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/passes.h"
+#include "compiler/patterns.h"
+#include "core/dtype.h"
+#include "ops/attention.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "ops/softmax.h"
+#include "ops/views.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+constexpr size_t kMostSteps = 12;
+
+// matmul(softmax(steps(matmul(queries, keys))), values)
+struct Match {
+  const Node* product = nullptr;
+  std::vector<std::pair<const Node*, ValueId>> steps;  // each with the input that is the score
+  bool zeroes_nan = false;
+  // Exporters merge the batch and head axes for the products, and part them for the mask.
+  bool is_reshaped = false;
+  std::optional<Shape> masked_shape;
+};
+
+class Matcher {
+ public:
+  explicit Matcher(const Graph& graph) : graph_(graph), patterns_(graph) {}
+
+  std::optional<Match> ending_at(const Node& node) const {
+    if (node.op != &kMatmulOp) return std::nullopt;
+    Match match;
+    ValueId weights = behind_reshapes(node.inputs[0], match);
+    if (!is_private(weights)) return std::nullopt;
+    if (const auto source = before_zeroing_nan(weights)) {
+      match.zeroes_nan = true;
+      weights = *source;
+    }
+    const Node* softmax = patterns_.uses().producer(weights);
+    if (softmax == nullptr || softmax->op != &kSoftmaxOp ||
+        softmax->attrs.integers("axes") != Ints{patterns_.type_of(weights).rank() - 1} ||
+        !find_product(softmax->inputs[0], match)) {
+      return std::nullopt;
+    }
+    const auto dtype = patterns_.type_of(match.product->outputs[0]).dtype;
+    return dtype == patterns_.type_of(node.outputs[0]).dtype && fits_reshapes(match, node)
+               ? std::optional(match)
+               : std::nullopt;
+  }
+
+  // A scale of at most 1 on an operand of the first product, which then moves into the kernel.
+  ValueId before_scale(ValueId value, double& scale) const {
+    const auto [number, factors] = patterns_.as_product(value);
+    if (factors.size() != 1 || !(std::abs(number) <= 1 && std::abs(number) > 1e-6) ||
+        patterns_.type_of(factors[0]) != patterns_.type_of(value)) {
+      return value;
+    }
+    scale *= number;
+    return factors[0];
+  }
+
+ private:
+  const Shape& shape_of(ValueId value) const { return patterns_.type_of(value).shape; }
+  bool is_private(ValueId value) const { return patterns_.uses().sole_reader(value) != nullptr; }
+
+  // Only those that leave each matrix as it is.
+  ValueId behind_reshapes(ValueId value, Match& match) const {
+    const Node* node = patterns_.uses().producer(value);
+    if (node == nullptr || node->op != &kReshapeOp || !is_private(value)) return value;
+    const Shape& from = shape_of(node->inputs[0]);
+    const Shape& to = shape_of(value);
+    if (from.size() < 2 || to.size() < 2 || !std::equal(from.end() - 2, from.end(), to.end() - 2))
+      return value;
+    match.is_reshaped = match.is_reshaped || from != to;
+    return behind_reshapes(node->inputs[0], match);
+  }
+
+  // where(isnan(x), 0, x)
+  std::optional<ValueId> before_zeroing_nan(ValueId value) const {
+    const Node* choice = patterns_.uses().producer(value);
+    if (choice == nullptr || single_op(*choice) != ScalarOp::where) return std::nullopt;
+    const ValueId x = choice->inputs[2];
+    const Node* test = patterns_.uses().producer(choice->inputs[0]);
+    const bool matches =
+        test != nullptr && single_op(*test) == ScalarOp::ne && test->inputs == std::vector{x, x} &&
+        scalar_in(graph_.values[choice->inputs[1]], patterns_.type_of(x).rank()) == 0.0 &&
+        patterns_.uses().readers(x).size() == 2;
+    return matches ? std::optional(x) : std::nullopt;
+  }
+
+  bool find_product(ValueId scores, Match& match, size_t depth = 0) const {
+    Match tried = match;
+    scores = behind_reshapes(scores, tried);
+    const Node* node = patterns_.uses().producer(scores);
+    if (node == nullptr || !is_private(scores) || depth > kMostSteps) return false;
+    if (node->op == &kMatmulOp) {
+      match = tried;
+      match.product = node;
+      return true;
+    }
+    const DType dtype = patterns_.type_of(scores).dtype;
+    if (node->op != &kElementwiseOp || node->attrs.get<DType>("compute") != compute_type(dtype))
+      return false;
+    for (const ValueId input : node->inputs) {
+      const bool is_score = patterns_.type_of(input).dtype == dtype &&
+                            std::ranges::count(node->inputs, input) == 1 &&
+                            may_be_equal(shape_of(input), shape_of(scores));
+      if (!is_score || !find_product(input, tried, depth + 1)) continue;
+      tried.steps.emplace_back(node, input);
+      match = tried;
+      return true;
+    }
+    return false;
+  }
+
+  // All is then done in the one shape that the masks are for, so nothing may broadcast but them.
+  bool fits_reshapes(Match& match, const Node& last) const {
+    if (!match.is_reshaped) return true;
+    for (const auto& [step, score] : match.steps) {
+      const auto is_mask = [&, score = score](ValueId id) {
+        return id != score && product(shape_of(id)) != 1;
+      };
+      if (shape_of(step->outputs[0]) != shape_of(score)) return false;
+      if (std::ranges::none_of(step->inputs, is_mask)) continue;
+      if (match.masked_shape && *match.masked_shape != shape_of(score)) return false;
+      match.masked_shape = shape_of(score);
+    }
+    if (!match.masked_shape) match.masked_shape = shape_of(match.product->outputs[0]);
+    return std::ranges::all_of(std::array{match.product, &last}, [&](const Node* node) {
+      const Shape& a = shape_of(node->inputs[0]);
+      const Shape& b = shape_of(node->inputs[1]);
+      return std::equal(a.begin(), a.end() - 2, b.begin(), b.end() - 2);
+    });
+  }
+
+  const Graph& graph_;
+  Patterns patterns_;
+};
+
+void add_steps(const Graph& graph, const Match& match, const NewValues& values,
+               AttentionOptions& options) {
+  Expr score = Expr::input(0);
+  for (const auto& [step, previous] : match.steps) {
+    std::vector<Expr> operands;
+    for (const ValueId id : step->inputs) {
+      if (id == previous) {
+        operands.push_back(score);
+      } else if (const auto number =
+                     scalar_in(graph.values[id], graph.values[previous].type.rank())) {
+        operands.emplace_back(*number);
+      } else {
+        options.score_inputs.push_back(values[id]);
+        operands.push_back(Expr::input(static_cast<int>(options.score_inputs.size())));
+      }
+    }
+    score = (*step->attrs.get<ProgramPtr>("program"))(operands);
+  }
+  options.score = make_program("score", static_cast<int>(options.score_inputs.size()) + 1, score);
+}
+
+}  // namespace
+
+Graph fuse_attention(const Graph& graph) {
+  const Matcher matcher(graph);
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    const std::optional<Match> match = matcher.ending_at(node);
+    if (!match) return std::nullopt;
+    AttentionOptions options{.zeroes_nan = match->zeroes_nan};
+    Tensors operands;
+    for (const ValueId id : match->product->inputs)
+      operands.push_back(values[matcher.before_scale(id, options.scale)]);
+    operands.push_back(values[node.inputs[1]]);
+    for (Tensor& operand : operands) {
+      if (!match->masked_shape) continue;
+      Shape shape = *match->masked_shape;
+      shape[shape.size() - 2] = operand.dim(-2);
+      shape.back() = operand.dim(-1);
+      operand = reshape(operand, shape);
+    }
+    add_steps(graph, *match, values, options);
+    Tensor result = attention(operands[0], operands[1], operands[2], options);
+    const Shape& shape = graph.values[node.outputs[0]].type.shape;
+    return Tensors{result.shape() == shape ? result : reshape(result, shape)};
+  });
+}
+
+}  // namespace upslope

@@ -1,0 +1,106 @@
+#include "compiler/passes.h"
+#include "compiler/patterns.h"
+#include "ops/normalization.h"
+#include "ops/reduce.h"
+
+namespace upslope {
+namespace {
+
+struct Match {
+  ValueId x = 0;
+  Ints axes;
+  double epsilon = 0;
+  std::optional<ValueId> weight;
+  std::optional<ValueId> bias;
+};
+
+class Matcher {
+ public:
+  explicit Matcher(const Graph& graph) : graph_(graph), patterns_(graph) {}
+
+  // The normalised value, maybe times a weight, maybe plus a bias.
+  std::optional<Match> ending_at(ValueId value) const {
+    const auto weighted = [&](ValueId inner) {
+      const auto match = beside_constant(inner, ScalarOp::mul, &Match::weight,
+                                         [&](ValueId id) { return normalized(id); });
+      return match ? match : normalized(inner);
+    };
+    const auto match = beside_constant(value, ScalarOp::add, &Match::bias, weighted);
+    return match ? match : weighted(value);
+  }
+
+ private:
+  std::optional<Match> beside_constant(ValueId value, ScalarOp op,
+                                       std::optional<ValueId> Match::* role,
+                                       FunctionRef<std::optional<Match>(ValueId)> inner) const {
+    const Node* node = patterns_.made_by(value, op);
+    for (size_t i = 0; node != nullptr && i < 2; ++i) {
+      const ValueId other = node->inputs[1 - i];
+      if (!graph_.values[node->inputs[i]].constant.defined() ||
+          patterns_.uses().sole_reader(other) != node ||
+          patterns_.type_of(other) != patterns_.type_of(value)) {
+        continue;
+      }
+      std::optional<Match> match = inner(other);
+      if (match) (*match).*role = node->inputs[i];
+      return match;
+    }
+    return std::nullopt;
+  }
+
+  const Node* mean_behind(ValueId value) const {
+    const Node* node = patterns_.uses().producer(value);
+    if (node == nullptr || node->op != &kReduceOp) return nullptr;
+    const ReduceOptions options = reduce_options(node->attrs);
+    const bool is_plain = !options.load && !options.finish &&
+                          options.dtype == patterns_.type_of(node->inputs[0]).dtype;
+    return options.kind == Reduction::mean && options.keepdim && is_plain ? node : nullptr;
+  }
+
+  // x - mean(x)
+  std::optional<Match> centred(ValueId value) const {
+    const Node* gap = patterns_.made_by(value, ScalarOp::sub);
+    const Node* mean = gap != nullptr ? mean_behind(gap->inputs[1]) : nullptr;
+    if (mean == nullptr || mean->inputs[0] != gap->inputs[0]) return std::nullopt;
+    return Match{gap->inputs[0], mean->attrs.integers("axes")};
+  }
+
+  // centred / sqrt(mean(centred ^ 2) + epsilon)
+  std::optional<Match> normalized(ValueId value) const {
+    const Node* quotient = patterns_.made_by(value, ScalarOp::div);
+    const Node* root =
+        quotient != nullptr ? patterns_.made_by(quotient->inputs[1], ScalarOp::sqrt) : nullptr;
+    const auto padded = root != nullptr ? patterns_.as_shifted(root->inputs[0]) : std::nullopt;
+    const Node* variance = padded ? mean_behind(padded->rest) : nullptr;
+    const auto squared =
+        variance != nullptr ? patterns_.base_of(variance->inputs[0], 2) : std::nullopt;
+    if (!squared || !padded) return std::nullopt;
+    std::optional<Match> match = centred(quotient->inputs[0]);
+    const std::optional<Match> again = centred(*squared);
+    if (!match || !again || again->x != match->x || again->axes != match->axes ||
+        variance->attrs.integers("axes") != match->axes) {
+      return std::nullopt;
+    }
+    match->epsilon = padded->number;
+    return match;
+  }
+
+  const Graph& graph_;
+  Patterns patterns_;
+};
+
+}  // namespace
+
+Graph recognize_layer_norm(const Graph& graph) {
+  const Matcher matcher(graph);
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    const std::optional<Match> match =
+        single_op(node) ? matcher.ending_at(node.outputs[0]) : std::nullopt;
+    if (!match) return std::nullopt;
+    const auto tensor_of = [&](std::optional<ValueId> id) { return id ? values[*id] : Tensor(); };
+    return Tensors{layer_norm_over(values[match->x], match->axes, tensor_of(match->weight),
+                                   tensor_of(match->bias), match->epsilon)};
+  });
+}
+
+}  // namespace upslope

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace upslope {
+
+// As a string of Graphviz's language, whatever the text holds.
+inline std::string dot_quoted(std::string_view text) {
+  std::string result = "\"";
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\' || letter == '\n') result += '\\';
+    result += letter == '\n' ? 'n' : letter;
+  }
+  return result + '"';
+}
+
+}  // namespace upslope

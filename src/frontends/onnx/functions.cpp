@@ -1,0 +1,125 @@
+#include "frontends/onnx/functions.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "frontends/onnx/topology.h"
+
+namespace upslope::onnx {
+namespace {
+
+using Nodes = google::protobuf::RepeatedPtrField<proto::NodeProto>;
+
+constexpr int kMostDepth = 64;
+// A few functions that each call the next twice would otherwise fill the memory.
+constexpr int64_t kMostNodes = 1'000'000;
+
+// Turns a copy of a function's nodes into those of one call.
+class Call {
+ public:
+  Call(const proto::FunctionProto& function, const proto::NodeProto& caller, int64_t number)
+      : prefix_(fmt::format("{}#{}/", function.name(), number)), caller_(name_of(caller)) {
+    if (caller.input_size() > function.input_size() ||
+        caller.output_size() > function.output_size()) {
+      fail("node '{}' has more inputs or outputs than its function", caller_);
+    }
+    for (int i = 0; i < function.input_size(); ++i) {
+      names_[function.input(i)] = i < caller.input_size() ? caller.input(i) : "";
+    }
+    for (int i = 0; i < caller.output_size(); ++i) {
+      if (!caller.output(i).empty()) names_.emplace(function.output(i), caller.output(i));
+    }
+    for (const auto& attribute : function.attribute_proto())
+      attributes_[attribute.name()] = &attribute;
+    for (const auto& attribute : caller.attribute()) attributes_[attribute.name()] = &attribute;
+  }
+
+  void adapt(Nodes& nodes) const {
+    for (proto::NodeProto& node : nodes) {
+      node.set_name(caller_ + "/" + name_of(node));
+      for (std::string& name : *node.mutable_input()) rename(name);
+      for (std::string& name : *node.mutable_output()) rename(name);
+      for (int i = node.attribute_size() - 1; i >= 0; --i) {
+        if (!adapt(*node.mutable_attribute(i))) node.mutable_attribute()->DeleteSubrange(i, 1);
+      }
+    }
+  }
+
+ private:
+  void rename(std::string& name) const {
+    if (name.empty()) return;
+    const auto found = names_.find(name);
+    name = found != names_.end() ? found->second : prefix_ + name;
+  }
+
+  // False if it refers to an attribute that the caller left out.
+  bool adapt(proto::AttributeProto& attribute) const {
+    if (!attribute.ref_attr_name().empty()) {
+      const auto given = attributes_.find(attribute.ref_attr_name());
+      if (given == attributes_.end()) return false;
+      const std::string name = attribute.name();
+      attribute = *given->second;
+      attribute.set_name(name);
+    } else if (attribute.has_g()) {
+      proto::GraphProto& graph = *attribute.mutable_g();
+      for (auto& input : *graph.mutable_input()) rename(*input.mutable_name());
+      for (auto& output : *graph.mutable_output()) rename(*output.mutable_name());
+      for (auto& weight : *graph.mutable_initializer()) rename(*weight.mutable_name());
+      adapt(*graph.mutable_node());
+    }
+    return true;
+  }
+
+  std::string prefix_;
+  std::string caller_;
+  std::map<std::string, std::string> names_;
+  std::map<std::string, const proto::AttributeProto*> attributes_;
+};
+
+struct Inliner {
+  std::map<std::pair<std::string, std::string>, const proto::FunctionProto*> functions;
+  int64_t added_nodes = 0;
+
+  void expand(Nodes& nodes, int depth) {
+    Nodes result;
+    for (proto::NodeProto& node : nodes) {
+      const auto found =
+          functions.find({full_name(node.domain(), node.op_type()), node.overload()});
+      if (found == functions.end()) {
+        for (auto& attribute : *node.mutable_attribute()) {
+          if (attribute.has_g()) expand(*attribute.mutable_g()->mutable_node(), depth + 1);
+        }
+        *result.Add() = std::move(node);
+        continue;
+      }
+      Nodes body = found->second->node();
+      added_nodes += body.size() + 1;
+      if (depth >= kMostDepth || added_nodes > kMostNodes) {
+        fail("the function '{}' calls itself, or expands to over {} nodes", node.op_type(),
+             kMostNodes);
+      }
+      Call(*found->second, node, added_nodes).adapt(body);
+      expand(body, depth + 1);
+      for (proto::NodeProto& inner : body) *result.Add() = std::move(inner);
+    }
+    nodes.Swap(&result);
+  }
+};
+
+}  // namespace
+
+std::string full_name(const std::string& domain, const std::string& op) {
+  return domain.empty() || domain == "ai.onnx" ? op : domain + "." + op;
+}
+
+void inline_functions(proto::ModelProto& model, const CustomOperators& custom) {
+  Inliner inliner;
+  for (const proto::FunctionProto& function : model.functions()) {
+    const std::string name = full_name(function.domain(), function.name());
+    if (!custom.contains(name)) inliner.functions[{name, function.overload()}] = &function;
+    model.mutable_opset_import()->MergeFrom(function.opset_import());  // the model's own come first
+  }
+  if (!inliner.functions.empty()) inliner.expand(*model.mutable_graph()->mutable_node(), 0);
+}
+
+}  // namespace upslope::onnx

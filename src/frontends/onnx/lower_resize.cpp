@@ -1,0 +1,200 @@
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "frontends/onnx/lowerings.h"
+#include "frontends/onnx/resampling.h"
+#include "frontends/onnx/shared.h"
+#include "ops/control.h"
+#include "ops/creation.h"
+#include "ops/movement.h"
+#include "upslope/ops.h"
+
+namespace upslope::onnx {
+namespace {
+
+// Coordinates are float32, as ONNX Runtime's are: which sample is the nearest can turn on it.
+Tensor real(const Tensor& x) { return cast(x, DType::float32); }
+Tensor real(Dim size) { return real(size_tensor(size)); }
+
+struct Axis {
+  int64_t axis = 0;
+  Dim from;
+  Dim to;
+  Tensor scale;
+  Tensor exact_to;  // from * scale, before rounding
+  Tensor region;    // start and end, as shares of the axis
+};
+
+bool is_given(const Node& node, size_t index) {
+  return node.has_input(index) && product(node.operand(index).tensor.shape()) != 0;
+}
+
+Dim scaled_size(Dim size, const Tensor& scale) {
+  if (!is_traced(scale)) {
+    const double factor = scale.item();
+    if (!(factor > 0 && factor < 0x1p40)) fail("the scale {} is out of range", factor);
+    constexpr int64_t kFinest = 64;  // such fractions multiply exactly
+    if (const auto steps = static_cast<int64_t>(factor * kFinest);
+        static_cast<double>(steps) == factor * kFinest) {
+      return floor_div(size * steps, kFinest);
+    }
+  }
+  return read_sizes(cast(real(size) * scale, DType::int64))[0];
+}
+
+void keep_aspect_ratio(std::vector<Axis>& axes, bool may_be_smaller) {
+  Tensor scale = axes[0].scale;
+  for (const Axis& axis : axes) scale = (may_be_smaller ? minimum : maximum)(scale, axis.scale);
+  for (Axis& axis : axes) {
+    axis.scale = scale;
+    axis.exact_to = real(axis.from) * scale;
+    axis.to = read_sizes(cast(axis.exact_to + 0.5, DType::int64))[0];
+  }
+}
+
+std::vector<Axis> read_axes(const Node& node, bool is_cropped) {
+  const Tensor x = node.input(0);
+  const Ints listed = node.integers("axes", axis_range(0, x.rank()));
+  const int64_t count = std::ssize(listed);
+  const Shape sizes = is_given(node, 3) ? node.counts_input(3) : Shape{};
+  Tensor scales;
+  if (sizes.empty())
+    scales =
+        node.has("scales") ? tensor(node.reals("scales")) : node.input(node.opset() < 11 ? 1 : 2);
+  if (count == 0 || (sizes.empty() ? scales.numel() : std::ssize(sizes)) != count) {
+    fail("the scales or the sizes must have an entry for each of {} axes", count);
+  }
+  std::vector<Axis> axes;
+  for (int64_t i = 0; i < count; ++i) {
+    Axis axis{wrap_axis("resize", listed[i], x.rank()), x.dim(listed[i])};
+    if (sizes.empty()) {
+      axis.scale = real(select(scales, 0, i));
+      axis.to = scaled_size(axis.from, axis.scale);
+      axis.exact_to = real(axis.from) * axis.scale;
+    } else {
+      axis.to = sizes[i];
+      axis.exact_to = real(axis.to);
+      axis.scale = axis.to == axis.from ? real(Dim(1)) : axis.exact_to / real(axis.from);
+    }
+    if (is_cropped) axis.region = real(select(reshape(node.input(1), {2, count}), 1, i));
+    axes.push_back(axis);
+  }
+  const std::string policy =
+      node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy != "stretch" && !sizes.empty()) keep_aspect_ratio(axes, policy == "not_larger");
+  return axes;
+}
+
+// Where each output element lies in the input.
+Tensor coordinates_of(const Axis& axis, const std::string& mode) {
+  const Tensor steps = arange(axis.to, DType::float32);
+  const Tensor last = real(axis.from - 1);
+  const Tensor gaps = real(axis.to - 1);
+  const Tensor is_single = le(gaps, 0);
+  if (mode == "asymmetric") return steps / axis.scale;
+  if (mode == "align_corners") return where(is_single, 0, steps * last / gaps);
+  if (mode == "tf_half_pixel_for_nn") return (steps + 0.5) / axis.scale;
+  if (mode == "tf_crop_and_resize") {
+    const Tensor start = select(axis.region, 0, 0);
+    const Tensor span = (select(axis.region, 0, 1) - start) * last;
+    return start * last + where(is_single, span / 2, steps * span / gaps);
+  }
+  Tensor centres = (steps + 0.5) / axis.scale - 0.5;
+  if (mode == "pytorch_half_pixel") return where(is_single, 0, centres);
+  return mode == "half_pixel" ? centres
+                              : centres + real(axis.from) / 2 * (1 - real(axis.to) / axis.exact_to);
+}
+
+Tensor inside(const Tensor& positions, const Axis& axis) {
+  return clamp(cast(positions, DType::int64), 0, size_tensor(axis.from - 1));
+}
+
+Tensor nearest_to(const Node& node, const Tensor& at, const Axis& axis) {
+  if (node.opset() < 11) return where(lt(axis.scale, 1), ceil(at), floor(at));
+  const std::string mode =
+      node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  if (mode == "round_prefer_floor") return ceil(at - 0.5);
+  if (mode == "round_prefer_ceil") return floor(at + 0.5);
+  return mode == "floor" ? floor(at) : ceil(at);
+}
+
+Tensor interpolate(const Node& node, const Tensor& x, const Tensor& at, const Axis& axis,
+                   bool is_cubic) {
+  const int64_t plain_reach = is_cubic ? 2 : 1;
+  const bool smooths = node.flag("antialias");
+  const Tensor squeeze_by = smooths ? minimum(axis.scale, 1) : Tensor(1.0);
+  const Dim reach = read_sizes(cast(ceil(plain_reach / squeeze_by), DType::int64))[0];
+  const Tensor taps = floor(at) + real(positions_along(2 * reach, 0, 2) - size_tensor(reach - 1));
+  const Tensor distance = (cast(taps, x.dtype()) - at) * squeeze_by;
+  Tensor weights = is_cubic ? cubic_weight(distance, node.real("cubic_coeff_a", -0.75))
+                            : linear_weight(distance);
+  if (node.flag("exclude_outside")) weights = where(eq(taps, inside(taps, axis)), weights, 0);
+  if (smooths || node.flag("exclude_outside")) weights = weights / sum(weights, {0}, true);
+
+  const Tensor positions = inside(taps, axis);
+  if (reach != plain_reach) {
+    Shape shape(x.rank() - axis.axis + 1, 1);
+    shape[0] = 2 * reach;
+    shape[1] = axis.to;
+    return sum(index_select(x, axis.axis, positions) * reshape(weights, shape), {axis.axis});
+  }
+  // Term by term, which keeps the input's order in memory.
+  Tensor total;
+  for (int64_t tap = 0; tap < 2 * plain_reach; ++tap) {
+    const Tensor term = index_select(x, axis.axis, select(positions, 0, tap)) *
+                        along_axis(select(weights, 0, tap), axis.axis, x.rank());
+    total = total.defined() ? total + term : term;
+  }
+  return total;
+}
+
+}  // namespace
+
+Tensor linear_weight(const Tensor& distance) { return relu(1 - abs(distance)); }
+
+Tensor cubic_weight(const Tensor& distance, double slope) {
+  return apply_formula("cubic", abs(distance), [slope](const Expr& d) {
+    return scalar::where(scalar::le(d, 1), ((slope + 2) * d - (slope + 3)) * d * d + 1,
+                         scalar::where(scalar::lt(d, 2), (((d - 5) * d + 8) * d - 4) * slope, 0));
+  });
+}
+
+Tensor lower_resize(const Node& node) {
+  node.ignore(
+      {"antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode"});
+  const std::string mode = node.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
+  const std::string placing =
+      node.opset() < 11 ? "asymmetric"
+                        : node.choice("coordinate_transformation_mode",
+                                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                       "align_corners", "asymmetric", "tf_half_pixel_for_nn",
+                                       "tf_crop_and_resize"});
+  const bool is_cropped = placing == "tf_crop_and_resize";
+  // ONNX's releases disagree on it. Exporters write constants, and mean what ONNX Runtime does.
+  if (placing == "align_corners" && !is_given(node, 3) && is_traced(node.input(2))) {
+    fail("align_corners with scales that are not constant is not supported; give sizes instead");
+  }
+  const DType dtype = node.input(0).dtype();
+  Tensor x =
+      mode == "nearest" ? node.input(0) : cast(node.input(0), compute_type(floating_type(dtype)));
+  Tensor is_outside;
+  std::vector<Axis> axes = read_axes(node, is_cropped);
+  // The axis that is gathered last becomes the outermost in memory.
+  std::ranges::sort(axes, std::greater(), &Axis::axis);
+  for (const Axis& axis : axes) {
+    if (!is_cropped && !is_traced(axis.scale) && axis.scale.item() == 1 && axis.to == axis.from)
+      continue;
+    const Tensor at = coordinates_of(axis, placing);
+    x = mode == "nearest" ? index_select(x, axis.axis, inside(nearest_to(node, at, axis), axis))
+                          : interpolate(node, x, at, axis, mode == "cubic");
+    if (!is_cropped) continue;
+    const Tensor strays =
+        along_axis(logical_or(lt(at, 0), gt(at, real(axis.from - 1))), axis.axis, x.rank());
+    is_outside = is_outside.defined() ? logical_or(is_outside, strays) : strays;
+  }
+  if (is_cropped) x = where(is_outside, cast(node.real("extrapolation_value", 0), x.dtype()), x);
+  if (is_floating(dtype) || mode == "nearest") return cast(x, dtype);
+  return saturating_cast(round(x), dtype);
+}
+
+}  // namespace upslope::onnx

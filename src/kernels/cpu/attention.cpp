@@ -1,0 +1,251 @@
+#include "kernels/cpu/attention.h"
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "core/threads.h"
+#include "kernels/cpu/evaluator.h"
+#include "kernels/cpu/loop_nest.h"
+#include "kernels/cpu/microkernels.h"
+#include "kernels/cpu/staging.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+
+// Turns the first `seen` scores into weights, and the rest into zeros.
+void weigh_row(float* row, int64_t seen, int64_t length, bool zeroes_nan) {
+  constexpr float kNone = kLowest<float>;
+  Floats top = splat(kNone);
+  for_each_vector<float>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    top = hn::Max(top, load_first(row + i, lanes, kNone));
+  });
+  top = hn::MaxOfLanes(Tag<float>(), top);
+  Floats total = splat(0.0F);
+  for_each_vector<float>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    const Floats weight = exp_of_nonpositive(hn::Sub(load_first(row + i, lanes, kNone), top));
+    total = hn::Add(total, weight);
+    store_first(weight, row + i, lanes);
+  });
+  const float sum = hn::GetLane(hn::SumOfLanes(Tag<float>(), total));
+  if (!(sum > 0)) {
+    std::fill_n(row, length, zeroes_nan ? 0 : std::numeric_limits<float>::quiet_NaN());
+    return;
+  }
+  const Floats scale = splat(1 / sum);
+  for_each_vector<float>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
+    store_first(hn::Mul(load_first(row + i, lanes), scale), row + i, lanes);
+  });
+  std::fill(row + seen, row + length, 0);
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(weigh_row);
+
+namespace {
+
+// Enough queries to pay for bringing a tile of keys into the first-level cache.
+constexpr int64_t kBlockRows = 48;
+constexpr int64_t kPassDepth = 256;
+constexpr int64_t kParallelWork = 64 * 1024;
+constexpr int64_t kFloat = sizeof(float);
+
+std::byte* as_bytes(float* data) { return reinterpret_cast<std::byte*>(data); }
+
+int64_t packed_count(int64_t depth, int64_t columns) {
+  return depth * round_up(columns, kPanelWidth);
+}
+
+// To the panels that the microkernel reads.
+void pack(const Tile& from, DType dtype, int64_t depth, int64_t columns, float* to) {
+  const TileCopy copy = tile_copy(dtype, DType::float32);
+  for (int64_t left = 0; left < columns; left += kPanelWidth, to += depth * kPanelWidth) {
+    const int64_t width = std::min(kPanelWidth, columns - left);
+    if (width < kPanelWidth) std::fill_n(to, depth * kPanelWidth, 0);
+    copy(from.from(0, left, dtype), {as_bytes(to), kPanelWidth, 1}, depth, width);
+  }
+}
+
+class AttentionKernel final : public Kernel {
+ public:
+  // The layouts are the inputs' and then the output's, all with the same batch axes.
+  AttentionKernel(AttentionProblem problem, Layouts layouts)
+      : problem_(std::move(problem)),
+        layouts_(std::move(layouts)),
+        heads_(layouts_, axis_range(0, layouts_[0].rank() - 2)),
+        queries_(*(layouts_[0].sizes.end() - 2)),
+        depth_(layouts_[0].sizes.back()),
+        keys_(layouts_[1].sizes.back()),
+        width_(layouts_[2].sizes.back()),
+        blocks_(ceil_div(queries_, kBlockRows)),
+        chunks_(std::min(blocks_, ceil_div(2 * int64_t{max_threads()}, heads_.iterations()))),
+        kernels_(microkernels(TileOp::gemm, DType::float32)),
+        score_(*problem_.score, DType::float32, score_types(), DType::float32) {}
+
+  size_t scratch_bytes() const override { return max_threads() * slot_floats() * kFloat; }
+
+  void run(const Launch& launch) const override {
+    const int64_t heads = heads_.iterations();
+    const ThreadLimit limit(heads * queries_ * keys_ * depth_ < kParallelWork ? 1 : 0);
+    parallel_for(heads * chunks_, [&](int64_t task, int slot) {
+      const Tiles head = matrices_of(launch, task / chunks_);
+      float* const keys = launch.scratch.host<float>() + slot * slot_floats();
+      float* const values = keys + packed_count(depth_, keys_);
+      pack(head[1], layouts_[1].dtype, depth_, keys_, keys);
+      pack(head[2], layouts_[2].dtype, keys_, width_, values);
+      for (int64_t block = task % chunks_; block < blocks_; block += chunks_) {
+        attend(head, block * kBlockRows, keys, values, values + packed_count(keys_, width_));
+      }
+    });
+  }
+
+ private:
+  DTypes score_types() const {
+    DTypes dtypes{DType::float32};
+    for (size_t i = 3; i + 1 < layouts_.size(); ++i) dtypes.push_back(layouts_[i].dtype);
+    return dtypes;
+  }
+
+  int64_t slot_floats() const {
+    return packed_count(depth_, keys_) + packed_count(keys_, width_) +
+           kBlockRows * (depth_ + keys_);
+  }
+
+  Tiles matrices_of(const Launch& launch, int64_t head) const {
+    Ints offsets(layouts_.size(), 0);
+    heads_.add_offsets(head, offsets.data());
+    Tiles tiles;
+    for (const auto& [dtype, sizes, strides] : layouts_) {
+      const size_t i = tiles.size();
+      std::byte* data = (i < launch.inputs.size() ? launch.inputs[i] : launch.outputs[0]).host();
+      tiles.push_back({data + offsets[i] * static_cast<int64_t>(item_size(dtype)),
+                       *(strides.end() - 2), strides.back()});
+    }
+    return tiles;
+  }
+
+  int64_t seen_by(int64_t query) const {
+    if (!problem_.causal_offset) return keys_;
+    return std::clamp<int64_t>(query + *problem_.causal_offset + 1, 0, keys_);
+  }
+
+  void attend(const Tiles& head, int64_t top, float* keys, float* values, float* queries) const {
+    const int64_t rows = std::min(kBlockRows, queries_ - top);
+    const int64_t columns = std::max<int64_t>(seen_by(top + rows - 1), 1);
+    float* const scores = queries + kBlockRows * depth_;
+    const DType dtype = layouts_[0].dtype;
+    tile_copy(dtype, DType::float32)(head[0].from(top, 0, dtype), {as_bytes(queries), depth_, 1},
+                                     rows, depth_);
+    if (const auto scale = static_cast<float>(problem_.scale); scale != 1) {
+      for (int64_t i = 0; i < rows * depth_; ++i) queries[i] *= scale;
+    }
+    const Tile block{as_bytes(scores), columns, 1};
+    multiply(queries, rows, depth_, keys, depth_, block, columns);
+    if (!problem_.score->is_identity()) rescore(head, top, block, rows, columns);
+    const auto weigh = HWY_DYNAMIC_DISPATCH(weigh_row);
+    for (int64_t row = 0; row < rows; ++row) {
+      weigh(scores + row * columns, seen_by(top + row), columns, problem_.zeroes_nan);
+    }
+    multiply(scores, rows, columns, values, keys_, head.back().from(top, 0, DType::float32),
+             width_);
+  }
+
+  void rescore(const Tiles& head, int64_t top, const Tile& block, int64_t rows,
+               int64_t columns) const {
+    Registers registers;
+    Tiles tiles(head.size() - 3);
+    const int64_t width = std::min(columns, score_.capacity());
+    const int64_t height = score_.capacity() / width;
+    for (int64_t row = 0; row < rows; row += height) {
+      for (int64_t left = 0; left < columns; left += width) {
+        tiles[0] = block.from(row, left, DType::float32);
+        for (size_t i = 1; i < tiles.size(); ++i) {
+          tiles[i] = head[i + 2].from(top + row, left, layouts_[i + 2].dtype);
+        }
+        score_.run(tiles.data(), tiles[0], std::min(height, rows - row),
+                   std::min(width, columns - left), registers);
+      }
+    }
+  }
+
+  // `left` is dense, and `panels` were packed with `packed_depth` rows.
+  void multiply(float* left, int64_t rows, int64_t depth, float* panels, int64_t packed_depth,
+                const Tile& out, int64_t columns) const {
+    const std::byte* table[kBlockRows];
+    for (int64_t row = 0; row < rows; ++row) table[row] = as_bytes(left + row * depth);
+    for (int64_t column = 0; column < columns; column += kernels_.columns) {
+      for (int64_t start = 0; start < depth; start += kPassDepth) {
+        const std::byte* weights =
+            as_bytes(panels + (column / kPanelWidth * packed_depth + start) * kPanelWidth +
+                     column % kPanelWidth);
+        TileInput input{.taps = 1,
+                        .row_offset = start * kFloat,
+                        .depth = std::min(kPassDepth, depth - start),
+                        .weights = weights,
+                        .panel_stride = packed_depth * kPanelWidth * kFloat,
+                        .prefetch = weights};
+        TileOutput output{.out_stride = out.row_stride * kFloat,
+                          .base_stride = out.row_stride * kFloat,
+                          .columns = std::min(kernels_.columns, columns - column)};
+        for (int64_t row = 0; row < rows; row += kernels_.rows) {
+          input.rows = table + row;
+          output.out = out.from(row, column, DType::float32).data;
+          output.base = start > 0 ? output.out : nullptr;
+          kernels_.for_tile(std::min(kernels_.rows, rows - row), output.columns)(input, output);
+        }
+      }
+    }
+  }
+
+  AttentionProblem problem_;
+  Layouts layouts_;
+  LoopNest heads_;
+  int64_t queries_;
+  int64_t depth_;
+  int64_t keys_;
+  int64_t width_;
+  int64_t blocks_;
+  int64_t chunks_;  // tasks for each head, each of which packs its keys and values
+  const MicrokernelSet& kernels_;
+  Evaluator score_;
+};
+
+}  // namespace
+
+KernelPtr prepare_attention(const AttentionProblem& problem, const Operands& operands) {
+  const Layouts& inputs = operands.inputs;
+  Layout output = operands.outputs[0];
+  const int64_t queries = *(output.sizes.end() - 2);
+  const int64_t keys = *(inputs[2].sizes.end() - 2);
+  // The score's further inputs may have made the scores larger than the product.
+  if (compute_type(output.dtype) != DType::float32 || inputs[1].count() == 0 ||
+      *(inputs[0].sizes.end() - 2) != queries || inputs[1].sizes.back() != keys) {
+    return nullptr;
+  }
+  Layouts layouts;
+  for (const Layout& input : inputs) {
+    Ints sizes = output.sizes;
+    sizes.back() = keys;
+    if (layouts.size() < 3) std::copy_n(input.sizes.end() - 2, 2, sizes.end() - 2);
+    layouts.push_back(broadcast_layout(input, sizes));
+  }
+  Staging staging;
+  if (output.dtype != DType::float32) {
+    output = staging.copy_output(0, output, contiguous_layout(DType::float32, output.sizes));
+  }
+  layouts.push_back(output);
+  return staging.around(std::make_unique<AttentionKernel>(problem, std::move(layouts)));
+}
+
+}  // namespace upslope::cpu
+#endif

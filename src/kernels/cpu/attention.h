@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace upslope::cpu {
+
+// Scores exist for only a few queries at a time. Null if the operands do not suit the kernel.
+KernelPtr prepare_attention(const AttentionProblem& problem, const Operands& operands);
+
+}  // namespace upslope::cpu

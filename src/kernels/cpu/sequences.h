@@ -1,0 +1,17 @@
+// Kernels that walk each row in order. Their operands are contiguous and of a compute type.
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace upslope::cpu {
+
+// The positions of each row's first elements in sorted order. It is stable, and NaN is the largest.
+KernelPtr prepare_argsort(const Operands& operands, bool descending);
+
+KernelPtr prepare_cumulate(const Operands& operands, Cumulation kind);
+
+// See suppress_overlaps.
+KernelPtr prepare_suppression(const Operands& operands);
+
+}  // namespace upslope::cpu

@@ -1,0 +1,49 @@
+#include "ops/control.h"
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// "To the end" is written as the largest integer, which sums of sizes could not hold.
+constexpr int64_t kFarthest = int64_t{1} << 48;
+
+Tensor as_list(const Tensor& values) {
+  if (!is_integer(values.dtype())) fail("sizes must be integers, not {}", values.dtype());
+  return reshape(cast(values, DType::int64), {product(values.shape())});
+}
+
+}  // namespace
+
+const Op kReadSizesOp{
+    .name = "read_sizes",
+    .shape_rule = [](std::span<const TensorType>, const Attrs&) { return TensorTypes{}; },
+    .can_fold = false};
+const Op kLoopOp{.name = "loop", .fewest_inputs = 2, .most_inputs = SIZE_MAX, .can_fold = false};
+static const OpRegistration kRegistration{&kReadSizesOp, &kLoopOp};
+
+Shape read_sizes(const Tensor& values) {
+  const Tensor list = contiguous(as_list(values));
+  Shape sizes;
+  for (int64_t i = 0; i < list.size(0); ++i) {
+    sizes.push_back(is_traced(list) ? tracer()->new_size() : list.data<int64_t>()[i]);
+    if (surely_less(sizes.back(), 0))
+      fail("a size comes out as {}, which is negative", sizes.back());
+  }
+  if (is_traced(list)) call(kReadSizesOp, {&list, 1}, {{"names", sizes}});
+  return sizes;
+}
+
+// A name is never negative, so each integer is the difference of two.
+Shape read_integers(const Tensor& values) {
+  const Tensor list = clamp(as_list(values), -kFarthest, kFarthest);
+  const Shape parts = read_sizes(relu(cat({list, -list})));
+  Shape integers;
+  for (size_t i = 0; i < parts.size() / 2; ++i)
+    integers.push_back(parts[i] - parts[parts.size() / 2 + i]);
+  return integers;
+}
+
+}  // namespace upslope

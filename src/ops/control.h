@@ -1,0 +1,21 @@
+// The two primitives that the runtime itself carries out, between one plan and the next.
+#pragma once
+
+#include "ops/call.h"
+
+namespace upslope {
+
+// Gives each of its `names` the value of an element of its int64 input. It has no outputs.
+extern const Op kReadSizesOp;
+
+// Takes (most iterations, condition, carried..., invariants...) and gives (condition, carried...,
+// stacked...). Its body takes the iteration's number in place of the first input, and gives one
+// slice of each stacked output. Attributes: carried, their count; names, those that it defines.
+extern const Op kLoopOp;
+
+// The elements of an integer tensor, as sizes. They must not be negative.
+Shape read_sizes(const Tensor& values);
+// The same for integers of either sign.
+Shape read_integers(const Tensor& values);
+
+}  // namespace upslope

@@ -1,0 +1,134 @@
+#include "ops/sequences.h"
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "kernels/cpu/sequences.h"
+#include "ops/control.h"
+#include "ops/creation.h"
+#include "ops/movement.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+constexpr std::array<std::string_view, 3> kCumulations = {"sum", "prod", "logsumexp"};
+
+void check_rows(std::string_view op, const TensorType& x) {
+  if (x.rank() == 0 || x.dtype != compute_type(x.dtype)) {
+    fail("{}: is not defined on {} {}", op, x.dtype, x.shape);
+  }
+}
+
+TensorTypes argsort_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  check_rows("sort", inputs[0]);
+  Shape shape = inputs[0].shape;
+  const Dim count = product(attrs.get<Shape>("count"));
+  if (surely_less(shape.back(), count))
+    fail("sort: cannot take {} of {} elements", count, shape.back());
+  shape.back() = count;
+  return {{DType::int64, shape}};
+}
+
+Cumulation cumulation_of(const Attrs& attrs) {
+  const auto* found = std::ranges::find(kCumulations, attrs.get<std::string>("kind"));
+  if (found == kCumulations.end())
+    fail("cumulate: the kind is unknown to this release; update Upslope");
+  return static_cast<Cumulation>(found - kCumulations.begin());
+}
+
+TensorTypes cumulate_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  check_rows("cumulate", inputs[0]);
+  if (cumulation_of(attrs) == Cumulation::logsumexp && !is_floating(inputs[0].dtype)) {
+    fail("logcumsumexp: is not defined on integers");
+  }
+  return {inputs[0]};
+}
+
+TensorTypes suppress_rule(std::span<const TensorType> inputs, const Attrs&) {
+  const Shape& scores = inputs[1].shape;
+  bool fits = scores.size() == 3 && may_be_equal(inputs[0].shape, {scores[0], scores[2], 4});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    fits = fits && inputs[i].dtype == (i == 2 ? DType::int64 : DType::float32) &&
+           (i < 2 || inputs[i].rank() == 0);
+  }
+  if (!fits) fail("suppress: the boxes {} do not fit the scores {}", inputs[0].shape, scores);
+  return {{DType::int64, scores}};
+}
+
+const Op kArgsortOp{
+    .name = "argsort",
+    .shape_rule = argsort_rule,
+    .cpu_kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_argsort(operands, attrs.integer("descending") != 0);
+        },
+    .needs_contiguous_inputs = true,
+};
+
+const Op kCumulateOp{
+    .name = "cumulate",
+    .shape_rule = cumulate_rule,
+    .cpu_kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_cumulate(operands, cumulation_of(attrs));
+        },
+    .needs_contiguous_inputs = true,
+};
+
+const Op kSuppressOp{
+    .name = "suppress",
+    .fewest_inputs = 5,
+    .shape_rule = suppress_rule,
+    .cpu_kernel = [](const Operands& operands,
+                     const Attrs&) { return cpu::prepare_suppression(operands); },
+    .needs_contiguous_inputs = true,
+};
+
+const OpRegistration kRegistration{&kArgsortOp, &kCumulateOp, &kSuppressOp};
+
+Tensor as_rows(const Tensor& x, int64_t axis) {
+  return movedim(cast(x, compute_type(x.dtype())), axis, -1);
+}
+
+}  // namespace
+
+Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending) {
+  const Attrs attrs{{"count", Shape{count}}, {"descending", int64_t{descending ? 1 : 0}}};
+  return movedim(call_one(kArgsortOp, {as_rows(x, axis)}, attrs), -1, axis);
+}
+
+Tensor cumulate(Cumulation kind, const Tensor& x, int64_t axis) {
+  const Attrs attrs{{"kind", std::string(kCumulations.at(static_cast<size_t>(kind)))}};
+  return cast(movedim(call_one(kCumulateOp, {as_rows(x, axis)}, attrs), -1, axis), x.dtype());
+}
+
+// Each element goes to its place among those chosen, or else to a spare place before them.
+Tensor nonzero_positions(const Tensor& x) {
+  const Tensor chosen = cast(cast(flatten(x), DType::boolean), DType::int64);
+  const Dim count = read_sizes(sum(chosen))[0];
+  const Tensor places = cumulate(Cumulation::sum, chosen, 0) * chosen;
+  return narrow(scatter_slices(repeated(0, {count + 1}, DType::int64), {&places, 1},
+                               arange(chosen.dim(0)), Combine::replace),
+                0, 1, count);
+}
+
+std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape) {
+  std::vector<Tensor> coordinates(shape.size());
+  Tensor rest = positions;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    coordinates[axis] = remainder(rest, size_tensor(shape[axis]));
+    rest = floor_divide(rest, size_tensor(shape[axis]));
+  }
+  return coordinates;
+}
+
+Tensor suppress_overlaps(const Tensor& boxes, const Tensor& scores, const Tensor& most_chosen,
+                         const Tensor& most_overlap, const Tensor& lowest_score) {
+  const auto real = [](const Tensor& x) { return cast(x, DType::float32); };
+  return call_one(kSuppressOp, {real(boxes), real(scores), cast(most_chosen, DType::int64),
+                                real(most_overlap), real(lowest_score)});
+}
+
+}  // namespace upslope

@@ -1,0 +1,25 @@
+// Sorting, running totals and selection.
+#pragma once
+
+#include "kernels/problems.h"
+#include "ops/call.h"
+
+namespace upslope {
+
+// The positions of the first `count` elements in sorted order. It is stable; NaN is the largest.
+Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending);
+
+// Each element combined with all before it. The result has x's type.
+Tensor cumulate(Cumulation kind, const Tensor& x, int64_t axis);
+
+// The positions in the flattened tensor of its elements that are not 0.
+Tensor nonzero_positions(const Tensor& x);
+// Those positions as a list of coordinates for each axis.
+std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape);
+
+// Non-maximum suppression, of boxes [batch, count, 4] (lower corner, then upper) with scores
+// [batch, classes, count]. Each row of the result lists its chosen boxes, and then -1s.
+Tensor suppress_overlaps(const Tensor& boxes, const Tensor& scores, const Tensor& most_chosen,
+                         const Tensor& most_overlap, const Tensor& lowest_score);
+
+}  // namespace upslope

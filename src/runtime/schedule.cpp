@@ -1,0 +1,173 @@
+#include "runtime/schedule.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "ops/control.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// Gives the sizes that are plain names their values in these tensors.
+void bind_names(const Graph& graph, std::span<const ValueId> ids, TensorSpan tensors,
+                DimBindings& bindings) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Shape& declared = graph.values[ids[i]].type.shape;
+    for (int64_t axis = 0; axis < std::min(std::ssize(declared), tensors[i].rank()); ++axis) {
+      if (parts_of(declared[axis]).op == DimOp::name)
+        bindings.bind(declared[axis], tensors[i].dim(axis));
+    }
+  }
+}
+
+// Of a loop that never ran: sizes that only its body could have told are 0.
+Tensor empty_stack(const TensorType& type, DimBindings& bindings) {
+  Ints sizes;
+  for (const Dim size : bindings.apply(type.shape))
+    sizes.push_back(size.is_number() && !sizes.empty() ? std::max<int64_t>(size.number(), 0) : 0);
+  return empty(sizes, type.dtype);
+}
+
+}  // namespace
+
+Schedule::Schedule(std::shared_ptr<const Graph> graph, Device& device) : graph_(std::move(graph)) {
+  cut();
+  if (stages_.size() == 1) {
+    stages_[0].segment = std::make_unique<Segment>(graph_, device);
+    return;
+  }
+  std::vector<size_t> last_reader(graph_->values.size(), 0);
+  for (size_t index = 0; index < stages_.size(); ++index) {
+    for (const Node& node : stages_[index].nodes) {
+      for (const ValueId id : node.inputs) last_reader[id] = index;
+    }
+  }
+  for (const GraphOutput& output : graph_->outputs) last_reader[output.value] = stages_.size() - 1;
+
+  for (size_t index = 0; index < stages_.size(); ++index) {
+    Stage& stage = stages_[index];
+    if (stage.is_segment) {
+      stage.segment =
+          std::make_unique<Segment>(std::make_shared<Graph>(extract(stage, last_reader)), device);
+    } else {
+      const Node& node = stage.nodes[0];
+      check_input_count(*node.op, node.inputs.size());
+      stage.inputs = node.inputs;
+      stage.outputs = node.outputs;
+      if (node.op == &kLoopOp) stage.body = std::make_unique<Schedule>(node.body, device);
+    }
+    for (const ValueId id : stage.inputs) {
+      if (last_reader[id] == index) stage.last_reads.push_back(id);
+    }
+  }
+}
+
+// Sizes that follow from constants and other sizes need no cut: a plan works them out.
+void Schedule::cut() {
+  const std::span<const Node> nodes = graph_->nodes;
+  std::vector<size_t> planned_in(graph_->values.size(), SIZE_MAX);  // by the segment's first node
+  size_t first = 0;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    const Node& node = nodes[index];
+    const bool needs_data = std::ranges::any_of(node.inputs, [&](ValueId id) {
+      return planned_in[id] != first && !graph_->values[id].constant.defined();
+    });
+    if (node.op == &kLoopOp || (node.op == &kReadSizesOp && needs_data)) {
+      if (index > first) stages_.push_back({nodes.subspan(first, index - first), true});
+      stages_.push_back({nodes.subspan(index, 1), false});
+      first = index + 1;
+    } else if (!needs_data && (node.op == nullptr || node.op->can_fold)) {
+      for (const ValueId id : node.outputs) planned_in[id] = first;
+    }
+  }
+  stages_.push_back({nodes.subspan(first), true});
+}
+
+// The stage's nodes as a graph of their own. Sets its inputs and outputs.
+Graph Schedule::extract(Stage& stage, const std::vector<size_t>& last_reader) const {
+  Graph part;
+  std::unordered_map<ValueId, ValueId> new_ids;
+  const auto renumber = [&](ValueId id, bool is_read) {
+    const auto [entry, is_new] = new_ids.try_emplace(id, part.values.size());
+    if (!is_new) return entry->second;
+    part.values.push_back(graph_->values[id]);
+    if (is_read && !part.values.back().constant.defined()) {
+      stage.inputs.push_back(id);
+      part.inputs.push_back(entry->second);
+    }
+    return entry->second;
+  };
+  const auto index = static_cast<size_t>(&stage - stages_.data());
+  for (const Node& node : stage.nodes) {
+    Node& copy = part.nodes.emplace_back(node);
+    for (ValueId& id : copy.inputs) id = renumber(id, true);
+    for (ValueId& id : copy.outputs) id = renumber(id, false);
+    for (const ValueId id : node.outputs) {
+      if (last_reader[id] <= index) continue;
+      stage.outputs.push_back(id);
+      part.outputs.push_back({node.name, new_ids[id]});
+    }
+  }
+  if (index + 1 < stages_.size()) return part;
+  for (const auto& [name, id] : graph_->outputs) part.outputs.push_back({name, renumber(id, true)});
+  return part;
+}
+
+Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const {
+  if (const Segment* segment = whole()) return segment->run(inputs, bindings, observer);
+  std::vector<Tensor> values(graph_->values.size());
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs[i]] = inputs[i];
+  Tensors results;
+  for (const Stage& stage : stages_) {
+    Tensors operands;
+    for (const ValueId id : stage.inputs) {
+      operands.push_back(values[id].defined() ? values[id] : graph_->values[id].constant);
+    }
+    for (const ValueId id : stage.last_reads) values[id] = {};
+    results = stage.is_segment
+                  ? stage.segment->run(operands, bindings, observer)
+                  : with_context([&] { return stage.nodes[0].describe(); },
+                                 [&] { return run_node(stage, operands, bindings, observer); });
+    if (results.size() < stage.outputs.size()) fail("a node has the wrong number of outputs");
+    for (size_t i = 0; i < stage.outputs.size(); ++i) values[stage.outputs[i]] = results[i];
+  }
+  return results;
+}
+
+Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBindings& bindings,
+                           const StepObserver* observer) const {
+  const Node& node = stage.nodes[0];
+  if (node.op == &kReadSizesOp) {
+    for (const auto& [name, size] : values_of_names(node, inputs[0])) bindings.bind(name, size);
+    return {};
+  }
+  const auto passed_on =
+      static_cast<size_t>(node.attrs.integer("carried")) + 1;  // with the condition
+  if (passed_on == 0 || passed_on >= inputs.size() || passed_on > node.outputs.size()) {
+    fail("the loop carries more values than it has");
+  }
+  Tensors state = inputs;
+  std::vector<std::vector<Tensor>> slices(node.outputs.size() - passed_on);
+  const double most = inputs[0].item();
+  for (int64_t iteration = 0; static_cast<double>(iteration) < most && state[1].item() != 0;
+       ++iteration) {
+    state[0] = tensor<int64_t>({iteration}, {});
+    DimBindings local = bindings;
+    bind_names(*node.body, node.body->inputs, std::span(state).first(1 + passed_on), local);
+    const Tensors next = stage.body->run(state, std::move(local), observer);
+    std::copy_n(next.begin(), passed_on, state.begin() + 1);
+    for (size_t i = 0; i < slices.size(); ++i) slices[i].push_back(next[passed_on + i]);
+  }
+  Tensors outputs(state.begin() + 1, state.begin() + 1 + passed_on);
+  for (const std::vector<Tensor>& parts : slices) {
+    const TensorType& type = graph_->values[node.outputs[outputs.size()]].type;
+    outputs.push_back(parts.empty()       ? empty_stack(type, bindings)
+                      : parts.size() == 1 ? unsqueeze(parts[0], 0)
+                                          : stack(parts));
+  }
+  bind_names(*graph_, node.outputs, outputs, bindings);
+  return outputs;
+}
+
+}  // namespace upslope

@@ -1,0 +1,97 @@
+#include "runtime/segment.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+constexpr size_t kMostCachedPlans = 64;
+
+}  // namespace
+
+Segment::Segment(std::shared_ptr<const Graph> graph, Device& device)
+    : graph_(std::move(graph)), device_(device) {
+  std::set<int64_t> codes;
+  for (const Node& node : graph_->nodes) add_needed_names(node, codes);
+  for (const int64_t code : codes) names_.push_back(DimCode::to_dim(code));
+}
+
+std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs,
+                                              DimBindings& bindings) const {
+  const Shape sizes = bindings.apply(names_);
+  {
+    const std::lock_guard lock(mutex_);
+    const auto cached = std::ranges::find_if(plans_, [&](const CachedPlan& entry) {
+      return entry.sizes == sizes && std::ranges::equal(entry.inputs, inputs);
+    });
+    if (cached != plans_.end()) {
+      plans_.splice(plans_.begin(), plans_, cached);
+      return cached->plan;
+    }
+  }
+  // Planned outside the lock, so that a new shape does not hold up other threads' runs.
+  auto plan = std::make_shared<const Plan>(make_plan(*graph_, inputs, bindings));
+  const std::lock_guard lock(mutex_);
+  plans_.push_front({{inputs.begin(), inputs.end()}, sizes, plan});
+  if (plans_.size() > kMostCachedPlans) plans_.pop_back();
+  return plan;
+}
+
+std::unique_ptr<Storage> Segment::borrow_workspace(size_t bytes) const {
+  std::unique_ptr<Storage> workspace;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!idle_workspaces_.empty()) {
+      workspace = std::move(idle_workspaces_.back());
+      idle_workspaces_.pop_back();
+    }
+  }
+  if (workspace && workspace->bytes() >= bytes) return workspace;
+  workspace.reset();
+  return std::make_unique<Storage>(device_, bytes);
+}
+
+void Segment::run(const Plan& plan, std::span<const Address> inputs,
+                  std::span<const Address> outputs, const StepObserver* observer) const {
+  using Clock = std::chrono::steady_clock;
+  std::unique_ptr<Storage> workspace = borrow_workspace(plan.workspace_bytes);
+  const RunBuffers buffers{inputs, outputs, workspace->address()};
+  Stream& stream = device_.default_stream();
+  for (const Step& step : plan.steps) {
+    const auto start = observer == nullptr ? Clock::time_point() : Clock::now();
+    run_step(step, buffers, stream);
+    if (observer == nullptr) continue;
+    stream.synchronize();
+    (*observer)(step, std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  stream.synchronize();
+  const std::lock_guard lock(mutex_);
+  idle_workspaces_.push_back(std::move(workspace));
+}
+
+Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const {
+  TensorTypes types;
+  Tensors dense_inputs;
+  Addresses input_addresses;
+  for (const Tensor& input : inputs) {
+    types.push_back(type_of(input));
+    dense_inputs.push_back(contiguous(input));
+    input_addresses.push_back(address_of(dense_inputs.back()));
+  }
+  const std::shared_ptr<const Plan> plan = plan_for(types, bindings);
+  for (const auto& [name, size] : plan->names) bindings.bind(name, size);
+
+  Tensors outputs;
+  Addresses output_addresses;
+  for (const Layout& layout : plan->outputs) {
+    outputs.push_back(allocate_tensor(layout, device_));
+    output_addresses.push_back(address_of(outputs.back()));
+  }
+  run(*plan, input_addresses, output_addresses, observer);
+  return outputs;
+}
+
+}  // namespace upslope

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "core/function_ref.h"
+#include "runtime/plan.h"
+
+namespace upslope {
+
+// Hears how many seconds each step took.
+using StepObserver = FunctionRef<void(const Step&, double)>;
+
+// A graph whose sizes are all known before it starts, with its plans and idle workspaces. Any
+// number of threads may use it at once.
+class Segment {
+ public:
+  Segment(std::shared_ptr<const Graph> graph, Device& device);
+
+  std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs,
+                                       DimBindings& bindings) const;
+
+  // The buffers are contiguous.
+  void run(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs,
+           const StepObserver* observer) const;
+  // Adds the sizes that the segment reads to `bindings`.
+  Tensors run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const;
+
+ private:
+  struct CachedPlan {
+    TensorTypes inputs;
+    Shape sizes;
+    std::shared_ptr<const Plan> plan;
+  };
+
+  std::unique_ptr<Storage> borrow_workspace(size_t bytes) const;
+
+  std::shared_ptr<const Graph> graph_;
+  Device& device_;
+  Shape names_;  // those that plans depend on
+
+  mutable std::mutex mutex_;
+  mutable std::list<CachedPlan> plans_;  // the last used first
+  mutable std::vector<std::unique_ptr<Storage>> idle_workspaces_;
+};
+
+}  // namespace upslope

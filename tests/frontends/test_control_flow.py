@@ -1,0 +1,185 @@
+"""Subgraphs, functions, and sizes that depend on data."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import upslope
+from support import assert_matches_onnxruntime, make_model, node
+
+FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
+RNG = np.random.default_rng(0)
+WEIGHTS = {
+    "w": RNG.standard_normal((12, 12), np.float32) / 4,
+    "zero": np.float32(0),
+    "limit": np.float32(40),
+    "first": [0],
+    "one": [1],
+    "three": 3,
+    "yes": True,
+    "rest": [-1, 12],
+}
+FEEDS = [
+    {"x": RNG.standard_normal((n, 12), np.float32) + shift}
+    for n, shift in ((3, 1), (1, -9), (5, 0))
+]
+
+
+def graph(nodes, outputs, **inputs):
+    def describe(name):
+        return helper.make_tensor_value_info(
+            name, inputs[name], None if inputs[name] == FLOAT else []
+        )
+
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
+    return helper.make_graph(nodes, "inner", list(map(describe, inputs)), results)
+
+
+def loop(inputs, outputs, nodes, results, *carried):
+    body = graph(nodes, results, i=INT64, on=BOOL, **dict.fromkeys(carried, FLOAT))
+    return node("Loop", inputs, outputs, body=body)
+
+
+def branch(condition, output, first, second):
+    then, otherwise = (graph(nodes, nodes[-1].output[0]) for nodes in (first, second))
+    return node("If", condition, output, then_branch=then, else_branch=otherwise)
+
+
+IS_POSITIVE = [node("ReduceSum", "x", "total", keepdims=0), node("Greater", "total zero", "c")]
+KEPT = [node("Greater", "x zero", "mask"), node("NonZero", "mask", "at")]
+GRAPHS = {
+    "branches of different sizes": [*IS_POSITIVE, branch("c", "y", [node("MatMul", "x w", "p")], [node("Concat", "x x", "j", axis=0)])],
+    "a branch that would fail is not run": [
+        node("Size", "x", "size"), node("Less", "size three", "c"),
+        branch("c", "y", [node("Gather", "x size", "g")], [node("ReduceSum", "x first", "r", keepdims=0)]),
+    ],
+    "a loop whose value grows": [
+        loop("three yes x", "y", [node("MatMul", "v w", "p"), node("Concat", "v p", "next", axis=0)], "on next", "v")
+    ],
+    "a loop that ends by its condition": [
+        node("Size", "x", "most"),
+        loop("most yes x", "last y", [node("Add", "v v", "next"), node("ReduceL1", "next", "s", keepdims=0), node("Less", "s limit", "go")], "go next s", "v"),
+    ],
+    "slices by the iteration": [
+        loop("three yes x", "y", [node("Unsqueeze", "i first", "from"), node("Add", "from one", "to"), node("Slice", "x from to one", "column"), node("Add", "v column", "next")], "on next", "v")
+    ],
+    "a branch in a loop reads the outermost graph": [
+        *IS_POSITIVE,
+        loop("three yes x", "y", [branch("c", "next", [node("MatMul", "v w", "p")], [node("Sub", "v x", "d")])], "on next", "v"),
+    ],
+    "only a loop's sizes are used": [
+        loop("three yes x", "grown", [node("Concat", "v v", "next", axis=0)], "on next", "v"), node("Shape", "grown")
+    ],
+    "selected, then computed on": [*KEPT, node("Transpose", "at", "t"), node("GatherND", "x t", "g"), node("Exp", "g")],
+    "rows by a mask, into a product": [
+        node("ReduceMean", "x one", "m", keepdims=0), node("Greater", "m zero", "c"), node("Compress", "x c", "rows", axis=0), node("MatMul", "rows w"),
+    ],
+    "as many as were found": [*KEPT, node("Shape", "at", "k", start=1), node("Cast", "k", "kf", to=FLOAT), node("Sqrt", "kf", "root"), node("Cast", "root", "side", to=INT64), node("Concat", "side one", "shape", axis=0), node("Expand", "limit shape")],
+    "sizes through floats": [node("Shape", "x", "s"), node("Cast", "s", "f", to=FLOAT), node("Add", "f f", "twice"), node("Cast", "twice", "t", to=INT64), node("ConstantOfShape", "t")],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_matches_onnxruntime(name, optimize, open_model):
+    source = make_model(GRAPHS[name], {"x": ["n", 12]}, weights=WEIGHTS)
+    assert_matches_onnxruntime(source, open_model(source, optimize=optimize), FEEDS + FEEDS)
+
+
+def test_sizes_that_are_worked_out_again_in_each_layer_stay_short(open_model):
+    nodes = [node("Identity", "x", "v0")]
+    for i in range(40):
+        nodes += [
+            node("Shape", f"v{i}", f"s{i}", end=1),
+            node("Slice", f"v{i} first s{i}", f"cut{i}"),
+            node("Pad", f"cut{i} pads", f"padded{i}"),
+            node("Slice", f"padded{i} one s{i}", f"moved{i}"),
+            node("Concat", f"moved{i} row", f"joined{i}", axis=0),
+            node("Add", f"joined{i} v{i}", f"v{i + 1}"),
+        ]
+    weights = WEIGHTS | {"pads": [1, 0, 0, 0], "row": WEIGHTS["w"][:1]}
+    source = make_model(nodes, {"x": ["n", 12]}, ["v40"], weights)
+    assert_matches_onnxruntime(source, open_model(source), FEEDS)
+
+
+def with_functions(nodes, **functions):
+    model = make_model(nodes, {"x": ["n", 12]})
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    for name, body in functions.items():
+        model.functions.append(
+            helper.make_function("local", name, ["a"], ["b"], body, model.opset_import, ["slope"])
+        )
+    return model
+
+
+def test_functions_nest_and_pass_attributes_on(open_model):
+    def referring(step, name):
+        step.attribute.add(name=name, ref_attr_name="slope", type=onnx.AttributeProto.FLOAT)
+        return step
+
+    source = with_functions(
+        [node("Outer", "x", "t", domain="local", slope=0.5), node("Outer", "t", domain="local")],
+        Inner=[referring(node("LeakyRelu", "a", "b"), "alpha")],
+        Outer=[
+            referring(node("Inner", "a", "t", domain="local"), "slope"),
+            node("Add", "t a", "b"),
+        ],
+    )
+    x = FEEDS[2]["x"]
+    expected = np.where(x > 0, 4 * x, 1.5 * 1.01 * x)
+    np.testing.assert_allclose(open_model(source).run({"x": x})[0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (
+            with_functions(
+                [node("Me", "x", domain="local")], Me=[node("Me", "a", "b", domain="local")]
+            ),
+            "calls itself",
+        ),
+        (
+            make_model(
+                [
+                    *IS_POSITIVE,
+                    branch("c", "y", [node("Neg", "x", "p")], [node("Neg", "total", "q")]),
+                ],
+                {"x": [2]},
+                weights=WEIGHTS,
+            ),
+            "rank",
+        ),
+        (
+            make_model(
+                [*IS_POSITIVE, branch("c", "y", [node("Odd", "x", "p")], [node("Neg", "x", "q")])],
+                {"x": [2]},
+                weights=WEIGHTS,
+            ),
+            "Odd",
+        ),
+        (
+            make_model(
+                [*IS_POSITIVE, branch("c", "y", [node("Neg", "y", "p")], [node("Neg", "x", "q")])],
+                {"x": [2]},
+                weights=WEIGHTS,
+            ),
+            "cycle",
+        ),
+    ],
+)
+def test_refusals(source, words, compile_model):
+    with pytest.raises(upslope.Error, match=words):
+        compile_model(source)
+
+
+@pytest.mark.parametrize(
+    "op", ["Gather", "GatherElements", "GatherND", "Reshape", "Expand", "TopK", "Tile", "CumSum"]
+)
+@pytest.mark.parametrize("value", [-7, 2**62])
+def test_a_wild_index_or_size_is_an_error(op, value, open_model):
+    feed = {"x": np.zeros(3, np.float32), "i": np.array([value])}
+    model = open_model(make_model([node(op, "x i", name="culprit")], feed))
+    with pytest.raises(upslope.Error, match="culprit"):
+        model.run(feed)
