@@ -1,6 +1,6 @@
 """Times one engine on one model: model_worker.py ENGINE MODEL INPUTS.npz THREADS OUTPUT.npy
 
-The inputs are named NUMBER/NAME. Each call takes the next number's, and a run is the mean of one of each.
+The inputs are named NUMBER/NAME. Calls take each number's in turn, and their times are averaged.
 """
 
 import json

@@ -14,7 +14,8 @@ def page_text() -> str:
     lines = [
         "# ONNX operators",
         "",
-        "`scripts/write_operator_table.py` writes this page. [models.md](models.md#onnx) has the limits.",
+        "`scripts/write_operator_table.py` writes this page.",
+        "[models.md](models.md#onnx) has the limits.",
         "",
         "| Family | Operators |",
         "|---|---|",

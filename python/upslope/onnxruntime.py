@@ -112,7 +112,7 @@ class InferenceSession:
             warnings.warn(f"Upslope has no {names[0]}, and runs on the CPU", stacklevel=2)
         if self._options.optimized_model_filepath or self._options.enable_profiling:
             warnings.warn(
-                "no optimised model or profile is written; use `upslope compile` and `upslope bench`",
+                "no optimised model or profile is written; see `upslope compile` and `bench`",
                 stacklevel=2,
             )
         threads = self._options.intra_op_num_threads

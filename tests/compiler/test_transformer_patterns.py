@@ -44,26 +44,63 @@ CENTRED = "m = ReduceMean q last; d = Sub q m; "
 NORMALISED = "; e = Add v epsilon; r = Sqrt e; n = Div d r"
 KEYS = [node("Transpose", "k", "kt", perm=[0, 1, 3, 2])]
 MERGED = [
-    node("Shape", "q", "qs", start=2), node("Shape", "kt", "ks", start=2), node("Shape", "q", "rows", end=3), node("Shape", "kt", "columns", start=3),
-    *(node("Concat", f"last {name}s", f"{name}3", axis=0) for name in "qk"), node("Concat", "rows columns", "s4", axis=0),
-    node("Shape", "k", "vs", start=2), node("Concat", "last vs", "v3", axis=0), node("Shape", "masked", "ps", start=2), node("Concat", "last ps", "p3", axis=0),
-]  # fmt: skip
+    node("Shape", "q", "qs", start=2),
+    node("Shape", "kt", "ks", start=2),
+    node("Shape", "q", "rows", end=3),
+    node("Shape", "kt", "columns", start=3),
+    *(node("Concat", f"last {name}s", f"{name}3", axis=0) for name in "qk"),
+    node("Concat", "rows columns", "s4", axis=0),
+    node("Shape", "k", "vs", start=2),
+    node("Concat", "last vs", "v3", axis=0),
+    node("Shape", "masked", "ps", start=2),
+    node("Concat", "last ps", "p3", axis=0),
+]
 FORMS = [
     ("gelu", "a = Div q root2; b = Erf a; c = Add b one; d = Mul q c; y = Mul d half"),
     ("gelu", "a = Div q root2; b = Erf a; c = Add one b; d = Mul half q; y = Mul c d"),
-    ("gelu", "a = Pow q three; b = Mul a cubic; c = Add q b; d = Mul c slope; e = Tanh d; f = Add e one; g = Mul q half; y = Mul g f"),
-    ("gelu", "a = Mul q cubic; b = Mul a q; c = Add one b; s = Mul q slope; d = Mul s c; e = Tanh d; f = Add e one; g = Mul q half; y = Mul g f"),
+    (
+        "gelu",
+        "a = Pow q three; b = Mul a cubic; c = Add q b; d = Mul c slope; e = Tanh d; "
+        "f = Add e one; g = Mul q half; y = Mul g f",
+    ),
+    (
+        "gelu",
+        "a = Mul q cubic; b = Mul a q; c = Add one b; s = Mul q slope; d = Mul s c; "
+        "e = Tanh d; f = Add e one; g = Mul q half; y = Mul g f",
+    ),
     (None, "a = Div q two; b = Erf a; c = Add b one; d = Mul q c; y = Mul d half"),
-    ("layer_norm", CENTRED + "s = Pow d two; v = ReduceMean s last" + NORMALISED + "; g = Mul n gain; y = Add g gain"),
+    (
+        "layer_norm",
+        CENTRED
+        + "s = Pow d two; v = ReduceMean s last"
+        + NORMALISED
+        + "; g = Mul n gain; y = Add g gain",
+    ),
     ("layer_norm", CENTRED + "s = Mul d d; v = ReduceMean s last" + NORMALISED + "; y = Add n d"),
     (None, CENTRED + "s = Pow d two; v = ReduceMean s second" + NORMALISED + "; y = Mul n gain"),
     ("attention", "s = MatMul q kt; p = Softmax s; y = MatMul p k"),
-    ("attention", "s = MatMul q kt; t = Div s three; b = Where seen zero lowest; m = Add b t; p = Softmax m; y = MatMul p k"),
-    ("attention", "a = Mul q half; b = Mul kt half; s = MatMul a b; m = Where seen s hidden; p = Softmax m; n = IsNaN p; z = Where n zero p; y = MatMul z k"),
-    ("attention", "s = MatMul q kt; t = Tanh s; m = Where seen t hidden; p = Softmax m; y = MatMul p k"),
-    ("attention", "a = Reshape q q3; b = Reshape kt k3; c = Reshape k v3; s = MatMul a b; t = Reshape s s4; masked = Where seen t lowest; u = Reshape masked p3; p = Softmax u; y = MatMul p c"),
+    (
+        "attention",
+        "s = MatMul q kt; t = Div s three; b = Where seen zero lowest; m = Add b t; "
+        "p = Softmax m; y = MatMul p k",
+    ),
+    (
+        "attention",
+        "a = Mul q half; b = Mul kt half; s = MatMul a b; m = Where seen s hidden; "
+        "p = Softmax m; n = IsNaN p; z = Where n zero p; y = MatMul z k",
+    ),
+    (
+        "attention",
+        "s = MatMul q kt; t = Tanh s; m = Where seen t hidden; p = Softmax m; y = MatMul p k",
+    ),
+    (
+        "attention",
+        "a = Reshape q q3; b = Reshape kt k3; c = Reshape k v3; s = MatMul a b; "
+        "t = Reshape s s4; masked = Where seen t lowest; u = Reshape masked p3; "
+        "p = Softmax u; y = MatMul p c",
+    ),
     (None, "s = MatMul q kt; p = Softmax s; o = MatMul p k; t = ReduceMax p last; y = Add o t"),
-]  # fmt: skip
+]
 
 
 def feed_of(batch, queries, keys):

@@ -49,35 +49,100 @@ def branch(condition, output, first, second):
 IS_POSITIVE = [node("ReduceSum", "x", "total", keepdims=0), node("Greater", "total zero", "c")]
 KEPT = [node("Greater", "x zero", "mask"), node("NonZero", "mask", "at")]
 GRAPHS = {
-    "branches of different sizes": [*IS_POSITIVE, branch("c", "y", [node("MatMul", "x w", "p")], [node("Concat", "x x", "j", axis=0)])],
+    "branches of different sizes": [
+        *IS_POSITIVE,
+        branch("c", "y", [node("MatMul", "x w", "p")], [node("Concat", "x x", "j", axis=0)]),
+    ],
     "a branch that would fail is not run": [
-        node("Size", "x", "size"), node("Less", "size three", "c"),
-        branch("c", "y", [node("Gather", "x size", "g")], [node("ReduceSum", "x first", "r", keepdims=0)]),
+        node("Size", "x", "size"),
+        node("Less", "size three", "c"),
+        branch(
+            "c",
+            "y",
+            [node("Gather", "x size", "g")],
+            [node("ReduceSum", "x first", "r", keepdims=0)],
+        ),
     ],
     "a loop whose value grows": [
-        loop("three yes x", "y", [node("MatMul", "v w", "p"), node("Concat", "v p", "next", axis=0)], "on next", "v")
+        loop(
+            "three yes x",
+            "y",
+            [node("MatMul", "v w", "p"), node("Concat", "v p", "next", axis=0)],
+            "on next",
+            "v",
+        )
     ],
     "a loop that ends by its condition": [
         node("Size", "x", "most"),
-        loop("most yes x", "last y", [node("Add", "v v", "next"), node("ReduceL1", "next", "s", keepdims=0), node("Less", "s limit", "go")], "go next s", "v"),
+        loop(
+            "most yes x",
+            "last y",
+            [
+                node("Add", "v v", "next"),
+                node("ReduceL1", "next", "s", keepdims=0),
+                node("Less", "s limit", "go"),
+            ],
+            "go next s",
+            "v",
+        ),
     ],
     "slices by the iteration": [
-        loop("three yes x", "y", [node("Unsqueeze", "i first", "from"), node("Add", "from one", "to"), node("Slice", "x from to one", "column"), node("Add", "v column", "next")], "on next", "v")
+        loop(
+            "three yes x",
+            "y",
+            [
+                node("Unsqueeze", "i first", "from"),
+                node("Add", "from one", "to"),
+                node("Slice", "x from to one", "column"),
+                node("Add", "v column", "next"),
+            ],
+            "on next",
+            "v",
+        )
     ],
     "a branch in a loop reads the outermost graph": [
         *IS_POSITIVE,
-        loop("three yes x", "y", [branch("c", "next", [node("MatMul", "v w", "p")], [node("Sub", "v x", "d")])], "on next", "v"),
+        loop(
+            "three yes x",
+            "y",
+            [branch("c", "next", [node("MatMul", "v w", "p")], [node("Sub", "v x", "d")])],
+            "on next",
+            "v",
+        ),
     ],
     "only a loop's sizes are used": [
-        loop("three yes x", "grown", [node("Concat", "v v", "next", axis=0)], "on next", "v"), node("Shape", "grown")
+        loop("three yes x", "grown", [node("Concat", "v v", "next", axis=0)], "on next", "v"),
+        node("Shape", "grown"),
     ],
-    "selected, then computed on": [*KEPT, node("Transpose", "at", "t"), node("GatherND", "x t", "g"), node("Exp", "g")],
+    "selected, then computed on": [
+        *KEPT,
+        node("Transpose", "at", "t"),
+        node("GatherND", "x t", "g"),
+        node("Exp", "g"),
+    ],
     "rows by a mask, into a product": [
-        node("ReduceMean", "x one", "m", keepdims=0), node("Greater", "m zero", "c"), node("Compress", "x c", "rows", axis=0), node("MatMul", "rows w"),
+        node("ReduceMean", "x one", "m", keepdims=0),
+        node("Greater", "m zero", "c"),
+        node("Compress", "x c", "rows", axis=0),
+        node("MatMul", "rows w"),
     ],
-    "as many as were found": [*KEPT, node("Shape", "at", "k", start=1), node("Cast", "k", "kf", to=FLOAT), node("Sqrt", "kf", "root"), node("Cast", "root", "side", to=INT64), node("Concat", "side one", "shape", axis=0), node("Expand", "limit shape")],
-    "sizes through floats": [node("Shape", "x", "s"), node("Cast", "s", "f", to=FLOAT), node("Add", "f f", "twice"), node("Cast", "twice", "t", to=INT64), node("ConstantOfShape", "t")],
-}  # fmt: skip
+    "as many as were found": [
+        *KEPT,
+        node("Shape", "at", "k", start=1),
+        node("Cast", "k", "kf", to=FLOAT),
+        node("Sqrt", "kf", "root"),
+        node("Cast", "root", "side", to=INT64),
+        node("Concat", "side one", "shape", axis=0),
+        node("Expand", "limit shape"),
+    ],
+    "sizes through floats": [
+        node("Shape", "x", "s"),
+        node("Cast", "s", "f", to=FLOAT),
+        node("Add", "f f", "twice"),
+        node("Cast", "twice", "t", to=INT64),
+        node("ConstantOfShape", "t"),
+    ],
+}
 
 
 @pytest.mark.parametrize("optimize", [True, False])
