@@ -5,7 +5,7 @@ BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test lint format bench pretrained wheel clean system-packages
+.PHONY: build demo test lint format bench pretrained wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -15,9 +15,10 @@ demo: build build/demo/resnet50.onnx
 	$(UPSLOPE) classify build/demo/resnet50.om examples/coffee.jpg --labels build/demo/config.json
 
 test: build .venv/test.installed
+	@scripts/install-packages.sh ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 	cmake --build build --target upslope_tests
 	build/tests/upslope_tests --gtest_brief=1
-	$(BIN)/python -m pytest -q
+	UPSLOPE_REQUIRED_DEVICES=opencl $(BIN)/python -m pytest -q -rs
 
 lint: .venv/lint.installed .venv/test.installed build
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
@@ -43,6 +44,9 @@ wheel: .venv/wheel.installed
 	rm -rf build/wheel
 	$(BIN)/python -m build --wheel --outdir build/wheel
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+gpu-bundle: wheel
+	scripts/make-gpu-bundle.sh $(BIN)/python
 
 clean:
 	rm -rf build dist .venv

@@ -1,5 +1,6 @@
 """Compares pretrained models with ONNX Runtime, each from one .om file at several input sizes."""
 
+import os
 import sys
 
 import numpy as np
@@ -13,7 +14,7 @@ def worst_error(name: str) -> float:
     """Relative to each output's largest value."""
     source = onnx_file(name)
     upslope.compile(source, source.with_suffix(".om"))
-    model = upslope.Model(source.with_suffix(".om"))
+    model = upslope.Model(source.with_suffix(".om"), os.environ.get("DEVICE", "cpu"))
     peer = onnxruntime.InferenceSession(source)
     errors = []
     for feed in MODELS[name].feeds:

@@ -33,7 +33,8 @@ add_custom_command(
 set_source_files_properties(${generated}/onnx.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 
 add_layer(core USES system::fmt Threads::Threads)
-add_layer(kernels USES core LIBRARIES system::highway)
+add_layer(kernels USES core LIBRARIES system::clblast system::highway system::opencl system::xxhash
+          ${CMAKE_DL_LIBS})
 add_layer(ops USES kernels LIBRARIES ${CMAKE_DL_LIBS})
 add_layer(graph USES ops LIBRARIES system::flatbuffers system::json system::xxhash
           GENERATED ${generated}/om_generated.h)

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 
@@ -111,7 +110,7 @@ def run_python(code, *arguments, **variables):
     """In a new process, where this module's names are in scope and device 0 is set."""
     start = "from acl_support import *; ok(acl.init()); ok(acl.rt.set_device(0))\n"
     command = sys.executable, "-c", start + textwrap.dedent(code), *arguments
-    return run_program(*command, PYTHONPATH=Path(__file__).parent, **variables)
+    return run_program(*command, PYTHONPATH=os.pathsep.join(sys.path), **variables)
 
 
 def run_in_toolkit(script, folder, **variables):

@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 
@@ -35,6 +34,8 @@ def node(op, inputs, outputs="y", **attributes):
 
 
 def open_onnxruntime(model):
+    import onnxruntime  # the GPU bundle has none
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1

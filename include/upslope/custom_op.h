@@ -17,20 +17,20 @@
 #endif
 
 /* The numbers are ONNX's. */
-enum {
-  UPSLOPE_FLOAT32 = 1,
-  UPSLOPE_UINT8 = 2,
-  UPSLOPE_INT8 = 3,
-  UPSLOPE_UINT16 = 4,
-  UPSLOPE_INT16 = 5,
-  UPSLOPE_INT32 = 6,
-  UPSLOPE_INT64 = 7,
-  UPSLOPE_BOOL = 9,
-  UPSLOPE_FLOAT16 = 10,
-  UPSLOPE_FLOAT64 = 11,
-  UPSLOPE_UINT32 = 12,
-  UPSLOPE_UINT64 = 13,
-  UPSLOPE_BFLOAT16 = 16
+enum { /* NOLINT(performance-enum-size): C has no other */
+       UPSLOPE_FLOAT32 = 1,
+       UPSLOPE_UINT8 = 2,
+       UPSLOPE_INT8 = 3,
+       UPSLOPE_UINT16 = 4,
+       UPSLOPE_INT16 = 5,
+       UPSLOPE_INT32 = 6,
+       UPSLOPE_INT64 = 7,
+       UPSLOPE_BOOL = 9,
+       UPSLOPE_FLOAT16 = 10,
+       UPSLOPE_FLOAT64 = 11,
+       UPSLOPE_UINT32 = 12,
+       UPSLOPE_UINT64 = 13,
+       UPSLOPE_BFLOAT16 = 16
 };
 
 typedef struct UpslopeTensor {

@@ -33,6 +33,8 @@ Tensor clone(const Tensor& x);
 // These two return x itself if it is already so.
 Tensor contiguous(const Tensor& x);
 Tensor cast(const Tensor& x, DType dtype);
+// To "cpu", "cuda", "opencl:1" and so on; x itself if it is there.
+Tensor to_device(const Tensor& x, const std::string& device);
 
 // Arithmetic
 

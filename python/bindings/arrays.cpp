@@ -99,6 +99,8 @@ Tensor borrow_array(nb::handle object) {
 }
 
 nb::object to_numpy(const Tensor& tensor, bool writable) {
+  // A write to the copy would be lost.
+  if (!is_cpu(device_of(tensor))) return to_numpy(to_device(tensor.detach(), "cpu"), false);
   if (tensor.dtype() == DType::bfloat16) return to_numpy(cast(tensor.detach(), DType::float32));
   return writable && can_share_writable(tensor)
              ? export_array<nb::ndarray<nb::numpy>>(tensor)
@@ -107,6 +109,8 @@ nb::object to_numpy(const Tensor& tensor, bool writable) {
 
 // Consumers ignore DLPack's read-only flag, and PyTorch aborts on a negative stride.
 nb::object to_dlpack_capsule(const Tensor& tensor, const nb::kwargs& options) {
+  if (!is_cpu(device_of(tensor)))
+    throw nb::buffer_error("the tensor is on a GPU; call cpu() first");
   const nb::object wants_copy = options.attr("pop")("copy", nb::none());
   const bool needs_copy =
       !can_share_writable(tensor) ||

@@ -62,7 +62,8 @@ nb::tuple run_grad(nb::handle outputs, nb::handle inputs, nb::handle gradients,
                          {tensors_from(gradients, "grad_outputs"), retain_graph, create_graph,
                           allow_unused || materialize_grads});
   for (size_t i = 0; materialize_grads && i < results.size(); ++i) {
-    if (!results[i].defined()) results[i] = zeros(wanted[i].shape(), wanted[i].dtype());
+    if (!results[i].defined())
+      results[i] = to_device(zeros(wanted[i].shape(), wanted[i].dtype()), wanted[i].device());
   }
   return to_tuple(results);
 }

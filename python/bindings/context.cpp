@@ -112,7 +112,7 @@ void bind_function(nb::module_& module) {
            [](const ContextObject& self) { self.lock()->is_once_differentiable = true; });
 
   static PyMethodDef apply_definition = {
-      "apply", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(apply)),
+      "apply", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(apply)),
       METH_FASTCALL | METH_KEYWORDS, "Calls forward, and records the call for backward."};
   module.attr("_apply") = nb::steal(PyCFunction_New(&apply_definition, nullptr));
   tensor_class().def(

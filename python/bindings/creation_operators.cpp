@@ -4,6 +4,7 @@
 #include "bindings/arrays.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
+#include "ops/devices.h"
 #include "ops/elementwise.h"
 #include "ops/random.h"
 #include "upslope/ops.h"
@@ -15,17 +16,27 @@ using namespace nb::literals;
 using OptionalDType = std::optional<DType>;
 using Filler = Tensor (*)(const Ints&, DType);
 
+// What is made like a tensor goes where that is.
+template <typename First, typename... Rest>
+DeviceName device_like(const First& first, const Rest&...) {
+  if constexpr (std::is_same_v<First, Tensor>) {
+    if (!is_cpu(device_of(first))) return first.device();
+  }
+  return std::nullopt;
+}
+
 // `make` takes the type, if one was given, and then the arguments that `names` name.
 template <typename... Arguments, typename... Names>
 void define_creator(nb::module_& scope, const char* name,
-                    std::function<Tensor(OptionalDType, Arguments...)> make,
+                    const std::function<Tensor(OptionalDType, Arguments...)>& make,
                     const Names&... names) {
   scope.def(
       name,
       [make](Arguments... arguments, OptionalDType dtype, const DeviceName& device,
              bool requires_grad) {
         const GradMode unrecorded(false);
-        return as_created(make(dtype, arguments...), device, requires_grad);
+        return as_created(make(dtype, arguments...), device ? device : device_like(arguments...),
+                          requires_grad);
       },
       names..., nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "requires_grad"_a = false);
@@ -155,7 +166,8 @@ void define_random(Scopes& scopes) {
   scopes.both.def(
       "bernoulli",
       [](const Tensor& p) {
-        return cast(lt(rand(p.sizes(), compute_type(p.dtype())), p), p.dtype());
+        return cast(lt(to_device(rand(p.sizes(), compute_type(p.dtype())), device_of(p)), p),
+                    p.dtype());
       },
       "input"_a);
   define_refill(
@@ -185,15 +197,15 @@ Tensor convert(const Tensor& x, const nb::args& targets, OptionalDType dtype, De
   for (const nb::handle target : targets) {
     if (const Tensor* other = find_tensor(target)) {
       dtype = other->dtype();
+      device = other->device();
     } else if (const OptionalDType named = to_dtype(target)) {
       dtype = named;
     } else {
       device = nb::str(target).c_str();
     }
   }
-  if (device) find_device(*device);
-  return copy && dtype.value_or(x.dtype()) == x.dtype() ? clone(x)
-                                                        : cast(x, dtype.value_or(x.dtype()));
+  const Tensor result = cast(device ? to_device(x, *device) : x, dtype.value_or(x.dtype()));
+  return copy && result.shared_impl() == x.shared_impl() ? clone(x) : result;
 }
 
 void define_conversions(Scopes& scopes) {
@@ -204,7 +216,8 @@ void define_conversions(Scopes& scopes) {
   methods.def(
       "type_as", [](const Tensor& x, const Tensor& other) { return cast(x, other.dtype()); },
       "input"_a, "other"_a);
-  methods.def("cpu", [](const Tensor& x) { return x; }, "input"_a);
+  methods.def("cpu", [](const Tensor& x) { return to_device(x, "cpu"); }, "input"_a);
+  methods.def("cuda", [](const Tensor& x) { return to_device(x, "cuda"); }, "input"_a);
   methods.def("contiguous", contiguous, "input"_a);
   for (const auto& [name, dtype] : {std::pair("bool", DType::boolean),
                                     {"byte", DType::uint8},

@@ -4,6 +4,7 @@
 #include "bindings/bindings.h"
 #include "core/threads.h"
 #include "kernels/cpu/targets.h"
+#include "kernels/gpu/prelude.h"
 #include "upslope/error.h"
 #include "upslope/model.h"
 
@@ -37,6 +38,12 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = upslope::version();
   module.def("_simd_targets", upslope::cpu::available_targets);
   module.def("_select_simd", upslope::cpu::select_target);
+  module.def(
+      "_compile_for_cuda",
+      [](const std::string& source, int architecture) {
+        return upslope::gpu::compile_for_cuda(source, architecture).size();
+      },
+      nb::call_guard<nb::gil_scoped_release>());
   module.def("get_num_threads", upslope::thread_count);
   module.def("set_num_threads", upslope::set_default_thread_count, nb::arg("threads"),
              "Caps the threads of each operator, and of models that have no cap of their own.");

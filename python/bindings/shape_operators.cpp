@@ -188,7 +188,8 @@ void define_parts(Scopes& scopes) {
 void define_triangles(Scopes& scopes) {
   for (const bool is_upper : {false, true}) {
     const auto triangle = [is_upper](const Tensor& x, int64_t diagonal) {
-      const Tensor offsets = arange(x.dim(-1)) - unsqueeze(arange(x.dim(-2)), 1);
+      const Tensor offsets =
+          to_device(arange(x.dim(-1)) - unsqueeze(arange(x.dim(-2)), 1), x.device());
       return where(is_upper ? ge(offsets, diagonal) : le(offsets, diagonal), x, false);
     };
     scopes.both.def(is_upper ? "triu" : "tril", triangle, "input"_a, "diagonal"_a = 0);

@@ -31,7 +31,7 @@ Subscript to_subscript(nb::handle key) {
   if (key.is(Py_Ellipsis)) return Ellipsis{};
   if (PySlice_Check(key.ptr())) return to_range(*reinterpret_cast<PySliceObject*>(key.ptr()));
   if (PyLong_Check(key.ptr()) && !PyBool_Check(key.ptr())) return to_position(key);
-  const Tensor indices = borrow_array(key);
+  Tensor indices = borrow_array(key);
   if (indices.numel() == 0 && is_floating(indices.dtype()))
     return cast(indices, DType::int64);  // x[[]]
   if (is_floating(indices.dtype()))

@@ -39,6 +39,7 @@ std::string describe(const Tensor& x) {
       (x.numel() == 0 || (x.dtype() != DType::int64 && x.dtype() != DType::boolean))) {
     notes += fmt::format(", dtype=upslope.{}", x.dtype());
   }
+  if (!is_cpu(device_of(x))) notes += fmt::format(", device='{}'", x.device());
   if (const auto& node = x.impl().history.node; x.requires_grad()) {
     notes += node->is_leaf() ? ", requires_grad=True" : ", grad_fn=<" + node->name() + ">";
   }
@@ -79,7 +80,7 @@ nb::tuple reduce(nb::handle self) {
     fail("a computed tensor cannot be pickled or deep-copied; detach it first");
   nb::dict state = nb::cast<nb::dict>(self.attr("__dict__").attr("copy")());
   return nb::make_tuple(tensor_type(),
-                        nb::make_tuple(read_only_array(x), to_string(x.dtype()).data(), nb::none(),
+                        nb::make_tuple(read_only_array(x), to_string(x.dtype()).data(), x.device(),
                                        x.requires_grad()),
                         state);
 }
@@ -96,13 +97,14 @@ Tensor copy_data(nb::handle data, std::optional<DType> dtype, bool requires_grad
   const bool has_own_type = nb::hasattr(first, "dtype") || nb::hasattr(first, "__dlpack__");
   DType inferred = values.dtype();
   if (is_floating(inferred) ? !has_own_type : requires_grad) inferred = DType::float32;
-  Tensor copy = empty(values.sizes(), dtype.value_or(inferred));
+  Tensor copy = allocate_tensor(contiguous_layout(dtype.value_or(inferred), values.sizes()),
+                                device_of(values));
   copy_(copy, values);
   return copy;
 }
 
 Tensor as_created(Tensor tensor, const DeviceName& device, bool requires_grad) {
-  if (device) find_device(*device);
+  if (device) tensor = to_device(tensor, *device);
   if (requires_grad) tensor.set_requires_grad();
   return tensor;
 }
@@ -143,7 +145,7 @@ void bind_tensor(nb::module_& module) {
           "numpy", [](const Tensor& x) { return to_numpy(x); },
           nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
           "The same memory; read-only while it is saved for backward. bfloat16 comes as a float32 "
-          "copy.")
+          "copy, and a GPU's tensor as a read-only one.")
       .def("__array__", to_array, "dtype"_a = nb::none(), "copy"_a = nb::none(),
            nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
                    "numpy.typing.NDArray[typing.Any]"))

@@ -140,7 +140,7 @@ def gradgradcheck(
     if grad_outputs is None:
         random = np.random.default_rng(0)
         grad_outputs = [
-            ops.tensor(random.uniform(0.5, 1.5, y.shape), requires_grad=True)
+            ops.tensor(random.uniform(0.5, 1.5, y.shape), device=y.device, requires_grad=True)
             for y in forward.outputs(forward.inputs)
             if y.requires_grad
         ]

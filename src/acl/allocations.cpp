@@ -7,6 +7,7 @@
 
 #include "acl/hazards.h"
 #include "core/shape.h"
+#include "core/tensor.h"
 
 namespace upslope::acl {
 namespace {
@@ -55,6 +56,11 @@ Allocation::Allocation(size_t size, int device_id)
       device_id(device_id),
       mapped_size(round_up(std::min<size_t>(size, INT64_MAX / 2) + kAlignment, getpagesize())) {
   if (device_id != kHostMemory) charge.acquire(device_id, size);
+  if (device_id != kHostMemory && !is_cpu(*board_of(device_id).device)) {
+    on_gpu = with_code(ACL_ERROR_RT_MEMORY_ALLOCATION, [&] {
+      return std::make_unique<Storage>(*board_of(device_id).device, size);
+    });
+  }
   if (!is_checking()) {
     address = data = map_pages(mapped_size, -1);
   } else if (const int file = memfd_create("upslope-acl", MFD_CLOEXEC); file >= 0) {
@@ -117,8 +123,10 @@ void release(const void* address, bool is_device) {
   allocation->charge.release();
   allocation->resource.release();
   // Beyond the table and this function, a stream or an array may still hold it.
-  if (allocation.use_count() == 2)
+  if (allocation.use_count() == 2) {
     madvise(allocation->data, allocation->mapped_size, is_checking() ? MADV_REMOVE : MADV_DONTNEED);
+    allocation->on_gpu.reset();
+  }
   retire(*allocation);
 }
 
@@ -129,6 +137,16 @@ std::shared_ptr<Allocation> find_allocation(const void* address) {
   if (found == table.begin()) return nullptr;
   --found;
   return byte < found->first + found->second->mapped_size ? found->second : nullptr;
+}
+
+std::vector<std::byte> Region::read() const {
+  std::vector<std::byte> bytes(size);
+  transfer(cpu_device(), {bytes.data()}, device(), address(), size);
+  return bytes;
+}
+
+void Region::write(const std::byte* bytes) const {
+  transfer(device(), address(), cpu_device(), {const_cast<std::byte*>(bytes)}, size);
 }
 
 Region locate(const void* address, size_t size, std::string_view role) {

@@ -32,8 +32,9 @@ struct Allocation {
   size_t size;
   int device_id;  // or kHostMemory
   size_t mapped_size;
-  std::byte* address = nullptr;  // as the program knows it
-  std::byte* data = nullptr;     // the same pages, for the library
+  std::byte* address = nullptr;     // as the program knows it
+  std::byte* data = nullptr;        // the same pages, for the library
+  std::unique_ptr<Storage> on_gpu;  // if set, the pages only reserve the addresses
 
   bool is_freed = false;
   Charge charge;
@@ -55,6 +56,15 @@ struct Region {
 
   bool is_device() const { return allocation && allocation->device_id != kHostMemory; }
   size_t offset() const { return data - allocation->data; }
+  bool is_on_gpu() const { return allocation && allocation->on_gpu; }
+  Device& device() const { return is_on_gpu() ? allocation->on_gpu->device() : cpu_device(); }
+  Address address() const {
+    return is_on_gpu() ? allocation->on_gpu->address() + static_cast<int64_t>(offset())
+                       : Address{data};
+  }
+  // A copy of the bytes, and the reverse.
+  std::vector<std::byte> read() const;
+  void write(const std::byte* bytes) const;
   bool overlaps(const Region& other) const {
     return data < other.data + other.size && other.data < data + size;
   }

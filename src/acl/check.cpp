@@ -36,11 +36,12 @@ bool is_in_program(void* address) {
 
 // By binutils, if it is installed and the program has debug information or symbols.
 std::string look_up(const std::string& file, uintptr_t offset) {
-  const std::string place = fmt::format("{}+{:#x}", Path(file).filename().string(), offset);
+  std::string place = fmt::format("{}+{:#x}", Path(file).filename().string(), offset);
   if (file.find('\'') != std::string::npos) return place;
+  const std::string command =
+      fmt::format("addr2line -C -f -e '{}' {:#x} 2>/dev/null", file, offset);
   // NOLINTNEXTLINE(bugprone-command-processor): the one argument from outside is quoted
-  FILE* output =
-      popen(fmt::format("addr2line -C -f -e '{}' {:#x} 2>/dev/null", file, offset).c_str(), "re");
+  FILE* output = popen(command.c_str(), "re");
   if (output == nullptr) return place;
   std::array<char, 4096> text{};
   const size_t length = std::fread(text.data(), 1, text.size(), output);

@@ -96,7 +96,8 @@ aclError aclrtResetDevice(int32_t device_id) {
   return status_of(__func__, [&] {
     board_of(device_id);
     auto& [context, users] = state<Contexts>().defaults[device_id];
-    if (users > 0 && --users > 0) return;
+    users = std::max(users - 1, 0);
+    if (users > 0) return;
     if (context) destroy(std::exchange(context, nullptr));
     if (std::ranges::count(state<Contexts>().all, device_id, &Context::device_id) == 0)
       forget_charges(device_id);

@@ -156,18 +156,20 @@ struct Job {
 
   void run_plan() const {
     const Unlocked unlocked;
-    std::vector<std::vector<std::byte>> copies;
+    std::vector<std::unique_ptr<Storage>> copies;
     Addresses from;
     Addresses to;
     for (const Region& input : inputs) {
+      from.push_back(input.address());
       // A model may write an output before it has read the whole input.
-      const bool is_overwritten = std::ranges::any_of(
-          outputs, [&](const Region& output) { return output.overlaps(input); });
-      from.push_back({is_overwritten
-                          ? copies.emplace_back(input.data, input.data + input.size).data()
-                          : input.data});
+      if (std::ranges::none_of(outputs,
+                               [&](const Region& output) { return output.overlaps(input); }))
+        continue;
+      from.back() =
+          copies.emplace_back(std::make_unique<Storage>(input.device(), input.size))->address();
+      transfer(input.device(), from.back(), input.device(), input.address(), input.size);
     }
-    for (const Region& output : outputs) to.push_back({output.data});
+    for (const Region& output : outputs) to.push_back(output.address());
     model->executable.run(*plan, from, to);
   }
 
@@ -177,16 +179,14 @@ struct Job {
       const Unlocked unlocked;
       Tensors tensors;
       for (size_t i = 0; i < inputs.size(); ++i) {
-        tensors.push_back(borrow_tensor(
-            inputs[i].data, contiguous_layout(types[i].dtype, to_sizes(types[i].shape)), nullptr));
+        tensors.push_back(from_bytes(inputs[i].read(), to_sizes(types[i].shape), types[i].dtype));
       }
       results = model->executable.run(tensors);
     }
     Layouts layouts;
     for (const Tensor& result : results) layouts.push_back(layout_of(result));
     const Regions regions = place_outputs(*model, *get<Dataset>(late_outputs), layouts, allocates);
-    for (size_t i = 0; i < results.size(); ++i)
-      std::ranges::copy(bytes_of(results[i]), regions[i].data);
+    for (size_t i = 0; i < results.size(); ++i) regions[i].write(bytes_of(results[i]).data());
   }
 };
 

@@ -63,6 +63,9 @@ size_t upslopeAclBytesLeft(const void* address) {
 void* upslopeAclBorrow(const void* address, size_t size, void** data) {
   return value_of<void*>("acl.util", nullptr, [&] {
     const Region region = locate(address, size, "the memory");
+    if (region.is_on_gpu())
+      refuse(ACL_ERROR_INVALID_PARAM, "the memory is on {}; copy it with acl.rt.memcpy",
+             region.device().name());
     if (region.is_device() && !settings().is_on_device) {
       report(fmt::format("the host touches device memory directly: {}; copy it with acl.rt.memcpy",
                          region.allocation->describe()));

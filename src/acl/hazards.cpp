@@ -5,6 +5,8 @@
 #include <bit>
 #include <csignal>
 
+#include "core/tensor.h"
+
 namespace upslope::acl {
 namespace {
 
@@ -82,6 +84,8 @@ void watch_new(const Allocation& allocation) {
   handle_faults();
   std::fill_n(reinterpret_cast<uint64_t*>(allocation.data), (allocation.size + 7) / 8,
               std::bit_cast<uint64_t>(kUnwritten));
+  if (const auto& gpu = allocation.on_gpu)
+    transfer(gpu->device(), gpu->address(), cpu_device(), {allocation.data}, allocation.size);
   allocation.set_accessible(!is_out_of_reach(allocation));
 }
 
@@ -129,8 +133,9 @@ void lift_guards() {
 bool is_unwritten(const Region& region) {
   if (!is_checking() || !region.allocation || region.size < 4)
     return false;  // fewer could be chance
+  const std::vector<std::byte> bytes = region.read();
   for (size_t i = 0; i < region.size; ++i) {
-    if (region.data[i] != std::byte{kUnwritten[(region.offset() + i) % 8]}) return false;
+    if (bytes[i] != std::byte{kUnwritten[(region.offset() + i) % 8]}) return false;
   }
   return true;
 }

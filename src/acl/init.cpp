@@ -46,7 +46,7 @@ void configure(const nlohmann::json& config, const Path& folder) {
     } else if (key == "acl.log_switch") {
       logs = choice_of(key, value, {{"on", 1}, {"off", 0}}) == 1;
     } else if (key == "acl.run_mode") {
-      choice_of(key, value, {{"0", 0}, {"1", 1}});  // a CPU has nothing to fall back from
+      forbids_fallback() = choice_of(key, value, {{"0", 0}, {"1", 1}}) == 0;
     } else if (key == "acl.device_id") {
       if (!parse_number<int>(value)) fail("{} is '{}', not a number", key, value);
       board_of(*parse_number<int>(value));
@@ -108,6 +108,7 @@ aclError aclFinalize() {
       refuse(ACL_ERROR_REPEAT_FINALIZE, "AscendCL is already finalized");
     state<Lifecycle>() = {.is_finalized = true};
     custom_operators().clear();
+    forbids_fallback() = false;
   });
 }
 

@@ -3,7 +3,9 @@
 
 #include "acl/context.h"
 #include "acl/hazards.h"
+#include "core/tensor.h"
 
+using namespace upslope;
 using namespace upslope::acl;
 
 namespace {
@@ -49,7 +51,9 @@ struct Copy {
 
   void operator()() const {
     const Unlocked unlocked;
-    std::memmove(target.data, source.data, target.size);
+    // A GPU cannot copy between ranges that overlap.
+    if (target.is_on_gpu() && target.overlaps(source)) return target.write(source.read().data());
+    transfer(target.device(), target.address(), source.device(), source.address(), target.size);
   }
 
   Region target;
@@ -58,6 +62,8 @@ struct Copy {
 
 void fill(const Region& target, int32_t value) {
   const Unlocked unlocked;
+  if (target.is_on_gpu())
+    return target.write(std::vector(target.size, static_cast<std::byte>(value)).data());
   std::memset(target.data, value, target.size);
 }
 

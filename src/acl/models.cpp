@@ -19,6 +19,7 @@ namespace {
 struct Models {
   std::map<uint32_t, std::shared_ptr<LoadedModel>> by_id;
   CustomOperators custom;
+  bool forbids_fallback = false;
   std::set<std::string> soc_names;  // programs keep pointers to them
   const char* soc_name = "UpslopeCPU";
 };
@@ -70,7 +71,7 @@ std::shared_ptr<LoadedModel> open(const Source& source, Device& device) {
   const Region given = locate(source.memory, source.size, "the model");
   if (given.size == 0) refuse(ACL_ERROR_INVALID_PARAM, "the model's size is 0");
   const auto copy = std::make_shared<Storage>(cpu_device(), given.size);
-  std::copy_n(given.data, given.size, copy->address().host());
+  transfer(cpu_device(), copy->address(), given.device(), given.address(), given.size);
   return with_code(ACL_ERROR_GE_FAILURE,
                    [&] { return open({{copy->address().host(), given.size}, copy}, device); });
 }
@@ -81,6 +82,11 @@ aclError load(const char* function, const Source& source, uint32_t* id, GivenMem
     required(id, "modelId");
     const int device_id = current_context()->device_id;
     const std::shared_ptr<LoadedModel> model = open(source, *board_of(device_id).device);
+    if (const auto fallbacks = model->executable.fallbacks();
+        forbids_fallback() && !fallbacks.empty()) {
+      refuse(ACL_ERROR_OP_NOT_FOUND, "acl.run_mode is 0, but {} would run on the CPU; set it to 1",
+             fallbacks[0]);
+    }
     model->device_id = device_id;
     model->charge.acquire(device_id, work.check(model->work_bytes, "the work memory") +
                                          weights.check(model->weight_bytes, "the weight memory"));
@@ -130,6 +136,7 @@ std::shared_ptr<LoadedModel> model_of(uint32_t id) {
 }
 
 CustomOperators& custom_operators() { return state<Models>().custom; }
+bool& forbids_fallback() { return state<Models>().forbids_fallback; }
 
 }  // namespace upslope::acl
 

@@ -23,6 +23,8 @@ std::shared_ptr<LoadedModel> model_of(uint32_t id);
 
 // Those that acl.op_file lists, for the models loaded from now on.
 CustomOperators& custom_operators();
+// Whether a model must run wholly on its device.
+bool& forbids_fallback();
 
 struct ModelDesc : Object {
   static constexpr Kind kKind = Kind::model_desc;

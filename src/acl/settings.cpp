@@ -54,6 +54,11 @@ Settings read_settings() {
   if (!mode.empty() && mode != "host" && mode != "device")
     fail("UPSLOPE_ACL_RUN_MODE is '{}', not host or device", mode);
   settings.is_on_device = mode == "device";
+  for (const Board& board : settings.boards) {
+    if (settings.is_on_device && !is_cpu(*board.device))
+      fail("UPSLOPE_ACL_RUN_MODE=device is for the cpu only, but UPSLOPE_ACL_DEVICES has {}",
+           board.device->name());
+  }
   return settings;
 }
 

@@ -215,19 +215,19 @@ Refusal refusal_of(const UnsupportedOperators& error) {
 Path convert(const Flags& flags) {
   const Path model = value_of(flags, "model");
   try {
-    const Path output = reading(flags, "output", [&](const std::string& stem) {
+    Path output = reading(flags, "output", [&](const std::string& stem) {
       if (!Path(stem).has_filename()) fail("it must end in a file's name, to which .om is added");
-      const Path path = our_file_for(stem + ".om");
+      Path path = our_file_for(stem + ".om");
       check_output_path(model, path);
       return path;
     });
     const Graph graph = Converter(flags).compile(model);
-    return reading(flags, "output", [&](const std::string&) {
+    reading(flags, "output", [&](const std::string&) {
       std::error_code reported_by_the_write;
       std::filesystem::create_directories(output.parent_path(), reported_by_the_write);
       write_om(graph, output);
-      return output;
     });
+    return output;
   } catch (const Refusal&) {
     throw;
   } catch (const UnsupportedOperators& error) {

@@ -9,16 +9,17 @@
 #include "autograd/history.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "ops/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace autograd {
 namespace {
 
-// Sums a gradient down to its input's shape, and casts it.
+// Sums a gradient down to its input's shape, and gives it its type and device.
 Tensor fit_to_input(Tensor gradient, const Node& node, size_t input) {
   const Edge& edge = node.inputs[input];
-  const auto& [dtype, sizes, retainer] = edge.node->outputs[edge.output];
+  const auto& [dtype, sizes, retainer, device] = edge.node->outputs[edge.output];
   if (gradient.sizes() != sizes) {
     const int64_t added = gradient.rank() - std::ssize(sizes);
     bool fits = added >= 0;
@@ -34,6 +35,7 @@ Tensor fit_to_input(Tensor gradient, const Node& node, size_t input) {
     }
     gradient = reshape(sum(gradient, summed), to_shape(sizes));
   }
+  if (&device_of(gradient) != device) gradient = to_device(gradient, *device);
   if (gradient.dtype() == dtype && !gradient.impl().is_number) return gradient;
   return cast(gradient, dtype);
 }
@@ -50,7 +52,8 @@ void add_gradient(Tensor& total, Tensor gradient) {
 
 Tensor first_gradient(const Tensor& output, const Tensor& given) {
   if (!given.defined()) {
-    if (output.numel() == 1) return ones(output.shape(), output.dtype());
+    if (output.numel() == 1)
+      return to_device(ones(output.shape(), output.dtype()), device_of(output));
     fail(
         "backward: the output has shape {}, so it needs a gradient of that shape; pass one, or "
         "reduce the output to one number",
@@ -60,7 +63,7 @@ Tensor first_gradient(const Tensor& output, const Tensor& given) {
     fail("backward: the output has shape {}, but its gradient has {}", output.shape(),
          given.shape());
   }
-  return cast(given, output.dtype());
+  return to_device(cast(given, output.dtype()), device_of(output));
 }
 
 // Hooks may add and remove hooks.

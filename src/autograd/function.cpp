@@ -5,6 +5,7 @@
 #include "autograd/history.h"
 #include "autograd/writes.h"
 #include "core/error.h"
+#include "ops/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -180,7 +181,7 @@ void FunctionNode::classify_kept(TensorSpan results, TensorSpan delivered) {
     if (input && (versions_.empty() || !was_changed(*input))) {
       saved[slot].history = inputs[*input];
     } else if (output && delivered[*output].requires_grad()) {
-      saved[slot].output = *output;
+      saved[slot].output = output;
     } else {
       saved[slot].history = history_of(tensor);
       saved[slot].is_intermediate = !tensor.impl().storage->is_independent;
@@ -275,7 +276,7 @@ Tensors FunctionNode::backward(const Step& step) {
     if (gradient.defined()) {
       gradient = make_exclusive(std::move(gradient));
     } else if (materializes_grads) {
-      gradient = zeros(to_shape(outputs[i].sizes), outputs[i].dtype);
+      gradient = to_device(zeros(to_shape(outputs[i].sizes), outputs[i].dtype), *outputs[i].device);
     }
   }
   std::vector<Edge> sources;

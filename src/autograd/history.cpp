@@ -6,6 +6,7 @@
 #include "autograd/locking.h"
 #include "autograd/writes.h"
 #include "core/error.h"
+#include "ops/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -89,7 +90,8 @@ void cut_history(const Tensor& tensor) {
 
 void set_data(const Tensor& tensor, const Tensor& data) {
   const Edge history = history_of(tensor);
-  const bool keeps_type = type_of(tensor) == type_of(data);
+  const bool keeps_type =
+      type_of(tensor) == type_of(data) && &device_of(tensor) == &device_of(data);
   if (history.node && !is_floating(data.dtype())) {
     fail("data: a tensor that requires a gradient cannot hold {}", data.dtype());
   }
@@ -108,7 +110,7 @@ void set_data(const Tensor& tensor, const Tensor& data) {
   if (keeps_type) return;
   const Tensor gradient = std::exchange(impl.grad, {});
   if (gradient.defined() && gradient.sizes() == data.sizes()) {
-    impl.grad = cast(gradient.detach(), data.dtype());
+    impl.grad = to_device(cast(gradient.detach(), data.dtype()), device_of(data));
   }
   if (!history.node) return;
   history.node->outputs[0].retainer.reset();  // graphs made so far have the old shape
@@ -181,6 +183,8 @@ void Tensor::set_grad(const Tensor& gradient) const {
     fail("grad: the tensor is {} {}, but the gradient is {} {}", dtype(), shape(), gradient.dtype(),
          gradient.shape());
   }
+  if (gradient.defined() && gradient.device() != device())
+    fail("grad: the tensor is on {}, but the gradient on {}", device(), gradient.device());
   const auto lock = autograd::lock_grad(*this);
   impl().grad = gradient;
 }

@@ -1,6 +1,7 @@
 #include "autograd/rules.h"
 #include "core/error.h"
 #include "ops/creation.h"
+#include "ops/devices.h"
 #include "ops/movement.h"
 #include "ops/views.h"
 #include "upslope/ops.h"
@@ -94,7 +95,7 @@ Tensors gather_rule(const Call& call) {
 
 // Of several values written to one place only the last stays, and only it has a gradient.
 Tensor survivors(const Shape& whole, const Tensors& indices, const Shape& values) {
-  const Tensor turns = reshape(arange(product(values)), values);
+  const Tensor turns = mirror_on(device_of(indices[0]), reshape(arange(product(values)), values));
   return eq(gather_slices(
                 scatter_slices(repeated(0, whole, DType::int64), indices, turns, Combine::replace),
                 indices),

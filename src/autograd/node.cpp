@@ -31,7 +31,8 @@ void Node::connect(TensorSpan tensors) {
 }
 
 void Node::describe_output(const Tensor& tensor) {
-  outputs.push_back(tensor.defined() ? Output{tensor.dtype(), tensor.sizes(), {}} : Output{});
+  outputs.push_back(
+      tensor.defined() ? Output{tensor.dtype(), tensor.sizes(), {}, &device_of(tensor)} : Output{});
 }
 
 Edge Node::add_output(const Tensor& tensor) {

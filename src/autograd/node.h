@@ -36,6 +36,7 @@ class Node : public std::enable_shared_from_this<Node> {
     Ints sizes;
     // The tensor whose grad() accumulates this output's gradient, if any.
     std::weak_ptr<TensorImpl> retainer;
+    Device* device = &cpu_device();
   };
 
   // What few nodes have.

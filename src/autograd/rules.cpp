@@ -4,6 +4,7 @@
 
 #include "autograd/program_gradient.h"
 #include "core/error.h"
+#include "ops/devices.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "upslope/ops.h"
@@ -39,9 +40,17 @@ Tensors matmul_rule(const Call& call) {
                      backward);
 }
 
+// The engine takes each gradient to its input's device.
+Tensors to_device_rule(const Call& call) {
+  return call.record("ToFunction", call.run(), {},
+                     [](const Step& step) { return Tensors{step.grad()}; });
+}
+
 Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   static const Rules rules = [] {
-    Rules all = {{&kElementwiseOp, elementwise_rule}, {&kMatmulOp, matmul_rule}};
+    Rules all = {{&kElementwiseOp, elementwise_rule},
+                 {&kMatmulOp, matmul_rule},
+                 {&kToDeviceOp, to_device_rule}};
     add_movement_rules(all);
     add_reduction_rules(all);
     return all;

@@ -75,7 +75,7 @@ Tensor copy_of(const Tensor& tensor) {
 
 uint64_t fingerprint(const Tensor& tensor) {
   const GradMode unrecorded(false);
-  const Tensor dense = contiguous(tensor);
+  const Tensor dense = mirror_on(cpu_device(), contiguous(tensor));
   const Ints& sizes = dense.sizes();
   const uint64_t seed = XXH3_64bits_withSeed(sizes.data(), sizes.size() * sizeof(int64_t),
                                              static_cast<uint64_t>(dense.dtype()));

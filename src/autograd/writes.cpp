@@ -4,6 +4,7 @@
 #include "autograd/locking.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "ops/devices.h"
 #include "ops/elementwise.h"
 #include "upslope/ops.h"
 
@@ -14,13 +15,15 @@ namespace {
 // Where a view lies in its base, so that the same part can be taken of the base's gradient.
 struct Region {
   explicit Region(const TensorImpl& view)
-      : whole(view.base->layout), part(view.layout), offset(view.offset - view.base->offset) {}
+      : whole(view.base->layout),
+        part(view.layout),
+        offset(view.offset - view.base->offset),
+        device(&view.storage->device()) {}
 
   // Laid out as the base is.
   Tensor filled_with(const Tensor& values) const {
     const auto [before, after] = extent_of(whole);
-    Tensor buffer =
-        tensor_over(std::make_shared<Storage>(cpu_device(), before + after), whole, before);
+    Tensor buffer = tensor_over(std::make_shared<Storage>(*device, before + after), whole, before);
     copy_(buffer, values);
     return buffer;
   }
@@ -35,6 +38,7 @@ struct Region {
   Layout whole;
   Layout part;
   int64_t offset;  // in bytes
+  Device* device;
 };
 
 // The addresses from a tensor's lowest byte to just past its highest.
@@ -57,6 +61,8 @@ void forget_lost_base(TensorImpl& view) {
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
+  // A GPU's handles are no addresses.
+  if (find_gpu(Tensors{a, b}) != nullptr && a.impl().storage != b.impl().storage) return false;
   const auto [a_first, a_end] = bounds_of(a.impl());
   const auto [b_first, b_end] = bounds_of(b.impl());
   return a_first < b_end && b_first < a_end;

@@ -1,9 +1,12 @@
+#include <cmath>
+
 #include "api/report.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/threads.h"
 #include "kernels/cpu/targets.h"
+#include "runtime/executable.h"
 
 namespace upslope::cli {
 namespace {
@@ -55,7 +58,8 @@ void bench(const Arguments& arguments) {
   const double median = seconds[seconds.size() / 2];
   const double p90 = seconds[seconds.size() * 9 / 10];
   const double rate = gflops(timing.multiply_adds, median);
-  const double peak = 1e-9 * cpu::measure_peak_flops(thread_count());
+  const Device& device = model.executable().device();
+  const double peak = is_cpu(device) ? 1e-9 * cpu::measure_peak_flops(thread_count()) : NAN;
 
   if (arguments.json) {
     Json report = {{"device", arguments.model.device},
@@ -71,13 +75,15 @@ void bench(const Arguments& arguments) {
     return print_json(report);
   }
   if (arguments.profile) print_layers(timing, median);
-  fmt::print("median {:.3f} ms, min {:.3f} ms, p90 {:.3f} ms ({} runs, {} thread(s), {})\n",
-             1e3 * median, 1e3 * seconds[0], 1e3 * p90, seconds.size(), thread_count(),
-             cpu::current_target());
-  if (timing.multiply_adds > 0) {
-    fmt::print("{:.0f} GFLOP/s, {:.0f}% of the measured FMA peak of {:.0f}\n", rate,
-               100 * rate / peak, peak);
-  }
+  fmt::print("median {:.3f} ms, min {:.3f} ms, p90 {:.3f} ms ({} runs, {})\n", 1e3 * median,
+             1e3 * seconds[0], 1e3 * p90, seconds.size(),
+             is_cpu(device) ? fmt::format("{} thread(s), {}", thread_count(), cpu::current_target())
+                            : device.name());
+  if (timing.multiply_adds == 0) return;
+  fmt::print("{:.0f} GFLOP/s{}\n", rate,
+             is_cpu(device) ? fmt::format(", {:.0f}% of the measured FMA peak of {:.0f}",
+                                          100 * rate / peak, peak)
+                            : "");
 }
 
 }  // namespace

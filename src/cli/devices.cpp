@@ -9,19 +9,21 @@ namespace {
 
 void list_devices(bool as_json) {
   cpu::check_target_setting();
-  const Device& device = cpu_device();
-  if (as_json) {
-    return print_json(Json::array({{{"name", device.name()},
-                                    {"hardware", device.hardware()},
-                                    {"memory_bytes", device.memory_bytes()},
-                                    {"threads", max_threads()},
-                                    {"simd", cpu::current_target()},
-                                    {"simd_available", cpu::available_targets()}}}));
+  Json list = Json::array();
+  std::vector<Row> rows = {{"device", "hardware", "memory", "threads", "simd"}};
+  for (const Device* device : all_devices()) {
+    list.push_back({{"name", device->name()},
+                    {"hardware", device->hardware()},
+                    {"memory_bytes", device->memory_bytes()}});
+    rows.push_back(
+        {device->name(), device->hardware(), format_bytes(device->memory_bytes()), "", ""});
   }
-  print_table({{"device", "hardware", "memory", "threads", "simd"},
-               {device.name(), device.hardware(), format_bytes(device.memory_bytes()),
-                std::to_string(max_threads()), cpu::current_target()}},
-              "<<>><");
+  list[0].update({{"threads", max_threads()},
+                  {"simd", cpu::current_target()},
+                  {"simd_available", cpu::available_targets()}});
+  rows[1][3] = std::to_string(max_threads());
+  rows[1][4] = cpu::current_target();
+  as_json ? print_json(list) : print_table(rows, "<<>><");
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // AscendCL builds look for a toolkit's folders, and a wheel cannot hold links. So this makes a tree
 // of links to the package in the user's cache, and prints the variables that point at it.
 #include "acl/cann.h"
-#include "acl/settings.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 
@@ -71,12 +70,9 @@ Path make_toolkit(const Path& cache, const Path& package) {
 void print_environment() {
   acl::warn_if_cann_is_hidden("environment");
   const Path package = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
-  const Path home = acl::environment("HOME");
-  const Path cache = acl::environment("XDG_CACHE_HOME");
   try {
-    if (cache.empty() && home.empty()) fail("HOME is not set");
-    const Path root =
-        make_toolkit(fs::absolute(cache.empty() ? home / ".cache" : cache) / "upslope", package);
+    if (cache_folder().empty()) fail("HOME is not set");
+    const Path root = make_toolkit(cache_folder(), package);
     fmt::print("{}", exports(root, package));
   } catch (const std::runtime_error& error) {
     fail(

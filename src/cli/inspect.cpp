@@ -50,6 +50,7 @@ void inspect(const Arguments& arguments) {
     return print_json({{"inputs", to_json(model.inputs())},
                        {"outputs", to_json(model.outputs())},
                        {"operators", operators},
+                       {"fallbacks", model.executable().fallbacks()},
                        {"weight_bytes", weight_bytes},
                        {"workspace_bytes", workspace_bytes ? Json(*workspace_bytes) : Json()},
                        {"metadata", model.metadata()}});
@@ -60,6 +61,9 @@ void inspect(const Arguments& arguments) {
   rows.reserve(operators.size());
   for (const auto& [label, count] : operators) rows.push_back({std::to_string(count), label});
   print_section("Operators", rows, "><");
+  rows.clear();
+  for (const std::string& node : model.executable().fallbacks()) rows.push_back({node});
+  print_section("Falls back to the cpu", rows, "<");
   print_section("Memory",
                 {{"weights", format_bytes(weight_bytes)},
                  {"workspace", workspace_bytes ? format_bytes(*workspace_bytes) + " for each run"

@@ -97,7 +97,7 @@ class Matcher {
     const Node* node = patterns_.uses().producer(scores);
     if (node == nullptr || !is_private(scores) || depth > kMostSteps) return false;
     if (node->op == &kMatmulOp) {
-      match = tried;
+      match = std::move(tried);
       match.product = node;
       return true;
     }
@@ -110,7 +110,7 @@ class Matcher {
                             may_be_equal(shape_of(input), shape_of(scores));
       if (!is_score || !find_product(input, tried, depth + 1)) continue;
       tried.steps.emplace_back(node, input);
-      match = tried;
+      match = std::move(tried);
       return true;
     }
     return false;

@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
+#include <map>
+#include <mutex>
 
 #include "core/error.h"
 
@@ -16,6 +19,15 @@ namespace {
 class ImmediateStream final : public Stream {
  public:
   void synchronize() override {}
+  void wait_for(Stream&) override {}
+  void check_faults() override {}
+  void write(Address to, const void* from, size_t bytes) override {
+    std::memcpy(to.host(), from, bytes);
+  }
+  void read(void* to, Address from, size_t bytes) override { std::memcpy(to, from.host(), bytes); }
+  void copy(Address to, Address from, size_t bytes) override {
+    std::memmove(to.host(), from.host(), bytes);
+  }
 };
 
 class CpuDevice final : public Device {
@@ -53,10 +65,34 @@ class CpuDevice final : public Device {
 
   void release(void* handle) noexcept override { std::free(handle); }
   Stream& default_stream() override { return stream_; }
+  std::unique_ptr<Stream> new_stream() override { return std::make_unique<ImmediateStream>(); }
 
  private:
   ImmediateStream stream_;
 };
+
+struct Kind {
+  std::vector<Device*> (*find)() = nullptr;
+  std::once_flag searched;
+  std::vector<Device*> found;
+  std::string why_none;
+
+  const std::vector<Device*>& devices() {
+    std::call_once(searched, [&] {
+      try {
+        found = find();
+      } catch (const Error& error) {
+        why_none = error.what();
+      }
+    });
+    return found;
+  }
+};
+
+std::map<std::string, Kind, std::less<>>& kinds() {
+  static auto* all = new std::map<std::string, Kind, std::less<>>;
+  return *all;
+}
 
 }  // namespace
 
@@ -65,14 +101,28 @@ Device& cpu_device() {
   return *device;
 }
 
-std::vector<Device*> all_devices() { return {&cpu_device()}; }
+DeviceKind::DeviceKind(std::string name, std::vector<Device*> (*find)()) {
+  kinds()[std::move(name)].find = find;
+}
+
+std::vector<Device*> all_devices() {
+  std::vector<Device*> devices{&cpu_device()};
+  for (auto& [name, kind] : kinds())
+    devices.insert(devices.end(), kind.devices().begin(), kind.devices().end());
+  return devices;
+}
 
 Device& find_device(std::string_view name) {
-  std::vector<std::string> names;
-  for (Device* device : all_devices()) {
-    names.push_back(device->name());
-    if (name == names.back() || name == names.back() + ":0") return *device;
+  if (name == "cpu" || name == "cpu:0") return cpu_device();
+  if (const auto kind = kinds().find(name.substr(0, name.find(':'))); kind != kinds().end()) {
+    for (Device* device : kind->second.devices()) {
+      if (device->name() == name || device->name() == std::string(name) + ":0") return *device;
+    }
+    if (kind->second.found.empty())
+      fail("there is no device '{}': {}; or use the device cpu", name, kind->second.why_none);
   }
+  std::vector<std::string> names;
+  for (const Device* device : all_devices()) names.push_back(device->name());
   fail("there is no device '{}'; the devices are: {}", name, join(names));
 }
 

@@ -1,11 +1,27 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace upslope {
+
+// A place in a device's memory.
+struct Address {
+  void* handle = nullptr;
+  int64_t offset = 0;  // in bytes
+
+  Address operator+(int64_t bytes) const { return {handle, offset + bytes}; }
+
+  // For the CPU only.
+  template <typename T = std::byte>
+  T* host() const {
+    return reinterpret_cast<T*>(static_cast<std::byte*>(handle) + offset);
+  }
+};
 
 // An ordered queue of work on a device.
 class Stream {
@@ -13,6 +29,16 @@ class Stream {
   virtual ~Stream() = default;
   // Returns once all work launched so far is done.
   virtual void synchronize() = 0;
+  // Holds later work until all that `other` has now is done. The host does not wait.
+  virtual void wait_for(Stream& other) = 0;
+  // Throws if a kernel met bad data, such as an index out of range. It waits only if one could
+  // have.
+  virtual void check_faults() = 0;
+
+  // Host memory is done with when these return.
+  virtual void write(Address to, const void* from, size_t bytes) = 0;
+  virtual void read(void* to, Address from, size_t bytes) = 0;
+  virtual void copy(Address to, Address from, size_t bytes) = 0;
 };
 
 // Somewhere that memory lives and kernels run. Devices last as long as the process.
@@ -31,13 +57,23 @@ class Device {
   virtual void release(void* handle) noexcept = 0;
 
   virtual Stream& default_stream() = 0;
+  virtual std::unique_ptr<Stream> new_stream() = 0;
 };
 
 // Allocations are aligned to a cache line, which is also the widest vector.
 inline constexpr int64_t kAlignment = 64;
 
 Device& cpu_device();
+inline bool is_cpu(const Device& device) { return &device == &cpu_device(); }
+
+// Loads every driver that there is.
 std::vector<Device*> all_devices();
+// Loads only the driver that the name asks for.
 Device& find_device(std::string_view name);
+
+// Makes a kind of device known, such as "cuda". `find` is called once; it throws if it finds none.
+struct DeviceKind {
+  DeviceKind(std::string name, std::vector<Device*> (*find)());
+};
 
 }  // namespace upslope

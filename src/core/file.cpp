@@ -116,4 +116,11 @@ void AtomicFile::fail_to_write() const {
   fail("cannot write {}: {}", path_.string(), cause);
 }
 
+Path cache_folder() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && *cache != '\0') return std::filesystem::absolute(cache) / "upslope";
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home != '\0' ? Path(home) / ".cache" / "upslope" : Path();
+}
+
 }  // namespace upslope

@@ -56,4 +56,7 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+// Upslope's folder in the user's cache, which may not exist yet. Empty if there is no home.
+Path cache_folder();
+
 }  // namespace upslope

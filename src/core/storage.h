@@ -9,27 +9,13 @@
 
 namespace upslope {
 
-// A place in a device's memory.
-struct Address {
-  void* handle = nullptr;
-  int64_t offset = 0;  // in bytes
-
-  Address operator+(int64_t bytes) const { return {handle, offset + bytes}; }
-
-  // For the CPU only.
-  template <typename T = std::byte>
-  T* host() const {
-    return reinterpret_cast<T*>(static_cast<std::byte*>(handle) + offset);
-  }
-};
-
 // A block of a device's memory, shared by a tensor and its views.
 class Storage {
  public:
   Storage(Device& device, size_t bytes)
       : device_(&device),
-        handle_(bytes <= sizeof(small_) && &device == &cpu_device() ? small_
-                                                                    : device.allocate(bytes)),
+        is_on_cpu_(is_cpu(device)),
+        handle_(bytes <= sizeof(small_) && is_on_cpu_ ? small_ : device.allocate(bytes)),
         bytes_(bytes) {}
 
   // Host memory that belongs to someone else, and that `owner` keeps alive.
@@ -47,6 +33,7 @@ class Storage {
   }
 
   Device& device() const { return *device_; }
+  bool is_on_cpu() const { return is_on_cpu_; }
   Address address() const { return {handle_, 0}; }
   size_t bytes() const { return bytes_; }
 
@@ -67,6 +54,7 @@ class Storage {
 
  private:
   Device* device_;
+  bool is_on_cpu_ = true;
   void* handle_;
   size_t bytes_;
   bool borrowed_ = false;

@@ -19,9 +19,7 @@ void Tensor::become_number(const void* value, DType dtype) {
 DType Tensor::dtype() const { return impl().layout.dtype; }
 int64_t Tensor::rank() const { return impl().layout.rank(); }
 
-std::string Tensor::device() const {
-  return (is_traced(*this) ? cpu_device() : impl().storage->device()).name();
-}
+std::string Tensor::device() const { return device_of(*this).name(); }
 
 Shape Tensor::shape() const {
   Shape shape;
@@ -47,6 +45,8 @@ bool Tensor::is_contiguous() const { return layout_of(*this).is_contiguous(); }
 
 const void* Tensor::typed_data(DType wanted) const {
   if (wanted != dtype()) fail("data: the tensor holds {}, not {}", dtype(), wanted);
+  if (!is_cpu(device_of(*this)))
+    fail("data: the tensor is on {}; move it to the cpu first", device());
   return address_of(*this).host();
 }
 
@@ -107,8 +107,29 @@ Tensor traced_tensor(const TensorType& type, uint64_t trace, int32_t value) {
   return Tensor(std::move(impl));
 }
 
+void transfer(Device& target, Address to, Device& source, Address from, size_t bytes) {
+  if (bytes == 0) return;
+  if (&target == &source) return target.default_stream().copy(to, from, bytes);
+  if (is_cpu(source)) return target.default_stream().write(to, from.host(), bytes);
+  if (is_cpu(target)) return source.default_stream().read(to.host(), from, bytes);
+  const Storage between(cpu_device(), bytes);
+  transfer(cpu_device(), between.address(), source, from, bytes);
+  transfer(target, to, cpu_device(), between.address(), bytes);
+}
+
+Tensor mirror_on(Device& device, const Tensor& tensor) {
+  if (&device_of(tensor) == &device) return tensor;
+  const auto [before, after] = extent_of(layout_of(tensor));
+  auto storage = std::make_shared<Storage>(device, before + after);
+  transfer(device, storage->address(), device_of(tensor), address_of(tensor) + -before,
+           storage->bytes());
+  storage->is_independent = tensor.impl().storage->is_independent.load();
+  return tensor_over(std::move(storage), layout_of(tensor), before);
+}
+
 std::span<std::byte> bytes_of(const Tensor& tensor) {
-  if (!tensor.is_contiguous()) fail("a contiguous tensor is needed");
+  if (!tensor.is_contiguous() || !is_cpu(device_of(tensor)))
+    fail("a contiguous tensor on the cpu is needed");
   return {address_of(tensor).host(), layout_of(tensor).bytes()};
 }
 

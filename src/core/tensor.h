@@ -74,6 +74,16 @@ void set_base(const Tensor& view, const Tensor& source);
 Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner);
 Tensor traced_tensor(const TensorType& type, uint64_t trace, int32_t value);
 
+// The CPU, for a traced tensor.
+inline Device& device_of(const Tensor& tensor) {
+  return is_traced(tensor) ? cpu_device() : tensor.impl().storage->device();
+}
+// Copies bytes between any two devices, and waits if the target is the CPU.
+void transfer(Device& target, Address to, Device& source, Address from, size_t bytes);
+// The tensor itself if it is there. Else a copy with the same strides, gaps and all, and no
+// history.
+Tensor mirror_on(Device& device, const Tensor& tensor);
+
 // The memory of a contiguous tensor on the CPU.
 std::span<std::byte> bytes_of(const Tensor& tensor);
 

@@ -48,7 +48,8 @@ class BlockingScope {
       : state_(is_long && hooks_.enter != nullptr ? hooks_.enter() : nullptr) {}
   BlockingScope(const BlockingScope&) = delete;
   BlockingScope& operator=(const BlockingScope&) = delete;
-  ~BlockingScope() noexcept(false) {  // Python ends a daemon thread by unwinding it from here
+  // NOLINTNEXTLINE(bugprone-unsafe-to-allow-exceptions): Python ends a daemon thread by unwinding
+  ~BlockingScope() noexcept(false) {
     if (state_ != nullptr) hooks_.leave(state_);
   }
 

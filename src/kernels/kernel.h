@@ -17,6 +17,7 @@ using Addresses = SmallVector<Address, 6>;
 struct Operands {
   Layouts inputs;
   Layouts outputs;
+  Device* gpu = nullptr;  // null for the CPU
 };
 
 // Where those operands lie for one run.
@@ -33,6 +34,8 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual size_t scratch_bytes() const { return 0; }
+  // Whether it was asked for on a GPU, but goes through the CPU.
+  virtual bool falls_back() const { return false; }
   virtual void run(const Launch& launch) const = 0;
 };
 

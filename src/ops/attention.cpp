@@ -40,7 +40,7 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
   return {cast(matmul(weights, inputs[2]), inputs[0].dtype())};
 }
 
-KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
+KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
   const AttentionOptions options = options_of(attrs);
   AttentionProblem problem{options.scale, options.score, {}, options.zeroes_nan};
   if (options.causal_offset) problem.causal_offset = options.causal_offset->number();
@@ -68,7 +68,7 @@ const Op kAttentionOp{
     .most_inputs = Program::kMostInstructions,
     .shape_rule = shape_rule,
     .body = body,
-    .cpu_kernel = cpu_kernel,
+    .kernel = make_kernel,
     .output_order = follow_queries,
     .multiply_adds = multiply_adds,
 };

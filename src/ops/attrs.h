@@ -15,6 +15,8 @@ using AttrValue = std::variant<int64_t, double, std::string, DType, Shape, Progr
 struct Attr {
   std::string name;
   AttrValue value;
+
+  bool operator==(const Attr&) const = default;
 };
 
 // An operator's arguments that are not tensors.
@@ -39,6 +41,7 @@ class Attrs {
   int64_t integer(std::string_view name) const { return get<int64_t>(name); }
   Ints integers(std::string_view name) const { return to_sizes(get<Shape>(name)); }
 
+  bool operator==(const Attrs&) const = default;
   bool has_named_sizes() const;
   Attrs bound(DimBindings& bindings) const;
 

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/threads.h"
+#include "ops/devices.h"
 #include "ops/elementwise.h"
 #include "upslope/ops.h"
 
@@ -28,7 +29,8 @@ Tensor take_view(const Op& op, const Tensor& input, const Attrs& attrs) {
     }
     return result;
   }
-  const Tensor copy = empty(input.sizes(), input.dtype());
+  const Tensor copy =
+      allocate_tensor(contiguous_layout(input.dtype(), input.sizes()), device_of(input));
   overwrite(copy, input);
   inherit_independence(copy, {&input, 1});
   return alias_of(take_view(op, copy, attrs));
@@ -37,12 +39,14 @@ Tensor take_view(const Op& op, const Tensor& input, const Attrs& attrs) {
 Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   check_input_count(op, inputs.size());
   if (op.view != nullptr) return {take_view(op, inputs[0], attrs)};
-  if (op.cpu_kernel == nullptr) return op.body(inputs, attrs);
+  if (op.kernel == nullptr) return op.body(inputs, attrs);
   if (op.needs_contiguous_inputs && !std::ranges::all_of(inputs, &Tensor::is_contiguous)) {
     Tensors copies;
     for (const Tensor& input : inputs) copies.push_back(contiguous(input));
     return run_now(op, copies, attrs);
   }
+
+  if (Device* gpu = find_gpu(inputs)) return run_on(*gpu, op, inputs, attrs);
 
   Layouts layouts;
   Addresses input_addresses;

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "kernels/cpu/conv.h"
+#include "kernels/gpu/kernels.h"
 #include "ops/creation.h"
 #include "ops/packing.h"
 #include "upslope/ops.h"
@@ -34,9 +35,10 @@ KernelPtr conv_kernel(const Operands& operands, const Attrs& attrs) {
   const Ints& weights = operands.inputs[1].sizes;
   const bool is_fused = operands.inputs.size() >= kFusedInputs;
   const Ints size(weights.begin() + 2, weights.end() - (is_fused ? 2 : 0));
-  return cpu::prepare_conv({window_of(size, attrs), attrs.integer("groups"),
-                            is_fused ? attrs.get<ProgramPtr>("epilogue") : nullptr},
-                           operands);
+  const auto prepare = operands.gpu != nullptr ? gpu::prepare_conv : cpu::prepare_conv;
+  return prepare({window_of(size, attrs), attrs.integer("groups"),
+                  is_fused ? attrs.get<ProgramPtr>("epilogue") : nullptr},
+                 operands);
 }
 
 int64_t multiply_adds(const Operands& operands) {
@@ -81,8 +83,9 @@ const Op kConvOp{
     .name = "conv",
     .fewest_inputs = 2,
     .shape_rule = conv_rule,
-    .cpu_kernel = conv_kernel,
+    .kernel = conv_kernel,
     .multiply_adds = multiply_adds,
+    .has_gpu_kernel = true,
 };
 
 const Op kFusedConvOp{
@@ -91,10 +94,11 @@ const Op kFusedConvOp{
     .most_inputs = Program::kMostInstructions,
     .shape_rule = fused_rule,
     .body = fused_body,
-    .cpu_kernel = conv_kernel,
+    .kernel = conv_kernel,
     .output_order = prefer_channels_last,
     .label = [](const Attrs& attrs) { return fused_label("conv", attrs); },
     .multiply_adds = multiply_adds,
+    .has_gpu_kernel = true,
 };
 
 static const OpRegistration kRegistration{&kConvOp, &kFusedConvOp};

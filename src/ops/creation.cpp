@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "kernels/cpu/indexing.h"
+#include "kernels/gpu/kernels.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -21,13 +22,19 @@ TensorTypes iota_rule(std::span<const TensorType>, const Attrs& attrs) {
 }
 
 KernelPtr iota_kernel(const Operands& operands, const Attrs&) {
-  return cpu::prepare_iota(operands.outputs[0].count());
+  return operands.gpu != nullptr ? gpu::prepare_iota(operands)
+                                 : cpu::prepare_iota(operands.outputs[0].count());
 }
 
 const Op kSizesOp{
-    .name = "sizes", .fewest_inputs = 0, .shape_rule = sizes_rule, .cpu_kernel = sizes_kernel};
+    .name = "sizes", .fewest_inputs = 0, .shape_rule = sizes_rule, .kernel = sizes_kernel};
 const Op kIotaOp{
-    .name = "iota", .fewest_inputs = 0, .shape_rule = iota_rule, .cpu_kernel = iota_kernel};
+    .name = "iota",
+    .fewest_inputs = 0,
+    .shape_rule = iota_rule,
+    .kernel = iota_kernel,
+    .has_gpu_kernel = true,
+};
 const OpRegistration kRegistration{&kSizesOp, &kIotaOp};
 
 }  // namespace

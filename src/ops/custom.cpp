@@ -182,7 +182,7 @@ class CustomKernel final : public Kernel {
   CTensors outputs_;
 };
 
-KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
+KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
   return std::make_unique<CustomKernel>(operands, attrs);
 }
 
@@ -193,7 +193,7 @@ const Op kCustomOp{
     .fewest_inputs = 0,
     .most_inputs = SIZE_MAX,
     .shape_rule = recorded_types,
-    .cpu_kernel = cpu_kernel,
+    .kernel = make_kernel,
     .label = label,
     .needs_contiguous_inputs = true,
     .can_fold = false,  // it is bound only when the model is opened

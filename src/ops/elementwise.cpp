@@ -4,6 +4,8 @@
 #include "core/error.h"
 #include "core/threads.h"
 #include "kernels/cpu/elementwise.h"
+#include "kernels/gpu/kernels.h"
+#include "ops/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -26,7 +28,10 @@ Ints follow_input(std::span<const Layout> inputs, const Ints& sizes, const Attrs
   return axis_range(0, std::ssize(sizes));
 }
 
-KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
+KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
+  if (operands.gpu != nullptr)
+    return gpu::prepare_elementwise(*attrs.get<ProgramPtr>("program"), attrs.get<DType>("compute"),
+                                    operands);
   return std::make_unique<cpu::ElementwiseKernel>(attrs.get<ProgramPtr>("program"),
                                                   attrs.get<DType>("compute"), operands.inputs,
                                                   operands.outputs[0]);
@@ -39,7 +44,7 @@ constexpr int64_t kMostListElements = 1024;
 [[gnu::always_inline]] inline std::optional<int64_t> list_stride(const TensorImpl& operand,
                                                                  const Layout& whole) {
   const Layout& layout = operand.layout;
-  if (operand.trace != 0) return std::nullopt;
+  if (operand.trace != 0 || !operand.storage->is_on_cpu()) return std::nullopt;
   if (layout.sizes.empty()) return 0;
   if (layout.rank() == 1 && whole.rank() == 1 && layout.sizes[0] == whole.sizes[0])
     return layout.strides[0];
@@ -102,9 +107,10 @@ const Op kElementwiseOp{
     .name = "elementwise",
     .most_inputs = Program::kMostInstructions,
     .shape_rule = shape_rule,
-    .cpu_kernel = cpu_kernel,
+    .kernel = make_kernel,
     .output_order = follow_input,
     .label = [](const Attrs& attrs) { return attrs.get<ProgramPtr>("program")->name(); },
+    .has_gpu_kernel = true,
 };
 static const OpRegistration kRegistration{&kElementwiseOp};
 
@@ -163,6 +169,10 @@ void evaluate_into(const Tensor& target, const ProgramPtr& program, DType comput
   if (stride && find_lists(inputs, layout, tiles, dtypes)) {
     return run_over_lists(*program, compute, tiles, dtypes, target, *stride);
   }
+  if (!target.impl().storage->is_on_cpu() || find_gpu(inputs) != nullptr) {
+    return run_into(target, kElementwiseOp, inputs,
+                    {{"program", program}, {"compute", compute}, {"dtype", layout.dtype}});
+  }
   Layouts layouts;
   Addresses addresses;
   for (const Tensor& input : inputs) {
@@ -182,7 +192,7 @@ void overwrite(const Tensor& target, const Tensor& source) {
 double Tensor::item() const {
   if (numel() != 1) fail("one value is needed, but the tensor has shape {}", shape());
   double value = 0;
-  cpu::tile_copy(dtype(), DType::float64)({address_of(*this).host(), 0, 0},
+  cpu::tile_copy(dtype(), DType::float64)({address_of(mirror_on(cpu_device(), *this)).host(), 0, 0},
                                           {reinterpret_cast<std::byte*>(&value), 0, 0}, 1, 1);
   return value;
 }

@@ -3,6 +3,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/gpu/kernels.h"
 #include "ops/packing.h"
 #include "ops/reduce.h"
 #include "upslope/ops.h"
@@ -49,6 +50,13 @@ Tensors fused_body(TensorSpan inputs, const Attrs& attrs) {
   return {apply_epilogue(matmul(inputs[0], transpose(weights, 0, 1)), inputs[2], inputs, attrs)};
 }
 
+KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
+  const ProgramPtr epilogue =
+      operands.inputs.size() >= kFusedInputs ? attrs.get<ProgramPtr>("epilogue") : nullptr;
+  if (operands.gpu != nullptr) return gpu::prepare_matmul(operands, epilogue);
+  return epilogue ? cpu::prepare_packed_matmul(operands, epilogue) : cpu::prepare_matmul(operands);
+}
+
 int64_t multiply_adds(const Operands& operands) {
   return (Dim(operands.outputs[0].count()) * operands.inputs[0].sizes.back()).number();
 }
@@ -70,9 +78,9 @@ const Op kMatmulOp{
     .name = "matmul",
     .fewest_inputs = 2,
     .shape_rule = matmul_rule,
-    .cpu_kernel = [](const Operands& operands,
-                     const Attrs&) { return cpu::prepare_matmul(operands); },
+    .kernel = make_kernel,
     .multiply_adds = multiply_adds,
+    .has_gpu_kernel = true,
 };
 
 const Op kFusedMatmulOp{
@@ -81,12 +89,10 @@ const Op kFusedMatmulOp{
     .most_inputs = Program::kMostInstructions,
     .shape_rule = fused_rule,
     .body = fused_body,
-    .cpu_kernel =
-        [](const Operands& operands, const Attrs& attrs) {
-          return cpu::prepare_packed_matmul(operands, attrs.get<ProgramPtr>("epilogue"));
-        },
+    .kernel = make_kernel,
     .label = [](const Attrs& attrs) { return fused_label("matmul", attrs); },
     .multiply_adds = multiply_adds,
+    .has_gpu_kernel = true,
 };
 
 static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp};

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "kernels/cpu/copy_list.h"
 #include "kernels/cpu/indexing.h"
+#include "kernels/gpu/kernels.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
@@ -42,8 +43,8 @@ Ints follow_largest(std::span<const Layout> inputs, const Ints&, const Attrs&) {
 }
 
 KernelPtr concat_kernel(const Operands& operands, const Attrs& attrs) {
-  return cpu::prepare_concat(operands,
-                             wrap_axis("cat", attrs.integer("axis"), operands.outputs[0].rank()));
+  const auto prepare = operands.gpu != nullptr ? gpu::prepare_concat : cpu::prepare_concat;
+  return prepare(operands, wrap_axis("cat", attrs.integer("axis"), operands.outputs[0].rank()));
 }
 
 TensorTypes insert_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
@@ -59,7 +60,8 @@ Ints insert_order(std::span<const Layout> inputs, const Ints&, const Attrs&) {
 }
 
 KernelPtr insert_kernel(const Operands& operands, const Attrs& attrs) {
-  return cpu::prepare_insert(operands, attrs.integers("starts"), attrs.integers("steps"));
+  const auto prepare = operands.gpu != nullptr ? gpu::prepare_insert : cpu::prepare_insert;
+  return prepare(operands, attrs.integers("starts"), attrs.integers("steps"));
 }
 
 Shape gathered_shape(const TensorType& source, std::span<const TensorType> indices) {
@@ -105,6 +107,16 @@ const ProgramPtr& combining_program(int64_t combine) {
   return combine == 0 ? identity_program() : program_of(kOps[combine - 1]);
 }
 
+KernelPtr gather_kernel(const Operands& operands, const Attrs&) {
+  return operands.gpu != nullptr ? gpu::prepare_gather(operands) : cpu::prepare_gather(operands);
+}
+
+KernelPtr scatter_kernel(const Operands& operands, const Attrs& attrs) {
+  const ProgramPtr& combine = combining_program(attrs.integer("accumulate"));
+  return operands.gpu != nullptr ? gpu::prepare_scatter(operands, *combine)
+                                 : cpu::prepare_scatter(operands, combine);
+}
+
 TensorTypes bitcast_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   const DType dtype = attrs.get<DType>("dtype");
   if (item_size(dtype) != item_size(inputs[0].dtype) || dtype == DType::boolean) {
@@ -119,7 +131,7 @@ KernelPtr bitcast_kernel(const Operands& operands, const Attrs&) {
   return std::make_unique<cpu::ElementwiseKernel>(cpu::make_copy(bits, operands.outputs[0]));
 }
 
-const Op kBitcastOp{.name = "bitcast", .shape_rule = bitcast_rule, .cpu_kernel = bitcast_kernel};
+const Op kBitcastOp{.name = "bitcast", .shape_rule = bitcast_rule, .kernel = bitcast_kernel};
 
 void append_indices(Tensors& inputs, TensorSpan indices) {
   for (const Tensor& index : indices) {
@@ -133,16 +145,18 @@ const Op kConcatOp{
     .name = "concat",
     .most_inputs = SIZE_MAX,
     .shape_rule = concat_rule,
-    .cpu_kernel = concat_kernel,
+    .kernel = concat_kernel,
     .output_order = follow_largest,
+    .has_gpu_kernel = true,
 };
 
 const Op kInsertOp{
     .name = "insert",
     .fewest_inputs = 2,
     .shape_rule = insert_rule,
-    .cpu_kernel = insert_kernel,
+    .kernel = insert_kernel,
     .output_order = insert_order,
+    .has_gpu_kernel = true,
 };
 
 const Op kGatherOp{
@@ -150,9 +164,9 @@ const Op kGatherOp{
     .fewest_inputs = 2,
     .most_inputs = SIZE_MAX,
     .shape_rule = gather_rule,
-    .cpu_kernel = [](const Operands& operands,
-                     const Attrs&) { return cpu::prepare_gather(operands); },
+    .kernel = gather_kernel,
     .output_order = gather_order,
+    .has_gpu_kernel = true,
 };
 
 const Op kScatterOp{
@@ -160,10 +174,8 @@ const Op kScatterOp{
     .fewest_inputs = 3,
     .most_inputs = SIZE_MAX,
     .shape_rule = scatter_rule,
-    .cpu_kernel =
-        [](const Operands& operands, const Attrs& attrs) {
-          return cpu::prepare_scatter(operands, combining_program(attrs.integer("accumulate")));
-        },
+    .kernel = scatter_kernel,
+    .has_gpu_kernel = true,
 };
 
 static const OpRegistration kRegistration{&kConcatOp, &kInsertOp, &kGatherOp, &kScatterOp,

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "kernels/cpu/targets.h"
+#include "kernels/gpu/kernels.h"
 
 namespace upslope {
 namespace {
@@ -68,7 +69,10 @@ KernelPtr prepare_kernel(const Op& op, const Operands& operands, const Attrs& at
   if (std::ranges::all_of(operands.outputs, [](const Layout& out) { return out.count() == 0; })) {
     return kernel_of([](const Launch&) {});
   }
-  return op.cpu_kernel(operands, attrs);
+  if (operands.gpu == nullptr) return op.kernel(operands, attrs);
+  KernelPtr kernel = op.has_gpu_kernel ? op.kernel(operands, attrs) : nullptr;
+  if (kernel || op.body != nullptr) return kernel;
+  return gpu::through_cpu(op.kernel({operands.inputs, operands.outputs}, attrs), operands);
 }
 
 }  // namespace upslope

@@ -34,7 +34,7 @@ struct Op {
   Tensors (*body)(TensorSpan inputs, const Attrs& attrs) = nullptr;
 
   // Never asked for outputs that are all empty. A composite's may return null to run the body.
-  KernelPtr (*cpu_kernel)(const Operands& operands, const Attrs& attrs) = nullptr;
+  KernelPtr (*kernel)(const Operands& operands, const Attrs& attrs) = nullptr;
   // Returns nothing if it needs a contiguous input.
   std::optional<View> (*view)(const Layout& input, const Ints& sizes, const Attrs& attrs) = nullptr;
   // The order in memory that suits the kernel's outputs, if not row-major.
@@ -50,6 +50,9 @@ struct Op {
   bool needs_contiguous_inputs = false;
   // False if it must run on each run of a model, even with constant inputs.
   bool can_fold = true;
+  // Whether `kernel` heeds `operands.gpu`. If not, a GPU runs the body, or else goes through the
+  // CPU.
+  bool has_gpu_kernel = false;
 };
 
 // Makes operators known by name, which is how .om files refer to them.

@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/conv.h"
+#include "kernels/gpu/kernels.h"
 #include "ops/creation.h"
 #include "ops/views.h"
 #include "upslope/ops.h"
@@ -25,16 +26,18 @@ TensorTypes pool_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
 }
 
 KernelPtr pool_kernel(const Operands& operands, const Attrs& attrs) {
-  return cpu::prepare_pool(attrs.get<std::string>("kind") == "max" ? Pooling::max : Pooling::sum,
-                           window_of(attrs.integers("window"), attrs), operands);
+  const auto prepare = operands.gpu != nullptr ? gpu::prepare_pool : cpu::prepare_pool;
+  return prepare(attrs.get<std::string>("kind") == "max" ? Pooling::max : Pooling::sum,
+                 window_of(attrs.integers("window"), attrs), operands);
 }
 
 const Op kPoolOp{
     .name = "pool",
     .shape_rule = pool_rule,
-    .cpu_kernel = pool_kernel,
+    .kernel = pool_kernel,
     .output_order = prefer_channels_last,
     .label = [](const Attrs& attrs) { return attrs.get<std::string>("kind") + "_pool"; },
+    .has_gpu_kernel = true,
 };
 const OpRegistration kRegistration{&kPoolOp};
 

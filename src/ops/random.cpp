@@ -103,7 +103,7 @@ const Op kRandomOp{
         [](std::span<const TensorType>, const Attrs& attrs) {
           return TensorTypes{{attrs.get<DType>("dtype"), attrs.get<Shape>("shape")}};
         },
-    .cpu_kernel = random_kernel,
+    .kernel = random_kernel,
     .can_fold = false,
 };
 const OpRegistration kRegistration{&kRandomOp};

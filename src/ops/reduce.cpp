@@ -7,6 +7,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/reduce.h"
+#include "kernels/gpu/kernels.h"
 #include "ops/elementwise.h"
 #include "upslope/ops.h"
 
@@ -53,7 +54,7 @@ TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   return TensorTypes(has_two_outputs ? 2 : 1, {options.dtype, shape});
 }
 
-KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
+KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
   const ReduceOptions options = reduce_options(attrs);
   Shape shape;
   for (const Layout& input : operands.inputs) {
@@ -63,7 +64,8 @@ KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
       options.kind,    to_sizes(shape),  wrap_axes("reduce", options.axes, std::ssize(shape)),
       options.compute, load_of(options), options.finish};
   check_sizes(problem.sizes);
-  if (options.keepdim) return cpu::prepare_reduce(problem, operands);
+  const auto prepare = operands.gpu != nullptr ? gpu::prepare_reduce : cpu::prepare_reduce;
+  if (options.keepdim) return prepare(problem, operands);
   Operands with_axes = operands;
   for (Layout& output : with_axes.outputs) {
     for (const int64_t axis : problem.axes) {
@@ -71,7 +73,7 @@ KernelPtr cpu_kernel(const Operands& operands, const Attrs& attrs) {
       output.strides.insert(axis, 0);
     }
   }
-  return cpu::prepare_reduce(problem, with_axes);
+  return prepare(problem, with_axes);
 }
 
 std::string label(const Attrs& attrs) {
@@ -114,8 +116,9 @@ const Op kReduceOp{
     .name = "reduce",
     .most_inputs = Program::kMostInstructions,
     .shape_rule = shape_rule,
-    .cpu_kernel = cpu_kernel,
+    .kernel = make_kernel,
     .label = label,
+    .has_gpu_kernel = true,
 };
 static const OpRegistration kRegistration{&kReduceOp};
 

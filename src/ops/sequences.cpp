@@ -60,7 +60,7 @@ TensorTypes suppress_rule(std::span<const TensorType> inputs, const Attrs&) {
 const Op kArgsortOp{
     .name = "argsort",
     .shape_rule = argsort_rule,
-    .cpu_kernel =
+    .kernel =
         [](const Operands& operands, const Attrs& attrs) {
           return cpu::prepare_argsort(operands, attrs.integer("descending") != 0);
         },
@@ -70,7 +70,7 @@ const Op kArgsortOp{
 const Op kCumulateOp{
     .name = "cumulate",
     .shape_rule = cumulate_rule,
-    .cpu_kernel =
+    .kernel =
         [](const Operands& operands, const Attrs& attrs) {
           return cpu::prepare_cumulate(operands, cumulation_of(attrs));
         },
@@ -81,8 +81,8 @@ const Op kSuppressOp{
     .name = "suppress",
     .fewest_inputs = 5,
     .shape_rule = suppress_rule,
-    .cpu_kernel = [](const Operands& operands,
-                     const Attrs&) { return cpu::prepare_suppression(operands); },
+    .kernel = [](const Operands& operands,
+                 const Attrs&) { return cpu::prepare_suppression(operands); },
     .needs_contiguous_inputs = true,
 };
 

@@ -99,7 +99,7 @@ Tensor Selection::written(const Tensor& values) const {
 }
 
 Tensor nonzero(const Tensor& x) {
-  const Tensor mask = contiguous(cast(x, DType::boolean));
+  const Tensor mask = mirror_on(cpu_device(), contiguous(cast(x, DType::boolean)));
   const std::span<const std::byte> flags = bytes_of(mask);
   const Ints& sizes = mask.sizes();
   const int64_t rank = x.rank();
@@ -113,7 +113,7 @@ Tensor nonzero(const Tensor& x) {
       position[axis] = 0;
     }
   }
-  return positions;
+  return mirror_on(device_of(x), positions);
 }
 
 }  // namespace upslope

@@ -5,6 +5,21 @@
 #include "upslope/grad_mode.h"
 
 namespace upslope {
+namespace {
+
+void find_fallbacks(const Graph& graph, const Node* owner, std::vector<std::string>& found) {
+  for (const Node& node : graph.nodes) {
+    if (node.op != nullptr && node.op->has_gpu_kernel) continue;
+    if (node.body) find_fallbacks(*node.body, owner != nullptr ? owner : &node, found);
+    // What has no inputs and can fold is computed while planning.
+    if (!node.body && node.op->kernel != nullptr && !(node.inputs.empty() && node.op->can_fold)) {
+      found.push_back(
+          fmt::format("{} ({})", (owner != nullptr ? *owner : node).describe(), node.label()));
+    }
+  }
+}
+
+}  // namespace
 
 Executable::Executable(Graph graph, Device& device, int threads)
     : graph_(std::make_shared<const Graph>(std::move(graph))),
@@ -43,6 +58,12 @@ DimBindings Executable::bind_sizes(std::span<const TensorType> inputs) const {
   return bindings;
 }
 
+std::vector<std::string> Executable::fallbacks() const {
+  std::vector<std::string> found;
+  if (!is_cpu(device_)) find_fallbacks(*graph_, nullptr, found);
+  return found;
+}
+
 std::shared_ptr<const Plan> Executable::plan_for(std::span<const TensorType> inputs) const {
   DimBindings bindings = bind_sizes(inputs);
   return schedule_.whole() == nullptr ? nullptr : schedule_.whole()->plan_for(inputs, bindings);
@@ -59,8 +80,10 @@ std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* obser
   const GradMode unrecorded(false);
   TensorTypes types;
   for (const Tensor& input : inputs) types.push_back(type_of(input));
-  const Tensors outputs = schedule_.run(inputs, bind_sizes(types), observer);
-  return {outputs.begin(), outputs.end()};
+  std::vector<Tensor> outputs;
+  for (const Tensor& output : schedule_.run(inputs, bind_sizes(types), observer))
+    outputs.push_back(mirror_on(cpu_device(), output));
+  return outputs;
 }
 
 }  // namespace upslope

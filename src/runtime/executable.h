@@ -14,16 +14,20 @@ class Executable {
   Device& device() const { return device_; }
   int threads() const { return threads_; }
 
+  // The nodes that go through the CPU because the device has no kernel for them.
+  std::vector<std::string> fallbacks() const;
+
   // False for a model that has loops, or sizes that depend on its data.
   bool has_one_plan() const { return schedule_.whole() != nullptr; }
   // Checks the inputs' types and shapes, which are in the graph's order. Plans are cached. Null
   // unless the model has one plan.
   std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs) const;
 
-  // The buffers are contiguous.
+  // The buffers are contiguous, and on the device.
   void run(const Plan& plan, std::span<const Address> inputs,
            std::span<const Address> outputs) const;
 
+  // The inputs may be on any device, and the outputs are on the CPU.
   std::vector<Tensor> run(TensorSpan inputs, const StepObserver* observer = nullptr) const;
 
  private:

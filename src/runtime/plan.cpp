@@ -48,7 +48,8 @@ Tensor tensor_of(const Planned& constant) {
 
 class Planner {
  public:
-  explicit Planner(DimBindings bindings) : bindings_(std::move(bindings)) {}
+  Planner(DimBindings bindings, const Weights& weights)
+      : bindings_(std::move(bindings)), weights_(weights) {}
 
   Plan plan(const Graph& graph, std::span<const TensorType> types) {
     std::vector<Planned> inputs;
@@ -145,25 +146,29 @@ class Planner {
       if (op.needs_contiguous_inputs && !input.layout.is_contiguous())
         input = add_contiguous_copy(input, name);
     }
-    const Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
+    Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
+    const auto is_small = [](const Layout& out) { return out.count() <= kMostFoldedElements; };
+    const bool folds =
+        op.can_fold && !is_delivering_ &&
+        (must_fold_ || std::ranges::all_of(operands.outputs, is_small)) &&
+        std::ranges::all_of(inputs, [](const Planned& input) { return input.storage != nullptr; });
+    if (!folds && !is_cpu(weights_.device())) operands.gpu = &weights_.device();
     KernelPtr kernel = prepare_kernel(op, operands, attrs);
     if (!kernel) return std::nullopt;
-    const auto is_small = [](const Layout& out) { return out.count() <= kMostFoldedElements; };
-    if (op.can_fold && !is_delivering_ &&
-        (must_fold_ || std::ranges::all_of(operands.outputs, is_small)) &&
-        std::ranges::all_of(inputs,
-                            [](const Planned& input) { return input.storage != nullptr; })) {
-      return fold(*kernel, inputs, operands.outputs);
-    }
+    if (folds) return fold(*kernel, inputs, operands.outputs);
 
+    const std::string label = label_of(op, attrs) + (kernel->falls_back() ? " (on the cpu)" : "");
     Step step{.kernel = std::move(kernel),
               .name = name,
-              .label = label_of(op, attrs),
+              .label = label,
               .output_sizes = operands.outputs[0].sizes,
               .multiply_adds = op.multiply_adds != nullptr ? op.multiply_adds(operands) : 0};
     for (const Planned& input : inputs) {
       step.inputs.push_back(input.place);
-      if (input.storage) plan_.constants.push_back(input.storage);
+      if (input.storage) {
+        const auto& copy = plan_.constants.emplace_back(weights_.copy_of(input.storage));
+        step.inputs.back().address.handle = copy->address().handle;
+      }
       if (input.place.area == Area::workspace) {
         blocks_[input.place.index].last_step = std::ssize(plan_.steps);
       }
@@ -225,6 +230,7 @@ class Planner {
   }
 
   DimBindings bindings_;
+  const Weights& weights_;
   std::vector<bool> is_size_source_;
   bool must_fold_ = false;
   bool is_delivering_ = false;
@@ -248,8 +254,25 @@ Address locate(const Place& place, const RunBuffers& buffers) {
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings) {
-  return Planner(std::move(bindings)).plan(graph, inputs);
+Weights::Weights(const Graph& graph, Device& device) : device_(device) {
+  for (const Value& value : graph.values) {
+    if (!value.constant.defined()) continue;
+    const std::shared_ptr<Storage>& host = value.constant.impl().storage;
+    copies_.emplace(host.get(), copy_of(host));
+  }
+}
+
+std::shared_ptr<Storage> Weights::copy_of(const std::shared_ptr<Storage>& host) const {
+  if (is_cpu(device_)) return host;
+  if (const auto found = copies_.find(host.get()); found != copies_.end()) return found->second;
+  auto copy = std::make_shared<Storage>(device_, host->bytes());
+  transfer(device_, copy->address(), cpu_device(), host->address(), host->bytes());
+  return copy;
+}
+
+Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
+               const Weights& weights) {
+  return Planner(std::move(bindings), weights).plan(graph, inputs);
 }
 
 std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values) {
@@ -269,7 +292,10 @@ void run_step(const Step& step, const RunBuffers& buffers, Stream& stream) {
   for (const Place& place : step.inputs) inputs.push_back(locate(place, buffers));
   for (const Place& place : step.outputs) outputs.push_back(locate(place, buffers));
   with_context([&] { return "node '" + step.name + "'"; },
-               [&] { step.kernel->run({inputs, outputs, locate(step.scratch, buffers), stream}); });
+               [&] {
+                 step.kernel->run({inputs, outputs, locate(step.scratch, buffers), stream});
+                 stream.check_faults();
+               });
 }
 
 }  // namespace upslope

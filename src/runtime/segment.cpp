@@ -13,7 +13,7 @@ constexpr size_t kMostCachedPlans = 64;
 }  // namespace
 
 Segment::Segment(std::shared_ptr<const Graph> graph, Device& device)
-    : graph_(std::move(graph)), device_(device) {
+    : graph_(std::move(graph)), device_(device), weights_(*graph_, device) {
   std::set<int64_t> codes;
   for (const Node& node : graph_->nodes) add_needed_names(node, codes);
   for (const int64_t code : codes) names_.push_back(DimCode::to_dim(code));
@@ -33,15 +33,15 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs
     }
   }
   // Planned outside the lock, so that a new shape does not hold up other threads' runs.
-  auto plan = std::make_shared<const Plan>(make_plan(*graph_, inputs, bindings));
+  auto plan = std::make_shared<const Plan>(make_plan(*graph_, inputs, bindings, weights_));
   const std::lock_guard lock(mutex_);
   plans_.push_front({{inputs.begin(), inputs.end()}, sizes, plan});
   if (plans_.size() > kMostCachedPlans) plans_.pop_back();
   return plan;
 }
 
-std::unique_ptr<Storage> Segment::borrow_workspace(size_t bytes) const {
-  std::unique_ptr<Storage> workspace;
+Segment::Workspace Segment::borrow_workspace(size_t bytes) const {
+  Workspace workspace;
   {
     const std::lock_guard lock(mutex_);
     if (!idle_workspaces_.empty()) {
@@ -49,17 +49,21 @@ std::unique_ptr<Storage> Segment::borrow_workspace(size_t bytes) const {
       idle_workspaces_.pop_back();
     }
   }
-  if (workspace && workspace->bytes() >= bytes) return workspace;
-  workspace.reset();
-  return std::make_unique<Storage>(device_, bytes);
+  if (!workspace.stream) workspace.stream = device_.new_stream();
+  if (!workspace.memory || workspace.memory->bytes() < bytes) {
+    workspace.memory.reset();
+    workspace.memory = std::make_unique<Storage>(device_, bytes);
+  }
+  return workspace;
 }
 
 void Segment::run(const Plan& plan, std::span<const Address> inputs,
                   std::span<const Address> outputs, const StepObserver* observer) const {
   using Clock = std::chrono::steady_clock;
-  std::unique_ptr<Storage> workspace = borrow_workspace(plan.workspace_bytes);
-  const RunBuffers buffers{inputs, outputs, workspace->address()};
-  Stream& stream = device_.default_stream();
+  Workspace workspace = borrow_workspace(plan.workspace_bytes);
+  const RunBuffers buffers{inputs, outputs, workspace.memory->address()};
+  Stream& stream = *workspace.stream;
+  stream.wait_for(device_.default_stream());
   for (const Step& step : plan.steps) {
     const auto start = observer == nullptr ? Clock::time_point() : Clock::now();
     run_step(step, buffers, stream);
@@ -78,7 +82,7 @@ Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserve
   Addresses input_addresses;
   for (const Tensor& input : inputs) {
     types.push_back(type_of(input));
-    dense_inputs.push_back(contiguous(input));
+    dense_inputs.push_back(mirror_on(device_, contiguous(input)));
     input_addresses.push_back(address_of(dense_inputs.back()));
   }
   const std::shared_ptr<const Plan> plan = plan_for(types, bindings);

@@ -33,15 +33,22 @@ class Segment {
     std::shared_ptr<const Plan> plan;
   };
 
-  std::unique_ptr<Storage> borrow_workspace(size_t bytes) const;
+  // Each run has a stream of its own, so that runs from several threads overlap on a GPU.
+  struct Workspace {
+    std::unique_ptr<Storage> memory;
+    std::unique_ptr<Stream> stream;  // it ends its work before the memory goes
+  };
+
+  Workspace borrow_workspace(size_t bytes) const;
 
   std::shared_ptr<const Graph> graph_;
   Device& device_;
+  Weights weights_;
   Shape names_;  // those that plans depend on
 
   mutable std::mutex mutex_;
   mutable std::list<CachedPlan> plans_;  // the last used first
-  mutable std::vector<std::unique_ptr<Storage>> idle_workspaces_;
+  mutable std::vector<Workspace> idle_workspaces_;
 };
 
 }  // namespace upslope

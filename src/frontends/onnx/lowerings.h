@@ -40,7 +40,7 @@ Outputs lower_custom(const Node& node, const proto::NodeProto& source,
 // For a lowering that returns its one output.
 template <typename Lower>
 Lowering one_output(Lower lower) {
-  return [lower](const Node& node) { return Outputs{{lower(node)}}; };
+  return [lower = std::move(lower)](const Node& node) { return Outputs{{lower(node)}}; };
 }
 
 }  // namespace upslope::onnx

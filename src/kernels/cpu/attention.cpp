@@ -5,9 +5,9 @@
 #include "core/dtype.h"
 #include "core/threads.h"
 #include "kernels/cpu/evaluator.h"
-#include "kernels/cpu/loop_nest.h"
 #include "kernels/cpu/microkernels.h"
 #include "kernels/cpu/staging.h"
+#include "kernels/loop_nest.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"

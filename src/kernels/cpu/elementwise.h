@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kernels/cpu/evaluator.h"
-#include "kernels/cpu/loop_nest.h"
 #include "kernels/kernel.h"
+#include "kernels/loop_nest.h"
 
 namespace upslope::cpu {
 

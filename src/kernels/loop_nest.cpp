@@ -1,6 +1,6 @@
-#include "kernels/cpu/loop_nest.h"
+#include "kernels/loop_nest.h"
 
-namespace upslope::cpu {
+namespace upslope {
 
 LoopNest::LoopNest(std::span<const Layout> operands, const Ints& axes)
     : operand_count_(operands.size()) {
@@ -27,10 +27,16 @@ LoopAxis LoopNest::take(int64_t position) {
   return axis;
 }
 
+void LoopNest::widen(int64_t width) {
+  if (width == 1) return;
+  axes_.back().size /= width;
+  for (int64_t& stride : axes_.back().strides) stride *= width;
+}
+
 int64_t LoopNest::iterations() const {
   int64_t total = 1;
   for (const LoopAxis& axis : axes_) total *= axis.size;
   return total;
 }
 
-}  // namespace upslope::cpu
+}  // namespace upslope

@@ -4,7 +4,7 @@
 
 #include "core/layout.h"
 
-namespace upslope::cpu {
+namespace upslope {
 
 // One loop over several operands.
 struct LoopAxis {
@@ -24,6 +24,12 @@ class LoopNest {
   LoopAxis take(int64_t position);
   LoopAxis take_innermost() { return take(static_cast<int64_t>(axes_.size()) - 1); }
 
+  LoopAxis innermost() const {
+    return axes_.empty() ? LoopAxis{1, Ints(operand_count_, 0)} : axes_.back();
+  }
+  // Makes each iteration cover that many of the innermost loop's, which it must divide.
+  void widen(int64_t width);
+
   int64_t iterations() const;
   // Adds each operand's offset at that iteration, in elements, to `offsets`.
   void add_offsets(int64_t iteration, int64_t* offsets) const {
@@ -40,4 +46,4 @@ class LoopNest {
   SmallVector<LoopAxis, 4> axes_;
 };
 
-}  // namespace upslope::cpu
+}  // namespace upslope

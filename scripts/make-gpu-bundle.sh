@@ -1,0 +1,42 @@
+#!/bin/sh
+# Makes dist/gpu-bundle from the wheel: the package, the GPU tests and benchmark, and what they import.
+set -eu
+python=$1
+bundle=dist/gpu-bundle
+packages=$bundle/packages
+rm -rf "$bundle"
+mkdir -p "$bundle/tests" "$bundle/benchmarks"
+
+# NumPy and PyTorch are left to the machine: they would not fit.
+"$python" -m pip install --quiet --no-compile --no-deps --target "$packages" \
+  "$(ls -t dist/upslope-*.whl | head -n 1)" \
+  iniconfig ml_dtypes onnx packaging pluggy protobuf pygments pytest typing_extensions
+rm -rf "$packages/bin" "$packages/onnx/backend/test" "$packages/onnx/reference"
+find "$packages/onnx" \( -name '*.cc' -o -name '*.h' \) -delete
+find "$packages/onnx" "$packages/ml_dtypes" -name '*.so' -exec strip {} +
+
+cp -r tests/gpu tests/acl_support.py tests/operator_cases.py tests/support.py "$bundle/tests"
+cp benchmarks/bench_gpu.py benchmarks/harness.py examples/onnx_networks.py "$bundle/benchmarks"
+find "$bundle" -name __pycache__ -prune -exec rm -r {} +
+
+version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+cat > "$bundle/run" <<END
+#!/bin/sh
+# run [DEVICE]. It needs Python $version with NumPy and PyTorch; set PYTHON if that is not python$version.
+set -eu
+cd "\$(dirname "\$0")"
+python=\${PYTHON:-python$version}
+device=\${1:-cuda}
+export PYTHONPATH="\$PWD/packages:\$PWD/tests:\$PWD/benchmarks" PYTHONDONTWRITEBYTECODE=1
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 UPSLOPE_REQUIRED_DEVICES="\$device"
+"\$python" -m upslope devices
+status=0
+"\$python" -m pytest -q -p no:cacheprovider -c /dev/null --confcutdir tests/gpu tests/gpu -k "\$device" || status=\$?
+"\$python" benchmarks/bench_gpu.py "\$device"
+exit "\$status"
+END
+chmod +x "$bundle/run"
+
+mebibytes=$(du -sm "$bundle" | cut -f 1)
+echo "$bundle has $mebibytes MiB"
+test "$mebibytes" -lt 50

@@ -1,0 +1,95 @@
+#include "kernels/gpu/device.h"
+
+#include <bit>
+
+#include "core/error.h"
+#include "core/shape.h"
+#include "kernels/gpu/kernel_cache.h"
+
+namespace upslope::gpu {
+namespace {
+
+// Eight sizes for each power of two, so that at most an eighth is wasted.
+size_t size_class_of(size_t bytes) {
+  const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
+  return (std::max<size_t>(bytes, 1) + step - 1) / step * step;
+}
+
+}  // namespace
+
+GpuStream::GpuStream(GpuDevice& device) : flag_(device, sizeof(int32_t)) {}
+
+void* GpuStream::fault_flag() {
+  std::call_once(is_cleared_, [&] {
+    const int32_t none = 0;
+    write(flag_.address(), &none, sizeof(none));
+  });
+  may_have_faulted_ = true;
+  return flag_.address().handle;
+}
+
+void GpuStream::check_faults() {
+  if (!may_have_faulted_.exchange(false)) return;
+  int32_t fault = 0;
+  read(&fault, flag_.address(), sizeof(fault));
+  if (fault == 0) return;
+  const int32_t none = 0;
+  write(flag_.address(), &none, sizeof(none));
+  if (fault == static_cast<int32_t>(Fault::division)) fail("integer division by zero");
+  fail("an index is out of range; run it on the cpu to see which");
+}
+
+void* GpuDevice::allocate(size_t bytes) {
+  const size_t size = size_class_of(bytes);
+  const std::lock_guard lock(memory_mutex_);
+  if (const auto idle = idle_blocks_.extract(size)) return idle.mapped();
+  // Some drivers promise more than there is, and fail only when it is used.
+  const auto try_to_allocate = [&] {
+    return size <= memory_bytes() - held_bytes_ ? allocate_block(size) : nullptr;
+  };
+  void* handle = try_to_allocate();
+  if (handle == nullptr) {
+    for (const auto& [idle_size, idle] : std::exchange(idle_blocks_, {})) {
+      free_block(idle);
+      block_sizes_.erase(idle);
+      held_bytes_ -= idle_size;
+    }
+    handle = try_to_allocate();
+  }
+  if (handle == nullptr) {
+    fail(
+        "out of memory: cannot allocate {} bytes on {}, which has {} with {} in use; free tensors, "
+        "or use smaller ones",
+        bytes, name(), memory_bytes(), held_bytes_);
+  }
+  held_bytes_ += size;
+  block_sizes_[handle] = size;
+  return handle;
+}
+
+void GpuDevice::release(void* handle) noexcept {
+  const std::lock_guard lock(memory_mutex_);
+  idle_blocks_.emplace(block_sizes_[handle], handle);
+}
+
+Stream& GpuDevice::default_stream() {
+  std::call_once(has_stream_, [&] { stream_ = new_stream(); });
+  return *stream_;
+}
+
+void* GpuDevice::kernel_for(const std::string& source) {
+  const std::lock_guard lock(kernels_mutex_);
+  void*& kernel = kernels_[source];
+  if (kernel != nullptr) return kernel;
+  const CacheEntry entry(compiler_identity(), source);
+  if (const auto binary = entry.read()) kernel = load(*binary);
+  if (kernel != nullptr) return kernel;
+  const std::string binary = compile(source);
+  kernel = load(binary);
+  if (kernel == nullptr)
+    fail("{} refuses a kernel that its own compiler made; update the driver", name());
+  entry.write(binary);
+  return kernel;
+}
+
+}  // namespace upslope::gpu

@@ -1,0 +1,98 @@
+// What the drivers share, and the little that each must supply.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+
+#include "core/storage.h"
+#include "upslope/dtype.h"
+
+namespace upslope::gpu {
+
+// Every kernel runs in groups of this many threads.
+inline constexpr int64_t kGroupSize = 256;
+
+// What a kernel may write to its stream's fault flag.
+enum class Fault : uint8_t { none, index, division };
+
+// Row-major out = a x b, for each of a batch. Strides count elements.
+struct Gemm {
+  struct Matrix {
+    Address address;
+    bool is_transposed = false;
+    int64_t stride = 0;  // between rows, or columns if it is transposed
+    int64_t batch_stride = 0;
+  };
+
+  DType dtype = DType::float32;
+  int64_t batch = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  Matrix a;
+  Matrix b;
+  Matrix out;
+};
+
+class GpuDevice;
+
+class GpuStream : public Stream {
+ public:
+  explicit GpuStream(GpuDevice& device);
+
+  // A kernel's arguments are a block of bytes, and then buffers.
+  virtual void launch(void* kernel, int64_t groups, std::span<const std::byte> block,
+                      std::span<void*> buffers) = 0;
+  virtual void multiply(const Gemm& gemm) = 0;
+
+  // For a kernel that is about to be launched.
+  void* fault_flag();
+  void check_faults() override;
+
+ private:
+  Storage flag_;
+  std::once_flag is_cleared_;
+  std::atomic<bool> may_have_faulted_ = false;
+};
+
+class GpuDevice : public Device {
+ public:
+  // Freed blocks are kept for reuse. That is safe while work on them is in the default stream, or
+  // in one that waits for it first and is synchronized before the blocks are freed.
+  void* allocate(size_t bytes) override;
+  void release(void* handle) noexcept override;
+  Stream& default_stream() override;
+
+  // Compiled once, and kept on disk. `source` defines the kernel `run`, and needs no prelude.
+  void* kernel_for(const std::string& source);
+
+  virtual bool has_float64() const = 0;
+  virtual bool has_blas() const = 0;
+
+ protected:
+  // Null if the memory is exhausted.
+  virtual void* allocate_block(size_t bytes) = 0;
+  virtual void free_block(void* handle) = 0;
+  // Tells apart all that would compile a source differently.
+  virtual std::string compiler_identity() const = 0;
+  virtual std::string compile(const std::string& source) = 0;
+  // Null if the driver refuses the binary.
+  virtual void* load(const std::string& binary) = 0;
+
+ private:
+  std::mutex memory_mutex_;
+  std::unordered_map<void*, size_t> block_sizes_;
+  std::multimap<size_t, void*> idle_blocks_;
+  size_t held_bytes_ = 0;
+
+  std::mutex kernels_mutex_;
+  std::unordered_map<std::string, void*> kernels_;
+
+  std::once_flag has_stream_;
+  std::unique_ptr<Stream> stream_;
+};
+
+}  // namespace upslope::gpu

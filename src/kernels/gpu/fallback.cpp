@@ -1,0 +1,47 @@
+#include "kernels/gpu/kernels.h"
+
+namespace upslope::gpu {
+namespace {
+
+class Fallback final : public Kernel {
+ public:
+  Fallback(KernelPtr kernel, Operands operands)
+      : kernel_(std::move(kernel)), operands_(std::move(operands)) {}
+
+  bool falls_back() const override { return true; }
+
+  void run(const Launch& launch) const override {
+    std::vector<std::unique_ptr<Storage>> copies;
+    const auto make_room = [&](size_t bytes) {
+      return copies.emplace_back(std::make_unique<Storage>(cpu_device(), bytes))->address();
+    };
+    Addresses inputs;
+    for (const Layout& layout : operands_.inputs) {
+      const auto [before, after] = extent_of(layout);
+      const Address copy = make_room(before + after);
+      if (before + after > 0)
+        launch.stream.read(copy.host(), launch.inputs[inputs.size()] + -before, before + after);
+      inputs.push_back(copy + before);
+    }
+    Addresses outputs;
+    for (const Layout& layout : operands_.outputs) outputs.push_back(make_room(layout.bytes()));
+    kernel_->run(
+        {inputs, outputs, make_room(kernel_->scratch_bytes()), cpu_device().default_stream()});
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const size_t bytes = operands_.outputs[i].bytes();
+      if (bytes > 0) launch.stream.write(launch.outputs[i], outputs[i].host(), bytes);
+    }
+  }
+
+ private:
+  KernelPtr kernel_;
+  Operands operands_;
+};
+
+}  // namespace
+
+KernelPtr through_cpu(KernelPtr kernel, const Operands& operands) {
+  return std::make_unique<Fallback>(std::move(kernel), operands);
+}
+
+}  // namespace upslope::gpu

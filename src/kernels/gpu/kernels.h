@@ -1,0 +1,27 @@
+// Each is prepared for `operands.gpu`, and gives null if that device cannot take it.
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/problems.h"
+
+namespace upslope::gpu {
+
+KernelPtr prepare_elementwise(const Program& program, DType compute, const Operands& operands);
+// The outputs have the reduced axes, with size 1.
+KernelPtr prepare_reduce(const ReduceProblem& problem, const Operands& operands);
+
+// `epilogue` is null unless it is fused.
+KernelPtr prepare_matmul(const Operands& operands, const ProgramPtr& epilogue);
+KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands);
+KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands);
+
+KernelPtr prepare_concat(const Operands& operands, int64_t axis);
+KernelPtr prepare_insert(const Operands& operands, const Ints& starts, const Ints& steps);
+KernelPtr prepare_gather(const Operands& operands);
+KernelPtr prepare_scatter(const Operands& operands, const Program& combine);
+KernelPtr prepare_iota(const Operands& operands);
+
+// Runs a CPU kernel on copies of a GPU's operands.
+KernelPtr through_cpu(KernelPtr kernel, const Operands& operands);
+
+}  // namespace upslope::gpu

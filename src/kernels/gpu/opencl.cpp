@@ -1,0 +1,286 @@
+// The OpenCL driver, with CLBlast for large products if it is there.
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <clblast_c.h>
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/gpu/device.h"
+#include "kernels/gpu/library.h"
+#include "kernels/gpu/prelude.h"
+
+namespace upslope::gpu {
+namespace {
+
+#define UPSLOPE_IMPORT(name) decltype(&::name) name = library.get<decltype(::name)>(#name)
+
+struct OpenCl {
+  Library library{{"libOpenCL.so.1", "libOpenCL.so"},
+                  "install your GPU's OpenCL driver, or pocl-opencl-icd"};
+  UPSLOPE_IMPORT(clBuildProgram);
+  UPSLOPE_IMPORT(clCreateBuffer);
+  UPSLOPE_IMPORT(clCreateCommandQueue);
+  UPSLOPE_IMPORT(clCreateContext);
+  UPSLOPE_IMPORT(clCreateKernel);
+  UPSLOPE_IMPORT(clCreateProgramWithBinary);
+  UPSLOPE_IMPORT(clCreateProgramWithSource);
+  UPSLOPE_IMPORT(clEnqueueBarrierWithWaitList);
+  UPSLOPE_IMPORT(clEnqueueCopyBuffer);
+  UPSLOPE_IMPORT(clEnqueueMarkerWithWaitList);
+  UPSLOPE_IMPORT(clEnqueueNDRangeKernel);
+  UPSLOPE_IMPORT(clEnqueueReadBuffer);
+  UPSLOPE_IMPORT(clEnqueueWriteBuffer);
+  UPSLOPE_IMPORT(clFinish);
+  UPSLOPE_IMPORT(clFlush);
+  UPSLOPE_IMPORT(clGetDeviceIDs);
+  UPSLOPE_IMPORT(clGetDeviceInfo);
+  UPSLOPE_IMPORT(clGetPlatformIDs);
+  UPSLOPE_IMPORT(clGetProgramBuildInfo);
+  UPSLOPE_IMPORT(clGetProgramInfo);
+  UPSLOPE_IMPORT(clReleaseCommandQueue);
+  UPSLOPE_IMPORT(clReleaseEvent);
+  UPSLOPE_IMPORT(clReleaseMemObject);
+  UPSLOPE_IMPORT(clReleaseProgram);
+  UPSLOPE_IMPORT(clSetKernelArg);
+};
+
+struct ClBlast {
+  Library library{{"libclblast.so.1", "libclblast.so"}, "install CLBlast"};
+  UPSLOPE_IMPORT(CLBlastSgemmStridedBatched);
+  UPSLOPE_IMPORT(CLBlastDgemmStridedBatched);
+};
+
+const OpenCl& cl() {
+  static const OpenCl functions;
+  return functions;
+}
+
+void check(cl_int status, const char* action) {
+  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES) {
+    fail("out of memory: OpenCL cannot {}; free tensors, or use smaller ones", action);
+  }
+  if (status != CL_SUCCESS) fail("OpenCL cannot {}: error {}", action, status);
+}
+
+cl_mem buffer_of(Address address) { return static_cast<cl_mem>(address.handle); }
+
+struct LoadedKernel {
+  cl_kernel kernel;
+  std::mutex mutex;  // its arguments are part of it
+};
+
+class ClStream final : public GpuStream {
+ public:
+  ClStream(GpuDevice& device, cl_context context, cl_device_id id) : GpuStream(device) {
+    cl_int status = 0;
+    queue_ = cl().clCreateCommandQueue(context, id, 0, &status);
+    check(status, "make a queue");
+  }
+  ~ClStream() override {
+    cl().clFinish(queue_);
+    cl().clReleaseCommandQueue(queue_);
+  }
+
+  void synchronize() override { check(cl().clFinish(queue_), "finish its work"); }
+
+  void wait_for(Stream& other) override {
+    cl_command_queue theirs = static_cast<ClStream&>(other).queue_;
+    cl_event event = nullptr;
+    check(cl().clEnqueueMarkerWithWaitList(theirs, 0, nullptr, &event), "record an event");
+    cl().clFlush(theirs);
+    const cl_int status = cl().clEnqueueBarrierWithWaitList(queue_, 1, &event, nullptr);
+    cl().clReleaseEvent(event);
+    check(status, "wait for an event");
+  }
+
+  void write(Address to, const void* from, size_t bytes) override {
+    check(cl().clEnqueueWriteBuffer(queue_, buffer_of(to), CL_TRUE, to.offset, bytes, from, 0,
+                                    nullptr, nullptr),
+          "write");
+  }
+
+  void read(void* to, Address from, size_t bytes) override {
+    check(cl().clEnqueueReadBuffer(queue_, buffer_of(from), CL_TRUE, from.offset, bytes, to, 0,
+                                   nullptr, nullptr),
+          "read");
+  }
+
+  void copy(Address to, Address from, size_t bytes) override {
+    check(cl().clEnqueueCopyBuffer(queue_, buffer_of(from), buffer_of(to), from.offset, to.offset,
+                                   bytes, 0, nullptr, nullptr),
+          "copy");
+  }
+
+  void launch(void* handle, int64_t groups, std::span<const std::byte> block,
+              std::span<void*> buffers) override {
+    auto& [kernel, mutex] = *static_cast<LoadedKernel*>(handle);
+    const std::lock_guard lock(mutex);
+    check(cl().clSetKernelArg(kernel, 0, block.size(), block.data()), "pass sizes");
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      check(
+          cl().clSetKernelArg(kernel, i + 1, sizeof(void*), static_cast<const void*>(&buffers[i])),
+          "pass a buffer");
+    }
+    const size_t local = kGroupSize;
+    const size_t global = groups * local;
+    check(cl().clEnqueueNDRangeKernel(queue_, kernel, 1, nullptr, &global, &local, 0, nullptr,
+                                      nullptr),
+          "launch a kernel");
+  }
+
+  void multiply(const Gemm& gemm) override {
+    const auto turn = [](const Gemm::Matrix& m) {
+      return m.is_transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
+    };
+    const auto first = [&](const Gemm::Matrix& m) {
+      return m.address.offset / item_size(gemm.dtype);
+    };
+    const auto call = [&](auto* function) {
+      return function(CLBlastLayoutRowMajor, turn(gemm.a), turn(gemm.b), gemm.rows, gemm.columns,
+                      gemm.depth, 1, buffer_of(gemm.a.address), first(gemm.a), gemm.a.stride,
+                      gemm.a.batch_stride, buffer_of(gemm.b.address), first(gemm.b), gemm.b.stride,
+                      gemm.b.batch_stride, 0, buffer_of(gemm.out.address), first(gemm.out),
+                      gemm.out.stride, gemm.out.batch_stride, gemm.batch, &queue_, nullptr);
+    };
+    const ClBlast& blas = *if_present<ClBlast>();
+    check(gemm.dtype == DType::float32 ? call(blas.CLBlastSgemmStridedBatched)
+                                       : call(blas.CLBlastDgemmStridedBatched),
+          "multiply with CLBlast");
+  }
+
+ private:
+  cl_command_queue queue_ = nullptr;
+};
+
+template <typename T>
+T property_of(cl_device_id id, cl_device_info key) {
+  T value{};
+  cl().clGetDeviceInfo(id, key, sizeof(value), &value, nullptr);
+  return value;
+}
+
+std::string text_of(cl_device_id id, cl_device_info key) {
+  return property_of<std::array<char, 1024>>(id, key).data();
+}
+
+class ClDevice final : public GpuDevice {
+ public:
+  ClDevice(cl_device_id id, size_t number) : id_(id), number_(number) {}
+
+  std::string name() const override { return fmt::format("opencl:{}", number_); }
+  std::string hardware() const override { return text_of(id_, CL_DEVICE_NAME); }
+  size_t memory_bytes() const override {
+    return property_of<cl_ulong>(id_, CL_DEVICE_GLOBAL_MEM_SIZE);
+  }
+  bool has_float64() const override {
+    return property_of<cl_device_fp_config>(id_, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
+  }
+  bool has_blas() const override { return if_present<ClBlast>() != nullptr; }
+  std::unique_ptr<Stream> new_stream() override {
+    return std::make_unique<ClStream>(*this, context(), id_);
+  }
+
+ private:
+  cl_context context() {
+    std::call_once(has_context_, [&] {
+      cl_int status = 0;
+      context_ = cl().clCreateContext(nullptr, 1, &id_, nullptr, nullptr, &status);
+      check(status, "open the device");
+    });
+    return context_;
+  }
+
+  void* allocate_block(size_t bytes) override {
+    return cl().clCreateBuffer(context(), CL_MEM_READ_WRITE, bytes, nullptr, nullptr);
+  }
+  void free_block(void* handle) override { cl().clReleaseMemObject(static_cast<cl_mem>(handle)); }
+
+  std::string compiler_identity() const override {
+    return hardware() + text_of(id_, CL_DEVICE_VERSION) + text_of(id_, CL_DRIVER_VERSION) +
+           options() + opencl_prelude();
+  }
+
+  const char* options() const {
+    const bool can_be_exact = (property_of<cl_device_fp_config>(id_, CL_DEVICE_SINGLE_FP_CONFIG) &
+                               CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+    return can_be_exact ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt"
+                        : "-w -cl-std=CL1.2";
+  }
+
+  using OwnedProgram = std::unique_ptr<_cl_program, decltype(&clReleaseProgram)>;
+
+  std::string compile(const std::string& source) override {
+    const std::string whole = opencl_prelude() + source;
+    const char* text = whole.c_str();
+    const OwnedProgram program(
+        cl().clCreateProgramWithSource(context(), 1, &text, nullptr, nullptr),
+        cl().clReleaseProgram);
+    if (cl().clBuildProgram(program.get(), 1, &id_, options(), nullptr, nullptr) != CL_SUCCESS) {
+      std::string log(1 << 16, '\0');
+      cl().clGetProgramBuildInfo(program.get(), id_, CL_PROGRAM_BUILD_LOG, log.size() - 1,
+                                 log.data(), nullptr);
+      fail("{} cannot compile a kernel: {}", name(), log.c_str());
+    }
+    size_t size = 0;
+    check(
+        cl().clGetProgramInfo(program.get(), CL_PROGRAM_BINARY_SIZES, sizeof(size), &size, nullptr),
+        "size a binary");
+    std::string binary(size, '\0');
+    char* data = binary.data();
+    check(cl().clGetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof(data),
+                                static_cast<void*>(&data), nullptr),
+          "give a binary");
+    return binary;
+  }
+
+  void* load(const std::string& binary) override {
+    const size_t size = binary.size();
+    const auto* data = reinterpret_cast<const unsigned char*>(binary.data());
+    const OwnedProgram program(
+        cl().clCreateProgramWithBinary(context(), 1, &id_, &size, &data, nullptr, nullptr),
+        cl().clReleaseProgram);
+    if (!program ||
+        cl().clBuildProgram(program.get(), 1, &id_, options(), nullptr, nullptr) != CL_SUCCESS)
+      return nullptr;
+    cl_kernel kernel = cl().clCreateKernel(program.get(), "run", nullptr);
+    return kernel == nullptr ? nullptr : new LoadedKernel{kernel};
+  }
+
+  cl_device_id id_;
+  size_t number_;
+  std::once_flag has_context_;
+  cl_context context_ = nullptr;
+};
+
+// Real GPUs come first.
+std::vector<Device*> find_devices() {
+  constexpr cl_uint kMost = 64;
+  std::array<cl_platform_id, kMost> platforms{};
+  cl_uint platform_count = 0;
+  cl().clGetPlatformIDs(kMost, platforms.data(), &platform_count);
+  std::vector<cl_device_id> ids;
+  for (cl_platform_id platform : std::span(platforms).first(std::min(platform_count, kMost))) {
+    std::array<cl_device_id, kMost> own{};
+    cl_uint count = 0;
+    cl().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, kMost, own.data(), &count);
+    ids.insert(ids.end(), own.begin(), own.begin() + std::min(count, kMost));
+  }
+  std::erase_if(ids, [](cl_device_id id) {
+    return property_of<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) < kGroupSize;
+  });
+  if (ids.empty())
+    fail("OpenCL has no device; install your GPU's OpenCL driver, or pocl-opencl-icd");
+  std::ranges::stable_partition(ids, [](cl_device_id id) {
+    return (property_of<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
+  });
+  std::vector<Device*> devices;
+  devices.reserve(ids.size());
+  for (cl_device_id id : ids) devices.push_back(new ClDevice(id, devices.size()));
+  return devices;
+}
+
+const DeviceKind kKind("opencl", find_devices);
+
+}  // namespace
+}  // namespace upslope::gpu

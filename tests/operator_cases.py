@@ -1,0 +1,149 @@
+"""One line for each operator: how to call it, and what NumPy makes of the same."""
+# ruff: noqa: E501
+
+import math
+
+import numpy as np
+
+import upslope as up
+
+erf = np.vectorize(math.erf)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def logsumexp(x, axis=None, keepdims=False):
+    return np.log(np.exp(x).sum(axis, keepdims=keepdims))
+
+
+def log_softmax(x, axis):
+    return x - logsumexp(x, axis, True)
+
+
+def assigned(x, key, value):
+    x = x * 1
+    x[key] = value
+    return x
+
+
+def normalized(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+MASK = np.array([[True, False, True], [False, False, True]])
+PICKS = np.array([[2, 0], [1, 1]])
+CLASSES = np.array([2, -100, 0, 2])
+WEIGHT = np.array([0.5, 1.0, 2.0])
+
+
+def weighted_loss(x, smoothing=0.0):
+    rows = CLASSES >= 0
+    wanted = np.eye(3)[CLASSES[rows]] * (1 - smoothing) + smoothing / 3
+    return -(log_softmax(x[rows], 1) * wanted * WEIGHT).sum() / WEIGHT[CLASSES[rows]].sum()
+
+
+def loss(x, **options):
+    return up.cross_entropy(
+        x, *(up.tensor(v, device=x.device) for v in (CLASSES, WEIGHT)), **options
+    )
+
+
+# name: (the inputs' shapes, Upslope, NumPy). "+" asks for positive values. With no third entry, the
+# same code runs on arrays.
+CASES = {
+    **{
+        name: ("2,3", getattr(up, name), getattr(np, name))
+        for name in "abs ceil cos cosh exp expm1 floor negative reciprocal round sign sin sinh square tan tanh trunc".split()  # noqa: SIM905
+    },
+    **{name: ("+2,3", getattr(up, name), getattr(np, name)) for name in ("log", "log10", "log1p", "log2", "sqrt")},
+    **{
+        name: ("2,1,3 4,1", getattr(up, name), getattr(np, name))
+        for name in "add divide floor_divide fmod logaddexp maximum minimum multiply remainder subtract".split()  # noqa: SIM905
+    },
+    "rsqrt": ("+3", up.rsqrt, lambda x: x**-0.5),
+    "erf": ("5", up.erf, erf),
+    "numbers": ("3", lambda x: (2 - x) / 3 + 1.5 * x + 2 / x + 2**x - x % 0.7),
+    "pow": ("+2,3 3", lambda x, y: x**y + x**2 + x**3 + x**-1.5 + x**0),
+    "alpha": ("3 3", lambda x, y: up.add(x, y, alpha=2).sub(y, alpha=5), lambda x, y: x - 3 * y),
+    "addcmul": ("3 3 3", lambda x, y, z: x.addcmul(y, z, value=2), lambda x, y, z: x + 2 * y * z),
+    "addcdiv": ("3 3 3", up.addcdiv, lambda x, y, z: x + y / z),
+    "clamp": ("4,3 3 +4,1", up.clamp, np.clip),
+    "clamp_min": ("6", lambda x: x.clamp_min(-1).clamp_max(1), lambda x: x.clip(-1, 1)),
+    "where": ("2,3 3", lambda x, y: up.where(x > y, x, y * y), lambda x, y: np.where(x > y, x, y * y)),
+    "masked_fill": ("2,3 _", lambda x, v: x.masked_fill(MASK, v), lambda x, v: np.where(MASK, v, x)),
+    "relu": ("6", up.relu, lambda x: x.clip(0)),
+    "leaky_relu": ("6", up.leaky_relu, lambda x: np.where(x > 0, x, x / 100)),
+    "elu": ("6", lambda x: up.elu(x, 2), lambda x: np.where(x > 0, x, 2 * np.expm1(x))),
+    "sigmoid": ("6", up.sigmoid, sigmoid),
+    "silu": ("6", up.silu, lambda x: x * sigmoid(x)),
+    "softplus": ("6", up.softplus, lambda x: np.log1p(np.exp(x))),
+    "gelu": ("6", up.gelu, lambda x: x * (1 + erf(x / 2**0.5)) / 2),
+    "tanh gelu": ("6", lambda x: up.gelu(x, "tanh"), lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))),
+    "hardsigmoid": ("6", lambda x: up.hardsigmoid(2 * x), lambda x: (x / 3 + 0.5).clip(0, 1)),
+    "hardswish": ("6", up.hardswish, lambda x: x * (x / 6 + 0.5).clip(0, 1)),
+    "matmul": ("2,1,3,4 2,4,2", lambda x, y: x @ y),
+    "matmul by one matrix": ("2,3,4 4,2", lambda x, y: x @ y),
+    "matmul of vectors": ("3 2,3,4 4", lambda x, y, z: x @ y @ z),
+    "dot": ("3 3", up.dot, np.dot),
+    "mm": ("2,3 2,3", lambda x, y: up.mm(x.t(), y), lambda x, y: x.T @ y),
+    "bmm": ("2,1,3 2,3,2", up.bmm, np.matmul),
+    "outer": ("2 3", up.outer, np.outer),
+    "sum": ("2,3,2", lambda x: x.sum(axis=(0, -1)) * x.sum()),
+    "mean": ("2,3,2", lambda x: x.mean(axis=1, keepdims=True) * x.mean()),
+    "prod": ("2,3", lambda x: x.prod(axis=1) + x.prod()),
+    "amax": ("3,4", lambda x: x.amax(0) * x.max(), lambda x: x.max(0) * x.max()),
+    "amin": ("3,4", lambda x: x.amin(-1, keepdim=True), lambda x: x.min(-1, keepdims=True)),
+    "max along": ("3,4", lambda x: x.max(1).values * x.min(dim=1)[0], lambda x: x.max(1) * x.min(1)),
+    "max of two": ("3 3", lambda x, y: up.max(x, y) * x.min(y), lambda x, y: x * y),
+    "var": ("3,4", lambda x: x.var(0) + x.var(correction=0), lambda x: x.var(0, ddof=1) + x.var()),
+    "std": ("3,4", lambda x: x.std(1, keepdim=True), lambda x: x.std(1, ddof=1, keepdims=True)),
+    "norm": ("5", lambda x: x.norm() + x.norm(1) * x.norm(3), lambda x: np.linalg.norm(x) + abs(x).sum() * np.linalg.norm(x, 3)),
+    "logsumexp": ("2,3,2", lambda x: up.logsumexp(x, (0, 2)), lambda x: logsumexp(x, (0, 2))),
+    "logsumexp of 0-d": ("_", lambda x: up.logsumexp(x, 0), lambda x: x),
+    "softmax": ("3,4", lambda x: x.softmax(0), lambda x: np.exp(log_softmax(x, 0))),
+    "log_softmax": ("3,4", lambda x: x.log_softmax(-1), lambda x: log_softmax(x, -1)),
+    "layer_norm": ("2,2,3 2,3 2,3", lambda x, w, b: up.layer_norm(x, (2, 3), w, b), lambda x, w, b: normalized(x, (1, 2)) * w + b),
+    "plain layer_norm": ("2,4", lambda x: up.layer_norm(x, 4), lambda x: normalized(x, 1)),
+    "cross_entropy": ("4,3", loss, weighted_loss),
+    "smoothed": ("4,3", lambda x: loss(x, label_smoothing=0.2), lambda x: weighted_loss(x, 0.2)),
+    "soft targets": ("2,3,2 +2,3,2", up.cross_entropy, lambda x, p: -(log_softmax(x, 1) * p).sum(1).mean()),
+    "reshape": ("2,3", lambda x: x.T.reshape(2, -1) * x.reshape((2, 3))),
+    "view": ("2,3", lambda x: x.view(3, 2).view_as(x), lambda x: x),
+    "flatten": ("2,3,2", lambda x: x.flatten(1).unflatten(1, (2, 3)), lambda x: x.reshape(2, 2, 3)),
+    "squeeze": ("2,1,3", lambda x: x.squeeze().unsqueeze(-1), lambda x: x.reshape(2, 3, 1)),
+    "permute": ("2,3,4", lambda x: x.permute(2, 0, 1).mT, lambda x: x.transpose(2, 1, 0)),
+    "movedim": ("2,3,4", lambda x: x.movedim(0, -1), lambda x: np.moveaxis(x, 0, -1)),
+    "expand": ("3,1", lambda x: x.expand(2, -1, 2), lambda x: np.broadcast_to(x, (2, 3, 2))),
+    "sum_to_size": ("2,3,2", lambda x: x.sum_to_size(3, 1), lambda x: x.sum((0, 2))[:, None]),
+    "repeat": ("2,1", lambda x: x.repeat(2, 1, 3), lambda x: np.tile(x, (2, 1, 3))),
+    "flip": ("2,3", lambda x: x.flip(0, 1), np.flip),
+    "narrow": ("4,3", lambda x: x.narrow(0, 1, 2).select(1, -1), lambda x: x[1:3, -1]),
+    "split": ("5,2", lambda x: x.split(2)[2] * x.split([1, 4])[1], lambda x: x[4:] * x[1:]),
+    "chunk": ("2,5", lambda x: x.chunk(2, 1)[1] * x.unbind(1)[0], lambda x: x[:, 3:] * x[:, 0]),
+    "cat": ("2,1 2,3", lambda x, y: up.cat([x, y, x], -1), lambda x, y: np.hstack([x, y, x])),
+    "stack": ("3 3", lambda *parts: up.stack(parts, 1), lambda *parts: np.stack(parts, 1)),
+    "triangles": ("3,4", lambda x: x.tril() * 2 + x.triu(2), lambda x: np.tril(x) * 2 + np.triu(x, 2)),
+    "clone": ("2,3", lambda x: x.T.contiguous().clone(), lambda x: x.T),
+    "slices": ("4,5", lambda x: x[None, 1:, ::-2][..., 1]),
+    "indices": ("3,2,3", lambda x: x[PICKS, :, [0, 0]] * x[:, 1, [2, 2]].sum()),
+    "mask": ("2,3,2", lambda x: x[MASK]),
+    "index_select": ("2,3", lambda x: x.index_select(1, PICKS[1]), lambda x: x[:, PICKS[1]]),
+    "gather": ("2,3", lambda x: x.gather(1, PICKS), lambda x: np.take_along_axis(x, PICKS, 1)),
+    "assign a slice": ("3,4 2", lambda x, y: assigned(x, np.s_[1:, ::2], y)),
+    "assign one place twice": ("2,3 2,2", lambda x, y: assigned(x, np.s_[:, PICKS], y)),
+    "assign under a mask": ("2,3 3", lambda x, y: assigned(x, MASK, y)),
+    "in place": ("3 3", lambda x, y: (x * 1).mul_(y).exp_().add_(y).div_(x).sub_(1).pow_(2), lambda x, y: ((np.exp(x * y) + y) / x - 1) ** 2),
+}  # fmt: skip
+
+
+def inputs_of(name):
+    """Rounded to float32, and spread out so that none lies on a corner or ties with another."""
+    rng = np.random.default_rng(1)
+    arrays = []
+    for text in CASES[name][0].split():
+        shape = [int(size) for size in text.strip("+_").split(",") if size]
+        signs = 1 if text.startswith("+") else rng.choice([-1, 1], shape)
+        arrays.append(np.array(signs * rng.uniform(0.3, 2, shape), np.float32).astype(float))
+    return arrays
