@@ -5,7 +5,7 @@ BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test lint format bench pretrained wheel gpu-bundle clean system-packages
+.PHONY: build demo fashion test test-frameworks lint format bench pretrained wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -14,11 +14,19 @@ demo: build build/demo/resnet50.onnx
 	$(UPSLOPE) compile build/demo/resnet50.onnx -o build/demo/resnet50.om
 	$(UPSLOPE) classify build/demo/resnet50.om examples/coffee.jpg --labels build/demo/config.json
 
+fashion: build .venv/demo.installed
+	@scripts/install-packages.sh dataset-fashion-mnist
+	$(BIN)/python examples/fashion_mnist.py build/fashion
+
 test: build .venv/test.installed
-	@scripts/install-packages.sh ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+	@scripts/install-packages.sh ocl-icd-libopencl1 oclgrind openmpi-bin pocl-opencl-icd
 	cmake --build build --target upslope_tests
 	build/tests/upslope_tests --gtest_brief=1
 	UPSLOPE_REQUIRED_DEVICES=opencl $(BIN)/python -m pytest -q -rs
+
+# The tests that need the other frameworks, which are too large for CI.
+test-frameworks: build .venv/test.installed .venv/frameworks.installed
+	$(BIN)/python -m pytest -q -rs tests/frameworks
 
 lint: .venv/lint.installed .venv/test.installed build
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
@@ -34,8 +42,9 @@ format: .venv/lint.installed
 	$(BIN)/ruff format
 
 bench: build .venv/bench.installed
+	@scripts/install-packages.sh ocl-icd-libopencl1 openmpi-bin pocl-opencl-icd
 	cmake --build build --target acl_overhead
-	PYTHONPATH=examples $(BIN)/python benchmarks/run.py $(ONLY)
+	$(BIN)/python benchmarks/run.py $(ONLY)
 
 pretrained: build .venv/bench.installed
 	$(BIN)/python benchmarks/check_pretrained.py $(ONLY)
@@ -70,5 +79,5 @@ build/build.ninja: .venv/build.installed | system-packages
 	echo "$(CURDIR)/build/package" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/upslope.pth"
 	ln -sf $(addprefix ../../$(dir $(UPSLOPE)),upslope atc npu-smi) $(BIN)
 
-build/demo/resnet50.onnx: | .venv/build.installed .venv/demo.installed
-	$(BIN)/python examples/get_resnet50.py build/demo
+build/demo/resnet50.onnx: | build .venv/demo.installed
+	$(BIN)/python examples/resnet50.py build/demo

@@ -12,14 +12,18 @@ Figures = dict[str, float]
 
 
 def measure_in_turn(
-    worker: str, commands: Sequence[Sequence[object]], rounds: int
+    worker: str,
+    commands: Sequence[Sequence[object]],
+    rounds: int,
+    launchers: Sequence[Sequence[str]] = (),
 ) -> list[Figures]:
     """For each list of arguments, the median over the rounds of each figure the worker prints."""
     script = Path(__file__).with_name(worker)
     samples: list[list[Figures]] = [[] for _ in commands]
     for _ in range(rounds):
-        for taken, arguments in zip(samples, commands, strict=True):
-            printed = subprocess.check_output([sys.executable, script, *map(str, arguments)])
+        for index, (taken, arguments) in enumerate(zip(samples, commands, strict=True)):
+            python = [*(launchers[index] if launchers else ()), sys.executable]
+            printed = subprocess.check_output([*python, script, *map(str, arguments)])
             taken.append(json.loads(printed))
     return [
         {name: statistics.median(sample[name] for sample in taken) for name in taken[0]}

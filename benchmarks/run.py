@@ -9,6 +9,7 @@ from pathlib import Path
 
 import bench_eager
 import bench_models
+import bench_training
 import bench_transformers
 import upslope
 
@@ -19,6 +20,9 @@ SUITES: dict[str, Callable[[list[int]], object]] = {
     "compile": bench_transformers.compile_time,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,
+    "training": bench_training.training,
+    "training-opencl": bench_training.training_on_opencl,
+    "ranks": bench_training.ranks,
     "acl": lambda _: subprocess.check_call(BUILD / "tests" / "acl_overhead"),
 }
 

@@ -11,8 +11,8 @@ set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}
   INSTALL_RPATH "$ORIGIN/lib")
 
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/upslope
-     upslope/*.py upslope/py.typed)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/upslope upslope/*)
+list(REMOVE_ITEM modules __pycache__)
 foreach(module ${modules})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/upslope/${module} ${UPSLOPE_PACKAGE_DIR}/${module}
        SYMBOLIC)

@@ -16,7 +16,7 @@ find "$packages/onnx" \( -name '*.cc' -o -name '*.h' \) -delete
 find "$packages/onnx" "$packages/ml_dtypes" -name '*.so' -exec strip {} +
 
 cp -r tests/gpu tests/acl_support.py tests/operator_cases.py tests/support.py "$bundle/tests"
-cp benchmarks/bench_gpu.py benchmarks/harness.py examples/onnx_networks.py "$bundle/benchmarks"
+cp benchmarks/bench_gpu.py benchmarks/harness.py benchmarks/onnx_networks.py "$bundle/benchmarks"
 find "$bundle" -name __pycache__ -prune -exec rm -r {} +
 
 version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')

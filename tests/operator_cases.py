@@ -50,6 +50,48 @@ def loss(x, **options):
     )
 
 
+def windows(x, size, stride=1, pad=0, gap=1, fill=0.0):
+    """[batch, channels, height, width, size, size]"""
+    padded = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)], constant_values=fill)
+    every = np.lib.stride_tricks.sliding_window_view(padded, ((size - 1) * gap + 1,) * 2, (2, 3))
+    return every[:, :, ::stride, ::stride, ::gap, ::gap]
+
+
+def conv(x, w, groups=1, **sliding):
+    parts = zip(
+        np.split(windows(x, w.shape[-1], **sliding), groups, 1), np.split(w, groups), strict=True
+    )
+    return np.concatenate([np.einsum("nchwij,ocij->nohw", a, b) for a, b in parts], 1)
+
+
+def conv_transpose(x, w, stride):
+    result = np.zeros((len(x), w.shape[1], (x.shape[2] - 1) * stride + w.shape[2] + 1))
+    for i in range(x.shape[2]):
+        result[..., i * stride : i * stride + w.shape[2]] += np.einsum("nc,cok->nok", x[..., i], w)
+    return result
+
+
+def resized(x, size):
+    at = (np.arange(size) + 0.5) * x.shape[-1] / size - 0.5
+    return np.apply_along_axis(lambda row: np.interp(at, np.arange(len(row)), row), -1, x)
+
+
+def scattered(x, values, combine):
+    result = x.copy()
+    for (row, column), pick in np.ndenumerate(PICKS):
+        result[row, pick] = combine(result[row, pick], values[row, column])
+    return result
+
+
+def attended(q, k, v, keeps):
+    return (
+        np.exp(
+            log_softmax(np.where(keeps, q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5, -np.inf), -1)
+        )
+        @ v
+    )
+
+
 # name: (the inputs' shapes, Upslope, NumPy). "+" asks for positive values. With no third entry, the
 # same code runs on arrays.
 CASES = {
@@ -135,6 +177,30 @@ CASES = {
     "assign one place twice": ("2,3 2,2", lambda x, y: assigned(x, np.s_[:, PICKS], y)),
     "assign under a mask": ("2,3 3", lambda x, y: assigned(x, MASK, y)),
     "in place": ("3 3", lambda x, y: (x * 1).mul_(y).exp_().add_(y).div_(x).sub_(1).pow_(2), lambda x, y: ((np.exp(x * y) + y) / x - 1) ** 2),
+    "conv": ("2,2,4,4 3,2,3,3 3", lambda x, w, b: up.conv2d(x, w, b, padding=1), lambda x, w, b: conv(x, w, pad=1) + b[:, None, None]),
+    "grouped conv": ("1,4,6,5 4,2,2,2", lambda x, w: up.conv2d(x, w, None, 2, 1, 2, 2), lambda x, w: conv(x, w, 2, stride=2, pad=1, gap=2)),
+    "depthwise conv": ("1,2,5,4 2,1,3,3", lambda x, w: up.conv2d(x, w, padding="same", dilation=2, groups=2), lambda x, w: conv(x, w, 2, pad=2, gap=2)),
+    "conv_transpose": ("2,2,3 2,3,3 3", lambda x, w, b: up.conv_transpose1d(x, w, b, 2, 1, 1), lambda x, w, b: conv_transpose(x, w, 2)[..., 1:-1] + b[:, None]),
+    "max_pool": ("1,2,5,4", lambda x: up.max_pool2d(x, 3, 2, 1), lambda x: windows(x, 3, 2, 1, fill=-np.inf).max((4, 5))),
+    "avg_pool": ("1,2,4,3", lambda x: up.avg_pool2d(x, 2, padding=1, ceil_mode=True, count_include_pad=False), lambda x: np.nanmean(windows(x, 2, 2, 1, fill=np.nan), (4, 5))),
+    "adaptive pools": ("1,2,5", lambda x: up.adaptive_avg_pool1d(x, 2) * up.adaptive_max_pool1d(x, 2), lambda x: np.stack([p.mean(-1) * p.max(-1) for p in (x[..., :3], x[..., 2:])], -1)),
+    "linear": ("2,2,3 4,3 4", up.linear, lambda x, w, b: x @ w.T + b),
+    "batch_norm": ("3,2,2 2 2", lambda x, w, b: up.batch_norm(x, None, None, w, b, True), lambda x, w, b: normalized(x, (0, 2)) * w[:, None] + b[:, None]),
+    "group_norm": ("2,4,2 4 4", lambda x, w, b: up.group_norm(x, 2, w, b), lambda x, w, b: normalized(x.reshape(2, 2, 4), 2).reshape(x.shape) * w[:, None] + b[:, None]),
+    "rms_norm": ("2,3 3", lambda x, w: up.rms_norm(x, 3, w, 0.1), lambda x, w: x * w / np.sqrt((x * x).mean(1, keepdims=True) + 0.1)),
+    "embedding": ("3,2", lambda x: up.embedding(PICKS, x), lambda x: x[PICKS]),
+    "attention": ("2,2,2 2,3,2 2,3,1", lambda q, k, v: up.scaled_dot_product_attention(q, k, v, MASK) + up.scaled_dot_product_attention(q, k, v, is_causal=True), lambda q, k, v: attended(q, k, v, MASK) + attended(q, k, v, np.tri(2, 3))),
+    "scatter": ("2,3 2,2", lambda x, y: x.scatter(1, PICKS, y), lambda x, y: scattered(x, y, lambda _, new: new)),
+    "scatter_add": ("2,3 2,2", lambda x, y: (x * 1).scatter_add_(1, PICKS, y), lambda x, y: scattered(x, y, np.add)),
+    "index_add": ("2,3 2,2", lambda x, y: x.index_add(1, PICKS[1], y), lambda x, y: x + y.sum(1, keepdims=True) * [0, 1, 0]),
+    "repeat_interleave": ("2,2", lambda x: x.repeat_interleave(2, 0), lambda x: x.repeat(2, 0)),
+    "einsum": ("2,3,2 2,2 3", lambda *x: up.einsum("bij,jk,i->kb", *x), lambda *x: np.einsum("bij,jk,i->kb", *x)),
+    "sort": ("3,4", lambda x: x.sort(0).values * x.topk(1, -1).values, lambda x: np.sort(x, 0) * x.max(1, keepdims=True)),
+    "cumsum": ("3,2", lambda x: x.cumsum(0)),
+    "pad": ("2,3", lambda x: up.pad(x, (2, -1, 0, 1), value=3), lambda x: np.pad(x[:, :2], [(0, 1), (2, 0)], constant_values=3)),
+    "pad from inside": ("1,3", lambda x: sum(up.pad(x, (2, 1), mode) for mode in ("reflect", "replicate", "circular")), lambda x: sum(np.pad(x, [(0, 0), (2, 1)], mode) for mode in ("reflect", "edge", "wrap"))),
+    "nearest": ("1,2,2,2", lambda x: up.interpolate(x, scale_factor=2), lambda x: x.repeat(2, 2).repeat(2, 3)),
+    "interpolate": ("1,2,3", lambda x: up.interpolate(x, 7, mode="linear"), lambda x: resized(x, 7)),
 }  # fmt: skip
 
 

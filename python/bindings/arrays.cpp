@@ -8,6 +8,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/tensor.h"
+#include "ops/call.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -99,7 +100,13 @@ Tensor borrow_array(nb::handle object) {
 }
 
 nb::object to_numpy(const Tensor& tensor, bool writable) {
-  // A write to the copy would be lost.
+  // A write to a copy, or one that an export does not see, would be lost.
+  if (is_traced(tensor)) {
+    const Tensor data = known(tensor);
+    layout_of(data);
+    const TracerScope untraced(nullptr);
+    return to_numpy(data, false);
+  }
   if (!is_cpu(device_of(tensor))) return to_numpy(to_device(tensor.detach(), "cpu"), false);
   if (tensor.dtype() == DType::bfloat16) return to_numpy(cast(tensor.detach(), DType::float32));
   return writable && can_share_writable(tensor)

@@ -1,4 +1,5 @@
 // The engine, and the Tensor's part in it.
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 
 #include "autograd/checkpoint.h"
@@ -204,6 +205,8 @@ void bind_autograd(nb::module_& module) {
       "The graph behind the outputs in Graphviz's DOT language. `names` label tensors in it.");
   module.def("is_grad_enabled", is_grad_enabled);
   module.def("is_anomaly_enabled", autograd::is_anomaly_mode);
+  module.def("_after_backward", autograd::after_backward,
+             nb::sig("def _after_backward(action: collections.abc.Callable[[], None], /) -> None"));
   module.def("_set_grad_enabled", set_grad_enabled);
   module.def("_set_anomaly_enabled", [](bool enabled) {
     autograd::set_anomaly_mode(enabled ? describe_call_site : nullptr);

@@ -11,9 +11,11 @@ namespace nb = nanobind;
 // Each adds one part of upslope._core.
 void bind_autograd(nb::module_& module);
 void bind_dtype(nb::module_& module);
+void bind_export(nb::module_& module);
 void bind_function(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_optimizers(nb::module_& module);
 void bind_tensor(nb::module_& module);
 
 // Sets Python's error from the exception that is being handled.

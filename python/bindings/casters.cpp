@@ -59,7 +59,7 @@ Tensor to_operand(nb::handle object) {
     const nb::object number = object.attr("item")();
     if (PyFloat_Check(number.ptr()) || PyLong_Check(number.ptr())) return to_operand(number);
   }
-  return {};
+  return dynamic_size_as_tensor(object);
 }
 
 nb::handle wrap(DType dtype) { return dtype_objects.at(static_cast<size_t>(dtype)); }
@@ -79,9 +79,18 @@ std::optional<Ints> to_ints(nb::handle object) {
   return Ints(values.begin(), values.end());
 }
 
-Ints ints_from(const nb::args& arguments) {
-  std::optional<Ints> values =
-      to_ints(arguments.size() == 1 ? nb::handle(arguments[0]) : nb::handle(arguments));
+std::optional<Shape> to_dims(nb::handle object) {
+  const bool is_list = PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
+  if (const std::optional<Dim> single = is_list ? std::nullopt : to_dim(object))
+    return Shape{*single};
+  std::vector<Dim> values;
+  if (!nb::try_cast(object, values)) return std::nullopt;
+  return Shape(values.begin(), values.end());
+}
+
+Shape shape_from(const nb::args& arguments) {
+  std::optional<Shape> values =
+      to_dims(arguments.size() == 1 ? nb::handle(arguments[0]) : nb::handle(arguments));
   if (values) return std::move(*values);
   throw nb::type_error(
       fmt::format("expected integers or one sequence of them, not {}", nb::repr(arguments).c_str())

@@ -39,10 +39,18 @@ nb::handle wrap(DType dtype);
 // Also takes NumPy's types, their names, and Python's bool, int and float.
 std::optional<DType> to_dtype(nb::handle object);
 
-// One integer, or a sequence of them.
+// An integer, or a size that is dynamic in an export.
+std::optional<Dim> to_dim(nb::handle object);
+nb::object wrap(Dim dim);
+bool is_dynamic_size(nb::handle object);
+// Undefined unless it is one.
+Tensor dynamic_size_as_tensor(nb::handle object);
+
+// Each takes one, or a sequence of them.
 std::optional<Ints> to_ints(nb::handle object);
+std::optional<Shape> to_dims(nb::handle object);
 // The arguments of zeros(2, 3), or of zeros((2, 3)).
-Ints ints_from(const nb::args& arguments);
+Shape shape_from(const nb::args& arguments);
 
 template <typename Range>
 nb::tuple to_tuple(const Range& items) {
@@ -109,6 +117,37 @@ struct type_caster<upslope::Ints> {
   }
 
   static handle from_cpp(const upslope::Ints& values, rv_policy, cleanup_list*) noexcept {
+    return upslope::python::to_tuple(values).release();
+  }
+};
+
+template <>
+struct type_caster<upslope::Dim> {
+  NB_TYPE_CASTER(upslope::Dim, const_name("int"))
+
+  bool from_python(handle source, uint32_t flags, cleanup_list*) noexcept {
+    // A tensor of one integer converts, but must first be offered to the other overloads.
+    if ((flags & static_cast<uint32_t>(cast_flags::convert)) == 0 &&
+        upslope::python::find_tensor(source) != nullptr) {
+      return false;
+    }
+    return upslope::python::try_convert(value, [&] { return upslope::python::to_dim(source); });
+  }
+
+  static handle from_cpp(upslope::Dim dim, rv_policy, cleanup_list*) noexcept {
+    return upslope::python::wrap(dim).release();
+  }
+};
+
+template <>
+struct type_caster<upslope::Shape> {
+  NB_TYPE_CASTER(upslope::Shape, io_name("int | collections.abc.Sequence[int]", "tuple[int, ...]"))
+
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
+    return upslope::python::try_convert(value, [&] { return upslope::python::to_dims(source); });
+  }
+
+  static handle from_cpp(const upslope::Shape& values, rv_policy, cleanup_list*) noexcept {
     return upslope::python::to_tuple(values).release();
   }
 };

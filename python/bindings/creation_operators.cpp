@@ -4,6 +4,7 @@
 #include "bindings/arrays.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
+#include "ops/creation.h"
 #include "ops/devices.h"
 #include "ops/elementwise.h"
 #include "ops/random.h"
@@ -14,7 +15,16 @@ namespace {
 
 using namespace nb::literals;
 using OptionalDType = std::optional<DType>;
-using Filler = Tensor (*)(const Ints&, DType);
+using Filler = Tensor (*)(const Shape&, DType);
+
+// An exported model draws its own on each run.
+template <bool IsNormal>
+Tensor random_filler(const Shape& shape, DType dtype) {
+  if (eager_tracer() != nullptr) return random_values(shape, dtype, IsNormal, {});
+  return (IsNormal ? randn : rand)(to_sizes(shape), dtype);
+}
+
+Tensor uniform_like(const Tensor& x, DType dtype) { return random_filler<false>(x.shape(), dtype); }
 
 // What is made like a tensor goes where that is.
 template <typename First, typename... Rest>
@@ -49,43 +59,46 @@ void define(nb::module_& scope, const std::string& name, Make make, const Names&
 
 void define_filled(Scopes& scopes) {
   const std::pair<std::string, Filler> fillers[] = {
-      {"empty", empty},
-      {"rand", rand},
-      {"randn", randn},
-      {"ones", [](const Ints& sizes, DType dtype) { return ones(to_shape(sizes), dtype); }},
-      {"zeros", [](const Ints& sizes, DType dtype) { return zeros(to_shape(sizes), dtype); }}};
+      {"empty",
+       [](const Shape& shape, DType dtype) {
+         return eager_tracer() != nullptr ? zeros(shape, dtype) : empty(to_sizes(shape), dtype);
+       }},
+      {"rand", random_filler<false>},
+      {"randn", random_filler<true>},
+      {"ones", ones},
+      {"zeros", zeros}};
   for (const auto& [name, filler] : fillers) {
     const Filler fill = filler;
     define(
         scopes.functions, name,
-        [fill](OptionalDType dtype, const Ints& sizes) {
+        [fill](OptionalDType dtype, const Shape& sizes) {
           return fill(sizes, dtype.value_or(DType::float32));
         },
         "size"_a);
     define(
         scopes.functions, name,
         [fill](OptionalDType dtype, const nb::args& sizes) {
-          return fill(ints_from(sizes), dtype.value_or(DType::float32));
+          return fill(shape_from(sizes), dtype.value_or(DType::float32));
         },
         "sizes"_a);
     define(
         scopes.functions, name + "_like",
         [fill](OptionalDType dtype, const Tensor& x) {
-          return fill(x.sizes(), dtype.value_or(x.dtype()));
+          return fill(x.shape(), dtype.value_or(x.dtype()));
         },
         "input"_a);
     if (name.starts_with("rand")) continue;
     define(
         scopes.methods, "new_" + name,
         [fill](OptionalDType dtype, const Tensor& x, const nb::args& sizes) {
-          return fill(ints_from(sizes), dtype.value_or(x.dtype()));
+          return fill(shape_from(sizes), dtype.value_or(x.dtype()));
         },
         "input"_a, "sizes"_a);
   }
   define(
       scopes.functions, "full",
-      [](OptionalDType dtype, const Ints& sizes, const Tensor& value) {
-        return full(to_shape(sizes), value, dtype.value_or(result_type({&value, 1})));
+      [](OptionalDType dtype, const Shape& sizes, const Tensor& value) {
+        return full(sizes, value, dtype.value_or(result_type({&value, 1})));
       },
       "size"_a, "fill_value"_a);
   define(
@@ -96,15 +109,13 @@ void define_filled(Scopes& scopes) {
       "input"_a, "fill_value"_a);
   define(
       scopes.methods, "new_full",
-      [](OptionalDType dtype, const Tensor& x, const Ints& sizes, const Tensor& value) {
-        return full(to_shape(sizes), value, dtype.value_or(x.dtype()));
+      [](OptionalDType dtype, const Tensor& x, const Shape& sizes, const Tensor& value) {
+        return full(sizes, value, dtype.value_or(x.dtype()));
       },
       "input"_a, "size"_a, "fill_value"_a);
 }
 
-Tensor stepping(OptionalDType dtype, const Tensor& first, const OptionalTensor& second,
-                const OptionalTensor& stride) {
-  const Tensors terms{second ? first : 0, second.value_or(first), stride.value_or(1)};
+Tensor stepping(OptionalDType dtype, const Tensors& terms) {
   const DType inferred = result_type(terms);
   const DType wide = is_floating(inferred) ? DType::float64 : DType::int64;
   const Tensor start = cast(terms[0], wide);
@@ -114,18 +125,40 @@ Tensor stepping(OptionalDType dtype, const Tensor& first, const OptionalTensor& 
               dtype.value_or(inferred));
 }
 
-Tensor linspace(OptionalDType dtype, double start, double end, int64_t steps) {
-  const Tensor share = arange(steps, DType::float64) / std::max<int64_t>(steps - 1, 1);
+// Integers may be dynamic sizes.
+Tensor counting(OptionalDType dtype, nb::handle first, nb::handle second, nb::handle stride) {
+  const nb::object terms[] = {second.is_none() ? nb::int_(0) : nb::borrow(first),
+                              nb::borrow(second.is_none() ? first : second),
+                              stride.is_none() ? nb::int_(1) : nb::borrow(stride)};
+  const std::optional<Shape> sizes = to_dims(nb::make_tuple(terms[0], terms[1], terms[2]));
+  if (sizes && !is_static(*sizes)) {
+    const int64_t step = (*sizes)[2].number();
+    const Dim span = ((*sizes)[1] - (*sizes)[0]) * (step < 0 ? -1 : 1);
+    const Tensor counts =
+        arange(ceil_div(surely_not_negative(span) ? span : max(span, 0), std::abs(step)));
+    return cast((*sizes)[0] == 0 && step == 1 ? counts : counts * step + size_tensor((*sizes)[0]),
+                dtype.value_or(DType::int64));
+  }
+  Tensors numbers;
+  for (const nb::object& term : terms) {
+    numbers.push_back(to_operand(term));
+    if (!numbers.back().defined()) fail("arange: takes numbers, not {}", type_name_of(term));
+  }
+  return stepping(dtype, numbers);
+}
+
+Tensor linspace(OptionalDType dtype, double start, double end, Dim steps) {
+  const Tensor share = arange(steps, DType::float64) / size_tensor(max(steps - 1, 1));
   return cast(where(eq(share, 1), end, share * (end - start) + start),
               dtype.value_or(DType::float32));
 }
 
 void define_sequences(nb::module_& scope) {
-  define(scope, "arange", stepping, "start"_a, "end"_a = nb::none(), "step"_a = nb::none());
+  define(scope, "arange", counting, "start"_a, "end"_a = nb::none(), "step"_a = nb::none());
   define(scope, "linspace", linspace, "start"_a, "end"_a, "steps"_a);
   define(
       scope, "eye",
-      [](OptionalDType dtype, int64_t rows, std::optional<int64_t> columns) {
+      [](OptionalDType dtype, Dim rows, std::optional<Dim> columns) {
         return cast(eq(unsqueeze(arange(rows), 1), arange(columns.value_or(rows))),
                     dtype.value_or(DType::float32));
       },
@@ -166,26 +199,26 @@ void define_random(Scopes& scopes) {
   scopes.both.def(
       "bernoulli",
       [](const Tensor& p) {
-        return cast(lt(to_device(rand(p.sizes(), compute_type(p.dtype())), device_of(p)), p),
+        return cast(lt(to_device(uniform_like(p, compute_type(p.dtype())), device_of(p)), p),
                     p.dtype());
       },
       "input"_a);
   define_refill(
       scopes.methods, "uniform_",
       [](const Tensor& x, double low, double high) {
-        return rand(x.sizes(), x.dtype()) * (high - low) + low;
+        return uniform_like(x, x.dtype()) * (high - low) + low;
       },
       "a"_a = 0.0, "b"_a = 1.0);
   define_refill(
       scopes.methods, "normal_",
       [](const Tensor& x, double mean, double spread) {
-        return randn(x.sizes(), x.dtype()) * spread + mean;
+        return random_filler<true>(x.shape(), x.dtype()) * spread + mean;
       },
       "mean"_a = 0.0, "std"_a = 1.0);
   scopes.methods.def(
       "bernoulli_",
       [](const Tensor& x, double p) {
-        copy_(x, lt(rand(x.sizes()), p));
+        copy_(x, lt(uniform_like(x, DType::float32), p));
         return x;
       },
       "input"_a, "p"_a = 0.5);
@@ -232,7 +265,7 @@ void define_conversions(Scopes& scopes) {
   }
   scopes.both.def("clone", static_cast<Tensor (*)(const Tensor&)>(clone), "input"_a);
   scopes.both.def("detach", [](const Tensor& x) { return x.detach(); }, "input"_a);
-  scopes.both.def("numel", [](const Tensor& x) { return x.numel(); }, "input"_a);
+  scopes.both.def("numel", [](const Tensor& x) { return product(x.shape()); }, "input"_a);
   scopes.both.def(
       "is_floating_point", [](const Tensor& x) { return is_floating(x.dtype()); }, "input"_a);
 }
@@ -242,7 +275,8 @@ Tensor as_tensor(nb::handle data, OptionalDType dtype, const DeviceName& device)
   if (tensor == nullptr && !nb::hasattr(data, "__dlpack__"))
     return as_created(copy_data(data, dtype, false), device, false);
   const Tensor shared = tensor != nullptr ? *tensor : borrow_array(data);
-  return as_created(cast(shared, dtype.value_or(shared.dtype())), device, false);
+  const Tensor result = cast(shared, dtype.value_or(shared.dtype()));
+  return device ? to_device(result, *device) : result;
 }
 
 void define_from_data(Scopes& scopes) {

@@ -49,11 +49,27 @@ void compile_model(const Path& model, const Path& output, nb::handle shapes,
   compile(model, output, options);
 }
 
-void open_model(Model* self, const Path& path, const std::string& device,
+void open_model(nb::pointer_and_handle<Model> self, const Path& path, const std::string& device,
                 std::optional<int> threads, const std::optional<Path>& op_file) {
   if (threads && *threads < 1) fail("the number of threads must be at least 1, not {}", *threads);
-  const nb::gil_scoped_release released;
-  new (self) Model(path, device, threads.value_or(0), op_file.value_or(""));
+  const Model model = [&] {
+    const nb::gil_scoped_release released;
+    return Model(path, device, threads.value_or(0), op_file.value_or(""));
+  }();
+  using std::filesystem::absolute;
+  const nb::tuple source = nb::make_tuple(absolute(path), device, threads,
+                                          op_file ? nb::cast(absolute(*op_file)) : nb::none());
+  self.h.attr("_source") = source;
+  new (self.p) Model(model);
+}
+
+// Another process opens the file anew, and so shares its mapped weights.
+nb::tuple reduce_model(nb::handle self) {
+  if (!nb::hasattr(self, "_source")) fail("a model that was opened from bytes cannot be pickled");
+  const auto source = nb::cast<nb::tuple>(self.attr("_source"));
+  const nb::object open =
+      nb::module_::import_("functools").attr("partial")(self.type(), "op_file"_a = source[3]);
+  return nb::make_tuple(open, nb::make_tuple(source[0], source[1], source[2]));
 }
 
 nb::list run_model(const Model& model, nb::handle feed) {
@@ -117,7 +133,8 @@ void bind_model(nb::module_& module) {
       });
 
   nb::class_<Model>(module, "Model", "A loaded model. Any number of threads may run it at once.",
-                    nb::is_weak_referenceable())
+                    nb::is_weak_referenceable(), nb::dynamic_attr())
+      .def("__reduce__", reduce_model, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
       .def("__init__", open_model, "path"_a, "device"_a = "cpu", "threads"_a = nb::none(),
            nb::kw_only(), "op_file"_a = nb::none(),
            nb::sig("def __init__(self, path: str | os.PathLike[str], device: str = 'cpu', "
@@ -138,6 +155,13 @@ void bind_model(nb::module_& module) {
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
     const nb::gil_scoped_release released;
     return open_bytes(content, threads);
+  });
+  module.def("_replace_file", [](const Path& path, const nb::bytes& bytes) {
+    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+    const nb::gil_scoped_release released;
+    AtomicFile file(path);
+    file.write(content);
+    file.commit();
   });
   module.def("_origin_of",
              [](const Model& model) { return to_dict(model.executable().graph().origin); });

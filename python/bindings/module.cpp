@@ -50,8 +50,8 @@ NB_MODULE(_core, module) {
   upslope::BlockingScope::install(
       {[]() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
        [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }});
-  for (const auto bind :
-       {bind_model, bind_dtype, bind_tensor, bind_function, bind_autograd, bind_operators}) {
+  for (const auto bind : {bind_model, bind_dtype, bind_tensor, bind_function, bind_autograd,
+                          bind_operators, bind_export, bind_optimizers}) {
     bind(module);
   }
 }

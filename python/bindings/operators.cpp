@@ -97,8 +97,8 @@ void define_symbols() {
 void bind_operators(nb::module_& module) {
   const char* const name = "upslope._operators";
   Scopes scopes{new_module(name), new_module(name), new_module(name)};
-  for (const auto define :
-       {define_creation, define_elementwise, define_reductions, define_shapes, define_subscripts}) {
+  for (const auto define : {define_creation, define_elementwise, define_layers, define_reductions,
+                            define_shapes, define_subscripts, define_windows}) {
     define(scopes);
   }
   const nb::module_ operators = new_module(name);

@@ -17,8 +17,10 @@ using OptionalTensor = std::optional<Tensor>;
 // Each adds its family.
 void define_creation(Scopes& scopes);
 void define_elementwise(Scopes& scopes);
+void define_layers(Scopes& scopes);
 void define_reductions(Scopes& scopes);
 void define_shapes(Scopes& scopes);
 void define_subscripts(Scopes& scopes);
+void define_windows(Scopes& scopes);
 
 }  // namespace upslope::python

@@ -102,7 +102,8 @@ nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* k
   const auto node = autograd::make_node<PythonNode>(function);
   nb::object positional;
   nb::object keyword_only;
-  if (sets_up_apart || keywords != nullptr) {
+  const bool is_symbolic = eager_tracer() != nullptr && nb::hasattr(function, "symbolic");
+  if (sets_up_apart || keywords != nullptr || is_symbolic) {
     nb::list given;
     for (PyObject* argument : arguments) given.append(nb::handle(argument));
     const nb::object bound =
@@ -114,6 +115,7 @@ nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* k
       fail("{}: a tensor that requires a gradient cannot be a keyword-only argument", node->name());
     }
   }
+  if (is_symbolic) return function.attr("_apply_symbolic")(positional, keyword_only);
   static const nb::handle context_type = nb::type<ContextObject>();
   node->context_ = nb::inst_alloc(context_type);
   new (nb::inst_ptr<ContextObject>(node->context_)) ContextObject{node, nullptr, 0};

@@ -4,8 +4,10 @@
 
 #include "bindings/operators.h"
 #include "core/dtype.h"
+#include "ops/einsum.h"
 #include "ops/elementwise.h"
 #include "ops/reduce.h"
+#include "ops/sequences.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -54,19 +56,59 @@ void define_plain_reductions(Scopes& scopes) {
   }
 }
 
-// max(x), max(x, y), and max(x, dim), which also gives the positions.
-void define_extreme(Scopes& scopes, const std::string& name, Reducer extreme, Finder finder,
-                    Binary pairwise) {
+nb::typed<nb::tuple, Tensor, Tensor> with_indices(const Tensor& values, const Tensor& indices) {
   static const nb::handle pair_type =
       nb::module_::import_("collections")
           .attr("namedtuple")("Extremes", "values indices", "module"_a = "upslope")
           .release();
+  return nb::cast<nb::typed<nb::tuple, Tensor, Tensor>>(pair_type(values, indices));
+}
+
+// Sorting is always stable.
+void define_sequences(Scopes& scopes) {
+  const auto first = [](const Tensor& x, std::optional<Dim> count, int64_t axis, bool descending) {
+    const Tensor list = x.rank() == 0 ? unsqueeze(x, 0) : x;
+    if (count && surely_less(*count, 0)) fail("topk: k cannot be {}", *count);
+    const Tensor indices = argsort(list, axis, count.value_or(list.dim(axis)), descending);
+    const Ints dropped = x.rank() == 0 ? Ints{0} : Ints{};
+    return std::pair(squeeze(gather(list, axis, indices), dropped), squeeze(indices, dropped));
+  };
+  scopes.both.def(
+      "sort",
+      [first](const Tensor& x, int64_t axis, bool descending, bool) {
+        return std::apply(with_indices, first(x, {}, axis, descending));
+      },
+      "input"_a, "dim"_a = -1, "descending"_a = false, "stable"_a = true);
+  scopes.both.def(
+      "argsort",
+      [first](const Tensor& x, int64_t axis, bool descending, bool) {
+        return first(x.detach(), {}, axis, descending).second;
+      },
+      "input"_a, "dim"_a = -1, "descending"_a = false, "stable"_a = true);
+  scopes.both.def(
+      "topk",
+      [first](const Tensor& x, Dim count, int64_t axis, bool largest, bool) {
+        return std::apply(with_indices, first(x, count, axis, largest));
+      },
+      "input"_a, "k"_a, "dim"_a = -1, "largest"_a = true, "sorted"_a = true);
+  scopes.both.def(
+      "cumsum",
+      [](const Tensor& x, int64_t axis, std::optional<DType> dtype) {
+        const Tensor terms =
+            cast(x, dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64));
+        return x.rank() == 0 ? clone(terms) : cumulate(Cumulation::sum, terms, axis);
+      },
+      "input"_a, "dim"_a, nb::kw_only(), "dtype"_a = nb::none());
+}
+
+// max(x), max(x, y), and max(x, dim), which also gives the positions.
+void define_extreme(Scopes& scopes, const std::string& name, Reducer extreme, Finder finder,
+                    Binary pairwise) {
   const auto along_axis = [finder](const Tensor& x, int64_t axis, bool keepdim) {
     const Tensor indices = finder(x, axis, true);
     const Tensor values = x.rank() == 0 ? clone(x) : gather(x, axis, indices);
     const Ints dropped = keepdim || x.rank() == 0 ? Ints{} : Ints{axis};
-    return nb::cast<nb::typed<nb::tuple, Tensor, Tensor>>(
-        pair_type(squeeze(values, dropped), squeeze(indices, dropped)));
+    return with_indices(squeeze(values, dropped), squeeze(indices, dropped));
   };
   scopes.both.def(
       name.c_str(),
@@ -116,6 +158,17 @@ void define_spreads(Scopes& scopes) {
 
 void define_products(Scopes& scopes) {
   scopes.both.def("matmul", matmul, "input"_a, "other"_a);
+  scopes.functions.def(
+      "einsum",
+      [](const std::string& equation, const nb::args& given) {
+        const bool is_listed =
+            given.size() == 1 && (PyList_Check(given[0].ptr()) || PyTuple_Check(given[0].ptr()));
+        std::vector<Tensor> operands;
+        if (!nb::try_cast(is_listed ? nb::handle(given[0]) : nb::handle(given), operands))
+          throw nb::type_error("einsum takes an equation and then tensors");
+        return einsum(equation, operands);
+      },
+      "equation"_a, "operands"_a);
   for (const auto& [name, rank] : {std::pair("dot", 1), std::pair("mm", 2), std::pair("bmm", 3)}) {
     const auto multiply = [name = name, rank = rank](const Tensor& a, const Tensor& b) {
       if (a.rank() == rank && b.rank() == rank) return matmul(a, b);
@@ -133,35 +186,15 @@ void define_products(Scopes& scopes) {
       "input"_a, "other"_a);
 }
 
-void define_layers(Scopes& scopes) {
-  scopes.functions.def(
-      "layer_norm",
-      [](const Tensor& x, const Ints& shape, const OptionalTensor& weight,
-         const OptionalTensor& bias, double eps) {
-        return layer_norm(x, to_shape(shape), weight.value_or(Tensor()), bias.value_or(Tensor()),
-                          eps);
-      },
-      "input"_a, "normalized_shape"_a, "weight"_a = nb::none(), "bias"_a = nb::none(),
-      "eps"_a = 1e-5);
-  scopes.functions.def(
-      "cross_entropy",
-      [](const Tensor& x, const Tensor& target, const OptionalTensor& weight, int64_t ignored,
-         const std::string& reduction, double smoothing) {
-        return cross_entropy(x, target, {weight.value_or(Tensor()), ignored, reduction, smoothing});
-      },
-      "input"_a, "target"_a, "weight"_a = nb::none(), nb::kw_only(), "ignore_index"_a = -100,
-      "reduction"_a = "mean", "label_smoothing"_a = 0.0);
-}
-
 }  // namespace
 
 void define_reductions(Scopes& scopes) {
   define_plain_reductions(scopes);
   define_extreme(scopes, "max", amax, argmax, maximum);
   define_extreme(scopes, "min", amin, argmin, minimum);
+  define_sequences(scopes);
   define_spreads(scopes);
   define_products(scopes);
-  define_layers(scopes);
 }
 
 }  // namespace upslope::python

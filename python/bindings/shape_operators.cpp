@@ -11,46 +11,61 @@ using TensorTuple = nb::typed<nb::tuple, Tensor, nb::ellipsis>;
 
 TensorTuple as_tuple(const std::vector<Tensor>& parts) { return TensorTuple(to_tuple(parts)); }
 
-Tensor view(const Tensor& x, const Ints& sizes) {
-  Tensor result = reshape(x, to_shape(sizes));
-  if (result.impl().storage == x.impl().storage) return result;
-  fail("view: {} with strides {} cannot be seen as {} without a copy; use reshape", x.shape(),
-       x.strides(), sizes);
+// A convolution's result is channels-last here and row-major in PyTorch, whose programs `view` it.
+// If nothing else sees its memory, the tensor moves to a row-major copy. If something does, both
+// become read-only, so that they cannot part ways.
+Tensor view(const Tensor& x, const Shape& sizes) {
+  Tensor result = reshape(x, sizes);
+  TensorImpl& impl = x.impl();
+  if (result.impl().storage == impl.storage || is_traced(result)) return result;
+  const Layout& whole = (impl.base ? *impl.base : impl).layout;
+  if (whole.rank() < 3 || !is_channels_last(whole) || whole.is_contiguous()) {
+    fail("view: {} with strides {} cannot be seen as {} without a copy; use reshape", x.shape(),
+         x.strides(), sizes);
+  }
+  if (impl.base || impl.storage.use_count() > 1 + impl.storage->saves ||
+      impl.storage->has_outside_writers()) {
+    impl.storage->is_read_only = result.impl().storage->is_read_only = true;
+    return result;
+  }
+  impl.storage = result.impl().storage;
+  impl.layout = contiguous_layout(x.dtype(), x.sizes());
+  impl.offset = 0;
+  return reshape(x, sizes);
 }
 
-Tensor flip(const Tensor& x, const Ints& axes) {
+Tensor flip(const Tensor& x, const Shape& axes) {
   Tensor reversed = x;
-  for (const int64_t axis : wrap_axes("flip", axes, x.rank()))
+  for (const int64_t axis : wrap_axes("flip", to_sizes(axes), x.rank()))
     reversed = slice(reversed, axis, {}, {}, -1);
   return clone(reversed);
 }
 
-Tensor repeat(const Tensor& x, const Ints& counts) {
+Tensor repeat(const Tensor& x, const Shape& counts) {
   const int64_t added = std::ssize(counts) - x.rank();
   if (added < 0) fail("repeat: {} needs a count for each axis, not {}", x.shape(), counts);
-  check_sizes(counts);
   Shape spaced;
   Shape tiled;
   Shape joined;
   for (int64_t axis = 0; axis < std::ssize(counts); ++axis) {
     const Dim size = axis < added ? 1 : x.dim(axis - added);
     for (const Dim dim : {Dim(1), size}) spaced.push_back(dim);
-    for (const Dim dim : {Dim(counts[axis]), size}) tiled.push_back(dim);
+    for (const Dim dim : {counts[axis], size}) tiled.push_back(dim);
     joined.push_back(size * counts[axis]);
   }
   return reshape(clone(expand(reshape(x, spaced), tiled)), joined);
 }
 
-Tensor sum_to_size(const Tensor& x, const Ints& sizes) {
-  if (broadcast_shapes("sum_to_size", x.shape(), to_shape(sizes)) != x.shape()) {
+Tensor sum_to_size(const Tensor& x, const Shape& sizes) {
+  if (broadcast_shapes("sum_to_size", x.shape(), sizes) != x.shape()) {
     fail("sum_to_size: {} does not broadcast to {}", sizes, x.shape());
   }
   const int64_t added = x.rank() - std::ssize(sizes);
   Ints axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (axis < added || sizes[axis - added] != x.size(axis)) axes.push_back(axis);
+    if (axis < added || sizes[axis - added] != x.dim(axis)) axes.push_back(axis);
   }
-  return axes.empty() ? x : reshape(sum(x, axes), to_shape(sizes));
+  return axes.empty() ? x : reshape(sum(x, axes), sizes);
 }
 
 std::vector<Tensor> split_evenly(const Tensor& x, int64_t length, int64_t axis) {
@@ -69,11 +84,11 @@ std::vector<Tensor> unbind(const Tensor& x, int64_t axis) {
   return parts;
 }
 
-Tensor unflatten(const Tensor& x, int64_t axis, const Ints& sizes) {
+Tensor unflatten(const Tensor& x, int64_t axis, const Shape& sizes) {
   axis = wrap_axis("unflatten", axis, x.rank());
   Shape shape = x.shape();
   shape.erase(axis);
-  for (const int64_t size : sizes) shape.insert(axis++, size);
+  for (const Dim size : sizes) shape.insert(axis++, size);
   return reshape(x, shape);
 }
 
@@ -85,16 +100,13 @@ Tensor reverse_axes(const Tensor& x) {
 
 // Each takes its sizes or axes as one sequence, or one after another.
 void define_with_lists(Scopes& scopes) {
-  const auto expand_to = [](const Tensor& x, const Ints& sizes) {
-    return expand(x, to_shape(sizes));
-  };
-  const std::tuple<const char*, const char*, Tensor (*)(const Tensor&, const Ints&)> table[] = {
-      {"reshape", "shape",
-       [](const Tensor& x, const Ints& sizes) { return reshape(x, to_shape(sizes)); }},
+  const std::tuple<const char*, const char*, Tensor (*)(const Tensor&, const Shape&)> table[] = {
+      {"reshape", "shape", reshape},
       {"view", "size", view},
-      {"expand", "size", expand_to},
-      {"broadcast_to", "size", expand_to},
-      {"permute", "dims", permute},
+      {"expand", "size", expand},
+      {"broadcast_to", "size", expand},
+      {"permute", "dims",
+       [](const Tensor& x, const Shape& order) { return permute(x, to_sizes(order)); }},
       {"flip", "dims", flip},
       {"repeat", "repeats", repeat},
       {"sum_to_size", "size", sum_to_size}};
@@ -103,14 +115,14 @@ void define_with_lists(Scopes& scopes) {
     scopes.both.def(
         name,
         [function = function](const Tensor& x, const nb::args& values) {
-          return function(x, ints_from(values));
+          return function(x, shape_from(values));
         },
         "input"_a, "values"_a);
     const std::string_view verb = name;
     if (verb != "reshape" && verb != "view" && verb != "expand") continue;
     scopes.methods.def((std::string(name) + "_as").c_str(),
                        [function = function](const Tensor& x, const Tensor& other) {
-                         return function(x, other.sizes());
+                         return function(x, other.shape());
                        },
                        "input"_a, "other"_a);
   }
@@ -123,7 +135,15 @@ void define_views(Scopes& scopes) {
   both.def(
       "squeeze",
       [](const Tensor& x, const Axes& axes) {
-        return squeeze(x, axes && x.rank() > 0 ? *axes : axis_range(0, x.rank()));
+        const Ints listed = axes && x.rank() > 0 ? *axes : axis_range(0, x.rank());
+        for (const int64_t axis : listed) {
+          if (x.dim(axis).is_number()) continue;
+          fail(
+              "squeeze: whether axis {} goes depends on the dynamic size '{}'; name only axes of "
+              "size 1",
+              axis, x.dim(axis));
+        }
+        return squeeze(x, listed);
       },
       "input"_a, "dim"_a = nb::none());
   both.def("unsqueeze", unsqueeze, "input"_a, "dim"_a);
@@ -138,12 +158,12 @@ void define_views(Scopes& scopes) {
       "input"_a);
   both.def(
       "narrow",
-      [](const Tensor& x, int64_t axis, int64_t start, int64_t length) {
+      [](const Tensor& x, int64_t axis, Dim start, Dim length) {
         return narrow(x, axis, start, length);
       },
       "input"_a, "dim"_a, "start"_a, "length"_a);
   both.def(
-      "select", [](const Tensor& x, int64_t axis, int64_t index) { return select(x, axis, index); },
+      "select", [](const Tensor& x, int64_t axis, Dim index) { return select(x, axis, index); },
       "input"_a, "dim"_a, "index"_a);
   tensor_class().def_prop_ro("T", reverse_axes).def_prop_ro("mT", [](const Tensor& x) {
     return transpose(x, -2, -1);
@@ -160,7 +180,7 @@ void define_parts(Scopes& scopes) {
       "input"_a, "split_size_or_sections"_a.noconvert(), "dim"_a = 0);
   both.def(
       "split",
-      [](const Tensor& x, const std::vector<int64_t>& lengths, int64_t axis) {
+      [](const Tensor& x, const std::vector<Dim>& lengths, int64_t axis) {
         return as_tuple(split(x, Shape(lengths.begin(), lengths.end()), axis));
       },
       "input"_a, "split_size_or_sections"_a, "dim"_a = 0);
@@ -168,6 +188,9 @@ void define_parts(Scopes& scopes) {
       "chunk",
       [](const Tensor& x, int64_t count, int64_t axis) {
         if (count < 1) fail("chunk: the number of chunks must be at least 1, not {}", count);
+        const Dim length = floor_div(x.dim(axis), count);
+        if (!length.is_number() && length * count == x.dim(axis))
+          return as_tuple(split(x, Shape(count, length), axis));
         return as_tuple(split_evenly(x, (x.size(axis) - 1) / count + 1, axis));
       },
       "input"_a, "chunks"_a, "dim"_a = 0);

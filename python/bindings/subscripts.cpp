@@ -3,7 +3,9 @@
 #include "bindings/kept_values.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
+#include "ops/movement.h"
 #include "ops/subscript.h"
+#include "ops/views.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -20,7 +22,8 @@ int64_t to_position(nb::handle object) {
 
 Range to_range(const PySliceObject& slice) {
   const auto bound = [](nb::handle object) {
-    return object.is_none() ? std::nullopt : std::optional<Dim>(to_position(object));
+    if (object.is_none()) return std::optional<Dim>();
+    return is_dynamic_size(object) ? to_dim(object) : std::optional<Dim>(to_position(object));
   };
   return {bound(slice.start), bound(slice.stop),
           slice.step == Py_None ? 1 : to_position(slice.step)};
@@ -30,13 +33,15 @@ Subscript to_subscript(nb::handle key) {
   if (key.is_none()) return NewAxis{};
   if (key.is(Py_Ellipsis)) return Ellipsis{};
   if (PySlice_Check(key.ptr())) return to_range(*reinterpret_cast<PySliceObject*>(key.ptr()));
-  if (PyLong_Check(key.ptr()) && !PyBool_Check(key.ptr())) return to_position(key);
+  if (PyLong_Check(key.ptr()) && !PyBool_Check(key.ptr())) return Dim(to_position(key));
+  if (is_dynamic_size(key)) return to_dim(key).value_or(0);
   Tensor indices = borrow_array(key);
-  if (indices.numel() == 0 && is_floating(indices.dtype()))
+  if (product(indices.shape()) == 0 && is_floating(indices.dtype()))
     return cast(indices, DType::int64);  // x[[]]
   if (is_floating(indices.dtype()))
     fail("indices must be integers or bools, not {}", indices.dtype());
-  if (indices.rank() == 0 && is_integer(indices.dtype())) return to_position(key);
+  if (indices.rank() == 0 && is_integer(indices.dtype()) && !is_traced(known(indices)))
+    return Dim(to_position(key));
   return indices;
 }
 
@@ -81,6 +86,13 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
     if (holds_tensor_needing_gradient(value))
       fail("cannot assign a list of tensors that require gradients; stack them first");
   }
+  // One value under a mask needs no list of positions, whose length would depend on the data.
+  if (const Tensor* mask = find_tensor(key); mask != nullptr && mask->dtype() == DType::boolean &&
+                                             values.rank() == 0 && mask->shape() == x.shape() &&
+                                             &device_of(*mask) == &device_of(x)) {
+    return autograd::update("index assignment", x,
+                            [&] { return where(*mask, cast(values, x.dtype()), x); });
+  }
   const Selection selection = select_by(x, key);
   const Tensor& target = selection.view();
   if (selection.has_indices()) {
@@ -88,8 +100,38 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
       return raising_index_error([&] { return selection.written(values); });
     });
   }
-  while (values.rank() > target.rank() && values.size(0) == 1) values = squeeze(values, {0});
+  while (values.rank() > target.rank() && values.dim(0) == 1) values = squeeze(values, {0});
   copy_(target, values);
+}
+
+// Defines name(x, dim, index, src) and the method name_.
+template <typename Compute>
+void define_scatter(Scopes& scopes, const std::string& name, Compute compute) {
+  scopes.both.def(name.c_str(), compute, "input"_a, "dim"_a, "index"_a, "src"_a);
+  scopes.methods.def(
+      (name + "_").c_str(),
+      [=](const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
+        autograd::update(name + "_", x, [&] { return compute(x, axis, indices, values); });
+        return x;
+      },
+      "input"_a, "dim"_a, "index"_a, "src"_a);
+}
+
+template <Combine How>
+Tensor scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
+  if (values.rank() != 0 && values.rank() != indices.rank())
+    fail("scatter: the values {} must have as many axes as the indices {}", values.shape(),
+         indices.shape());
+  const bool fits = values.rank() == 0 || values.shape() == indices.shape();
+  return scatter_slices(x, element_indices(x, axis, indices),
+                        fits ? values : crop(values, Shape(values.rank(), 0), indices.shape()),
+                        How);
+}
+
+Tensor index_add(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
+  return movedim(
+      scatter_slices(movedim(x, axis, 0), {&indices, 1}, movedim(values, axis, 0), Combine::add), 0,
+      axis);
 }
 
 }  // namespace
@@ -106,6 +148,15 @@ void define_subscripts(Scopes& scopes) {
       },
       "input"_a, "dim"_a, "index"_a);
   scopes.both.def("gather", gather, "input"_a, "dim"_a, "index"_a);
+  define_scatter(scopes, "scatter", scatter<Combine::replace>);
+  define_scatter(scopes, "scatter_add", scatter<Combine::add>);
+  define_scatter(scopes, "index_add", index_add);
+  scopes.both.def(
+      "repeat_interleave",
+      [](const Tensor& x, Dim times, std::optional<int64_t> axis) {
+        return clone(repeat_each(axis ? x : flatten(x), axis.value_or(0), times));
+      },
+      "input"_a, "repeats"_a, "dim"_a = nb::none());
   scopes.both.def("nonzero", nonzero, "input"_a);
 }
 

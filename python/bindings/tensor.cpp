@@ -32,6 +32,8 @@ bool to_bool(const Tensor& x) {
 }
 
 std::string describe(const Tensor& x) {
+  if (is_traced(x))
+    return fmt::format("tensor(<exported>, size={}, dtype=upslope.{})", x.shape(), x.dtype());
   std::string notes;
   if (x.numel() == 0 && x.rank() != 1)
     notes += fmt::format(", size={}", nb::repr(to_tuple(x.sizes())).c_str());
@@ -93,10 +95,13 @@ Tensor copy_data(nb::handle data, std::optional<DType> dtype, bool requires_grad
     first = PySequence_Fast_GET_ITEM(first.ptr(), 0);
     if (first.is(data)) fail("tensor: the list contains itself");
   }
-  const Tensor values = borrow_array(data);
+  const Tensor size = dynamic_size_as_tensor(data);
+  const Tensor values = size.defined() ? size : borrow_array(data);
   const bool has_own_type = nb::hasattr(first, "dtype") || nb::hasattr(first, "__dlpack__");
   DType inferred = values.dtype();
   if (is_floating(inferred) ? !has_own_type : requires_grad) inferred = DType::float32;
+  if (is_traced(values)) return clone(cast(values, dtype.value_or(inferred)));
+  const TracerScope untraced(nullptr);
   Tensor copy = allocate_tensor(contiguous_layout(dtype.value_or(inferred), values.sizes()),
                                 device_of(values));
   copy_(copy, values);
@@ -105,6 +110,7 @@ Tensor copy_data(nb::handle data, std::optional<DType> dtype, bool requires_grad
 
 Tensor as_created(Tensor tensor, const DeviceName& device, bool requires_grad) {
   if (device) tensor = to_device(tensor, *device);
+  if (EagerTracer* eager = eager_tracer()) return eager->adopt(tensor);
   if (requires_grad) tensor.set_requires_grad();
   return tensor;
 }
@@ -118,14 +124,14 @@ void bind_tensor(nb::module_& module) {
   type.attr("__array_priority__") = 1000;  // so that `array * tensor` is left to the tensor
   type.def("__init__", construct, "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(),
            "requires_grad"_a = false)
-      .def_prop_ro("shape", [](const Tensor& x) { return x.sizes(); })
+      .def_prop_ro("shape", [](const Tensor& x) { return x.shape(); })
       .def_prop_ro("ndim", [](const Tensor& x) { return x.rank(); })
       .def_prop_ro("dtype", [](const Tensor& x) { return x.dtype(); })
       .def_prop_ro("device", [](const Tensor& x) { return x.device(); })
       .def("dim", [](const Tensor& x) { return x.rank(); })
-      .def("size", [](const Tensor& x) { return x.sizes(); })
+      .def("size", [](const Tensor& x) { return x.shape(); })
       .def(
-          "size", [](const Tensor& x, int64_t axis) { return x.size(axis); }, "dim"_a)
+          "size", [](const Tensor& x, int64_t axis) { return x.dim(axis); }, "dim"_a)
       .def("stride", [](const Tensor& x) { return x.strides(); })
       .def(
           "stride",
@@ -136,7 +142,11 @@ void bind_tensor(nb::module_& module) {
       .def("element_size", [](const Tensor& x) { return item_size(x.dtype()); })
       .def("data_ptr",
            [](const Tensor& x) { return reinterpret_cast<uintptr_t>(address_of(x).host()); })
-      .def("is_contiguous", [](const Tensor& x) { return x.is_contiguous(); })
+      .def("is_contiguous",
+           [](const Tensor& x) {
+             EagerTracer* const eager = eager_tracer();
+             return (eager != nullptr ? eager->example_of(x) : x).is_contiguous();
+           })
       .def("item", item, nb::sig("def item(self) -> typing.Any"))
       .def(
           "tolist", [](const Tensor& x) { return read_only_array(x).attr("tolist")(); },

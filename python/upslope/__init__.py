@@ -1,10 +1,17 @@
 """Tensors with gradients, and a compiler and runtime for neural networks on ordinary CPUs."""
 
+import copyreg
 import math
 
 from upslope import _core
 from upslope import autograd as autograd
+from upslope import distributed as distributed
+from upslope import nn as nn
 from upslope import ops as ops
+from upslope import optim as optim
+from upslope import utils as utils
+from upslope._checkpoints import load as load
+from upslope._checkpoints import save as save
 from upslope._core import Context as Context
 from upslope._core import DType as DType
 from upslope._core import Error as Error
@@ -19,6 +26,7 @@ from upslope._core import is_grad_enabled as is_grad_enabled
 from upslope._core import manual_seed as manual_seed
 from upslope._core import set_num_threads as set_num_threads
 from upslope._core import set_rng_state as set_rng_state
+from upslope._export import export as export
 from upslope._function import Function as Function
 from upslope._function import checkpoint as checkpoint
 from upslope._function import once_differentiable as once_differentiable
@@ -46,4 +54,7 @@ float64 = double = _core._dtype_named("float64")
 dtype = DType
 
 inf, nan, pi = math.inf, math.nan, math.pi
-del math
+
+# So that a process pool can take `model.run`.
+copyreg.pickle(type(Model.run.__get__(0)), lambda run: (getattr, (run.__self__, run.__name__)))
+del copyreg, math

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from upslope import _core
 from upslope._core import Context, Error
 from upslope._modes import no_grad
+from upslope._operators import as_tensor
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -13,12 +14,29 @@ T = TypeVar("T")
 FunctionCtx = Context
 
 
+class _SymbolicGraph:
+    """What a Function's `symbolic` gets first."""
+
+    def op(self, name: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+        """Applies an ONNX operator. Attributes end in _i, _f, _s or _t, by their kind."""
+        values = {}
+        for key, value in attributes.items():
+            convert: Any = {"_i": int, "_f": float, "_s": str, "_t": as_tensor}.get(key[-2:])
+            if convert is None:
+                raise Error(f"{name}: the attribute '{key}' must end in _i, _f, _s or _t")
+            is_list = isinstance(value, list | tuple) and convert in (int, float)
+            values[key[:-2]] = [*map(convert, value)] if is_list else convert(value)
+        results = _core._apply_onnx_operator(name, inputs, values, outputs)
+        return results[0] if outputs == 1 else tuple(results)
+
+
 class Function:
     """An operator with a gradient of its own. Subclass it, and call `apply`.
 
     `forward(ctx, *args)` runs unrecorded. `backward(ctx, *grads)` gets a gradient for each output,
     and returns one for each argument, or None. With a `setup_context(ctx, inputs, output)`, forward
-    takes no `ctx`. All three are static methods.
+    takes no `ctx`. If there is a `symbolic(g, *args)`, an export calls that in place of forward.
+    All are static methods.
     """
 
     _has_setup_context = False
@@ -51,6 +69,10 @@ class Function:
         @classmethod
         def backward(cls, ctx: Context, *grads: Any) -> Any:
             raise NotImplementedError(f"{cls.__name__} does not define backward")
+
+    @classmethod
+    def _apply_symbolic(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return getattr(cls, "symbolic")(_SymbolicGraph(), *args, **kwargs)  # noqa: B009
 
     @classmethod
     def _bind(cls, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -33,6 +33,8 @@ std::vector<Tensor> run_for(const Model& model, const Names& names,
       .run(in_model_order(model, inputs));
 }
 
+}  // namespace
+
 double error_between(const Tensor& first, const Tensor& second) {
   if (first.shape() != second.shape()) return INFINITY;
   if (first.numel() == 0) return 0;
@@ -43,8 +45,6 @@ double error_between(const Tensor& first, const Tensor& second) {
   if (!std::isfinite(gap)) return INFINITY;
   return gap == 0 ? 0 : gap / amax(where(isfinite(a), maximum(abs(a), abs(b)), 0)).item();
 }
-
-}  // namespace
 
 std::vector<TensorGap> compare_models(const Model& first, const Model& second,
                                       const std::map<std::string, Tensor>& inputs) {

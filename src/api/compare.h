@@ -5,11 +5,13 @@
 
 namespace upslope {
 
+// The largest difference over the largest finite value; infinite if shapes or NaNs differ.
+double error_between(const Tensor& first, const Tensor& second);
+
 struct TensorGap {
   std::string name;
   std::string node;  // the one that makes it in the first model
   std::string op;
-  // The largest difference over the largest finite value; infinite if shapes or NaNs differ.
   double error = 0;
   bool has_nan[2] = {};
 };

@@ -115,6 +115,29 @@ Tensors call_watching_for_nan(const Step& step) {
   }
 }
 
+// Collects what is to run once the outermost pass on this thread has ended.
+class Ending {
+ public:
+  Ending() : is_outermost_(current == nullptr) {
+    if (is_outermost_) current = this;
+  }
+  Ending(const Ending&) = delete;
+  Ending& operator=(const Ending&) = delete;
+  ~Ending() {
+    if (is_outermost_) current = nullptr;
+  }
+
+  void run() {
+    for (const auto& action : std::exchange(actions, {})) action();
+  }
+
+  static inline thread_local Ending* current = nullptr;
+  std::vector<std::function<void()>> actions;
+
+ private:
+  bool is_outermost_;
+};
+
 class Pass {
  public:
   // With no `wanted` tensors, gradients accumulate in all that retain them.
@@ -261,18 +284,27 @@ void backward_into(TensorSpan outputs, TensorSpan inputs, const BackwardOptions&
       distinct.push_back(input);
     }
   }
+  Ending ending;
   Pass pass(outputs, distinct, options);
   Tensors gradients = pass.run();
   for (size_t i = 0; i < distinct.size(); ++i) {
     if (!gradients[i].defined()) continue;
     accumulate_and_notify(distinct[i], std::move(gradients[i]), *history_of(distinct[i]).node);
   }
+  ending.run();
+}
+
+void after_backward(std::function<void()> action) {
+  if (Ending::current == nullptr) fail("no backward pass is running");
+  Ending::current->actions.push_back(std::move(action));
 }
 
 }  // namespace autograd
 
 void backward(const Tensors& outputs, const BackwardOptions& options) {
+  autograd::Ending ending;
   autograd::Pass(outputs, {}, options).run();
+  ending.run();
 }
 
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const BackwardOptions& options) {

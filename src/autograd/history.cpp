@@ -21,6 +21,7 @@ class LeafNode final : public Node {
 };
 
 void make_leaf(const Tensor& tensor) {
+  if (is_traced(tensor)) fail("gradients cannot be taken inside a model that is exported");
   TensorImpl& impl = tensor.impl();
   impl.base = nullptr;
   impl.view_origin = nullptr;
@@ -89,6 +90,8 @@ void cut_history(const Tensor& tensor) {
 }
 
 void set_data(const Tensor& tensor, const Tensor& data) {
+  if (is_traced(tensor) || is_traced(data))
+    fail("data: assigning it cannot be exported; use copy_");
   const Edge history = history_of(tensor);
   const bool keeps_type =
       type_of(tensor) == type_of(data) && &device_of(tensor) == &device_of(data);

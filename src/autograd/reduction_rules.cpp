@@ -3,8 +3,11 @@
 
 #include "autograd/rules.h"
 #include "core/dtype.h"
+#include "core/error.h"
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 #include "ops/reduce.h"
+#include "ops/sequences.h"
 #include "ops/softmax.h"
 #include "upslope/ops.h"
 
@@ -162,11 +165,20 @@ Tensors log_softmax_rule(const Call& call) {
   return call.record("LogSoftmaxFunction", outputs, outputs, backward);
 }
 
+Tensors cumulate_rule(const Call& call) {
+  if (call.attrs.get<std::string>("kind") != "sum") fail("only a running sum has a gradient");
+  return call.record("CumsumFunction", call.run(), {}, [](const Step& step) -> Tensors {
+    return {flip(cumulate(Cumulation::sum, flip(step.grad(), -1), -1), -1)};
+  });
+}
+
 }  // namespace
 
 void add_reduction_rules(Rules& rules) {
-  rules.insert(
-      {{&kReduceOp, reduce_rule}, {&kSoftmaxOp, softmax_rule}, {&kLogSoftmaxOp, log_softmax_rule}});
+  rules.insert({{&kCumulateOp, cumulate_rule},
+                {&kReduceOp, reduce_rule},
+                {&kSoftmaxOp, softmax_rule},
+                {&kLogSoftmaxOp, log_softmax_rule}});
 }
 
 }  // namespace upslope::autograd

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "ops/devices.h"
 #include "ops/elementwise.h"
-#include "ops/matmul.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -21,25 +20,6 @@ Tensors elementwise_rule(const Call& call) {
   return outputs;
 }
 
-// One matrix that serves a whole batch gets its gradient from one tall product.
-Tensor weight_gradient(const Tensor& x, const Tensor& gradient, int64_t weight_rank) {
-  if (weight_rank > 2 || x.rank() == 2) return matmul(transpose(x, -2, -1), gradient);
-  return weight_gradient(flatten(x, 0, -2), flatten(gradient, 0, -2), weight_rank);
-}
-
-Tensors matmul_rule(const Call& call) {
-  const auto backward = [](const Step& step) {
-    Tensors gradients(2);
-    if (step.needs[0]) gradients[0] = matmul(step.grad(), transpose(step.saved(1), -2, -1));
-    if (step.needs[1]) {
-      gradients[1] = weight_gradient(step.saved(0), step.grad(), std::ssize(step.input_shape(1)));
-    }
-    return gradients;
-  };
-  return call.record("MatMulFunction", call.run(), {call.keep_for(1, 0), call.keep_for(0, 1)},
-                     backward);
-}
-
 // The engine takes each gradient to its input's device.
 Tensors to_device_rule(const Call& call) {
   return call.record("ToFunction", call.run(), {},
@@ -49,8 +29,9 @@ Tensors to_device_rule(const Call& call) {
 Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   static const Rules rules = [] {
     Rules all = {{&kElementwiseOp, elementwise_rule},
-                 {&kMatmulOp, matmul_rule},
+
                  {&kToDeviceOp, to_device_rule}};
+    add_layer_rules(all);
     add_movement_rules(all);
     add_reduction_rules(all);
     return all;

@@ -109,6 +109,9 @@ void note_write(const Tensor& target, const Tensor& value, bool keeps_old_values
 
 // `is_private` says that the value is a temporary, whose history the target may take over.
 void assign(std::string_view op, const Tensor& target, const Tensor& value, bool is_private) {
+  if (EagerTracer* eager = eager_tracer()) {
+    return with_context([&] { return op; }, [&] { eager->write(target, value); });
+  }
   check_write(op, target, value);
   if (records_write(target, value)) {
     check_recordable_write(op, target);
@@ -129,7 +132,7 @@ void assign(std::string_view op, const Tensor& target, const Tensor& value, bool
 void combine(ScalarOp op, Tensor (*pure)(const Tensor&, const Tensor&), std::string_view name,
              const Tensor& target, const Tensor& other) {
   const DType dtype = target.dtype();
-  if (records_write(target, other) || !is_floating(dtype) ||
+  if (records_write(target, other) || !is_floating(dtype) || eager_tracer() != nullptr ||
       (other.dtype() != dtype && result_type(Tensors{target, other}) != dtype)) {
     return update(name, target, [&] { return pure(target, other); });
   }

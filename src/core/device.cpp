@@ -1,6 +1,5 @@
 #include "core/device.h"
 
-#include <sys/mman.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/host_memory.h"
 
 namespace upslope {
 namespace {
@@ -51,19 +51,8 @@ class CpuDevice final : public Device {
     return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   }
 
-  void* allocate(size_t bytes) override {
-    // Huge pages make the first touch of a large tensor several times cheaper.
-    constexpr size_t kHugePage = size_t{2} << 20;
-    const bool is_large = bytes >= 2 * kHugePage;
-    void* memory = nullptr;
-    if (posix_memalign(&memory, is_large ? kHugePage : kAlignment, bytes) != 0) {
-      fail("out of memory: cannot allocate {} bytes on the cpu", bytes);
-    }
-    if (is_large) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-    return memory;
-  }
-
-  void release(void* handle) noexcept override { std::free(handle); }
+  void* allocate(size_t bytes) override { return allocate_host_memory(bytes); }
+  void release(void* handle) noexcept override { release_host_memory(handle); }
   Stream& default_stream() override { return stream_; }
   std::unique_ptr<Stream> new_stream() override { return std::make_unique<ImmediateStream>(); }
 

@@ -59,6 +59,10 @@ Ints channels_last_order(int64_t rank) {
   return order;
 }
 
+bool is_channels_last(const Layout& layout) {
+  return permuted_layout(layout, channels_last_order(layout.rank())).is_contiguous();
+}
+
 Ints axis_order(const Layout& layout) {
   Ints places;
   for (int64_t axis = 0; axis < layout.rank(); ++axis) {

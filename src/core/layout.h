@@ -55,6 +55,8 @@ Layout contiguous_layout(DType dtype, const Ints& sizes);
 Layout dense_layout(DType dtype, const Ints& sizes, const Ints& order);
 // Axis 1 innermost.
 Ints channels_last_order(int64_t rank);
+// Whether it is dense in that order.
+bool is_channels_last(const Layout& layout);
 // The axes by falling stride. Those whose stride says nothing keep their places.
 Ints axis_order(const Layout& layout);
 

@@ -53,7 +53,8 @@ const void* Tensor::typed_data(DType wanted) const {
 TensorType type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
 
 const Layout& layout_of(const Tensor& tensor) {
-  if (is_traced(tensor)) fail("a value is needed that is not known until the model runs");
+  if (is_traced(tensor))
+    fail("a tensor's value is needed, which is not known until the model runs");
   return tensor.impl().layout;
 }
 
@@ -80,6 +81,10 @@ Tensor alias_of(const Tensor& tensor) {
   Tensor alias = is_traced(tensor) ? traced_tensor(type_of(tensor), impl.trace, impl.value)
                                    : tensor_over(impl.storage, impl.layout, impl.offset);
   alias.impl().is_number = impl.is_number;
+  if (impl.stands_for) {
+    alias.impl().stands_for = impl.stands_for;
+    alias.impl().storage = impl.storage;
+  }
   return alias;
 }
 

@@ -33,6 +33,9 @@ struct TensorImpl {
   // Set instead of the storage when the tensor is a value of a graph that is being built.
   uint64_t trace = 0;
   int32_t value = -1;
+  // While eager code is exported, what its tensors stand for. They are traced, and their storage
+  // only tells which of them share memory.
+  std::shared_ptr<void> stands_for;
 
   // A plain number such as the 2 of `x * 2`, which does not widen the other operand's type.
   bool is_number = false;

@@ -9,8 +9,6 @@
 namespace upslope {
 namespace {
 
-std::atomic<uint64_t> next_trace = 1;
-
 Graph trace_body(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   check_input_count(op, inputs.size());
   GraphBuilder builder;
@@ -34,8 +32,13 @@ Shape distinct_shape(const Layout& layout) {
 
 }  // namespace
 
+uint64_t new_trace() {
+  static std::atomic<uint64_t> next = 1;
+  return next++;
+}
+
 GraphBuilder::GraphBuilder(bool captures)
-    : trace_(next_trace++), captures_(captures), outer_(tracer()), scope_(this) {}
+    : trace_(new_trace()), captures_(captures), outer_(tracer()), scope_(this) {}
 
 GraphBuilder& GraphBuilder::current() {
   auto* builder = dynamic_cast<GraphBuilder*>(tracer());

@@ -7,6 +7,9 @@
 
 namespace upslope {
 
+// A number for TensorImpl::trace that no other has.
+uint64_t new_trace();
+
 // While a builder lives it is its thread's tracer: operators called on its tensors become nodes.
 // Tensors with data that meet them become constants.
 class GraphBuilder final : public Tracer {

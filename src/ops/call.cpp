@@ -79,11 +79,15 @@ Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
 Tracer* tracer() { return current_tracer; }
 
+EagerTracer* eager_tracer() {
+  return current_tracer != nullptr ? current_tracer->as_eager() : nullptr;
+}
+
 TracerScope::TracerScope(Tracer* tracer) : previous_(std::exchange(current_tracer, tracer)) {}
 
 TracerScope::~TracerScope() { current_tracer = previous_; }
 
-bool is_grad_enabled() { return grad_enabled; }
+bool is_grad_enabled() { return grad_enabled && eager_tracer() == nullptr; }
 
 GradMode::GradMode(bool enabled) : previous_(std::exchange(grad_enabled, enabled)) {}
 
@@ -103,7 +107,8 @@ Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
 Tensors call_unrecorded(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   if (current_tracer != nullptr &&
-      (std::ranges::any_of(inputs, is_traced) || attrs.has_named_sizes() || !op.can_fold)) {
+      (std::ranges::any_of(inputs, is_traced) || attrs.has_named_sizes() || !op.can_fold ||
+       eager_tracer() != nullptr)) {
     return current_tracer->record(op, inputs, attrs);
   }
   return run_now(op, inputs, attrs);

@@ -1,9 +1,12 @@
 #pragma once
 
+#include "core/function_ref.h"
 #include "ops/op.h"
 #include "upslope/grad_mode.h"
 
 namespace upslope {
+
+class EagerTracer;
 
 // Receives the calls that cannot run now, because a value or a size is not yet known.
 class Tracer {
@@ -12,10 +15,34 @@ class Tracer {
   virtual Tensors record(const Op& op, TensorSpan inputs, const Attrs& attrs) = 0;
   // A name for a size that is known only once some data is.
   virtual Dim new_size() = 0;
+  virtual EagerTracer* as_eager() { return nullptr; }
 };
 
-// Null if nothing is being traced.
+// Receives every call and write of code that was written to run at once.
+class EagerTracer : public Tracer {
+ public:
+  EagerTracer* as_eager() final { return this; }
+
+  virtual void write(const Tensor& target, const Tensor& value) = 0;
+  // A stand-in for a tensor that the code has just made, and so may write to.
+  virtual Tensor adopt(const Tensor& fresh) = 0;
+  // Its data, if that follows from constants alone; else the tensor itself.
+  virtual Tensor known(const Tensor& tensor) = 0;
+  // What the tensor is when the code runs on the example inputs.
+  virtual Tensor example_of(const Tensor& tensor) = 0;
+  // Calls a pure function that tells constants from traced tensors, as an importer does.
+  virtual Tensors apply(TensorSpan inputs, FunctionRef<Tensors(TensorSpan)> function) = 0;
+};
+
+// Null if nothing, or no eager code, is being traced.
 Tracer* tracer();
+EagerTracer* eager_tracer();
+
+// The tensor with its data, if a stand-in has any.
+inline Tensor known(const Tensor& tensor) {
+  EagerTracer* const eager = is_traced(tensor) ? eager_tracer() : nullptr;
+  return eager != nullptr ? eager->known(tensor) : tensor;
+}
 
 // Sets this thread's tracer while it lives; null suspends tracing.
 class TracerScope {

@@ -25,7 +25,7 @@ const Op kLoopOp{.name = "loop", .fewest_inputs = 2, .most_inputs = SIZE_MAX, .c
 static const OpRegistration kRegistration{&kReadSizesOp, &kLoopOp};
 
 Shape read_sizes(const Tensor& values) {
-  const Tensor list = mirror_on(cpu_device(), contiguous(as_list(values)));
+  const Tensor list = mirror_on(cpu_device(), known(contiguous(as_list(values))));
   Shape sizes;
   for (int64_t i = 0; i < list.size(0); ++i) {
     sizes.push_back(is_traced(list) ? tracer()->new_size() : list.data<int64_t>()[i]);

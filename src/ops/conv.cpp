@@ -33,7 +33,7 @@ TensorTypes conv_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
 
 KernelPtr conv_kernel(const Operands& operands, const Attrs& attrs) {
   const Ints& weights = operands.inputs[1].sizes;
-  const bool is_fused = operands.inputs.size() >= kFusedInputs;
+  const bool is_fused = attrs.has("epilogue") && operands.inputs.size() >= kFusedInputs;
   const Ints size(weights.begin() + 2, weights.end() - (is_fused ? 2 : 0));
   const auto prepare = operands.gpu != nullptr ? gpu::prepare_conv : cpu::prepare_conv;
   return prepare({window_of(size, attrs), attrs.integer("groups"),
@@ -68,6 +68,11 @@ TensorTypes fused_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   return outputs;
 }
 
+Tensors biased_body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor product = call_one(kConvOp, {inputs[0], inputs[1]}, attrs);
+  return {product + along_channels(inputs[2], product.rank())};
+}
+
 Tensors fused_body(TensorSpan inputs, const Attrs& attrs) {
   const Tensor& packed = inputs[1];
   const Tensor& bias = inputs[2];
@@ -84,8 +89,18 @@ const Op kConvOp{
     .fewest_inputs = 2,
     .shape_rule = conv_rule,
     .kernel = conv_kernel,
+    .output_order = prefer_channels_last,
     .multiply_adds = multiply_adds,
     .has_gpu_kernel = true,
+};
+
+const Op kBiasedConvOp{
+    .name = "conv",
+    .fewest_inputs = 3,
+    .shape_rule = conv_rule,
+    .body = biased_body,
+    .kernel = conv_kernel,
+    .output_order = prefer_channels_last,
 };
 
 const Op kFusedConvOp{
@@ -109,12 +124,13 @@ Tensor conv(const Tensor& x, const Tensor& weights, const Tensor& bias, const Sl
             int64_t groups) {
   Attrs attrs = to_attrs(sliding);
   attrs.set("groups", groups);
-  Tensor product = call_one(kConvOp, {x, weights}, attrs);
-  if (!bias.defined()) return product;
-  if (bias.rank() != 1 || surely_differ(bias.dim(0), product.dim(1))) {
-    fail("conv: the bias is {}, but there are {} output channels", bias.shape(), product.dim(1));
+  if (!bias.defined()) return call_one(kConvOp, {x, weights}, attrs);
+  if (bias.rank() != 1 || surely_differ(bias.dim(0), weights.dim(0))) {
+    fail("conv: the bias is {}, but there are {} output channels", bias.shape(), weights.dim(0));
   }
-  return product + along_channels(cast(bias, product.dtype()), product.rank());
+  const Tensors inputs{x, weights, cast(bias, x.dtype())};
+  return tracer() != nullptr ? biased_body(inputs, attrs)[0]
+                             : call_one(kBiasedConvOp, inputs, attrs);
 }
 
 Tensor pack_conv_weights(const Tensor& weights, int64_t groups) {

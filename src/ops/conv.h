@@ -7,7 +7,9 @@ namespace upslope {
 
 // Attributes: those of Sliding, and groups.
 extern const Op kConvOp;
-// The same, and epilogue.
+// The same with a bias, which spares an eager call a pass over the result. No graph holds it.
+extern const Op kBiasedConvOp;
+// The attributes of kConvOp, and epilogue.
 extern const Op kFusedConvOp;
 
 // `weights` are [out channels, in channels / groups, window...]; `bias` may be undefined.

@@ -11,15 +11,20 @@
 namespace upslope {
 namespace {
 
+// With one phase the convolution is dilated itself; with more, zeros go between the taps.
+int64_t kept_dilation(const Sliding& sliding, int64_t axis) {
+  return sliding.strides[axis] == 1 ? sliding.dilations[axis] : 1;
+}
+
 // To [group * phases... * out channels, in channels, taps...].
 Tensor phase_filters(Tensor weights, const Sliding& sliding, int64_t groups) {
   const int64_t spatial = weights.rank() - 2;
   for (int64_t i = spatial - 1; i >= 0; --i) {
     const int64_t axis = i + 2;
-    const Dim reach = (weights.dim(axis) - 1) * sliding.dilations[i] + 1;
-    const Dim taps = ceil_div(reach, sliding.strides[i]);
-    weights = flatten(pad_axis(unsqueeze(weights, axis + 1), axis + 1, 0, sliding.dilations[i] - 1),
-                      axis, axis + 1);
+    const int64_t spacing = sliding.dilations[i] / kept_dilation(sliding, i);
+    const Dim taps = ceil_div((weights.dim(axis) - 1) * spacing + 1, sliding.strides[i]);
+    weights =
+        flatten(pad_axis(unsqueeze(weights, axis + 1), axis + 1, 0, spacing - 1), axis, axis + 1);
     weights = pad_axis(weights, axis, 0, taps * sliding.strides[i] - weights.dim(axis));
     weights = flip(split_axis(weights, axis, {taps, sliding.strides[i]}), axis);
   }
@@ -71,14 +76,16 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias
   Shape before(2, 0);
   Shape after(2, 0);
   for (int64_t i = 0; i < std::ssize(sliding.strides); ++i) {
-    const Dim taps = filters.dim(i + 2);
+    whole.dilations[i] = kept_dilation(sliding, i);
+    const Dim span = (filters.dim(i + 2) - 1) * whole.dilations[i];
     const Dim reach = (weights.dim(i + 2) - 1) * sliding.dilations[i] + 1;
-    const Dim spare = taps * sliding.strides[i] - reach + sliding.pads_after[i];
-    // Where the result is to grow, the convolution is padded further, so that the bias gets there.
-    const Dim more_before = ceil_div(max(0 - sliding.pads_before[i], 0), sliding.strides[i]);
-    const Dim more_after = ceil_div(max(0 - spare, 0), sliding.strides[i]);
-    whole.pads_before.push_back(taps - 1 + more_before);
-    whole.pads_after.push_back(taps - 1 + more_after);
+    const Dim spare = (span + 1) * sliding.strides[i] - reach + sliding.pads_after[i];
+    // The convolution makes only what is kept. Where the result is to grow it is padded further,
+    // so that the bias gets there.
+    const Dim more_before = max(ceil_div(0 - sliding.pads_before[i], sliding.strides[i]), 0 - span);
+    const Dim more_after = max(ceil_div(0 - spare, sliding.strides[i]), 0 - span);
+    whole.pads_before.push_back(span + more_before);
+    whole.pads_after.push_back(span + more_after);
     before.push_back(0 - sliding.pads_before[i] - more_before * sliding.strides[i]);
     after.push_back(0 - spare - more_after * sliding.strides[i]);
   }

@@ -229,6 +229,20 @@ void set_custom_text(Attrs& attrs, const std::string& name, const std::string& t
   attrs.set(std::string(kText) + name, text);
 }
 
+std::map<std::string, CustomAttribute> own_attributes(const Attrs& attrs) {
+  const Attributes parsed(attrs);
+  const UpslopeCall call = parsed.call({}, {});
+  std::map<std::string, CustomAttribute> values;
+  for (const UpslopeAttribute& entry : std::span(call.attributes, call.attribute_count)) {
+    if (entry.integers != nullptr)
+      values[entry.name] = Ints(entry.integers, entry.integers + entry.count);
+    if (entry.reals != nullptr)
+      values[entry.name] = std::vector(entry.reals, entry.reals + entry.count);
+    if (entry.text != nullptr) values[entry.name] = entry.text;
+  }
+  return values;
+}
+
 Attrs describe_custom_call(const std::string& name, const UpslopeOperator& op, TensorSpan inputs,
                            size_t output_count, Attrs attrs) {
   TensorTypes types;

@@ -23,6 +23,9 @@ void set_custom_attribute(Attrs& attrs, const std::string& name, std::span<const
 void set_custom_attribute(Attrs& attrs, const std::string& name, std::span<const float> reals);
 void set_custom_text(Attrs& attrs, const std::string& name, const std::string& text);
 
+using CustomAttribute = std::variant<Ints, std::vector<float>, std::string>;
+std::map<std::string, CustomAttribute> own_attributes(const Attrs& attrs);
+
 // Asks the operator for its outputs' types, and returns all the attributes of its node.
 Attrs describe_custom_call(const std::string& name, const UpslopeOperator& op, TensorSpan inputs,
                            size_t output_count, Attrs attrs);

@@ -108,7 +108,7 @@ Tensors to_device_body(TensorSpan inputs, const Attrs& attrs) {
 const Op kToDeviceOp{.name = "to", .body = to_device_body};
 
 Tensor to_device(const Tensor& x, Device& device) {
-  if (is_traced(x) || &device_of(x) == &device) return x;
+  if (is_traced(x) || &device_of(x) == &device || eager_tracer() != nullptr) return x;
   return call_one(kToDeviceOp, {x}, {{"device", device.name()}});
 }
 

@@ -85,7 +85,7 @@ Tensor compute_elementwise(const ProgramPtr& program, TensorSpan inputs, DType c
   const Layout& whole = std::ranges::max_element(inputs, {}, rank_of)->impl().layout;
   cpu::Tiles tiles;
   cpu::DTypes dtypes;
-  if (!find_lists(inputs, whole, tiles, dtypes)) {
+  if (!find_lists(inputs, whole, tiles, dtypes) || eager_tracer() != nullptr) {
     return std::move(call_unrecorded(
         kElementwiseOp, inputs, {{"program", program}, {"compute", compute}, {"dtype", dtype}})[0]);
   }
@@ -192,15 +192,18 @@ void overwrite(const Tensor& target, const Tensor& source) {
 double Tensor::item() const {
   if (numel() != 1) fail("one value is needed, but the tensor has shape {}", shape());
   double value = 0;
-  cpu::tile_copy(dtype(), DType::float64)({address_of(mirror_on(cpu_device(), *this)).host(), 0, 0},
-                                          {reinterpret_cast<std::byte*>(&value), 0, 0}, 1, 1);
+  cpu::tile_copy(dtype(), DType::float64)(
+      {address_of(mirror_on(cpu_device(), known(*this))).host(), 0, 0},
+      {reinterpret_cast<std::byte*>(&value), 0, 0}, 1, 1);
   return value;
 }
 
 Tensor clone(const Tensor& x) { return elementwise(identity_program(), {x}, x.dtype()); }
 
 Tensor contiguous(const Tensor& x) {
-  if (is_traced(x) || x.is_contiguous()) return x;
+  EagerTracer* const eager = is_traced(x) ? eager_tracer() : nullptr;
+  if (eager != nullptr ? eager->example_of(x).is_contiguous() : is_traced(x) || x.is_contiguous())
+    return x;
   return call_one(kElementwiseOp, {x}, contiguous_copy_attrs(x.dtype()));
 }
 

@@ -83,6 +83,15 @@ const Op kMatmulOp{
     .has_gpu_kernel = true,
 };
 
+const Op kBiasedMatmulOp{
+    .name = "matmul",
+    .fewest_inputs = 3,
+    .shape_rule = matmul_rule,
+    .body = [](TensorSpan inputs,
+               const Attrs&) { return Tensors{matmul(inputs[0], inputs[1]) + inputs[2]}; },
+    .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_matmul(operands); },
+};
+
 const Op kFusedMatmulOp{
     .name = "fused_matmul",
     .fewest_inputs = kFusedInputs,
@@ -98,6 +107,19 @@ const Op kFusedMatmulOp{
 static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp};
 
 Tensor pack_matmul_weights(const Tensor& weights) { return pack_panels(unsqueeze(weights, 0)); }
+
+Tensor linear(const Tensor& x, const Tensor& weights, const Tensor& bias) {
+  if (x.rank() == 0 || weights.rank() != 2 || surely_differ(x.dim(-1), weights.dim(1))) {
+    fail("linear: the input is {}, but weights of {} need a last axis of {}", x.shape(),
+         weights.shape(), weights.rank() == 0 ? 0 : weights.dim(-1));
+  }
+  const Tensor turned = transpose(weights, 0, 1);
+  if (!bias.defined()) return matmul(x, turned);
+  const bool is_plain = tracer() == nullptr && x.rank() >= 2 && is_floating(x.dtype()) &&
+                        weights.dtype() == x.dtype() &&
+                        type_of(bias) == TensorType{x.dtype(), {weights.dim(0)}};
+  return is_plain ? call_one(kBiasedMatmulOp, {x, turned, bias}) : matmul(x, turned) + bias;
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   check_inner_sizes(a.shape(), b.shape());

@@ -1,32 +1,18 @@
 #include "ops/normalization.h"
 
+#include <algorithm>
+
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/conv.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 #include "ops/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
-
-// Written as one multiply and one add, the form that folds into a convolution's weights.
-Tensors batch_norm_body(TensorSpan inputs, const Attrs& attrs) {
-  const Tensor& x = inputs[0];
-  if (x.rank() < 2) fail("batch_norm: the input needs a channel axis, but is {}", x.shape());
-  const auto parameter = [&](size_t index) {
-    const Tensor& values = inputs[index];
-    if (values.rank() != 1 || surely_differ(values.dim(0), x.dim(1))) {
-      fail("batch_norm: a parameter is {}, but the input {} has {} channels", values.shape(),
-           x.shape(), x.dim(1));
-    }
-    return along_channels(cast(values, compute_type(x.dtype())), x.rank());
-  };
-  const Tensor scale = parameter(1) / sqrt(parameter(4) + attrs.get<double>("epsilon"));
-  const Tensor shift = parameter(2) - parameter(3) * scale;
-  return {cast(x * scale + shift, x.dtype())};
-}
 
 // Two passes, since the mean of squares less the squared mean cancels badly.
 Tensor mean_square_about(const Tensor& x, const Tensor& centre, const Ints& axes, bool keepdim) {
@@ -43,22 +29,106 @@ Tensor wide_mean(const Tensor& x, const Ints& axes) {
 }
 
 // The inputs are x, a weight and a bias; the last two broadcast to x.
-Tensors layer_norm_body(TensorSpan inputs, const Attrs& attrs) {
-  static const auto normalize = make_program<5>(
+Tensors normalize_body(TensorSpan inputs, const Attrs& attrs) {
+  static const auto by_element = make_program<5>(
       "layer_norm", [](const Expr& value, const Expr& mean, const Expr& scale, const Expr& weight,
                        const Expr& bias) { return (value - mean) * scale * weight + bias; });
+  static const auto by_moment =
+      make_program<4>("layer_norm", [](const Expr& value, const Expr& mean, const Expr& scale,
+                                       const Expr& bias) { return (value - mean) * scale + bias; });
   const Tensor& x = inputs[0];
-  const auto [mean, scale] =
-      normalizing_moments(x, attrs.integers("axes"), attrs.get<double>("epsilon"));
-  return {elementwise(normalize, {x, mean, scale, inputs[1], inputs[2]}, floating_type(x.dtype()))};
+  const Ints axes = attrs.integers("axes");
+  const DType dtype = floating_type(x.dtype());
+  const Tensor mean = wide_mean(x, axes);
+  const Tensor variance = mean_square_about(x, mean, axes, true);
+  const Tensor scale = rsqrt(variance + attrs.get<double>("epsilon"));
+  return {varies_along(inputs[1], axes, x.rank())
+              ? elementwise(by_element, {x, mean, scale, inputs[1], inputs[2]}, dtype)
+              : elementwise(by_moment, {x, mean, scale * inputs[1], inputs[2]}, dtype),
+          mean, variance};
 }
+
+// `fallback` stands for one that is undefined.
+Tensor channel_parameter(std::string_view op, const Tensor& values, const Tensor& x, int fallback) {
+  if (x.rank() < 2) fail("{}: the input needs a channel axis, but is {}", op, x.shape());
+  if (!values.defined()) return fallback;
+  if (values.rank() != 1 || surely_differ(values.dim(0), x.dim(1))) {
+    fail("{}: a parameter is {}, but the input {} has {} channels", op, values.shape(), x.shape(),
+         x.dim(1));
+  }
+  return along_channels(values, x.rank());
+}
+
+// Written as one multiply and one add, the form that folds into a convolution's weights.
+Tensors batch_norm_body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor& x = inputs[0];
+  const auto parameter = [&](size_t index) {
+    return cast(channel_parameter("batch_norm", inputs[index], x, 0), compute_type(x.dtype()));
+  };
+  const Tensor scale = parameter(1) / sqrt(parameter(4) + attrs.get<double>("epsilon"));
+  const Tensor shift = parameter(2) - parameter(3) * scale;
+  return {cast(x * scale + shift, x.dtype())};
+}
+
+}  // namespace
 
 const Op kBatchNormOp{
     .name = "batch_norm", .fewest_inputs = 5, .body = batch_norm_body, .dissolves = true};
-const Op kLayerNormOp{.name = "layer_norm", .fewest_inputs = 3, .body = layer_norm_body};
-const OpRegistration kRegistration{&kBatchNormOp, &kLayerNormOp};
+const Op kNormalizeOp{
+    .name = "normalize", .fewest_inputs = 3, .body = normalize_body, .dissolves = true};
+const Op kLayerNormOp{
+    .name = "layer_norm", .fewest_inputs = 3, .body = [](TensorSpan inputs, const Attrs& attrs) {
+      return Tensors{normalize_body(inputs, attrs)[0]};
+    }};
+static const OpRegistration kRegistration{&kBatchNormOp, &kNormalizeOp, &kLayerNormOp};
 
-}  // namespace
+bool varies_along(const Tensor& operand, const Ints& axes, int64_t rank) {
+  return std::ranges::any_of(axes, [&](int64_t axis) {
+    const int64_t own = wrap_axis("layer_norm", axis, rank) - (rank - operand.rank());
+    return own >= 0 && operand.dim(own) != 1;
+  });
+}
+
+BatchStatistics batch_norm_in_training(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                       double epsilon) {
+  const Tensors inputs{x, channel_parameter("batch_norm", weight, x, 1),
+                       channel_parameter("batch_norm", bias, x, 0)};
+  Ints axes = axis_range(0, x.rank());
+  axes.erase(1);
+  Shape others = x.shape();
+  others.erase(1);
+  if (product(others) == 1) {
+    fail(
+        "batch_norm: training needs more than one value for each channel, but the input is {}; "
+        "drop such a batch, or call eval()",
+        x.shape());
+  }
+  const Tensors results =
+      call(kNormalizeOp, inputs, {{"axes", to_shape(axes)}, {"epsilon", epsilon}});
+  const Tensor count = cast(size_tensor(product(others)), results[2].dtype());
+  return {results[0], flatten(results[1].detach()),
+          flatten(results[2].detach()) * (count / (count - 1))};
+}
+
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
+                  double epsilon) {
+  const auto by_group = [&](const Tensor& values, int fallback) {
+    const Tensor shaped = channel_parameter("group_norm", values, x, fallback);
+    if (groups < 1 || surely_differ(floor_div(x.dim(1), groups) * groups, x.dim(1))) {
+      fail("group_norm: {} channels cannot be split into {} groups", x.dim(1), groups);
+    }
+    return values.defined() ? split_axis(shaped, 0, {groups, -1}) : shaped;
+  };
+  const Tensor scale = by_group(weight, 1);
+  return flatten(layer_norm_over(split_axis(x, 1, {groups, -1}), axis_range(2, x.rank() + 1), scale,
+                                 by_group(bias, 0), epsilon),
+                 1, 2);
+}
+
+Tensor rms_normalize(const Tensor& x, const Ints& axes, double epsilon) {
+  const Tensor wide = cast(x, compute_type(floating_type(x.dtype())));
+  return wide * rsqrt(mean(square(wide), axes, true) + epsilon);
+}
 
 std::pair<Tensor, Tensor> normalizing_moments(const Tensor& x, const Ints& axes, double epsilon) {
   const Tensor mean = wide_mean(x, axes);

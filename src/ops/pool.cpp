@@ -31,16 +31,6 @@ KernelPtr pool_kernel(const Operands& operands, const Attrs& attrs) {
                  window_of(attrs.integers("window"), attrs), operands);
 }
 
-const Op kPoolOp{
-    .name = "pool",
-    .shape_rule = pool_rule,
-    .kernel = pool_kernel,
-    .output_order = prefer_channels_last,
-    .label = [](const Attrs& attrs) { return attrs.get<std::string>("kind") + "_pool"; },
-    .has_gpu_kernel = true,
-};
-const OpRegistration kRegistration{&kPoolOp};
-
 Tensor pool(const std::string& kind, const Tensor& x, const Ints& window, const Sliding& sliding,
             bool ceil_mode) {
   Attrs attrs = to_attrs(sliding);
@@ -65,6 +55,16 @@ Tensor window_counts(const Tensor& x, const Tensor& sums, const Ints& window, Sl
 }
 
 }  // namespace
+
+const Op kPoolOp{
+    .name = "pool",
+    .shape_rule = pool_rule,
+    .kernel = pool_kernel,
+    .output_order = prefer_channels_last,
+    .label = [](const Attrs& attrs) { return attrs.get<std::string>("kind") + "_pool"; },
+    .has_gpu_kernel = true,
+};
+static const OpRegistration kRegistration{&kPoolOp};
 
 Tensor max_pool(const Tensor& x, const Ints& window, const Sliding& sliding, bool ceil_mode) {
   return pool("max", x, window, sliding, ceil_mode);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <mutex>
 #include <numbers>
@@ -45,26 +46,31 @@ Bits philox(uint64_t seed, uint64_t counter) {
   return {uint64_t{words[0]} << 32 | words[1], uint64_t{words[2]} << 32 | words[3]};
 }
 
-// `convert` makes two elements of each draw.
+// `convert` makes an array of elements of each draw.
 template <typename T, typename Convert>
 Tensor draw(const Ints& sizes, const Convert& convert) {
-  constexpr int64_t kTaskDraws = 2048;
+  if (eager_tracer() != nullptr) fail("of random numbers, only rand and randn can be exported");
   Tensor result = empty(sizes, dtype_of<T>());
   result.impl().storage->is_independent = true;
   T* const out = address_of(result).host<T>();
   const int64_t count = result.numel();
-  const int64_t draws = ceil_div(count, 2);
+  constexpr auto kEach = static_cast<int64_t>(std::tuple_size_v<decltype(convert(Bits{}))>);
+  const int64_t draws = ceil_div(count, kEach);
   RandomState start;
   {
     const std::lock_guard lock(state_mutex);
     start = current_state();
     current_state().drawn += draws;
   }
+  constexpr int64_t kTaskDraws = 2048;
   parallel_for(ceil_div(draws, kTaskDraws), [&](int64_t task, int) {
     for (int64_t i = task * kTaskDraws; i < std::min(draws, (task + 1) * kTaskDraws); ++i) {
-      const auto [first, second] = convert(philox(start.seed, start.drawn + i));
-      out[2 * i] = static_cast<T>(first);
-      if (2 * i + 1 < count) out[2 * i + 1] = static_cast<T>(second);
+      const auto values = convert(philox(start.seed, start.drawn + i));
+      if ((i + 1) * kEach <= count) {
+        std::ranges::copy(values, out + i * kEach);
+      } else {
+        std::copy_n(values.begin(), count - i * kEach, out + i * kEach);
+      }
     }
   });
   return result;
@@ -138,7 +144,7 @@ Tensor rand(const Ints& sizes, DType dtype) {
   int digits = dtype == DType::float64 ? 53 : 24;
   if (item_size(dtype) == 2) digits = dtype == DType::float16 ? 11 : 8;
   return draw_reals("rand", sizes, dtype, [digits](Bits bits) {
-    return std::pair(fraction(bits[0], digits), fraction(bits[1], digits));
+    return std::array{fraction(bits[0], digits), fraction(bits[1], digits)};
   });
 }
 
@@ -146,7 +152,7 @@ Tensor randn(const Ints& sizes, DType dtype) {
   return draw_reals("randn", sizes, dtype, [](Bits bits) {  // Box and Muller's method
     const double radius = std::sqrt(-2 * std::log(1 - fraction(bits[0], 53)));
     const double angle = 2 * std::numbers::pi * fraction(bits[1], 53);
-    return std::pair(radius * std::cos(angle), radius * std::sin(angle));
+    return std::array{radius * std::cos(angle), radius * std::sin(angle)};
   });
 }
 
@@ -160,9 +166,28 @@ Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
   const auto first = static_cast<uint64_t>(low);
   const uint64_t span = static_cast<uint64_t>(high) - first;
   const auto convert = [&](Bits bits) {
-    return std::pair(first + below(bits[0], span), first + below(bits[1], span));
+    return std::array{first + below(bits[0], span), first + below(bits[1], span)};
   };
   return cast(draw<int64_t>(sizes, convert), dtype);
+}
+
+Tensor dropout(const Tensor& x, double share) {
+  static const auto thin = make_program<4>(
+      "dropout", [](const Expr& value, const Expr& draw, const Expr& limit, const Expr& gain) {
+        return scalar::where(scalar::lt(draw, limit), 0, value * gain);
+      });
+  if (!(share >= 0 && share <= 1)) fail("dropout: p must be from 0 to 1, not {}", share);
+  if (share == 0) return x;
+  const double gain = share == 1 ? 0 : 1 / (1 - share);
+  if (eager_tracer() != nullptr) {
+    return elementwise(thin, {x, random_values(x.shape(), DType::float32, false, {}), share, gain},
+                       floating_type(x.dtype()));
+  }
+  // Sixteen bits settle an element's fate to within 2^-17, at a quarter of rand's cost.
+  const Tensor draws = draw<uint16_t>(
+      x.sizes(), [](Bits bits) { return std::bit_cast<std::array<uint16_t, 8>>(bits); });
+  return elementwise(thin, {x, mirror_on(device_of(x), draws), std::round(share * 65536), gain},
+                     floating_type(x.dtype()));
 }
 
 Tensor randperm(int64_t count) {

@@ -32,6 +32,9 @@ class RandomReplay {
 // Standard normal, or uniform in [0, 1). A model draws them anew on each run, unless it has a seed.
 Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optional<int64_t> seed);
 
+// Zeroes about that share of x, and scales up the rest.
+Tensor dropout(const Tensor& x, double share);
+
 // 0 to count - 1 in random order, as int64.
 Tensor randperm(int64_t count);
 

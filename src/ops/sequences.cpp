@@ -57,6 +57,12 @@ TensorTypes suppress_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {{DType::int64, scores}};
 }
 
+Tensor as_rows(const Tensor& x, int64_t axis) {
+  return movedim(cast(x, compute_type(x.dtype())), axis, -1);
+}
+
+}  // namespace
+
 const Op kArgsortOp{
     .name = "argsort",
     .shape_rule = argsort_rule,
@@ -77,7 +83,7 @@ const Op kCumulateOp{
     .needs_contiguous_inputs = true,
 };
 
-const Op kSuppressOp{
+static const Op kSuppressOp{
     .name = "suppress",
     .fewest_inputs = 5,
     .shape_rule = suppress_rule,
@@ -86,17 +92,11 @@ const Op kSuppressOp{
     .needs_contiguous_inputs = true,
 };
 
-const OpRegistration kRegistration{&kArgsortOp, &kCumulateOp, &kSuppressOp};
-
-Tensor as_rows(const Tensor& x, int64_t axis) {
-  return movedim(cast(x, compute_type(x.dtype())), axis, -1);
-}
-
-}  // namespace
+static const OpRegistration kRegistration{&kArgsortOp, &kCumulateOp, &kSuppressOp};
 
 Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending) {
   const Attrs attrs{{"count", Shape{count}}, {"descending", int64_t{descending ? 1 : 0}}};
-  return movedim(call_one(kArgsortOp, {as_rows(x, axis)}, attrs), -1, axis);
+  return movedim(call_one(kArgsortOp, {as_rows(x.detach(), axis)}, attrs), -1, axis);
 }
 
 Tensor cumulate(Cumulation kind, const Tensor& x, int64_t axis) {

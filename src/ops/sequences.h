@@ -6,6 +6,10 @@
 
 namespace upslope {
 
+// Both work along the last axis.
+extern const Op kArgsortOp;   // count, descending
+extern const Op kCumulateOp;  // kind
+
 // The positions of the first `count` elements in sorted order. It is stable; NaN is the largest.
 Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending);
 

@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/movement.h"
+#include "ops/sequences.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -14,7 +15,7 @@ int64_t axes_taken(const Subscript& subscript) {
   if (const auto* tensor = std::get_if<Tensor>(&subscript)) {
     return tensor->dtype() == DType::boolean ? tensor->rank() : 1;
   }
-  return std::holds_alternative<int64_t>(subscript) || std::holds_alternative<Range>(subscript);
+  return std::holds_alternative<Dim>(subscript) || std::holds_alternative<Range>(subscript);
 }
 
 // Swaps the first `count` axes with the `past` that follow them.
@@ -38,7 +39,7 @@ Selection::Selection(const Tensor& x, std::span<const Subscript> subscripts) : v
   Ints indexed_axes;
   int64_t axis = 0;
   for (const Subscript& subscript : subscripts) {
-    if (const auto* index = std::get_if<int64_t>(&subscript)) {
+    if (const auto* index = std::get_if<Dim>(&subscript)) {
       view_ = select(view_, axis, *index);
     } else if (const auto* range = std::get_if<Range>(&subscript)) {
       if (range->start || range->end || range->step != 1) {
@@ -99,7 +100,8 @@ Tensor Selection::written(const Tensor& values) const {
 }
 
 Tensor nonzero(const Tensor& x) {
-  const Tensor mask = mirror_on(cpu_device(), contiguous(cast(x, DType::boolean)));
+  const Tensor mask = mirror_on(cpu_device(), known(contiguous(cast(x, DType::boolean))));
+  if (is_traced(mask)) return stack(unravel(nonzero_positions(mask), mask.shape()), 1);
   const std::span<const std::byte> flags = bytes_of(mask);
   const Ints& sizes = mask.sizes();
   const int64_t rank = x.rank();

@@ -15,7 +15,7 @@ struct Range {
 };
 struct NewAxis {};
 struct Ellipsis {};
-using Subscript = std::variant<int64_t, Range, NewAxis, Ellipsis, Tensor>;
+using Subscript = std::variant<Dim, Range, NewAxis, Ellipsis, Tensor>;
 
 // The elements that some subscripts name.
 class Selection {

@@ -45,9 +45,9 @@ def test_the_example_classifiers(mode, compile_model, tmp_path):
     Image.new("RGB", (12, 12), (0, 255, 0)).save(tmp_path / "green.png")
     np.repeat(np.float32([0, 0, 1]), 64).tofile(tmp_path / "blue.bin")
     script = f"""
-        cc -std=c99 "{EXAMPLES}/acl/classify.c" -lascendcl -o classify
+        cc -std=c99 "{EXAMPLES}/acl_classify.c" -lascendcl -o classify
         ./classify "{model}" blue.bin
-        "{sys.executable}" "{EXAMPLES}/acl/classify.py" "{model}" green.png | head -n 1
+        "{sys.executable}" "{EXAMPLES}/acl_classify.py" "{model}" green.png | head -n 1
     """
     result = run_in_toolkit(script, tmp_path, UPSLOPE_ACL_CHECK=1, UPSLOPE_ACL_RUN_MODE=mode)
     assert (result.returncode, result.stderr) == (0, "")

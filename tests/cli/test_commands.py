@@ -45,7 +45,8 @@ def test_bench_profiles_each_layer(folder):
 
 def test_devices_follows_the_simd_setting():
     result = run_cli("devices", "--json", env={**os.environ, "UPSLOPE_SIMD": "baseline"})
-    assert [(d["name"], d["simd"]) for d in json.loads(result.stdout)] == [("cpu", "baseline")]
+    first = json.loads(result.stdout)[0]
+    assert (first["name"], first["simd"]) == ("cpu", "baseline")
     result = run_cli("devices", env={**os.environ, "UPSLOPE_SIMD": "mmx"})
     assert result.returncode == 1
     assert "no SIMD target 'mmx'" in result.stderr

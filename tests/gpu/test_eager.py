@@ -114,3 +114,21 @@ def test_errors_leave_the_device_usable(device):
         with pytest.raises(up.Error, match=words):
             action()
         assert x[x].tolist() == [0, 1, 2]
+
+
+def test_training_follows_the_cpu(device):
+    losses = []
+    for place in ("cpu", device):
+        up.manual_seed(0)
+        nn = up.nn
+        layers = nn.Conv2d(1, 4, 3, 2), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout()
+        model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 3)).to(place)
+        optimizer = up.optim.AdamW(model.parameters(), 0.01)
+        x, y = up.randn(8, 1, 9, 9, device=place), up.randint(3, (8,), device=place)
+        for _ in range(5):
+            optimizer.zero_grad()
+            loss = up.cross_entropy(model(x), y)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+    assert losses[5:] == pytest.approx(losses[:5], abs=1e-4)

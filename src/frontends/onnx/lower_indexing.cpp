@@ -6,6 +6,7 @@
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
+#include "ops/resample.h"
 #include "ops/views.h"
 #include "upslope/ops.h"
 
@@ -81,19 +82,8 @@ Tensor lower_gather(const Node& node, const Tensor& x) {
   return index_select(x, axis, indices.data());
 }
 
-Tensor pad_from_inside(const Tensor& x, int64_t axis, Dim before, Dim after,
-                       const std::string& mode) {
-  const Tensor size = size_tensor(x.dim(axis));
-  const Tensor at = arange(before + x.dim(axis) + after) - size_tensor(before);
-  if (mode == "edge") return index_select(x, axis, clamp(at, 0, size - 1));
-  if (mode == "wrap") return index_select(x, axis, remainder(at, size));
-  const Tensor period = maximum(2 * size - 2, 1);
-  const Tensor phase = remainder(at, period);
-  return index_select(x, axis, minimum(phase, period - phase));
-}
-
 Tensor lower_pad(const Node& node) {
-  Tensor x = node.input(0);
+  const Tensor x = node.input(0);
   const int64_t rank = x.rank();
   Shape before(rank, 0);
   Shape after(rank, 0);
@@ -115,12 +105,8 @@ Tensor lower_pad(const Node& node) {
   const Tensor value = node.scalar_input(2, node.real("value", 0));
   const std::string mode = node.choice("mode", {"constant", "edge", "reflect", "wrap"});
   if (mode == "constant") return pad(x, before, after, value);
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    if (before[axis] == 0 && after[axis] == 0) continue;
-    x = pad_axis(x, axis, min(before[axis], 0), min(after[axis], 0));
-    x = pad_from_inside(x, axis, max(before[axis], 0), max(after[axis], 0), mode);
-  }
-  return x;
+  if (mode == "edge") return pad_from_inside(x, before, after, Padding::edge);
+  return pad_from_inside(x, before, after, mode == "wrap" ? Padding::wrap : Padding::reflect);
 }
 
 Tensor lower_center_crop_pad(const Node& node) {

@@ -111,10 +111,6 @@ Tensor lower_lrn(const Node& node) {
 
 }  // namespace
 
-Tensor rms_normalize(const Tensor& x, const Ints& axes, double epsilon) {
-  return widened(x) * rsqrt(mean(square(widened(x)), axes, true) + epsilon);
-}
-
 void add_normalization_lowerings(Lowerings& table) {
   table["BatchNormalization"] = lower_batch_norm;
   table["GroupNormalization"] = one_output(lower_group_norm);

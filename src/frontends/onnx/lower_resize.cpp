@@ -2,11 +2,11 @@
 
 #include "core/dtype.h"
 #include "frontends/onnx/lowerings.h"
-#include "frontends/onnx/resampling.h"
 #include "frontends/onnx/shared.h"
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
+#include "ops/resample.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -105,10 +105,6 @@ Tensor coordinates_of(const Axis& axis, const std::string& mode) {
                               : centres + real(axis.from) / 2 * (1 - real(axis.to) / axis.exact_to);
 }
 
-Tensor inside(const Tensor& positions, const Axis& axis) {
-  return clamp(cast(positions, DType::int64), 0, size_tensor(axis.from - 1));
-}
-
 Tensor nearest_to(const Node& node, const Tensor& at, const Axis& axis) {
   if (node.opset() < 11) return where(lt(axis.scale, 1), ceil(at), floor(at));
   const std::string mode =
@@ -118,46 +114,12 @@ Tensor nearest_to(const Node& node, const Tensor& at, const Axis& axis) {
   return mode == "floor" ? floor(at) : ceil(at);
 }
 
-Tensor interpolate(const Node& node, const Tensor& x, const Tensor& at, const Axis& axis,
-                   bool is_cubic) {
-  const int64_t plain_reach = is_cubic ? 2 : 1;
-  const bool smooths = node.flag("antialias");
-  const Tensor squeeze_by = smooths ? minimum(axis.scale, 1) : Tensor(1.0);
-  const Dim reach = read_sizes(cast(ceil(plain_reach / squeeze_by), DType::int64))[0];
-  const Tensor taps = floor(at) + real(positions_along(2 * reach, 0, 2) - size_tensor(reach - 1));
-  const Tensor distance = (cast(taps, x.dtype()) - at) * squeeze_by;
-  Tensor weights = is_cubic ? cubic_weight(distance, node.real("cubic_coeff_a", -0.75))
-                            : linear_weight(distance);
-  if (node.flag("exclude_outside")) weights = where(eq(taps, inside(taps, axis)), weights, 0);
-  if (smooths || node.flag("exclude_outside")) weights = weights / sum(weights, {0}, true);
-
-  const Tensor positions = inside(taps, axis);
-  if (reach != plain_reach) {
-    Shape shape(x.rank() - axis.axis + 1, 1);
-    shape[0] = 2 * reach;
-    shape[1] = axis.to;
-    return sum(index_select(x, axis.axis, positions) * reshape(weights, shape), {axis.axis});
-  }
-  // Term by term, which keeps the input's order in memory.
-  Tensor total;
-  for (int64_t tap = 0; tap < 2 * plain_reach; ++tap) {
-    const Tensor term = index_select(x, axis.axis, select(positions, 0, tap)) *
-                        along_axis(select(weights, 0, tap), axis.axis, x.rank());
-    total = total.defined() ? total + term : term;
-  }
-  return total;
+Interpolation interpolation_of(const Node& node, const Axis& axis, bool is_cubic) {
+  return {is_cubic ? std::optional(node.real("cubic_coeff_a", -0.75)) : std::nullopt,
+          node.flag("antialias") ? minimum(axis.scale, 1) : Tensor(), node.flag("exclude_outside")};
 }
 
 }  // namespace
-
-Tensor linear_weight(const Tensor& distance) { return relu(1 - abs(distance)); }
-
-Tensor cubic_weight(const Tensor& distance, double slope) {
-  return apply_formula("cubic", abs(distance), [slope](const Expr& d) {
-    return scalar::where(scalar::le(d, 1), ((slope + 2) * d - (slope + 3)) * d * d + 1,
-                         scalar::where(scalar::lt(d, 2), (((d - 5) * d + 8) * d - 4) * slope, 0));
-  });
-}
 
 Tensor lower_resize(const Node& node) {
   node.ignore(
@@ -185,8 +147,9 @@ Tensor lower_resize(const Node& node) {
     if (!is_cropped && !is_traced(axis.scale) && axis.scale.item() == 1 && axis.to == axis.from)
       continue;
     const Tensor at = coordinates_of(axis, placing);
-    x = mode == "nearest" ? index_select(x, axis.axis, inside(nearest_to(node, at, axis), axis))
-                          : interpolate(node, x, at, axis, mode == "cubic");
+    x = mode == "nearest"
+            ? sample_nearest(x, axis.axis, nearest_to(node, at, axis))
+            : sample_between(x, axis.axis, at, interpolation_of(node, axis, mode == "cubic"));
     if (!is_cropped) continue;
     const Tensor strays =
         along_axis(logical_or(lt(at, 0), gt(at, real(axis.from - 1))), axis.axis, x.rank());

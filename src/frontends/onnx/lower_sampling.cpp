@@ -1,11 +1,11 @@
 #include "core/dtype.h"
 #include "frontends/onnx/lowerings.h"
-#include "frontends/onnx/resampling.h"
 #include "frontends/onnx/shared.h"
 #include "graph/control_flow.h"
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
+#include "ops/resample.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {

@@ -46,9 +46,10 @@ Sliding read_sliding(const Node& node, const Shape& input, const Shape& window);
 Tensor split_heads(const Tensor& x, Dim heads);
 Tensor merge_heads(const Tensor& x);
 
+// For Resize, and for Upsample.
+Tensor lower_resize(const Node& node);
+
 // Casts whole numbers to an integer type, stopping at its ends.
 Tensor saturating_cast(const Tensor& x, DType dtype);
-
-Tensor rms_normalize(const Tensor& x, const Ints& axes, double epsilon);
 
 }  // namespace upslope::onnx

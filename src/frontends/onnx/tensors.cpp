@@ -1,13 +1,22 @@
 #include "frontends/onnx/tensors.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 
+#include "core/dtype.h"
 #include "core/tensor.h"
 
 namespace upslope::onnx {
 namespace {
 
 using Proto = proto::TensorProto;
+
+// In the order of DType.
+constexpr std::array<int32_t, kDTypeCount> kElementTypes = {
+    Proto::BOOL,     Proto::UINT8, Proto::UINT16, Proto::UINT32, Proto::UINT64,
+    Proto::INT8,     Proto::INT16, Proto::INT32,  Proto::INT64,  Proto::FLOAT16,
+    Proto::BFLOAT16, Proto::FLOAT, Proto::DOUBLE};
 
 // Types narrower than their field, 16-bit floats too, sit in the low bits of each entry.
 template <typename Field>
@@ -53,16 +62,13 @@ size_t parse_count(const proto::StringStringEntryProto& entry) {
 
 }  // namespace
 
+int32_t element_type_of(DType dtype) { return kElementTypes.at(static_cast<size_t>(dtype)); }
+
 DType dtype_from(int64_t element_type) {
-  static const std::map<int64_t, DType> types = {
-      {Proto::BOOL, DType::boolean},  {Proto::UINT8, DType::uint8},
-      {Proto::UINT16, DType::uint16}, {Proto::UINT32, DType::uint32},
-      {Proto::UINT64, DType::uint64}, {Proto::INT8, DType::int8},
-      {Proto::INT16, DType::int16},   {Proto::INT32, DType::int32},
-      {Proto::INT64, DType::int64},   {Proto::FLOAT16, DType::float16},
-      {Proto::FLOAT, DType::float32}, {Proto::BFLOAT16, DType::bfloat16},
-      {Proto::DOUBLE, DType::float64}};
-  if (const auto found = types.find(element_type); found != types.end()) return found->second;
+  if (const auto* found = std::ranges::find(kElementTypes, element_type);
+      found != kElementTypes.end()) {
+    return static_cast<DType>(found - kElementTypes.begin());
+  }
   const auto number = static_cast<int>(element_type);
   fail("the element type {} is not supported",
        Proto::DataType_IsValid(number)

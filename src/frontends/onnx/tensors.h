@@ -12,6 +12,7 @@ namespace proto = upslope_onnx;
 
 // Throws for the types that Upslope does not have.
 DType dtype_from(int64_t element_type);
+int32_t element_type_of(DType dtype);
 
 // Turns a model's TensorProtos into tensors, without a copy where it can.
 class TensorReader {

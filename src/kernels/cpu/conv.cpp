@@ -1,50 +1,14 @@
 #include "kernels/cpu/conv.h"
 
-#include <functional>
 #include <limits>
-#include <numeric>
 
 #include "core/dtype.h"
 #include "kernels/cpu/copy_list.h"
+#include "kernels/cpu/images.h"
 #include "kernels/cpu/tiled_kernel.h"
 
 namespace upslope::cpu {
 namespace {
-
-int64_t tap_count(const Window& window) {
-  return std::accumulate(window.size.begin(), window.size.end(), int64_t{1}, std::multiplies());
-}
-
-Layout channels_last(DType dtype, const Ints& sizes) {
-  return dense_layout(dtype, sizes, channels_last_order(static_cast<int64_t>(sizes.size())));
-}
-
-Layout with_adjacent_channels(const Layout& input, DType compute, Staging& staging) {
-  if (input.dtype == compute && (input.strides[1] == 1 || input.sizes[1] <= 1)) return input;
-  return staging.copy_input(0, input, channels_last(compute, input.sizes));
-}
-
-// With few channels a tap is too short a loop. In a padded channels-last copy, a whole line of the
-// window is one run of memory, and so serves as one tap.
-Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window& window,
-                          DType compute, Staging& staging) {
-  Ints sizes = input.sizes;
-  int64_t offset = 0;
-  for (size_t i = 0; i < window.size.size(); ++i) {
-    const int64_t reach = (output_sizes[i + 2] - 1) * window.strides[i] +
-                          (window.size[i] - 1) * window.dilations[i] + 1;
-    sizes[i + 2] = std::max(reach, window.pads_before[i] + input.sizes[i + 2]);
-  }
-  Layout padded = channels_last(compute, sizes);
-  for (size_t i = 0; i < window.size.size(); ++i) {
-    offset += std::exchange(window.pads_before[i], 0) * padded.strides[i + 2];
-  }
-  auto copy = std::make_unique<CopyList>();
-  if (sizes != input.sizes) copy->add_zeros(padded, 0);
-  copy->add(0, input, 0, {compute, input.sizes, padded.strides}, offset);
-  staging.convert_input(0, padded.bytes(), std::move(copy));
-  return padded;
-}
 
 // From [out, in, taps...] to [group, out, taps..., in].
 Layout filters_by_group(const Layout& weights, int64_t groups) {
@@ -73,6 +37,8 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
 
   Staging staging;
   Window window = problem.window;
+  // With few channels a tap is too short a loop. In a padded copy, a whole line of the window is
+  // one run of memory, and so serves as one tap.
   const bool merges_taps = problem.groups == 1 && in_channels < kPanelWidth &&
                            window.size.back() > 1 && window.dilations.back() == 1;
   const Layout input =
@@ -88,8 +54,9 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
     staging.convert_input(1, packed_bytes(filters, 1, compute),
                           prepare_packing(filters, 1, compute));
   }
-  Epilogue epilogue(problem.epilogue, operands, channels_last_order(output.rank()), compute,
-                    staging);
+  const bool has_plain_bias = !problem.epilogue && operands.inputs.size() > 2;
+  Epilogue epilogue(has_plain_bias ? identity_program() : problem.epilogue, operands,
+                    channels_last_order(output.rank()), compute, staging);
   return staging.around(
       prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, window, groups, 0),
                     std::move(epilogue)));

@@ -27,6 +27,18 @@ std::byte* Evaluator::execute(const Tile* inputs, int64_t rows, int64_t columns,
   const std::vector<Instruction>& instructions = program_->instructions();
   const size_t last = instructions.size() - 1;
   LoopOperand values[Program::kMostInstructions];
+  // Memory would be idle while a tile is worked on in the cache. So each loop fetches, of one
+  // operand, what follows this tile and is most likely the next.
+  const int64_t tile_bytes = rows * columns * static_cast<int64_t>(item_size(compute_));
+  size_t fetched = 0;
+  const auto next_upcoming = [&](std::byte* otherwise) {
+    while (fetched < inputs_.size()) {
+      const Tile& tile = inputs[fetched];
+      if (inputs_[fetched++] == compute_ && tile.is_dense(rows, columns))
+        return tile.data + tile_bytes;
+    }
+    return fetched++ == inputs_.size() && dense_out != nullptr ? dense_out + tile_bytes : otherwise;
+  };
   for (size_t index = 0; index <= last; ++index) {
     const Instruction& instruction = instructions[index];
     std::byte* target = index == last && dense_out != nullptr
@@ -39,7 +51,8 @@ std::byte* Evaluator::execute(const Tile* inputs, int64_t rows, int64_t columns,
       for (int i = 0; i < info(instruction.op).arity; ++i) {
         operands[i] = values[instruction.operands[i]];
       }
-      (*loops_)[static_cast<size_t>(instruction.op)](operands, target, rows * columns);
+      (*loops_)[static_cast<size_t>(instruction.op)](operands, target, rows * columns,
+                                                     next_upcoming(target));
       continue;
     }
 

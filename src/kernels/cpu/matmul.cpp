@@ -13,6 +13,9 @@ Layout leading_axes(Layout layout, int64_t count) {
   return layout;
 }
 
+// Farther apart than a page, the rows of an operand are better copied than read where they lie.
+bool is_near(int64_t stride) { return std::abs(stride) <= 1024; }
+
 // Rows that lie anywhere strides can put them, in groups that each have a matrix of weights.
 class MatrixRows final : public RowSource {
  public:
@@ -50,24 +53,30 @@ class MatrixRows final : public RowSource {
   LoopAxis inner_rows_;
 };
 
-// `weight_index` has the batch axes along which the weights may differ.
+// `weight_index` has the batch axes along which the weights may differ. With a `weight_step`, they
+// are not packed.
 KernelPtr prepare_product(const Operands& operands, const Layout& weight_index, ProgramPtr epilogue,
-                          Staging& staging) {
+                          Staging& staging, std::optional<int64_t> weight_step = {}) {
   const Layout& output = operands.outputs[0];
   const DType compute = compute_type(output.dtype);
+  const auto item = static_cast<int64_t>(item_size(compute));
   Layout input = operands.inputs[0];
   const int64_t depth = input.sizes.back();
-  if (input.dtype != compute || (input.strides.back() != 1 && depth > 1)) {
+  const int64_t step = input.strides.back();
+  if (input.dtype != compute || (depth > 1 && (weight_step ? !is_near(step) : step != 1))) {
     input = staging.copy_input(0, input, contiguous_layout(compute, input.sizes));
   }
   const Layout row_starts = broadcast_layout(leading_axes(input, input.rank() - 1),
                                              leading_axes(output, output.rank() - 1).sizes);
-  const TiledProblem problem{.dtype = compute,
+  const TiledProblem problem{.op = weight_step ? TileOp::strided_gemm : TileOp::gemm,
+                             .dtype = compute,
                              .groups = weight_index.count(),
                              .rows = row_starts.count() / weight_index.count(),
                              .columns = output.sizes.back(),
                              .depth = depth,
-                             .groups_are_stacked = true};
+                             .groups_are_stacked = true,
+                             .input_step = input.strides.back() * item,
+                             .weight_step = weight_step.value_or(0) * item};
   Epilogue ending(std::move(epilogue), operands, axis_range(0, output.rank()), compute, staging);
   return staging.around(prepare_tiled(
       problem, std::make_unique<MatrixRows>(row_starts, weight_index), std::move(ending)));
@@ -78,21 +87,28 @@ KernelPtr prepare_product(const Operands& operands, const Layout& weight_index, 
 KernelPtr prepare_matmul(const Operands& operands) {
   const Layout& output = operands.outputs[0];
   const DType compute = compute_type(output.dtype);
+  const ProgramPtr bias_adder = operands.inputs.size() > 2 ? identity_program() : nullptr;
   Layout weights = operands.inputs[1];
   const int64_t batch_rank = weights.rank() - 2;
+  // With one matrix of weights, the whole batch is one tall matrix of rows.
+  const auto for_each_group = [&](const Layout& index) {
+    return index.count() == 1
+               ? Layout{}
+               : broadcast_layout(index, leading_axes(output, output.rank() - 2).sizes);
+  };
+  Staging staging;
+  if (weights.dtype == DType::float32 && weights.strides.back() == 1 &&
+      weights.sizes.back() % kPanelWidth == 0 && is_near(weights.strides[batch_rank])) {
+    return prepare_product(operands, for_each_group(leading_axes(weights, batch_rank)), bias_adder,
+                           staging, weights.strides[batch_rank]);
+  }
   std::swap(weights.sizes[batch_rank], weights.sizes.back());
   std::swap(weights.strides[batch_rank], weights.strides.back());
-  Staging staging;
   staging.convert_input(1, packed_bytes(weights, batch_rank, compute),
                         prepare_packing(weights, batch_rank, compute));
-
-  // With one matrix of weights, the whole batch is one tall matrix of rows.
-  Layout weight_index = contiguous_layout(compute, leading_axes(weights, batch_rank).sizes);
-  weight_index =
-      weight_index.count() == 1
-          ? Layout{}
-          : broadcast_layout(weight_index, leading_axes(output, output.rank() - 2).sizes);
-  return prepare_product(operands, weight_index, nullptr, staging);
+  return prepare_product(
+      operands, for_each_group(contiguous_layout(compute, leading_axes(weights, batch_rank).sizes)),
+      bias_adder, staging);
 }
 
 KernelPtr prepare_packed_matmul(const Operands& operands, ProgramPtr epilogue) {

@@ -145,6 +145,37 @@ void gemm(const TileInput& input, const TileOutput& output) {
   sums.write(output);
 }
 
+template <typename T, int Rows, int Vectors>
+void strided_gemm(const TileInput& input, const TileOutput& output) {
+  prefetch_tile<Rows, Vectors * kLanes<T> * sizeof(T)>(output.out, output.out_stride);
+  Sums<T, Rows, Vectors> sums(0);
+  const std::byte* weight_row = input.weights;
+  const int64_t weight_step = input.weight_step;
+  const int64_t input_step = input.input_step;
+  for (int64_t tap = 0; tap < input.taps; ++tap) {
+    const std::byte* rows[Rows];
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      rows[row] = input.rows[tap * input.table_stride + row];
+    }
+    int64_t offset = input.row_offset;
+    for (int64_t left = input.depth; left > 0; --left) {
+      Vector<T> weights[Vectors];
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        weights[vector] = load(at<T>(weight_row, 0) + vector * kLanes<T>);
+      }
+      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+        const Vector<T> x = splat(*at<T>(rows[row], offset));
+        UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+          sums.values[row][vector] = hn::MulAdd(x, weights[vector], sums.values[row][vector]);
+        }
+      }
+      weight_row += weight_step;
+      offset += input_step;
+    }
+  }
+  sums.write(output);
+}
+
 template <TileOp Op, typename T, int Rows, int Vectors>
 void channelwise(const TileInput& input, const TileOutput& output) {
   Sums<T, Rows, Vectors> sums(Op == TileOp::max ? kLowest<T> : 0);
@@ -153,7 +184,8 @@ void channelwise(const TileInput& input, const TileOutput& output) {
     Vector<T> weights[Vectors];
     if constexpr (Op == TileOp::depthwise) {
       UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        weights[vector] = load(weights_of<T>(input, vector) + tap * kPanelWidth);
+        weights[vector] =
+            load(weights_of<T>(input, vector) + tap * (input.weight_step / int64_t{sizeof(T)}));
       }
     }
     UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
@@ -175,6 +207,8 @@ template <TileOp Op, typename T, int Rows, int Vectors>
 constexpr Microkernel variant() {
   if constexpr (Op == TileOp::gemm) {
     return &gemm<T, Rows, Vectors>;
+  } else if constexpr (Op == TileOp::strided_gemm) {
+    return &strided_gemm<T, Rows, Vectors>;
   } else {
     return &channelwise<Op, T, Rows, Vectors>;
   }
@@ -203,6 +237,8 @@ const MicrokernelSet* set_for(DType dtype) {
 
 const MicrokernelSet* find_microkernels(TileOp op, DType dtype) {
   if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMostRows>(dtype);
+  if (op == TileOp::strided_gemm)
+    return &kSet<TileOp::strided_gemm, float, MicrokernelSet::kMostRows>;
   if (op == TileOp::depthwise) return set_for<TileOp::depthwise, 4>(dtype);
   return op == TileOp::max ? set_for<TileOp::max, 2>(dtype) : set_for<TileOp::sum, 2>(dtype);
 }

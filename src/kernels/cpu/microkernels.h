@@ -32,6 +32,8 @@ struct TileInput {
   int64_t depth = 0;       // products for each tap
   const std::byte* weights = nullptr;
   int64_t panel_stride = 0;  // bytes
+  int64_t weight_step = 0;   // bytes from one product's weights to the next's; not for gemm
+  int64_t input_step = 0;    // the same for the input, for strided_gemm
   // Weights that will be wanted next, fetched this many bytes for each product.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
@@ -57,13 +59,16 @@ struct MicrokernelSet {
 enum class TileOp : uint8_t {
   // Every column is a sum of products over a row's taps and depth.
   gemm,
+  // The same for operands as they lie: the input may be transposed, and the weights are rows, of
+  // which whole vectors are read.
+  strided_gemm,
   // In these, a column reads only the same column of the input.
   depthwise,
   max,
   sum,
 };
 
-// `dtype` is float32 or float64.
+// `dtype` is float32, or for all but strided_gemm float64.
 const MicrokernelSet& microkernels(TileOp op, DType dtype);
 
 }  // namespace upslope::cpu

@@ -15,7 +15,7 @@ class RowSource {
   // Writes table[tap * count + i] for the rows first + i of `group`.
   virtual void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
                          const std::byte** table) const = 0;
-  // Which set of packed weights `group` is multiplied by.
+  // Which set of packed weights `group` is multiplied by; if they are not packed, their offset.
   virtual int64_t weights_of(int64_t group) const { return group; }
 };
 
@@ -28,6 +28,8 @@ class WindowRows final : public RowSource {
 
   void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
                  const std::byte** table) const override;
+  // What the table holds for a pixel outside the input.
+  const std::byte* padding() const { return padding_.data(); }
 
  private:
   struct Axis {

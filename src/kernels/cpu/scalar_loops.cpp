@@ -158,7 +158,8 @@ T apply_to_reals(T a, T b) {
 }
 
 template <ScalarOp Op, typename T>
-void loop(const LoopOperand* operands, std::byte* result, int64_t count) {
+void loop(const LoopOperand* operands, std::byte* result, int64_t count,
+          const std::byte* upcoming) {
   const LoopOperand a = operands[0];
   const LoopOperand b = operands[info(Op).arity > 1 ? 1 : 0];
   const LoopOperand c = operands[info(Op).arity > 2 ? 2 : 0];
@@ -170,6 +171,7 @@ void loop(const LoopOperand* operands, std::byte* result, int64_t count) {
     int64_t i = 0;
 #pragma GCC unroll 2
     for (; i + kLanes<T> <= count; i += kLanes<T>) {
+      __builtin_prefetch(upcoming + i * sizeof(T));
       store(apply<Op, T>(load(at(a, i)), load(at(b, i)), load(at(c, i))), out + i);
     }
     if (const int64_t rest = count - i; rest > 0) {

@@ -15,8 +15,9 @@ struct LoopOperand {
   int64_t mask;
 };
 
-// Applies one scalar operation to `count` elements.
-using ScalarLoop = void (*)(const LoopOperand* operands, std::byte* out, int64_t count);
+// Applies one scalar operation to `count` elements, and meanwhile prefetches as many at `upcoming`.
+using ScalarLoop = void (*)(const LoopOperand* operands, std::byte* out, int64_t count,
+                            const std::byte* upcoming);
 using ScalarLoops = std::array<ScalarLoop, kScalarOps.size()>;
 
 // Indexed by ScalarOp; null where an operation is not defined on `compute`.

@@ -10,6 +10,8 @@ namespace {
 // A pass multiplies by at most this many rows of weights. At 64 columns they take 144 KiB, so that
 // they and the next pass's, which are being prefetched, fit in any second-level cache.
 constexpr int64_t kPassDepth = 576;
+// Rows that lie a power of two apart share few of the cache's sets.
+constexpr int64_t kStridedPassDepth = 128;
 constexpr int64_t kBlockRows = 96;
 constexpr int64_t kBlockColumns = 64;
 // Bounds the table of row pointers for windows with very many taps.
@@ -44,7 +46,7 @@ class TiledKernel final : public Kernel {
       const Block block = block_of(task);
       const auto** table = (launch.scratch + slot * table_bytes()).host<const std::byte*>();
       source_->find_rows(launch.inputs[0].host(), block.group, block.row, block.rows, table);
-      if (problem_.op == TileOp::gemm) {
+      if (is_product()) {
         multiply(launch, block, block_of(std::min(task + 1, tasks - 1)), table);
       } else {
         slide(launch, block, table);
@@ -72,11 +74,14 @@ class TiledKernel final : public Kernel {
     int64_t depth;
   };
 
+  bool is_strided() const { return problem_.op == TileOp::strided_gemm; }
+  bool is_product() const { return problem_.op == TileOp::gemm || is_strided(); }
+
   // The order of the sums follows from this alone, and so from the shape alone.
   void choose_passes() {
     const auto [taps, depth] = std::pair(problem_.taps, problem_.depth);
-    if (depth > kPassDepth) {
-      const int64_t step = round_up(ceil_div(depth, ceil_div(depth, kPassDepth)), kPanelWidth);
+    if (const int64_t most = is_strided() ? kStridedPassDepth : kPassDepth; depth > most) {
+      const int64_t step = round_up(ceil_div(depth, ceil_div(depth, most)), kPanelWidth);
       for (int64_t tap = 0; tap < taps; ++tap) {
         for (int64_t start = 0; start < depth; start += step) {
           passes_.push_back({tap, 1, start, std::min(step, depth - start)});
@@ -92,8 +97,7 @@ class TiledKernel final : public Kernel {
   }
 
   void choose_blocks() {
-    const bool is_gemm = problem_.op == TileOp::gemm;
-    block_columns_ = is_gemm ? kBlockColumns : problem_.columns;
+    block_columns_ = is_product() ? kBlockColumns : problem_.columns;
     column_blocks_ = ceil_div(problem_.columns, block_columns_);
     // Whichever is larger, input or weights, is read only once and split between threads.
     columns_outermost_ = problem_.columns * problem_.taps > problem_.rows;
@@ -133,6 +137,10 @@ class TiledKernel final : public Kernel {
 
   const std::byte* weights_at(const Launch& launch, int64_t group, int64_t column,
                               const Pass& pass) const {
+    if (is_strided()) {
+      return launch.inputs[1].host() + (source_->weights_of(group) + column) * item_ +
+             pass.start * problem_.weight_step;
+    }
     const int64_t panel =
         source_->weights_of(group) * ceil_div(problem_.columns, kPanelWidth) + column / kPanelWidth;
     const int64_t k = pass.tap * problem_.depth + pass.start;
@@ -171,10 +179,12 @@ class TiledKernel final : public Kernel {
         TileInput input{.rows = table + pass.tap * block.rows,
                         .table_stride = block.rows,
                         .taps = pass.taps,
-                        .row_offset = pass.start * item_,
+                        .row_offset = pass.start * (is_strided() ? problem_.input_step : item_),
                         .depth = pass.depth,
                         .weights = weights_at(launch, block.group, block.column + left, pass),
-                        .panel_stride = panel_bytes_};
+                        .panel_stride = panel_bytes_,
+                        .weight_step = problem_.weight_step,
+                        .input_step = problem_.input_step};
         TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
                                                   index == 0, is_last);
         output.columns = std::min(kernels_.columns, block.columns - left);
@@ -202,7 +212,8 @@ class TiledKernel final : public Kernel {
     TileInput first{.rows = table,
                     .table_stride = block.rows,
                     .taps = problem_.taps,
-                    .panel_stride = panel_bytes_};
+                    .panel_stride = panel_bytes_,
+                    .weight_step = kPanelWidth * item_};
     TileOutput top = epilogue_.tile_output(launch, block.out_row, 0, true, true);
     for (int64_t row = 0; row < block.rows; row += kernels_.rows) {
       const int64_t rows = std::min(kernels_.rows, block.rows - row);

@@ -17,6 +17,9 @@ struct TiledProblem {
   int64_t depth = 1;
   // Groups lie one below another in the output (a batch of matrices), or else side by side.
   bool groups_are_stacked = false;
+  // For strided_gemm, in bytes: from one product's operands to the next's.
+  int64_t input_step = 0;
+  int64_t weight_step = 0;
 };
 
 // Cuts the output into blocks that suit the caches and threads, and those into register tiles.

@@ -1,0 +1,185 @@
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+from upslope import _operators as ops
+from upslope._core import DType, Error, Tensor
+from upslope.nn import functional as F
+from upslope.nn import init
+from upslope.nn._containers import ModuleList
+from upslope.nn._layers import Dropout, Linear
+from upslope.nn._module import Module, Parameter
+from upslope.nn._normalization import LayerNorm
+
+
+def _additive(mask: Tensor, like: Tensor) -> Tensor:
+    """In a mask of bools, true hides a key."""
+    if mask.is_floating_point():
+        return mask
+    return ops.where(mask, -math.inf, 0.0).to(like)
+
+
+class MultiheadAttention(Module):
+    _shown = ("embed_dim", "num_heads")
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        if num_heads < 1 or embed_dim % num_heads:
+            raise Error(f"an embed_dim of {embed_dim} cannot be split into {num_heads} heads")
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.dropout, self.batch_first = dropout, batch_first
+
+        def weight(rows: int, columns: int) -> Parameter:
+            return Parameter(
+                init.xavier_uniform_(ops.empty(rows, columns, device=device, dtype=dtype))
+            )
+
+        widths = embed_dim, kdim or embed_dim, vdim or embed_dim
+        is_joined = len(set(widths)) == 1
+        self.register_parameter(
+            "in_proj_weight", weight(3 * embed_dim, embed_dim) if is_joined else None
+        )
+        for name, width in zip("qkv", widths, strict=True):
+            self.register_parameter(
+                f"{name}_proj_weight", None if is_joined else weight(embed_dim, width)
+            )
+        biases = Parameter(ops.zeros(3 * embed_dim, device=device, dtype=dtype))
+        self.register_parameter("in_proj_bias", biases if bias else None)
+        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        if bias:
+            init.zeros_(self.out_proj.bias)
+
+    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+        joined, bias = self.in_proj_weight, self.in_proj_bias
+        if joined is not None and query is key is value:
+            return list(F.linear(query, joined, bias).chunk(3, -1))
+        apart = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        weights = apart if joined is None else joined.chunk(3)
+        biases = [None] * 3 if bias is None else bias.chunk(3)
+        return list(map(F.linear, (query, key, value), weights, biases))
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Returns the output and, if they are needed, the attention weights."""
+        positions = 1 if self.batch_first and query.ndim == 3 else 0
+        q, k, v = (
+            x.unflatten(-1, (self.num_heads, self.head_dim)).movedim(positions, -2)
+            for x in self._project(query, key, value)
+        )
+        mask = None if attn_mask is None else _additive(attn_mask, q)
+        if mask is not None and mask.ndim == 3:
+            mask = mask.unflatten(0, q.shape[:-2])
+        if is_causal and mask is None and (need_weights or key_padding_mask is not None):
+            mask = q.new_full((q.shape[-2], k.shape[-2]), -math.inf).triu(1)
+        if key_padding_mask is not None:
+            padding = _additive(key_padding_mask, q)[..., None, None, :]
+            mask = padding if mask is None else mask + padding
+
+        dropped, weights = self.dropout if self.training else 0.0, None
+        if need_weights:
+            scores = (q * self.head_dim**-0.5) @ k.mT
+            weights = F.dropout((scores if mask is None else scores + mask).softmax(-1), dropped)
+            heads = weights @ v
+            weights = weights.mean(-3) if average_attn_weights else weights
+        else:
+            heads = F.scaled_dot_product_attention(
+                q, k, v, mask, dropped, is_causal and mask is None
+            )
+        return self.out_proj(heads.movedim(-2, positions).flatten(-2)), weights
+
+
+class TransformerEncoderLayer(Module):
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Callable[[Tensor], Tensor] = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.self_attn = MultiheadAttention(d_model, nhead, dropout, bias, batch_first=batch_first)
+        self.linear1 = Linear(d_model, dim_feedforward, bias)
+        self.dropout = Dropout(dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, bias)
+        self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias)
+        self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias)
+        self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
+        self.norm_first = norm_first
+        if isinstance(activation, str) and activation not in ("relu", "gelu"):
+            raise Error(f"the activation '{activation}' is not 'relu', 'gelu' or a function")
+        self.activation = activation
+
+    def forward(
+        self,
+        src: Tensor,
+        src_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        activate = (
+            getattr(F, self.activation) if isinstance(self.activation, str) else self.activation
+        )
+
+        def attend(x: Tensor) -> Any:
+            masks = src_key_padding_mask, False, src_mask
+            return self.dropout1(self.self_attn(x, x, x, *masks, is_causal=is_causal)[0])
+
+        def widen(x: Tensor) -> Any:
+            return self.dropout2(self.linear2(self.dropout(activate(self.linear1(x)))))
+
+        for block, norm in ((attend, self.norm1), (widen, self.norm2)):
+            src = src + block(norm(src)) if self.norm_first else norm(src + block(src))
+        return src
+
+
+class TransformerEncoder(Module):
+    """Copies of one layer. `enable_nested_tensor` is accepted and changes nothing."""
+
+    def __init__(
+        self,
+        encoder_layer: TransformerEncoderLayer,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+    ) -> None:
+        super().__init__()
+        self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
+        self.num_layers, self.norm = num_layers, norm
+
+    def forward(
+        self,
+        src: Tensor,
+        mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool | None = None,
+    ) -> Tensor:
+        for layer in self.layers:
+            src = layer(src, mask, src_key_padding_mask, bool(is_causal))
+        return src if self.norm is None else self.norm(src)

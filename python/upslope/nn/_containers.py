@@ -1,0 +1,110 @@
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from upslope._core import Tensor
+from upslope.nn._module import Module, Parameter
+
+S = TypeVar("S", bound="_Sequence")
+
+
+class _Sequence(Module):
+    def _items(self) -> dict[str, Any]:
+        return self._modules
+
+    def _put(self, name: str, item: Any) -> None:
+        self.add_module(name, item)
+
+    def _like(self, items: dict[str, Any]) -> Any:
+        make: Any = type(self)
+        return make(items.values())
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items().values())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        entries = list(self._items().items())
+        return self._like(dict(entries[index])) if isinstance(index, slice) else entries[index][1]
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._put(list(self._items())[index], item)
+
+    def append(self: S, item: Any) -> S:
+        number = len(self)
+        while str(number) in self._items():  # a slice keeps its names
+            number += 1
+        self._put(str(number), item)
+        return self
+
+    def extend(self: S, items: Iterable[Any]) -> S:
+        for item in items:
+            self.append(item)
+        return self
+
+
+class Sequential(_Sequence):
+    """Calls modules in turn. It takes them one after another, or in a dict that names them."""
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], Mapping):
+            for name, module in modules[0].items():
+                self.add_module(name, module)
+        else:
+            self.extend(modules)
+
+    def _like(self, items: dict[str, Any]) -> "Sequential":
+        return Sequential(items)
+
+    def forward(self, input: Any) -> Any:
+        for module in self._modules.values():
+            input = module(input)
+        return input
+
+
+class ModuleList(_Sequence):
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__()
+        self.extend(modules or ())
+
+
+class ParameterList(_Sequence):
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        self.extend(values or ())
+
+    def _items(self) -> dict[str, Any]:
+        return self._parameters
+
+    def _put(self, name: str, item: Tensor) -> None:
+        self.register_parameter(name, item if isinstance(item, Parameter) else Parameter(item))
+
+
+class ModuleDict(Module):
+    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
+        super().__init__()
+        for name, module in dict(modules or {}).items():
+            self[name] = module
+
+    def __getitem__(self, name: str) -> Any:
+        return self._modules[name]
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        self.add_module(name, module)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def keys(self) -> Iterable[str]:
+        return self._modules.keys()
+
+    def values(self) -> Iterable[Any]:
+        return self._modules.values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._modules.items()

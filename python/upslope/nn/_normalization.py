@@ -1,0 +1,136 @@
+from collections.abc import Sequence
+
+from upslope._core import DType, Error, Tensor
+from upslope._operators import ones, tensor, zeros
+from upslope.nn import functional as F
+from upslope.nn._module import Module, Parameter
+
+
+class _Normalization(Module):
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        has_weight: bool,
+        has_bias: bool,
+        device: str | None,
+        dtype: DType | None,
+    ) -> None:
+        super().__init__()
+        for name, fill, is_wanted in (("weight", ones, has_weight), ("bias", zeros, has_bias)):
+            parameter = Parameter(fill(shape, device=device, dtype=dtype)) if is_wanted else None
+            self.register_parameter(name, parameter)
+
+
+class _BatchNorm(_Normalization):
+    _shown = ("num_features", "eps", "momentum")
+    _ranks: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(num_features, affine, affine, device, dtype)
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        for name, start in (
+            ("running_mean", zeros(num_features, device=device, dtype=dtype)),
+            ("running_var", ones(num_features, device=device, dtype=dtype)),
+            ("num_batches_tracked", tensor(0, device=device)),
+        ):
+            self.register_buffer(name, start if track_running_stats else None)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in self._ranks:
+            ranks = " or ".join(map(str, self._ranks))
+            raise Error(f"{type(self).__name__} takes {ranks} axes, not {list(input.shape)}")
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum or 0.0
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training:
+            self.num_batches_tracked.add_(1)
+            if self.momentum is None:
+                momentum = 1 / self.num_batches_tracked.item()
+        uses_batch = self.training or mean is None
+        return F.batch_norm(
+            input, mean, variance, self.weight, self.bias, uses_batch, momentum, self.eps
+        )
+
+
+class BatchNorm1d(_BatchNorm):
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    _ranks = (5,)
+
+
+def _as_tuple(shape: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
+
+
+class LayerNorm(_Normalization):
+    _shown = ("normalized_shape", "eps")
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(
+            normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype
+        )
+        self.normalized_shape, self.eps = _as_tuple(normalized_shape), eps
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_Normalization):
+    _shown = ("normalized_shape", "eps")
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(normalized_shape, elementwise_affine, False, device, dtype)
+        self.normalized_shape, self.eps = _as_tuple(normalized_shape), eps
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(_Normalization):
+    _shown = ("num_groups", "num_channels", "eps")
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(num_channels, affine, affine, device, dtype)
+        self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

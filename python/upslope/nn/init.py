@@ -1,0 +1,87 @@
+"""Fills tensors in place, unrecorded. Each function returns its tensor."""
+
+import math
+
+from upslope import _operators as ops
+from upslope._core import Error, Tensor
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    gains = {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
+    if nonlinearity not in gains and not nonlinearity.startswith("conv"):
+        raise Error(f"there is no gain for '{nonlinearity}'; use one of {', '.join(gains)}")
+    return gains.get(nonlinearity, 1)
+
+
+def _fans(tensor: Tensor) -> dict[str, int]:
+    if tensor.ndim < 2:
+        raise Error(f"this initialiser needs at least two axes, not {list(tensor.shape)}")
+    window = math.prod(tensor.shape[2:])
+    return {"fan_in": max(tensor.shape[1] * window, 1), "fan_out": max(tensor.shape[0] * window, 1)}
+
+
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    tensor.detach().fill_(val)
+    return tensor
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 1)
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    tensor.detach().uniform_(a, b)
+    return tensor
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    tensor.detach().normal_(mean, std)
+    return tensor
+
+
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+) -> Tensor:
+    """Normal numbers between `a` and `b`; those outside are drawn again."""
+    low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
+    if not high - low > 0.02:
+        raise Error(f"trunc_normal_: almost none of the distribution lies between {a} and {b}")
+    values = ops.randn(tensor.shape) * std + mean
+    while (outside := (values < a) | (values > b)).any():
+        values = ops.where(outside, ops.randn(tensor.shape) * std + mean, values)
+    tensor.detach().copy_(values)
+    return tensor
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    return normal_(tensor, 0, gain * math.sqrt(2 / sum(_fans(tensor).values())))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    bound = gain * math.sqrt(6 / sum(_fans(tensor).values()))
+    return uniform_(tensor, -bound, bound)
+
+
+def _kaiming_spread(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    if mode not in ("fan_in", "fan_out"):
+        raise Error(f"the mode '{mode}' is not 'fan_in' or 'fan_out'")
+    return calculate_gain(nonlinearity, a) / math.sqrt(_fans(tensor)[mode])
+
+
+def kaiming_normal_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    return normal_(tensor, 0, _kaiming_spread(tensor, a, mode, nonlinearity))
+
+
+def kaiming_uniform_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    bound = math.sqrt(3) * _kaiming_spread(tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound)

@@ -1,0 +1,37 @@
+"""Gradient clipping."""
+
+import math
+from collections.abc import Iterable
+
+from upslope._core import Error, Tensor
+from upslope._operators import stack, tensor
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    listed = [parameters] if isinstance(parameters, Tensor) else parameters
+    return [parameter.grad.detach() for parameter in listed if parameter.grad is not None]
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scales the gradients so that their joint norm is at most `max_norm`. Returns what it was."""
+    gradients = _gradients(parameters)
+    if not gradients:
+        return tensor(0.0)
+    total = stack([gradient.norm(norm_type) for gradient in gradients]).norm(norm_type)
+    if error_if_nonfinite and not math.isfinite(total):
+        raise Error(f"the gradients' norm is {total.item()}, so they cannot be clipped")
+    scale = max_norm / (total.item() + 1e-6)
+    if not scale >= 1:
+        for gradient in gradients:
+            gradient.mul_(scale)
+    return total
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    for gradient in _gradients(parameters):
+        gradient.clamp_(-clip_value, clip_value)

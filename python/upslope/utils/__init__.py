@@ -1,0 +1,1 @@
+from upslope.utils import data as data

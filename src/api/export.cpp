@@ -1,0 +1,134 @@
+#include "api/export.h"
+
+#include <algorithm>
+
+#include "api/compare.h"
+#include "api/model.h"
+#include "compiler/passes.h"
+#include "frontends/onnx/export.h"
+#include "frontends/onnx/import.h"
+#include "graph/om_file.h"
+#include "io/op_file.h"
+#include "runtime/executable.h"
+#include "runtime/load.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+Shape shape_of(const ExportInput& input, std::map<std::string, int64_t>& example_sizes) {
+  Shape shape = input.example.shape();
+  for (const auto& [axis, name] : input.dynamic_axes) {
+    Dim& size =
+        shape[wrap_axis("the dynamic axes of '" + input.name + "'", axis, std::ssize(shape))];
+    const int64_t number = input.example.size(axis);
+    if (const int64_t first = example_sizes.try_emplace(name, number).first->second;
+        first != number) {
+      fail("the size '{}' is {} in one example and {} in another; give them different names", name,
+           first, number);
+    }
+    size = Dim::named(name);
+  }
+  return shape;
+}
+
+Graph trace(const Exported& function, const std::vector<ExportInput>& inputs,
+            const CustomOperators& custom) {
+  Exporter exporter(custom);
+  std::vector<Tensor> stand_ins;
+  std::map<std::string, int64_t> example_sizes;
+  std::set<std::string> names;
+  const auto unique = [&](const std::string& name) {
+    if (name.empty() || !names.insert(name).second)
+      fail("each input and output needs a name of its own, but '{}' is taken or empty", name);
+    return name;
+  };
+  stand_ins.reserve(inputs.size());
+  for (const ExportInput& input : inputs) {
+    stand_ins.push_back(
+        exporter.add_input(unique(input.name), shape_of(input, example_sizes), input.example));
+  }
+  for (const auto& [name, tensor] : function(stand_ins)) exporter.add_output(unique(name), tensor);
+  return exporter.finish();
+}
+
+bool draws_random_numbers(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes,
+                             [](const Node& node) { return node.op_name == "random"; });
+}
+
+// How the first output that is off differs; empty if none is.
+std::string find_difference(Graph graph, const Tensors& examples, const NamedTensors& expected,
+                            const CustomOperators& custom) {
+  bind_custom_operators(graph, custom);
+  const std::vector<Tensor> outputs = Executable(std::move(graph), cpu_device(), 0).run(examples);
+  if (outputs.size() != expected.size()) return "the number of outputs differs";
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor wanted = mirror_on(cpu_device(), expected[i].second);
+    if (type_of(outputs[i]) != type_of(wanted)) {
+      return fmt::format("output '{}' is {} {}, not {} {}", expected[i].first, outputs[i].dtype(),
+                         outputs[i].shape(), wanted.dtype(), wanted.shape());
+    }
+    const double tolerance = item_size(wanted.dtype()) == 2 ? 5e-2 : 1e-3;
+    const double error = error_between(outputs[i], wanted);
+    if (error > (is_floating(wanted.dtype()) ? tolerance : 0)) {
+      return fmt::format("output '{}' differs by {:.2g} of its largest value", expected[i].first,
+                         error);
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string export_model(const Exported& function, const std::vector<ExportInput>& inputs,
+                         const Path& path, const Path& op_file) {
+  const GradMode unrecorded(false);
+  const CustomOperators custom = load_op_file(op_file);
+  Tensors examples;
+  std::vector<Tensor> copies;  // the function may write to its inputs
+  for (const ExportInput& input : inputs) {
+    examples.push_back(input.example);
+    copies.push_back(clone(input.example));
+  }
+  // First, so that whatever the function sets up on its first call holds real tensors.
+  NamedTensors expected = function(copies);
+  if (expected.empty()) fail("export: the function returns no tensor");
+  for (auto& [name, tensor] : expected) tensor = clone(tensor);
+  const Graph graph = trace(function, inputs, custom);
+
+  const bool is_random = draws_random_numbers(graph);
+  const auto difference_of = [&](const Graph& built) {
+    return is_random ? "" : find_difference(built, examples, expected, custom);
+  };
+  if (const std::string difference = difference_of(graph); !difference.empty()) {
+    fail(
+        "export: the model does not give what the function gives: {}. A `symbolic` may be wrong, "
+        "or the function may change from call to call",
+        difference);
+  }
+  std::string difference;
+  if (path.extension() == ".onnx") {
+    const std::string bytes = export_onnx(graph);
+    if (!is_random) {
+      difference = difference_of(import_onnx({std::as_bytes(std::span(bytes)), nullptr}, {},
+                                             {.custom_operators = custom}));
+    }
+    AtomicFile file(path);
+    file.write(bytes);
+    file.commit();
+  } else {
+    check_output_path({}, path);
+    const Graph optimized = optimize(graph);
+    difference = difference_of(optimized);
+    write_om(optimized, path);
+  }
+  if (is_random) return "the model draws random numbers, so its results were not checked";
+  if (difference.empty()) return "";
+  return "the file rounds otherwise than the function, which magnifies that, as a sign or an "
+         "argmax "
+         "can: " +
+         difference;
+}
+
+}  // namespace upslope

@@ -1,0 +1,133 @@
+// The C library hands large blocks back to the system, which must then clear each page again: a
+// tenth of a training step. So they are cut from chunks of our own, which are kept for a while.
+#include "core/host_memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "core/device.h"
+#include "core/error.h"
+
+namespace upslope {
+namespace {
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kSmallestBlock = SIZE_MAX;  // so that it sees each tensor's ends
+#else
+constexpr size_t kSmallestBlock = size_t{128} << 10;
+#endif
+constexpr size_t kGrain = 4096;
+constexpr size_t kChunkBytes = size_t{64} << 20;
+constexpr size_t kMostIdleBytes = size_t{256} << 20;
+
+class Chunks {
+ public:
+  // Never destroyed: tensors may outlive the process's statics.
+  static Chunks& instance() {
+    static Chunks& chunks = *new Chunks;
+    return chunks;
+  }
+
+  void* take(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    for (Chunk& chunk : chunks_) {
+      if (void* memory = cut(chunk, bytes)) return memory;
+    }
+    drop_idle(0);
+    const size_t size = std::max(bytes, kChunkBytes);
+    void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return nullptr;
+    madvise(start, size, MADV_HUGEPAGE);  // the first touch is then several times cheaper
+    chunks_.push_back(
+        {static_cast<std::byte*>(start), size, {{static_cast<std::byte*>(start), size}}, {}});
+    return cut(chunks_.back(), bytes);
+  }
+
+  // False if it is not from here.
+  bool give_back(std::byte* memory) {
+    const std::lock_guard lock(mutex_);
+    for (Chunk& chunk : chunks_) {
+      auto block = chunk.used.extract(memory);
+      if (!block) continue;
+      const auto range = chunk.free.insert(std::move(block)).position;
+      join_next(chunk.free, range);
+      if (range != chunk.free.begin()) join_next(chunk.free, std::prev(range));
+      if (chunk.used.empty()) drop_idle(kMostIdleBytes);
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  using Ranges = std::map<std::byte*, size_t>;
+  struct Chunk {
+    std::byte* start;
+    size_t bytes;
+    Ranges free;
+    Ranges used;
+  };
+
+  Chunks() {
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  // The lowest range that fits, which keeps the pages that are ever touched few.
+  static void* cut(Chunk& chunk, size_t bytes) {
+    const auto range =
+        std::ranges::find_if(chunk.free, [&](const auto& r) { return r.second >= bytes; });
+    if (range == chunk.free.end()) return nullptr;
+    const auto [start, size] = *range;
+    if (size > bytes) chunk.free.emplace(start + bytes, size - bytes);
+    range->second = bytes;
+    chunk.used.insert(chunk.free.extract(range));
+    return start;
+  }
+
+  static void join_next(Ranges& ranges, Ranges::iterator range) {
+    const auto next = std::next(range);
+    if (next == ranges.end() || range->first + range->second != next->first) return;
+    range->second += next->second;
+    ranges.erase(next);
+  }
+
+  void drop_idle(size_t most_bytes) {
+    size_t idle = 0;
+    chunks_.remove_if([&](const Chunk& chunk) {
+      if (!chunk.used.empty()) return false;
+      if (idle + chunk.bytes > most_bytes) return munmap(chunk.start, chunk.bytes) == 0;
+      idle += chunk.bytes;
+      return false;
+    });
+  }
+
+  std::mutex mutex_;
+  std::list<Chunk> chunks_;
+};
+
+}  // namespace
+
+void* allocate_host_memory(size_t bytes) {
+  void* memory = nullptr;
+  if (bytes >= kSmallestBlock && bytes < SIZE_MAX - kGrain) {
+    memory = Chunks::instance().take((bytes + kGrain - 1) / kGrain * kGrain);
+  }
+  if (memory == nullptr && posix_memalign(&memory, kAlignment, bytes) != 0) {
+    fail("out of memory: cannot allocate {} bytes on the cpu", bytes);
+  }
+  return memory;
+}
+
+void release_host_memory(void* memory) noexcept {
+  const bool may_be_ours = reinterpret_cast<uintptr_t>(memory) % kGrain == 0;
+  if (!may_be_ours || !Chunks::instance().give_back(static_cast<std::byte*>(memory)))
+    std::free(memory);
+}
+
+}  // namespace upslope

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "frontends/onnx/attribute.h"
+#include "graph/exporter.h"
+
+namespace upslope {
+
+// The bytes of an ONNX file. The graph must be as it was traced, before any fusion.
+std::string export_onnx(const Graph& graph);
+
+// Applies one ONNX operator, such as "Relu" or "com.example::Swish", to an export's tensors. An
+// input that is left out is undefined.
+Tensors apply_onnx_operator(Exporter& exporter, const std::string& name, TensorSpan inputs,
+                            const onnx::Attributes& attributes, size_t output_count);
+
+}  // namespace upslope

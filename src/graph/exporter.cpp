@@ -1,0 +1,210 @@
+#include "graph/exporter.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "ops/control.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/views.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+
+// Neither tensor's elements ever change.
+struct Exporter::State {
+  Tensor value;  // the builder's, or a constant
+  Tensor example;
+  bool is_outsider = false;  // its memory outlives the call
+
+  // For a view: how it was taken.
+  StatePtr source;
+  const Op* op = nullptr;
+  Attrs attrs;
+  // A base counts its writes, and a view those that it has seen.
+  uint64_t writes = 0;
+
+  State& base() {
+    State* state = this;
+    while (state->source) state = state->source.get();
+    return *state;
+  }
+};
+
+namespace {
+
+bool is_plain_copy(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  return &op == &kElementwiseOp && inputs.size() == 1 &&
+         attrs.get<ProgramPtr>("program")->is_identity() &&
+         attrs.get<DType>("dtype") == inputs[0].dtype();
+}
+
+// What the source of a view becomes when the view becomes `part`.
+Tensor put_back(const Op& op, const Attrs& attrs, const Tensor& source, const Tensor& part) {
+  if (&op == &kSliceOp) {
+    return insert(source, part, attrs.get<Shape>("starts"), attrs.get<Shape>("steps"));
+  }
+  if (&op != &kPermuteOp) return reshape(part, source.shape());
+  const Ints order = attrs.integers("order");
+  Ints inverse = order;
+  for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return permute(part, inverse);
+}
+
+}  // namespace
+
+Tensor Exporter::stand_in(StatePtr state) const {
+  Tensor tensor = traced_tensor(type_of(state->value), trace_, -1);
+  tensor.impl().storage = state->example.impl().storage;
+  tensor.impl().stands_for = std::move(state);
+  return tensor;
+}
+
+Tensor Exporter::add_input(const std::string& name, const Shape& shape, const Tensor& example) {
+  for (int64_t axis = 0; axis < example.rank(); ++axis) {
+    if (!shape[axis].is_number()) example_sizes_.bind(shape[axis], example.dim(axis));
+  }
+  return stand_in(std::make_shared<State>(
+      State{builder_.add_input(name, {example.dtype(), shape}), mirror_on(cpu_device(), example)}));
+}
+
+void Exporter::add_output(const std::string& name, const Tensor& tensor) {
+  const Tensor value = state_of(tensor)->value;
+  const TracerScope building(&builder_);
+  builder_.add_output(name, value);
+}
+
+Exporter::StatePtr Exporter::state_of(const Tensor& tensor) {
+  const TensorImpl& impl = tensor.impl();
+  if (is_traced(tensor)) {
+    auto state = std::static_pointer_cast<State>(impl.stands_for);
+    if (impl.trace != trace_) {
+      fail("the tensor was kept from an earlier export, and has no value; compute it again");
+    }
+    refresh(*state);
+    return state;
+  }
+  if (const auto found = outsiders_.find(tensor.shared_impl()); found != outsiders_.end()) {
+    return found->second;
+  }
+  // NumPy may write to such memory between one use and the next.
+  const bool may_change = impl.storage->has_outside_writers();
+  const TracerScope untraced(nullptr);
+  Tensor constant = mirror_on(cpu_device(), may_change ? clone(tensor.detach()) : tensor.detach());
+  auto state = std::make_shared<State>(State{constant, constant, true});
+  if (!may_change && !impl.is_number) outsiders_[tensor.shared_impl()] = state;
+  return state;
+}
+
+void Exporter::refresh(State& view) {
+  if (!view.source || view.writes == view.base().writes) return;
+  const StatePtr again = state_of(record(*view.op, Tensors{stand_in(view.source)}, view.attrs)[0]);
+  view.value = again->value;
+  view.example = again->example;
+  view.writes = view.base().writes;
+}
+
+// `is_fixed` says that constant inputs make constant outputs.
+Tensors Exporter::run_both(TensorSpan inputs, Function on_examples, Function on_values,
+                           bool is_fixed) {
+  Tensors values;
+  Tensors examples;
+  for (const Tensor& input : inputs) {
+    const StatePtr state = state_of(input);
+    values.push_back(alias_of(state->value));
+    examples.push_back(alias_of(state->example));
+    values.back().impl().is_number = examples.back().impl().is_number = input.impl().is_number;
+    // The builder knows a constant again by its address.
+    if (!input.impl().is_number && !state->value.impl().is_number) values.back() = state->value;
+  }
+  const GradMode unrecorded(false);
+  {
+    const TracerScope untraced(nullptr);
+    examples = on_examples(examples);
+  }
+  const TracerScope building(&builder_);
+  values = is_fixed && std::ranges::none_of(values, is_traced) ? examples : on_values(values);
+  Tensors outputs;
+  for (size_t i = 0; i < values.size(); ++i) {
+    for (int64_t axis = 0; axis < values[i].rank(); ++axis) {
+      const Dim size = example_sizes_.apply(values[i].dim(axis));
+      if (parts_of(size).op == DimOp::name) example_sizes_.bind(size, examples[i].dim(axis));
+    }
+    outputs.push_back(stand_in(std::make_shared<State>(State{values[i], examples[i]})));
+  }
+  return outputs;
+}
+
+Tensors Exporter::apply(TensorSpan inputs, Function function) {
+  return run_both(inputs, function, function, false);
+}
+
+Tensors Exporter::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  if (&op == &kSplitOp) return op.body(inputs, attrs);
+  const auto on_examples = [&](TensorSpan examples) -> Tensors {
+    if (&op == &kReadSizesOp) {
+      const Shape sizes = read_sizes(examples[0]);
+      for (size_t i = 0; i < sizes.size(); ++i)
+        example_sizes_.bind(attrs.get<Shape>("names")[i], sizes[i]);
+      return {};
+    }
+    Attrs bound = attrs.bound(example_sizes_);
+    if (&op == &kCustomOp) bind_custom_operator(bound, custom_);
+    return call_unrecorded(op, examples, bound);
+  };
+  const auto on_values = [&](TensorSpan values) {
+    if (is_plain_copy(op, values, attrs)) return Tensors{values[0]};
+    return builder_.record(op, values, attrs);
+  };
+  Tensors outputs =
+      run_both(inputs, on_examples, on_values, op.can_fold && !attrs.has_named_sizes());
+  if (op.view == nullptr) return outputs;
+  const StatePtr source = state_of(inputs[0]);
+  State& view = *std::static_pointer_cast<State>(outputs[0].impl().stands_for);
+  if (view.example.impl().storage == source->example.impl().storage) {
+    view = {view.value, view.example, false, source, &op, attrs, source->base().writes};
+    outputs[0].impl().storage = inputs[0].impl().storage;
+  }
+  return outputs;
+}
+
+void Exporter::write(const Tensor& target, const Tensor& value) {
+  StatePtr state = state_of(target);
+  if (state->base().is_outsider) {
+    fail(
+        "a model has no state, so it cannot change a tensor that was made before the call or that "
+        "shares NumPy's memory; change a clone");
+  }
+  Tensor part = expand(cast(value, target.dtype()), target.shape());
+  for (; state->source; state = state->source) {
+    if (layout_of(state->example).repeats_elements()) {
+      fail("several elements of the tensor are one in memory, as after expand; write to a clone");
+    }
+    part = put_back(*state->op, state->attrs, stand_in(state->source), part);
+  }
+  const StatePtr written = state_of(part);
+  // The order in memory decides which reshapes are views, so it must stay.
+  const TracerScope untraced(nullptr);
+  const Layout& before = layout_of(state->example);
+  const Tensor example =
+      allocate_tensor(dense_layout(before.dtype, before.sizes, axis_order(before)));
+  overwrite(example, written->example);
+  state->value = written->value;
+  state->example = example;
+  ++state->writes;
+}
+
+Tensor Exporter::adopt(const Tensor& fresh) {
+  if (is_traced(fresh)) return fresh;
+  const Tensor constant = mirror_on(cpu_device(), fresh.detach());
+  return stand_in(std::make_shared<State>(State{constant, constant}));
+}
+
+Tensor Exporter::example_of(const Tensor& tensor) { return state_of(tensor)->example; }
+
+Tensor Exporter::known(const Tensor& tensor) {
+  const StatePtr state = state_of(tensor);
+  return is_traced(state->value) ? tensor : state->example;
+}
+
+}  // namespace upslope

@@ -1,0 +1,150 @@
+#include "ops/optimizers.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/threads.h"
+#include "kernels/cpu/elementwise.h"
+#include "ops/elementwise.h"
+
+namespace upslope {
+namespace {
+
+enum Operand : uint8_t { kParameter, kGradient, kFirstState };
+
+// Assignments to some of the operands, each of which sees those before it.
+class Update {
+ public:
+  explicit Update(int operands) : operands_(operands) {}
+
+  // An input rather than a constant, so that a GPU compiles the program once.
+  Expr number(double value) {
+    numbers_.push_back(value);
+    return Expr::input(operands_ + static_cast<int>(numbers_.size()) - 1);
+  }
+  void assign(int operand, const Expr& value) { formulas_.emplace_back(operand, value); }
+
+  void apply(const ParameterStates& states) const {
+    std::vector<ProgramPtr> programs;
+    programs.reserve(formulas_.size());
+    for (const auto& [target, value] : formulas_) {
+      programs.push_back(
+          make_program("step", operands_ + static_cast<int>(numbers_.size()), value));
+    }
+    for (const std::vector<Tensor>& state : states) {
+      check(state);
+      Tensors inputs(state.begin(), state.end());
+      inputs.append(numbers_.begin(), numbers_.end());
+      const DType compute = compute_type(state[0].dtype());
+      const bool are_lists = std::ranges::all_of(state, [](const Tensor& tensor) {
+        return tensor.is_contiguous() && is_cpu(device_of(tensor));
+      });
+      if (are_lists) run_tile_by_tile(programs, inputs, compute);
+      for (size_t i = 0; i < programs.size(); ++i) {
+        const Tensor& target = state[formulas_[i].first];
+        if (!are_lists) evaluate_into(target, programs[i], compute, inputs);
+        target.impl().storage->note_write();
+      }
+    }
+  }
+
+ private:
+  void check(const std::vector<Tensor>& state) const {
+    if (std::ssize(state) != operands_) fail("step: the optimiser's state is incomplete");
+    for (const Tensor& tensor : state) {
+      if (type_of(tensor) != type_of(state[0]) || !is_floating(tensor.dtype())) {
+        fail("step: a parameter is {} {}, but its state is {} {}", state[0].dtype(),
+             state[0].shape(), tensor.dtype(), tensor.shape());
+      }
+    }
+    for (const auto& [target, value] : formulas_) {
+      if (state[target].impl().storage->is_read_only || layout_of(state[target]).repeats_elements())
+        fail("step: a parameter is read-only or expanded; make it from a clone");
+    }
+  }
+
+  void run_tile_by_tile(const std::vector<ProgramPtr>& programs, const Tensors& inputs,
+                        DType compute) const {
+    cpu::DTypes dtypes;
+    for (const Tensor& input : inputs) dtypes.push_back(input.dtype());
+    std::vector<cpu::Evaluator> evaluators;
+    int64_t length = 1024;  // all of the operands then stay in the first-level cache
+    for (const ProgramPtr& program : programs) {
+      length = std::min(length,
+                        evaluators.emplace_back(*program, compute, dtypes, dtypes[0]).capacity());
+    }
+    const int64_t count = inputs[0].numel();
+    const BlockingScope blocking(count >= kLongCallElements);
+    parallel_for(ceil_div(count, cpu::kTaskElements), [&](int64_t task, int) {
+      cpu::Registers registers;
+      cpu::Tiles tiles(inputs.size());
+      const int64_t end = std::min(count, (task + 1) * cpu::kTaskElements);
+      for (int64_t start = task * cpu::kTaskElements; start < end; start += length) {
+        for (int i = 0; i < std::ssize(inputs); ++i) {
+          tiles[i] = cpu::Tile{address_of(inputs[i]).host(), 0, i < operands_ ? 1 : 0}.from(
+              0, start, dtypes[i]);
+        }
+        for (size_t i = 0; i < evaluators.size(); ++i) {
+          evaluators[i].run(tiles.data(), tiles[formulas_[i].first], 1,
+                            std::min(length, end - start), registers);
+        }
+      }
+    });
+  }
+
+  int operands_;
+  Tensors numbers_;
+  std::vector<std::pair<int, Expr>> formulas_;
+};
+
+Expr gradient_in(Update& update, bool maximizes, double weight_decay) {
+  Expr gradient = maximizes ? -Expr::input(kGradient) : Expr::input(kGradient);
+  if (weight_decay == 0) return gradient;
+  return gradient + Expr::input(kParameter) * update.number(weight_decay);
+}
+
+}  // namespace
+
+void sgd_step(const ParameterStates& states, const SgdOptions& options) {
+  Update update(kFirstState + (options.momentum != 0 ? 1 : 0));
+  Expr direction = gradient_in(update, options.maximizes, options.weight_decay);
+  if (options.momentum != 0) {
+    const Expr velocity = Expr::input(kFirstState);
+    const Expr momentum = update.number(options.momentum);
+    const Expr damped =
+        options.dampening == 0 ? direction : direction * update.number(1 - options.dampening);
+    update.assign(kFirstState, options.is_first ? direction : velocity * momentum + damped);
+    direction = options.is_nesterov ? direction + velocity * momentum : velocity;
+  }
+  update.assign(kParameter, Expr::input(kParameter) - direction * update.number(options.rate));
+  update.apply(states);
+}
+
+void adam_step(const ParameterStates& states, const AdamOptions& options) {
+  Update update(kFirstState + (options.is_amsgrad ? 3 : 2));
+  const Expr gradient =
+      gradient_in(update, options.maximizes, options.decouples_decay ? 0 : options.weight_decay);
+  const Expr first = Expr::input(kFirstState);
+  Expr second = Expr::input(kFirstState + 1);
+  update.assign(kFirstState, first + (gradient - first) * update.number(1 - options.beta1));
+  update.assign(kFirstState + 1, second * update.number(options.beta2) +
+                                     gradient * gradient * update.number(1 - options.beta2));
+  if (options.is_amsgrad) {
+    update.assign(kFirstState + 2, scalar::maximum(Expr::input(kFirstState + 2), second));
+    second = Expr::input(kFirstState + 2);
+  }
+  Expr kept = Expr::input(kParameter);
+  if (options.decouples_decay) kept = kept * update.number(1 - options.rate * options.weight_decay);
+  // The second moment's correction goes into the numbers, which saves an operation.
+  const double root = std::sqrt(1 - std::pow(options.beta2, options.step));
+  const Expr rate =
+      update.number(options.rate * root / (1 - std::pow(options.beta1, options.step)));
+  update.assign(
+      kParameter,
+      kept - first * rate / (scalar::sqrt(second) + update.number(options.epsilon * root)));
+  update.apply(states);
+}
+
+}  // namespace upslope

@@ -1,0 +1,37 @@
+// Optimisers' steps, with PyTorch's formulas. Each reads and writes a tensor's memory once.
+#pragma once
+
+#include <vector>
+
+#include "ops/call.h"
+
+namespace upslope {
+
+// For each parameter: itself, its gradient, and then its state.
+using ParameterStates = std::vector<std::vector<Tensor>>;
+
+struct SgdOptions {
+  double rate = 0;
+  double momentum = 0;  // if not 0, the state is a velocity
+  double dampening = 0;
+  double weight_decay = 0;
+  bool is_nesterov = false;
+  bool maximizes = false;
+  bool is_first = false;
+};
+void sgd_step(const ParameterStates& states, const SgdOptions& options);
+
+struct AdamOptions {
+  double rate = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  double weight_decay = 0;
+  bool decouples_decay = false;
+  bool is_amsgrad = false;  // the state is two moments, and then the second's maximum
+  bool maximizes = false;
+  double step = 1;
+};
+void adam_step(const ParameterStates& states, const AdamOptions& options);
+
+}  // namespace upslope
