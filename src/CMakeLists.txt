@@ -30,7 +30,13 @@ add_custom_command(
   OUTPUT ${generated}/onnx.pb.cc ${generated}/onnx.pb.h
   COMMAND ${PROTOC} --cpp_out=lite:${generated} -I ${generated} ${generated}/onnx.proto
   DEPENDS ${generated}/onnx.proto)
-set_source_files_properties(${generated}/onnx.pb.cc PROPERTIES COMPILE_OPTIONS -w)
+set(caffe ${CMAKE_CURRENT_SOURCE_DIR}/frontends/caffe)
+add_custom_command(
+  OUTPUT ${generated}/weights.pb.cc ${generated}/weights.pb.h
+  COMMAND ${PROTOC} --cpp_out=lite:${generated} -I ${caffe} ${caffe}/weights.proto
+  DEPENDS ${caffe}/weights.proto)
+set(protobuf_sources ${generated}/onnx.pb.cc ${generated}/weights.pb.cc)
+set_source_files_properties(${protobuf_sources} PROPERTIES COMPILE_OPTIONS -w)
 
 add_layer(core USES system::fmt Threads::Threads)
 add_layer(kernels USES core LIBRARIES system::clblast system::highway system::opencl system::xxhash
@@ -41,7 +47,8 @@ add_layer(graph USES ops LIBRARIES system::flatbuffers system::json system::xxha
 add_layer(runtime USES graph)
 add_layer(autograd USES ops LIBRARIES system::xxhash)
 add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::png system::stb)
-add_layer(frontends USES graph io LIBRARIES system::protobuf GENERATED ${generated}/onnx.pb.cc)
+add_layer(frontends USES graph io LIBRARIES system::protobuf ${CMAKE_DL_LIBS}
+          GENERATED ${protobuf_sources})
 add_layer(compiler USES graph)
 add_layer(api USES compiler frontends runtime)
 add_layer(atc USES api)

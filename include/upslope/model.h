@@ -20,9 +20,14 @@ struct CompileOptions {
   bool optimize = true;
   // A JSON list of custom operators; see upslope/custom_op.h.
   std::filesystem::path op_file;
+  // A Caffe model's .caffemodel.
+  std::filesystem::path weight;
+  // Lets another framework's converter print to standard error.
+  bool shows_log = false;
 };
 
-// Compiles an ONNX model to an .om file. If it fails, an earlier file at `output` stays whole.
+// Compiles an ONNX, TensorFlow, PyTorch, Caffe or MindSpore model to an .om file. If it fails, an
+// earlier file at `output` stays whole.
 void compile(const std::filesystem::path& model, const std::filesystem::path& output,
              const CompileOptions& options = {});
 

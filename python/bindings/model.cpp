@@ -9,6 +9,7 @@
 #include "api/model.h"
 #include "bindings/arrays.h"
 #include "core/file.h"
+#include "frontends/converters.h"
 #include "frontends/onnx/import.h"
 
 namespace upslope::python {
@@ -31,8 +32,10 @@ void for_each_input(nb::handle mapping, const char* what, const Visit& visit) {
 
 void compile_model(const Path& model, const Path& output, nb::handle shapes,
                    const std::string& precision, nb::handle calibration, bool optimize,
-                   const std::optional<Path>& op_file) {
-  CompileOptions options{{}, precision, optimize, op_file.value_or("")};
+                   const std::optional<Path>& op_file, const std::optional<Path>& weight,
+                   bool shows_log) {
+  CompileOptions options{{},       precision, optimize, op_file.value_or(""), weight.value_or(""),
+                         shows_log};
   if (!calibration.is_none())
     fail("calibration is for integer precisions, which are not supported");
   if (!shapes.is_none()) {
@@ -110,17 +113,11 @@ nb::dict to_dict(const Metadata& metadata) {
 }  // namespace
 
 void bind_model(nb::module_& module) {
-  module.def(
-      "compile", compile_model, "model"_a, "output"_a, nb::kw_only(), "shapes"_a = nb::none(),
-      "precision"_a = "fp32", "calibration"_a = nb::none(), "optimize"_a = true,
-      "op_file"_a = nb::none(),
-      nb::sig("def compile(model: str | os.PathLike[str], output: str | os.PathLike[str], *, "
-              "shapes: collections.abc.Mapping[str, collections.abc.Sequence[int]] | None = "
-              "None, precision: str = 'fp32', calibration: None = None, "
-              "optimize: bool = True, op_file: str | os.PathLike[str] | None = None) -> None"),
-      "Compiles an ONNX model to an .om file.\n\n"
-      "`shapes` replaces the shapes of inputs; -1 stands for any size. `optimize=False` "
-      "turns the compiler's passes off. `op_file` is a JSON list of custom operators.");
+  module.def("_compile", compile_model, "model"_a, "output"_a, "shapes"_a.none(), "precision"_a,
+             "calibration"_a.none(), "optimize"_a, "op_file"_a.none(), "weight"_a.none(),
+             "shows_log"_a,
+             nb::sig("def _compile(model: object, output: object, *options: object) -> None"));
+  module.def("_set_converter_python", set_converter_python);
 
   nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a Model.")
       .def_prop_ro("name", [](const TensorInfo& info) { return to_python_text(info.name); })

@@ -12,6 +12,7 @@ from upslope import optim as optim
 from upslope import utils as utils
 from upslope._checkpoints import load as load
 from upslope._checkpoints import save as save
+from upslope._compile import compile as compile
 from upslope._core import Context as Context
 from upslope._core import DType as DType
 from upslope._core import Error as Error
@@ -19,7 +20,6 @@ from upslope._core import Model as Model
 from upslope._core import Tensor as Tensor
 from upslope._core import TensorInfo as TensorInfo
 from upslope._core import __version__ as __version__
-from upslope._core import compile as compile
 from upslope._core import get_num_threads as get_num_threads
 from upslope._core import get_rng_state as get_rng_state
 from upslope._core import is_grad_enabled as is_grad_enabled

@@ -5,6 +5,7 @@
 #include "compiler/passes.h"
 #include "core/threads.h"
 #include "frontends/onnx/import.h"
+#include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
 #include "runtime/load.h"
@@ -15,6 +16,8 @@ namespace {
 Graph load_graph(const SharedBytes& file, const Path& path, const CustomOperators& custom) {
   const bool starts_as_onnx = file.text().starts_with('\x08');
   const bool is_om = looks_like_om(file) || (path.extension() == ".om" && !starts_as_onnx);
+  if (!is_om && format_of(file, path) != ModelFormat::onnx)
+    fail("only .om and ONNX files can be opened; compile this one first");
   Graph graph = is_om
                     ? read_om(file)
                     : optimize(import_onnx(file, path.parent_path(), {.custom_operators = custom}));
@@ -38,7 +41,7 @@ void compile(const Path& model, const Path& output, const CompileOptions& option
   check_output_path(model, output);
   const ImportOptions import{options.shapes, load_op_file(options.op_file)};
   const Graph graph = about_file(model, [&] {
-    Graph imported = import_onnx(map_file(model), model.parent_path(), import);
+    Graph imported = ModelSource(model, options.weight, options.shows_log).import(import);
     return options.optimize ? optimize(std::move(imported)) : imported;
   });
   write_om(graph, output);
@@ -99,6 +102,7 @@ size_t input_index(const Model& model, const std::string& name) {
   const auto found =
       std::ranges::find(graph.inputs, name, [&](ValueId id) { return graph.values[id].name; });
   if (found != graph.inputs.end()) return found - graph.inputs.begin();
+  if (name.ends_with(":0")) return input_index(model, name.substr(0, name.size() - 2));
   std::vector<std::string> names;
   for (const TensorInfo& input : model.inputs()) names.push_back("'" + input.name + "'");
   fail("the model has no input '{}'; its inputs are: {}", name, join(names));

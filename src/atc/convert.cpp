@@ -6,7 +6,7 @@
 #include "api/model.h"
 #include "atc/aipp.h"
 #include "compiler/passes.h"
-#include "frontends/onnx/import.h"
+#include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
 #include "io/text.h"
@@ -26,42 +26,47 @@ auto reading(const Flags& flags, const std::string& name, const Action& action) 
   }
 }
 
-InputFormat read_input_format(const Flags& flags) {
-  const std::map<std::string, InputFormat> known = {{"", InputFormat::unknown},
-                                                    {"nchw", InputFormat::nchw},
-                                                    {"ncdhw", InputFormat::ncdhw},
-                                                    {"nd", InputFormat::nd}};
+InputFormat read_input_format(const Flags& flags, ModelFormat format) {
+  std::map<std::string, InputFormat> known = {{"", InputFormat::unknown},
+                                              {"nchw", InputFormat::nchw},
+                                              {"ncdhw", InputFormat::ncdhw},
+                                              {"nd", InputFormat::nd}};
+  if (is_tensorflow(format))
+    known.insert({{"nhwc", InputFormat::nhwc}, {"ndhwc", InputFormat::nd}});
   const auto found = known.find(to_lower(value_of(flags, "input_format")));
   if (found == known.end()) {
     refuse_value(flags, "input_format",
-                 "an ONNX model takes NCHW, NCDHW or ND. The flag only labels the input, and "
-                 "transposes nothing");
+                 "it is NCHW, NCDHW or ND, and for TensorFlow also NHWC or NDHWC. The flag only "
+                 "labels the input, and transposes nothing");
   }
   return found->second;
 }
 
 class Converter {
  public:
-  explicit Converter(const Flags& flags)
+  Converter(const Flags& flags, const ModelSource& source)
       : flags_(flags),
+        source_(source),
+        input_format_(read_input_format(flags, source.format())),
         shapes_(read_input_shapes(flags)),
         gears_(read_gear_values(flags)),
         half_inputs_(list_of(flags, "input_fp16_nodes")),
         output_types_(read_output_types(flags)) {
+    for (InputShape& shape : shapes_) shape.name = source.plain_name(shape.name);
+    for (std::string& name : half_inputs_) name = source.plain_name(name);
     if (value_of(flags, "insert_op_conf").empty()) return;
     aipp_ = reading(flags, "insert_op_conf", read_aipp_configs);
     if (gears_.kind == GearKind::dims)
       refuse_value(flags, gears_.flag, "it cannot be used with AIPP");
   }
 
-  Graph compile(const Path& model) {
+  Graph compile() {
     ImportOptions options{.custom_operators = reading(flags_, "op_file", load_op_file),
                           .outputs = list_of(flags_, "out_nodes"),
                           .adapt_input = std::bind_front(&Converter::adapt_input, this),
                           .adapt_output = std::bind_front(&Converter::adapt_output, this)};
     for (const InputShape& shape : shapes_) options.shapes[shape.name] = shape.sizes;
-    const SharedBytes file = reading(flags_, "model", map_file);
-    Graph graph = import_onnx(file, model.parent_path(), options);
+    Graph graph = source_.import(options);
     check_all_were_used();
     graph = optimize(std::move(graph));
 
@@ -165,7 +170,7 @@ class Converter {
       BoardInput input = shape == shapes_.end() ? BoardInput{} : shape->ranges;
       if (aipp != nullptr && !input.lowest.empty())
         refuse_value(flags_, "insert_op_conf", "AIPP cannot be used with ranges");
-      input.format = aipp == nullptr                         ? read_input_format(flags_)
+      input.format = aipp == nullptr                         ? input_format_
                      : aipp->format == PixelFormat::yuv420sp ? InputFormat::nv12
                                                              : InputFormat::nhwc;
       interface.inputs.push_back(input);
@@ -188,6 +193,8 @@ class Converter {
   }
 
   const Flags& flags_;
+  const ModelSource& source_;
+  InputFormat input_format_;
   std::vector<InputShape> shapes_;
   GearValues gears_;
   std::vector<std::string> half_inputs_;  // those not yet met
@@ -212,7 +219,7 @@ Refusal refusal_of(const UnsupportedOperators& error) {
 
 }  // namespace
 
-Path convert(const Flags& flags) {
+Converted convert(const Flags& flags) {
   const Path model = value_of(flags, "model");
   try {
     Path output = reading(flags, "output", [&](const std::string& stem) {
@@ -221,13 +228,15 @@ Path convert(const Flags& flags) {
       check_output_path(model, path);
       return path;
     });
-    const Graph graph = Converter(flags).compile(model);
+    const ModelSource source(model, value_of(flags, "weight"),
+                             to_lower(value_of(flags, "log")) == "debug");
+    const Graph graph = Converter(flags, source).compile();
     reading(flags, "output", [&](const std::string&) {
       std::error_code reported_by_the_write;
       std::filesystem::create_directories(output.parent_path(), reported_by_the_write);
       write_om(graph, output);
     });
-    return output;
+    return {output, source.format()};
   } catch (const Refusal&) {
     throw;
   } catch (const UnsupportedOperators& error) {

@@ -10,12 +10,17 @@ struct Arguments {
   std::string model;
   std::string output;
   CompileOptions options;
+  std::string log;
   bool no_optimize = false;
 };
 
 void compile_model(Arguments& arguments) {
-  const Path output = arguments.output.empty() ? Path(arguments.model).replace_extension(".om")
-                                               : Path(arguments.output);
+  const Path model = arguments.model;
+  const Path output =
+      arguments.output.empty()
+          ? Path(model.has_filename() ? model : model.parent_path()).replace_extension(".om")
+          : Path(arguments.output);
+  arguments.options.shows_log = arguments.log == "debug";
   arguments.options.optimize = !arguments.no_optimize;
   compile(arguments.model, output, arguments.options);
   std::error_code unknown;
@@ -27,8 +32,17 @@ void compile_model(Arguments& arguments) {
 
 void add_compile(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
-  CLI::App& command = *app.add_subcommand("compile", "Compile an ONNX model to an .om file");
-  command.add_option("model", arguments->model, "The ONNX file")->required();
+  CLI::App& command = *app.add_subcommand("compile", "Compile a model to an .om file");
+  command.footer(
+      "PyTorch's and TensorFlow's loaders can run code from a file: give only those that you "
+      "trust.");
+  command
+      .add_option("model", arguments->model,
+                  "ONNX, a SavedModel folder, a frozen .pb, .pt2, .mindir or .prototxt")
+      ->required();
+  command.add_option("--weight", arguments->options.weight, "A Caffe model's .caffemodel");
+  command.add_option("--log", arguments->log, "With debug, shows what a converter prints")
+      ->check(CLI::IsMember({"debug", "error"}));
   command.add_option("-o,--output", arguments->output, "The file to write [MODEL.om]");
   add_shape_option(command, arguments->options.shapes, "An input's shape; -1 means any size");
   command.add_option("--precision", arguments->options.precision, "The arithmetic")

@@ -38,7 +38,7 @@ Tensor sample_nearest(const Tensor& x, int64_t axis, const Tensor& at) {
   return index_select(x, axis, inside(at, x.dim(axis)));
 }
 
-Tensor sample_between(const Tensor& x, int64_t axis, const Tensor& at, const Interpolation& how) {
+Tensor sample_between(const Tensor& x, int64_t axis, const Tensor& at, const Resampling& how) {
   const int64_t plain_reach = how.cubic_slope ? 2 : 1;
   const Tensor squeeze_by = how.squeeze.defined() ? how.squeeze : Tensor(1.0);
   const Dim reach = read_sizes(cast(ceil(plain_reach / squeeze_by), DType::int64))[0];

@@ -14,13 +14,14 @@ struct Flag {
 };
 
 constexpr Flag kFlags[] = {
-    {"model", "The ONNX file. Required"},
-    {"framework", "5 for ONNX. Required, but the format is told from the content"},
+    {"model", "ONNX, a SavedModel folder, a frozen .pb, .pt2, .mindir or .prototxt. Required"},
+    {"weight", "A Caffe model's .caffemodel"},
+    {"framework", "0, 1, 2, 3 or 5. Required, but the format is told from the content"},
     {"output", "The file to write, without .om. Required"},
     {"soc_version", "The board, such as Ascend310P3. Required, and only recorded"},
     {"input_shape", R"("a:1,3,224,224;b:-1,1~8". Required if the model has open sizes)"},
     {"input_shape_range", R"(The same, as "a:[1~8,3,224,-1]")"},
-    {"input_format", "NCHW, NCDHW or ND; only a label"},
+    {"input_format", "NCHW, NCDHW or ND, and for TensorFlow NHWC; only a label"},
     {"dynamic_batch_size", R"(Gears for a first size of -1: "1,2,4")"},
     {"dynamic_image_size", R"(Gears for a height and width of -1: "224,224;448,448")"},
     {"dynamic_dims", R"(Gears with a value for each -1: "1,20;2,40")"},
@@ -77,8 +78,7 @@ const std::map<std::string, std::string> kUnsupported = {
     {"json", "only --mode=0 is supported; see `upslope inspect --json`"},
     {"om", "only --mode=0 is supported; see `upslope inspect`"},
     {"quant_type", "INT8 is not supported"},
-    {"singleop", "single operators are not supported; put the operator in an ONNX model"},
-    {"weight", "Caffe models are not supported; convert the model to ONNX"}};
+    {"singleop", "single operators are not supported; put the operator in an ONNX model"}};
 
 // Refuses a value that is not among the choices, which are separated by spaces.
 std::string choice_of(const Flags& flags, const std::string& name, std::string_view choices) {
@@ -97,7 +97,10 @@ std::string usage() {
       "Upslope's atc compiles a model for Upslope's AscendCL. The file does not run on a "
       "board.\n\n";
   for (const auto& [name, help] : kFlags) text += fmt::format("  --{:<20}{}\n", name, help);
-  return text + "\nFlags that tune a board's compiler are accepted, and change nothing.\n";
+  return text +
+         "\nFlags that tune a board's compiler are accepted, and change nothing.\n"
+         "PyTorch's and TensorFlow's loaders can run code from a file: give only those that you "
+         "trust.\n";
 }
 
 Flags parse_flags(std::span<char* const> arguments) {
@@ -160,11 +163,15 @@ std::vector<std::string> review_flags(const Flags& flags) {
   return notes;
 }
 
-std::vector<std::string> findings_of(const Flags& flags) {
+std::vector<std::string> findings_of(const Flags& flags, ModelFormat format) {
+  const std::map<ModelFormat, std::string> numbers = {
+      {ModelFormat::caffe, "0"}, {ModelFormat::frozen_graph, "3"}, {ModelFormat::onnx, "5"}};
   std::vector<std::string> findings;
-  if (flags.at("framework") != "5") {
-    findings.push_back(fmt::format("the model is ONNX, so Huawei's atc needs --framework=5, not {}",
-                                   flags.at("framework")));
+  if (!numbers.contains(format)) {
+    findings.emplace_back("Huawei's atc takes only ONNX, Caffe, a frozen TensorFlow graph or AIR");
+  } else if (flags.at("framework") != numbers.at(format)) {
+    findings.push_back(fmt::format("for this model Huawei's atc needs --framework={}, not {}",
+                                   numbers.at(format), flags.at("framework")));
   }
   const std::string& soc = flags.at("soc_version");
   if (!soc.starts_with("Ascend") || soc == "Ascend310B" || soc == "Ascend310P" ||

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "atc/flags.h"
+#include "frontends/formats.h"
 
 namespace upslope::atc {
 
@@ -16,6 +17,6 @@ Flags parse_flags(std::span<char* const> arguments);
 std::vector<std::string> review_flags(const Flags& flags);
 
 // What Huawei's atc would refuse of a conversion that succeeded here.
-std::vector<std::string> findings_of(const Flags& flags);
+std::vector<std::string> findings_of(const Flags& flags, ModelFormat format);
 
 }  // namespace upslope::atc

@@ -19,7 +19,7 @@ constexpr int kExitFailed = 255;
 
 int compile(const Flags& flags) {
   std::vector<std::string> notes = review_flags(flags);
-  const Path output = convert(flags);
+  const auto [output, format] = convert(flags);
   if (output != flags.at("output") + ".om") {
     notes.push_back(fmt::format(
         "{}.om is Huawei's file, and is kept. Wrote {}, which Upslope loads in its place.",
@@ -33,7 +33,7 @@ int compile(const Flags& flags) {
                printable(flags.at("soc_version")));
   }
   const std::vector<std::string> findings =
-      acl::is_checking() ? findings_of(flags) : std::vector<std::string>();
+      acl::is_checking() ? findings_of(flags, format) : std::vector<std::string>();
   for (const std::string& finding : findings)
     fmt::print(stderr, "upslope check: {}\n", printable(finding));
   return findings.empty() ? 0 : 1;

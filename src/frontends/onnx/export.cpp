@@ -2,7 +2,6 @@
 #include "frontends/onnx/export.h"
 
 #include <algorithm>
-#include <climits>
 
 #include "frontends/onnx/writer.h"
 #include "ops/reduce.h"
@@ -335,17 +334,6 @@ std::vector<Value> write_graph(Writer& writer, const Graph& graph,
   return outputs;
 }
 
-void describe(proto::ValueInfoProto& info, const std::string& name, const TensorType& type) {
-  info.set_name(name);
-  auto& tensor = *info.mutable_type()->mutable_tensor_type();
-  tensor.set_elem_type(element_type_of(type.dtype));
-  auto& shape = *tensor.mutable_shape();
-  for (const Dim dim : type.shape) {
-    auto& entry = *shape.add_dim();
-    dim.is_number() ? entry.set_dim_value(dim.number()) : entry.set_dim_param(to_string(dim));
-  }
-}
-
 // Some runtimes warn of them.
 void remove_unread(proto::GraphProto& graph) {
   std::set<std::string> read;
@@ -389,19 +377,7 @@ std::string export_onnx(const Graph& graph) {
   }
   remove_unread(out);
 
-  std::set<std::string> domains{""};
-  for (const proto::NodeProto& node : out.node()) domains.insert(node.domain());
-  for (const std::string& domain : domains) {
-    auto& opset = *model.add_opset_import();
-    opset.set_domain(domain);
-    opset.set_version(domain.empty() ? kWrittenOpset : 1);
-  }
-  out.set_name("main");
-  model.set_ir_version(8);
-  model.set_producer_name("upslope");
-  if (model.ByteSizeLong() > INT_MAX)
-    fail("an ONNX file cannot be over 2 GB; export to an .om file");
-  return model.SerializeAsString();
+  return serialize(model);
 }
 
 }  // namespace upslope

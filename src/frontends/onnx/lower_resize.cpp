@@ -114,7 +114,7 @@ Tensor nearest_to(const Node& node, const Tensor& at, const Axis& axis) {
   return mode == "floor" ? floor(at) : ceil(at);
 }
 
-Interpolation interpolation_of(const Node& node, const Axis& axis, bool is_cubic) {
+Resampling resampling_of(const Node& node, const Axis& axis, bool is_cubic) {
   return {is_cubic ? std::optional(node.real("cubic_coeff_a", -0.75)) : std::nullopt,
           node.flag("antialias") ? minimum(axis.scale, 1) : Tensor(), node.flag("exclude_outside")};
 }
@@ -149,7 +149,7 @@ Tensor lower_resize(const Node& node) {
     const Tensor at = coordinates_of(axis, placing);
     x = mode == "nearest"
             ? sample_nearest(x, axis.axis, nearest_to(node, at, axis))
-            : sample_between(x, axis.axis, at, interpolation_of(node, axis, mode == "cubic"));
+            : sample_between(x, axis.axis, at, resampling_of(node, axis, mode == "cubic"));
     if (!is_cropped) continue;
     const Tensor strays =
         along_axis(logical_or(lt(at, 0), gt(at, real(axis.from - 1))), axis.axis, x.rank());

@@ -1,6 +1,7 @@
 #include "frontends/onnx/writer.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "upslope/ops.h"
 
@@ -42,6 +43,33 @@ void add_attributes(proto::NodeProto& node, const Attributes& attributes) {
     out.set_name(name);
     out.set_type(std::visit(AttributeSetter{out}, value));
   }
+}
+
+void describe(proto::ValueInfoProto& info, const std::string& name, const TensorType& type) {
+  info.set_name(name);
+  auto& tensor = *info.mutable_type()->mutable_tensor_type();
+  tensor.set_elem_type(element_type_of(type.dtype));
+  auto& shape = *tensor.mutable_shape();
+  for (const Dim dim : type.shape) {
+    auto& entry = *shape.add_dim();
+    dim.is_number() ? entry.set_dim_value(dim.number()) : entry.set_dim_param(to_string(dim));
+  }
+}
+
+std::string serialize(proto::ModelProto& model) {
+  std::set<std::string> domains{""};
+  for (const proto::NodeProto& node : model.mutable_graph()->node()) domains.insert(node.domain());
+  for (const std::string& domain : domains) {
+    auto& opset = *model.add_opset_import();
+    opset.set_domain(domain);
+    opset.set_version(domain.empty() ? kWrittenOpset : 1);
+  }
+  model.mutable_graph()->set_name("main");
+  model.set_ir_version(8);
+  model.set_producer_name("upslope");
+  if (model.ByteSizeLong() > INT_MAX)
+    fail("the model is over 2 GB, which is too large for one ONNX file");
+  return model.SerializeAsString();
 }
 
 Names Writer::add_node(const std::string& op, const Names& inputs, const Attributes& attributes,

@@ -12,6 +12,9 @@ using Name = std::string;
 using Names = std::vector<Name>;
 
 void add_attributes(proto::NodeProto& node, const Attributes& attributes);
+void describe(proto::ValueInfoProto& info, const std::string& name, const TensorType& type);
+// Adds the versions and opsets that its graph needs.
+std::string serialize(proto::ModelProto& model);
 
 // Appends nodes to an ONNX graph, and names their results.
 class Writer {

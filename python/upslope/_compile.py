@@ -1,0 +1,79 @@
+import inspect
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from upslope import _convert, _core
+from upslope._core import Error
+
+Shapes = Mapping[str, Sequence[int | None]]
+_core._set_converter_python(sys.executable or "")
+
+
+def _export_torch_module(module: Any, examples: Any, shapes: Shapes, target: Path) -> None:
+    torch = sys.modules["torch"]
+    if examples is None:
+        raise Error("a PyTorch module is traced, so it needs example_inputs")
+    keywords = dict(examples) if isinstance(examples, Mapping) else {}
+    positional = (
+        () if keywords else tuple(examples) if isinstance(examples, tuple | list) else (examples,)
+    )
+    bound = inspect.signature(module.forward).bind(*positional, **keywords).arguments
+    open_axes = torch.export.ShapesCollection()
+    for name, sizes in shapes.items():
+        if not isinstance(bound.get(name), torch.Tensor):
+            raise Error(f"a shape is given for '{name}', but forward takes: {', '.join(bound)}")
+        axes = [axis for axis, size in enumerate(sizes) if size in (-1, None)]
+        if any(
+            size not in (-1, None, own) for size, own in zip(sizes, bound[name].shape, strict=False)
+        ):
+            raise Error(f"the shape {list(sizes)} does not fit the example of '{name}'")
+        open_axes[bound[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        dynamic = open_axes.dynamic_shapes(module, positional, keywords) if shapes else None
+        _convert.export_torch(
+            module.eval(), positional, target, kwargs=keywords, dynamic_shapes=dynamic
+        )
+    except Exception as error:
+        raise Error(f"{type(module).__name__}: {_convert.cause_of(error)}") from error
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+def compile(
+    model: Any,
+    output: str | os.PathLike[str],
+    *,
+    shapes: Shapes | None = None,
+    precision: str = "fp32",
+    calibration: Any = None,
+    optimize: bool = True,
+    op_file: str | os.PathLike[str] | None = None,
+    weight: str | os.PathLike[str] | None = None,
+    example_inputs: Any = None,
+    log: str = "error",
+) -> None:
+    """Compiles a model to an .om file.
+
+    `model` is an ONNX file, a TensorFlow SavedModel or frozen graph, a torch.export file, a MindIR
+    file, a Caffe .prototxt with its `weight` file, or a PyTorch module with `example_inputs`.
+    PyTorch's and TensorFlow's loaders can run code from a file, so give only those that you trust.
+
+    `shapes` replaces the shapes of inputs; -1 stands for any size. `optimize=False` turns the
+    compiler's passes off. `op_file` is a JSON list of custom operators. `log="debug"` shows what a
+    converter prints.
+    """
+    options = shapes, precision, calibration, optimize, op_file, weight, log == "debug"
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        with tempfile.TemporaryDirectory() as folder:
+            _export_torch_module(model, example_inputs, shapes or {}, Path(folder, "model.onnx"))
+            _core._compile(Path(folder, "model.onnx"), output, *options)
+    elif example_inputs is not None or callable(model):
+        raise Error("compile takes a file or a PyTorch module; for Upslope's own code, use export")
+    else:
+        _core._compile(model, output, *options)

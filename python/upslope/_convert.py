@@ -1,0 +1,195 @@
+"""Other frameworks' models to ONNX, by their own converters.
+
+The library runs this file in a process of its own, in any Python: it imports nothing of Upslope's.
+"""
+
+import argparse
+import importlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Shapes = Mapping[str, Sequence[int]]
+OPSET = 18
+
+
+class RefusalError(Exception):
+    """Its message is complete."""
+
+
+def need(extra: str, *names: str) -> list[Any]:
+    try:
+        return [importlib.import_module(name) for name in names]
+    except ModuleNotFoundError as error:
+        raise RefusalError(
+            f"converting it needs the package {error.name}; add it with: "
+            f"{Path(sys.executable).name} -m pip install 'upslope[{extra}]'"
+        ) from None
+
+
+def cause_of(error: BaseException) -> str:
+    """In a line or two. Converters wrap the real error in pages of advice."""
+    if isinstance(error, RefusalError):
+        return str(error)
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = [line.strip()[:300] for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()]
+    wordy = [line for line in lines if re.search(r"\w", line)]
+    return f"its converter failed: {type(error).__name__}: " + " ".join(wordy[:2])
+
+
+def rename(graph: Any, names: Mapping[str, str]) -> None:
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        for field in (node.input, node.output):
+            field[:] = [names.get(name, name) for name in field]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                rename(attribute.g, names)
+
+
+def adopt_name(graph: Any, shapes: Shapes) -> None:
+    """Frameworks make up the name of a sole input, so a shape that is given may name it."""
+    if len(graph.input) == len(shapes) == 1:
+        rename(graph, {graph.input[0].name: next(iter(shapes))})
+
+
+def frozen_graph_edges(graph: Any, outputs: Sequence[str]) -> tuple[list[str], list[str]]:
+    def node_of(name: str) -> str:
+        return name.lstrip("^").split(":")[0]
+
+    nodes = {node.name: node for node in graph.node}
+    read = {node_of(name) for node in graph.node for name in node.input}
+    idle = ("Assert", "Const", "NoOp", "Placeholder")
+    ends = list(outputs) or [n.name for n in graph.node if n.name not in read and n.op not in idle]
+    if unknown := [name for name in ends if node_of(name) not in nodes]:
+        raise RefusalError(f"the graph has no node '{unknown[0]}'")
+    needed, waiting = set(), [*map(node_of, ends)]
+    while waiting:
+        if (name := waiting.pop()) not in needed:
+            needed.add(name)
+            waiting += map(node_of, nodes[name].input)
+    if any(nodes[name].op in ("Variable", "VariableV2", "VarHandleOp") for name in needed):
+        raise RefusalError(
+            "the graph has variables with no values; freeze it, or give a SavedModel"
+        )
+    starts = [f"{n.name}:0" for n in graph.node if n.op == "Placeholder" and n.name in needed]
+    return starts, [name if ":" in name else f"{name}:0" for name in ends]
+
+
+def from_tensorflow(
+    kind: str, source: Path, target: Path, shapes: Shapes, outputs: Sequence[str]
+) -> None:
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+    tf, convert, onnx = need("tensorflow", "tensorflow", "tf2onnx.convert", "onnx")
+    if kind == "saved_model":
+        options = ["--saved-model", str(source.parent), "--output", str(target), f"--opset={OPSET}"]
+        sys.argv[1:] = options
+        convert.main()
+        model = onnx.load(target)
+    else:
+        graph = tf.compat.v1.GraphDef.FromString(source.read_bytes())
+        starts, ends = frozen_graph_edges(graph, outputs)
+        unranked = {
+            f"{n.name}:0"
+            for n in graph.node
+            if n.op == "Placeholder" and n.attr["shape"].shape.unknown_rank
+        }
+        given = {
+            f"{name}:0": [None if size < 0 else size for size in sizes]
+            for name, sizes in shapes.items()
+        }
+        known = {name: sizes for name, sizes in given.items() if name in unranked}
+        model, _ = convert.from_graph_def(graph, None, starts, ends, OPSET, shape_override=known)
+    edges = [value.name for value in (*model.graph.input, *model.graph.output)]
+    rename(model.graph, {name: name.removesuffix(":0") for name in edges})
+    adopt_name(model.graph, shapes)
+    onnx.save(model, target)
+
+
+def export_torch(program: Any, arguments: Any, target: Path, **options: Any) -> None:
+    torch, _ = need("torch", "torch", "onnxscript")
+    torch.onnx.export(program, arguments, target, dynamo=True, verbose=False, **options)
+
+
+def from_torch(source: Path, target: Path, shapes: Shapes) -> None:
+    torch, onnx = need("torch", "torch", "onnx")
+    with source.open("rb") as file:
+        export_torch(torch.export.load(file), (), target)
+    model = onnx.load(target, load_external_data=False)
+    adopt_name(model.graph, shapes)
+    check_traced_shapes(model.graph, shapes)
+    target.write_bytes(model.SerializeToString())
+
+
+def check_traced_shapes(graph: Any, shapes: Shapes) -> None:
+    """A traced graph has its example's sizes in its constants."""
+    for value in graph.input:
+        traced = [dim.dim_value or -1 for dim in value.type.tensor_type.shape.dim]
+        if any(
+            old not in (-1, new)
+            for old, new in zip(traced, shapes.get(value.name, ()), strict=False)
+        ):
+            raise RefusalError(
+                f"input '{value.name}' was exported as {traced}, so it cannot be "
+                f"{list(shapes[value.name])}; export the model again with that shape"
+            )
+
+
+def from_mindspore(source: Path, target: Path, shapes: Shapes) -> None:
+    mindspore, schema, onnx = need("mindspore", "mindspore", "mindspore.train.mind_ir_pb2", "onnx")
+    names, examples = [], []
+    for value in schema.ModelProto.FromString(source.read_bytes()).graph.input:
+        names.append(value.name.rsplit(":")[-1])
+        sizes = list(value.tensor[0].dims)
+        if min(sizes, default=0) < 0:
+            raise RefusalError(
+                f"input '{names[-1]}' has open sizes, which MindSpore cannot convert; export it with fixed ones"
+            )
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.tensor[0].data_type)
+        examples.append(mindspore.Tensor(importlib.import_module("numpy").zeros(sizes, dtype)))
+    os.chdir(target.parent)  # it leaves files in the current folder when it fails
+    if source.suffix != ".mindir":
+        Path("model.mindir").symlink_to(source)
+        source = Path("model.mindir")
+    network = mindspore.nn.GraphCell(mindspore.load(str(source)))
+    mindspore.onnx.export(network, *examples, file_name=str(target))
+    model = onnx.load(target)
+    rename(model.graph, dict(zip((value.name for value in model.graph.input), names, strict=True)))
+    adopt_name(model.graph, shapes)
+    check_traced_shapes(model.graph, shapes)
+    target.unlink()  # it is read-only
+    onnx.save(model, target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("kind")
+    parser.add_argument("source", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--shape", action="append", default=[])
+    parser.add_argument("--output", action="append", default=[])
+    given = parser.parse_args()
+    pairs = (text.rsplit(":", 1) for text in given.shape)
+    shapes = {name: [int(size) for size in sizes.split(",") if size] for name, sizes in pairs}
+    target = given.folder / "model.onnx"
+    try:
+        if given.kind == "torch":
+            from_torch(given.source, target, shapes)
+        elif given.kind == "mindir":
+            from_mindspore(given.source, target, shapes)
+        else:
+            from_tensorflow(given.kind, given.source, target, shapes, given.output)
+    except Exception as error:
+        traceback.print_exc()
+        advice = "" if isinstance(error, RefusalError) else "\n--log=debug shows the whole log"
+        (given.folder / "cause").write_text(cause_of(error) + advice)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+#include "frontends/caffe/convert.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "frontends/caffe/layers.h"
+#include "io/file_kind.h"
+#include "io/text.h"
+#include "upslope/ops.h"
+#include "weights.pb.h"
+
+namespace upslope {
+namespace caffe {
+namespace {
+
+using Weights = std::map<std::string, std::vector<Tensor>>;
+
+Weights read_weights(const SharedBytes& file) {
+  upslope_caffe::Net net;
+  if (file.bytes.size() > INT_MAX ||
+      !net.ParseFromArray(file.bytes.data(), static_cast<int>(file.bytes.size())) ||
+      net.layers_size() + net.old_layers_size() == 0) {
+    fail_wrong_kind(file, "a whole .caffemodel");
+  }
+  Weights weights;
+  const auto add = [&](const auto& layer) {
+    for (const upslope_caffe::Blob& blob : layer.blobs()) {
+      std::vector<float> values(blob.data().begin(), blob.data().end());
+      for (const double value : blob.double_data()) values.push_back(static_cast<float>(value));
+      weights[layer.name()].push_back(tensor(values));
+    }
+  };
+  std::ranges::for_each(net.layers(), add);
+  std::ranges::for_each(net.old_layers(), add);
+  return weights;
+}
+
+bool is_for_training(const Fields& layer) {
+  const auto names = [&](std::string_view rule, std::string_view phase) {
+    return std::ranges::any_of(layer.all(rule), [&](const TextField* field) {
+      return Fields(field->fields).text("phase") == phase;
+    });
+  };
+  return names("exclude", "TEST") || (names("include", "TRAIN") && !names("include", "TEST"));
+}
+
+class NetWriter {
+ public:
+  NetWriter(onnx::proto::GraphProto& graph, Weights weights)
+      : graph_(graph), add_(graph), weights_(std::move(weights)) {}
+
+  void add_inputs(const std::vector<std::string>& names,
+                  const std::vector<const TextField*>& shapes, const Ints& four_each) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      Ints sizes;
+      if (!shapes.empty()) {
+        sizes = Fields(shapes[std::min(i, shapes.size() - 1)]->fields).integers("dim");
+      } else if (four_each.size() == 4 * names.size()) {
+        sizes.append(four_each.begin() + 4 * i, four_each.begin() + 4 * i + 4);
+      } else {
+        fail("the input '{}' has no shape", names[i]);
+      }
+      check_sizes(sizes);
+      onnx::describe(*graph_.add_input(), names[i], {DType::float32, to_shape(sizes)});
+      blobs_[names[i]] = {names[i], std::ssize(sizes)};
+    }
+  }
+
+  void add_layer(const Fields& fields) {
+    const std::string type = fields.text("type");
+    const std::vector<std::string> tops = fields.texts("top");
+    if (type == "Input") return add_inputs(tops, fields.block("input_param").all("shape"), {});
+    const LayerKind* kind = find_layer_kind(type);
+    if (kind == nullptr) {
+      const std::string word = to_lower(type);
+      const bool trains = word.ends_with("data") || word.ends_with("loss") || word == "accuracy";
+      fail("the type '{}' is not supported{}", type,
+           trains ? "; give the network's deploy .prototxt" : "");
+    }
+    Layer layer{
+        add_, fields.block(kind->parameters), {}, tops.size(), weights_[fields.text("name")]};
+    for (const std::string& name : fields.texts("bottom")) {
+      if (!blobs_.contains(name)) fail("no earlier layer makes its bottom '{}'", name);
+      layer.bottoms.push_back(blobs_[name]);
+      std::erase(unread_, name);
+    }
+    if (layer.bottoms.empty()) fail("it has no bottom");
+
+    const int first_node = graph_.node_size();
+    const std::vector<Blob> results = kind->write(layer);
+    layer.parameters.refuse_unread();
+    if (results.size() != tops.size())
+      fail("it makes {} top(s), not {}", results.size(), tops.size());
+    // So that --out_nodes finds the last by the layer's name.
+    for (int node = first_node; node < graph_.node_size(); ++node) {
+      graph_.mutable_node(node)->set_name(fields.text("name") +
+                                          (node + 1 < graph_.node_size() ? "/part" : ""));
+    }
+    for (size_t i = 0; i < tops.size(); ++i) {
+      blobs_[tops[i]] = results[i];
+      if (std::ranges::count(unread_, tops[i]) == 0) unread_.push_back(tops[i]);
+    }
+  }
+
+  // A blob that layers change in place stands for its last value.
+  void finish() {
+    for (const auto& [name, blob] : blobs_) {
+      const auto is_same = [&, &name = name](const auto& input) { return input.name() == name; };
+      if (std::ranges::any_of(graph_.input(), is_same)) continue;
+      add_("Identity", {blob.name});
+      add_.last_node().set_output(0, name);
+    }
+    for (const std::string& name : unread_) {
+      const bool is_input =
+          std::ranges::count(graph_.input(), name, &onnx::proto::ValueInfoProto::name) > 0;
+      graph_.add_output()->set_name(is_input ? blobs_[name].name : name);
+    }
+  }
+
+ private:
+  onnx::proto::GraphProto& graph_;
+  onnx::Writer add_;
+  Weights weights_;
+  std::map<std::string, Blob> blobs_;
+  std::vector<std::string> unread_;
+};
+
+}  // namespace
+}  // namespace caffe
+
+std::string caffe_to_onnx(const SharedBytes& prototxt, const Path& weights) {
+  using namespace caffe;
+  const std::vector<TextField> text = parse_prototxt(prototxt);
+  const Fields net(text);
+  if (!net.has("layer") && !net.has("layers"))
+    fail("the file lists no layers; give the network's deploy .prototxt");
+  onnx::proto::ModelProto model;
+  NetWriter writer(*model.mutable_graph(), weights.empty() ? Weights{} : about_file(weights, [&] {
+    return read_weights(map_file(weights));
+  }));
+  writer.add_inputs(net.texts("input"), net.all("input_shape"), net.integers("input_dim"));
+  for (const TextField& field : text) {
+    const Fields layer(field.fields);
+    if ((field.name != "layer" && field.name != "layers") || is_for_training(layer)) continue;
+    with_context(
+        [&] { return fmt::format("layer '{}' at line {}", layer.text("name"), field.line); },
+        [&] { writer.add_layer(layer); });
+  }
+  writer.finish();
+  return onnx::serialize(model);
+}
+
+}  // namespace upslope

@@ -1,0 +1,325 @@
+#include "frontends/caffe/layers.h"
+
+#include <algorithm>
+
+#include "io/text.h"
+#include "upslope/ops.h"
+
+namespace upslope::caffe {
+namespace {
+
+using onnx::Attributes;
+using onnx::Name;
+using Tops = std::vector<Blob>;
+
+const Blob& bottom(const Layer& layer) { return layer.bottoms[0]; }
+Tops same_rank(const Layer& layer, Name name) { return {{std::move(name), bottom(layer).rank}}; }
+Name number(const Layer& layer, double value) { return layer.add.number(value, DType::float32); }
+
+onnx::Names bottom_names(const Layer& layer) {
+  onnx::Names names;
+  for (const Blob& blob : layer.bottoms) names.push_back(blob.name);
+  return names;
+}
+
+int64_t axis_of(const Layer& layer, std::string_view old_name = "axis") {
+  const int64_t axis = layer.parameters.integer("axis", layer.parameters.integer(old_name, 1));
+  return wrap_axis("axis", axis, bottom(layer).rank);
+}
+
+Tensor weights(const Layer& layer, size_t index, const Shape& shape) {
+  if (index >= layer.weights.size()) {
+    fail(
+        "the weights file has {} blob(s) under that name, which is too few; give the .caffemodel "
+        "of this network as --weight",
+        layer.weights.size());
+  }
+  return with_context([] { return "its weights do not fit its settings"; },
+                      [&] { return reshape(layer.weights[index], shape); });
+}
+
+// One value for each position along the axis, shaped to broadcast against the bottom.
+Name weights_along(const Layer& layer, size_t index, int64_t axis) {
+  Shape shape(std::max<int64_t>(bottom(layer).rank - axis, 1), 1);
+  shape[0] = -1;
+  return layer.add.constant(weights(layer, index, shape));
+}
+
+// From `name`, which is one value or one for each axis, or else from `stem`_h and `stem`_w.
+Ints spatial(const Layer& layer, std::string_view name, const std::string& stem, int64_t fallback) {
+  const Fields& fields = layer.parameters;
+  const int64_t axes = std::max<int64_t>(bottom(layer).rank - 2, 0);
+  const Ints listed = fields.integers(name);
+  if (fields.has(stem + "_h") || fields.has(stem + "_w")) {
+    return {fields.integer(stem + "_h", fallback), fields.integer(stem + "_w", fallback)};
+  }
+  return listed.size() > 1 ? listed : Ints(axes, listed.empty() ? fallback : listed[0]);
+}
+
+Attributes window_attributes(const Layer& layer) {
+  const Ints before = spatial(layer, "pad", "pad", 0);
+  Ints pads = before;
+  pads.append(before.begin(), before.end());
+  return {{"kernel_shape", spatial(layer, "kernel_size", "kernel", 0)},
+          {"strides", spatial(layer, "stride", "stride", 1)},
+          {"pads", pads}};
+}
+
+template <bool IsTransposed>
+Tops convolution(const Layer& layer) {
+  const Fields& fields = layer.parameters;
+  const int64_t outputs = fields.integer("num_output", 0);
+  const int64_t groups = fields.integer("group", 1);
+  if (outputs < 1 || groups < 1 || axis_of(layer) != 1)
+    fail("it needs a num_output, a group of at least 1, and axis 1");
+  Shape shape = IsTransposed ? Shape{-1, outputs / groups} : Shape{outputs, -1};
+  for (const int64_t size : spatial(layer, "kernel_size", "kernel", 0)) shape.push_back(size);
+  onnx::Names inputs{bottom(layer).name, layer.add.constant(weights(layer, 0, shape))};
+  if (fields.flag("bias_term", true))
+    inputs.push_back(layer.add.constant(weights(layer, 1, {outputs})));
+  Attributes attributes = window_attributes(layer);
+  attributes.push_back({"group", groups});
+  attributes.push_back({"dilations", spatial(layer, "dilation", "dilation", 1)});
+  return same_rank(layer, layer.add(IsTransposed ? "ConvTranspose" : "Conv", inputs, attributes));
+}
+
+// Sizes round up, and an average counts the padding but not what hangs over it.
+Tops pooling(const Layer& layer) {
+  const Fields& fields = layer.parameters;
+  const std::string method = fields.text("pool", "MAX");
+  const bool is_max = method == "MAX" || method == "0";
+  if (!is_max && method != "AVE" && method != "1") fail("{} pooling is not supported", method);
+  const std::string op = is_max ? "MaxPool" : "AveragePool";
+  Attributes attributes = window_attributes(layer);
+  const std::string rounding = fields.text("round_mode", "CEIL");
+  const bool rounds_up = fields.flag("ceil_mode", true) && rounding != "FLOOR" && rounding != "1";
+  if (fields.flag("global_pooling", false))
+    return same_rank(layer, layer.add("Global" + op, {bottom(layer).name}));
+  attributes.push_back({"ceil_mode", int64_t{rounds_up ? 1 : 0}});
+  if (!is_max) attributes.push_back({"count_include_pad", int64_t{1}});
+  return same_rank(layer, layer.add(op, {bottom(layer).name}, attributes));
+}
+
+// A size of 0 keeps the bottom's.
+Blob reshaped_from(const Layer& layer, int64_t axis, const Shape& rest) {
+  Shape shape(axis, 0);
+  shape.append(rest.begin(), rest.end());
+  return {layer.add("Reshape", {bottom(layer).name, layer.add.sizes(shape)}), std::ssize(shape)};
+}
+
+Tops inner_product(const Layer& layer) {
+  const int64_t outputs = layer.parameters.integer("num_output", 0);
+  const Tensor matrix = layer.parameters.flag("transpose", false)
+                            ? weights(layer, 0, {-1, outputs})
+                            : transpose(weights(layer, 0, {outputs, -1}), 0, 1);
+  Blob top = reshaped_from(layer, axis_of(layer), {-1});
+  top.name = layer.add("MatMul", {top.name, layer.add.constant(matrix)});
+  if (layer.parameters.flag("bias_term", true))
+    top.name = layer.add("Add", {top.name, layer.add.constant(weights(layer, 1, {outputs}))});
+  return {top};
+}
+
+Tops local_response(const Layer& layer) {
+  const Fields& fields = layer.parameters;
+  onnx::Writer& add = layer.add;
+  const Name& x = bottom(layer).name;
+  const int64_t size = fields.integer("local_size", 5);
+  const float alpha = fields.real("alpha", 1);
+  const float beta = fields.real("beta", 0.75);
+  const float bias = fields.real("k", 1);
+  if (const std::string region = fields.text("norm_region");
+      region != "WITHIN_CHANNEL" && region != "1")
+    return same_rank(
+        layer, add("LRN", {x}, {{"size", size}, {"alpha", alpha}, {"beta", beta}, {"bias", bias}}));
+  const Name mean = add("AveragePool", {add("Mul", {x, x})},
+                        {{"kernel_shape", Ints(2, size)},
+                         {"pads", Ints(4, size / 2)},
+                         {"count_include_pad", int64_t{1}}});
+  const Name base = add("Add", {add("Mul", {mean, number(layer, alpha)}), number(layer, 1)});
+  return same_rank(layer, add("Mul", {x, add("Pow", {base, number(layer, -beta)})}));
+}
+
+// The statistics are stored as sums, with a third blob that divides them.
+Tops batch_norm(const Layer& layer) {
+  layer.parameters.has("moving_average_fraction");
+  if (!layer.parameters.flag("use_global_stats", true))
+    fail("use_global_stats must be true outside training");
+  const double count = weights(layer, 2, {}).item();
+  const double share = count == 0 ? 0 : 1 / count;
+  const Tensor mean = weights(layer, 0, {-1}) * share;
+  onnx::Names inputs{bottom(layer).name};
+  for (const Tensor& values :
+       {ones(mean.shape()), zeros(mean.shape()), mean, weights(layer, 1, {-1}) * share})
+    inputs.push_back(layer.add.constant(values));
+  return same_rank(layer, layer.add("BatchNormalization", inputs,
+                                    {{"epsilon", layer.parameters.real("eps", 1e-5F)}}));
+}
+
+// Scale and Bias: the other operand is a second bottom, or the first blob.
+Name with_operand(const Layer& layer, const char* op) {
+  const int64_t axis = axis_of(layer);
+  const int64_t axes = layer.parameters.integer("num_axes", 1);
+  if (layer.bottoms.size() == 1) {
+    if (axes != 0 && axes != 1) fail("num_axes must be 0 or 1");
+    return layer.add(op, {bottom(layer).name, weights_along(layer, 0, axis)});
+  }
+  const Blob& other = layer.bottoms[1];
+  const Ints added = axis_range(other.rank, std::max(other.rank, bottom(layer).rank - axis));
+  return layer.add(
+      op, {bottom(layer).name,
+           added.empty() ? other.name
+                         : layer.add("Unsqueeze", {other.name, layer.add.sizes(to_shape(added))})});
+}
+
+Tops scale(const Layer& layer) {
+  const Name product = with_operand(layer, "Mul");
+  if (!layer.parameters.flag("bias_term", false)) return same_rank(layer, product);
+  return same_rank(
+      layer, layer.add("Add", {product, weights_along(layer, layer.bottoms.size() == 1 ? 1 : 0,
+                                                      axis_of(layer))}));
+}
+
+Tops eltwise(const Layer& layer) {
+  layer.parameters.has("stable_prod_grad");
+  const std::map<std::string, std::string> ops = {{"PROD", "Mul"}, {"0", "Mul"},   {"SUM", "Add"},
+                                                  {"1", "Add"},    {"MAX", "Max"}, {"2", "Max"}};
+  const auto op = ops.find(layer.parameters.text("operation", "SUM"));
+  const std::vector<const TextField*> factors = layer.parameters.all("coeff");
+  if (op == ops.end() || (!factors.empty() && factors.size() != layer.bottoms.size()))
+    fail("the operation is PROD, SUM or MAX, with no coeff or one for each bottom");
+  Name total;
+  for (size_t i = 0; i < layer.bottoms.size(); ++i) {
+    Name term = layer.bottoms[i].name;
+    if (!factors.empty()) term = layer.add("Mul", {term, number(layer, factors[i]->real())});
+    total = i == 0 ? term : layer.add(op->second, {total, term});
+  }
+  return same_rank(layer, total);
+}
+
+Tops slice(const Layer& layer) {
+  const int64_t axis = axis_of(layer, "slice_dim");
+  const Ints points = layer.parameters.integers("slice_point");
+  onnx::Writer& add = layer.add;
+  onnx::Names parts;
+  if (points.empty()) {
+    const auto count = static_cast<int64_t>(layer.top_count);
+    parts = add.add_node("Split", {bottom(layer).name}, {{"axis", axis}, {"num_outputs", count}},
+                         std::max<size_t>(count, 1));
+  }
+  for (size_t i = 0; !points.empty() && i <= points.size(); ++i) {
+    parts.push_back(
+        add("Slice", {bottom(layer).name, add.sizes({i == 0 ? 0 : points[i - 1]}),
+                      add.sizes({i == points.size() ? INT64_MAX : points[i]}), add.sizes({axis})}));
+  }
+  Tops tops;
+  for (const Name& part : parts) tops.push_back({part, bottom(layer).rank});
+  return tops;
+}
+
+Tops power(const Layer& layer) {
+  const Fields& fields = layer.parameters;
+  const Name scaled =
+      layer.add("Mul", {bottom(layer).name, number(layer, fields.real("scale", 1))});
+  const Name base = layer.add("Add", {scaled, number(layer, fields.real("shift", 0))});
+  return same_rank(layer, layer.add("Pow", {base, number(layer, fields.real("power", 1))}));
+}
+
+Tops unary(const Layer& layer, const char* op, const Attributes& attributes = {}) {
+  return same_rank(layer, layer.add(op, {bottom(layer).name}, attributes));
+}
+
+Tops copies(const Layer& layer) {
+  layer.parameters.has("dropout_ratio");
+  return {layer.top_count, bottom(layer)};
+}
+
+Tops permute(const Layer& layer) {
+  Ints order = layer.parameters.integers("order");
+  for (int64_t axis = 0; axis < bottom(layer).rank; ++axis) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+  }
+  return unary(layer, "Transpose", {{"perm", order}});
+}
+
+}  // namespace
+
+const LayerKind* find_layer_kind(std::string_view type) {
+  using L = const Layer&;
+  static const std::map<std::string, LayerKind> kinds = {
+      {"absval", {"", [](L layer) { return unary(layer, "Abs"); }}},
+      {"batchnorm", {"batch_norm_param", batch_norm}},
+      {"bias",
+       {"bias_param", [](L layer) { return same_rank(layer, with_operand(layer, "Add")); }}},
+      {"bnll", {"", [](L layer) { return unary(layer, "Softplus"); }}},
+      {"concat",
+       {"concat_param",
+        [](L layer) {
+          return same_rank(layer, layer.add("Concat", bottom_names(layer),
+                                            {{"axis", axis_of(layer, "concat_dim")}}));
+        }}},
+      {"convolution", {"convolution_param", convolution<false>}},
+      {"convolutiondepthwise", {"convolution_param", convolution<false>}},
+      {"deconvolution", {"convolution_param", convolution<true>}},
+      {"depthwiseconvolution", {"convolution_param", convolution<false>}},
+      {"dropout", {"dropout_param", copies}},
+      {"eltwise", {"eltwise_param", eltwise}},
+      {"elu",
+       {"elu_param",
+        [](L layer) {
+          return unary(layer, "Elu", {{"alpha", layer.parameters.real("alpha", 1)}});
+        }}},
+      {"flatten",
+       {"flatten_param",
+        [](L layer) -> Tops {
+          if (layer.parameters.integer("end_axis", -1) != -1) fail("end_axis must be -1");
+          return {reshaped_from(layer, axis_of(layer), {-1})};
+        }}},
+      {"innerproduct", {"inner_product_param", inner_product}},
+      {"lrn", {"lrn_param", local_response}},
+      {"permute", {"permute_param", permute}},
+      {"pooling", {"pooling_param", pooling}},
+      {"power", {"power_param", power}},
+      {"prelu",
+       {"prelu_param",
+        [](L layer) {
+          layer.parameters.has("channel_shared");
+          return same_rank(layer,
+                           layer.add("PRelu", {bottom(layer).name, weights_along(layer, 0, 1)}));
+        }}},
+      {"relu",
+       {"relu_param",
+        [](L layer) {
+          const float slope = layer.parameters.real("negative_slope", 0);
+          return slope == 0 ? unary(layer, "Relu") : unary(layer, "LeakyRelu", {{"alpha", slope}});
+        }}},
+      {"relu6",
+       {"relu6_param",
+        [](L layer) {
+          return same_rank(
+              layer, layer.add("Clip", {bottom(layer).name, number(layer, 0), number(layer, 6)}));
+        }}},
+      {"reshape",
+       {"reshape_param",
+        [](L layer) -> Tops {
+          const Fields& fields = layer.parameters;
+          if (fields.integer("num_axes", -1) != -1) fail("num_axes must be -1");
+          return {reshaped_from(
+              layer, wrap_axis("axis", fields.integer("axis", 0), bottom(layer).rank + 1),
+              to_shape(fields.block("shape").integers("dim")))};
+        }}},
+      {"scale", {"scale_param", scale}},
+      {"sigmoid", {"sigmoid_param", [](L layer) { return unary(layer, "Sigmoid"); }}},
+      {"silence", {"", copies}},
+      {"slice", {"slice_param", slice}},
+      {"softmax",
+       {"softmax_param",
+        [](L layer) { return unary(layer, "Softmax", {{"axis", axis_of(layer)}}); }}},
+      {"split", {"", copies}},
+      {"tanh", {"tanh_param", [](L layer) { return unary(layer, "Tanh"); }}}};
+  std::string key = to_lower(type);
+  std::erase(key, '_');
+  const auto found = kinds.find(key);
+  return found == kinds.end() ? nullptr : &found->second;
+}
+
+}  // namespace upslope::caffe

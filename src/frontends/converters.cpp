@@ -1,0 +1,112 @@
+#include "frontends/converters.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/auxv.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstring>
+
+namespace upslope {
+namespace {
+
+std::string& chosen_python() {
+  static std::string python;
+  return python;
+}
+
+std::string find_python() {
+  if (const char* given = std::getenv("UPSLOPE_PYTHON"); given != nullptr && *given != 0)
+    return given;
+  if (!chosen_python().empty()) return chosen_python();
+  // A command that is linked into a virtual environment belongs with its Python.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the kernel hands it over
+  const Path beside =
+      Path(reinterpret_cast<const char*>(getauxval(AT_EXECFN))).parent_path() / "python3";
+  return access(beside.c_str(), X_OK) == 0 && beside.has_parent_path() ? beside.string()
+                                                                       : "python3";
+}
+
+Path converter_script() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&set_converter_python), &library);
+  return std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / "_convert.py";
+}
+
+std::shared_ptr<const Path> new_folder() {
+  const char* parent = std::getenv("TMPDIR");
+  std::string name = fmt::format("{}/upslope-XXXXXX", parent != nullptr ? parent : "/tmp");
+  if (mkdtemp(name.data()) == nullptr)
+    fail("cannot make {}: {}; set TMPDIR", name, std::strerror(errno));
+  return {new Path(name), [](const Path* folder) {
+            std::error_code ignored;
+            std::filesystem::remove_all(*folder, ignored);
+            delete folder;
+          }};
+}
+
+// Returns its status, as waitpid gives it.
+int run(std::vector<std::string> command, bool shows_log) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  if (!shows_log)
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  pid_t child = 0;
+  const int error =
+      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    fail("its converter needs Python, but {} cannot be run: {}; set UPSLOPE_PYTHON", command[0],
+         std::strerror(error));
+  }
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
+}
+
+}  // namespace
+
+void set_converter_python(std::string python) { chosen_python() = std::move(python); }
+
+Conversion::Conversion(ModelFormat format, const Path& source, const InputShapes& shapes,
+                       const std::vector<std::string>& outputs, bool shows_log)
+    : folder_(new_folder()) {
+  const std::map<ModelFormat, std::string> names = {{ModelFormat::saved_model, "saved_model"},
+                                                    {ModelFormat::frozen_graph, "frozen_graph"},
+                                                    {ModelFormat::torch, "torch"},
+                                                    {ModelFormat::mindir, "mindir"}};
+  // Run so, neither the current folder nor the script's can hide one of the framework's modules.
+  std::vector<std::string> command{
+      find_python(),
+      "-c",
+      "import sys; sys.path.pop(0) if sys.path[0] == '' else 0; import runpy; "
+      "runpy.run_path(sys.argv.pop(1), run_name='__main__')",
+      converter_script(),
+      names.at(format),
+      std::filesystem::absolute(source),
+      *folder_};
+  for (const auto& [name, sizes] : shapes)
+    command.push_back(fmt::format("--shape={}:{}", name, join(sizes, ",")));
+  for (const std::string& name : outputs) command.push_back("--output=" + name);
+  const int status = run(std::move(command), shows_log);
+
+  std::error_code ignored;
+  if (const Path cause = *folder_ / "cause"; std::filesystem::exists(cause, ignored)) {
+    fail("{}", map_file(cause).text());
+  }
+  if (status != 0 || !std::filesystem::exists(model(), ignored)) {
+    fail("its converter {}; --log=debug shows what it printed",
+         WIFSIGNALED(status) ? fmt::format("was ended by signal {}", WTERMSIG(status)) : "failed");
+  }
+}
+
+}  // namespace upslope
