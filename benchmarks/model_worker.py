@@ -39,8 +39,29 @@ def import_onnxruntime() -> Open:
     return open_session
 
 
+def import_openvino(hints: dict[str, str]) -> Open:
+    modules: Any = sys.modules
+    modules["openvino_telemetry"] = None  # it would report the import to Intel
+    import openvino
+
+    def open_request(path: str, threads: int) -> Run:
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, **hints}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda feed: request.infer(feed, share_inputs=True)
+
+    return open_request
+
+
+ENGINES: dict[str, Callable[[], Open]] = {
+    "upslope": import_upslope,
+    "onnxruntime": import_onnxruntime,
+    "openvino": lambda: import_openvino({"INFERENCE_PRECISION_HINT": "f32"}),
+    "openvino-default": lambda: import_openvino({}),
+}
+
+
 def main(engine: str, model: str, input_file: str, threads: str, output_file: str) -> None:
-    open_model = {"upslope": import_upslope, "onnxruntime": import_onnxruntime}[engine]()
+    open_model = ENGINES[engine]()
     feeds_by_number: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     for key, array in np.load(input_file).items():
         number, name = key.split("/", 1)
@@ -49,9 +70,10 @@ def main(engine: str, model: str, input_file: str, threads: str, output_file: st
 
     start = time.perf_counter()
     run = open_model(model, int(threads))
-    output = run(feeds[0])[0]
+    run(feeds[0])
     first = time.perf_counter() - start
-    np.save(output_file, output)
+    outputs = (run(feed)[0] for feed in feeds[:32])
+    np.save(output_file, np.concatenate([y.reshape(-1, y.shape[-1]) for y in outputs]))
 
     def time_all() -> float:
         start = time.perf_counter()

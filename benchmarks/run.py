@@ -9,6 +9,7 @@ from pathlib import Path
 
 import bench_eager
 import bench_models
+import bench_precision
 import bench_training
 import bench_transformers
 import upslope
@@ -17,6 +18,7 @@ BUILD = Path(__file__).parents[1] / "build"
 SUITES: dict[str, Callable[[list[int]], object]] = {
     "models": bench_models.main,
     "transformers": bench_transformers.transformers,
+    "precision": bench_precision.precision,
     "compile": bench_transformers.compile_time,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,
@@ -33,7 +35,7 @@ def main(names: list[str]) -> None:
     devices = subprocess.check_output([sys.executable, "-m", "upslope", "devices", "--json"])
     cpu = json.loads(devices)[0]
     print(f"{cpu['hardware']}, {cpu['threads']} threads, {cpu['simd']}")
-    peers = f"ONNX Runtime {version('onnxruntime')}, PyTorch {version('torch')}"
+    peers = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "openvino", "torch"))
     print(f"Upslope {upslope.__version__}, {peers}")
     for name in names or SUITES:
         print()

@@ -46,11 +46,11 @@ add_layer(graph USES ops LIBRARIES system::flatbuffers system::json system::xxha
           GENERATED ${generated}/om_generated.h)
 add_layer(runtime USES graph)
 add_layer(autograd USES ops LIBRARIES system::xxhash)
-add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::png system::stb)
+add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::minizip system::png system::stb)
 add_layer(frontends USES graph io LIBRARIES system::protobuf ${CMAKE_DL_LIBS}
           GENERATED ${protobuf_sources})
 add_layer(compiler USES graph)
-add_layer(api USES compiler frontends runtime)
+add_layer(api USES compiler frontends runtime LIBRARIES system::json)
 add_layer(atc USES api)
 target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 

@@ -15,6 +15,7 @@ class Executable;
 struct CompileOptions {
   // Replaces the shapes of these inputs; -1 stands for any size.
   std::map<std::string, Ints> shapes;
+  // Or "fp16", "bf16", "int8" or "int8-dynamic".
   std::string precision = "fp32";
   // False turns the compiler's passes off.
   bool optimize = true;
@@ -24,12 +25,18 @@ struct CompileOptions {
   std::filesystem::path weight;
   // Lets another framework's converter print to standard error.
   bool shows_log = false;
+  // The samples that int8 needs: a folder of images, .npy or .npz files, or a JSON file of
+  // settings.
+  std::filesystem::path calibration;
+  // More of them, by input name.
+  std::vector<std::map<std::string, Tensor>> samples;
 };
 
 // Compiles an ONNX, TensorFlow, PyTorch, Caffe or MindSpore model to an .om file. If it fails, an
-// earlier file at `output` stays whole.
-void compile(const std::filesystem::path& model, const std::filesystem::path& output,
-             const CompileOptions& options = {});
+// earlier file at `output` stays whole. With samples, it returns a report of the error against
+// fp32.
+std::string compile(const std::filesystem::path& model, const std::filesystem::path& output,
+                    const CompileOptions& options = {});
 
 struct TensorInfo {
   std::string name;

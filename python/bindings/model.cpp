@@ -11,6 +11,8 @@
 #include "core/file.h"
 #include "frontends/converters.h"
 #include "frontends/onnx/import.h"
+#include "io/text.h"
+#include "upslope/ops.h"
 
 namespace upslope::python {
 namespace {
@@ -30,14 +32,21 @@ void for_each_input(nb::handle mapping, const char* what, const Visit& visit) {
   }
 }
 
-void compile_model(const Path& model, const Path& output, nb::handle shapes,
-                   const std::string& precision, nb::handle calibration, bool optimize,
-                   const std::optional<Path>& op_file, const std::optional<Path>& weight,
-                   bool shows_log) {
+nb::str compile_model(const Path& model, const Path& output, nb::handle shapes,
+                      const std::string& precision, nb::handle calibration, bool optimize,
+                      const std::optional<Path>& op_file, const std::optional<Path>& weight,
+                      bool shows_log) {
   CompileOptions options{{},       precision, optimize, op_file.value_or(""), weight.value_or(""),
                          shows_log};
-  if (!calibration.is_none())
-    fail("calibration is for integer precisions, which are not supported");
+  if (!calibration.is_none() && !nb::try_cast(calibration, options.calibration)) {
+    for (const nb::handle feed : calibration) {
+      auto& sample = options.samples.emplace_back();
+      // A generator may fill the same array again.
+      for_each_input(feed, "a sample", [&](const std::string& name, nb::handle array) {
+        sample[name] = clone(borrow_array(array));
+      });
+    }
+  }
   if (!shapes.is_none()) {
     for_each_input(shapes, "shapes", [&](const std::string& name, nb::handle shape) {
       std::vector<std::optional<int64_t>> sizes;
@@ -48,8 +57,11 @@ void compile_model(const Path& model, const Path& output, nb::handle shapes,
       for (const auto& size : sizes) wanted.push_back(size.value_or(-1));
     });
   }
-  const nb::gil_scoped_release released;
-  compile(model, output, options);
+  const std::string report = [&] {
+    const nb::gil_scoped_release released;
+    return printable_lines(compile(model, output, options));
+  }();
+  return to_python_text(report);
 }
 
 void open_model(nb::pointer_and_handle<Model> self, const Path& path, const std::string& device,
@@ -116,7 +128,7 @@ void bind_model(nb::module_& module) {
   module.def("_compile", compile_model, "model"_a, "output"_a, "shapes"_a.none(), "precision"_a,
              "calibration"_a.none(), "optimize"_a, "op_file"_a.none(), "weight"_a.none(),
              "shows_log"_a,
-             nb::sig("def _compile(model: object, output: object, *options: object) -> None"));
+             nb::sig("def _compile(model: object, output: object, *options: object) -> str"));
   module.def("_set_converter_python", set_converter_python);
 
   nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a Model.")

@@ -64,6 +64,10 @@ def compile(
     file, a Caffe .prototxt with its `weight` file, or a PyTorch module with `example_inputs`.
     PyTorch's and TensorFlow's loaders can run code from a file, so give only those that you trust.
 
+    `precision` is "fp32", "fp16", "bf16", "int8" or "int8-dynamic". `calibration` has the samples
+    that int8 needs: a folder, a JSON file of settings, or an iterable of input dicts. With samples,
+    the error against fp32 is reported on standard error.
+
     `shapes` replaces the shapes of inputs; -1 stands for any size. `optimize=False` turns the
     compiler's passes off. `op_file` is a JSON list of custom operators. `log="debug"` shows what a
     converter prints.
@@ -72,8 +76,9 @@ def compile(
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
         with tempfile.TemporaryDirectory() as folder:
             _export_torch_module(model, example_inputs, shapes or {}, Path(folder, "model.onnx"))
-            _core._compile(Path(folder, "model.onnx"), output, *options)
+            report = _core._compile(Path(folder, "model.onnx"), output, *options)
     elif example_inputs is not None or callable(model):
         raise Error("compile takes a file or a PyTorch module; for Upslope's own code, use export")
     else:
-        _core._compile(model, output, *options)
+        report = _core._compile(model, output, *options)
+    print(report, end="", file=sys.stderr)

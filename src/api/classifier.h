@@ -1,21 +1,11 @@
 #pragma once
 
-#include <optional>
-
-#include "core/file.h"
-#include "io/preprocess.h"
-#include "upslope/model.h"
+#include "api/image_input.h"
 
 namespace upslope {
 
-struct ClassifierOptions {
+struct ClassifierOptions : ImageOptions {
   std::vector<std::string> labels;  // may be empty
-  std::optional<int64_t> crop;      // for a model that takes any size; 224 unless given
-  std::optional<int64_t> resize;    // the shorter side before cropping; 0 stretches instead
-  Interpolation interpolation = Interpolation::bilinear;
-  bool bgr = false;
-  std::vector<float> mean;  // ImageNet's unless given
-  std::vector<float> std;
 };
 
 struct Prediction {
@@ -37,13 +27,8 @@ class Classifier {
   void check_labels(Dim classes) const;
 
   Model model_;
-  TensorInfo input_;
+  ImageInput input_;
   std::vector<std::string> labels_;
-  Preprocessing preprocessing_;
-  bool channels_last_ = false;
 };
-
-// The images in a folder and those below it, by name; or, for anything else, the path itself.
-std::vector<Path> find_images(const Path& path);
 
 }  // namespace upslope

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/build.h"
 #include "compiler/passes.h"
 #include "core/threads.h"
 #include "frontends/onnx/import.h"
@@ -34,17 +35,21 @@ Model open_bytes(std::span<const std::byte> bytes, int threads) {
   return Model(std::make_shared<Executable>(load_graph(file, {}, {}), cpu_device(), threads));
 }
 
-void compile(const Path& model, const Path& output, const CompileOptions& options) {
-  if (options.precision != "fp32") {
-    fail("the precision '{}' is not supported; the precisions are: fp32", options.precision);
-  }
+std::string compile(const Path& model, const Path& output, const CompileOptions& options) {
+  const Precision precision = precision_named(options.precision);
+  if (!options.optimize && precision != Precision::fp32)
+    fail("{} needs the compiler's passes; leave them on", options.precision);
   check_output_path(model, output);
+  Calibration calibration = read_calibration(options.calibration);
+  calibration.feeds = options.samples;
   const ImportOptions import{options.shapes, load_op_file(options.op_file)};
-  const Graph graph = about_file(model, [&] {
+  const Build built = about_file(model, [&] {
     Graph imported = ModelSource(model, options.weight, options.shows_log).import(import);
-    return options.optimize ? optimize(std::move(imported)) : imported;
+    if (!options.optimize) return Build{std::move(imported)};
+    return build(std::move(imported), precision, calibration, import.custom_operators);
   });
-  write_om(graph, output);
+  write_om(built.graph, output);
+  return built.report;
 }
 
 void check_output_path(const Path& model, const Path& output) {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "api/build.h"
 #include "api/model.h"
 #include "atc/aipp.h"
-#include "compiler/passes.h"
 #include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
@@ -42,6 +42,17 @@ InputFormat read_input_format(const Flags& flags, ModelFormat format) {
   return found->second;
 }
 
+Precision read_precision(const Flags& flags) {
+  if (flags.contains("quant_type") || flags.contains("calib_config")) {
+    if (flags.contains("quant_type") && to_lower(flags.at("quant_type")) != "infer_mode")
+      refuse_value(flags, "quant_type", "it must be INFER_MODE");
+    if (value_of(flags, "calib_config").empty())
+      throw Refusal("E10001", "--quant_type needs --calib_config, which names the samples.");
+    return Precision::int8;
+  }
+  return previews_half(flags) ? Precision::half_preview : Precision::fp32;
+}
+
 class Converter {
  public:
   Converter(const Flags& flags, const ModelSource& source)
@@ -60,22 +71,25 @@ class Converter {
       refuse_value(flags, gears_.flag, "it cannot be used with AIPP");
   }
 
-  Graph compile() {
+  Build compile() {
+    const Precision precision = read_precision(flags_);
+    const Calibration calibration = reading(flags_, "calib_config", read_calibration);
     ImportOptions options{.custom_operators = reading(flags_, "op_file", load_op_file),
                           .outputs = list_of(flags_, "out_nodes"),
                           .adapt_input = std::bind_front(&Converter::adapt_input, this),
                           .adapt_output = std::bind_front(&Converter::adapt_output, this)};
     for (const InputShape& shape : shapes_) options.shapes[shape.name] = shape.sizes;
-    Graph graph = source_.import(options);
+    Graph imported = source_.import(options);
     check_all_were_used();
-    graph = optimize(std::move(graph));
+    Build built = build(std::move(imported), precision, calibration, options.custom_operators);
+    Graph& graph = built.graph;
 
     const BoardInterface interface = describe(graph);
     record_interface(interface, graph);
     Graph bound = graph;
     bind_custom_operators(bound, options.custom_operators);
     check_gears(Executable(std::move(bound), cpu_device(), 0), interface);
-    return graph;
+    return built;
   }
 
  private:
@@ -219,6 +233,11 @@ Refusal refusal_of(const UnsupportedOperators& error) {
 
 }  // namespace
 
+bool previews_half(const Flags& flags) {
+  return to_lower(value_of(flags, "precision_mode")) == "force_fp16" ||
+         to_lower(value_of(flags, "precision_mode_v2")) == "fp16";
+}
+
 Converted convert(const Flags& flags) {
   const Path model = value_of(flags, "model");
   try {
@@ -230,13 +249,13 @@ Converted convert(const Flags& flags) {
     });
     const ModelSource source(model, value_of(flags, "weight"),
                              to_lower(value_of(flags, "log")) == "debug");
-    const Graph graph = Converter(flags, source).compile();
+    const Build built = Converter(flags, source).compile();
     reading(flags, "output", [&](const std::string&) {
       std::error_code reported_by_the_write;
       std::filesystem::create_directories(output.parent_path(), reported_by_the_write);
-      write_om(graph, output);
+      write_om(built.graph, output);
     });
-    return {output, source.format()};
+    return {output, source.format(), built.report};
   } catch (const Refusal&) {
     throw;
   } catch (const UnsupportedOperators& error) {

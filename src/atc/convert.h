@@ -9,7 +9,11 @@ namespace upslope::atc {
 struct Converted {
   Path output;
   ModelFormat format;
+  std::string report;
 };
+
+// Whether the flags ask for each result to be rounded to float16.
+bool previews_half(const Flags& flags);
 
 // Compiles as atc's flags say, and returns the file that it wrote. Each error is a Refusal.
 Converted convert(const Flags& flags);

@@ -23,6 +23,7 @@ Json to_json(const TensorGap& gap) {
           {"node", gap.node},
           {"op", gap.op},
           {"error", gap.error},
+          {"rms_error", gap.rms_error},
           {"nan", {gap.has_nan[0], gap.has_nan[1]}}};
 }
 
@@ -47,13 +48,17 @@ void compare(const Arguments& arguments) {
                        {"first_nan", nan == gaps.end() ? Json() : to_json(*nan)},
                        {"tensors", tensors}});
   }
-  std::vector<Row> rows = {{"error", "operator", "tensor"}};
+  std::vector<Row> rows = {{"largest error", "rms error", "operator", "tensor"}};
   for (const TensorGap& gap : gaps)
-    rows.push_back({fmt::format("{:.1e}", gap.error), gap.op, gap.name});
-  if (arguments.all) print_table(rows, "><<");
+    rows.push_back(
+        {fmt::format("{:.1e}", gap.error), fmt::format("{:.1e}", gap.rms_error), gap.op, gap.name});
+  if (arguments.all) print_table(rows, ">><<");
   if (apart != gaps.end()) {
     fmt::print("They part ways at {}, by {:.1e} of its largest value.\n", describe(*apart),
                apart->error);
+    fmt::print("The error, as a share of the root mean square, grows most at:\n");
+    for (const auto& [growth, gap] : worst_layers(gaps, 5))
+      fmt::print("  {:+6.2f}%  {}\n", 100 * growth, describe(*gap));
   } else if (!arguments.other.empty()) {
     fmt::print("They agree on all {} tensors that they share, within {:.1e}.\n", gaps.size(),
                std::ranges::max(gaps, {}, &TensorGap::error).error);

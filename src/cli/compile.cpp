@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/file.h"
+#include "io/text.h"
 
 namespace upslope::cli {
 namespace {
@@ -22,7 +23,7 @@ void compile_model(Arguments& arguments) {
           : Path(arguments.output);
   arguments.options.shows_log = arguments.log == "debug";
   arguments.options.optimize = !arguments.no_optimize;
-  compile(arguments.model, output, arguments.options);
+  fmt::print("{}", printable_lines(compile(arguments.model, output, arguments.options)));
   std::error_code unknown;
   const size_t bytes = std::filesystem::file_size(output, unknown);
   if (!unknown) fmt::print("wrote {} ({})\n", printable(output.string()), format_bytes(bytes));
@@ -45,8 +46,12 @@ void add_compile(CLI::App& app) {
       ->check(CLI::IsMember({"debug", "error"}));
   command.add_option("-o,--output", arguments->output, "The file to write [MODEL.om]");
   add_shape_option(command, arguments->options.shapes, "An input's shape; -1 means any size");
-  command.add_option("--precision", arguments->options.precision, "The arithmetic")
+  command
+      .add_option("--precision", arguments->options.precision,
+                  "fp32, fp16, bf16, int8 or int8-dynamic")
       ->capture_default_str();
+  command.add_option("--calibration", arguments->options.calibration,
+                     "A folder of images, .npy or .npz files, or a JSON file of settings");
   add_op_file_option(command, arguments->options.op_file);
   command.add_flag("--no-optimize", arguments->no_optimize, "Turn the compiler's passes off");
   command.callback([arguments] { compile_model(*arguments); });

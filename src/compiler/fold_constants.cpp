@@ -2,6 +2,7 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
+#include "ops/narrow.h"
 
 namespace upslope {
 namespace {
@@ -11,7 +12,8 @@ constexpr int64_t kMostGrowth = 1 << 20;
 
 bool is_worth_folding(const Graph& graph, const Node& node, const Tensors& inputs) {
   if (std::ranges::any_of(inputs, is_traced) || node.attrs.has_named_sizes()) return false;
-  if (!node.op->can_fold) return false;
+  if (!node.op->can_fold || (runs(node, dequantizing_program()) && inputs[0].rank() > 1))
+    return false;
   Dim growth = 0;
   for (const ValueId id : node.outputs) growth = growth + product(graph.values[id].type.shape);
   for (const Tensor& input : inputs) growth = growth - input.numel();

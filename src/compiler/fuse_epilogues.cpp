@@ -1,9 +1,7 @@
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
 #include "core/dtype.h"
-#include "ops/conv.h"
 #include "ops/elementwise.h"
-#include "ops/matmul.h"
 
 namespace upslope {
 namespace {
@@ -11,14 +9,16 @@ namespace {
 // Of the products that only this node reads, the latest: the others' results are ready by then.
 const Node* find_host(const Graph& graph, const Uses& uses, const Node& node) {
   const TensorType& type = graph.values[node.outputs[0]].type;
-  if (node.attrs.get<DType>("compute") != compute_type(type.dtype)) return nullptr;
+
   const Node* host = nullptr;
   for (const ValueId id : node.inputs) {
     const Node* producer = uses.producer(id);
-    if (producer == nullptr || (producer->op != &kFusedConvOp && producer->op != &kFusedMatmulOp)) {
-      continue;
-    }
-    if (uses.sole_reader(id) == &node && graph.values[id].type == type &&
+    if (producer == nullptr || !producer->attrs.has("epilogue")) continue;
+    const auto& [dtype, shape] = graph.values[id].type;
+    // A narrow product's epilogue may change the type.
+    if (uses.sole_reader(id) == &node && shape == type.shape &&
+        (dtype == type.dtype || producer->attrs.has("dtype")) &&
+        node.attrs.get<DType>("compute") == compute_type(dtype) &&
         producer->attrs.get<ProgramPtr>("epilogue")->is_identity()) {
       host = host == nullptr ? producer : std::max(host, producer);
     }
@@ -44,6 +44,7 @@ Graph fuse_epilogues(const Graph& graph) {
     }
     const Program& program = *node.attrs.get<ProgramPtr>("program");
     Attrs attrs = host->attrs;
+    if (attrs.has("dtype")) attrs.set("dtype", node.attrs.get<DType>("dtype"));
     attrs.set("epilogue", make_program(program.name(), count, program(operands)));
     values.builder().set_node_name(host->name);
     return call(*host->op, inputs, attrs);

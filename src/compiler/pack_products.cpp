@@ -22,16 +22,6 @@ struct Product {
 
 bool all_finite(const Tensor& x) { return all(isfinite(x)).item() != 0; }
 
-// The operand as a vector over the channels, if it is a constant that varies along them alone.
-Tensor by_channel(const Value& operand, const TensorType& output, int64_t channel_axis) {
-  if (!operand.constant.defined()) return {};
-  const int64_t own_axis = channel_axis - (output.rank() - operand.type.rank());
-  for (int64_t axis = 0; axis < operand.type.rank(); ++axis) {
-    if (axis != own_axis && operand.type.shape[axis] != 1) return {};
-  }
-  return expand(flatten(cast(operand.constant, output.dtype)), {output.shape[channel_axis]});
-}
-
 // Tries to fold in the reader of the product's latest value.
 bool absorb_next(const Graph& graph, const Uses& uses, Product& product) {
   const ValueId value = product.last->outputs[0];

@@ -2,12 +2,17 @@
 
 namespace upslope {
 
-Graph optimize(Graph graph) {
-  for (const auto pass : {dissolve_composites, fold_constants, simplify_views, optimize_loops,
-                          recognize_logsumexp, recognize_layer_norm, recognize_gelu, fuse_attention,
-                          pack_products, fuse_elementwise, fuse_epilogues, fuse_reductions}) {
+Graph simplify(Graph graph) {
+  for (const auto pass :
+       {dissolve_composites, fold_constants, use_integer_products, simplify_views, optimize_loops,
+        recognize_logsumexp, recognize_layer_norm, recognize_gelu, fuse_attention, pack_products}) {
     graph = pass(graph);
   }
+  return graph;
+}
+
+Graph fuse(Graph graph) {
+  for (const auto pass : {fuse_elementwise, fuse_epilogues, fuse_reductions}) graph = pass(graph);
   return graph;
 }
 

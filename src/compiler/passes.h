@@ -4,14 +4,19 @@
 
 namespace upslope {
 
-// Runs all the passes below, in their order here.
-Graph optimize(Graph graph);
+// Runs the passes below in their order here: those up to pack_products, and then the rest.
+Graph simplify(Graph graph);
+Graph fuse(Graph graph);
+inline Graph optimize(Graph graph) { return fuse(simplify(std::move(graph))); }
 
 // Replaces the composites that ask for it by their bodies.
 Graph dissolve_composites(const Graph& graph);
 
-// Runs the nodes whose inputs are all constant.
+// Runs the nodes whose inputs are all constant. Quantised weights stay as they are.
 Graph fold_constants(const Graph& graph);
+
+// Runs the products of a quantised model on integers, and dequantises the weights that are left.
+Graph use_integer_products(const Graph& graph);
 
 // Drops views that change nothing, and reshapes that undo one another.
 Graph simplify_views(const Graph& graph);

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "ops/elementwise.h"
+#include "upslope/ops.h"
 
 namespace upslope {
 
@@ -55,6 +56,19 @@ std::optional<double> scalar_in(const Value& value, int64_t rank) {
   if (!value.constant.defined() || value.constant.numel() != 1 || value.type.rank() > rank)
     return std::nullopt;
   return value.constant.item();
+}
+
+Tensor by_channel(const Value& operand, const TensorType& output, int64_t channel_axis) {
+  if (!operand.constant.defined()) return {};
+  const int64_t own_axis = channel_axis - (output.rank() - operand.type.rank());
+  for (int64_t axis = 0; axis < operand.type.rank(); ++axis) {
+    if (axis != own_axis && operand.type.shape[axis] != 1) return {};
+  }
+  return expand(flatten(cast(operand.constant, output.dtype)), {output.shape[channel_axis]});
+}
+
+bool runs(const Node& node, const ProgramPtr& program) {
+  return node.op == &kElementwiseOp && node.attrs.get<ProgramPtr>("program") == program;
 }
 
 std::optional<ScalarOp> single_op(const Node& node) {

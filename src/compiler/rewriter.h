@@ -52,6 +52,12 @@ Graph rewrite(const Graph& graph, Replace replace);
 // The number in a constant of one element, unless its rank would add axes to `rank`.
 std::optional<double> scalar_in(const Value& value, int64_t rank);
 
+// The operand as a vector over the channels, if it is a constant that varies along them alone.
+Tensor by_channel(const Value& operand, const TensorType& output, int64_t channel_axis);
+
+// Whether it is an elementwise node with that very program.
+bool runs(const Node& node, const ProgramPtr& program);
+
 // The operation of an elementwise node that applies just one to its inputs, in their order.
 std::optional<ScalarOp> single_op(const Node& node);
 

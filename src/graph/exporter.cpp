@@ -154,7 +154,11 @@ Tensors Exporter::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   };
   const auto on_values = [&](TensorSpan values) {
     if (is_plain_copy(op, values, attrs)) return Tensors{values[0]};
-    return builder_.record(op, values, attrs);
+    const std::string name = fmt::format("{}_{}", label_of(op, attrs), ++nodes_);
+    builder_.set_node_name(name);
+    Tensors results = builder_.record(op, values, attrs);
+    if (!results.empty()) builder_.set_value_name(results[0], name);
+    return results;
   };
   Tensors outputs =
       run_both(inputs, on_examples, on_values, op.can_fold && !attrs.has_named_sizes());

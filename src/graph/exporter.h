@@ -43,6 +43,7 @@ class Exporter final : public EagerTracer {
   CustomOperators custom_;
   uint64_t trace_ = new_trace();
   DimBindings example_sizes_;
+  int64_t nodes_ = 0;
   std::unordered_map<std::shared_ptr<TensorImpl>, StatePtr> outsiders_;
   GradMode unrecorded_{false};
   GraphBuilder builder_;

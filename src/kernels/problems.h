@@ -61,6 +61,20 @@ constexpr bool is_depthwise(int64_t groups, int64_t in_channels, int64_t out_cha
   return groups > 1 && groups == in_channels && groups == out_channels;
 }
 
+// The inputs of a product of 8-bit integers or of bfloat16, before those of its epilogue. The
+// weights are packed with four bytes of depth side by side. The epilogue's first input is
+// ((x - zero) * weights) * x scale * scales + bias; `sums` are each column's sum of weights.
+enum NarrowInput : uint8_t {
+  kNarrowX,
+  kNarrowWeights,
+  kNarrowBias,
+  kNarrowScales,
+  kNarrowSums,
+  kNarrowXScale,  // one number, or for a matmul one for each row
+  kNarrowXZero,
+  kNarrowInputs,
+};
+
 enum class Pooling : uint8_t { max, sum };
 
 enum class Cumulation : uint8_t { sum, prod, logsumexp };

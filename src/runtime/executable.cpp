@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/threads.h"
+#include "ops/elementwise.h"
 #include "upslope/grad_mode.h"
 
 namespace upslope {
@@ -19,10 +20,22 @@ void find_fallbacks(const Graph& graph, const Node* owner, std::vector<std::stri
   }
 }
 
+// Weights that are stored as float16 are converted once, for all plans.
+Graph with_wide_weights(Graph graph) {
+  std::erase_if(graph.nodes, [&](const Node& node) {
+    if (node.op != &kElementwiseOp || node.inputs.size() != 1) return false;
+    const Tensor& stored = graph.values[node.inputs[0]].constant;
+    if (!stored.defined() || stored.dtype() != DType::float16) return false;
+    graph.values[node.outputs[0]].constant = call_one(*node.op, {stored}, node.attrs);
+    return true;
+  });
+  return graph;
+}
+
 }  // namespace
 
 Executable::Executable(Graph graph, Device& device, int threads)
-    : graph_(std::make_shared<const Graph>(std::move(graph))),
+    : graph_(std::make_shared<const Graph>(with_wide_weights(std::move(graph)))),
       device_(device),
       threads_(threads),
       schedule_(graph_, device) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "atc/convert.h"
 #include "io/text.h"
 
 namespace upslope::atc {
@@ -30,8 +31,10 @@ constexpr Flag kFlags[] = {
     {"output_type", R"(FP32, FP16, UINT8 or INT8; or for each output, "node:0:FP16")"},
     {"out_nodes", R"(Outputs to cut the model at: "node:0;tensor")"},
     {"op_file", "A JSON list of custom operators"},
-    {"precision_mode", "Arithmetic is fp32 in every mode"},
-    {"precision_mode_v2", "The same"},
+    {"precision_mode", "force_fp16 rounds weights and results to float16; the rest mean fp32"},
+    {"precision_mode_v2", "The same, with fp16"},
+    {"quant_type", "INFER_MODE, for INT8"},
+    {"calib_config", "For INT8, a JSON file that names the samples"},
     {"mode", "0, to compile"},
     {"log", "debug, info, warning, error or null"},
     {"help", "Shows this"},
@@ -73,11 +76,11 @@ const std::set<std::string> kTuningFlags = {"aicore_num",
                                             "status_check"};
 
 const std::map<std::string, std::string> kUnsupported = {
-    {"calib_config", "INT8 is not supported"},
-    {"compression_optimize_conf", "INT8 is not supported"},
+
+    {"compression_optimize_conf", "for INT8, use --quant_type=INFER_MODE and --calib_config"},
     {"json", "only --mode=0 is supported; see `upslope inspect --json`"},
     {"om", "only --mode=0 is supported; see `upslope inspect`"},
-    {"quant_type", "INT8 is not supported"},
+
     {"singleop", "single operators are not supported; put the operator in an ONNX model"}};
 
 // Refuses a value that is not among the choices, which are separated by spaces.
@@ -155,8 +158,14 @@ std::vector<std::string> review_flags(const Flags& flags) {
             flags, "precision_mode_v2",
             "origin fp16 cube_fp16in_fp32out mixed_float16 mixed_bfloat16 cube_hif8 mixed_hif8")}) {
     if (mode.empty() || mode == "force_fp32" || mode.find("origin") != std::string::npos) continue;
+    if (previews_half(flags) && !flags.contains("calib_config")) {
+      notes.emplace_back(
+          "Weights and each layer's result are rounded to float16. This is an estimate: a board "
+          "fuses layers and rounds otherwise.");
+      break;
+    }
     notes.push_back(
-        fmt::format("The precision mode {} is ignored: arithmetic is fp32 here, so a board's "
+        fmt::format("The precision mode {} is ignored, so a board's "
                     "results will differ.",
                     mode));
   }
@@ -180,6 +189,8 @@ std::vector<std::string> findings_of(const Flags& flags, ModelFormat format) {
         "Huawei's atc needs a chip's full name, such as Ascend310B4, not --soc_version={}", soc));
   }
   if (flags.contains("op_file")) findings.emplace_back("Huawei's atc has no --op_file");
+  if (flags.contains("calib_config"))
+    findings.emplace_back("Huawei's atc has no --calib_config; it quantises with AMCT");
   return findings;
 }
 

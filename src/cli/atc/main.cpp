@@ -19,7 +19,8 @@ constexpr int kExitFailed = 255;
 
 int compile(const Flags& flags) {
   std::vector<std::string> notes = review_flags(flags);
-  const auto [output, format] = convert(flags);
+  const auto [output, format, report] = convert(flags);
+  fmt::print("{}", printable_lines(report));
   if (output != flags.at("output") + ".om") {
     notes.push_back(fmt::format(
         "{}.om is Huawei's file, and is kept. Wrote {}, which Upslope loads in its place.",

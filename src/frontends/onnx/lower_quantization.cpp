@@ -3,9 +3,11 @@
 #include "core/dtype.h"
 #include "frontends/onnx/lowerings.h"
 #include "frontends/onnx/shared.h"
+#include "graph/builder.h"
 #include "ops/conv.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
+#include "ops/narrow.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -23,8 +25,13 @@ Tensor spread(const Tensor& values, const Tensor& x, int64_t axis, int64_t block
 }
 
 Tensor saturate(const Tensor& x, const Tensor& zero, DType dtype) {
-  if (!is_integer(dtype)) fail("quantizing to {} is not supported", dtype);
-  return saturating_cast(round(x) + real(zero), dtype);
+  return quantize(x, 1, zero, dtype);
+}
+
+// Weights must reach the compiler as the integers that they are.
+Tensor unfolded(const Tensor& x) {
+  auto* builder = dynamic_cast<GraphBuilder*>(tracer());
+  return builder != nullptr && !is_traced(x) && x.rank() > 1 ? builder->add_constant(x) : x;
 }
 
 Tensor parameter_of(const Node& node, size_t index) {
@@ -38,6 +45,8 @@ Tensor lower_quantize(const Node& node) {
   const DType precision = node.dtype("precision", floating_type(scale.dtype()));
   const DType dtype =
       node.dtype("output_dtype", node.has_input(2) ? node.input(2).dtype() : DType::uint8);
+  if (precision == DType::float32)
+    return quantize(node.input(0), scale, parameter_of(node, 2), dtype);
   const Tensor ratio =
       cast(real(cast(node.input(0), precision)) / real(cast(scale, precision)), precision);
   return saturate(real(ratio), parameter_of(node, 2), dtype);
@@ -45,8 +54,8 @@ Tensor lower_quantize(const Node& node) {
 
 Tensor lower_dequantize(const Node& node) {
   const Tensor scale = parameter_of(node, 1);
-  return cast((real(node.input(0)) - real(parameter_of(node, 2))) * real(scale),
-              node.dtype("output_dtype", scale.dtype()));
+  return dequantize(unfolded(node.input(0)), scale, parameter_of(node, 2),
+                    node.dtype("output_dtype", floating_type(scale.dtype())));
 }
 
 Outputs lower_dynamic_quantize(const Node& node) {
@@ -55,14 +64,14 @@ Outputs lower_dynamic_quantize(const Node& node) {
   const Tensor span = maximum(amax(x), 0) - low;
   const Tensor scale = where(eq(span, 0), 1, span / 255);
   const Tensor zero = saturate(-low / scale, 0, DType::uint8);
-  return {{saturate(x / scale, zero, DType::uint8)}, {scale}, {zero}};
+  return {{quantize(x, scale, zero, DType::uint8)}, {scale}, {zero}};
 }
 
 // float64 holds these sums exactly, and has a tiled kernel.
 Tensor centred(const Node& node, size_t index, size_t zero_index, int64_t axis) {
   const Tensor x = node.input(index);
-  return cast(x, DType::float64) -
-         cast(spread(node.optional_input(zero_index), x, axis), DType::float64);
+  return dequantize(unfolded(x), 1, spread(node.optional_input(zero_index), x, axis),
+                    DType::float64);
 }
 
 Tensor integer_conv(const Node& node, const Tensor& x, const Tensor& weights, const Tensor& bias) {

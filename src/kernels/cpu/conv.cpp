@@ -64,9 +64,9 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
 
 KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands) {
   const Layout& output = operands.outputs[0];
-  const DType compute = item_size(output.dtype) <= 2 || output.dtype == DType::float32
-                            ? DType::float32
-                            : DType::float64;
+  DType compute = item_size(output.dtype) <= 2 || output.dtype == DType::float32 ? DType::float32
+                                                                                 : DType::float64;
+  if (kind == Pooling::max && output.dtype == DType::uint8) compute = DType::uint8;
   const TiledProblem tiled{.op = kind == Pooling::max ? TileOp::max : TileOp::sum,
                            .dtype = compute,
                            .rows = output.count() / output.sizes[1],

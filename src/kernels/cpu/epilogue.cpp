@@ -4,8 +4,6 @@
 #include <limits>
 
 namespace upslope::cpu {
-namespace {
-
 std::optional<Tile> as_matrix(const Layout& layout, const Ints& order) {
   const int64_t columns = layout.sizes[order.back()];
   const std::optional<Layout> matrix =
@@ -13,8 +11,6 @@ std::optional<Tile> as_matrix(const Layout& layout, const Ints& order) {
   if (!matrix) return std::nullopt;
   return Tile{nullptr, matrix->strides[0], columns == 1 ? 1 : matrix->strides[1]};
 }
-
-}  // namespace
 
 Epilogue::Epilogue(ProgramPtr program, const Operands& operands, const Ints& order, DType compute,
                    Staging& staging)
@@ -101,19 +97,9 @@ TileOutput Epilogue::tile_output(const Launch& launch, int64_t row, int64_t colu
 void Epilogue::finish(const Launch& launch, int64_t row, int64_t column, int64_t rows,
                       int64_t columns) const {
   if (!evaluator_) return;
-  Registers registers;
-  Tiles tiles(tiles_.size());
-  const int64_t width = std::min(columns, evaluator_->capacity());
-  const int64_t height = evaluator_->capacity() / width;
-  for (int64_t top = 0; top < rows; top += height) {
-    for (int64_t left = 0; left < columns; left += width) {
-      for (size_t i = 0; i < tiles.size(); ++i) {
-        tiles[i] = tile_of(launch, i, row + top, column + left);
-      }
-      evaluator_->run(tiles.data(), tiles[0], std::min(height, rows - top),
-                      std::min(width, columns - left), registers);
-    }
-  }
+  Tiles tiles;
+  for (size_t i = 0; i < tiles_.size(); ++i) tiles.push_back(tile_of(launch, i, row, column));
+  evaluator_->run_in_pieces(tiles, tiles[0], rows, columns);
 }
 
 }  // namespace upslope::cpu

@@ -8,6 +8,9 @@
 
 namespace upslope::cpu {
 
+// With a column for each position along the last of `order`, if strides can express that.
+std::optional<Tile> as_matrix(const Layout& layout, const Ints& order);
+
 // What happens to a product's output, seen as a matrix with a row for each pixel and a column for
 // each channel. A bias, a residual and a clamp are applied in registers; any other program runs
 // over each finished block while it is still in the cache.

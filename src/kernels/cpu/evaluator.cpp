@@ -1,5 +1,7 @@
 #include "kernels/cpu/evaluator.h"
 
+#include <algorithm>
+
 #include "core/device.h"
 
 namespace upslope::cpu {
@@ -89,6 +91,21 @@ void Evaluator::run(const Tile* inputs, const Tile& out, int64_t rows, int64_t c
   std::byte* dense_out = output_ == compute_ && out.is_dense(rows, columns) ? out.data : nullptr;
   std::byte* results = execute(inputs, rows, columns, registers, dense_out);
   if (results != dense_out) store_({results, columns, 1}, out, rows, columns);
+}
+
+void Evaluator::run_in_pieces(const Tiles& inputs, const Tile& out, int64_t rows,
+                              int64_t columns) const {
+  Registers registers;
+  Tiles tiles(inputs.size());
+  const int64_t width = std::min(columns, capacity());
+  const int64_t height = capacity() / width;
+  for (int64_t top = 0; top < rows; top += height) {
+    for (int64_t left = 0; left < columns; left += width) {
+      for (size_t i = 0; i < tiles.size(); ++i) tiles[i] = inputs[i].from(top, left, inputs_[i]);
+      run(tiles.data(), out.from(top, left, output_), std::min(height, rows - top),
+          std::min(width, columns - left), registers);
+    }
+  }
 }
 
 }  // namespace upslope::cpu

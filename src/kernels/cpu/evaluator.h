@@ -41,6 +41,8 @@ class Evaluator {
   // Stores the results in `out`, which may be the very elements of an input.
   void run(const Tile* inputs, const Tile& out, int64_t rows, int64_t columns,
            Registers& registers) const;
+  // The same for a tile of any size.
+  void run_in_pieces(const Tiles& inputs, const Tile& out, int64_t rows, int64_t columns) const;
 
  private:
   std::byte* execute(const Tile* inputs, int64_t rows, int64_t columns, Registers& registers,

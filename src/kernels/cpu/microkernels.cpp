@@ -10,30 +10,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/vector-inl.h"
-
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
-#undef UPSLOPE_UNROLL
-#define UPSLOPE_UNROLL _Pragma("GCC unroll 8")
+#include "kernels/cpu/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 namespace {
-
-// Six rows of sums, a row of weights and one broadcast take 29 of 32 registers, or 15 of 16.
-constexpr int kTileVectors = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 4 : 2;
-
-template <typename T>
-HWY_INLINE const T* at(const std::byte* data, int64_t bytes) {
-  return reinterpret_cast<const T*>(data + bytes);
-}
-
-// Where the weights of a tile's `vector` start. A tile starts on a panel, or lies within one.
-template <typename T>
-HWY_INLINE const T* weights_of(const TileInput& input, int vector) {
-  const int64_t column = vector * kLanes<T>;
-  return at<T>(input.weights, column / kPanelWidth * input.panel_stride) + column % kPanelWidth;
-}
 
 // The general case, kept out of line: a tile whose last vector is only partly inside the output.
 template <typename T>
@@ -98,17 +79,6 @@ struct Sums {
                  HWY_ATTR { store(sum, reinterpret_cast<T*>(out + row * stride) + column); });
   }
 };
-
-// Asks for the lines that the end of a tile will touch, so that they arrive during its products.
-template <int Rows, int Bytes>
-HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
-  if (data == nullptr) return;
-  UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-    UPSLOPE_UNROLL for (int byte = 0; byte < Bytes; byte += 64) {
-      __builtin_prefetch(data + row * stride + byte);
-    }
-  }
-}
 
 template <typename T, int Rows, int Vectors>
 void gemm(const TileInput& input, const TileOutput& output) {
@@ -214,18 +184,9 @@ constexpr Microkernel variant() {
   }
 }
 
-template <TileOp Op, typename T, int Rows, int... Index>
-constexpr MicrokernelSet make_set(std::integer_sequence<int, Index...>) {
-  MicrokernelSet set{Rows, kTileVectors * kLanes<T>, kLanes<T>, {}};
-  ((set.variants[Index / kTileVectors][Index % kTileVectors] =
-        variant<Op, T, Index / kTileVectors + 1, Index % kTileVectors + 1>()),
-   ...);
-  return set;
-}
-
 template <TileOp Op, typename T, int Rows>
-constexpr MicrokernelSet kSet =
-    make_set<Op, T, Rows>(std::make_integer_sequence<int, Rows * kTileVectors>());
+constexpr MicrokernelSet kSet = make_set<T, Rows>(
+    []<int TileRows, int Vectors>() { return variant<Op, T, TileRows, Vectors>(); });
 
 // Only float32 earns the build time of every tile size.
 template <TileOp Op, int Rows>
@@ -236,6 +197,7 @@ const MicrokernelSet* set_for(DType dtype) {
 }  // namespace
 
 const MicrokernelSet* find_microkernels(TileOp op, DType dtype) {
+  if (dtype == DType::uint8) return &kSet<TileOp::max, uint8_t, 2>;
   if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMostRows>(dtype);
   if (op == TileOp::strided_gemm)
     return &kSet<TileOp::strided_gemm, float, MicrokernelSet::kMostRows>;

@@ -68,7 +68,7 @@ enum class TileOp : uint8_t {
   sum,
 };
 
-// `dtype` is float32, or for all but strided_gemm float64.
+// `dtype` is float32, or for all but strided_gemm float64, or for max uint8.
 const MicrokernelSet& microkernels(TileOp op, DType dtype);
 
 }  // namespace upslope::cpu

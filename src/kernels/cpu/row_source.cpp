@@ -24,10 +24,15 @@ WindowRows::WindowRows(const Layout& input, const Ints& output_sizes, const Wind
                                          {padding_.data(), 0, 1}, 1, channels);
 }
 
+bool WindowRows::has_padding() const {
+  return std::ranges::any_of(axes_, [](const Axis& axis) {
+    return axis.pad > 0 || !axis.holds(axis.position(axis.output_size - 1, axis.taps - 1));
+  });
+}
+
 void WindowRows::find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
-                           const std::byte** table) const {
+                           const std::byte** table, const std::byte* padding) const {
   const auto [depth, height, width] = axes_;
-  const std::byte* const padding = padding_.data();
   for (int64_t done = 0; done < count;) {
     const int64_t x = (first + done) % width.output_size;
     const int64_t line = (first + done) / width.output_size;

@@ -27,7 +27,12 @@ class WindowRows final : public RowSource {
              double padding_value);
 
   void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
-                 const std::byte** table) const override;
+                 const std::byte** table) const override {
+    find_rows(input, group, first, count, table, padding());
+  }
+  void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
+                 const std::byte** table, const std::byte* padding) const;
+  bool has_padding() const;
   // What the table holds for a pixel outside the input.
   const std::byte* padding() const { return padding_.data(); }
 

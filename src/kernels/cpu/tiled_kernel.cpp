@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/threads.h"
+#include "kernels/cpu/blocks.h"
 
 namespace upslope::cpu {
 namespace {
@@ -12,15 +13,6 @@ namespace {
 constexpr int64_t kPassDepth = 576;
 // Rows that lie a power of two apart share few of the cache's sets.
 constexpr int64_t kStridedPassDepth = 128;
-constexpr int64_t kBlockRows = 96;
-constexpr int64_t kBlockColumns = 64;
-// Bounds the table of row pointers for windows with very many taps.
-constexpr int64_t kTableEntries = 4096;
-// Less work than this, in multiply-adds, is not worth waking another thread for.
-constexpr int64_t kParallelWork = 128 * 1024;
-
-// Splits `total` into `parts` that differ by at most one, and gives the start of that part.
-int64_t even_start(int64_t total, int64_t parts, int64_t part) { return total * part / parts; }
 
 class TiledKernel final : public Kernel {
  public:
@@ -30,24 +22,22 @@ class TiledKernel final : public Kernel {
         epilogue_(std::move(epilogue)),
         kernels_(microkernels(problem.op, problem.dtype)),
         item_(static_cast<int64_t>(item_size(problem.dtype))),
-        panel_bytes_(problem.taps * problem.depth * kPanelWidth * item_) {
+        panel_bytes_(problem.taps * problem.depth * kPanelWidth * item_),
+        blocks_(problem, kernels_.rows) {
     choose_passes();
-    choose_blocks();
   }
 
-  size_t scratch_bytes() const override { return max_threads() * table_bytes(); }
+  size_t scratch_bytes() const override { return max_threads() * blocks_.table_bytes(); }
 
   void run(const Launch& launch) const override {
-    const int64_t tasks = problem_.groups * row_blocks_ * column_blocks_;
-    const int64_t work =
-        problem_.groups * problem_.rows * problem_.columns * problem_.taps * problem_.depth;
-    const ThreadLimit limit(work < kParallelWork ? 1 : 0);
+    const int64_t tasks = blocks_.count();
+    const ThreadLimit limit(blocks_.thread_limit());
     parallel_for(tasks, [&](int64_t task, int slot) {
-      const Block block = block_of(task);
-      const auto** table = (launch.scratch + slot * table_bytes()).host<const std::byte*>();
+      const Block block = blocks_.at(task);
+      const auto** table = (launch.scratch + slot * blocks_.table_bytes()).host<const std::byte*>();
       source_->find_rows(launch.inputs[0].host(), block.group, block.row, block.rows, table);
-      if (is_product()) {
-        multiply(launch, block, block_of(std::min(task + 1, tasks - 1)), table);
+      if (problem_.is_product()) {
+        multiply(launch, block, blocks_.at(std::min(task + 1, tasks - 1)), table);
       } else {
         slide(launch, block, table);
       }
@@ -56,16 +46,6 @@ class TiledKernel final : public Kernel {
   }
 
  private:
-  struct Block {
-    int64_t group;
-    int64_t row;
-    int64_t rows;
-    int64_t column;
-    int64_t columns;
-    int64_t out_row;
-    int64_t out_column;
-  };
-
   // A run of whole taps, or part of one tap's depth.
   struct Pass {
     int64_t tap;
@@ -75,7 +55,6 @@ class TiledKernel final : public Kernel {
   };
 
   bool is_strided() const { return problem_.op == TileOp::strided_gemm; }
-  bool is_product() const { return problem_.op == TileOp::gemm || is_strided(); }
 
   // The order of the sums follows from this alone, and so from the shape alone.
   void choose_passes() {
@@ -94,45 +73,6 @@ class TiledKernel final : public Kernel {
       const int64_t tap = even_start(taps, count, pass);
       passes_.push_back({tap, even_start(taps, count, pass + 1) - tap, 0, depth});
     }
-  }
-
-  void choose_blocks() {
-    block_columns_ = is_product() ? kBlockColumns : problem_.columns;
-    column_blocks_ = ceil_div(problem_.columns, block_columns_);
-    // Whichever is larger, input or weights, is read only once and split between threads.
-    columns_outermost_ = problem_.columns * problem_.taps > problem_.rows;
-
-    const int64_t tiles = ceil_div(problem_.rows, kernels_.rows);
-    const int64_t most_rows = std::min(kBlockRows, kTableEntries / problem_.taps);
-    const int64_t for_cache = ceil_div(tiles, std::max<int64_t>(most_rows / kernels_.rows, 1));
-    const int64_t for_threads =
-        ceil_div(4 * int64_t{max_threads()}, problem_.groups * column_blocks_);
-    row_tiles_ = tiles;
-    row_blocks_ = std::min(tiles, std::max(for_cache, for_threads));
-  }
-
-  int64_t table_bytes() const {
-    const int64_t rows = ceil_div(row_tiles_, row_blocks_) * kernels_.rows;
-    return round_up(rows * problem_.taps * static_cast<int64_t>(sizeof(void*)), kAlignment);
-  }
-
-  Block block_of(int64_t task) const {
-    const int64_t group = task / (row_blocks_ * column_blocks_);
-    const int64_t index = task % (row_blocks_ * column_blocks_);
-    const int64_t row_block = columns_outermost_ ? index % row_blocks_ : index / column_blocks_;
-    const int64_t column =
-        (columns_outermost_ ? index / row_blocks_ : index % column_blocks_) * block_columns_;
-    const auto first_row = [&](int64_t block) {
-      return even_start(problem_.rows, row_tiles_, even_start(row_tiles_, row_blocks_, block));
-    };
-    const int64_t row = first_row(row_block);
-    return {group,
-            row,
-            first_row(row_block + 1) - row,
-            column,
-            std::min(block_columns_, problem_.columns - column),
-            row + (problem_.groups_are_stacked ? group * problem_.rows : 0),
-            column + (problem_.groups_are_stacked ? 0 : group * problem_.columns)};
   }
 
   const std::byte* weights_at(const Launch& launch, int64_t group, int64_t column,
@@ -242,11 +182,7 @@ class TiledKernel final : public Kernel {
   int64_t item_;
   int64_t panel_bytes_;
   std::vector<Pass> passes_;
-  int64_t block_columns_ = 0;
-  int64_t column_blocks_ = 0;
-  int64_t row_tiles_ = 0;
-  int64_t row_blocks_ = 0;
-  bool columns_outermost_ = false;
+  Blocks blocks_;
 };
 
 }  // namespace

@@ -20,6 +20,8 @@ struct TiledProblem {
   // For strided_gemm, in bytes: from one product's operands to the next's.
   int64_t input_step = 0;
   int64_t weight_step = 0;
+
+  bool is_product() const { return op == TileOp::gemm || op == TileOp::strided_gemm; }
 };
 
 // Cuts the output into blocks that suit the caches and threads, and those into register tiles.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "api/calibration.h"
+#include "ops/custom.h"
+
+namespace upslope {
+
+// half_preview is fp16 that also rounds each layer's result, as a board would.
+enum class Precision : uint8_t { fp32, fp16, half_preview, bf16, int8, dynamic_int8 };
+Precision precision_named(const std::string& name);
+
+struct Build {
+  Graph graph;
+  std::string report;  // of its error against fp32, if there were samples
+};
+
+// Optimises an imported graph, in that precision.
+Build build(Graph graph, Precision precision, const Calibration& calibration,
+            const CustomOperators& custom);
+
+}  // namespace upslope

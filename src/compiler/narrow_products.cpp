@@ -1,0 +1,174 @@
+#include <algorithm>
+
+#include "compiler/precision.h"
+#include "compiler/rewriter.h"
+#include "core/error.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+#include "ops/narrow.h"
+#include "ops/pool.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// Sums of more bytes than this could overflow 32 bits.
+constexpr int64_t kMostDepth = 65536;
+
+bool is_product(const Graph& graph, const Node& node, const FloatLayers& kept) {
+  if ((node.op != &kFusedConvOp && node.op != &kFusedMatmulOp) || kept.contains(node.name))
+    return false;
+  const Tensor& packed = graph.values[node.inputs[1]].constant;
+  return packed.defined() && packed.dtype() == DType::float32 &&
+         !graph.values[node.inputs[0]].constant.defined() &&
+         packed.numel() / packed.size(0) / packed.size(1) / packed.size(-1) <= kMostDepth;
+}
+
+// Symmetric, with a scale for each output channel.
+NarrowOperands with_int8_weights(const Node& node, const NewValues& values) {
+  const Tensor& packed = values[node.inputs[1]];
+  const Tensor& bias = values[node.inputs[2]];
+  const Ints depth_axes = axis_range(2, packed.rank() - 1);
+  const Tensor largest = amax(abs(packed), depth_axes, true);
+  if (all(isfinite(largest)).item() == 0) fail("a weight is not finite, so it cannot be quantised");
+  const Tensor scales = maximum(largest / 127, 1e-30);
+  return {.packed = quantize(packed, scales, 0, DType::int8),
+          .scales = by_packed_channel(squeeze(scales, depth_axes), bias.dim(0)),
+          .bias = bias};
+}
+
+// The values that are held narrow: the products' inputs, and a convolution's result that waits
+// to be added to a later one's.
+std::vector<bool> find_narrow_values(const Graph& graph,
+                                     FunctionRef<bool(const Node&)> is_narrowed) {
+  const Uses uses(graph);
+  std::vector<bool> is_narrow(graph.values.size());
+  const auto is_conv = [&](const Node* node) {
+    return node != nullptr && node->op == &kFusedConvOp && is_narrowed(*node);
+  };
+  for (const Node& node : graph.nodes) {
+    if (is_narrowed(node)) is_narrow[node.inputs[0]] = true;
+    if (single_op(node) != ScalarOp::add) continue;
+    const std::array branches = {uses.producer(node.inputs[0]), uses.producer(node.inputs[1])};
+    if (std::ranges::all_of(branches, is_conv) && branches[0] != branches[1])
+      is_narrow[std::ranges::min(branches)->outputs[0]] = true;
+  }
+  return is_narrow;
+}
+
+struct Narrowing {
+  FunctionRef<bool(const Node&)> is_narrowed;
+  FunctionRef<Tensor(ValueId, const Tensor&)> narrow;
+  FunctionRef<Tensor(ValueId, const Tensor&)> widen;
+  FunctionRef<Tensor(const Node&, const Tensor& x, const NewValues&)> multiply;
+};
+
+// Between convolutions a value exists only in its narrow form, which a residual add also reads.
+// A transformer's residual stream would lose too much so, and stays wide, as outputs do.
+Graph narrow_graph(const Graph& graph, const Narrowing& how) {
+  const Uses uses(graph);
+  const std::vector<bool> is_narrow = find_narrow_values(graph, how.is_narrowed);
+  std::vector<Tensor> narrowed(graph.values.size());
+  const auto needs_wide = [&](const Node* reader) {
+    return reader == nullptr || reader->op == &kFusedMatmulOp ||
+           (reader->op == &kFusedConvOp && !how.is_narrowed(*reader));
+  };
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    const auto narrow_input = [&](ValueId id) {
+      return narrowed[id].defined() ? narrowed[id] : narrowed[id] = how.narrow(id, values[id]);
+    };
+    std::optional<Tensors> results;
+    if (how.is_narrowed(node)) results = {how.multiply(node, narrow_input(node.inputs[0]), values)};
+    if (node.outputs.size() != 1 || !is_narrow[node.outputs[0]]) return results;
+    const ValueId id = node.outputs[0];
+    if (std::ranges::any_of(uses.readers(id), needs_wide)) return results;
+
+    const auto compute = [&] {
+      return results ? (*results)[0]
+                     : values.builder().append(node, values.of(node.inputs),
+                                               {&graph.values[id].type, 1})[0];
+    };
+    if (node.op == &kPoolOp && node.attrs.get<std::string>("kind") == "max") {
+      narrowed[id] = call_one(kPoolOp, {how.narrow(id, values[node.inputs[0]])}, node.attrs);
+    } else {
+      narrowed[id] = how.narrow(id, compute());
+    }
+    values.builder().set_value_name(narrowed[id], graph.values[id].name);
+    return Tensors{how.widen(id, narrowed[id])};
+  });
+}
+
+// Zero must be exact, since it pads.
+std::pair<double, double> steps_of(const ValueRange& range) {
+  const double low = std::min(range.low, 0.0);
+  const auto scale = static_cast<float>(std::max((std::max(range.high, 0.0) - low) / 255, 1e-20));
+  return {scale, std::round(-low / scale)};
+}
+
+}  // namespace
+
+std::vector<ValueId> values_to_calibrate(const Graph& graph, const FloatLayers& kept) {
+  const std::vector<bool> is_narrow =
+      find_narrow_values(graph, [&](const Node& node) { return is_product(graph, node, kept); });
+  std::vector<ValueId> ids;
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    if (is_narrow[id]) ids.push_back(id);
+  }
+  return ids;
+}
+
+Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
+              const FloatLayers& kept) {
+  Graph result = narrow_graph(
+      graph, {[&](const Node& node) { return is_product(graph, node, kept); },
+              [&](ValueId id, const Tensor& x) {
+                const auto [scale, zero] = steps_of(ranges.at(id));
+                return quantize(x, scale, zero, DType::uint8);
+              },
+              [&](ValueId id, const Tensor& x) {
+                const auto [scale, zero] = steps_of(ranges.at(id));
+                return dequantize(x, scale, zero, DType::float32);
+              },
+              [&](const Node& node, const Tensor& x, const NewValues& values) {
+                NarrowOperands operands = with_int8_weights(node, values);
+                operands.x = x;
+                std::tie(operands.x_scale, operands.x_zero) = steps_of(ranges.at(node.inputs[0]));
+                return narrow_product(operands, node.attrs);
+              }});
+  for (const auto& [id, range] : ranges) {
+    const auto [scale, zero] = steps_of(range);
+    result.origin[steps_key(graph.values[id].name)] = fmt::format("{} {}", scale, zero);
+  }
+  return result;
+}
+
+Graph to_dynamic_int8(const Graph& graph, const FloatLayers& kept) {
+  std::map<ValueId, Tensors> quantized;
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    if (node.op != &kFusedMatmulOp || !is_product(graph, node, kept)) return std::nullopt;
+    Tensors& rows = quantized[node.inputs[0]];
+    if (rows.empty()) rows = quantize_rows(values[node.inputs[0]]);
+    NarrowOperands operands = with_int8_weights(node, values);
+    std::tie(operands.x, operands.x_scale, operands.x_zero) = std::tuple(rows[0], rows[1], 128);
+    return Tensors{narrow_product(operands, node.attrs)};
+  });
+}
+
+Graph to_bfloat16(const Graph& graph, const FloatLayers& kept) {
+  return narrow_graph(
+      graph, {[&](const Node& node) {  // a word holds two input channels of one group
+                return is_product(graph, node, kept) &&
+                       (node.op == &kFusedMatmulOp || node.attrs.integer("groups") == 1 ||
+                        graph.values[node.inputs[1]].constant.size(-2) % 2 == 0);
+              },
+              [](ValueId, const Tensor& x) { return cast(x, DType::bfloat16); },
+              [](ValueId, const Tensor& x) { return cast(x, DType::float32); },
+              [](const Node& node, const Tensor& x, const NewValues& values) {
+                return narrow_product({.x = x,
+                                       .packed = cast(values[node.inputs[1]], DType::bfloat16),
+                                       .bias = values[node.inputs[2]]},
+                                      node.attrs);
+              }});
+}
+
+}  // namespace upslope

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "kernels/cpu/tiled_kernel.h"
+
+namespace upslope::cpu {
+
+inline constexpr int64_t kBlockColumns = 64;
+
+struct Block {
+  int64_t group;
+  int64_t row;
+  int64_t rows;
+  int64_t column;
+  int64_t columns;
+  int64_t out_row;
+  int64_t out_column;
+};
+
+// Cuts a product's output into the tasks of a parallel loop, each of which suits the caches.
+class Blocks {
+ public:
+  Blocks(const TiledProblem& problem, int64_t tile_rows);
+
+  int64_t count() const { return problem_.groups * row_blocks_ * column_blocks_; }
+  Block at(int64_t task) const;
+  int64_t most_rows() const { return ceil_div(row_tiles_, row_blocks_) * tile_rows_; }
+  // For one block's row pointers.
+  int64_t table_bytes() const;
+  // For a ThreadLimit: 1 if the work is not worth waking another thread for.
+  int thread_limit() const;
+
+ private:
+  TiledProblem problem_;
+  int64_t tile_rows_;
+  int64_t block_columns_;
+  int64_t column_blocks_;
+  int64_t row_tiles_;
+  int64_t row_blocks_;
+  bool columns_outermost_;
+};
+
+// Splits `total` into `parts` that differ by at most one, and gives the start of that part.
+inline int64_t even_start(int64_t total, int64_t parts, int64_t part) {
+  return total * part / parts;
+}
+
+}  // namespace upslope::cpu

@@ -1,0 +1,183 @@
+#include "ops/narrow.h"
+
+#include <cmath>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "kernels/cpu/narrow.h"
+#include "ops/conv.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/packing.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+constexpr DType kReal = DType::float32;
+
+int64_t in_one_word(DType dtype) { return 4 / static_cast<int64_t>(item_size(dtype)); }
+bool is_conv(const Attrs& attrs) { return attrs.has("groups"); }
+const Op& wide_op(const Attrs& attrs) { return is_conv(attrs) ? kFusedConvOp : kFusedMatmulOp; }
+
+TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  const auto& [dtype, x] = inputs[kNarrowX];
+  const auto& [weight_type, packed] = inputs[kNarrowWeights];
+  const Shape& channels = inputs[kNarrowBias].shape;
+  const int64_t depth = attrs.integer("depth");
+  Shape each_row = x;
+  if (!x.empty()) each_row.back() = 1;
+  const TensorType& x_scale = inputs[kNarrowXScale];
+  const bool fits =
+      (dtype == DType::uint8 ? weight_type == DType::int8
+                             : dtype == DType::bfloat16 && weight_type == dtype) &&
+      packed.size() >= 5 && packed.back() == in_one_word(dtype) && depth > 0 &&
+      packed[packed.size() - 3] == ceil_div(Dim(depth), in_one_word(dtype)) &&
+      inputs[kNarrowBias].dtype == kReal && inputs[kNarrowScales] == TensorType{kReal, channels} &&
+      inputs[kNarrowSums] == TensorType{DType::int32, channels} &&
+      inputs[kNarrowXZero] == TensorType{DType::uint8, {}} && x_scale.dtype == kReal &&
+      (x_scale.rank() == 0 || (!is_conv(attrs) && may_be_equal(x_scale.shape, each_row)));
+  if (!fits)
+    fail("{} {} and {} {} are not the operands of a narrow product", dtype, x, weight_type, packed);
+
+  Shape wide(packed.begin(), packed.end() - 1);
+  wide[wide.size() - 2] = depth;
+  TensorTypes fused{{kReal, x}, {kReal, wide}, inputs[kNarrowBias]};
+  fused.append(inputs.begin() + kNarrowInputs, inputs.end());
+  return {{attrs.get<DType>("dtype"), wide_op(attrs).shape_rule(fused, attrs)[0].shape}};
+}
+
+Tensors body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor weights = narrow(flatten(transpose(inputs[kNarrowWeights], -2, -1), -3, -2), -2, 0,
+                                attrs.integer("depth"));
+  const Tensor& bias = inputs[kNarrowBias];
+  Attrs plain = attrs;
+  plain.set("epilogue", identity_program());
+  const Tensor sums = call_one(wide_op(attrs),
+                               {dequantize(inputs[kNarrowX], 1, inputs[kNarrowXZero], kReal),
+                                contiguous(cast(weights, kReal)), zeros(bias.shape())},
+                               plain);
+  const auto spread = [&](const Tensor& values) {
+    return is_conv(attrs) ? along_channels(values, sums.rank()) : values;
+  };
+  Tensors operands{sums * inputs[kNarrowXScale] * spread(inputs[kNarrowScales]) + spread(bias)};
+  operands.append(inputs.begin() + kNarrowInputs, inputs.end());
+  return {
+      elementwise(attrs.get<ProgramPtr>("epilogue"), operands, kReal, attrs.get<DType>("dtype"))};
+}
+
+KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
+  ConvProblem problem{.epilogue = attrs.get<ProgramPtr>("epilogue")};
+  if (is_conv(attrs)) {
+    const Ints& weights = operands.inputs[kNarrowWeights].sizes;
+    problem.window = window_of({weights.begin() + 2, weights.end() - 3}, attrs);
+    problem.groups = attrs.integer("groups");
+  }
+  return cpu::prepare_narrow_product(problem, operands);
+}
+
+Op narrow_op(std::string_view name) {
+  return {.name = name,
+          .fewest_inputs = kNarrowInputs,
+          .most_inputs = Program::kMostInstructions,
+          .shape_rule = shape_rule,
+          .body = body,
+          .kernel = make_kernel,
+          .output_order =
+              [](std::span<const Layout>, const Ints& sizes, const Attrs& attrs) {
+                return is_conv(attrs) ? channels_last_order(std::ssize(sizes))
+                                      : axis_range(0, std::ssize(sizes));
+              },
+          .label =
+              [](const Attrs& attrs) {
+                return fused_label(is_conv(attrs) ? "narrow_conv" : "narrow_matmul", attrs);
+              },
+          .multiply_adds =
+              [](const Operands& operands) {
+                const Layout& weights = operands.inputs[kNarrowWeights];
+                return weights.count() / weights.sizes[0] / weights.sizes[1] / kPanelWidth *
+                       operands.outputs[0].count();
+              }};
+}
+
+const Op kQuantizeRowsOp{
+    .name = "quantize_rows",
+    .shape_rule =
+        [](std::span<const TensorType> inputs, const Attrs&) {
+          Shape each_row = inputs[0].shape;
+          if (each_row.empty() || inputs[0].dtype != kReal)
+            fail("quantize_rows: needs rows of float32");
+          each_row.back() = 1;
+          return TensorTypes{{DType::uint8, inputs[0].shape}, {kReal, each_row}};
+        },
+    .body =
+        [](TensorSpan inputs, const Attrs&) {
+          const Tensor scale = maximum(amax(abs(inputs[0]), {-1}, true), 1e-30) / 127;
+          return Tensors{quantize(inputs[0], scale, 128, DType::uint8), scale};
+        },
+    .kernel = [](const Operands& operands,
+                 const Attrs&) { return cpu::prepare_row_quantization(operands); },
+    .needs_contiguous_inputs = true,
+};
+
+}  // namespace
+
+const Op kNarrowConvOp = narrow_op("narrow_conv");
+const Op kNarrowMatmulOp = narrow_op("narrow_matmul");
+static const OpRegistration kRegistration{&kNarrowConvOp, &kNarrowMatmulOp, &kQuantizeRowsOp};
+
+Tensor by_packed_channel(const Tensor& values, Dim channels) {
+  return flatten(unpack_panels(values, floor_div(channels, values.dim(0))));
+}
+
+Tensor narrow_product(const NarrowOperands& operands, Attrs attrs) {
+  const auto& [x, x_scale, x_zero, packed, scales, bias] = operands;
+  const int64_t word = in_one_word(x.dtype());
+  const int64_t depth = packed.size(-2);
+  const Tensor padded = pad_axis(packed, -2, 0, round_up(depth, word) - depth);
+  const Tensor sums =
+      x.dtype() == DType::uint8
+          ? by_packed_channel(sum(packed, axis_range(2, packed.rank() - 1)), bias.dim(0))
+          : zeros(bias.shape());
+  attrs.set("depth", depth);
+  attrs.set("dtype", kReal);
+  attrs.set("epilogue", identity_program());
+  return call_one(is_conv(attrs) ? kNarrowConvOp : kNarrowMatmulOp,
+                  {x, contiguous(transpose(split_axis(padded, -2, {-1, word}), -2, -1)),
+                   contiguous(cast(bias, kReal)), full(bias.shape(), scales),
+                   cast(sums, DType::int32), cast(x_scale, kReal), cast(x_zero, DType::uint8)},
+                  attrs);
+}
+
+const ProgramPtr& quantizing_program() {
+  static const ProgramPtr program = make_program<5>(
+      "quantize",
+      [](const Expr& x, const Expr& scale, const Expr& zero, const Expr& low, const Expr& high) {
+        return scalar::clamp(scalar::round(x / scale) + zero, low, high);
+      });
+  return program;
+}
+
+const ProgramPtr& dequantizing_program() {
+  static const ProgramPtr program = make_program<3>(
+      "dequantize",
+      [](const Expr& x, const Expr& scale, const Expr& zero) { return (x - zero) * scale; });
+  return program;
+}
+
+Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype) {
+  if (!is_integer(dtype)) fail("quantizing to {} is not supported", dtype);
+  const double count = std::exp2(8 * item_size(dtype));
+  const double lowest = is_unsigned(dtype) ? 0 : -count / 2;
+  return elementwise(quantizing_program(), Tensors{x, scale, zero, lowest, lowest + count - 1},
+                     kReal, dtype);
+}
+
+Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype) {
+  return elementwise(dequantizing_program(), {x, scale, zero}, dtype);
+}
+
+Tensors quantize_rows(const Tensor& x) { return call(kQuantizeRowsOp, {&x, 1}, {}); }
+
+}  // namespace upslope

@@ -1,0 +1,36 @@
+// Products of 8-bit integers or of bfloat16, and the ways there and back.
+#pragma once
+
+#include "ops/call.h"
+
+namespace upslope {
+
+// The inputs are those of NarrowInput. Attributes: those of the fused product; depth, the input
+// channels of a group; and dtype, which the epilogue may make narrow again.
+extern const Op kNarrowConvOp;
+extern const Op kNarrowMatmulOp;
+
+struct NarrowOperands {
+  Tensor x;  // uint8 or bfloat16
+  Tensor x_scale = 1;
+  Tensor x_zero = 0;
+  Tensor packed;  // as a fused product's, in int8 or bfloat16
+  Tensor scales = 1;
+  Tensor bias;
+};
+// A convolution if the attributes have `groups`. The result is float32.
+Tensor narrow_product(const NarrowOperands& operands, Attrs attrs);
+
+// [group, panel, ..., 16] to one entry for each channel.
+Tensor by_packed_channel(const Tensor& values, Dim channels);
+
+// The programs' inputs are x, the scale and the zero point; and for quantising, the type's ends.
+const ProgramPtr& quantizing_program();
+const ProgramPtr& dequantizing_program();
+Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype);
+Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype);
+
+// uint8 about 128, and a scale for each row.
+Tensors quantize_rows(const Tensor& x);
+
+}  // namespace upslope
