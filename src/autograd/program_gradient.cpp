@@ -49,6 +49,15 @@ std::array<Partial, 3> pull_back(ScalarOp op, const Expr& g, const Expr& r,
       return {g / (a * a + 1)};
     case ScalarOp::erf:
       return {g * (2 * std::numbers::inv_sqrtpi) * exp(-(a * a))};
+    case ScalarOp::silu:
+      return {g * (sigmoid(a) * (a * (1 - sigmoid(a)) + 1))};
+    case ScalarOp::gelu: {
+      constexpr double kRootHalf = 1 / std::numbers::sqrt2;
+      const Expr density = exp(a * a * -0.5) * (kRootHalf * std::numbers::inv_sqrtpi);
+      return {g * (erf(a * kRootHalf) * 0.5 + 0.5 + a * density)};
+    }
+    case ScalarOp::hardswish:
+      return {unless(le(a, -3), where(lt(a, 3), g * (a / 3 + 0.5), g))};
     case ScalarOp::add:
       return {g, g};
     case ScalarOp::sub:

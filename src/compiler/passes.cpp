@@ -3,9 +3,9 @@
 namespace upslope {
 
 Graph simplify(Graph graph) {
-  for (const auto pass :
-       {dissolve_composites, fold_constants, use_integer_products, simplify_views, optimize_loops,
-        recognize_logsumexp, recognize_layer_norm, recognize_gelu, fuse_attention, pack_products}) {
+  for (const auto pass : {dissolve_composites, fold_constants, use_integer_products, simplify_views,
+                          optimize_loops, recognize_logsumexp, recognize_layer_norm,
+                          recognize_activations, fuse_attention, pack_products}) {
     graph = pass(graph);
   }
   return graph;

@@ -29,7 +29,7 @@ Graph recognize_logsumexp(const Graph& graph);
 
 // These replace the chains of arithmetic that exporters write by the operators that they stand for.
 Graph recognize_layer_norm(const Graph& graph);
-Graph recognize_gelu(const Graph& graph);
+Graph recognize_activations(const Graph& graph);
 
 // Replaces a product, elementwise steps, a softmax and a second product by one attention node.
 Graph fuse_attention(const Graph& graph);

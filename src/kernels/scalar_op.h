@@ -49,7 +49,10 @@ namespace upslope {
   X(bitwise_xor, 2, integer)                                              \
   X(where, 3, any) /* the second if the first is not 0, else the third */ \
   X(clamp, 3, any) /* value, low, high; high wins if they cross */        \
-  X(atan, 1, real)
+  X(atan, 1, real)                                                        \
+  X(silu, 1, real)      /* x * sigmoid(x) */                              \
+  X(gelu, 1, real)      /* x * (1 + erf(x / sqrt(2))) / 2 */              \
+  X(hardswish, 1, real) /* x * clamp(x / 6 + 1 / 2, 0, 1) */
 
 enum class ScalarOp : uint8_t {
 #define UPSLOPE_ENUMERATE(name, arity, domain) name,

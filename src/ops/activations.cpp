@@ -14,12 +14,6 @@ Tensor activation(const char* name, const Formula& formula, const Tensor& x, con
   return elementwise(program, {x, rest...}, floating_type(result_type({&x, 1})));
 }
 
-Expr hard_gate(const Expr& x) { return scalar::clamp(x * (1.0 / 6) + 0.5, 0, 1); }
-
-Expr exact_gelu(const Expr& x) {
-  return x * (scalar::erf(x * (1 / std::numbers::sqrt2)) * 0.5 + 0.5);
-}
-
 // (1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel for negative u.
 Expr tanh_gelu(const Expr& x) {
   constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
@@ -31,7 +25,7 @@ Expr tanh_gelu(const Expr& x) {
 Tensor relu(const Tensor& x) { return elementwise(program_of(ScalarOp::relu), {x}, x.dtype()); }
 
 Tensor sigmoid(const Tensor& x) {
-  return activation("sigmoid", [](const Expr& v) { return scalar::sigmoid(v); }, x);
+  return elementwise(program_of(ScalarOp::sigmoid), {x}, floating_type(result_type({&x, 1})));
 }
 
 Tensor tanh(const Tensor& x) {
@@ -54,12 +48,12 @@ Tensor elu(const Tensor& x, const Tensor& alpha) {
 }
 
 Tensor silu(const Tensor& x) {
-  return activation("silu", [](const Expr& v) { return v * scalar::sigmoid(v); }, x);
+  return activation("silu", [](const Expr& v) { return scalar::silu(v); }, x);
 }
 
 Tensor gelu(const Tensor& x, bool tanh_approximation) {
   if (tanh_approximation) return activation("gelu", [](const Expr& v) { return tanh_gelu(v); }, x);
-  return activation("gelu", [](const Expr& v) { return exact_gelu(v); }, x);
+  return activation("gelu", [](const Expr& v) { return scalar::gelu(v); }, x);
 }
 
 Tensor softplus(const Tensor& x) {
@@ -72,11 +66,12 @@ Tensor softplus(const Tensor& x) {
 }
 
 Tensor hardsigmoid(const Tensor& x) {
-  return activation("hardsigmoid", [](const Expr& v) { return hard_gate(v); }, x);
+  return activation(
+      "hardsigmoid", [](const Expr& v) { return scalar::clamp(v * (1.0 / 6) + 0.5, 0, 1); }, x);
 }
 
 Tensor hardswish(const Tensor& x) {
-  return activation("hardswish", [](const Expr& v) { return v * hard_gate(v); }, x);
+  return activation("hardswish", [](const Expr& v) { return scalar::hardswish(v); }, x);
 }
 
 }  // namespace upslope

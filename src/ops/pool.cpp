@@ -7,6 +7,7 @@
 #include "kernels/cpu/conv.h"
 #include "kernels/gpu/kernels.h"
 #include "ops/creation.h"
+#include "ops/devices.h"
 #include "ops/views.h"
 #include "upslope/ops.h"
 
@@ -83,7 +84,9 @@ Tensor avg_pool(const Tensor& x, const Ints& window, const Sliding& sliding, boo
   const Tensor counts = !ceil_mode && (counts_padding || is_unpadded)
                             ? Tensor(product(to_shape(window)).number())
                             : window_counts(x, sums, window, sliding, ceil_mode, counts_padding);
-  return cast(sums / counts, dtype);
+  Device* const gpu = find_gpu({&x, 1});
+  return cast(sums / (gpu != nullptr && counts.rank() > 0 ? to_device(counts, *gpu) : counts),
+              dtype);
 }
 
 }  // namespace upslope

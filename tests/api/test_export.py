@@ -55,7 +55,7 @@ class Swish(up.Function):
 def test_a_function_fuses_into_the_convolution(check):
     conv = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)).eval()
     path = check(lambda x: Swish.apply(conv(x)), [up.randn(1, 3, 5, 5)])
-    assert list(operators_of(path)) == ["conv+sigmoid+mul"]
+    assert list(operators_of(path)) == ["conv+silu"]
 
 
 def test_networks_with_dynamic_axes(check):

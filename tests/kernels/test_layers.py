@@ -111,3 +111,45 @@ def test_a_nan_survives_fused_activations_and_pooling(open_model):
     source = make_model(nodes, {"x": x}, weights={"w": np.ones((16, 16, 1, 1), np.float32)})
     expected = np.broadcast_to([[np.nan, 16], [16, 16]], (1, 16, 2, 2))
     np.testing.assert_array_equal(open_model(source).run({"x": x})[0], expected)
+
+
+def convolve_and_add(open_model, x, w, activation="Relu", **sliding):
+    """Both the model's result and the sum before the activation."""
+    sliding = {"strides": [1, 1], "dilations": [1, 1], "pads": [1] * 4, "group": 1} | sliding
+    product = convolve(x, w, **sliding)
+    residual = np.cos(np.arange(product.size, dtype=np.float32)).reshape(product.shape)
+    nodes = [node("Conv", "x w", "c", **sliding), node("Add", "r c", "s"), node(activation, "s")]
+    feed = {"x": x, "r": residual}
+    return open_model(make_model(nodes, feed, weights={"w": w})).run(feed)[0], product + residual
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_3_by_3_convolutions_over_many_channels(seed, open_model):
+    rng = np.random.default_rng(seed)
+    inputs, outputs = rng.choice([32, 37, 64, 100]), rng.choice([24, 33, 48, 64, 70])
+    x = rng.standard_normal((rng.integers(1, 4), inputs, *rng.integers(7, 34, 2)), np.float32)
+    w = rng.standard_normal((outputs, inputs, 3, 3), np.float32)
+    activation = ["Relu", "Abs"][seed % 2]
+    pads = rng.integers(0, 3, 4).tolist()
+    result, summed = convolve_and_add(open_model, x, w, activation, pads=pads)
+    assert_close(result, abs(summed) if seed % 2 else summed.clip(0), 1e-5)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38])
+def test_an_extreme_value_reaches_only_the_windows_that_hold_it(value, open_model, rng):
+    x = rng.standard_normal((1, 64, 16, 16), np.float32)
+    x[0, 5, 6, 9] = value
+    w = rng.uniform(0.5, 1, (64, 64, 3, 3)).astype(np.float32)
+    result, summed = convolve_and_add(open_model, x, w)
+    np.testing.assert_allclose(result, summed.clip(0), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [3, 5, 7])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise_convolution(width, stride, open_model, rng):
+    for channels, height, activation in ((19, 3, "Relu"), (48, width, "Abs")):
+        x = rng.standard_normal((2, channels, 11, rng.integers(14, 40)), np.float32)
+        w = rng.standard_normal((channels, 1, height, width), np.float32)
+        sliding = {"strides": [3 - stride, stride], "pads": [1, 2, 0, 3], "group": channels}
+        result, summed = convolve_and_add(open_model, x, w, activation, **sliding)
+        assert_close(result, abs(summed) if activation == "Abs" else summed.clip(0), 1e-6)

@@ -1,3 +1,5 @@
+#include <numbers>
+
 // An elementwise program as ONNX nodes.
 #include "core/dtype.h"
 #include "frontends/onnx/writer.h"
@@ -99,6 +101,16 @@ class ProgramWriter {
                             add_("Add", {add_("Exp", {a}), number(1)})});
       case ScalarOp::log1p:
         return log1p(a);
+      case ScalarOp::silu:
+        return add_("Mul", {a, add_("Sigmoid", {a})});
+      case ScalarOp::hardswish: {
+        const Name line = add_("Add", {add_("Div", {a, number(6)}), number(0.5)});
+        return add_("Mul", {a, add_("Clip", {line, number(0), number(1)})});
+      }
+      case ScalarOp::gelu: {
+        const Name erf = add_("Erf", {add_("Div", {a, number(std::numbers::sqrt2)})});
+        return add_("Mul", {add_("Mul", {a, add_("Add", {erf, number(1)})}), number(0.5)});
+      }
       case ScalarOp::remainder:
         return remainder(a, b);
       case ScalarOp::fmod:

@@ -19,30 +19,48 @@
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
-// Turns the first `seen` scores into weights, and the rest into zeros.
-void weigh_row(float* row, int64_t seen, int64_t length, bool zeroes_nan) {
-  constexpr float kNone = kLowest<float>;
-  Floats top = splat(kNone);
+float largest_score(const float* row, int64_t seen) {
+  Floats top = splat(kLowest<float>);
+  Floats other = top;
   for_each_vector<float>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    top = hn::Max(top, load_first(row + i, lanes, kNone));
+    top = hn::Max(std::exchange(other, top), load_first(row + i, lanes, kLowest<float>));
   });
-  top = hn::MaxOfLanes(Tag<float>(), top);
+  return hn::GetLane(hn::MaxOfLanes(Tag<float>(), hn::Max(top, other)));
+}
+
+// Turns scores into weights that do not yet sum to 1, and returns their sum.
+float exponentiate(float* row, int64_t seen, float largest) {
   Floats total = splat(0.0F);
   for_each_vector<float>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    const Floats weight = exp_of_nonpositive(hn::Sub(load_first(row + i, lanes, kNone), top));
+    const Floats weight =
+        exp_of_nonpositive(hn::Sub(load_first(row + i, lanes, kLowest<float>), splat(largest)));
     total = hn::Add(total, weight);
     store_first(weight, row + i, lanes);
   });
-  const float sum = hn::GetLane(hn::SumOfLanes(Tag<float>(), total));
-  if (!(sum > 0)) {
-    std::fill_n(row, length, zeroes_nan ? 0 : std::numeric_limits<float>::quiet_NaN());
-    return;
+  return hn::GetLane(hn::SumOfLanes(Tag<float>(), total));
+}
+
+// Row r sees its first seen[r] scores, and its other weights are zero. The results of the weights
+// must then be multiplied by scales[r]. No row waits for its own maximum, which takes long to
+// gather.
+void weigh_rows(float* scores, int64_t rows, int64_t length, const int64_t* seen, bool zeroes_nan,
+                float* scales) {
+  for (int64_t r = 0; r < rows; ++r) scales[r] = largest_score(scores + r * length, seen[r]);
+  for (int64_t r = 0; r < rows; ++r) {
+    float* const row = scores + r * length;
+    const float sum = exponentiate(row, seen[r], scales[r]);
+    scales[r] = sum > 0 ? 1 / sum : zeroes_nan ? 0 : std::numeric_limits<float>::quiet_NaN();
+    std::fill(row + (sum > 0 ? seen[r] : 0), row + length, 0);
   }
-  const Floats scale = splat(1 / sum);
-  for_each_vector<float>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    store_first(hn::Mul(load_first(row + i, lanes), scale), row + i, lanes);
-  });
-  std::fill(row + seen, row + length, 0);
+}
+
+void scale_rows(float* data, int64_t stride, int64_t rows, int64_t columns, const float* scales) {
+  for (int64_t r = 0; r < rows; ++r, data += stride) {
+    const Floats scale = splat(scales[r]);
+    for_each_vector<float>(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      store_first(hn::Mul(load_first(data + i, lanes), scale), data + i, lanes);
+    });
+  }
 }
 
 }  // namespace upslope::cpu::HWY_NAMESPACE
@@ -50,7 +68,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace upslope::cpu {
-HWY_EXPORT(weigh_row);
+HWY_EXPORT(weigh_rows);
+HWY_EXPORT(scale_rows);
 
 namespace {
 
@@ -146,36 +165,29 @@ class AttentionKernel final : public Kernel {
     const DType dtype = layouts_[0].dtype;
     tile_copy(dtype, DType::float32)(head[0].from(top, 0, dtype), {as_bytes(queries), depth_, 1},
                                      rows, depth_);
-    if (const auto scale = static_cast<float>(problem_.scale); scale != 1) {
-      for (int64_t i = 0; i < rows * depth_; ++i) queries[i] *= scale;
+    float scales[kBlockRows];
+    if (problem_.scale != 1) {
+      std::ranges::fill(scales, static_cast<float>(problem_.scale));
+      HWY_DYNAMIC_DISPATCH(scale_rows)(queries, depth_, rows, depth_, scales);
     }
     const Tile block{as_bytes(scores), columns, 1};
     multiply(queries, rows, depth_, keys, depth_, block, columns);
     if (!problem_.score->is_identity()) rescore(head, top, block, rows, columns);
-    const auto weigh = HWY_DYNAMIC_DISPATCH(weigh_row);
-    for (int64_t row = 0; row < rows; ++row) {
-      weigh(scores + row * columns, seen_by(top + row), columns, problem_.zeroes_nan);
-    }
-    multiply(scores, rows, columns, values, keys_, head.back().from(top, 0, DType::float32),
-             width_);
+    int64_t seen[kBlockRows];
+    for (int64_t row = 0; row < rows; ++row) seen[row] = seen_by(top + row);
+    HWY_DYNAMIC_DISPATCH(weigh_rows)(scores, rows, columns, seen, problem_.zeroes_nan, scales);
+    const Tile out = head.back().from(top, 0, DType::float32);
+    multiply(scores, rows, columns, values, keys_, out, width_);
+    HWY_DYNAMIC_DISPATCH(scale_rows)(reinterpret_cast<float*>(out.data), out.row_stride, rows,
+                                     width_, scales);
   }
 
   void rescore(const Tiles& head, int64_t top, const Tile& block, int64_t rows,
                int64_t columns) const {
-    Registers registers;
-    Tiles tiles(head.size() - 3);
-    const int64_t width = std::min(columns, score_.capacity());
-    const int64_t height = score_.capacity() / width;
-    for (int64_t row = 0; row < rows; row += height) {
-      for (int64_t left = 0; left < columns; left += width) {
-        tiles[0] = block.from(row, left, DType::float32);
-        for (size_t i = 1; i < tiles.size(); ++i) {
-          tiles[i] = head[i + 2].from(top + row, left, layouts_[i + 2].dtype);
-        }
-        score_.run(tiles.data(), tiles[0], std::min(height, rows - row),
-                   std::min(width, columns - left), registers);
-      }
-    }
+    Tiles tiles{block};
+    for (size_t i = 3; i + 1 < head.size(); ++i)
+      tiles.push_back(head[i].from(top, 0, layouts_[i].dtype));
+    score_.run_in_pieces(tiles, block, rows, columns);
   }
 
   // `left` is dense, and `panels` were packed with `packed_depth` rows.
@@ -195,13 +207,16 @@ class AttentionKernel final : public Kernel {
                         .panel_stride = packed_depth * kPanelWidth * kFloat,
                         .prefetch = weights};
         TileOutput output{.out_stride = out.row_stride * kFloat,
-                          .base_stride = out.row_stride * kFloat,
+                          .base_stride = start > 0 ? out.row_stride * kFloat : 0,
                           .columns = std::min(kernels_.columns, columns - column)};
-        for (int64_t row = 0; row < rows; row += kernels_.rows) {
+        for (int64_t row = 0; row < rows;) {
+          const int64_t height = std::min(kernels_.rows, rows - row);
           input.rows = table + row;
+          input.tiles = (rows - row) / height;
           output.out = out.from(row, column, DType::float32).data;
           output.base = start > 0 ? output.out : nullptr;
-          kernels_.for_tile(std::min(kernels_.rows, rows - row), output.columns)(input, output);
+          kernels_.for_tile(height, output.columns)(input, output);
+          row += height * input.tiles;
         }
       }
     }

@@ -7,7 +7,7 @@
 namespace upslope::cpu {
 namespace {
 
-constexpr int64_t kBlockRows = 96;
+constexpr int64_t kBlockRows = 192;
 // Bounds the table of row pointers for windows with very many taps.
 constexpr int64_t kTableEntries = 4096;
 constexpr int64_t kParallelMultiplyAdds = 128 * 1024;

@@ -4,8 +4,10 @@
 
 #include "core/dtype.h"
 #include "kernels/cpu/copy_list.h"
+#include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/images.h"
 #include "kernels/cpu/tiled_kernel.h"
+#include "kernels/cpu/winograd.h"
 
 namespace upslope::cpu {
 namespace {
@@ -57,9 +59,16 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
   const bool has_plain_bias = !problem.epilogue && operands.inputs.size() > 2;
   Epilogue epilogue(has_plain_bias ? identity_program() : problem.epilogue, operands,
                     channels_last_order(output.rank()), compute, staging);
-  return staging.around(
-      prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, window, groups, 0),
-                    std::move(epilogue)));
+  if (depthwise && compute == DType::float32) {
+    if (KernelPtr kernel = prepare_depthwise(window, input, output, epilogue))
+      return staging.around(std::move(kernel));
+  }
+  KernelPtr kernel = prepare_tiled(
+      tiled, std::make_unique<WindowRows>(input, output.sizes, window, groups, 0), epilogue);
+  if (compute == DType::float32 && suits_winograd(problem, input, output)) {
+    kernel = prepare_winograd(window, input, output, std::move(epilogue), std::move(kernel));
+  }
+  return staging.around(std::move(kernel));
 }
 
 KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands) {

@@ -45,8 +45,9 @@ class Evaluator {
   void run_in_pieces(const Tiles& inputs, const Tile& out, int64_t rows, int64_t columns) const;
 
  private:
+  // `out`, if it has data, is of the compute type and is one that the loops can write.
   std::byte* execute(const Tile* inputs, int64_t rows, int64_t columns, Registers& registers,
-                     std::byte* dense_out) const;
+                     const Tile& out) const;
 
   const Program* program_;
   const ScalarLoops* loops_;

@@ -95,6 +95,13 @@ HWY_INLINE V sigmoid(V x) {
                  hn::Add(one, small));
 }
 
+template <typename V>
+HWY_INLINE V silu(V x) {
+  const V small = exp_of_nonpositive(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat<hn::TFromV<V>>(0)), hn::Mul(x, small), x),
+                 hn::Add(splat<hn::TFromV<V>>(1), small));
+}
+
 using Floats = Vector<float>;
 
 // `logarithm` is right where x is above `pole` and finite.
@@ -126,6 +133,16 @@ HWY_INLINE Floats erf(Floats x) {
                                      -0.0982640781F, -0.643826516F, -1.12362237F, -0.00120267607F);
   const Floats far = hn::Sub(splat(1.0F), exp_of_nonpositive(log_rest));
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1.0F)), near, far), x);
+}
+
+// relu(x) - |x| Q(|x|), where the normal tail Q is Abramowitz and Stegun's 26.2.19, good to 1.5e-7.
+// It needs no exp. From 32 up the power overflows, and the tail is 0.
+HWY_INLINE Floats gelu(Floats x) {
+  const Floats size = hn::Min(hn::Abs(x), splat(32.0F));
+  Floats power = polynomial(size, 5.383e-6F, 4.88906e-5F, 3.80036e-5F, 0.0032776263F, 0.0211410061F,
+                            0.049867347F, 1.0F);
+  for (int i = 0; i < 4; ++i) power = hn::Mul(power, power);
+  return hn::NegMulAdd(hn::Div(size, power), splat(0.5F), at_least(x, splat(0.0F)));
 }
 
 }  // namespace upslope::cpu::HWY_NAMESPACE

@@ -81,7 +81,7 @@ struct Sums {
 };
 
 template <typename T, int Rows, int Vectors>
-void gemm(const TileInput& input, const TileOutput& output) {
+HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
   constexpr int kRowBytes = Vectors * kLanes<T> * sizeof(T);
   prefetch_tile<Rows, kRowBytes>(output.out, output.out_stride);
   prefetch_tile<Rows, kRowBytes>(output.residual, output.residual_stride);
@@ -112,11 +112,12 @@ void gemm(const TileInput& input, const TileOutput& output) {
       }
     }
   }
+  input.prefetch = prefetch;
   sums.write(output);
 }
 
 template <typename T, int Rows, int Vectors>
-void strided_gemm(const TileInput& input, const TileOutput& output) {
+HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
   prefetch_tile<Rows, Vectors * kLanes<T> * sizeof(T)>(output.out, output.out_stride);
   Sums<T, Rows, Vectors> sums(0);
   const std::byte* weight_row = input.weights;
@@ -144,6 +145,19 @@ void strided_gemm(const TileInput& input, const TileOutput& output) {
     }
   }
   sums.write(output);
+}
+
+template <TileOp Op, typename T, int Rows, int Vectors>
+void multiply_tiles(const TileInput& first, const TileOutput& top) {
+  TileInput input = first;
+  TileOutput output = top;
+  for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
+    if constexpr (Op == TileOp::gemm) {
+      gemm<T, Rows, Vectors>(input, output);
+    } else {
+      strided_gemm<T, Rows, Vectors>(input, output);
+    }
+  }
 }
 
 template <TileOp Op, typename T, int Rows, int Vectors>
@@ -175,17 +189,15 @@ void channelwise(const TileInput& input, const TileOutput& output) {
 
 template <TileOp Op, typename T, int Rows, int Vectors>
 constexpr Microkernel variant() {
-  if constexpr (Op == TileOp::gemm) {
-    return &gemm<T, Rows, Vectors>;
-  } else if constexpr (Op == TileOp::strided_gemm) {
-    return &strided_gemm<T, Rows, Vectors>;
+  if constexpr (Op == TileOp::gemm || Op == TileOp::strided_gemm) {
+    return &multiply_tiles<Op, T, Rows, Vectors>;
   } else {
     return &channelwise<Op, T, Rows, Vectors>;
   }
 }
 
-template <TileOp Op, typename T, int Rows>
-constexpr MicrokernelSet kSet = make_set<T, Rows>(
+template <TileOp Op, typename T, int Rows, int MostVectors = kTileVectors>
+constexpr MicrokernelSet kSet = make_set<T, Rows, MostVectors>(
     []<int TileRows, int Vectors>() { return variant<Op, T, TileRows, Vectors>(); });
 
 // Only float32 earns the build time of every tile size.
@@ -196,7 +208,10 @@ const MicrokernelSet* set_for(DType dtype) {
 
 }  // namespace
 
-const MicrokernelSet* find_microkernels(TileOp op, DType dtype) {
+const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t rows) {
+  // With few rows, wider tiles hide the multiply-add's latency and read more panels at once.
+  if (op == TileOp::gemm && dtype == DType::float32 && rows <= 2)
+    return &kSet<TileOp::gemm, float, 2, MicrokernelSet::kMostVectors>;
   if (dtype == DType::uint8) return &kSet<TileOp::max, uint8_t, 2>;
   if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMostRows>(dtype);
   if (op == TileOp::strided_gemm)
@@ -212,8 +227,8 @@ HWY_AFTER_NAMESPACE();
 namespace upslope::cpu {
 HWY_EXPORT(find_microkernels);
 
-const MicrokernelSet& microkernels(TileOp op, DType dtype) {
-  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype);
+const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t rows) {
+  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype, rows);
 }
 
 }  // namespace upslope::cpu

@@ -3,6 +3,7 @@
 // tap has its own pointers, and padding points at a constant row.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,7 +15,7 @@ namespace upslope::cpu {
 struct TileOutput {
   std::byte* out = nullptr;
   int64_t out_stride = 0;
-  const std::byte* base = nullptr;  // the bias, or the sums so far; may be null
+  const std::byte* base = nullptr;  // the bias, or the sums so far; null only with a stride of 0
   int64_t base_stride = 0;
   const std::byte* residual = nullptr;  // may be null
   int64_t residual_stride = 0;
@@ -22,6 +23,12 @@ struct TileOutput {
   double low = 0;
   double high = 0;
   int64_t columns = 0;
+
+  void move_down(int64_t rows) {
+    out += rows * out_stride;
+    base += rows * base_stride;
+    residual += rows * residual_stride;
+  }
 };
 
 struct TileInput {
@@ -37,6 +44,7 @@ struct TileInput {
   // Weights that will be wanted next, fetched this many bytes for each product.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
+  int64_t tiles = 1;  // one below another; only gemm and strided_gemm take more
 };
 
 using Microkernel = void (*)(const TileInput& input, const TileOutput& output);
@@ -52,7 +60,8 @@ struct MicrokernelSet {
   Microkernel variants[kMostRows][kMostVectors];
 
   Microkernel for_tile(int64_t tile_rows, int64_t tile_columns) const {
-    return variants[tile_rows - 1][(tile_columns - 1) / lanes];
+    return variants[tile_rows - 1]
+                   [(tile_columns - 1) >> std::countr_zero(static_cast<uint64_t>(lanes))];
   }
 };
 
@@ -69,6 +78,6 @@ enum class TileOp : uint8_t {
 };
 
 // `dtype` is float32, or for all but strided_gemm float64, or for max uint8.
-const MicrokernelSet& microkernels(TileOp op, DType dtype);
+const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t rows = INT64_MAX);
 
 }  // namespace upslope::cpu

@@ -146,28 +146,30 @@ class NarrowKernel final : public Kernel {
                                          ? ceil_div(round_up(next.columns, kPanelWidth) * kWord,
                                                     tiles * ceil_div(count, set.columns))
                                          : 0};
-    int64_t band_start = 0;
-    for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-      const int64_t height = ceil_div(block.rows - row, tiles - tile);
-      input.rows = table + row;
+    const auto [tile_rows, taller_tiles] = std::div(block.rows, tiles);
+    for (int64_t tile = 0, top = 0, row = 0; tile < tiles; top = row) {
+      const int64_t end = std::min(tiles, tile + kBandRows / set.rows);
       for (int64_t column = 0; column < count; column += set.columns) {
+        input.rows = table + top;
         input.weights = weights_at(launch, block.group, block.column + left + column);
         input.row_offset = problem_.is_product() ? 0 : left + column;
-        TileOutput output{.out = sums + ((row - band_start) * kBlockColumns + column) * kWord,
-                          .out_stride = kBlockColumns * kWord};
+        TileOutput output{.out = sums + column * kWord, .out_stride = kBlockColumns * kWord};
         if (form_.residual != 0) {
           output.residual =
-              operand_at(launch, form_.residual, block.out_row + row, out_column + column).data;
+              operand_at(launch, form_.residual, block.out_row + top, out_column + column).data;
           output.residual_stride = residual_stride();
         }
-        set.for_tile(height, std::min(set.columns, count - column))(input, output);
-        input.prefetch += input.prefetch_step * steps;
+        for (int64_t next = tile; next < end; ++next) {
+          const int64_t height = tile_rows + (next < taller_tiles ? 1 : 0);
+          set.for_tile(height, std::min(set.columns, count - column))(input, output);
+          input.prefetch += input.prefetch_step * steps;
+          input.rows += height;
+          output.move_down(height);
+        }
       }
-      row += height;
-      if (row < block.rows && row - band_start + set.rows <= kBandRows) continue;
-      finish_band(launch, columns, sums, block.out_row + band_start, row - band_start, out_column,
-                  count);
-      band_start = row;
+      tile = end;
+      row = input.rows - table;
+      finish_band(launch, columns, sums, block.out_row + top, row - top, out_column, count);
     }
   }
 

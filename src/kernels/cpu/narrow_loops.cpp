@@ -133,41 +133,44 @@ void finish(const Finishing& given) {
   const Vector<float> low = splat(f.low);
   const Vector<float> high = splat(f.high);
   const Vector<float> gain = splat(f.gain);
-  for_each_vector<float>(f.columns, [&](int64_t column, int64_t lanes) HWY_ATTR {
-    const Words start = load(f.starts + column);
-    const Vector<float> scale = load(f.scales + column);
-    const Vector<float> bias = load(f.biases + column);
-    for (int64_t row = 0; row < f.rows; ++row) {
-      const Sum* sums = at<Sum>(f.sums, row * f.sums_stride) + column;
-      Vector<float> value;
-      if constexpr (std::is_same_v<Sum, float>) {
-        value = load(sums);
-      } else {
-        value = hn::ConvertTo(Tag<float>(), hn::Add(load(sums), start));
-      }
-      if (f.row_scales != nullptr) value = hn::Mul(value, splat(f.row_scales[row]));
-      value = hn::MulAdd(value, scale, bias);
-      if constexpr (!std::is_same_v<Residual, bool>) {
-        const Residual* from = at<Residual>(f.residual, row * f.residual_stride) + column;
-        if (lanes == kWords) {
-          value = hn::MulAdd(load_reals(from), gain, value);
-        } else {
-          Residual part[kWords] = {};
-          std::memcpy(part, from, lanes * sizeof(Residual));
-          value = hn::MulAdd(load_reals<Residual>(part), gain, value);
+  for_each_vector<float>(
+      f.columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        const Words start = load(f.starts + column);
+        const Vector<float> scale = load(f.scales + column);
+        const Vector<float> bias = load(f.biases + column);
+
+#pragma GCC unroll 4
+        for (int64_t row = 0; row < f.rows; ++row) {
+          const Sum* sums = at<Sum>(f.sums, row * f.sums_stride) + column;
+          Vector<float> value;
+          if constexpr (std::is_same_v<Sum, float>) {
+            value = load(sums);
+          } else {
+            value = hn::ConvertTo(Tag<float>(), hn::Add(load(sums), start));
+          }
+          if (f.row_scales != nullptr) value = hn::Mul(value, splat(f.row_scales[row]));
+          value = hn::MulAdd(value, scale, bias);
+          if constexpr (!std::is_same_v<Residual, bool>) {
+            const Residual* from = at<Residual>(f.residual, row * f.residual_stride) + column;
+            if (lanes == kWords) {
+              value = hn::MulAdd(load_reals(from), gain, value);
+            } else {
+              Residual part[kWords] = {};
+              std::memcpy(part, from, lanes * sizeof(Residual));
+              value = hn::MulAdd(load_reals<Residual>(part), gain, value);
+            }
+          }
+          value = at_most(at_least(value, low), high);
+          Out* to = reinterpret_cast<Out*>(f.out + row * f.out_stride) + column;
+          if (lanes == kWords) {
+            store_reals(value, to);
+          } else {
+            Out part[kWords];
+            store_reals<Out>(value, part);
+            std::memcpy(to, part, lanes * sizeof(Out));
+          }
         }
-      }
-      value = at_most(at_least(value, low), high);
-      Out* to = reinterpret_cast<Out*>(f.out + row * f.out_stride) + column;
-      if (lanes == kWords) {
-        store_reals(value, to);
-      } else {
-        Out part[kWords];
-        store_reals<Out>(value, part);
-        std::memcpy(to, part, lanes * sizeof(Out));
-      }
-    }
-  });
+      });
 }
 
 template <typename Sum, typename Narrow>

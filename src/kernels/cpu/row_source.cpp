@@ -1,6 +1,7 @@
 #include "kernels/cpu/row_source.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/tile_copy.h"
 
@@ -19,6 +20,15 @@ WindowRows::WindowRows(const Layout& input, const Ints& output_sizes, const Wind
         window.strides[i],          window.dilations[i], window.pads_before[i],
         input.strides[i + 2] * item};
   }
+  // A window of one pixel sees lines that lie end to end as one, which has fewer ends to handle.
+  auto& [_, height, width] = axes_;
+  const auto is_plain = [](const Axis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 &&
+           axis.input_size == axis.output_size;
+  };
+  if (is_plain(height) && is_plain(width) && height.bytes == width.input_size * width.bytes) {
+    width.input_size = width.output_size *= std::exchange(height, {}).input_size;
+  }
   padding_.resize(group_bytes_);
   tile_copy(DType::float64, input.dtype)({reinterpret_cast<std::byte*>(&padding_value), 0, 0},
                                          {padding_.data(), 0, 1}, 1, channels);
@@ -28,6 +38,32 @@ bool WindowRows::has_padding() const {
   return std::ranges::any_of(axes_, [](const Axis& axis) {
     return axis.pad > 0 || !axis.holds(axis.position(axis.output_size - 1, axis.taps - 1));
   });
+}
+
+void WindowRows::find_taps(const std::byte* input, int64_t row, const std::byte** table) const {
+  const auto [depth, height, width] = axes_;
+  const auto [line, x] = std::div(row, width.output_size);
+  const auto [plane, y] = std::div(line, height.output_size);
+  const auto [image, z] = std::div(plane, depth.output_size);
+  int64_t begin = 0;
+  int64_t end = width.taps;
+  while (begin < end && !width.holds(width.position(x, begin))) ++begin;
+  while (begin < end && !width.holds(width.position(x, end - 1))) --end;
+  const std::byte* const outside = padding();
+  for (int64_t tap_z = 0; tap_z < depth.taps; ++tap_z) {
+    for (int64_t tap_y = 0; tap_y < height.taps; ++tap_y, table += width.taps) {
+      const int64_t input_z = depth.position(z, tap_z);
+      const int64_t input_y = height.position(y, tap_y);
+      const bool is_inside = depth.holds(input_z) && height.holds(input_y);
+      if (!is_inside || end - begin < width.taps) std::fill_n(table, width.taps, outside);
+      int64_t offset = image * image_bytes_ + input_z * depth.bytes + input_y * height.bytes +
+                       width.position(x, begin) * width.bytes;
+      for (int64_t tap = begin; is_inside && tap < end;
+           ++tap, offset += width.dilation * width.bytes) {
+        table[tap] = input + offset;
+      }
+    }
+  }
 }
 
 void WindowRows::find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,

@@ -32,6 +32,8 @@ class WindowRows final : public RowSource {
   }
   void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
                  const std::byte** table, const std::byte* padding) const;
+  // Writes table[tap] for one row.
+  void find_taps(const std::byte* input, int64_t row, const std::byte** table) const;
   bool has_padding() const;
   // What the table holds for a pixel outside the input.
   const std::byte* padding() const { return padding_.data(); }

@@ -1,6 +1,7 @@
 #include "kernels/cpu/scalar_loops.h"
 
 #include <cmath>
+#include <numbers>
 #include <utility>
 
 #include "core/error.h"
@@ -25,7 +26,7 @@ constexpr bool is_vectorized() {
     return false;
   }
   if (Op == ScalarOp::expm1 || Op == ScalarOp::log || Op == ScalarOp::log1p ||
-      Op == ScalarOp::tanh || Op == ScalarOp::erf) {
+      Op == ScalarOp::tanh || Op == ScalarOp::erf || Op == ScalarOp::gelu) {
     return std::is_same_v<T, float>;
   }
   // Highway's scalar target rounds through a 32-bit integer, and halves away from zero.
@@ -62,6 +63,12 @@ HWY_INLINE Vector<T> apply(Vector<T> a, Vector<T> b, Vector<T> c) {
   if constexpr (Op == ScalarOp::tanh) return tanh(a);
   if constexpr (Op == ScalarOp::sigmoid) return sigmoid(a);
   if constexpr (Op == ScalarOp::erf) return erf(a);
+  if constexpr (Op == ScalarOp::silu) return silu(a);
+  if constexpr (Op == ScalarOp::gelu) return gelu(a);
+  if constexpr (Op == ScalarOp::hardswish) {
+    const Vector<T> line = hn::Mul(hn::Add(a, splat<T>(3)), splat<T>(1.0 / 6));
+    return hn::Mul(a, at_most(at_least(line, zero), one));
+  }
   if constexpr (Op == ScalarOp::add) return hn::Add(a, b);
   if constexpr (Op == ScalarOp::sub) return hn::Sub(a, b);
   if constexpr (Op == ScalarOp::mul) return hn::Mul(a, b);
@@ -136,6 +143,8 @@ T apply_to_reals(T a, T b) {
       return std::tanh(a);
     case ScalarOp::erf:
       return std::erf(a);
+    case ScalarOp::gelu:
+      return a * std::erfc(-a / std::numbers::sqrt2_v<T>) / 2;
     case ScalarOp::sin:
       return std::sin(a);
     case ScalarOp::cos:
@@ -158,11 +167,8 @@ T apply_to_reals(T a, T b) {
 }
 
 template <ScalarOp Op, typename T>
-void loop(const LoopOperand* operands, std::byte* result, int64_t count,
-          const std::byte* upcoming) {
-  const LoopOperand a = operands[0];
-  const LoopOperand b = operands[info(Op).arity > 1 ? 1 : 0];
-  const LoopOperand c = operands[info(Op).arity > 2 ? 2 : 0];
+HWY_INLINE void loop_over_row(LoopOperand a, LoopOperand b, LoopOperand c, std::byte* result,
+                              int64_t count, const std::byte* upcoming) {
   const auto at = [](const LoopOperand& operand, int64_t index) HWY_ATTR {
     return reinterpret_cast<const T*>(operand.data) + (index & operand.mask);
   };
@@ -183,6 +189,18 @@ void loop(const LoopOperand* operands, std::byte* result, int64_t count,
     for (int64_t i = 0; i < count; ++i) out[i] = apply_to_reals<Op>(*at(a, i), *at(b, i));
   } else {
     for (int64_t i = 0; i < count; ++i) out[i] = apply_to_integers<Op>(*at(a, i), *at(b, i));
+  }
+}
+
+template <ScalarOp Op, typename T>
+void loop(const LoopOperand* operands, const LoopTarget& given, const std::byte* upcoming) {
+  const LoopTarget target = given;  // which no store can then change
+  const LoopOperand a = operands[0];
+  const LoopOperand b = operands[info(Op).arity > 1 ? 1 : 0];
+  const LoopOperand c = operands[info(Op).arity > 2 ? 2 : 0];
+  for (int64_t row = 0; row < target.rows; ++row) {
+    loop_over_row<Op, T>(a.row(row), b.row(row), c.row(row), target.data + row * target.row_bytes,
+                         target.columns, upcoming + row * target.columns * sizeof(T));
   }
 }
 

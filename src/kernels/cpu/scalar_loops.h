@@ -9,14 +9,25 @@
 
 namespace upslope::cpu {
 
-// Element i is data[i & mask]. With a mask of zero, data holds one vector of equal values.
+// Element i of a row is data[i & mask]. With a mask of zero, a row holds one vector of equal
+// values.
 struct LoopOperand {
   const std::byte* data;
+  int64_t row_bytes;
   int64_t mask;
+
+  LoopOperand row(int64_t index) const { return {data + index * row_bytes, row_bytes, mask}; }
 };
 
-// Applies one scalar operation to `count` elements, and meanwhile prefetches as many at `upcoming`.
-using ScalarLoop = void (*)(const LoopOperand* operands, std::byte* out, int64_t count,
+struct LoopTarget {
+  std::byte* data;
+  int64_t row_bytes;
+  int64_t rows;
+  int64_t columns;
+};
+
+// Applies one scalar operation, and meanwhile prefetches as many elements at `upcoming`.
+using ScalarLoop = void (*)(const LoopOperand* operands, const LoopTarget& target,
                             const std::byte* upcoming);
 using ScalarLoops = std::array<ScalarLoop, kScalarOps.size()>;
 

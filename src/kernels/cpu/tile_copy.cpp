@@ -94,10 +94,38 @@ HWY_INLINE int64_t deinterleave(const T* from, T* to, int64_t row_stride, int64_
   return i;
 }
 
-// The shapes that a tensor with a short last axis gives. Returns how many columns it has copied.
+#if HWY_TARGET != HWY_SCALAR
+// Copies squares of 4 x 4 to rows from columns. Returns how many columns it has copied.
 template <typename T>
-HWY_INLINE int64_t copy_short_groups(const Tile& from, const Tile& to, int64_t rows,
-                                     int64_t columns) {
+HWY_INLINE int64_t transpose(const T* from, int64_t column_stride, T* to, int64_t row_stride,
+                             int64_t rows, int64_t columns) {
+  const hn::Full128<T> quad;
+  const hn::Full128<uint64_t> pairs;
+  int64_t column = 0;
+  for (; column + 4 <= columns; column += 4, from += 4 * column_stride, to += 4) {
+    for (int64_t next = 0; next < rows; next += 4) {
+      const int64_t row = std::min(next, rows - 4);  // the last square may overlap
+      const auto in = [&](int i)
+                          HWY_ATTR { return hn::LoadU(quad, from + i * column_stride + row); };
+      const auto write = [&](int64_t i, auto front, auto back) HWY_ATTR {
+        const auto a = hn::BitCast(pairs, front);
+        const auto b = hn::BitCast(pairs, back);
+        hn::StoreU(hn::BitCast(quad, hn::InterleaveLower(pairs, a, b)), quad, to + i * row_stride);
+        hn::StoreU(hn::BitCast(quad, hn::InterleaveUpper(pairs, a, b)), quad,
+                   to + (i + 1) * row_stride);
+      };
+      const hn::Vec128<T> v[] = {in(0), in(1), in(2), in(3)};
+      write(row, hn::InterleaveLower(quad, v[0], v[1]), hn::InterleaveLower(quad, v[2], v[3]));
+      write(row + 2, hn::InterleaveUpper(quad, v[0], v[1]), hn::InterleaveUpper(quad, v[2], v[3]));
+    }
+  }
+  return column;
+}
+#endif
+
+// For transposes and short last axes. Returns how many columns it has copied.
+template <typename T>
+HWY_INLINE int64_t copy_shuffled(const Tile& from, const Tile& to, int64_t rows, int64_t columns) {
   const auto* in = reinterpret_cast<const T*>(from.data);
   auto* out = reinterpret_cast<T*>(to.data);
   if (to.column_stride != 1) return 0;
@@ -106,6 +134,12 @@ HWY_INLINE int64_t copy_short_groups(const Tile& from, const Tile& to, int64_t r
     if (rows == 3) return deinterleave<3>(in, out, to.row_stride, columns);
     if (rows == 4) return deinterleave<4>(in, out, to.row_stride, columns);
   }
+#if HWY_TARGET != HWY_SCALAR
+  if (from.row_stride == 1 && from.column_stride > 1 && rows >= 4) {
+    return transpose(in, from.column_stride, out, to.row_stride, rows, columns);
+  }
+#endif
+
   const hn::CappedTag<T, 4> quad;
   const auto width = static_cast<int64_t>(hn::Lanes(quad));
   if (from.column_stride != 0 || to.row_stride != columns || columns < 2 || columns > 16) return 0;
@@ -126,7 +160,7 @@ void copy(const Tile& source, const Tile& target, int64_t rows, int64_t columns)
   Tile from = source;
   Tile to = target;
   if constexpr (std::is_same_v<From, uint32_t> && std::is_same_v<To, uint32_t>) {
-    const int64_t done = copy_short_groups<uint32_t>(from, to, rows, columns);
+    const int64_t done = copy_shuffled<uint32_t>(from, to, rows, columns);
     if (done == columns) return;
     from = from.from(0, done, DType::uint32);
     to = to.from(0, done, DType::uint32);

@@ -20,7 +20,7 @@ class TiledKernel final : public Kernel {
       : problem_(problem),
         source_(std::move(rows)),
         epilogue_(std::move(epilogue)),
-        kernels_(microkernels(problem.op, problem.dtype)),
+        kernels_(microkernels(problem.op, problem.dtype, problem.rows)),
         item_(static_cast<int64_t>(item_size(problem.dtype))),
         panel_bytes_(problem.taps * problem.depth * kPanelWidth * item_),
         blocks_(problem, kernels_.rows) {
@@ -88,22 +88,16 @@ class TiledKernel final : public Kernel {
            (k * kPanelWidth + column % kPanelWidth) * item_;
   }
 
-  static void move_down(TileInput& input, TileOutput& output, int64_t rows) {
-    input.rows += rows;
-    output.out += rows * output.out_stride;
-    output.base += rows * output.base_stride;
-    output.residual += rows * output.residual_stride;
-  }
-
   // Weights stay in the cache while the block's rows stream past them.
   void multiply(const Launch& launch, const Block& block, const Block& next_block,
                 const std::byte** table) const {
     const int64_t tiles = ceil_div(block.rows, kernels_.rows);
     const auto [tile_rows, taller_tiles] = std::div(block.rows, tiles);
-    // The first tiles of a pass fetch the next pass's panels from memory, as slowly as they can.
-    const int64_t calls = tiles * ceil_div(block.columns, kernels_.columns);
-    const int64_t calls_per_panel = std::max<int64_t>(calls / (kBlockColumns / kPanelWidth), 1);
-    const int64_t prefetch_step = ceil_div(kPanelWidth * item_, calls_per_panel);
+    // Each part of the tiles fetches one of the next pass's panels from memory, as slowly as it
+    // can.
+    const int64_t part_tiles =
+        std::max<int64_t>(tiles / ceil_div(kernels_.columns, kPanelWidth), 1);
+    const int64_t prefetch_step = ceil_div(kPanelWidth * item_, part_tiles);
 
     for (size_t index = 0; index < passes_.size(); ++index) {
       const Pass& pass = passes_[index];
@@ -111,9 +105,9 @@ class TiledKernel final : public Kernel {
       const Block& ahead = is_last ? next_block : block;
       const std::byte* upcoming =
           weights_at(launch, ahead.group, ahead.column, passes_[is_last ? 0 : index + 1]);
-      const int64_t upcoming_calls = ceil_div(ahead.columns, kPanelWidth) * calls_per_panel;
-      int64_t call = 0;
-      int64_t call_in_panel = 0;
+      const bool is_new = upcoming != weights_at(launch, block.group, block.column, pass);
+      // A row or two go at the speed of memory, where the CPU's own prefetcher does better.
+      int64_t panels_left = is_new && problem_.rows > 2 ? ceil_div(ahead.columns, kPanelWidth) : 0;
 
       for (int64_t left = 0; left < block.columns; left += kernels_.columns) {
         TileInput input{.rows = table + pass.tap * block.rows,
@@ -128,20 +122,19 @@ class TiledKernel final : public Kernel {
         TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
                                                   index == 0, is_last);
         output.columns = std::min(kernels_.columns, block.columns - left);
-        const int64_t variant = (output.columns - 1) / kernels_.lanes;
-        for (int64_t tile = 0; tile < tiles; ++tile, ++call) {
-          const bool fetches = call < upcoming_calls;
-          input.prefetch_step = fetches ? prefetch_step : 0;
-          input.prefetch = fetches
-                               ? upcoming + call_in_panel * prefetch_step * pass.taps * pass.depth
-                               : input.weights;
-          if (++call_in_panel == calls_per_panel) {
-            call_in_panel = 0;
-            upcoming += panel_bytes_;
+        for (int64_t tile = 0; tile < tiles; --panels_left, upcoming += panel_bytes_) {
+          input.prefetch_step = panels_left > 0 ? prefetch_step : 0;
+          input.prefetch = panels_left > 0 ? upcoming : input.weights;
+          for (const int64_t end =
+                   panels_left > 0 && tile + 2 * part_tiles <= tiles ? tile + part_tiles : tiles;
+               tile < end; tile += input.tiles) {
+            const int64_t rows = tile_rows + (tile < taller_tiles ? 1 : 0);
+            input.tiles = (tile < taller_tiles ? std::min(end, taller_tiles) : end) - tile;
+            kernels_.for_tile(rows, output.columns)(input, output);
+            input.rows += rows * input.tiles;
+            input.prefetch += input.prefetch_step * pass.taps * pass.depth * input.tiles;
+            output.move_down(rows * input.tiles);
           }
-          const int64_t rows = tile_rows + (tile < taller_tiles ? 1 : 0);
-          kernels_.variants[rows - 1][variant](input, output);
-          move_down(input, output, rows);
         }
       }
     }
@@ -171,7 +164,8 @@ class TiledKernel final : public Kernel {
         output.columns = std::min(kernels_.columns, block.columns - column);
         kernels_.for_tile(rows, output.columns)(input, output);
       }
-      move_down(first, top, rows);
+      first.rows += rows;
+      top.move_down(rows);
     }
   }
 

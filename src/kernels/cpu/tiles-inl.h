@@ -12,10 +12,6 @@
 #include "kernels/cpu/vector-inl.h"
 #include "kernels/problems.h"
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
-#undef UPSLOPE_UNROLL
-#define UPSLOPE_UNROLL _Pragma("GCC unroll 8")
-
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
@@ -46,16 +42,43 @@ HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
   }
 }
 
+// Ends one vector of columns as a TileOutput says, a row at a time. Its base is a bias.
+class RowWriter {
+ public:
+  HWY_INLINE explicit RowWriter(const TileOutput& to)
+      : to_(to),
+        low_(splat(to.clamps ? static_cast<float>(to.low) : kLowest<float>)),
+        high_(splat(to.clamps ? static_cast<float>(to.high) : kHighest<float>)) {}
+
+  HWY_INLINE Vector<float> bias(int64_t column, int64_t lanes) const {
+    return to_.base == nullptr ? splat(0.0F) : load_first(at<float>(to_.base, 0) + column, lanes);
+  }
+
+  HWY_INLINE void write(Vector<float> biased, int64_t row, int64_t column, int64_t lanes) const {
+    if (to_.residual != nullptr) {
+      biased = hn::Add(
+          biased, load_first(at<float>(to_.residual, row * to_.residual_stride) + column, lanes));
+    }
+    store_first(at_most(at_least(biased, low_), high_),
+                reinterpret_cast<float*>(to_.out + row * to_.out_stride) + column, lanes);
+  }
+
+ private:
+  TileOutput to_;  // a copy, which no store can change
+  Vector<float> low_;
+  Vector<float> high_;
+};
+
 // `pick` is a template over a tile's rows and vectors, which returns that microkernel.
-template <typename T, int Rows, typename Pick>
+template <typename T, int Rows, int Vectors = kTileVectors, typename Pick>
 constexpr MicrokernelSet make_set(Pick pick) {
   return [&]<int... Index>(std::integer_sequence<int, Index...>) {
-    MicrokernelSet set{Rows, kTileVectors * kLanes<T>, kLanes<T>, {}};
-    ((set.variants[Index / kTileVectors][Index % kTileVectors] =
-          pick.template operator()<Index / kTileVectors + 1, Index % kTileVectors + 1>()),
+    MicrokernelSet set{Rows, Vectors * kLanes<T>, kLanes<T>, {}};
+    ((set.variants[Index / Vectors][Index % Vectors] =
+          pick.template operator()<Index / Vectors + 1, Index % Vectors + 1>()),
      ...);
     return set;
-  }(std::make_integer_sequence<int, Rows * kTileVectors>());
+  }(std::make_integer_sequence<int, Rows * Vectors>());
 }
 
 }  // namespace upslope::cpu::HWY_NAMESPACE

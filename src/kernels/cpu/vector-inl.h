@@ -12,6 +12,13 @@
 #include <limits>
 #include <type_traits>
 
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#undef UPSLOPE_UNROLL
+#define UPSLOPE_UNROLL _Pragma("GCC unroll 24")
+// For a lambda that is long, but whose arguments are often constants.
+#undef UPSLOPE_ALWAYS_INLINE
+#define UPSLOPE_ALWAYS_INLINE __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;

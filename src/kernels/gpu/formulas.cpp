@@ -55,6 +55,12 @@ std::string on_reals(ScalarOp op) {
       return "r = rint(a);";
     case sigmoid:
       return "r = exp(-fabs(a)); r = (a < 0 ? r : 1) / (1 + r);";
+    case silu:
+      return "r = exp(-fabs(a)); r = a * (a < 0 ? r : 1) / (1 + r);";
+    case hardswish:
+      return "r = a * (a < -3 ? 0 : a > 3 ? 1 : (a + 3) / 6);";
+    case gelu:
+      return "r = 2; r = a * (1 + erf(a / sqrt(r))) / 2;";
     case add:
       return "r = a + b;";
     case sub:

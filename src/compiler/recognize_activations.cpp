@@ -34,13 +34,24 @@ bool is_tanh_argument(const Patterns& patterns, ValueId value, ValueId x) {
           (sum->inputs[1] == x && is_term(patterns, sum->inputs[0], kCubic, x, 3)));
 }
 
+// x, if the value is x * sigmoid(x).
+std::optional<ValueId> silu_argument(const Patterns& patterns, ValueId value) {
+  const Node* product = patterns.made_by(value, ScalarOp::mul);
+  for (size_t i = 0; product != nullptr && i < 2; ++i) {
+    const Node* gate = patterns.made_by(product->inputs[i], ScalarOp::sigmoid);
+    if (gate != nullptr && gate->inputs[0] == product->inputs[1 - i]) return gate->inputs[0];
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-Graph recognize_gelu(const Graph& graph) {
+Graph recognize_activations(const Graph& graph) {
   const Patterns patterns(graph);
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     if (!single_op(node) || patterns.type_of(node.outputs[0]).dtype == DType::float64)
       return std::nullopt;
+    if (const auto x = silu_argument(patterns, node.outputs[0])) return Tensors{silu(values[*x])};
     const auto [number, factors] = patterns.as_product(node.outputs[0]);
     for (size_t i = 0; number == 0.5 && factors.size() == 2 && i < 2; ++i) {
       const ValueId x = factors[i];
