@@ -46,7 +46,8 @@ add_layer(graph USES ops LIBRARIES system::flatbuffers system::json system::xxha
           GENERATED ${generated}/om_generated.h)
 add_layer(runtime USES graph)
 add_layer(autograd USES ops LIBRARIES system::xxhash)
-add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::minizip system::png system::stb)
+add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::minizip system::png
+          system::stb system::webp system::webp_demux)
 add_layer(frontends USES graph io LIBRARIES system::protobuf ${CMAKE_DL_LIBS}
           GENERATED ${protobuf_sources})
 add_layer(compiler USES graph)
@@ -54,11 +55,8 @@ add_layer(api USES compiler frontends runtime LIBRARIES system::json)
 add_layer(atc USES api)
 target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 
-# Register tiles are arrays of vectors, which SVE's sizeless types cannot be; such CPUs run NEON.
-# The other targets left out would only repeat their neighbours.
-target_compile_definitions(kernels PRIVATE
-  "HWY_DISABLED_TARGETS=((HWY_AVX3-1)|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-target_compile_options(kernels PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno -fno-trapping-math)
+include(${PROJECT_SOURCE_DIR}/cmake/KernelFlags.cmake)
+set_kernel_flags(kernels)
 
 add_library(upslope SHARED)
 target_link_libraries(upslope PRIVATE ${layers})

@@ -81,7 +81,7 @@ void classify_images(Arguments& arguments) {
 void add_classify(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   ClassifierOptions& options = arguments->options;
-  CLI::App& command = *app.add_subcommand("classify", "Name what is in JPEG and PNG images");
+  CLI::App& command = *app.add_subcommand("classify", "Name what is in images");
   arguments->model.add_to(command);
   command.add_option("images", arguments->images, "Image files, or folders of them")->required();
   command.add_option("--labels", arguments->labels,

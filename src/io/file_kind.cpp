@@ -20,7 +20,7 @@ constexpr std::array kSignatures = {
     Signature{"\x89PNG\r\n\x1A\n", 0, "a PNG image", FileKind::png},
     Signature{"\x93NUMPY", 0, "a NumPy array", FileKind::npy},
     Signature{"GIF8", 0, "a GIF image"},
-    Signature{"WEBPVP8", 8, "a WebP image"},
+    Signature{"WEBPVP8", 8, "a WebP image", FileKind::webp},
     Signature{"ftyphei", 4, "a HEIC image"},
     Signature{"ftypavif", 4, "an AVIF image"},
     Signature{"II*\0"sv, 0, "a TIFF image"},
@@ -37,7 +37,12 @@ constexpr std::array kSignatures = {
     Signature{"version https://git-lfs", 0, "a Git LFS pointer (run `git lfs pull`)"},
 };
 
+// Two letters could start any text, but the size of a header that follows has zero bytes.
+constexpr Signature kBitmap{"BM", 0, "a BMP image", FileKind::bmp};
+
 const Signature* find_signature(std::string_view content) {
+  if (content.size() > 18 && content.starts_with(kBitmap.magic) && content[17] == 0)
+    return &kBitmap;
   const auto* found = std::ranges::find_if(kSignatures, [&](const Signature& signature) {
     return content.size() >= signature.offset &&
            content.substr(signature.offset).starts_with(signature.magic);

@@ -6,7 +6,7 @@
 
 namespace upslope {
 
-enum class FileKind : uint8_t { jpeg, png, npy, other };
+enum class FileKind : uint8_t { jpeg, png, webp, bmp, npy, other };
 
 FileKind kind_of(const SharedBytes& file);
 

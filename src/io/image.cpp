@@ -2,6 +2,9 @@
 
 #include <libexif/exif-data.h>
 
+#include <algorithm>
+
+#include "core/tensor.h"
 #include "io/decoders.h"
 #include "io/file_kind.h"
 #include "upslope/ops.h"
@@ -32,6 +35,21 @@ Tensor turn_upright(Tensor pixels, int orientation) {
   return contiguous(pixels);
 }
 
+DecodedImage decode(const SharedBytes& file) {
+  switch (kind_of(file)) {
+    case FileKind::jpeg:
+      return decode_jpeg(file);
+    case FileKind::png:
+      return decode_png(file);
+    case FileKind::webp:
+      return decode_webp(file);
+    case FileKind::bmp:
+      return decode_bmp(file);
+    default:
+      fail_wrong_kind(file, "a JPEG, PNG, WebP or BMP image");
+  }
+}
+
 }  // namespace
 
 Tensor allocate_pixels(int64_t height, int64_t width, int64_t channels) {
@@ -43,13 +61,28 @@ Tensor allocate_pixels(int64_t height, int64_t width, int64_t channels) {
   return empty({height, width, channels}, DType::uint8);
 }
 
+Tensor on_white(const Tensor& rgba) {
+  Tensor rgb = allocate_pixels(rgba.size(0), rgba.size(1), 3);
+  auto* out = address_of(rgb).host<uint8_t>();
+  const auto* end = rgba.data<uint8_t>() + rgba.numel();
+  for (const auto* in = rgba.data<uint8_t>(); in != end; in += 4) {
+    for (int channel = 0; channel < 3; ++channel) {
+      *out++ = 255 - ((255 - in[channel]) * in[3] + 127) / 255;
+    }
+  }
+  return rgb;
+}
+
+std::vector<uint8_t> with_exif_header(std::span<const uint8_t> chunk) {
+  std::vector<uint8_t> exif = {'E', 'x', 'i', 'f', 0, 0};
+  if (!chunk.empty() && chunk[0] == 'E') exif.clear();  // some writers keep it in the chunk
+  std::ranges::copy(chunk, std::back_inserter(exif));
+  return exif;
+}
+
 Tensor read_image(const Path& path) {
   return about_file(path, [&] {
-    const SharedBytes file = map_file(path);
-    const FileKind kind = kind_of(file);
-    if (kind != FileKind::jpeg && kind != FileKind::png)
-      fail_wrong_kind(file, "a JPEG or PNG image");
-    const DecodedImage image = kind == FileKind::jpeg ? decode_jpeg(file) : decode_png(file);
+    const DecodedImage image = decode(map_file(path));
     return turn_upright(image.pixels, orientation_of(image.exif));
   });
 }

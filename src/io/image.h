@@ -5,7 +5,7 @@
 
 namespace upslope {
 
-// A JPEG or PNG as uint8 [height, width, RGB], turned upright as its EXIF data asks. What is
+// An image as uint8 [height, width, RGB], turned upright as its EXIF data asks. What is
 // transparent is shown on white.
 Tensor read_image(const Path& path);
 

@@ -53,7 +53,9 @@ std::vector<std::string> read_labels(const Path& path) {
   return about_file(path, [&] {
     const std::string content = decode_text(map_file(path));
     const std::string_view text = trim(content);
-    std::vector<std::string> labels = is_json(text) ? from_json(text) : from_lines(text);
+    const bool is_named_json = to_lower(path.extension().string()) == ".json";
+    std::vector<std::string> labels =
+        is_named_json || is_json(text) ? from_json(text) : from_lines(text);
     if (labels.empty()) fail("the file has no labels");
     return labels;
   });

@@ -64,25 +64,11 @@ class PngReader {
     unread = unread.subspan(count);
   }
 
-  static Tensor on_white(const Tensor& rgba) {
-    Tensor rgb = allocate_pixels(rgba.size(0), rgba.size(1), 3);
-    auto* out = address_of(rgb).host<uint8_t>();
-    const auto* end = rgba.data<uint8_t>() + rgba.numel();
-    for (const auto* in = rgba.data<uint8_t>(); in != end; in += 4) {
-      for (int channel = 0; channel < 3; ++channel) {
-        *out++ = 255 - ((255 - in[channel]) * in[3] + 127) / 255;
-      }
-    }
-    return rgb;
-  }
-
   std::vector<uint8_t> exif() const {
     png_uint_32 size = 0;
     png_bytep data = nullptr;
     if (png_get_eXIf_1(png_, info_, &size, &data) == 0) return {};
-    std::vector<uint8_t> exif = {'E', 'x', 'i', 'f', 0, 0};
-    std::copy_n(data, size, std::back_inserter(exif));
-    return exif;
+    return with_exif_header({data, size});
   }
 
   std::span<const std::byte> unread_;

@@ -61,6 +61,10 @@ def imagenet_input(image):
         ("progressive.jpg", "RGB", {"progressive": True}),
         ("grey.jpg", "L", {}),
         ("really_a_png.jpg", "RGB", {"format": "PNG"}),
+        ("ink.jpg", "CMYK", {}),
+        ("lossy.webp", "RGB", {}),
+        ("照片 lossless.webp", "RGBA", {"lossless": True}),
+        *[(f"{mode}.bmp", mode, {}) for mode in ("1", "L", "P", "RGB", "RGBA")],
         *[(f"{mode}.png", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")],
     ],
 )
@@ -71,13 +75,29 @@ def test_reads_each_kind_of_image(pixel_model, photo, tmp_path, name, mode, opti
     )
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_turns_an_image_upright(pixel_model, photo, tmp_path, orientation, suffix):
     exif, path = Image.Exif(), tmp_path / f"turned.{suffix}"
     exif[0x0112] = orientation
     photo.save(path, exif=exif)
     assert_sees(pixel_model, path, imagenet_input(ImageOps.exif_transpose(Image.open(path))))
+
+
+def test_reads_16_bits(pixel_model, photo, tmp_path):
+    grey = photo.convert("L")
+    Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    assert_sees(pixel_model, tmp_path / "deep.png", imagenet_input(grey.convert("RGB")))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp"])
+def test_refuses_half_an_image(pixel_model, photo, tmp_path, suffix):
+    path = tmp_path / f"half.{suffix}"
+    photo.save(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    result = run_cli("classify", pixel_model, path)
+    assert result.returncode == 1
+    assert "truncated" in result.stderr
 
 
 def test_preprocessing_flags(pixel_model, photo, tmp_path):
@@ -138,3 +158,9 @@ def test_refuses_bad_label_files(colour_model, blue, tmp_path, content, message)
     result = run_cli("classify", colour_model, blue, "--labels", tmp_path / "labels")
     assert result.returncode == 1
     assert message in result.stderr
+
+
+def test_a_json_file_is_never_read_as_lines(colour_model, blue, tmp_path):
+    (tmp_path / "labels.json").write_text(f"// colours\n\n{json.dumps(NAMES)}\n// end")
+    result = run_cli("classify", colour_model, blue, "--labels", tmp_path / "labels.json", "--json")
+    assert json.loads(result.stdout)[0]["predictions"][0]["label"] == NAMES[2]
