@@ -5,7 +5,7 @@ BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo fashion test test-frameworks lint format bench pretrained wheel gpu-bundle clean system-packages
+.PHONY: build demo fashion test test-arm test-frameworks lint format bench pretrained wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -23,6 +23,13 @@ test: build .venv/test.installed
 	cmake --build build --target upslope_tests
 	build/tests/upslope_tests --gtest_brief=1
 	UPSLOPE_REQUIRED_DEVICES=opencl $(BIN)/python -m pytest -q -rs
+
+# On two CPUs: one with the dot product, and one without.
+test-arm: system-packages
+	@scripts/install-packages.sh g++-aarch64-linux-gnu libhwy-dev:arm64 qemu-user
+	cmake -S tests/arm -B build/arm -G Ninja
+	cmake --build build/arm
+	for cpu in cortex-a76 cortex-a53; do qemu-aarch64 -cpu $$cpu build/arm/arm_tests --gtest_brief=1 || exit; done
 
 # The tests that need the other frameworks, which are too large for CI.
 test-frameworks: build .venv/test.installed .venv/frameworks.installed

@@ -23,6 +23,7 @@ if [ "$(id -u)" != 0 ]; then
   fi
 fi
 echo "Installing:$missing"
+case $missing in *:arm64*) $as_root dpkg --add-architecture arm64 ;; esac
 $as_root apt-get update -qq
 # shellcheck disable=SC2086
 $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing

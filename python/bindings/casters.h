@@ -134,6 +134,7 @@ struct type_caster<upslope::Dim> {
     return upslope::python::try_convert(value, [&] { return upslope::python::to_dim(source); });
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if Python cannot allocate an int
   static handle from_cpp(upslope::Dim dim, rv_policy, cleanup_list*) noexcept {
     return upslope::python::wrap(dim).release();
   }

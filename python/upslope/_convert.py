@@ -149,7 +149,8 @@ def from_mindspore(source: Path, target: Path, shapes: Shapes) -> None:
         sizes = list(value.tensor[0].dims)
         if min(sizes, default=0) < 0:
             raise RefusalError(
-                f"input '{names[-1]}' has open sizes, which MindSpore cannot convert; export it with fixed ones"
+                f"input '{names[-1]}' has open sizes, which MindSpore cannot convert; "
+                "export it with fixed ones"
             )
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.tensor[0].data_type)
         examples.append(mindspore.Tensor(importlib.import_module("numpy").zeros(sizes, dtype)))

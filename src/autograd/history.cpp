@@ -192,6 +192,4 @@ void Tensor::set_grad(const Tensor& gradient) const {
   impl().grad = gradient;
 }
 
-Tensor Tensor::detach() const { return alias_of(*this); }
-
 }  // namespace upslope

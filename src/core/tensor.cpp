@@ -152,4 +152,6 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Ints& sizes, DType dty
   return result;
 }
 
+Tensor Tensor::detach() const { return alias_of(*this); }
+
 }  // namespace upslope

@@ -23,8 +23,8 @@ std::string find_python() {
   if (!chosen_python().empty()) return chosen_python();
   // A command that is linked into a virtual environment belongs with its Python.
   // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the kernel hands it over
-  const Path beside =
-      Path(reinterpret_cast<const char*>(getauxval(AT_EXECFN))).parent_path() / "python3";
+  const auto* command = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  const Path beside = Path(command).parent_path() / "python3";
   return access(beside.c_str(), X_OK) == 0 && beside.has_parent_path() ? beside.string()
                                                                        : "python3";
 }
@@ -85,15 +85,13 @@ Conversion::Conversion(ModelFormat format, const Path& source, const InputShapes
                                                     {ModelFormat::torch, "torch"},
                                                     {ModelFormat::mindir, "mindir"}};
   // Run so, neither the current folder nor the script's can hide one of the framework's modules.
-  std::vector<std::string> command{
-      find_python(),
-      "-c",
+  const std::string starter =
       "import sys; sys.path.pop(0) if sys.path[0] == '' else 0; import runpy; "
-      "runpy.run_path(sys.argv.pop(1), run_name='__main__')",
-      converter_script(),
-      names.at(format),
-      std::filesystem::absolute(source),
-      *folder_};
+      "runpy.run_path(sys.argv.pop(1), run_name='__main__')";
+  std::vector<std::string> command{find_python(),    "-c",
+                                   starter,          converter_script(),
+                                   names.at(format), std::filesystem::absolute(source),
+                                   *folder_};
   for (const auto& [name, sizes] : shapes)
     command.push_back(fmt::format("--shape={}:{}", name, join(sizes, ",")));
   for (const std::string& name : outputs) command.push_back("--output=" + name);

@@ -134,9 +134,13 @@ def test_code_keeps_its_meaning(check, function):
 
 def test_images_of_any_size(check):
     layers = nn.Sequential(
-        nn.Conv2d(2, 4, 3, 2, 1, padding_mode="reflect"), nn.GroupNorm(2, 4), nn.MaxPool2d(2, ceil_mode=True),
-        nn.ConvTranspose2d(4, 2, 3, 2), nn.Upsample(scale_factor=1.3, mode="bilinear"), nn.AdaptiveAvgPool2d(3),
-    )  # fmt: skip
+        nn.Conv2d(2, 4, 3, 2, 1, padding_mode="reflect"),
+        nn.GroupNorm(2, 4),
+        nn.MaxPool2d(2, ceil_mode=True),
+        nn.ConvTranspose2d(4, 2, 3, 2),
+        nn.Upsample(scale_factor=1.3, mode="bilinear"),
+        nn.AdaptiveAvgPool2d(3),
+    )
     check(
         layers, [up.randn(1, 2, 9, 8)], [up.randn(2, 2, 12, 17)], dynamic_axes={"input": [0, 2, 3]}
     )

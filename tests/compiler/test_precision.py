@@ -68,17 +68,27 @@ def test_each_precision_is_near_fp32(compile_model, capfd, precision, bound):
 def test_activations_stay_8_bit(compile_model):
     path = compile_model(residual_network(), precision="int8", calibration=samples())
     assert operators_of(path) == {
-        "quantize": 2, "narrow_conv+relu+quantize": 1, "max_pool": 1, "narrow_conv+quantize": 2,
-        "narrow_conv+dequantize+add+relu": 1, "mean": 1, "narrow_matmul": 1,
-    }  # fmt: skip
+        "quantize": 2,
+        "narrow_conv+relu+quantize": 1,
+        "max_pool": 1,
+        "narrow_conv+quantize": 2,
+        "narrow_conv+dequantize+add+relu": 1,
+        "mean": 1,
+        "narrow_matmul": 1,
+    }
 
 
 @pytest.mark.usefixtures("simd")
 @settings(max_examples=40)
 @given(
-    channels=st.sampled_from([(1, 5, 1), (3, 16, 1), (64, 70, 1), (6, 32, 2), (8, 12, 4), (19, 19, 19), (80, 80, 80)]),
-    size=st.integers(1, 3), stride=st.integers(1, 2), pad=st.integers(0, 2), zero=st.sampled_from([0, 37, 255]),
-)  # fmt: skip
+    channels=st.sampled_from(
+        [(1, 5, 1), (3, 16, 1), (64, 70, 1), (6, 32, 2), (8, 12, 4), (19, 19, 19), (80, 80, 80)]
+    ),
+    size=st.integers(1, 3),
+    stride=st.integers(1, 2),
+    pad=st.integers(0, 2),
+    zero=st.sampled_from([0, 37, 255]),
+)
 def test_integer_convolutions_are_exact(open_model, channels, size, stride, pad, zero):
     """The extremes would saturate 16-bit sums of pairs."""
     (inputs, outputs, groups), rng = channels, np.random.default_rng(0)

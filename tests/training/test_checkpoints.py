@@ -67,7 +67,10 @@ def test_bad_files_and_values(tmp_path):
 
 def test_a_kill_leaves_a_whole_checkpoint(tmp_path):
     path = tmp_path / "c"
-    code = "import sys, upslope as up\nx = up.ones(1 << 22)\nwhile True: up.save(x, sys.argv[1]); print(flush=True)"
+    code = (
+        "import sys, upslope as up\nx = up.ones(1 << 22)\n"
+        "while True: up.save(x, sys.argv[1]); print(flush=True)"
+    )
     for delay in (0.003, 0.01, 0.02):
         with subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE) as child:
             child.stdout.readline()

@@ -29,9 +29,13 @@ def assert_kernels_match_bodies(function, *arrays):
 @pytest.mark.usefixtures("simd")
 @settings(max_examples=60)
 @given(
-    channels=st.sampled_from([(1, 5, 1), (3, 16, 1), (20, 70, 1), (6, 32, 2), (8, 12, 4), (19, 19, 19), (32, 32, 32)]),
-    window=st.tuples(*[st.integers(1, 3)] * 3), pad=st.integers(0, 3), width=st.sampled_from([7, 16, 101, 200]),
-)  # fmt: skip
+    channels=st.sampled_from(
+        [(1, 5, 1), (3, 16, 1), (20, 70, 1), (6, 32, 2), (8, 12, 4), (19, 19, 19), (32, 32, 32)]
+    ),
+    window=st.tuples(*[st.integers(1, 3)] * 3),
+    pad=st.integers(0, 3),
+    width=st.sampled_from([7, 16, 101, 200]),
+)
 def test_convolution_gradients(channels, window, pad, width):
     (inputs, outputs, groups), (size, stride, gap), rng = channels, window, np.random.default_rng(0)
     assert_kernels_match_bodies(

@@ -97,7 +97,10 @@ KernelPtr prepare_matmul(const Operands& operands) {
                : broadcast_layout(index, leading_axes(output, output.rank() - 2).sizes);
   };
   Staging staging;
-  if (weights.dtype == DType::float32 && weights.strides.back() == 1 &&
+  // Many rows soon repay packing, unless they would have to be transposed for it.
+  const Layout& input = operands.inputs[0];
+  const bool repays_packing = input.strides.back() == 1 && input.sizes[input.rank() - 2] >= 256;
+  if (!repays_packing && weights.dtype == DType::float32 && weights.strides.back() == 1 &&
       weights.sizes.back() % kPanelWidth == 0 && is_near(weights.strides[batch_rank])) {
     return prepare_product(operands, for_each_group(leading_axes(weights, batch_rank)), bias_adder,
                            staging, weights.strides[batch_rank]);

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kPassDepth = 576;
 // Rows that lie a power of two apart share few of the cache's sets.
 constexpr int64_t kStridedPassDepth = 128;
+// So a strip of them is copied together, if this many tiles will read it.
+constexpr int64_t kTilesWorthCopying = 8;
 
 class TiledKernel final : public Kernel {
  public:
@@ -119,6 +121,15 @@ class TiledKernel final : public Kernel {
                         .panel_stride = panel_bytes_,
                         .weight_step = problem_.weight_step,
                         .input_step = problem_.input_step};
+        alignas(kAlignment) float strip[kStridedPassDepth * kBlockColumns];
+        if (is_strided() && tiles >= kTilesWorthCopying) {
+          const int64_t width = std::min(kernels_.columns, block.columns - left);
+          tile_copy(DType::float32, DType::float32)(
+              {const_cast<std::byte*>(input.weights), problem_.weight_step / item_, 1},
+              {reinterpret_cast<std::byte*>(strip), width, 1}, pass.depth, width);
+          input.weights = reinterpret_cast<std::byte*>(strip);
+          input.weight_step = width * item_;
+        }
         TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
                                                   index == 0, is_last);
         output.columns = std::min(kernels_.columns, block.columns - left);

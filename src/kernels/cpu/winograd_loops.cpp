@@ -92,11 +92,14 @@ void read_tile(const TileBlock& block, int64_t tile, const std::byte* const* pat
       });
 }
 
-constexpr int kHeldPoints = 2 * kPatchSide;
+// As many lines of points as take 24 KiB. Two share most of their arithmetic.
+constexpr int kHeldLines = kColumns <= 16 ? 2 : 1;
+constexpr int kHeldPoints = kHeldLines * kPatchSide;
 using FilterPoints = float[kChunk][kHeldPoints][kColumns];
 
-// Two lines of the points of `depth` filters. They are made anew on each run: stored, they would be
-// four times as many bytes to fetch, and the file's weights could not be shared between processes.
+// Some lines of the points of `depth` filters. They are made anew on each run: stored, they would
+// be four times as many bytes to fetch, and the file's weights could not be shared between
+// processes.
 template <int Line>
 void transform_filters(const float* filters, int64_t channels, int64_t depth, int64_t columns,
                        FilterPoints& to) {
@@ -104,14 +107,14 @@ void transform_filters(const float* filters, int64_t channels, int64_t depth, in
   const int64_t second = kWidth < kPanelWidth ? kWidth : columns > kWidth ? 9 * tap : 0;
   for (int64_t k = 0; k < depth; ++k) {
     // The taps may share a cache set, so each line of memory is read whole at once.
-    Floats lines[2][2][3];
+    Floats lines[2][kHeldLines][3];
     UPSLOPE_UNROLL for (int x = 0; x < 3; ++x) {
       UPSLOPE_UNROLL for (int vector = 0; vector < 2; ++vector) {
         const float* from = filters + vector * second + k * kPanelWidth;
         const Floats taps[] = {load(from + x * tap), load(from + (x + 3) * tap),
                                load(from + (x + 6) * tap)};
         lines[vector][0][x] = taps_at<Line>(taps);
-        lines[vector][1][x] = taps_at<Line + 1>(taps);
+        if constexpr (kHeldLines == 2) lines[vector][1][x] = taps_at<Line + 1>(taps);
       }
     }
     UPSLOPE_UNROLL for (int vector = 0; vector < 2; ++vector) {
@@ -148,12 +151,17 @@ constexpr auto row_multipliers(std::integer_sequence<int, Index...>) {
   return std::array{&multiply_rows<Index / 2 + 1, Index % 2 + 1>...};
 }
 
+template <int... Index>
+constexpr auto filter_transforms(std::integer_sequence<int, Index...>) {
+  return std::array{&transform_filters<Index * kHeldLines>...};
+}
+
 void multiply(const TileBlock& block, const float* filters, const float* upcoming,
               int64_t columns) {
   static constexpr auto kMultipliers =
       row_multipliers(std::make_integer_sequence<int, 2 * kMostRows>());
-  static constexpr std::array kTransforms{&transform_filters<0>, &transform_filters<2>,
-                                          &transform_filters<4>};
+  static constexpr auto kTransforms =
+      filter_transforms(std::make_integer_sequence<int, kPatchSide / kHeldLines>());
   const auto [tiles, channels, all_inputs, all_sums] = block;
   const int64_t groups = ceil_div(tiles, kMostRows);
   const auto [group_rows, taller_groups] = std::div(tiles, groups);

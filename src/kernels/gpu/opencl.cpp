@@ -13,6 +13,7 @@
 namespace upslope::gpu {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define UPSLOPE_IMPORT(name) decltype(&::name) name = library.get<decltype(::name)>(#name)
 
 struct OpenCl {
