@@ -1,77 +1,139 @@
-"""Whole image classifiers against ONNX Runtime: fp32, batch 1, 224 x 224."""
+"""Whole models in fp32, against ONNX Runtime and OpenVINO."""
 
-import json
-import subprocess
+import statistics
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
-import upslope
-from harness import Figures, measure_in_turn, print_table
-from onnx_networks import NETWORKS, Network
+from chart import draw_speedups
+from harness import Figures, alternate, measure_in_turn, print_table
+from model_cases import HELD_OUT, SERVING, TUNED, Case, Entrant
 
-SHAPE = (1, 3, 224, 224)
-MODELS = ("resnet50", "mobilenet_v2", "mobilenet_v3_small", "squeezenet1_1", "densenet121")
-
-
-def write_model(name: str, folder: Path) -> None:
-    """With fixed sizes, which is ONNX Runtime's best case."""
-    model = NETWORKS[name](Network())
-    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, SHAPE, strict=True):
-        dim.dim_value = size
-    onnx.save(model, folder / "model.onnx")
-    upslope.compile(folder / "model.onnx", folder / "model.om")
-    save_feeds([{"input": np.random.default_rng(0).standard_normal(SHAPE, np.float32)}], folder)
+CHART = Path(__file__).parents[1] / "docs" / "speed.svg"
+PEERS = ("onnxruntime", "openvino")
+Results = dict[str, Figures]  # by engine
 
 
-def save_feeds(feeds: Sequence[Mapping[str, Any]], folder: Path) -> None:
-    arrays = {f"{i}/{name}": x for i, feed in enumerate(feeds) for name, x in feed.items()}
-    np.savez(folder / "inputs.npz", **arrays)
-
-
-def race(entrants: Sequence[tuple[str, Path]], folder: Path, threads: int) -> list[Figures]:
-    """Each entrant is an engine and its file. All must give the last one's output."""
-    outputs = [folder / f"output{i}.npy" for i in range(len(entrants))]
-    commands = [
-        [*entrant, folder / "inputs.npz", threads, output]
-        for entrant, output in zip(entrants, outputs, strict=True)
-    ]
-    measure_in_turn("model_worker.py", commands, rounds=1)
-    expected = np.load(outputs[-1])
-    for (_, model), output in zip(entrants, outputs, strict=True):
-        error = np.abs(np.load(output) - expected).max() / np.abs(expected).max()
-        if not error <= 1e-4:
-            sys.exit(f"{model}: the outputs differ by {error:.1e} of the largest")
-    return measure_in_turn("model_worker.py", commands, rounds=5)
-
-
-def compare(name: str, folder: Path, threads: int) -> list[object]:
-    entrants = ("upslope", folder / "model.om"), ("onnxruntime", folder / "model.onnx")
-    ours, theirs = race(entrants, folder, threads)
-    bench = ["bench", str(folder / "model.om"), f"--threads={threads}", "--runs=1", "--json"]
-    report = json.loads(subprocess.check_output([sys.executable, "-m", "upslope", *bench]))
-    gflops = 2e-6 * report["multiply_adds"] / ours["run"]
+def commands_for(entrants: Sequence[Entrant], folder: Path, threads: int) -> list[list[object]]:
     return [
-        name,
-        threads,
-        f"{ours['run']:.2f} / {theirs['run']:.2f} = {ours['run'] / theirs['run']:.2f}",
-        f"{ours['first']:.0f} / {theirs['first']:.0f} = {ours['first'] / theirs['first']:.2f}",
-        f"{ours['peak']:.0f} / {theirs['peak']:.0f}",
-        f"{gflops / report['peak_gflops']:.0%} of {report['peak_gflops']:.0f}",
+        [*entrant, folder / "inputs.npz", threads, folder / f"output{i}.npy"]
+        for i, entrant in enumerate(entrants)
     ]
 
 
-def main(thread_counts: list[int]) -> None:
+def fastest(entrants: Sequence[Entrant], figures: Sequence[Figures], figure: str) -> Results:
+    """Of an engine's files, the faster counts."""
+    slowest_first = sorted(zip(entrants, figures, strict=True), key=lambda pair: -pair[1][figure])
+    return {engine: measured for (engine, _), measured in slowest_first}
+
+
+def race(
+    entrants: Sequence[Entrant],
+    folder: Path,
+    threads: int,
+    worker: str = "model_worker.py",
+    launcher: Sequence[str] = (),
+    turns: int = 20,
+) -> Results:
+    """All must give the last entrant's output."""
+    commands = commands_for(entrants, folder, threads)
+    outputs = [str(command[-1]) for command in commands]
+
+    def compare_outputs() -> None:
+        expected = np.load(outputs[-1])
+        for (engine, model), output in zip(entrants, outputs, strict=True):
+            error = np.abs(np.load(output) - expected).max() / np.abs(expected).max()
+            if not error <= 1e-4:
+                sys.exit(f"{engine} on {model}: the outputs differ by {error:.1e} of the largest")
+
+    return fastest(entrants, alternate(worker, commands, compare_outputs, launcher, turns), "run")
+
+
+def races(case: Case, thread_counts: list[int], **options: Any) -> Iterator[tuple[int, Results]]:
+    with tempfile.TemporaryDirectory() as folder:
+        entrants = case.write(Path(folder))
+        for threads in thread_counts:
+            yield threads, race(entrants, Path(folder), threads, **options)
+
+
+def speedup(results: Results, figure: str) -> float:
+    return min(results[peer][figure] for peer in PEERS) / results["upslope"][figure]
+
+
+def cells(results: Results, figure: str) -> list[str]:
+    times = (f"{results[engine][figure]:.4g}" for engine in ("upslope", *PEERS))
+    return [*times, f"{speedup(results, figure):.2f}x"]
+
+
+TIMES = ("Upslope, ms", "ONNX Runtime", "OpenVINO", "Faster by")
+
+
+def models(thread_counts: list[int]) -> None:
+    measured = {name: dict(races(case, thread_counts)) for name, case in TUNED.items()}
+    print_speeds(measured)
+    rows = []
+    for name, by_threads in measured.items():
+        results = by_threads[thread_counts[-1]]
+        pair = results["upslope"], results["onnxruntime"]
+        memory = (" / ".join(f"{f[key]:.0f}" for f in pair) for key in ("peak", "private"))
+        rows.append([name, *memory])
+    print_table(["Upslope / ONNX Runtime", "Peak MiB", "Private MiB"], rows)
+    speedups = {
+        name: {threads: speedup(results, "run") for threads, results in by_threads.items()}
+        for name, by_threads in measured.items()
+    }
+    draw_speedups(speedups, CHART)
+
+
+def print_speeds(measured: dict[str, dict[int, Results]]) -> None:
+    rows = [
+        [name, threads, *cells(results, "run")]
+        for name, by_threads in measured.items()
+        for threads, results in by_threads.items()
+    ]
+    print_table(["Model", "Threads", *TIMES], rows)
+    print()
+
+
+def held_out(thread_counts: list[int]) -> None:
+    measured = {name: dict(races(case, thread_counts)) for name, case in HELD_OUT.items()}
+    print_speeds(measured)
+    for threads in thread_counts:
+        mean = statistics.geometric_mean(speedup(m[threads], "run") for m in measured.values())
+        print(f"Geometric mean at {threads} thread(s): {mean:.2f}x")
+
+
+def loading(thread_counts: list[int]) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name in MODELS:
-            write_model(name, Path(folder))
-            rows += [compare(name, Path(folder), threads) for threads in thread_counts]
-    print("Each pair is Upslope / ONNX Runtime; lower is better.\n")
-    header = ["Model", "Threads", "Run, ms", "Load and first result, ms", "Peak MiB"]
-    print_table([*header, "Share of FMA peak, GFLOP/s"], rows)
+        entrants = TUNED["ResNet-50"].write(Path(folder))
+        for threads in thread_counts:
+            commands = commands_for(entrants, Path(folder), threads)
+            results = fastest(entrants, measure_in_turn("model_worker.py", commands, 5), "first")
+            rows.append(["ResNet-50", threads, *cells(results, "first")])
+    print_table(["Load and first result", "Threads", *TIMES], rows)
+
+
+def serving(thread_counts: list[int]) -> None:
+    rows = [
+        [title, callers, *cells(results, figure)]
+        for callers, results in races(SERVING, thread_counts, worker="serving_worker.py", turns=10)
+        for title, figure in (("Time for each request", "run"), ("p99 latency", "p99"))
+    ]
+    print_table(["Serving MiniLM", "Callers", *TIMES], rows)
+
+
+def avx2(thread_counts: list[int]) -> None:
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        print("This CPU has no AVX2.")
+        return
+    held = "env", "UPSLOPE_SIMD=avx2", "ONEDNN_MAX_CPU_ISA=AVX2"
+    rows = []
+    for threads, results in races(TUNED["ResNet-50"], thread_counts, launcher=held):
+        ours, theirs = (results[engine]["run"] for engine in ("upslope", "openvino"))
+        rows.append(["ResNet-50", threads, f"{ours:.4g}", f"{theirs:.4g}", f"{theirs / ours:.2f}x"])
+    print_table(["Held to AVX2", "Threads", "Upslope, ms", "OpenVINO", "Faster by"], rows)

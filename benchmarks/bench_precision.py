@@ -17,8 +17,8 @@ from PIL import Image
 from skimage import data
 
 import upslope
-from bench_models import save_feeds
-from harness import measure_in_turn, print_table
+from harness import alternate, print_table
+from model_cases import save_feeds
 from pretrained import Feed, onnx_file
 
 ROOT = Path(__file__).parents[1]
@@ -133,7 +133,7 @@ def rows_of(entrants: Entrants, folder: Path, thread_counts: list[int]) -> list[
     for threads in thread_counts:
         pairs = zip(entrants.values(), outputs, strict=True)
         commands = [[*entrant, folder / "inputs.npz", threads, out] for entrant, out in pairs]
-        times.append([f"{f['run']:.2f}" for f in measure_in_turn("model_worker.py", commands, 3)])
+        times.append([f"{f['run']:.2f}" for f in alternate("model_worker.py", commands, turns=7)])
     exact, rows = np.load(outputs[0]), []
     for index, (name, (_, file)) in enumerate(entrants.items()):
         result = np.load(outputs[index])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import training_models
 import upslope
-from harness import Figures, measure_in_turn, print_table
+from harness import Figures, alternate, measure_in_turn, print_table
 
 WORKER = "training_worker.py"
 
@@ -28,7 +28,7 @@ def loss_gap(ours: Figures, theirs: Figures) -> str:
 
 def against_torch(network: str, weights: Path, threads: int) -> Sequence[object]:
     names = ["upslope", "torch"] + ["torch-channels-last"] * (network == "convolutional")
-    ours, *peers = measure_in_turn(WORKER, [[n, network, weights, threads] for n in names], 3)
+    ours, *peers = alternate(WORKER, [[n, network, weights, threads] for n in names], turns=10)
     theirs = min(peers, key=lambda figures: figures["step"])
     times = f"{theirs['step']:.1f} / {ours['step']:.1f} = {theirs['step'] / ours['step']:.2f}x"
     memory = [f"{min(p[key] for p in peers):.0f} / {ours[key]:.0f}" for key in ("peak", "growth")]

@@ -2,10 +2,11 @@
 
 import json
 import re
+import signal
 import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 Figures = dict[str, float]
@@ -23,7 +24,7 @@ def measure_in_turn(
     for _ in range(rounds):
         for index, (taken, arguments) in enumerate(zip(samples, commands, strict=True)):
             python = [*(launchers[index] if launchers else ()), sys.executable]
-            printed = subprocess.check_output([*python, script, *map(str, arguments)])
+            printed = subprocess.check_output([*python, script, *map(str, arguments)], input=b"")
             taken.append(json.loads(printed))
     return [
         {name: statistics.median(sample[name] for sample in taken) for name in taken[0]}
@@ -31,10 +32,66 @@ def measure_in_turn(
     ]
 
 
+def alternate(
+    worker: str,
+    commands: Sequence[Sequence[object]],
+    check: Callable[[], None] = lambda: None,
+    launcher: Sequence[str] = (),
+    turns: int = 20,
+) -> list[Figures]:
+    """The last figures of workers that take many short turns.
+
+    A shared machine's speed drifts over seconds, and so all see the same drift. Those that wait are
+    stopped, since idle thread pools spin. `check` is called before anything is timed.
+    """
+
+    def take_turn(process: subprocess.Popen[bytes], request: bytes) -> Figures:
+        assert process.stdin
+        assert process.stdout
+        process.send_signal(signal.SIGCONT)
+        process.stdin.write(request)
+        if not (printed := process.stdout.readline()):
+            sys.exit(f"{process.args!r} has failed")
+        process.send_signal(signal.SIGSTOP)
+        return dict(json.loads(printed))
+
+    python = [*launcher, sys.executable, str(Path(__file__).with_name(worker))]
+    processes: list[subprocess.Popen[bytes]] = []
+    try:
+        for arguments in commands:
+            line, pipe = [*python, *map(str, arguments)], subprocess.PIPE
+            processes.append(subprocess.Popen(line, bufsize=0, stdin=pipe, stdout=pipe))
+            take_turn(processes[-1], b"")
+        check()
+        for _ in range(turns):
+            figures = [take_turn(process, b"\n") for process in processes]
+        return figures
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def turns_given(report: Callable[[], Figures]) -> Iterator[None]:
+    """A worker's side of `alternate`: it reports when it is ready, and after each turn."""
+    print(json.dumps(report()), flush=True)
+    for _ in sys.stdin:
+        yield
+        print(json.dumps(report()), flush=True)
+
+
+def _mebibytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
 def peak_mebibytes() -> float:
     """Mapped files count. getrusage would not do: its peak carries over from the parent."""
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+    return _mebibytes("VmHWM")
+
+
+def private_mebibytes() -> float:
+    """What a second process would need again, since mapped files are shared."""
+    return _mebibytes("RssAnon")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -3,10 +3,10 @@
 The inputs are named NUMBER/NAME. Calls take each number's in turn, and their times are averaged.
 """
 
-import json
-import math
+import functools
 import statistics
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,22 +14,23 @@ from typing import Any
 
 import numpy as np
 
-from harness import peak_mebibytes
+from harness import Figures, peak_mebibytes, private_mebibytes, turns_given
 
+TURN_SECONDS = 0.15
 Run = Callable[[dict[str, Any]], Any]
-Open = Callable[[str, int], Run]
+Open = Callable[[str, int, int], Run]  # a path, the threads of each caller, and the callers
 
 
 def import_upslope() -> Open:
     import upslope
 
-    return lambda path, threads: upslope.Model(path, threads=threads).run
+    return lambda path, threads, _: upslope.Model(path, threads=threads).run
 
 
 def import_onnxruntime() -> Open:
     import onnxruntime
 
-    def open_session(path: str, threads: int) -> Run:
+    def open_session(path: str, threads: int, _: int) -> Run:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.intra_op_num_threads = threads
@@ -44,12 +45,15 @@ def import_openvino(hints: dict[str, str]) -> Open:
     modules["openvino_telemetry"] = None  # it would report the import to Intel
     import openvino
 
-    def open_request(path: str, threads: int) -> Run:
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, **hints}
-        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-        return lambda feed: request.infer(feed, share_inputs=True)
+    def open_requests(path: str, threads: int, callers: int) -> Run:
+        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads * callers}
+        if callers > 1:
+            settings |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": callers}
+        model = openvino.Core().compile_model(path, "CPU", settings | hints)
+        request_of = functools.cache(lambda _: model.create_infer_request())
+        return lambda feed: request_of(threading.get_ident()).infer(feed, share_inputs=True)
 
-    return open_request
+    return open_requests
 
 
 ENGINES: dict[str, Callable[[], Open]] = {
@@ -60,20 +64,28 @@ ENGINES: dict[str, Callable[[], Open]] = {
 }
 
 
-def main(engine: str, model: str, input_file: str, threads: str, output_file: str) -> None:
-    open_model = ENGINES[engine]()
+def load_feeds(path: str) -> list[dict[str, Any]]:
     feeds_by_number: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for key, array in np.load(input_file).items():
+    for key, array in np.load(path).items():
         number, name = key.split("/", 1)
         feeds_by_number[number][name] = array
-    feeds = list(feeds_by_number.values())
+    return list(feeds_by_number.values())
+
+
+def save_outputs(run: Run, feeds: list[dict[str, Any]], path: str) -> None:
+    outputs = (run(feed)[0] for feed in feeds)
+    np.save(path, np.concatenate([y.reshape(-1, y.shape[-1]) for y in outputs]))
+
+
+def main(engine: str, model: str, input_file: str, threads: str, output_file: str) -> None:
+    open_model = ENGINES[engine]()
+    feeds = load_feeds(input_file)
 
     start = time.perf_counter()
-    run = open_model(model, int(threads))
+    run = open_model(model, int(threads), 1)
     run(feeds[0])
     first = time.perf_counter() - start
-    outputs = (run(feed)[0] for feed in feeds[:32])
-    np.save(output_file, np.concatenate([y.reshape(-1, y.shape[-1]) for y in outputs]))
+    save_outputs(run, feeds[:32], output_file)
 
     def time_all() -> float:
         start = time.perf_counter()
@@ -81,19 +93,21 @@ def main(engine: str, model: str, input_file: str, threads: str, output_file: st
             run(feed)
         return time.perf_counter() - start
 
-    for _ in range(math.ceil(5 / len(feeds))):
-        time_all()
-    warm = peak_mebibytes()
+    def report() -> Figures:
+        return {
+            "run": 1e3 * statistics.median(times or [0]) / len(feeds),
+            "first": 1e3 * first,
+            "peak": peak_mebibytes(),
+            "private": private_mebibytes(),
+        }
+
     times: list[float] = []
-    while sum(times) < 1 or len(times) < max(20 / len(feeds), 2):
-        times.append(time_all())
-    figures = {
-        "run": 1e3 * statistics.median(times) / len(feeds),
-        "first": 1e3 * first,
-        "peak": peak_mebibytes(),
-        "growth": peak_mebibytes() - warm,
-    }
-    print(json.dumps(figures))
+    for _ in turns_given(report):
+        # A short run would show the caches that the last engine left, so the first is dropped.
+        taken = [time_all()]
+        while sum(taken) < TURN_SECONDS:
+            taken.append(time_all())
+        times += taken[1:] or taken
 
 
 if __name__ == "__main__":

@@ -63,7 +63,8 @@ def detector(net: Network, suppresses: bool = False) -> onnx.ModelProto:
     boxes = net.op("Reshape", net.op("Conv", weights, steps), _integers(net, 0, 4, -1))
     scores = net.op("Sigmoid", _slice(net, anchors, 64, 144))
     if not suppresses:
-        return net.finish(net.op("Concat", boxes, scores, axis=1))
+        return net.finish(net.op("Concat", boxes, scores, axis=1), ["batch", 84, "anchors"])
+
     rows = net.op("Transpose", boxes, perm=[0, 2, 1])
     limits = _integers(net, 3), net.constant(np.array([0.5], np.float32))
     kept = net.op("NonMaxSuppression", rows, scores, *limits, center_point_box=1)

@@ -113,11 +113,11 @@ class Network:
         bias = self.weight(f"{name}.bias", channels)
         return self.op("Gemm", x, weight, bias, channels=channels, transB=1)
 
-    def finish(self, logits: str) -> onnx.ModelProto:
+    def finish(self, logits: str, shape: Sequence[str | int] = ()) -> onnx.ModelProto:
         self._nodes[-1].output[0] = "logits"
         describe = helper.make_tensor_value_info
         image = describe("input", TensorProto.FLOAT, ["batch", 3, "height", "width"])
-        scores = describe("logits", TensorProto.FLOAT, ["batch", self.channels[logits]])
+        scores = describe("logits", TensorProto.FLOAT, shape or ["batch", self.channels[logits]])
         graph = helper.make_graph(self._nodes, "classifier", [image], [scores], self._constants)
         opsets = [helper.make_opsetid("", self._opset)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=8)

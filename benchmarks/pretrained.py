@@ -51,14 +51,30 @@ def _download(repository: str, file: str) -> Callable[[Path, Feed], object]:
     return lambda path, _: shutil.copyfile(hf_hub_download(repository, file), path)
 
 
+def _load(kind: str, name: str) -> Any:
+    import timm
+    import torch
+    import transformers
+
+    if kind != "timm":
+        return getattr(transformers, kind).from_pretrained(name)
+    torch.manual_seed(0)
+    model = timm.create_model(name)
+    # As initialised, many blocks are scaled to nothing, and other values shrink to subnormals.
+    for key, parameter in model.named_parameters():
+        if parameter.ndim == 1 and not key.endswith("bias"):
+            torch.nn.init.uniform_(parameter, 0.2, 1)
+    torch.optim.swa_utils.update_bn([torch.randn(4, 3, 224, 224)], model)
+    return model
+
+
 def _export(
     kind: str, repository: str, forward: Callable[..., Any], axes: dict[str, dict[int, str]]
 ) -> Callable[[Path, Feed], object]:
     def export(path: Path, feed: Feed) -> None:
         import torch
-        import transformers
 
-        model = getattr(transformers, kind).from_pretrained(repository).eval()
+        model = _load(kind, repository).eval()
         wrapper = torch.nn.Module()
         wrapper.model = model
         wrapper.forward = lambda *inputs: forward(model, *inputs)
@@ -159,11 +175,27 @@ MODELS = {
 }
 
 
+# These have seeded random weights.
+SHAPES_ONLY = {
+    name: Pretrained(
+        _export("timm", name, lambda model, pixels: model(pixels), {"pixels": {0: "batch"}}),
+        [{"pixels": normal(2, 3, side, side)}],
+    )
+    for name, side in (
+        ("efficientnet_b0", 224),
+        ("inception_v3", 299),
+        ("convnext_tiny", 224),
+        ("regnety_008", 224),
+    )
+}
+
+
 def onnx_file(name: str) -> Path:
     path = FOLDER / f"{name}.onnx"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-            MODELS[name].write(Path(folder, path.name), MODELS[name].feeds[0])
+            model = (MODELS | SHAPES_ONLY)[name]
+            model.write(Path(folder, path.name), model.feeds[0])
             Path(folder, path.name).rename(path)
     return path

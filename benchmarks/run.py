@@ -7,19 +7,22 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+import bench_compile
 import bench_eager
 import bench_models
 import bench_precision
 import bench_training
-import bench_transformers
 import upslope
 
 BUILD = Path(__file__).parents[1] / "build"
 SUITES: dict[str, Callable[[list[int]], object]] = {
-    "models": bench_models.main,
-    "transformers": bench_transformers.transformers,
+    "models": bench_models.models,
+    "held-out": bench_models.held_out,
+    "loading": bench_models.loading,
+    "serving": bench_models.serving,
+    "avx2": bench_models.avx2,
     "precision": bench_precision.precision,
-    "compile": bench_transformers.compile_time,
+    "compile": bench_compile.compile_time,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,
     "training": bench_training.training,

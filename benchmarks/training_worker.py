@@ -5,7 +5,6 @@ first steps, and the time of a step.
 """
 
 import importlib
-import json
 import statistics
 import sys
 import time
@@ -15,7 +14,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import training_models
-from harness import peak_mebibytes
+from harness import Figures, peak_mebibytes, turns_given
 
 STEPS = 20
 
@@ -52,22 +51,32 @@ def main(name: str, network: str, weights: str, threads: str, device: str = "cpu
     else:
         optimizer = library.optim.SGD(model.parameters(), 0.003, momentum=0.9, fused=True)
 
-    before, losses, times = peak_mebibytes(), [], []
-    for x, y in data:
+    def step(x: Any, y: Any) -> float:
         start = time.perf_counter()
         optimizer.zero_grad()
         loss = library.nn.functional.cross_entropy(model(x).flatten(0, -2), y)
         loss.backward()
         optimizer.step()
-        losses.append(loss.item())
+        value = float(loss.item())
         times.append(time.perf_counter() - start)
-    figures = {
-        "step": 1e3 * statistics.median(times[3:]),
-        "peak": peak_mebibytes(),
-        "growth": peak_mebibytes() - before,
-    }
+        return value
+
+    def report() -> Figures:
+        return {
+            "step": 1e3 * statistics.median(times[3:]),
+            "peak": peak_mebibytes(),
+            "growth": peak_mebibytes() - before,
+        } | losses
+
+    before = peak_mebibytes()
+    times: list[float] = []
+    losses = {f"loss{number}": step(*batch) for number, batch in enumerate(data)}
     if name != "ranks" or rank == 0:
-        print(json.dumps(figures | {f"loss{step}": loss for step, loss in enumerate(losses)}))
+        for turn, _ in enumerate(turns_given(report)):
+            if turn == 0:
+                times.clear()
+            for i in range(4):
+                step(*data[(4 * turn + i) % STEPS])
 
 
 if __name__ == "__main__":
