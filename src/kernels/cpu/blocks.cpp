@@ -20,8 +20,10 @@ Blocks::Blocks(const TiledProblem& problem, int64_t tile_rows)
       block_columns_(problem.is_product() ? kBlockColumns : problem.columns),
       column_blocks_(ceil_div(problem.columns, block_columns_)),
       row_tiles_(ceil_div(problem.rows, tile_rows)),
-      // Whichever is larger, input or weights, is read only once and split between threads.
-      columns_outermost_(problem.columns * problem.taps > problem.rows) {
+      // Threads that split the rows each read all the weights. Those that split the columns each
+      // read all the input, and the next layer then finds its own in another core's cache.
+      columns_outermost_(problem.columns * problem.taps * problem.depth >
+                         problem.rows * (problem.depth + problem.columns)) {
   const int64_t rows = std::min(kBlockRows, kTableEntries / problem.taps);
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / tile_rows, 1));
   const int64_t for_threads = ceil_div(4 * int64_t{max_threads()}, problem.groups * column_blocks_);

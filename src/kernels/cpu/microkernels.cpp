@@ -83,7 +83,7 @@ struct Sums {
 template <typename T, int Rows, int Vectors>
 HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
   constexpr int kRowBytes = Vectors * kLanes<T> * sizeof(T);
-  prefetch_tile<Rows, kRowBytes>(output.out, output.out_stride);
+  prefetch_tile<Rows, kRowBytes, true>(output.out, output.out_stride);
   prefetch_tile<Rows, kRowBytes>(output.residual, output.residual_stride);
 
   Sums<T, Rows, Vectors> sums(0);
@@ -118,7 +118,7 @@ HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
 
 template <typename T, int Rows, int Vectors>
 HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
-  prefetch_tile<Rows, Vectors * kLanes<T> * sizeof(T)>(output.out, output.out_stride);
+  prefetch_tile<Rows, Vectors * kLanes<T> * sizeof(T), true>(output.out, output.out_stride);
   Sums<T, Rows, Vectors> sums(0);
   const std::byte* weight_row = input.weights;
   const int64_t weight_step = input.weight_step;

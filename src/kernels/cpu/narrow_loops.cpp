@@ -162,6 +162,10 @@ void finish(const Finishing& given) {
           }
           value = at_most(at_least(value, low), high);
           Out* to = reinterpret_cast<Out*>(f.out + row * f.out_stride) + column;
+          // The next rows are finished only after their products, so there is time for them to
+          // come.
+          if (column * sizeof(Out) % 64 == 0)
+            prefetch_to_write(reinterpret_cast<std::byte*>(to) + f.rows * f.out_stride);
           if (lanes == kWords) {
             store_reals(value, to);
           } else {

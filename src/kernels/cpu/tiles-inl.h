@@ -31,13 +31,23 @@ HWY_INLINE const T* weights_of(const TileInput& input, int vector) {
   return at<T>(input.weights, column / kPanelWidth * input.panel_stride) + column % kPanelWidth;
 }
 
+// A line that another core holds would otherwise be fetched twice: to share, and then to own.
+HWY_INLINE void prefetch_to_write(const std::byte* line) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("prefetchw %0" : : "m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // Asks for the lines that the end of a tile will touch, so that they arrive during its products.
-template <int Rows, int Bytes>
+template <int Rows, int Bytes, bool IsWritten = false>
 HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
   if (data == nullptr) return;
   UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
     UPSLOPE_UNROLL for (int byte = 0; byte < Bytes; byte += 64) {
-      __builtin_prefetch(data + row * stride + byte);
+      const std::byte* line = data + row * stride + byte;
+      IsWritten ? prefetch_to_write(line) : __builtin_prefetch(line);
     }
   }
 }
@@ -59,11 +69,14 @@ class RowWriter {
       biased = hn::Add(
           biased, load_first(at<float>(to_.residual, row * to_.residual_stride) + column, lanes));
     }
-    store_first(at_most(at_least(biased, low_), high_),
-                reinterpret_cast<float*>(to_.out + row * to_.out_stride) + column, lanes);
+    std::byte* const out = to_.out + row * to_.out_stride + column * sizeof(float);
+    prefetch_to_write(out + kRowsAhead * to_.out_stride);
+    store_first(at_most(at_least(biased, low_), high_), reinterpret_cast<float*>(out), lanes);
   }
 
  private:
+  static constexpr int64_t kRowsAhead = 8;
+
   TileOutput to_;  // a copy, which no store can change
   Vector<float> low_;
   Vector<float> high_;
