@@ -35,12 +35,21 @@ class Case:
         save_feeds(self.feeds, folder)
         entrants = [("upslope", folder / "model.om"), ("openvino", source), ("onnxruntime", source)]
         if self.transformer:
-            from onnxruntime.transformers import optimizer
-
-            fused = optimizer.optimize_model(str(source), *self.transformer)
-            fused.save_model_to_file(str(folder / "fused.onnx"))
+            _fuse_transformer(source, self.transformer, folder / "fused.onnx")
             entrants.append(("onnxruntime", folder / "fused.onnx"))
         return entrants
+
+
+def _fuse_transformer(source: Path, kind: tuple[str, int, int], target: Path) -> None:
+    import onnxruntime
+    from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+    from onnxruntime.transformers import optimizer
+
+    optimizer.optimize_model(str(source), *kind).save_model_to_file(str(target))
+    try:
+        onnxruntime.InferenceSession(target)
+    except Fail:  # it cannot always load its own work; a session does the passes left out here
+        optimizer.optimize_model(str(source), *kind, opt_level=0).save_model_to_file(str(target))
 
 
 def save_feeds(feeds: Sequence[Mapping[str, Any]], folder: Path) -> None:
