@@ -18,7 +18,7 @@ from skimage import data
 
 import upslope
 from harness import alternate, print_table
-from model_cases import save_feeds
+from model_cases import fix_sizes, save_feeds
 from pretrained import Feed, onnx_file
 
 ROOT = Path(__file__).parents[1]
@@ -74,11 +74,6 @@ def resnet(folder: Path) -> tuple[Entrants, list[Feed]]:
         [sys.executable, ROOT / "examples/resnet50.py", folder], stderr=subprocess.DEVNULL
     )
     source, model = folder / "fixed.onnx", onnx.load(folder / "resnet50.onnx")
-    for dim, size in zip(
-        model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 224, 224), strict=True
-    ):
-        dim.dim_value = size
-    onnx.save(model, source)
     photos: Any = data
     samples = crops(
         [photos.astronaut(), photos.rocket(), photos.stereo_motorcycle()[0], photos.camera()], 8
@@ -86,6 +81,8 @@ def resnet(folder: Path) -> tuple[Entrants, list[Feed]]:
     tests = crops(
         [photos.coffee(), photos.chelsea(), photos.coins(), photos.immunohistochemistry()], 6
     )
+    fix_sizes(model, tests[0])
+    onnx.save(model, source)
     entrants = {"Upslope fp32": compiled(source, folder, "fp32")}
     entrants |= {f"Upslope {p}": compiled(source, folder, p) for p in ("fp16", "bf16")}
     entrants["Upslope int8"] = compiled(source, folder, "int8", samples)

@@ -26,10 +26,8 @@ class Case:
     def write(self, folder: Path) -> list[Entrant]:
         """Upslope comes first. Sizes are fixed where they can be, which is the peers' best case."""
         model, source = self.source(), folder / "model.onnx"
-        for value in model.graph.input if len(self.feeds) == 1 else ():
-            sizes = self.feeds[0][value.name].shape
-            for dim, size in zip(value.type.tensor_type.shape.dim, sizes, strict=True):
-                dim.dim_value = size
+        if len(self.feeds) == 1:
+            fix_sizes(model, self.feeds[0])
         onnx.save(model, source)
         upslope.compile(source, folder / "model.om")
         save_feeds(self.feeds, folder)
@@ -38,6 +36,12 @@ class Case:
             _fuse_transformer(source, self.transformer, folder / "fused.onnx")
             entrants.append(("onnxruntime", folder / "fused.onnx"))
         return entrants
+
+
+def fix_sizes(model: onnx.ModelProto, feed: Feed) -> None:
+    for value in model.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, feed[value.name].shape, strict=True):
+            dim.dim_value = size
 
 
 def _fuse_transformer(source: Path, kind: tuple[str, int, int], target: Path) -> None:

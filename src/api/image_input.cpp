@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "io/text.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -67,10 +68,7 @@ Tensor ImageInput::batch_of(const Tensor& photo) const {
 bool has_image_name(const Path& path) {
   static const std::set<std::string> extensions = {
       ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".avif"};
-  std::string extension = path.extension().string();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
-  return extensions.contains(extension);
+  return extensions.contains(to_lower(path.extension().string()));
 }
 
 std::vector<Path> find_files(const Path& path, bool (*is_wanted)(const Path&)) {

@@ -52,7 +52,9 @@ Tensor window_counts(const Tensor& x, const Tensor& sums, const Ints& window, Sl
                      std::exchange(sliding.pads_after[i], 0);
   }
   const Tensor counts = pool("sum", repeated(1, picture, sums.dtype()), window, sliding, ceil_mode);
-  return crop(counts, Shape(x.rank(), 0), wanted);
+  const Tensor cropped = crop(counts, Shape(x.rank(), 0), wanted);
+  Device* const gpu = find_gpu({&x, 1});
+  return gpu != nullptr ? to_device(cropped, *gpu) : cropped;
 }
 
 }  // namespace
@@ -84,9 +86,7 @@ Tensor avg_pool(const Tensor& x, const Ints& window, const Sliding& sliding, boo
   const Tensor counts = !ceil_mode && (counts_padding || is_unpadded)
                             ? Tensor(product(to_shape(window)).number())
                             : window_counts(x, sums, window, sliding, ceil_mode, counts_padding);
-  Device* const gpu = find_gpu({&x, 1});
-  return cast(sums / (gpu != nullptr && counts.rank() > 0 ? to_device(counts, *gpu) : counts),
-              dtype);
+  return cast(sums / counts, dtype);
 }
 
 }  // namespace upslope
