@@ -1,6 +1,8 @@
 """Whole models in fp32, against ONNX Runtime and OpenVINO."""
 
+import json
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -82,6 +84,8 @@ def models(thread_counts: list[int]) -> None:
         memory = (" / ".join(f"{f[key]:.0f}" for f in pair) for key in ("peak", "private"))
         rows.append([name, *memory])
     print_table(["Upslope / ONNX Runtime", "Peak MiB", "Private MiB"], rows)
+    growth = measured["MiniLM, 8 to 127 tokens"][thread_counts[-1]]["upslope"]["growth"]
+    print(f"\nWith a new length on each call, the peak grows by {growth:.0f} MiB once warm.")
     speedups = {
         name: {threads: speedup(results, "run") for threads, results in by_threads.items()}
         for name, by_threads in measured.items()
@@ -107,6 +111,13 @@ def held_out(thread_counts: list[int]) -> None:
         print(f"Geometric mean at {threads} thread(s): {mean:.2f}x")
 
 
+def share_of_peak(model: Path, threads: int) -> str:
+    """It counts a direct convolution's arithmetic, so Winograd's method can pass 100%."""
+    bench = ["bench", str(model), f"--threads={threads}", "--json"]
+    report = json.loads(subprocess.check_output([sys.executable, "-m", "upslope", *bench]))
+    return f"{report['gflops'] / report['peak_gflops']:.0%} of {report['peak_gflops']:.0f} GFLOP/s"
+
+
 def loading(thread_counts: list[int]) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
@@ -114,8 +125,9 @@ def loading(thread_counts: list[int]) -> None:
         for threads in thread_counts:
             commands = commands_for(entrants, Path(folder), threads)
             results = fastest(entrants, measure_in_turn("model_worker.py", commands, 5), "first")
-            rows.append(["ResNet-50", threads, *cells(results, "first")])
-    print_table(["Load and first result", "Threads", *TIMES], rows)
+            share = share_of_peak(entrants[0][1], threads)
+            rows.append(["ResNet-50", threads, *cells(results, "first"), share])
+    print_table(["Load and first result", "Threads", *TIMES, "Later runs: share of FMA peak"], rows)
 
 
 def serving(thread_counts: list[int]) -> None:

@@ -99,8 +99,11 @@ def main(engine: str, model: str, input_file: str, threads: str, output_file: st
             "first": 1e3 * first,
             "peak": peak_mebibytes(),
             "private": private_mebibytes(),
+            "growth": peak_mebibytes() - warm,
         }
 
+    time_all()
+    warm = peak_mebibytes()
     times: list[float] = []
     for _ in turns_given(report):
         # A short run would show the caches that the last engine left, so the first is dropped.
