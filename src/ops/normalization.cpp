@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "kernels/cpu/layer_norm.h"
 #include "ops/conv.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -77,8 +78,25 @@ const Op kBatchNormOp{
 const Op kNormalizeOp{
     .name = "normalize", .fewest_inputs = 3, .body = normalize_body, .dissolves = true};
 const Op kLayerNormOp{
-    .name = "layer_norm", .fewest_inputs = 3, .body = [](TensorSpan inputs, const Attrs& attrs) {
-      return Tensors{normalize_body(inputs, attrs)[0]};
+    .name = "layer_norm",
+    .fewest_inputs = 3,
+    .shape_rule =
+        [](std::span<const TensorType> inputs, const Attrs& attrs) {
+          Shape shape = inputs[0].shape;
+          reduction_axes("layer_norm", attrs.integers("axes"), std::ssize(shape));
+          for (const TensorType& parameter : inputs.subspan(1))
+            shape = broadcast_shapes("layer_norm", shape, parameter.shape);
+          return TensorTypes{{floating_type(inputs[0].dtype), shape}};
+        },
+    .body = [](TensorSpan inputs,
+               const Attrs& attrs) { return Tensors{normalize_body(inputs, attrs)[0]}; },
+    .kernel = [](const Operands& operands, const Attrs& attrs) -> KernelPtr {
+      const Ints& sizes = operands.inputs[0].sizes;
+      const int64_t rank = std::ssize(sizes);
+      if (reduction_axes("layer_norm", attrs.integers("axes"), rank) != Ints{rank - 1} ||
+          sizes != operands.outputs[0].sizes)
+        return nullptr;
+      return cpu::prepare_layer_norm(operands, attrs.get<double>("epsilon"));
     }};
 static const OpRegistration kRegistration{&kBatchNormOp, &kNormalizeOp, &kLayerNormOp};
 

@@ -39,14 +39,11 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
 
   Staging staging;
   Window window = problem.window;
-  // With few channels a tap is too short a loop. In a padded copy, a whole line of the window is
-  // one run of memory, and so serves as one tap.
-  const bool merges_taps = problem.groups == 1 && in_channels < kPanelWidth &&
-                           window.size.back() > 1 && window.dilations.back() == 1;
+  const bool is_merged = merges_taps(problem, in_channels);
   const Layout input =
-      merges_taps ? stage_with_padding(operands.inputs[0], output.sizes, window, compute, staging)
-                  : with_adjacent_channels(operands.inputs[0], compute, staging);
-  if (merges_taps) tiled.depth *= std::exchange(window.size.back(), 1);
+      is_merged ? stage_with_padding(operands.inputs[0], output.sizes, window, compute, staging)
+                : with_adjacent_channels(operands.inputs[0], compute, staging);
+  if (is_merged) tiled.depth *= std::exchange(window.size.back(), 1);
   tiled.taps = tap_count(window);
 
   if (problem.epilogue) {

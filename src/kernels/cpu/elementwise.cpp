@@ -71,7 +71,7 @@ void ElementwiseKernel::run(std::span<const Address> inputs, Address output) con
       std::ranges::fill(offsets, 0);
       outer_.add_offsets(iteration, offsets.data());
       for (size_t i = 0; i < tiles.size(); ++i) {
-        const Address start = (i < inputs.size() ? inputs[i] : output) +
+        const Address start = (i + 1 < tiles.size() ? inputs[i] : output) +
                               offsets[i] * static_cast<int64_t>(item_size(dtypes_[i]));
         tiles[i] =
             Tile{start.host(), rows_.strides[i], columns_.strides[i]}.from(row, column, dtypes_[i]);

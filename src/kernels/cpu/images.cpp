@@ -21,8 +21,9 @@ Layout with_adjacent_channels(const Layout& input, DType compute, Staging& stagi
 }
 
 Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window& window,
-                          DType compute, Staging& staging) {
+                          DType compute, Staging& staging, const Padding& padding) {
   Ints sizes = input.sizes;
+  sizes[1] = round_up(sizes[1], padding.channel_unit);
   int64_t offset = 0;
   for (size_t i = 0; i < window.size.size(); ++i) {
     const int64_t reach = (output_sizes[i + 2] - 1) * window.strides[i] +
@@ -34,7 +35,9 @@ Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window&
     offset += std::exchange(window.pads_before[i], 0) * padded.strides[i + 2];
   }
   auto copy = std::make_unique<CopyList>();
-  if (sizes != input.sizes) copy->add_zeros(padded, 0);
+  if (sizes != input.sizes && padding.input)
+    copy->add(*padding.input, {compute, {}, {}}, 0, padded, 0);
+  if (sizes != input.sizes && !padding.input) copy->add_zeros(padded, 0);
   copy->add(0, input, 0, {compute, input.sizes, padded.strides}, offset);
   staging.convert_input(0, padded.bytes(), std::move(copy));
   return padded;

@@ -36,84 +36,34 @@ HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const 
 }
 
 template <typename T, int Rows, int Vectors>
-struct Sums {
-  Vector<T> values[Rows][Vectors];
-
-  template <typename Visit>
-  HWY_INLINE void for_each(const Visit& visit) {
-    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        visit(values[row][vector], row, vector * kLanes<T>);
-      }
-    }
+HWY_INLINE void write_tile(Sums<T, Rows, Vectors>& sums, const TileOutput& to) {
+  if (to.columns != Vectors * kLanes<T>) {
+    T spilled[Rows * Vectors * kLanes<T>];
+    sums.store_at(reinterpret_cast<std::byte*>(spilled), sizeof(spilled) / Rows);
+    return write_ragged_tile<T>(spilled, Rows, Vectors, to);
   }
-
-  HWY_INLINE explicit Sums(T start) {
-    for_each([&](Vector<T>& sum, int, int64_t) HWY_ATTR { sum = splat(start); });
+  sums.add(to.base, to.base_stride);
+  sums.add(to.residual, to.residual_stride);
+  if (to.clamps) {
+    const Vector<T> low = splat<T>(to.low);
+    const Vector<T> high = splat<T>(to.high);
+    sums.for_each([&](Vector<T>& sum, int, int64_t)
+                      HWY_ATTR { sum = at_most(at_least(sum, low), high); });
   }
-
-  HWY_INLINE void add(const std::byte* data, int64_t stride) {
-    if (data == nullptr) return;
-    for_each([&](Vector<T>& sum, int row, int64_t column)
-                 HWY_ATTR { sum = hn::Add(sum, load(at<T>(data, row * stride) + column)); });
-  }
-
-  HWY_INLINE void write(const TileOutput& to) {
-    if (to.columns != Vectors * kLanes<T>) {
-      T spilled[Rows][Vectors * kLanes<T>];
-      for_each([&](Vector<T>& sum, int row, int64_t column)
-                   HWY_ATTR { store<T>(sum, &spilled[row][column]); });
-      return write_ragged_tile<T>(&spilled[0][0], Rows, Vectors, to);
-    }
-    add(to.base, to.base_stride);
-    add(to.residual, to.residual_stride);
-    if (to.clamps) {
-      const Vector<T> low = splat<T>(to.low);
-      const Vector<T> high = splat<T>(to.high);
-      for_each([&](Vector<T>& sum, int, int64_t)
-                   HWY_ATTR { sum = at_most(at_least(sum, low), high); });
-    }
-    std::byte* const out = to.out;
-    const int64_t stride = to.out_stride;
-    for_each([&](Vector<T>& sum, int row, int64_t column)
-                 HWY_ATTR { store(sum, reinterpret_cast<T*>(out + row * stride) + column); });
-  }
-};
+  sums.store_at(to.out, to.out_stride);
+}
 
 template <typename T, int Rows, int Vectors>
 HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
   constexpr int kRowBytes = Vectors * kLanes<T> * sizeof(T);
   prefetch_tile<Rows, kRowBytes, true>(output.out, output.out_stride);
   prefetch_tile<Rows, kRowBytes>(output.residual, output.residual_stride);
-
   Sums<T, Rows, Vectors> sums(0);
-  const std::byte* prefetch = input.prefetch;
-  const int64_t prefetch_step = input.prefetch_step;
-  const int64_t depth = input.depth;
-  TileInput panels = input;
-  for (int64_t tap = 0; tap < input.taps; ++tap) {
-    const T* rows[Rows];
-    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-      rows[row] = at<T>(input.rows[tap * input.table_stride + row], input.row_offset);
-    }
-    for (int64_t k = 0; k < depth; ++k) {
-      Vector<T> weights[Vectors];
-      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        weights[vector] = load(weights_of<T>(panels, vector));
-      }
-      panels.weights += kPanelWidth * sizeof(T);
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += prefetch_step;
-      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-        const Vector<T> x = splat(rows[row][k]);
-        UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-          sums.values[row][vector] = hn::MulAdd(x, weights[vector], sums.values[row][vector]);
-        }
-      }
-    }
-  }
-  input.prefetch = prefetch;
-  sums.write(output);
+  input.prefetch = sums.template multiply<T>(
+      input, input.depth, [](Vector<T> sum, const T* x, int64_t, Vector<T> weights) HWY_ATTR {
+        return hn::MulAdd(splat(*x), weights, sum);
+      });
+  write_tile(sums, output);
 }
 
 template <typename T, int Rows, int Vectors>
@@ -144,7 +94,7 @@ HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
       offset += input_step;
     }
   }
-  sums.write(output);
+  write_tile(sums, output);
 }
 
 template <TileOp Op, typename T, int Rows, int Vectors>
@@ -184,7 +134,7 @@ void channelwise(const TileInput& input, const TileOutput& output) {
       }
     }
   }
-  sums.write(output);
+  write_tile(sums, output);
 }
 
 template <TileOp Op, typename T, int Rows, int Vectors>

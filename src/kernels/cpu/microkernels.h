@@ -44,7 +44,13 @@ struct TileInput {
   // Weights that will be wanted next, fetched this many bytes for each product.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
-  int64_t tiles = 1;  // one below another; only gemm and strided_gemm take more
+  int64_t tiles = 1;  // one below another; float32's depthwise, max and sum take only one
+
+  // Past those tiles.
+  void advance(int64_t tile_rows) {
+    rows += tile_rows * tiles;
+    prefetch += prefetch_step * taps * depth * tiles;
+  }
 };
 
 using Microkernel = void (*)(const TileInput& input, const TileOutput& output);

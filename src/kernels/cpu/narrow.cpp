@@ -135,7 +135,7 @@ class NarrowKernel final : public Kernel {
 
     // The next block's weights are fetched at an even pace over this one.
     const int64_t tiles = ceil_div(block.rows, set.rows);
-    const int64_t steps = problem_.taps * problem_.depth;
+
     const bool has_new_weights = next.column != block.column || next.group != block.group;
     TileInput input{.table_stride = block.rows,
                     .taps = problem_.taps,
@@ -159,12 +159,12 @@ class NarrowKernel final : public Kernel {
               operand_at(launch, form_.residual, block.out_row + top, out_column + column).data;
           output.residual_stride = residual_stride();
         }
-        for (int64_t next = tile; next < end; ++next) {
+        for (int64_t next = tile; next < end; next += input.tiles) {
           const int64_t height = tile_rows + (next < taller_tiles ? 1 : 0);
+          input.tiles = (next < taller_tiles ? std::min(end, taller_tiles) : end) - next;
           set.for_tile(height, std::min(set.columns, count - column))(input, output);
-          input.prefetch += input.prefetch_step * steps;
-          input.rows += height;
-          output.move_down(height);
+          input.advance(height);
+          output.move_down(height * input.tiles);
         }
       }
       tile = end;
@@ -248,8 +248,15 @@ KernelPtr prepare_narrow_product(const ConvProblem& problem, const Operands& ope
     return nullptr;
 
   Staging staging;
-  Layout input = stage_input(operands.inputs[0], order, in_channels / groups,
-                             depthwise ? kPanelWidth : in_word, staging);
+  Window window = problem.window;
+  const bool is_merged = merges_taps(problem, in_channels);
+  Padding padding{in_word};
+  if (dtype == DType::uint8) padding.input = kNarrowXZero;
+  Layout input = is_merged ? stage_with_padding(operands.inputs[0], output.sizes, window, dtype,
+                                                staging, padding)
+                           : stage_input(operands.inputs[0], order, in_channels / groups,
+                                         depthwise ? kPanelWidth : in_word, staging);
+  const int64_t merged_taps = is_merged ? std::exchange(window.size.back(), 1) : 1;
   for (size_t index = kNarrowWeights; index < kNarrowInputs; ++index)
     staging.make_contiguous(index, operands.inputs[index], operands.inputs[index].dtype);
   const TiledProblem tiled{.op = depthwise ? TileOp::depthwise : TileOp::gemm,
@@ -257,12 +264,12 @@ KernelPtr prepare_narrow_product(const ConvProblem& problem, const Operands& ope
                            .groups = groups,
                            .rows = output.count() / out_channels,
                            .columns = out_channels / groups,
-                           .taps = tap_count(problem.window),
-                           .depth = ceil_div(in_channels / problem.groups, in_word)};
+                           .taps = tap_count(window),
+                           .depth = merged_taps * ceil_div(in_channels / problem.groups, in_word)};
   // A matmul is a convolution along one line, with a window of 1.
   if (is_matmul) input = {dtype, {1, in_channels, tiled.rows}, {0, 1, tiled.depth * in_word}};
   WindowRows rows = is_matmul ? WindowRows(input, input.sizes, {{1}, {1}, {1}, {0}}, 1, 0)
-                              : WindowRows(input, output.sizes, problem.window, groups, 0);
+                              : WindowRows(input, output.sizes, window, groups, 0);
   auto kernel = std::make_unique<NarrowKernel>(tiled, std::move(rows), problem.epilogue, operands,
                                                order, staging);
   return staging.around(std::move(kernel));

@@ -25,46 +25,23 @@ HWY_INLINE Words widened(const uint8_t* from) {
 }
 
 template <typename Dot, bool IsDepthwise, int Rows, int Vectors>
-void multiply(const TileInput& input, const TileOutput& output) {
+void multiply(const TileInput& first, const TileOutput& top) {
   using Sum = Dot::Sum;
-  prefetch_tile<Rows, Vectors * kWords>(output.residual, output.residual_stride);
-  Vector<Sum> sums[Rows][Vectors];
-  UPSLOPE_UNROLL for (auto& row : sums) {
-    UPSLOPE_UNROLL for (Vector<Sum>& sum : row) sum = splat<Sum>(0);
-  }
-  const std::byte* prefetch = input.prefetch;
-  const int64_t prefetch_step = input.prefetch_step;
-  const int64_t depth = IsDepthwise ? 1 : input.depth;
-  TileInput panels = input;
-  for (int64_t tap = 0; tap < input.taps; ++tap) {
-    const uint8_t* rows[Rows];
-    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-      rows[row] = at<uint8_t>(input.rows[tap * input.table_stride + row], input.row_offset);
-    }
-    for (int64_t k = 0; k < depth; ++k) {
-      Words weights[Vectors];
-      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        weights[vector] = load(weights_of<int32_t>(panels, vector));
-      }
-      panels.weights += kPanelWidth * sizeof(int32_t);
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += prefetch_step;
-      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-        int32_t word = 0;
-        if constexpr (!IsDepthwise) std::memcpy(&word, rows[row] + 4 * k, sizeof(word));
-        UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-          const Words x = IsDepthwise ? widened(rows[row] + vector * kWords) : splat(word);
-          sums[row][vector] = Dot::add(sums[row][vector], x, weights[vector]);
-        }
-      }
-    }
-  }
-  std::byte* const out = output.out;
-  const int64_t stride = output.out_stride;
-  UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-    UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-      store(sums[row][vector], reinterpret_cast<Sum*>(out + row * stride) + vector * kWords);
-    }
+  TileInput input = first;
+  TileOutput output = top;
+  for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
+    prefetch_tile<Rows, Vectors * kWords>(output.residual, output.residual_stride);
+    Sums<Sum, Rows, Vectors> sums(0);
+    input.prefetch = sums.template multiply<int32_t>(
+        input, IsDepthwise ? 1 : input.depth,
+        [](Vector<Sum> sum, const int32_t* x, int64_t column, Words weights) HWY_ATTR {
+          const auto* bytes = reinterpret_cast<const uint8_t*>(x);
+          if constexpr (IsDepthwise) return Dot::add(sum, widened(bytes + column), weights);
+          int32_t word = 0;
+          std::memcpy(&word, bytes, sizeof(word));
+          return Dot::add(sum, splat(word), weights);
+        });
+    sums.store_at(output.out, output.out_stride);
   }
 }
 
@@ -127,54 +104,49 @@ HWY_INLINE void store_reals(Vector<float> value, T* to) {
   }
 }
 
-template <typename Sum, typename Residual, typename Out>
-void finish(const Finishing& given) {
-  const Finishing f = given;  // which no store can then change
+// One vector of columns. Only a ragged one goes through buffers, which would slow the others.
+template <typename Sum, typename Residual, typename Out, bool IsRagged>
+HWY_INLINE void finish_columns(const Finishing& f, int64_t column) {
   const Vector<float> low = splat(f.low);
   const Vector<float> high = splat(f.high);
   const Vector<float> gain = splat(f.gain);
-  for_each_vector<float>(
-      f.columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-        const Words start = load(f.starts + column);
-        const Vector<float> scale = load(f.scales + column);
-        const Vector<float> bias = load(f.biases + column);
+  const Words start = load(f.starts + column);
+  const Vector<float> scale = load(f.scales + column);
+  const Vector<float> bias = load(f.biases + column);
+  Residual residual_part[kWords] = {};
+  Out out_part[kWords];
+#pragma GCC unroll 2
+  for (int64_t row = 0; row < f.rows; ++row) {
+    const Sum* sums = at<Sum>(f.sums, row * f.sums_stride) + column;
+    Vector<float> value;
+    if constexpr (std::is_same_v<Sum, float>) {
+      value = load(sums);
+    } else {
+      value = hn::ConvertTo(Tag<float>(), hn::Add(load(sums), start));
+    }
+    if (f.row_scales != nullptr) value = hn::Mul(value, splat(f.row_scales[row]));
+    value = hn::MulAdd(value, scale, bias);
+    if constexpr (!std::is_same_v<Residual, bool>) {
+      const Residual* from = at<Residual>(f.residual, row * f.residual_stride) + column;
+      if constexpr (IsRagged) std::copy_n(from, f.columns - column, residual_part);
+      value = hn::MulAdd(load_reals(IsRagged ? residual_part : from), gain, value);
+    }
+    Out* to = reinterpret_cast<Out*>(f.out + row * f.out_stride) + column;
+    // The next rows are finished only after their products, so there is time for them to come.
+    if (column * sizeof(Out) % 64 == 0)
+      prefetch_to_write(reinterpret_cast<std::byte*>(to) + f.rows * f.out_stride);
+    store_reals(at_most(at_least(value, low), high), IsRagged ? out_part : to);
+    if constexpr (IsRagged) std::copy_n(out_part, f.columns - column, to);
+  }
+}
 
-#pragma GCC unroll 4
-        for (int64_t row = 0; row < f.rows; ++row) {
-          const Sum* sums = at<Sum>(f.sums, row * f.sums_stride) + column;
-          Vector<float> value;
-          if constexpr (std::is_same_v<Sum, float>) {
-            value = load(sums);
-          } else {
-            value = hn::ConvertTo(Tag<float>(), hn::Add(load(sums), start));
-          }
-          if (f.row_scales != nullptr) value = hn::Mul(value, splat(f.row_scales[row]));
-          value = hn::MulAdd(value, scale, bias);
-          if constexpr (!std::is_same_v<Residual, bool>) {
-            const Residual* from = at<Residual>(f.residual, row * f.residual_stride) + column;
-            if (lanes == kWords) {
-              value = hn::MulAdd(load_reals(from), gain, value);
-            } else {
-              Residual part[kWords] = {};
-              std::memcpy(part, from, lanes * sizeof(Residual));
-              value = hn::MulAdd(load_reals<Residual>(part), gain, value);
-            }
-          }
-          value = at_most(at_least(value, low), high);
-          Out* to = reinterpret_cast<Out*>(f.out + row * f.out_stride) + column;
-          // The next rows are finished only after their products, so there is time for them to
-          // come.
-          if (column * sizeof(Out) % 64 == 0)
-            prefetch_to_write(reinterpret_cast<std::byte*>(to) + f.rows * f.out_stride);
-          if (lanes == kWords) {
-            store_reals(value, to);
-          } else {
-            Out part[kWords];
-            store_reals<Out>(value, part);
-            std::memcpy(to, part, lanes * sizeof(Out));
-          }
-        }
-      });
+template <typename Sum, typename Residual, typename Out>
+void finish(const Finishing& given) {
+  const Finishing f = given;  // which no store can then change
+  int64_t column = 0;
+  for (; column + kWords <= f.columns; column += kWords)
+    finish_columns<Sum, Residual, Out, false>(f, column);
+  if (column < f.columns) finish_columns<Sum, Residual, Out, true>(f, column);
 }
 
 template <typename Sum, typename Narrow>

@@ -16,7 +16,7 @@ class Staging::StagedKernel final : public Kernel {
     Addresses outputs(launch.outputs.begin(), launch.outputs.end());
     for (const auto& [index, offset, convert] : stages_.inputs_) {
       inputs[index] = launch.scratch + offset;
-      convert->run({launch.inputs.subspan(index, 1), {&inputs[index], 1}, {}, launch.stream});
+      convert->run({launch.inputs.subspan(index), {&inputs[index], 1}, {}, launch.stream});
     }
     for (const Stage& stage : stages_.outputs_)
       outputs[stage.index] = launch.scratch + stage.offset;

@@ -9,7 +9,7 @@ namespace upslope::cpu {
 // Lets a kernel insist on layouts: operands that lie otherwise pass through its scratch.
 class Staging {
  public:
-  // The kernel will see what `convert` makes of that input, which takes `bytes`.
+  // The kernel will see what `convert` makes of that input and those after it, which takes `bytes`.
   void convert_input(size_t index, size_t bytes, KernelPtr convert);
   // `wanted` must be dense. Both return it.
   Layout copy_input(size_t index, const Layout& actual, const Layout& wanted);

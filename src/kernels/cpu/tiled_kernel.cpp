@@ -90,29 +90,31 @@ class TiledKernel final : public Kernel {
            (k * kPanelWidth + column % kPanelWidth) * item_;
   }
 
+  // The panels that the next pass will want from memory.
+  struct Upcoming {
+    const std::byte* weights;
+    int64_t panels;
+  };
+
   // Weights stay in the cache while the block's rows stream past them.
   void multiply(const Launch& launch, const Block& block, const Block& next_block,
                 const std::byte** table) const {
-    const int64_t tiles = ceil_div(block.rows, kernels_.rows);
-    const auto [tile_rows, taller_tiles] = std::div(block.rows, tiles);
-    // Each part of the tiles fetches one of the next pass's panels from memory, as slowly as it
-    // can.
-    const int64_t part_tiles =
-        std::max<int64_t>(tiles / ceil_div(kernels_.columns, kPanelWidth), 1);
-    const int64_t prefetch_step = ceil_div(kPanelWidth * item_, part_tiles);
-
     for (size_t index = 0; index < passes_.size(); ++index) {
       const Pass& pass = passes_[index];
       const bool is_last = index + 1 == passes_.size();
       const Block& ahead = is_last ? next_block : block;
-      const std::byte* upcoming =
-          weights_at(launch, ahead.group, ahead.column, passes_[is_last ? 0 : index + 1]);
-      const bool is_new = upcoming != weights_at(launch, block.group, block.column, pass);
+      Upcoming upcoming{
+          weights_at(launch, ahead.group, ahead.column, passes_[is_last ? 0 : index + 1]), 0};
       // A row or two go at the speed of memory, where the CPU's own prefetcher does better.
-      int64_t panels_left = is_new && problem_.rows > 2 ? ceil_div(ahead.columns, kPanelWidth) : 0;
+      if (problem_.rows > 2 &&
+          upcoming.weights != weights_at(launch, block.group, block.column, pass))
+        upcoming.panels = ceil_div(ahead.columns, kPanelWidth);
 
       for (int64_t left = 0; left < block.columns; left += kernels_.columns) {
-        TileInput input{.rows = table + pass.tap * block.rows,
+        TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
+                                                  index == 0, is_last);
+        output.columns = std::min(kernels_.columns, block.columns - left);
+        multiply_strip({.rows = table + pass.tap * block.rows,
                         .table_stride = block.rows,
                         .taps = pass.taps,
                         .row_offset = pass.start * (is_strided() ? problem_.input_step : item_),
@@ -120,33 +122,37 @@ class TiledKernel final : public Kernel {
                         .weights = weights_at(launch, block.group, block.column + left, pass),
                         .panel_stride = panel_bytes_,
                         .weight_step = problem_.weight_step,
-                        .input_step = problem_.input_step};
-        alignas(kAlignment) float strip[kStridedPassDepth * kBlockColumns];
-        if (is_strided() && tiles >= kTilesWorthCopying) {
-          const int64_t width = std::min(kernels_.columns, block.columns - left);
-          tile_copy(DType::float32, DType::float32)(
-              {const_cast<std::byte*>(input.weights), problem_.weight_step / item_, 1},
-              {reinterpret_cast<std::byte*>(strip), width, 1}, pass.depth, width);
-          input.weights = reinterpret_cast<std::byte*>(strip);
-          input.weight_step = width * item_;
-        }
-        TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
-                                                  index == 0, is_last);
-        output.columns = std::min(kernels_.columns, block.columns - left);
-        for (int64_t tile = 0; tile < tiles; --panels_left, upcoming += panel_bytes_) {
-          input.prefetch_step = panels_left > 0 ? prefetch_step : 0;
-          input.prefetch = panels_left > 0 ? upcoming : input.weights;
-          for (const int64_t end =
-                   panels_left > 0 && tile + 2 * part_tiles <= tiles ? tile + part_tiles : tiles;
-               tile < end; tile += input.tiles) {
-            const int64_t rows = tile_rows + (tile < taller_tiles ? 1 : 0);
-            input.tiles = (tile < taller_tiles ? std::min(end, taller_tiles) : end) - tile;
-            kernels_.for_tile(rows, output.columns)(input, output);
-            input.rows += rows * input.tiles;
-            input.prefetch += input.prefetch_step * pass.taps * pass.depth * input.tiles;
-            output.move_down(rows * input.tiles);
-          }
-        }
+                        .input_step = problem_.input_step},
+                       output, block.rows, upcoming);
+      }
+    }
+  }
+
+  // One column of tiles. Each part of them fetches one upcoming panel, as slowly as it can.
+  void multiply_strip(TileInput input, TileOutput output, int64_t rows, Upcoming& upcoming) const {
+    const int64_t tiles = ceil_div(rows, kernels_.rows);
+    const auto [tile_rows, taller_tiles] = std::div(rows, tiles);
+    const int64_t part_tiles =
+        std::max<int64_t>(tiles / ceil_div(kernels_.columns, kPanelWidth), 1);
+    alignas(kAlignment) float strip[kStridedPassDepth * kBlockColumns];
+    if (is_strided() && tiles >= kTilesWorthCopying) {
+      tile_copy(DType::float32, DType::float32)(
+          {const_cast<std::byte*>(input.weights), problem_.weight_step / item_, 1},
+          {reinterpret_cast<std::byte*>(strip), output.columns, 1}, input.depth, output.columns);
+      input.weights = reinterpret_cast<std::byte*>(strip);
+      input.weight_step = output.columns * item_;
+    }
+    for (int64_t tile = 0; tile < tiles; --upcoming.panels, upcoming.weights += panel_bytes_) {
+      const bool fetches = upcoming.panels > 0;
+      input.prefetch_step = fetches ? ceil_div(kPanelWidth * item_, part_tiles) : 0;
+      input.prefetch = fetches ? upcoming.weights : input.weights;
+      const int64_t end = fetches && tile + 2 * part_tiles <= tiles ? tile + part_tiles : tiles;
+      for (; tile < end; tile += input.tiles) {
+        const int64_t height = tile_rows + (tile < taller_tiles ? 1 : 0);
+        input.tiles = (tile < taller_tiles ? std::min(end, taller_tiles) : end) - tile;
+        kernels_.for_tile(height, output.columns)(input, output);
+        input.advance(height);
+        output.move_down(height * input.tiles);
       }
     }
   }

@@ -52,6 +52,64 @@ HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
   }
 }
 
+template <typename T, int Rows, int Vectors>
+struct Sums {
+  Vector<T> values[Rows][Vectors];
+
+  template <typename Visit>
+  HWY_INLINE void for_each(const Visit& visit) {
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        visit(values[row][vector], row, vector * kLanes<T>);
+      }
+    }
+  }
+
+  HWY_INLINE explicit Sums(T start) {
+    for_each([&](Vector<T>& sum, int, int64_t) HWY_ATTR { sum = splat(start); });
+  }
+
+  // Adds a tile's products with packed weights, which are words of type W. `product` takes a sum,
+  // where a row's word lies, the vector's first column and its weights. Returns the next prefetch.
+  template <typename W, typename Product>
+  HWY_INLINE const std::byte* multiply(const TileInput& input, int64_t depth,
+                                       const Product& product) {
+    const std::byte* prefetch = input.prefetch;
+    const int64_t prefetch_step = input.prefetch_step;
+    TileInput panels = input;
+    for (int64_t tap = 0; tap < input.taps; ++tap) {
+      const W* rows[Rows];
+      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+        rows[row] = at<W>(input.rows[tap * input.table_stride + row], input.row_offset);
+      }
+      for (int64_t k = 0; k < depth; ++k) {
+        Vector<W> weights[Vectors];
+        UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+          weights[vector] = load(weights_of<W>(panels, vector));
+        }
+        panels.weights += kPanelWidth * sizeof(W);
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += prefetch_step;
+        for_each([&](Vector<T>& sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+          sum = product(sum, rows[row] + k, column, weights[column / kLanes<T>]);
+        });
+      }
+    }
+    return prefetch;
+  }
+
+  HWY_INLINE void add(const std::byte* data, int64_t stride) {
+    if (data == nullptr) return;
+    for_each([&](Vector<T>& sum, int row, int64_t column)
+                 HWY_ATTR { sum = hn::Add(sum, load(at<T>(data, row * stride) + column)); });
+  }
+
+  HWY_INLINE void store_at(std::byte* out, int64_t stride) {
+    for_each([&](Vector<T>& sum, int row, int64_t column)
+                 HWY_ATTR { store(sum, reinterpret_cast<T*>(out + row * stride) + column); });
+  }
+};
+
 // Ends one vector of columns as a TileOutput says, a row at a time. Its base is a bias.
 class RowWriter {
  public:
