@@ -6,6 +6,7 @@ project(upslope VERSION ${version} LANGUAGES C CXX)
 
 option(UPSLOPE_PYTHON "Build the Python module" ON)
 option(UPSLOPE_TESTS "Build the C++ tests" OFF)
+set(UPSLOPE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -19,6 +20,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Only the kernels gain from -O3, and it slows the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+if(UPSLOPE_SANITIZERS)
+  add_compile_options(-O1 -g1 -fsanitize=${UPSLOPE_SANITIZERS} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${UPSLOPE_SANITIZERS})
+endif()
 
 # The build tree has the layout of the installed Python package, so it can be used in place.
 set(UPSLOPE_PACKAGE_DIR ${PROJECT_BINARY_DIR}/package/upslope)

@@ -1,11 +1,13 @@
 # Each target does its own set-up: system packages, then .venv, then the build.
 
 PYTHON ?= python3
+CLANG ?= 19
+FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo fashion test test-arm test-frameworks lint format bench pretrained wheel gpu-bundle clean system-packages
+.PHONY: build demo fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -30,6 +32,20 @@ test-arm: system-packages
 	cmake -S tests/arm -B build/arm -G Ninja
 	cmake --build build/arm
 	for cpu in cortex-a76 cortex-a53; do qemu-aarch64 -cpu $$cpu build/arm/arm_tests --gtest_brief=1 || exit; done
+
+# Sanitizers keep freed memory, so resident memory says nothing; ASan finds leaks itself.
+sanitize: build/asan/build.ninja build/tsan/build.ninja
+	for folder in build/asan build/tsan; do \
+	  cmake --build $$folder --target upslope_tests && \
+	  $$folder/tests/upslope_tests --gtest_brief=1 --gtest_filter=-Acl.MemoryStaysFlat || exit; \
+	done
+
+fuzz: build build/asan/build.ninja .venv/test.installed
+	cmake --build build/asan --target upslope_fuzzer
+	PYTHONPATH=tests $(BIN)/python tests/fuzz/write_seeds.py build/fuzz
+	printf '%s\n' $(or $(ONLY),om onnx caffe npy aipp flags) | xargs -P "$$(nproc)" -I {} \
+	  env UPSLOPE_FUZZ={} build/asan/tests/upslope_fuzzer build/fuzz/{} -max_total_time=$(FUZZ_SECONDS) \
+	  -timeout=30 -rss_limit_mb=4096 -artifact_prefix=build/fuzz/{}- -verbosity=0 -print_final_stats=1
 
 # The tests that need the other frameworks, which are too large for CI.
 test-frameworks: build .venv/test.installed .venv/frameworks.installed
@@ -85,6 +101,13 @@ build/build.ninja: .venv/build.installed | system-packages
 	cmake -S . -B build -G Ninja -DUPSLOPE_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	echo "$(CURDIR)/build/package" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/upslope.pth"
 	ln -sf $(addprefix ../../$(dir $(UPSLOPE)),upslope atc npu-smi) $(BIN)
+
+SANITIZERS_asan := address,undefined,fuzzer-no-link
+SANITIZERS_tsan := thread
+build/%/build.ninja: .venv/build.installed | system-packages
+	@scripts/install-packages.sh clang-$(CLANG) libclang-rt-$(CLANG)-dev llvm-$(CLANG)
+	CC=clang-$(CLANG) CXX=clang++-$(CLANG) cmake -S . -B build/$* -G Ninja -DUPSLOPE_TESTS=ON \
+	  -DUPSLOPE_PYTHON=OFF -DUPSLOPE_SANITIZERS=$(SANITIZERS_$*) -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
 build/demo/resnet50.onnx: | build .venv/demo.installed
 	$(BIN)/python examples/resnet50.py build/demo

@@ -39,6 +39,9 @@ set(protobuf_sources ${generated}/onnx.pb.cc ${generated}/weights.pb.cc)
 set_source_files_properties(${protobuf_sources} PROPERTIES COMPILE_OPTIONS -w)
 
 add_layer(core USES system::fmt Threads::Threads)
+if(UPSLOPE_SANITIZERS)
+  target_compile_definitions(core PRIVATE UPSLOPE_SANITIZED)
+endif()
 add_layer(kernels USES core LIBRARIES system::clblast system::highway system::opencl system::xxhash
           ${CMAKE_DL_LIBS})
 add_layer(ops USES kernels LIBRARIES ${CMAKE_DL_LIBS})

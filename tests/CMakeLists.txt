@@ -1,7 +1,20 @@
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp ../src/cli/arguments.cpp)
+target_include_directories(fuzz_targets PUBLIC .)
+target_include_directories(fuzz_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/src/generated)
+target_link_libraries(fuzz_targets PUBLIC upslope_internal system::cli11 system::xxhash)
+target_compile_options(fuzz_targets PRIVATE -O0)
+add_dependencies(fuzz_targets graph)
+
+# It links only where UPSLOPE_SANITIZERS has fuzzer-no-link.
+add_executable(upslope_fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/mutations.cpp)
+target_link_libraries(upslope_fuzzer PRIVATE fuzz_targets)
+target_link_options(upslope_fuzzer PRIVATE -fsanitize=fuzzer)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(upslope_tests EXCLUDE_FROM_ALL main.cpp ${sources})
-target_include_directories(upslope_tests PRIVATE .)
-target_link_libraries(upslope_tests PRIVATE upslope_internal ascendcl system::gtest Threads::Threads)
+set_source_files_properties(fuzz/findings_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS UPSLOPE_FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/data/findings")
+target_link_libraries(upslope_tests PRIVATE fuzz_targets ascendcl system::gtest Threads::Threads)
 target_compile_options(upslope_tests PRIVATE -O1)
 
 # Built here only so that clang-tidy knows its flags; a test builds it as a user would.

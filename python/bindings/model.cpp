@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include "api/model.h"
 #include "bindings/arrays.h"
@@ -18,6 +19,22 @@ namespace upslope::python {
 namespace {
 
 using namespace nb::literals;
+
+// Lets other threads run, and Ctrl-C end the work.
+struct LongCall {
+  static void check_signals() {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
+  static bool is_main_thread() {
+    thread_local const bool is_main = gettid() == getpid();
+    return is_main;
+  }
+
+  InterruptScope interrupt{is_main_thread() ? check_signals : nullptr};  // no other gets signals
+  nb::gil_scoped_release released;
+};
 
 template <typename Visit>
 void for_each_input(nb::handle mapping, const char* what, const Visit& visit) {
@@ -58,7 +75,7 @@ nb::str compile_model(const Path& model, const Path& output, nb::handle shapes,
     });
   }
   const std::string report = [&] {
-    const nb::gil_scoped_release released;
+    const LongCall call;
     return printable_lines(compile(model, output, options));
   }();
   return to_python_text(report);
@@ -68,7 +85,7 @@ void open_model(nb::pointer_and_handle<Model> self, const Path& path, const std:
                 std::optional<int> threads, const std::optional<Path>& op_file) {
   if (threads && *threads < 1) fail("the number of threads must be at least 1, not {}", *threads);
   const Model model = [&] {
-    const nb::gil_scoped_release released;
+    const LongCall call;
     return Model(path, device, threads.value_or(0), op_file.value_or(""));
   }();
   using std::filesystem::absolute;
@@ -94,7 +111,7 @@ nb::list run_model(const Model& model, nb::handle feed) {
   });
   std::vector<Tensor> outputs;
   {
-    const nb::gil_scoped_release released;
+    const LongCall call;
     outputs = model.run(inputs);
   }
   nb::list arrays;
@@ -138,7 +155,7 @@ void bind_model(nb::module_& module) {
                    "A size that is not fixed is its name, or a formula over the inputs' names.")
       .def("__repr__", [](const TensorInfo& info) {
         return to_python_text(
-            fmt::format("TensorInfo('{}', {}, {})", info.name, info.dtype, info.shape));
+            printable(fmt::format("TensorInfo('{}', {}, {})", info.name, info.dtype, info.shape)));
       });
 
   nb::class_<Model>(module, "Model", "A loaded model. Any number of threads may run it at once.",
@@ -162,12 +179,12 @@ void bind_model(nb::module_& module) {
 
   module.def("_open_bytes", [](const nb::bytes& bytes, int threads) {
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-    const nb::gil_scoped_release released;
+    const LongCall call;
     return open_bytes(content, threads);
   });
   module.def("_replace_file", [](const Path& path, const nb::bytes& bytes) {
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-    const nb::gil_scoped_release released;
+    const LongCall call;
     AtomicFile file(path);
     file.write(content);
     file.commit();

@@ -3,6 +3,7 @@
 
 #include "bindings/bindings.h"
 #include "core/threads.h"
+#include "io/text.h"
 #include "kernels/cpu/targets.h"
 #include "kernels/gpu/prelude.h"
 #include "upslope/error.h"
@@ -32,7 +33,8 @@ NB_MODULE(_core, module) {
     try {
       std::rethrow_exception(thrown);
     } catch (const upslope::Error& error) {
-      PyErr_SetObject(error_type.ptr(), to_python_text(error.what()).ptr());
+      const std::string text = upslope::printable_lines(error.what());
+      PyErr_SetObject(error_type.ptr(), to_python_text(text).ptr());
     }
   });
   module.attr("__version__") = upslope::version();

@@ -10,7 +10,7 @@ void print_error(std::string_view message) {
 }
 
 void print_json(const Json& document) {
-  fmt::print("{}\n", document.dump(2, ' ', false, Json::error_handler_t::replace));
+  fmt::print("{}\n", document.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }
 
 void print_table(const std::vector<Row>& rows, std::string_view alignment, int indent) {
@@ -23,8 +23,8 @@ void print_table(const std::vector<Row>& rows, std::string_view alignment, int i
     std::string line(indent, ' ');
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string cell = printable(row[i]);
-      const std::string padding(widths[i] - cell.size(), ' ');
-      line += (alignment[i] == '>' ? padding + cell : cell + padding) + "  ";
+      line += alignment[i] == '>' ? fmt::format("{:>{}}  ", cell, widths[i])
+                                  : fmt::format("{:<{}}  ", cell, widths[i]);
     }
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }

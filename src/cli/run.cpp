@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "io/npy.h"
+#include "io/text.h"
 
 namespace upslope::cli {
 namespace {
@@ -17,9 +18,10 @@ struct Arguments {
 // An output's name may be any text, but its file must land in the folder, and on no other output.
 std::string file_name_for(std::string name, std::set<std::string>& taken) {
   constexpr size_t kLongestStem = 200;
-  name = name.substr(0, kLongestStem);
+  name = printable(name.substr(0, kLongestStem));
+  for (size_t at = 0; (at = name.find("\\x", at)) != std::string::npos;) name.replace(at, 4, "_");
   for (char& c : name) {
-    if (c == '/' || c == '\\' || static_cast<unsigned char>(c) < ' ') c = '_';
+    if (c == '/' || c == '\\') c = '_';
   }
   if (name.empty() || name.starts_with('.')) name.insert(0, "_");
   std::string stem = name;

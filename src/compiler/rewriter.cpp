@@ -1,10 +1,28 @@
 #include "compiler/rewriter.h"
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "ops/elementwise.h"
+#include "ops/fold_budget.h"
 #include "upslope/ops.h"
 
 namespace upslope {
+
+namespace {
+
+// Views of one weight count once.
+size_t weight_bytes_of(const Graph& graph) {
+  std::set<const Storage*> seen;
+  size_t bytes = 0;
+  for (const Value& value : graph.values) {
+    const Storage* storage =
+        value.constant.defined() ? value.constant.impl().storage.get() : nullptr;
+    if (storage != nullptr && seen.insert(storage).second) bytes += storage->bytes();
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Uses::Uses(const Graph& graph) : producers_(graph.values.size()), readers_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
@@ -25,6 +43,7 @@ Tensors NewValues::of(const std::vector<ValueId>& values) const {
 }
 
 Graph rewrite(const Graph& graph, Replace replace) {
+  const FoldBudget budget(weight_bytes_of(graph));
   GraphBuilder builder;
   NewValues values(builder, graph.values.size());
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) values[id] = graph.values[id].constant;
@@ -32,6 +51,7 @@ Graph rewrite(const Graph& graph, Replace replace) {
     values[id] = builder.add_input(graph.values[id].name, graph.values[id].type);
   }
   for (const Node& node : graph.nodes) {
+    check_interrupt();
     builder.set_node_name(node.name);
     std::optional<Tensors> outputs =
         with_context([&] { return node.describe(); }, [&] { return replace(node, values); });

@@ -11,6 +11,7 @@ inline std::string dot_quoted(std::string_view text) {
   for (const char letter : text) {
     if (letter == '"' || letter == '\\' || letter == '\n') result += '\\';
     result += letter == '\n' ? 'n' : letter;
+    if (letter == '&') result += "amp;";  // labels may hold HTML's entities
   }
   return result + '"';
 }

@@ -22,6 +22,7 @@ SharedBytes read_to_end(int descriptor) {
   auto bytes = std::make_shared<std::vector<std::byte>>();
   std::array<std::byte, 1 << 16> chunk{};
   for (;;) {
+    check_interrupt();
     const ssize_t count = read(descriptor, chunk.data(), chunk.size());
     if (count == 0) return {*bytes, bytes};
     if (count < 0 && errno == EINTR) continue;
@@ -76,6 +77,7 @@ AtomicFile::AtomicFile(const Path& path) : path_(resolve_links(path)) {
       descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     }
     if (descriptor_ < 0) {
+      held_.emplace();
       descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
       has_name_ = true;
     }
@@ -100,7 +102,9 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 void AtomicFile::commit() {
   if (is_device_) return;
   if (fsync(descriptor_) != 0) fail_to_write();
+  check_interrupt();
   if (!has_name_) {
+    held_.emplace();
     const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
       fail_to_write();

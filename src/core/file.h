@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 
 namespace upslope {
 
@@ -49,6 +51,7 @@ class AtomicFile {
  private:
   [[noreturn]] void fail_to_write() const;
 
+  std::optional<HeldSignals> held_;  // while the temporary has a name
   Path path_;
   Path temporary_;
   bool has_name_ = false;

@@ -17,7 +17,7 @@
 namespace upslope {
 namespace {
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef UPSLOPE_SANITIZED
 constexpr size_t kSmallestBlock = SIZE_MAX;  // so that it sees each tensor's ends
 #else
 constexpr size_t kSmallestBlock = size_t{128} << 10;

@@ -4,8 +4,26 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace upslope {
+namespace {
+
+// An empty tensor is held to it too, so that its strides cannot overflow.
+void check_size_limit(const Ints& sizes, size_t item_bytes) {
+  check_rank(sizes.size());
+  auto bytes = static_cast<int64_t>(item_bytes);
+  for (const int64_t size : sizes) {
+    if (size < 0) fail("the shape {} has a negative size", sizes);
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
+        bytes > most_tensor_bytes) {
+      fail("the shape {} has too many elements: the limit for a tensor is {} GiB", sizes,
+           most_tensor_bytes >> 30);
+    }
+  }
+}
+
+}  // namespace
 
 Extent extent_of(const Layout& layout) {
   if (layout.count() == 0) return {};
@@ -18,21 +36,10 @@ Extent extent_of(const Layout& layout) {
   return extent;
 }
 
-void check_sizes(const Ints& sizes) {
-  // Leaves room to multiply by an item size, and to add paddings, without overflow.
-  constexpr int64_t kMostElements = int64_t{1} << 56;
-  int64_t total = 1;
-  for (const int64_t size : sizes) {
-    if (size < 0) fail("the shape {} has a negative size", sizes);
-    if (__builtin_mul_overflow(total, std::max<int64_t>(size, 1), &total) ||
-        total > kMostElements) {
-      fail("the shape {} has too many elements", sizes);
-    }
-  }
-}
+void check_sizes(const Ints& sizes) { check_size_limit(sizes, 1); }
 
 Layout contiguous_layout(DType dtype, const Ints& sizes) {
-  check_sizes(sizes);
+  check_size_limit(sizes, item_size(dtype));
   Layout layout{dtype, sizes, sizes};
   int64_t stride = 1;
   for (int64_t axis = layout.rank() - 1; axis >= 0; --axis) {
@@ -43,7 +50,7 @@ Layout contiguous_layout(DType dtype, const Ints& sizes) {
 }
 
 Layout dense_layout(DType dtype, const Ints& sizes, const Ints& order) {
-  check_sizes(sizes);
+  check_size_limit(sizes, item_size(dtype));
   Layout layout{dtype, sizes, sizes};
   int64_t stride = 1;
   for (int64_t place = layout.rank() - 1; place >= 0; --place) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <thread>
 
 namespace upslope {
 namespace {
@@ -47,8 +48,28 @@ std::shared_ptr<const Path> new_folder() {
           }};
 }
 
-// Returns its status, as waitpid gives it.
-int run(std::vector<std::string> command, bool shows_log) {
+// Returns its status, as waitpid gives it. The child does not outlive an interruption.
+int wait_for(pid_t child, const HeldSignals& held) {
+  int status = 0;
+  try {
+    while (waitpid(child, &status, WNOHANG) == 0) {
+      check_interrupt();
+      if (held.is_one_waiting()) fail("interrupted");
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+  } catch (...) {
+    kill(child, SIGKILL);
+    waitpid(child, &status, 0);
+    throw;
+  }
+  return status;
+}
+
+pid_t start(std::vector<std::string> command, bool shows_log, const HeldSignals& held) {
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &held.outer_mask());
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -61,16 +82,14 @@ int run(std::vector<std::string> command, bool shows_log) {
   arguments.push_back(nullptr);
   pid_t child = 0;
   const int error =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+      posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
     fail("its converter needs Python, but {} cannot be run: {}; set UPSLOPE_PYTHON", command[0],
          std::strerror(error));
   }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status;
+  return child;
 }
 
 }  // namespace
@@ -95,7 +114,7 @@ Conversion::Conversion(ModelFormat format, const Path& source, const InputShapes
   for (const auto& [name, sizes] : shapes)
     command.push_back(fmt::format("--shape={}:{}", name, join(sizes, ",")));
   for (const std::string& name : outputs) command.push_back("--output=" + name);
-  const int status = run(std::move(command), shows_log);
+  const int status = wait_for(start(std::move(command), shows_log, held_), held_);
 
   std::error_code ignored;
   if (const Path cause = *folder_ / "cause"; std::filesystem::exists(cause, ignored)) {

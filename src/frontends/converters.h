@@ -19,6 +19,7 @@ class Conversion {
   Path model() const { return *folder_ / "model.onnx"; }
 
  private:
+  HeldSignals held_;  // until the folder is gone
   std::shared_ptr<const Path> folder_;
 };
 

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "ops/views.h"
 #include "upslope/ops.h"
 
@@ -51,6 +52,8 @@ Dim GraphBuilder::new_size() {
 }
 
 Tensor GraphBuilder::add_value(Value value) {
+  check_rank(value.type.shape.size());
+  if (is_static(value.type.shape)) contiguous_layout(value.type.dtype, to_sizes(value.type.shape));
   graph_.values.push_back(std::move(value));
   return traced_tensor(graph_.values.back().type, trace_,
                        static_cast<ValueId>(graph_.values.size() - 1));
@@ -115,6 +118,7 @@ Tensors GraphBuilder::record(const Op& op, TensorSpan inputs, const Attrs& attrs
 
 Tensors GraphBuilder::append(Node node, TensorSpan inputs,
                              std::span<const TensorType> output_types) {
+  check_node_count(std::ssize(graph_.nodes) + 1);
   node.inputs.clear();
   node.outputs.clear();
   for (const Tensor& input : inputs) node.inputs.push_back(value_of(input));

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "core/limits.h"
 #include "core/threads.h"
 #include "graph/om_file.h"
 #include "graph/om_header.h"
@@ -14,6 +15,9 @@ namespace {
 namespace om = upslope_om;
 
 constexpr std::string_view kHuaweiMagic = "IMOD";
+// Entries may share a text or a list, so what they come to is not bounded by the file's size.
+constexpr size_t kOmMostSharing = size_t{64} << 20;
+constexpr size_t kMostAttributes = 1024;
 
 void require(bool condition, std::string_view problem) {
   if (!condition) fail("the file is damaged ({}); copy it again, or compile it again", problem);
@@ -56,8 +60,6 @@ OmHeader read_header(const SharedBytes& file) {
   return header;
 }
 
-std::string text_of(const flatbuffers::String* text) { return text == nullptr ? "" : text->str(); }
-
 DType dtype_from(int64_t number) {
   if (number < 0 || number >= kDTypeCount) {
     fail("the element type {} is unknown to this release; update Upslope", number);
@@ -67,8 +69,10 @@ DType dtype_from(int64_t number) {
 
 class OmReader {
  public:
-  OmReader(const om::Model& model, SharedBytes weights)
-      : model_(model), weights_(std::move(weights)) {}
+  OmReader(const om::Model& model, size_t graph_bytes, SharedBytes weights)
+      : model_(model),
+        weights_(std::move(weights)),
+        bytes_left_(kOmMostSharing + 64 * graph_bytes) {}
 
   Graph read() {
     verify_weights();
@@ -78,27 +82,57 @@ class OmReader {
           op == DimOp::name ? Dim::named(text_of(stored->name()))
                             : combine(op, dim_from(stored->left()), dim_from(stored->right())));
     }
-    Graph graph = graph_from(*model_.graph());
+    Graph graph = graph_from(*model_.graph(), 0);
     graph.metadata = entries_from(model_.metadata());
     graph.origin = entries_from(model_.origin());
     return graph;
   }
 
  private:
-  static Metadata entries_from(const flatbuffers::Vector<flatbuffers::Offset<om::Entry>>* stored) {
+  void spend(size_t bytes) {
+    require(bytes <= bytes_left_, "its graph repeats itself beyond measure");
+    bytes_left_ -= bytes;
+  }
+
+  template <typename T>
+  const flatbuffers::Vector<T>& list_of(const flatbuffers::Vector<T>* list) {
+    require(list != nullptr, "a list is missing");
+    // The verifier checks only that the length in front is aligned.
+    constexpr size_t kStep = std::is_pointer_v<T> ? alignof(int64_t) : sizeof(T);
+    require(list->size() == 0 || reinterpret_cast<uintptr_t>(list->Data()) % kStep == 0,
+            "a list is misaligned");
+    spend(list->size() * sizeof(int64_t));
+    return *list;
+  }
+
+  std::string text_of(const flatbuffers::String* text) {
+    if (text == nullptr) return "";
+    spend(text->size());
+    return text->str();
+  }
+
+  std::vector<ValueId> ids_from(const flatbuffers::Vector<int32_t>* ids) {
+    return {list_of(ids).begin(), ids->end()};
+  }
+
+  Metadata entries_from(const flatbuffers::Vector<flatbuffers::Offset<om::Entry>>* stored) {
     Metadata entries;
     if (stored == nullptr) return entries;
-    for (const om::Entry* entry : *stored) entries[entry->key()->str()] = entry->value()->str();
+    for (const om::Entry* entry : *stored) entries[text_of(entry->key())] = text_of(entry->value());
     return entries;
   }
 
-  void verify_weights() const {
+  void verify_weights() {
+    const size_t size = weights_.bytes.size();
+    uint64_t end = 0;
+    for (const om::Blob* blob : list_of(model_.blobs())) {
+      require(blob->offset() % kOmAlignment == 0 && end <= blob->offset() &&
+                  blob->offset() <= size && blob->bytes() <= size - blob->offset(),
+              "a weight lies outside it");
+      end = blob->offset() + blob->bytes();
+    }
     parallel_for(model_.blobs()->size(), [&](int64_t index, int) {
       const om::Blob& blob = *model_.blobs()->Get(index);
-      const size_t size = weights_.bytes.size();
-      require(blob.offset() % kOmAlignment == 0 && blob.offset() <= size &&
-                  blob.bytes() <= size - blob.offset(),
-              "a weight lies outside it");
       const auto padding =
           weights_.bytes.subspan(blob.offset() + blob.bytes(), -blob.bytes() % kOmAlignment);
       require(om_checksum(weights_.bytes.subspan(blob.offset(), blob.bytes())) == blob.checksum() &&
@@ -113,16 +147,16 @@ class OmReader {
     return expressions_[code - kOmFirstExpression];
   }
 
-  Shape shape_from(const flatbuffers::Vector<int64_t>* codes) const {
-    require(codes != nullptr, "a list of sizes is missing");
+  Shape shape_from(const flatbuffers::Vector<int64_t>* codes) {
     Shape shape;
-    for (const int64_t code : *codes) shape.push_back(dim_from(code));
+    for (const int64_t code : list_of(codes)) shape.push_back(dim_from(code));
     return shape;
   }
 
-  Value value_from(const om::Value& stored) const {
+  Value value_from(const om::Value& stored) {
     Value value{
         text_of(stored.name()), {dtype_from(stored.dtype()), shape_from(stored.shape())}, {}};
+    check_rank(value.type.shape.size());
     if (stored.blob() < 0) return value;
     require(static_cast<size_t>(stored.blob()) < model_.blobs()->size(), "a weight is missing");
     const om::Blob& blob = *model_.blobs()->Get(stored.blob());
@@ -133,19 +167,19 @@ class OmReader {
     return value;
   }
 
-  static ProgramPtr program_from(const om::Program* stored) {
+  ProgramPtr program_from(const om::Program* stored) {
     require(stored != nullptr, "a program is missing");
     std::vector<Instruction> instructions;
-    for (const om::Instruction* step : *stored->instructions()) {
+    for (const om::Instruction* step : list_of(stored->instructions())) {
       instructions.push_back({static_cast<ScalarOp>(step->op()),
                               {step->first(), step->second(), step->third()},
                               step->constant()});
     }
-    return std::make_shared<Program>(stored->input_count(), stored->name()->str(),
+    return std::make_shared<Program>(stored->input_count(), text_of(stored->name()),
                                      std::move(instructions));
   }
 
-  AttrValue attr_from(const om::Attr& stored) const {
+  AttrValue attr_from(const om::Attr& stored) {
     switch (stored.kind()) {
       case om::AttrKind::Integer:
         return stored.integer();
@@ -164,32 +198,34 @@ class OmReader {
          stored.name()->str());
   }
 
-  Node node_from(const om::Node& stored) const {
-    Node node{stored.op()->str(),
-              find_op(stored.op()->str()),
-              {},
-              text_of(stored.name()),
-              {stored.inputs()->begin(), stored.inputs()->end()},
-              {stored.outputs()->begin(), stored.outputs()->end()},
-              nullptr};
+  Node node_from(const om::Node& stored, int nesting) {
+    if (nesting == 0) check_node_count(++nodes_);
+    Node node{
+        text_of(stored.op()),      find_op(stored.op()->str()), {},     text_of(stored.name()),
+        ids_from(stored.inputs()), ids_from(stored.outputs()),  nullptr};
     if (stored.body() == nullptr) {
       if (node.op == nullptr) {
         fail("the operator '{}' is unknown to this release; update Upslope", node.op_name);
       }
       require(node.op->body == nullptr && node.op != &kLoopOp, "a composite has no body");
     } else {
-      node.body = std::make_shared<Graph>(graph_from(*stored.body()));
+      node.body = std::make_shared<Graph>(graph_from(*stored.body(), nesting + 1));
       require(node.body->inputs.size() == node.inputs.size() &&
                   node.body->outputs.size() == node.outputs.size(),
               "a body does not fit its node");
     }
     if (node.op == nullptr) return node;
-    for (const om::Attr* attr : *stored.attrs())
-      node.attrs.set(attr->name()->str(), attr_from(*attr));
+    require(stored.attrs()->size() <= kMostAttributes, "a node has too many attributes");
+    for (const om::Attr* attr : list_of(stored.attrs()))
+      node.attrs.set(text_of(attr->name()), attr_from(*attr));
     return node;
   }
 
-  Graph graph_from(const om::Graph& stored) const {
+  Graph graph_from(const om::Graph& stored, int nesting) {
+    if (nesting > kMostStoredNesting)
+      fail("its graphs are nested over the limit of {} deep", kMostStoredNesting);
+    spend(sizeof(Graph) + stored.values()->size() * sizeof(Value) +
+          stored.nodes()->size() * sizeof(Node));
     Graph graph;
     std::vector<bool> is_defined;
     for (const om::Value* value : *stored.values()) {
@@ -205,22 +241,24 @@ class OmReader {
               "a value is made twice");
       is_defined[id] = true;
     };
-    graph.inputs.assign(stored.inputs()->begin(), stored.inputs()->end());
+    graph.inputs = ids_from(stored.inputs());
     std::ranges::for_each(graph.inputs, define);
     for (const om::Node* node : *stored.nodes()) {
-      graph.nodes.push_back(node_from(*node));
+      graph.nodes.push_back(node_from(*node, nesting));
       std::ranges::for_each(graph.nodes.back().inputs, use);
       std::ranges::for_each(graph.nodes.back().outputs, define);
     }
-    for (const om::Output* output : *stored.outputs()) {
+    for (const om::Output* output : list_of(stored.outputs())) {
       use(output->value());
-      graph.outputs.push_back({output->name()->str(), output->value()});
+      graph.outputs.push_back({text_of(output->name()), output->value()});
     }
     return graph;
   }
 
   const om::Model& model_;
   SharedBytes weights_;
+  size_t bytes_left_;
+  int64_t nodes_ = 0;
   std::vector<Dim> expressions_;
 };
 
@@ -237,13 +275,13 @@ Graph read_om(const SharedBytes& file) {
   const auto graph = file.bytes.subspan(sizeof(header), header.graph_bytes);
   require(om_checksum(graph) == header.graph_checksum, "the graph fails its checksum");
 
-  constexpr int kMostDepth = 64;
+  constexpr int kMostDepth = 8 * kMostStoredNesting;
   constexpr int kMostTables = 50'000'000;
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(graph.data()), graph.size(),
                                  kMostDepth, kMostTables);
   require(om::VerifyModelBuffer(verifier), "the graph is malformed");
   const auto weights = file.bytes.subspan(sizeof(header) + graph.size(), header.weights_bytes);
-  return OmReader(*om::GetModel(graph.data()), {weights, file.owner}).read();
+  return OmReader(*om::GetModel(graph.data()), graph.size(), {weights, file.owner}).read();
 }
 
 }  // namespace upslope

@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "io/file_kind.h"
 
@@ -28,6 +29,23 @@ std::string to_utf8(std::string_view text, const char* encoding) {
   return result;
 }
 
+// The bytes of the first character; 0 if it is not UTF-8, is a control, or turns text round.
+size_t printable_length(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text[0]);
+  if (first < 0x80) return first >= ' ' && first != 0x7F ? 1 : 0;
+  const size_t length = std::countl_one(first);
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  char32_t code = first & (0x7F >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xC0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3F);
+  }
+  constexpr char32_t kLowest[] = {0xA0, 0x800, 0x10000};
+  const auto is_in = [&](char32_t low, char32_t high) { return low <= code && code <= high; };
+  const bool is_barred = is_in(0xD800, 0xDFFF) || is_in(0x2028, 0x202E) || is_in(0x2066, 0x2069);
+  return is_in(kLowest[length - 2], 0x10FFFF) && !is_barred ? length : 0;
+}
+
 }  // namespace
 
 std::string decode_text(const SharedBytes& file) {
@@ -50,9 +68,11 @@ std::vector<std::string_view> split_list(std::string_view text, char separator) 
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    result += byte < ' ' || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  while (!text.empty()) {
+    const size_t length = printable_length(text);
+    if (length > 0) result += text.substr(0, length);
+    if (length == 0) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return result;
 }
@@ -60,7 +80,7 @@ std::string printable(std::string_view text) {
 std::string printable_lines(std::string_view text, std::string_view separator) {
   std::vector<std::string> lines;
   for (const std::string_view line : split_lines(text)) lines.push_back(printable(line));
-  return join(lines, separator);
+  return join(lines, separator) + (text.ends_with('\n') ? "\n" : "");
 }
 
 std::string format_bytes(size_t bytes) {

@@ -6,6 +6,7 @@
 #include "core/threads.h"
 #include "ops/devices.h"
 #include "ops/elementwise.h"
+#include "ops/fold_budget.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -108,7 +109,7 @@ Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 Tensors call_unrecorded(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   if (current_tracer != nullptr &&
       (std::ranges::any_of(inputs, is_traced) || attrs.has_named_sizes() || !op.can_fold ||
-       eager_tracer() != nullptr)) {
+       eager_tracer() != nullptr || !FoldBudget::pays_for(op, inputs, attrs))) {
     return current_tracer->record(op, inputs, attrs);
   }
   return run_now(op, inputs, attrs);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "kernels/cpu/targets.h"
 #include "kernels/gpu/kernels.h"
 
@@ -43,6 +44,7 @@ TensorTypes infer_types(const Op& op, std::span<const TensorType> inputs, const 
   check_input_count(op, inputs.size());
   TensorTypes outputs = op.shape_rule(inputs, attrs);
   for (const TensorType& output : outputs) {
+    check_rank(output.shape.size());
     if (std::ranges::any_of(output.shape, [](Dim dim) { return surely_less(dim, 0); })) {
       fail("{}: the shape {} has a negative size", op.name, output.shape);
     }

@@ -4,6 +4,9 @@
 
 namespace upslope {
 
+// Times the bytes from one line to the next, it still fits in 64 bits.
+constexpr int64_t kMostWindowReach = 1 << 22;
+
 Attrs to_attrs(const Sliding& sliding) {
   return {{"strides", to_shape(sliding.strides)},
           {"dilations", to_shape(sliding.dilations)},
@@ -45,6 +48,14 @@ Shape windowed_shape(std::string_view op, const Shape& input, const Shape& windo
       fail("{}: the pads {} and {} cannot be negative", op, before, after);
     }
     const Dim reach = (window[i] - 1) * dilations[i] + 1;
+    for (const Dim step : {reach, Dim(dilations[i]), Dim(strides[i]), before[i], after[i]}) {
+      if (surely_less(kMostWindowReach, step)) {
+        fail(
+            "{}: the window {} with dilations {}, strides {} or pads {} and {} is over the limit "
+            "of {}",
+            op, window, dilations, strides, before, after, kMostWindowReach);
+      }
+    }
     const Dim room = input[i + 2] + before[i] + after[i] - reach;
     Dim& size = shape[i + 2];
     size = (ceil_mode ? ceil_div(room, strides[i]) : floor_div(room, strides[i])) + 1;

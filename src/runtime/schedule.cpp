@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "ops/control.h"
 #include "upslope/ops.h"
 
@@ -152,6 +153,7 @@ Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBinding
   const double most = inputs[0].item();
   for (int64_t iteration = 0; static_cast<double>(iteration) < most && state[1].item() != 0;
        ++iteration) {
+    check_interrupt();
     state[0] = tensor<int64_t>({iteration}, {});
     DimBindings local = bindings;
     bind_names(*node.body, node.body->inputs, std::span(state).first(1 + passed_on), local);

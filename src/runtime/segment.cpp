@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "core/interrupt.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -65,6 +66,7 @@ void Segment::run(const Plan& plan, std::span<const Address> inputs,
   Stream& stream = *workspace.stream;
   stream.wait_for(device_.default_stream());
   for (const Step& step : plan.steps) {
+    check_interrupt();
     const auto start = observer == nullptr ? Clock::time_point() : Clock::now();
     run_step(step, buffers, stream);
     if (observer == nullptr) continue;

@@ -8,6 +8,7 @@ from onnx import helper
 import acl
 import upslope
 from acl_support import Client, assert_refused, ok, run_in_toolkit
+from stored_models import FOLDER
 from support import assert_close, make_model, node
 
 X = np.linspace(-3, 3, 6, dtype=np.float32).reshape(2, 3)
@@ -40,6 +41,10 @@ def test_compile_and_run(op_file, compile_model):
     assert_close(upslope.Model(path, op_file=op_file).run({"x": X})[0], EXPECTED)
     with pytest.raises(upslope.Error, match=r"Swish.*op_file"):
         upslope.Model(path)
+
+
+def test_the_first_format_opens(op_file):
+    assert_close(upslope.Model(FOLDER / "custom.om", op_file=op_file).run({"x": X})[0], EXPECTED)
 
 
 def test_through_atc_and_acl(op_file, atc, context):

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from upslope._core import Error, Tensor
 from upslope._operators import stack, tensor
 
+__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     listed = [parameters] if isinstance(parameters, Tensor) else parameters

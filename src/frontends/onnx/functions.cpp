@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "frontends/onnx/topology.h"
 
 namespace upslope::onnx {
@@ -12,7 +13,7 @@ using Nodes = google::protobuf::RepeatedPtrField<proto::NodeProto>;
 
 constexpr int kMostDepth = 64;
 // A few functions that each call the next twice would otherwise fill the memory.
-constexpr int64_t kMostNodes = 1'000'000;
+constexpr size_t kMostBytes = size_t{256} << 20;
 
 // Turns a copy of a function's nodes into those of one call.
 class Call {
@@ -79,6 +80,7 @@ class Call {
 struct Inliner {
   std::map<std::pair<std::string, std::string>, const proto::FunctionProto*> functions;
   int64_t added_nodes = 0;
+  size_t added_bytes = 0;
 
   void expand(Nodes& nodes, int depth) {
     Nodes result;
@@ -94,11 +96,12 @@ struct Inliner {
       }
       Nodes body = found->second->node();
       added_nodes += body.size() + 1;
-      if (depth >= kMostDepth || added_nodes > kMostNodes) {
-        fail("the function '{}' calls itself, or expands to over {} nodes", node.op_type(),
-             kMostNodes);
-      }
       Call(*found->second, node, added_nodes).adapt(body);
+      for (const proto::NodeProto& inner : body) added_bytes += inner.ByteSizeLong();
+      if (depth >= kMostDepth || added_nodes > kMostNodes || added_bytes > kMostBytes) {
+        fail("the function '{}' calls itself, or expands past the limit of {} nodes or {} MiB",
+             node.op_type(), kMostNodes, kMostBytes >> 20);
+      }
       expand(body, depth + 1);
       for (proto::NodeProto& inner : body) *result.Add() = std::move(inner);
     }

@@ -4,6 +4,7 @@
 #include <climits>
 #include <unordered_map>
 
+#include "core/limits.h"
 #include "frontends/onnx/functions.h"
 #include "frontends/onnx/inputs.h"
 #include "frontends/onnx/lowerings.h"
@@ -12,6 +13,7 @@
 #include "io/file_kind.h"
 #include "ops/control.h"
 #include "ops/creation.h"
+#include "ops/fold_budget.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -35,7 +37,10 @@ std::shared_ptr<proto::ModelProto> parse(const SharedBytes& file) {
   }
   // Field 1, the IR version, comes first in every ONNX file.
   if (file.text().starts_with('\x08')) {
-    fail("the ONNX file is truncated or damaged; download or export it again");
+    fail(
+        "the ONNX file is truncated or damaged, or nests graphs far over the limit of {} deep; "
+        "download or export it again",
+        kMostNesting);
   }
   fail_wrong_kind(file, "an ONNX model");
 }
@@ -66,13 +71,23 @@ std::string describe(const std::vector<UnsupportedOperators::Use>& uses) {
   return text;
 }
 
-void for_each_node(const proto::GraphProto& graph,
-                   FunctionRef<void(const proto::NodeProto&)> visit) {
+void for_each_node(const proto::GraphProto& graph, FunctionRef<void(const proto::NodeProto&)> visit,
+                   int nesting = 0) {
+  if (nesting > kMostNesting)
+    fail("loops and branches are nested over the limit of {} deep; flatten some", kMostNesting);
   if (graph.sparse_initializer_size() > 0) fail("sparse weights are not supported");
   for (const auto& node : graph.node()) {
     visit(node);
-    for (const auto& attribute : node.attribute()) for_each_node(attribute.g(), visit);
+    for (const auto& attribute : node.attribute()) {
+      if (attribute.has_g()) for_each_node(attribute.g(), visit, nesting + 1);
+    }
   }
+}
+
+int64_t count_nodes(const proto::GraphProto& graph) {
+  int64_t count = 0;
+  for_each_node(graph, [&](const proto::NodeProto&) { check_node_count(++count); });
+  return count;
 }
 
 void check_support(const proto::ModelProto& model, const CustomOperators& custom) {
@@ -113,18 +128,25 @@ Metadata origin_of(const proto::ModelProto& model) {
   return origin;
 }
 
+// What all of a model's scopes share.
+struct Shared {
+  int64_t opset;
+  TensorReader tensors;
+  const CustomOperators& custom;
+  // A loop's body is lowered again when its sizes change, and nested loops multiply that.
+  int64_t lowerings_left;
+};
+
 // Lowers one graph. That of a loop or a branch sees the names of those round it.
 class Scope {
  public:
-  Scope(int64_t opset, TensorReader& tensors, const CustomOperators& custom,
-        const Scope* outer = nullptr)
-      : opset_(opset), tensors_(tensors), custom_(custom), outer_(outer) {}
+  explicit Scope(Shared& shared, const Scope* outer = nullptr) : shared_(shared), outer_(outer) {}
 
   // The inputs must have been defined.
   Outputs lower(const proto::GraphProto& graph) {
     for (const auto& initializer : graph.initializer()) {
       with_context([&] { return "weight '" + initializer.name() + "'"; },
-                   [&] { define(initializer.name(), {tensors_.read(initializer)}); });
+                   [&] { define(initializer.name(), {shared_.tensors.read(initializer)}); });
     }
     for (const proto::NodeProto* node : sort_nodes(graph)) {
       with_context([&] { return fmt::format("node '{}' ({})", name_of(*node), node->op_type()); },
@@ -166,7 +188,7 @@ class Scope {
     if (std::ssize(inputs) != graph.input_size()) {
       fail("its subgraph takes {} input(s), not {}", graph.input_size(), inputs.size());
     }
-    Scope inner(opset_, tensors_, custom_, this);
+    Scope inner(shared_, this);
     for (int i = 0; i < graph.input_size(); ++i) inner.define(graph.input(i).name(), inputs[i]);
     return inner.lower(graph);
   }
@@ -181,17 +203,21 @@ class Scope {
   }
 
   void lower(const proto::NodeProto& source) {
+    check_interrupt();
+    if (--shared_.lowerings_left < 0)
+      fail("too many nested loops change their sizes; flatten some, or keep the sizes fixed");
     std::vector<Operand> inputs;
     for (const std::string& name : source.input()) {
       inputs.push_back(name.empty() ? Operand{} : find(name));
     }
     builder_.set_node_name(name_of(source));
     const auto lower_graph = std::bind_front(&Scope::lower_subgraph, this);
-    const Node node(source, opset_, std::move(inputs), tensors_, lower_graph);
+    const Node node(source, shared_.opset, std::move(inputs), shared_.tensors, lower_graph);
     const std::string op = full_name(source.domain(), source.op_type());
-    const auto custom = custom_.find(op);
-    const Outputs outputs = custom == custom_.end() ? lowerings().at(op)(node)
-                                                    : lower_custom(node, source, *custom, builder_);
+    const auto custom = shared_.custom.find(op);
+    const Outputs outputs = custom == shared_.custom.end()
+                                ? lowerings().at(op)(node)
+                                : lower_custom(node, source, *custom, builder_);
     node.refuse_unread_attributes();
     for (int index = 0; index < source.output_size(); ++index) {
       const std::string& name = source.output(index);
@@ -204,9 +230,7 @@ class Scope {
     }
   }
 
-  int64_t opset_;
-  TensorReader& tensors_;
-  const CustomOperators& custom_;
+  Shared& shared_;
   const Scope* outer_;
   GraphBuilder& builder_ = GraphBuilder::current();
   std::unordered_map<int64_t, Dim> short_sizes_;
@@ -217,9 +241,11 @@ class Scope {
 Graph import_model(const std::shared_ptr<proto::ModelProto>& model, const Path& folder,
                    const ImportOptions& options) {
   const proto::GraphProto& graph = model->graph();
-  TensorReader tensors(model, folder);
+  Shared shared{opset_of(*model, ""), TensorReader(model, folder), options.custom_operators,
+                10'000 + 16 * count_nodes(graph)};
+  const FoldBudget budget(0);  // weights are left for the compiler
   GraphBuilder builder;
-  Scope scope(opset_of(*model, ""), tensors, options.custom_operators);
+  Scope scope(shared);
   for (const Value& input : read_inputs(graph, options.shapes)) {
     scope.define(input.name, {options.adapt_input ? options.adapt_input(builder, input)
                                                   : builder.add_input(input.name, input.type)});

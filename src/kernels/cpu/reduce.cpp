@@ -185,7 +185,7 @@ class ReduceKernel final : public Kernel {
   // Leaves the result at the bottom of the stack.
   void reduce_piece(const Launch& launch, const Block& block, int64_t piece, std::byte* stack,
                     Registers& registers) const {
-    if (steps_ == 0) return loops_.each_column({}, 0, block.outputs, 0, partials_at(stack, 0));
+    if (steps_ == 0) return loops_.each_column({stack}, 0, block.outputs, 0, partials_at(stack, 0));
     int64_t depth = 0;
     const auto merge_top = [&] {
       --depth;

@@ -1,0 +1,39 @@
+// How Ctrl-C reaches long work.
+#pragma once
+
+#include <csignal>
+
+namespace upslope {
+
+// Called between the steps of long work. Throws what this thread's InterruptScope throws, if any.
+void check_interrupt();
+
+// For a host that handles signals itself, as Python does. `check` is called every 50 ms or so.
+class InterruptScope {
+ public:
+  explicit InterruptScope(void (*check)());
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+  ~InterruptScope();
+
+ private:
+  void (*previous_)();
+};
+
+// Keeps the signals that end a process waiting, so that temporary files can be removed first.
+class HeldSignals {
+ public:
+  HeldSignals();
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals();
+
+  bool is_one_waiting() const;
+  // The thread's mask from before, which is the one for a child process.
+  const sigset_t& outer_mask() const { return outer_; }
+
+ private:
+  sigset_t outer_;
+};
+
+}  // namespace upslope

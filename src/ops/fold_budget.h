@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace upslope {
+
+// Bounds what this thread computes from constants while a graph is being built, since a few nodes
+// can ask for any amount. A call that is over the budget becomes a node, and runs with the model.
+class FoldBudget {
+ public:
+  // It grows with the model's weights. One inside another adds nothing.
+  explicit FoldBudget(size_t weight_bytes);
+  FoldBudget(const FoldBudget&) = delete;
+  FoldBudget& operator=(const FoldBudget&) = delete;
+  ~FoldBudget();
+
+  // Takes the call's cost from the budget, unless that is too little. True if there is no budget.
+  static bool pays_for(const Op& op, TensorSpan inputs, const Attrs& attrs);
+
+ private:
+  double bytes_;
+  double operations_;
+};
+
+}  // namespace upslope

@@ -1,0 +1,13 @@
+// Changes that keep a file well formed. Those to bytes alone seldom get past its parser.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace upslope::fuzz {
+
+std::string mutate_protobuf(std::string_view message, unsigned seed);
+// Throws if the file does not load.
+std::string mutate_om(std::string_view file, unsigned seed);
+
+}  // namespace upslope::fuzz

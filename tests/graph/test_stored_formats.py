@@ -1,0 +1,59 @@
+"""Files that a release wrote open, whole, in every later one."""
+
+import re
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import acl
+import upslope as up
+from acl_support import Client, ok
+from stored_models import FOLDER, feed_of, layers, network, ramp, scalars, sequences
+from support import assert_close, assert_matches_onnxruntime, open_onnxruntime
+
+
+@pytest.mark.parametrize("source", [layers, scalars, sequences, network])
+def test_float32_files(source, rng):
+    model = up.Model(FOLDER / f"{source.__name__}.om")
+    assert_matches_onnxruntime(source(), model, [feed_of(source(), rng)])
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"),
+    [("fp16", 2e-3), ("bf16", 2e-2), ("int8", 6e-2), ("int8-dynamic", 2e-2)],
+)
+def test_each_precision(precision, tolerance, rng):
+    feed = feed_of(network(), rng)
+    (actual,) = up.Model(FOLDER / f"network-{precision}.om").run(feed)
+    assert_close(actual, open_onnxruntime(network())(feed)[0], tolerance)
+
+
+def test_bits_and_random_numbers():
+    """From BitCast to int32, and RandomNormalLike with a mean of 3."""
+    x = ramp(4000)
+    bits, noise = up.Model(FOLDER / "bits.om").run({"x": x})
+    np.testing.assert_array_equal(bits, x.view(np.int32))
+    assert_close(np.array([noise.mean(), noise.std()]), [3.0, 1.0], 0.03)
+
+
+def test_what_atc_adds(context, rng):
+    """From network(), with gears of 1 and 2, and AIPP that scales RGB888 by 1/128."""
+    client = Client(FOLDER / "network-atc.om")
+    assert acl.get_soc_name() == "Ascend310P3"
+    assert sorted(ok(acl.mdl.get_dynamic_batch(client.desc))["batch"]) == [1, 2]
+    image = rng.integers(0, 256, (2, 6, 8, 3), np.uint8)
+    (expected,) = open_onnxruntime(network())({"x": image.transpose(0, 3, 1, 2) / np.float32(128)})
+    assert_close(up.Model(FOLDER / "network-atc.om").run({"x": image})[0], expected)
+
+
+def test_each_documented_operator_is_stored():
+    page = (Path(__file__).parents[2] / "docs" / "om-format.md").read_text()
+    names = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)))
+    names += ["fused_conv", "fused_matmul", "narrow_conv", "narrow_matmul", "quantize_rows"]
+    stored = b"".join(path.read_bytes() for path in FOLDER.iterdir())
+    assert len(names) > 25
+    assert [
+        name for name in names if struct.pack("<I", len(name)) + name.encode() not in stored
+    ] == []

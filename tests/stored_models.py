@@ -1,0 +1,118 @@
+"""What the files in data/format_v1 were compiled from. Those files never change."""
+
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from support import make_model, node
+
+FOLDER = Path(__file__).parent / "data" / "format_v1"
+UNARY = (
+    "Neg Abs Sign Relu Floor Ceil Round Exp Sin Cos Tanh Sigmoid Erf Atan HardSwish Softplus Elu"
+)
+BINARY = "Add Sub Mul Div Min Max Equal Less LessOrEqual"
+BITWISE = "BitwiseAnd BitwiseOr BitwiseXor Mod Div"
+
+
+def ramp(*shape):
+    return np.sin(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape)
+
+
+def layers():
+    """Each kind of attribute, and open sizes."""
+    nodes = [
+        node("Conv", "x w b", "c", pads=[1] * 4),
+        node("HardSwish", "c", "h"),
+        node("Conv", "h depthwise", "d", group=4, strides=[2, 2], auto_pad="SAME_UPPER"),
+        node("AveragePool", "d", "p", kernel_shape=[2, 2], pads=[1] * 4),
+        node("Pad", "p pads", "padded"),
+        node("Concat", "padded padded", "joined", axis=1),
+        node("Gather", "joined picks", "picked", axis=1),
+        node("Slice", "picked one last two", "cut"),
+        node("ReduceLogSumExp", "cut pixels", "features", keepdims=0),
+        node("MatMul", "features m", "scores"),
+        node("Softmax", "scores"),
+        node("Shape", "p", "sizes"),
+    ]
+    weights = {"w": ramp(4, 2, 3, 3), "b": ramp(4), "depthwise": ramp(4, 1, 3, 3), "m": ramp(3, 5)}
+    weights |= {"pads": [0, 0, 1, 0, 0, 0, 0, 2], "picks": [7, 0, 2], "pixels": [2, 3]}
+    weights |= {"one": [1], "last": [-1], "two": [2]}
+    return make_model(nodes, {"x": ["n", 2, "h", "w"]}, ["y", "sizes"], weights)
+
+
+def scalars():
+    nodes = [node(op, "x", op) for op in UNARY.split()]
+    nodes += [node(op, "x Cos", op) for op in BINARY.split()]
+    nodes += [node("Mul", "x nine", "large"), node("Cast", "large", "whole", to=TensorProto.INT32)]
+    nodes += [node(op, "whole five", f"whole{op}") for op in BITWISE.split()]
+    nodes += [node(op, "Exp", op) for op in ("Sqrt", "Log")]
+    nodes += [node("Pow", "Exp x", "Pow"), node("Mod", "x nine", "fmod", fmod=1)]
+    nodes += [node("Where", "Less x Cos", "Where"), node("Clip", "large low nine", "Clip")]
+    nodes += [
+        node("Gelu", "x", "Gelu"),
+        node("Sigmoid", "large", "gate"),
+        node("Mul", "large gate"),
+    ]
+    outputs = [each.output[0] for each in nodes if each.output[0] != "gate"]
+    weights = {"nine": np.float32(9), "low": np.float32(-2), "five": np.int32(5)}
+    return make_model(nodes, {"x": [3, 7]}, outputs, weights, opset=20)
+
+
+def sequences():
+    """The primitives that depend on data."""
+    kinds = {"i": TensorProto.INT64, "on": TensorProto.BOOL}
+    inputs = [helper.make_tensor_value_info(name, kind, []) for name, kind in kinds.items()]
+    body = helper.make_graph(
+        [
+            node("Identity", "on", "more"),
+            node("Mul", "power x", "next"),
+            node("Neg", "next", "each"),
+        ],
+        "body",
+        [*inputs, helper.make_tensor_value_info("power", TensorProto.FLOAT, [1, 6, 4])],
+        [helper.make_empty_tensor_value_info(name) for name in ("more", "next", "each")],
+    )
+    nodes = [
+        node("Loop", "three yes x", "last all", body=body),
+        node("TopK", "x two", "top places"),
+        node("ScatterElements", "x places top", "scattered", axis=2, reduction="add"),
+        node("CumSum", "x one", "running"),
+        node("Relu", "x", "positive"),
+        node("NonZero", "positive", "where"),
+        node("Size", "where", "count"),
+        node("Range", "one count three", "steps"),
+        node("Transpose", "x", "scores", perm=[0, 2, 1]),
+        node("NonMaxSuppression", "x scores two overlap", "chosen"),
+    ]
+    weights = {"three": 3, "yes": True, "two": [2], "one": 1, "overlap": np.float32([0.1])}
+    outputs = ["last", "all", "top", "places", "scattered", "running", "where", "steps", "chosen"]
+    return make_model(nodes, {"x": [1, 6, 4]}, outputs, weights)
+
+
+def network():
+    """Convolutions and attention, stored in each precision."""
+    nodes = [
+        node("Conv", "x first bias", "a", pads=[1] * 4),
+        node("Relu", "a", "b"),
+        node("MaxPool", "b", "c", kernel_shape=[2, 2], strides=[2, 2]),
+        node("Conv", "c depthwise", "d", pads=[1] * 4, group=18),
+        node("Add", "c d", "e"),
+        node("Reshape", "e rows", "f"),
+        node("LayerNormalization", "f gain gain", "g"),
+        node("MatMul", "g projection", "q"),
+        node("Transpose", "q", "k", perm=[0, 2, 1]),
+        node("MatMul", "q k", "scores"),
+        node("Softmax", "scores", "shares"),
+        node("MatMul", "shares q"),
+    ]
+    weights = {"first": ramp(18, 3, 3, 3), "bias": ramp(18), "depthwise": ramp(18, 1, 3, 3)}
+    weights |= {"rows": [0, 18, 12], "gain": ramp(12), "projection": ramp(12, 20) / 16}
+    return make_model(nodes, {"x": ["n", 3, 6, 8]}, weights=weights)
+
+
+def feed_of(model, rng):
+    sizes = model.graph.input[0].type.tensor_type.shape.dim
+    open_sizes = {"n": 2, "h": 9, "w": 12}
+    shape = [size.dim_value or open_sizes[size.dim_param] for size in sizes]
+    return {"x": rng.standard_normal(shape, np.float32)}
