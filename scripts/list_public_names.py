@@ -44,8 +44,11 @@ def python_names() -> Iterator[str]:
     ]
     seen = set()
     for module in map(importlib.import_module, ["upslope", "acl", *modules]):
+        yield module.__name__
         for member in getattr(module, "__all__", [m for m in dir(module) if m[0] != "_"]):
             name, value = f"{module.__name__}.{member}", getattr(module, member)
+            if inspect.ismodule(value):
+                continue
             if id(value) in seen:
                 yield name
             elif isinstance(value, type):

@@ -1,7 +1,7 @@
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp ../src/cli/arguments.cpp)
 target_include_directories(fuzz_targets PUBLIC .)
 target_include_directories(fuzz_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/src/generated)
-target_link_libraries(fuzz_targets PUBLIC upslope_internal system::cli11 system::xxhash)
+target_link_libraries(fuzz_targets PUBLIC upslope_internal ascendcl system::cli11 system::xxhash)
 target_compile_options(fuzz_targets PRIVATE -O0)
 add_dependencies(fuzz_targets graph)
 

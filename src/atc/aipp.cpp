@@ -84,7 +84,8 @@ Tensor crop_and_pad(Tensor image, const AippConfig& config, int64_t axis, int si
 
 }  // namespace
 
-int64_t height_axis(const Shape& model) {
+// Where a model's image input has its height; the width follows.
+static int64_t height_axis(const Shape& model) {
   if (model.size() != 4 || (!is_channel_count(model[1]) && !is_channel_count(model[3]))) {
     fail("the input {} is not a batch of images with up to 4 channels", model);
   }

@@ -14,7 +14,4 @@ Shape aipp_input_shape(const AippConfig& config, const Shape& model, bool keeps_
 Tensor add_aipp_input(GraphBuilder& builder, const AippConfig& config, const Value& input,
                       bool keeps_open_sizes);
 
-// Where a model's image input has its height; the width follows.
-int64_t height_axis(const Shape& model);
-
 }  // namespace upslope::atc

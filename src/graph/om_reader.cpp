@@ -203,6 +203,7 @@ class OmReader {
     Node node{
         text_of(stored.op()),      find_op(stored.op()->str()), {},     text_of(stored.name()),
         ids_from(stored.inputs()), ids_from(stored.outputs()),  nullptr};
+    require(node.outputs.empty() == (node.op == &kReadSizesOp), "a node has no outputs");
     if (stored.body() == nullptr) {
       if (node.op == nullptr) {
         fail("the operator '{}' is unknown to this release; update Upslope", node.op_name);

@@ -25,7 +25,9 @@ FoldBudget::~FoldBudget() {
 }
 
 bool FoldBudget::pays_for(const Op& op, TensorSpan inputs, const Attrs& attrs) {
-  if (current == nullptr || op.kernel == nullptr) return true;
+  if (current == nullptr) return true;
+  if (--current->calls_ < 0) return false;
+  if (op.kernel == nullptr) return true;
   Layouts layouts;
   for (const Tensor& input : inputs) layouts.push_back(layout_of(input));
   const Operands operands = lay_out_operands(op, std::move(layouts), attrs);

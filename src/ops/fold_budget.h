@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/limits.h"
 #include "ops/op.h"
 
 namespace upslope {
@@ -20,6 +21,7 @@ class FoldBudget {
  private:
   double bytes_;
   double operations_;
+  int64_t calls_ = 2 * kMostNodes;
 };
 
 }  // namespace upslope

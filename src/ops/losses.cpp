@@ -38,7 +38,7 @@ Losses against_classes(const Tensor& scores, const Tensor& target,
   const Tensor classes = where(counts, cast(target, DType::int64), 0);
   if (!is_traced(classes) && classes.numel() > 0) {
     for (const Tensor& extreme : {amin(classes), amax(classes)}) {
-      const auto number = static_cast<int64_t>(extreme.item());
+      const int64_t number = *mirror_on(cpu_device(), extreme).data<int64_t>();
       if (number < 0 || !surely_less(number, scores.dim(-1))) {
         fail("cross_entropy: the target {} is not one of the {} classes, nor the ignore_index {}",
              number, scores.dim(-1), options.ignore_index);

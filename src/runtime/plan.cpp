@@ -61,7 +61,15 @@ class Planner {
     const std::vector<Planned> outputs = add_graph(graph, inputs, nullptr);
     is_delivering_ = true;
     for (size_t index = 0; index < outputs.size(); ++index) {
-      deliver(outputs[index], index, graph.outputs[index].name);
+      // Callers size their buffers by what the file declares.
+      const auto& [name, id] = graph.outputs[index];
+      const TensorType& declared = graph.values[id].type;
+      const Layout& layout = outputs[index].layout;
+      if (layout.dtype != declared.dtype || layout.rank() != declared.rank()) {
+        fail("the file is damaged: '{}' comes out as {} {}, not {} {}", name, layout.dtype,
+             layout.sizes, declared.dtype, declared.shape);
+      }
+      deliver(outputs[index], index, name);
     }
     plan_.workspace_bytes = pack_lifetimes(blocks_);
     for (Step& step : plan_.steps) {

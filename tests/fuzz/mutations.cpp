@@ -140,7 +140,12 @@ void mutate(Graph& graph, Random& random) {
   if (graph.nodes.empty() || random() % 4 == 0)
     return mutate(graph.values[random() % graph.values.size()], random);
   Node& node = graph.nodes[random() % graph.nodes.size()];
-  const auto choice = random() % 8;
+  const auto choice = random() % 10;
+  if (choice == 3) return rearrange(node.outputs, random);
+  if (choice == 4) {
+    node.op_name = graph.nodes[random() % graph.nodes.size()].op_name;
+    return;
+  }
   if (choice == 0) return rearrange(node.inputs, random);
   if (choice == 1)
     return node.inputs.push_back(static_cast<ValueId>(random() % graph.values.size()));

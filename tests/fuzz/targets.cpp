@@ -5,6 +5,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "acl/acl.h"
 #include "api/build.h"
 #include "api/model.h"
 #include "api/report.h"
@@ -30,7 +31,7 @@ constexpr std::string_view kNetwork = R"(
   layer { name: "soft" type: "Softmax" bottom: "z" top: "w" })";
 
 // A model may loop for ever, which is no fault.
-struct TimeIsUp {};
+struct TimeIsUp : std::exception {};
 
 Path as_file(const std::string& name, std::string_view content) {
   std::ofstream(scratch(name), std::ios::binary) << content;
@@ -87,11 +88,52 @@ void mend_checksums(std::span<std::byte> file) {
   std::memcpy(file.data(), &header, sizeof(header));
 }
 
+void destroy(aclmdlDataset* dataset) {
+  for (size_t index = 0; index < aclmdlGetDatasetNumBuffers(dataset); ++index) {
+    aclDataBuffer* const buffer = aclmdlGetDatasetBuffer(dataset, index);
+    aclrtFree(aclGetDataBufferAddr(buffer));
+    aclDestroyDataBuffer(buffer);
+  }
+  aclmdlDestroyDataset(dataset);
+}
+
+// Buffers have the sizes that the description gives, as a program's would.
+void exercise_through_acl(std::span<const std::byte> file) {
+  aclInit(nullptr);
+  aclrtSetDevice(0);
+  uint32_t id = 0;
+  if (aclmdlLoadFromMem(file.data(), file.size(), &id) == ACL_SUCCESS) {
+    aclmdlDesc* const desc = aclmdlCreateDesc();
+    aclmdlGetDesc(desc, id);
+    const auto dataset = [&](auto count, auto size_of) {
+      aclmdlDataset* const buffers = aclmdlCreateDataset();
+      for (size_t index = 0; index < count(desc); ++index) {
+        const size_t size = std::clamp<size_t>(size_of(desc, index), 1, kMostTensorBytes);
+        void* memory = nullptr;
+        aclrtMalloc(&memory, size, ACL_MEM_MALLOC_NORMAL_ONLY);
+        aclrtMemset(memory, size, 0, size);
+        aclmdlAddDatasetBuffer(buffers, aclCreateDataBuffer(memory, size));
+      }
+      return buffers;
+    };
+    aclmdlDataset* const inputs = dataset(aclmdlGetNumInputs, aclmdlGetInputSizeByIndex);
+    aclmdlDataset* const outputs = dataset(aclmdlGetNumOutputs, aclmdlGetOutputSizeByIndex);
+    aclmdlExecute(id, inputs, outputs);
+    destroy(inputs);
+    destroy(outputs);
+    aclmdlDestroyDesc(desc);
+    aclmdlUnload(id);
+  }
+  aclrtResetDevice(0);
+  aclFinalize();
+}
+
 void fuzz_om(std::string_view input) {
   std::string file(input);
   const auto bytes = std::as_writable_bytes(std::span(file));
   mend_checksums(bytes);
   const Model model = open_bytes(bytes, 1);
+  exercise_through_acl(bytes);
   exercise(model, 0);
   exercise(model, 1);
 }

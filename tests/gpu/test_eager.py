@@ -108,7 +108,7 @@ def test_errors_leave_the_device_usable(device):
         (lambda: x.float() @ up.ones(3), "different devices"),
         (lambda: x[x + 1], "out of range"),
         (lambda: x // x, "division by zero"),
-        (lambda: x.expand(2**40, 3) + 1, "out of memory"),
+        (lambda: x.expand(2**33, 3) + 1, "out of memory"),
         (lambda: x.to(device.split(":")[0] + ":99"), "no device"),
     ]:
         with pytest.raises(up.Error, match=words):

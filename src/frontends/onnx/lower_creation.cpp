@@ -12,12 +12,12 @@ namespace upslope::onnx {
 namespace {
 
 Tensor lower_constant(const Node& node) {
-  if (node.has("value_int")) return tensor<int64_t>({node.integer("value_int")}, {});
+  if (node.has("value_int")) return tensor<int64_t>({node.any_integer("value_int")}, {});
   if (node.has("value_float"))
     return tensor<float>({static_cast<float>(node.real("value_float"))}, {});
   if (node.has("value_floats")) return tensor(node.reals("value_floats"));
   if (node.has("value_ints")) {
-    const Ints values = node.integers("value_ints");
+    const Ints values = node.any_integers("value_ints");
     return tensor<int64_t>({values.begin(), values.end()});
   }
   if (!node.has("value")) fail("only dense constants of numbers are supported");

@@ -13,7 +13,7 @@ Outputs lower_cross_entropy(const Node& node) {
   const Tensor scores = node.input(0);
   return {{cross_entropy(scores, node.input(1),
                          {.weight = node.optional_input(2),
-                          .ignore_index = node.integer("ignore_index", INT64_MIN),
+                          .ignore_index = node.any_integer("ignore_index", INT64_MIN),
                           .reduction = node.text("reduction", "mean")})},
           {log_softmax(scores, 1)}};
 }
@@ -34,7 +34,7 @@ Tensor lower_gemm(const Node& node) {
 
 Tensor lower_likelihood_loss(const Node& node) {
   const Tensor logs = node.input(0);
-  const Tensor counts = ne(node.input(1), node.integer("ignore_index", INT64_MIN));
+  const Tensor counts = ne(node.input(1), node.any_integer("ignore_index", INT64_MIN));
   const Tensor classes = where(counts, node.input(1), 0);
   const Tensor weights = node.has_input(2) ? index_select(node.input(2), 0, classes) : Tensor(1.0);
   const Tensor shares = where(counts, cast(weights, compute_type(logs.dtype())), 0);

@@ -12,6 +12,12 @@ namespace upslope::onnx {
 
 using Attribute = proto::AttributeProto;
 
+static int64_t modest(const std::string& name, int64_t value) {
+  if (value < -INT32_MAX || value > INT32_MAX)
+    fail("the attribute '{}' has {}, over the limit of {}", name, value, INT32_MAX);
+  return value;
+}
+
 Tensor Operand::data() const {
   return holds_sizes ? cast(reshape(sizes_tensor(sizes()), tensor.shape()), declared) : tensor;
 }
@@ -82,7 +88,8 @@ Tensor Node::scalar_input(size_t index, const Tensor& fallback) const {
 
 std::optional<Shape> Node::sizes_from(size_t index, const std::string& name,
                                       int64_t moved_in) const {
-  if (opset_ < moved_in) return has(name) ? std::optional(to_shape(integers(name))) : std::nullopt;
+  if (opset_ < moved_in)
+    return has(name) ? std::optional(to_shape(any_integers(name))) : std::nullopt;
   return has_input(index) ? std::optional(sizes_input(index)) : std::nullopt;
 }
 
@@ -105,6 +112,10 @@ const Attribute* Node::find(const std::string& name, Attribute::AttributeType ty
 }
 
 int64_t Node::integer(const std::string& name, std::optional<int64_t> fallback) const {
+  return modest(name, any_integer(name, fallback));
+}
+
+int64_t Node::any_integer(const std::string& name, std::optional<int64_t> fallback) const {
   const Attribute* attribute = find(name, Attribute::INT, !fallback);
   return attribute != nullptr ? attribute->i() : *fallback;
 }
@@ -147,6 +158,12 @@ Outputs Node::subgraph(const std::string& name, const Outputs& inputs) const {
 }
 
 Ints Node::integers(const std::string& name, const std::optional<Ints>& fallback) const {
+  Ints values = any_integers(name, fallback);
+  for (const int64_t value : values) modest(name, value);
+  return values;
+}
+
+Ints Node::any_integers(const std::string& name, const std::optional<Ints>& fallback) const {
   const Attribute* attribute = find(name, Attribute::INTS, !fallback);
   if (attribute == nullptr) return *fallback;
   return {attribute->ints().begin(), attribute->ints().end()};

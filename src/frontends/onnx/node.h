@@ -90,6 +90,9 @@ class Node {
   std::string choice(const std::string& name, std::initializer_list<std::string> choices) const;
   std::vector<std::string> texts(const std::string& name) const;
   Ints integers(const std::string& name, const std::optional<Ints>& fallback = {}) const;
+  // Those two refuse what would overflow a size. These are for values, which may be any.
+  int64_t any_integer(const std::string& name, std::optional<int64_t> fallback = {}) const;
+  Ints any_integers(const std::string& name, const std::optional<Ints>& fallback = {}) const;
   std::vector<float> reals(const std::string& name) const;
   Tensor tensor(const std::string& name) const;
   int64_t axis(int64_t fallback, int64_t rank) const;

@@ -22,12 +22,12 @@ Evaluator::Evaluator(const Program& program, DType compute, const DTypes& inputs
       loops_(&scalar_loops(compute)),
       compute_(compute),
       output_(output),
-      inputs_(inputs),
+      inputs_(inputs.begin(), inputs.begin() + program.input_count()),
       register_bytes_(static_cast<int>(sizeof(Registers)) / program.register_count() / kAlignment *
                       kAlignment),
       load_constant_(tile_copy(DType::float64, compute)),
       store_(tile_copy(compute, output)) {
-  for (const DType input : inputs) loads_.push_back(tile_copy(input, compute));
+  for (const DType input : inputs_) loads_.push_back(tile_copy(input, compute));
   if (program.is_identity() && (inputs[0] == compute || output == compute ||
                                 (inputs[0] == output && item_size(compute) >= item_size(output) &&
                                  is_floating(compute) == is_floating(output)))) {

@@ -1,0 +1,66 @@
+// Files that are whole, but say what no compile would.
+#include "graph/om_file.h"
+
+#include <gtest/gtest.h>
+
+#include "core/limits.h"
+#include "fuzz/targets.h"
+#include "graph/builder.h"
+#include "upslope/model.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+template <typename Body>
+Graph graph_of(const Body& body) {
+  GraphBuilder builder;
+  builder.add_output("y", body(builder.add_input("x", {DType::float32, {2}})));
+  return builder.finish();
+}
+
+std::vector<Tensor> store_and_run(const Graph& graph) {
+  write_om(graph, fuzz::scratch("test.om"));
+  return Model(fuzz::scratch("test.om")).run({{"x", tensor<float>({3, 3})}});
+}
+
+std::string refusal_of(const Graph& graph) {
+  try {
+    store_and_run(graph);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+TEST(OmFile, AFusionOfALaterReleaseRunsAsItsBody) {
+  Graph graph = graph_of([](const Tensor& x) { return softmax(x, 0); });
+  graph.nodes.at(0).op_name = "not yet known";
+  EXPECT_EQ(store_and_run(graph)[0].data<float>()[1], 0.5F);
+}
+
+TEST(OmFile, AnOutputMustHaveItsDeclaredType) {
+  Graph graph = graph_of([](const Tensor& x) { return -x; });
+  graph.values[graph.outputs[0].value].type.dtype = DType::uint8;
+  EXPECT_NE(refusal_of(graph).find("comes out as float32"), std::string::npos);
+}
+
+TEST(OmFile, NestingIsLimited) {
+  Graph graph = graph_of([](const Tensor& x) { return -x; });
+  for (int level = 0; level <= kMostStoredNesting; ++level) {
+    EXPECT_EQ(refusal_of(graph), "");
+    auto body = std::make_shared<Graph>(graph);
+    graph.nodes[0].op_name = "outer";
+    graph.nodes[0].body = std::move(body);
+  }
+  EXPECT_NE(refusal_of(graph).find("nested over the limit"), std::string::npos);
+}
+
+TEST(OmFile, ASharedTextCannotFillTheMemory) {
+  Graph graph = graph_of([](const Tensor& x) { return -x; });
+  graph.values.resize(150, {std::string(1 << 20, 'a'), {DType::float32, {}}, {}});
+  EXPECT_NE(refusal_of(graph).find("repeats itself"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace upslope
