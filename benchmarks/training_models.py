@@ -5,11 +5,11 @@ from typing import Any
 VOCABULARY, LENGTH, WIDTH, HEADS = 512, 64, 128, 4
 
 
-def convolutional(library: Any, normalizes: bool = True) -> Any:
+def convolutional(library: Any) -> Any:
     nn, layers = library.nn, []
     for inputs, outputs, pools in ((1, 32, False), (32, 32, True), (32, 64, False), (64, 64, True)):
-        layers.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=not normalizes))
-        layers += [nn.BatchNorm2d(outputs)] * normalizes + [nn.ReLU()] + [nn.MaxPool2d(2)] * pools
+        layers.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
+        layers += [nn.BatchNorm2d(outputs), nn.ReLU()] + [nn.MaxPool2d(2)] * pools
     head = nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)
     return nn.Sequential(*layers, *head)
 

@@ -1,7 +1,7 @@
 /* Classifies one image through AscendCL. The input file has the bytes that the model takes.
 
      eval "$(upslope env)"
-     cc classify.c -lascendcl -o classify
+     cc acl_classify.c -lascendcl -o classify
      ./classify resnet50.om image.bin */
 #include <stdio.h>
 #include <stdlib.h>

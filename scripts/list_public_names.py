@@ -29,7 +29,10 @@ def with_parameters(name: str, function: Any) -> str:
 
 def members_of(name: str, kind: type) -> Iterator[str]:
     yield with_parameters(name, inspect.getattr_static(kind, "__init__"))
-    for member, value in vars(kind).items():
+    inherited = [base for base in kind.__mro__[:0:-1] if base.__name__.startswith("_")]
+    for member, value in {
+        k: v for each in (*inherited, kind) for k, v in vars(each).items()
+    }.items():
         if not member.startswith("_"):
             yield with_parameters(f"{name}.{member}", getattr(value, "__func__", value))
 
@@ -47,7 +50,9 @@ def python_names() -> Iterator[str]:
         yield module.__name__
         for member in getattr(module, "__all__", [m for m in dir(module) if m[0] != "_"]):
             name, value = f"{module.__name__}.{member}", getattr(module, member)
-            if inspect.ismodule(value):
+            if inspect.ismodule(value) and value.__name__ == name:
+                continue
+            if module is upslope.nn.functional and isinstance(value, type):  # for annotations
                 continue
             if id(value) in seen:
                 yield name

@@ -148,8 +148,9 @@ Tensor counting(OptionalDType dtype, nb::handle first, nb::handle second, nb::ha
 }
 
 Tensor linspace(OptionalDType dtype, double start, double end, Dim steps) {
-  const Tensor share = arange(steps, DType::float64) / size_tensor(max(steps - 1, 1));
-  return cast(where(eq(share, 1), end, share * (end - start) + start),
+  const Tensor place = arange(steps, DType::float64);
+  const Tensor last = cast(size_tensor(max(steps - 1, 1)), DType::float64);
+  return cast(where(eq(place, last), end, place * ((end - start) / last) + start),
               dtype.value_or(DType::float32));
 }
 

@@ -1,4 +1,4 @@
-#include <numbers>
+#include <cmath>
 
 #include "autograd/writes.h"
 #include "bindings/operators.h"
@@ -8,6 +8,26 @@
 
 namespace upslope::python {
 namespace {
+
+// 16-bit floats are rounded once, at the end.
+template <Tensor (*Formula)(const Tensor&)>
+Tensor widely(const Tensor& x) {
+  const DType dtype = floating_type(x.dtype());
+  return cast(Formula(cast(x, compute_type(dtype))), dtype);
+}
+
+// Exact at the powers of the base.
+template <int Base>
+Tensor logarithm(const Tensor& x) {
+  const Tensor near = log(x) / std::log(Base);
+  const Tensor plain = near.detach();
+  const Tensor whole = round(plain);
+  return near + where(logical_and(isfinite(plain), eq(pow(Base, whole), x)), whole - plain, 0);
+}
+
+Tensor tangent(const Tensor& x) { return sin(x) / cos(x); }
+Tensor hyperbolic_sine(const Tensor& x) { return (expm1(x) - expm1(-x)) * 0.5; }
+Tensor hyperbolic_cosine(const Tensor& x) { return (exp(x) + exp(-x)) * 0.5; }
 
 using namespace nb::literals;
 using Unary = Tensor (*)(const Tensor&);
@@ -58,17 +78,18 @@ void define_arithmetic(Scopes& scopes) {
   scopes.both.def("mul", mul, "input"_a, "other"_a);
   scopes.both.def("div", divide, "input"_a, "other"_a, nb::kw_only(),
                   "rounding_mode"_a = nb::none());
-  for (const auto& [name, write] : {std::pair<const char*, Write>("mul_", mul_),
-                                    {"div_", div_},
-                                    {"copy_", copy_},
-                                    {"fill_", copy_}}) {
+  for (const auto& [name, operand, write] :
+       {std::tuple<const char*, const char*, Write>("mul_", "other", mul_),
+        {"div_", "other", div_},
+        {"copy_", "src", copy_},
+        {"fill_", "value", copy_}}) {
     scopes.methods.def(
         name,
         [write = write](const Tensor& a, const Tensor& b) {
           write(a, b);
           return a;
         },
-        "input"_a, "other"_a);
+        "input"_a, nb::arg(operand));
   }
   scopes.methods.def(
       "zero_",
@@ -173,35 +194,34 @@ void define_comparisons(Scopes& scopes) {
 }  // namespace
 
 void define_elementwise(Scopes& scopes) {
-  const std::pair<const char*, Unary> unary[] = {
-      {"abs", abs},
-      {"bitwise_not", bitwise_not},
-      {"ceil", ceil},
-      {"cos", cos},
-      {"erf", erf},
-      {"exp", exp},
-      {"expm1", expm1},
-      {"floor", floor},
-      {"log", log},
-      {"log1p", log1p},
-      {"logical_not", logical_not},
-      {"neg", neg},
-      {"reciprocal", reciprocal},
-      {"relu", relu},
-      {"round", round},
-      {"rsqrt", rsqrt},
-      {"sigmoid", sigmoid},
-      {"sign", sign},
-      {"sin", sin},
-      {"sqrt", sqrt},
-      {"square", square},
-      {"tanh", tanh},
-      {"trunc", trunc},
-      {"log2", [](const Tensor& x) { return log(x) / std::numbers::ln2; }},
-      {"log10", [](const Tensor& x) { return log(x) / std::numbers::ln10; }},
-      {"tan", [](const Tensor& x) { return sin(x) / cos(x); }},
-      {"sinh", [](const Tensor& x) { return (expm1(x) - expm1(x * -1.0)) * 0.5; }},
-      {"cosh", [](const Tensor& x) { return (exp(x) + exp(x * -1.0)) * 0.5; }}};
+  const std::pair<const char*, Unary> unary[] = {{"abs", abs},
+                                                 {"bitwise_not", bitwise_not},
+                                                 {"ceil", ceil},
+                                                 {"cos", cos},
+                                                 {"erf", erf},
+                                                 {"exp", exp},
+                                                 {"expm1", expm1},
+                                                 {"floor", floor},
+                                                 {"log", log},
+                                                 {"log1p", log1p},
+                                                 {"logical_not", logical_not},
+                                                 {"neg", neg},
+                                                 {"reciprocal", reciprocal},
+                                                 {"relu", relu},
+                                                 {"round", round},
+                                                 {"rsqrt", rsqrt},
+                                                 {"sigmoid", sigmoid},
+                                                 {"sign", sign},
+                                                 {"sin", sin},
+                                                 {"sqrt", sqrt},
+                                                 {"square", square},
+                                                 {"tanh", tanh},
+                                                 {"trunc", trunc},
+                                                 {"log2", widely<logarithm<2>>},
+                                                 {"log10", widely<logarithm<10>>},
+                                                 {"tan", widely<tangent>},
+                                                 {"sinh", widely<hyperbolic_sine>},
+                                                 {"cosh", widely<hyperbolic_cosine>}};
   for (const auto& [name, function] : unary) define_with_write(scopes, name, function);
 
   const std::pair<const char*, Binary> binary[] = {{"bitwise_and", bitwise_and},

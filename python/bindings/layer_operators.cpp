@@ -76,6 +76,8 @@ Tensor dot_product_attention(const Tensor& queries, const Tensor& keys, const Te
   AttentionOptions options{
       .scale = scale ? *scale : 1 / std::sqrt(static_cast<double>(queries.size(-1))),
       .zeroes_nan = mask.has_value()};
+  if (mask && is_integer(mask->dtype()))
+    fail("attention: the mask is {}; give a bool one, or a floating one to add", mask->dtype());
   if (mask)
     add_score_step(options,
                    mask->dtype() == DType::boolean ? keep_where : program_of(ScalarOp::add), *mask);

@@ -149,6 +149,12 @@ void define_spreads(Scopes& scopes) {
                                   correction.value_or(unbiased ? 1 : 0), keepdim);
       return is_root ? cast(root(variance, 2), dtype) : variance;
     };
+    scopes.both.def(
+        is_root ? "std" : "var",
+        [spread](const Tensor& x, nb::bool_ unbiased) {
+          return spread(x, {}, static_cast<bool>(unbiased), false, {});
+        },
+        "input"_a, "unbiased"_a);
     scopes.both.def(is_root ? "std" : "var", spread, "input"_a, "dim"_a = nb::none(),
                     "unbiased"_a = true, "keepdim"_a = false, nb::kw_only(),
                     "correction"_a = nb::none());
@@ -175,7 +181,7 @@ void define_products(Scopes& scopes) {
       fail("{}: needs two tensors with {} axes, not {} and {}; use matmul", name, rank, a.shape(),
            b.shape());
     };
-    scopes.both.def(name, multiply, "input"_a, "other"_a);
+    scopes.both.def(name, multiply, "input"_a, nb::arg(rank == 1 ? "tensor" : "mat2"));
   }
   scopes.both.def(
       "outer",
@@ -183,7 +189,7 @@ void define_products(Scopes& scopes) {
         if (a.rank() == 1 && b.rank() == 1) return unsqueeze(a, 1) * b;
         fail("outer: needs two vectors, not {} and {}", a.shape(), b.shape());
       },
-      "input"_a, "other"_a);
+      "input"_a, "vec2"_a);
 }
 
 }  // namespace

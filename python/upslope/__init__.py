@@ -57,4 +57,5 @@ inf, nan, pi = math.inf, math.nan, math.pi
 
 # So that a process pool can take `model.run`.
 copyreg.pickle(type(Model.run.__get__(0)), lambda run: (getattr, (run.__self__, run.__name__)))
+copyreg.pickle(type(ops.add), lambda operator: operator.__name__)  # layers may hold one
 del copyreg, math

@@ -3,9 +3,9 @@
 import sys
 
 from upslope import _function as function
-from upslope._core import Context, backward, grad, is_anomaly_enabled, to_dot
-from upslope._function import Function, checkpoint, once_differentiable
-from upslope._gradcheck import gradcheck, gradgradcheck, numerical_gradient_check
+from upslope._core import backward, grad, is_anomaly_enabled, to_dot
+from upslope._function import Function
+from upslope._gradcheck import gradcheck, gradgradcheck
 from upslope._modes import (
     detect_anomaly,
     enable_grad,
@@ -18,10 +18,8 @@ from upslope._modes import (
 sys.modules[f"{__name__}.function"] = function
 
 __all__ = [
-    "Context",
     "Function",
     "backward",
-    "checkpoint",
     "detect_anomaly",
     "enable_grad",
     "function",
@@ -30,8 +28,6 @@ __all__ = [
     "gradgradcheck",
     "is_anomaly_enabled",
     "no_grad",
-    "numerical_gradient_check",
-    "once_differentiable",
     "set_detect_anomaly",
     "set_grad_enabled",
     "to_dot",

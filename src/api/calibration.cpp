@@ -1,41 +1,17 @@
 #include "api/calibration.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "core/threads.h"
 #include "io/image.h"
 #include "io/npy.h"
+#include "io/progress.h"
 #include "io/text.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
-
-// A bar on standard error, if that is a terminal.
-class Progress {
- public:
-  Progress(std::string_view activity, size_t total) : activity_(activity), total_(total) {}
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (is_shown_) std::fputs("\r\x1b[K", stderr);
-  }
-
-  void show(size_t done) const {
-    constexpr size_t kWidth = 30;
-    if (is_shown_)
-      fmt::print(stderr, "\r{} [{:<{}}] {}/{}", activity_, std::string(kWidth * done / total_, '#'),
-                 kWidth, done, total_);
-  }
-
- private:
-  std::string_view activity_;
-  size_t total_;
-  bool is_shown_ = isatty(STDERR_FILENO) != 0;
-};
 
 Feed read_feed(const Path& file, const Graph& graph, const ImageOptions& options) {
   std::vector<TensorInfo> inputs;
@@ -143,7 +119,7 @@ void for_each_sample(const Calibration& calibration, const Graph& graph, std::st
                      FunctionRef<bool(const Tensors&)> visit) {
   const size_t files = calibration.files.size();
   const size_t total = files + calibration.feeds.size();
-  const Progress progress(activity, total);
+  Progress progress(activity, total);
   for (size_t i = 0; i < total; ++i) {
     progress.show(i);
     const Feed feed = i < files ? read_feed(calibration.files[i], graph, calibration.images)

@@ -40,7 +40,8 @@ void read_keys(const Json& object,
                    [&, &key = key, &value = value] { readers.at(key)(value); });
     } catch (const Json::exception&) {
       fail("{}: {} is the wrong kind of value", key,
-           value.dump(-1, ' ', false, Json::error_handler_t::replace));
+           value.is_structured() ? std::string("this ") + value.type_name()
+                                 : value.dump(-1, ' ', false, Json::error_handler_t::replace));
     }
   }
 }

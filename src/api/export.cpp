@@ -57,17 +57,21 @@ bool draws_random_numbers(const Graph& graph) {
                              [](const Node& node) { return node.op_name == "random"; });
 }
 
-// How the first output that is off differs; empty if none is.
+// How the first output that is off differs; empty if none is. Another type or shape is an error.
 std::string find_difference(Graph graph, const Tensors& examples, const NamedTensors& expected,
                             const CustomOperators& custom) {
   bind_custom_operators(graph, custom);
   const std::vector<Tensor> outputs = Executable(std::move(graph), cpu_device(), 0).run(examples);
-  if (outputs.size() != expected.size()) return "the number of outputs differs";
+  if (outputs.size() != expected.size())
+    fail("export: the model has {} outputs, not {}", outputs.size(), expected.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor wanted = mirror_on(cpu_device(), expected[i].second);
     if (type_of(outputs[i]) != type_of(wanted)) {
-      return fmt::format("output '{}' is {} {}, not {} {}", expected[i].first, outputs[i].dtype(),
-                         outputs[i].shape(), wanted.dtype(), wanted.shape());
+      fail(
+          "export: the model does not give what the function gives: output '{}' is {} {}, not {} "
+          "{}",
+          expected[i].first, outputs[i].dtype(), outputs[i].shape(), wanted.dtype(),
+          wanted.shape());
     }
     const double tolerance = item_size(wanted.dtype()) == 2 ? 5e-2 : 1e-3;
     const double error = error_between(outputs[i], wanted);

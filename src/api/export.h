@@ -17,8 +17,8 @@ struct ExportInput {
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 using Exported = std::function<NamedTensors(const std::vector<Tensor>&)>;
 
-// Writes ONNX if the path ends in .onnx, and else an .om file; but only if that gives what the
-// function gives on the examples. Returns a warning, or nothing.
+// Writes ONNX if the path ends in .onnx, and else an .om file; but only if the traced graph gives
+// what the function gives on the examples. Returns a warning, or nothing.
 std::string export_model(const Exported& function, const std::vector<ExportInput>& inputs,
                          const Path& path, const Path& op_file);
 

@@ -17,6 +17,9 @@ int64_t choose_side(Dim declared, std::optional<int64_t> crop) {
   if (crop && declared != *crop) {
     fail("the crop is {}, but the model was compiled for a side of {}", *crop, declared);
   }
+  constexpr int64_t kLongestSide = 16384;
+  if (declared.number() < 1 || declared.number() > kLongestSide)
+    fail("the model takes images with a side of {}, which is not 1 to {}", declared, kLongestSide);
   return declared.number();
 }
 

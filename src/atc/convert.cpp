@@ -260,6 +260,8 @@ Converted convert(const Flags& flags) {
     throw;
   } catch (const UnsupportedOperators& error) {
     throw refusal_of(error);
+  } catch (const std::bad_alloc&) {
+    throw Refusal("E19999", "out of memory");
   } catch (const UnknownName& error) {
     throw Refusal("E10016", error.what());
   } catch (const Error& error) {

@@ -26,7 +26,9 @@ void make_leaf(const Tensor& tensor) {
   impl.base = nullptr;
   impl.view_origin = nullptr;
   impl.storage->is_independent = false;
-  impl.history = make_node<LeafNode>()->add_output(tensor);
+  const std::shared_ptr<Node> node = impl.frozen ? std::move(impl.frozen) : make_node<LeafNode>();
+  node->outputs.clear();
+  impl.history = node->add_output(tensor);
   impl.history.node->outputs[0].retainer = tensor.shared_impl();
 }
 
@@ -166,7 +168,8 @@ const Tensor& Tensor::set_requires_grad(bool wanted) const {
     fail("requires_grad cannot be turned off for a computed tensor; use detach()");
   }
   if (!wanted) {
-    std::exchange(impl().history, {}).node->outputs[0].retainer.reset();
+    impl().frozen = std::exchange(impl().history, {}).node;
+    impl().frozen->outputs[0].retainer.reset();
   } else if (is_floating(dtype())) {
     autograd::make_leaf(*this);
   } else {

@@ -30,7 +30,7 @@ class SavedTensor {
 
   // With `history`, if that is given; else its history is unspecified.
   Tensor read(const Edge* history) const;
-  bool is_defined() const { return is_defined_; }
+
   TensorType type() const { return layout_.type(); }
 
   Edge history;

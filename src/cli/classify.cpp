@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "io/labels.h"
+#include "io/progress.h"
 
 namespace upslope::cli {
 namespace {
@@ -56,7 +57,7 @@ void classify_images(Arguments& arguments) {
       report_failure(path, error);
     }
   }
-  Progress progress(images.size());
+  Progress progress("classifying", images.size());
   for (size_t index = 0; index < images.size(); ++index) {
     try {
       const std::vector<Prediction> predictions = classifier.classify(images[index], arguments.top);

@@ -1,7 +1,5 @@
 #include "cli/output.h"
 
-#include <unistd.h>
-
 namespace upslope::cli {
 
 void print_error(std::string_view message) {
@@ -28,25 +26,6 @@ void print_table(const std::vector<Row>& rows, std::string_view alignment, int i
     }
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }
-}
-
-Progress::Progress(size_t total) : total_(total), is_terminal_(isatty(STDERR_FILENO) != 0) {}
-
-void Progress::show(size_t done) {
-  constexpr size_t kBarWidth = 30;
-  constexpr size_t kLongJob = 20;
-  if (is_terminal_ && total_ > 1) {
-    std::fflush(stdout);
-    fmt::print(stderr, "\r[{:<{}}] {}/{}", std::string(done * kBarWidth / total_, '#'), kBarWidth,
-               done, total_);
-    is_shown_ = true;
-  } else if (total_ >= kLongJob && done > 0 && done * 10 / total_ != (done - 1) * 10 / total_) {
-    fmt::print(stderr, "{}/{} done\n", done, total_);
-  }
-}
-
-void Progress::clear() {
-  if (std::exchange(is_shown_, false)) fmt::print(stderr, "\r\x1b[K");
 }
 
 }  // namespace upslope::cli

@@ -72,8 +72,7 @@ class Matcher {
     if (node == nullptr || node->op != &kReshapeOp || !is_private(value)) return value;
     const Shape& from = shape_of(node->inputs[0]);
     const Shape& to = shape_of(value);
-    if (from.size() < 2 || to.size() < 2 || !std::equal(from.end() - 2, from.end(), to.end() - 2))
-      return value;
+    if (!have_equal_matrices(from, to)) return value;
     match.is_reshaped = match.is_reshaped || from != to;
     return behind_reshapes(node->inputs[0], match);
   }

@@ -5,16 +5,6 @@
 #include "upslope/ops.h"
 
 namespace upslope {
-namespace {
-
-Tensors with_inputs(const Graph& graph, const Node& node, const NewValues& values,
-                    const Tensors& inputs) {
-  TensorTypes types;
-  for (const ValueId id : node.outputs) types.push_back(graph.values[id].type);
-  return values.builder().append(node, inputs, types);
-}
-
-}  // namespace
 
 Graph halve_weights(const Graph& graph, const FloatLayers& kept) {
   std::map<ValueId, Tensor> halved;
@@ -38,14 +28,14 @@ Graph halve_weights(const Graph& graph, const FloatLayers& kept) {
     }
     Tensors inputs = values.of(node.inputs);
     inputs[index] = wide;
-    return with_inputs(graph, node, values, inputs);
+    return keep_node(graph, node, inputs);
   });
 }
 
 Graph round_results_to_half(const Graph& graph, const FloatLayers& kept) {
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     if (node.op->view != nullptr || kept.contains(node.name)) return std::nullopt;
-    Tensors results = with_inputs(graph, node, values, values.of(node.inputs));
+    Tensors results = keep_node(graph, node, values.of(node.inputs));
     for (Tensor& result : results) {
       if (result.dtype() == DType::float32)
         result = cast(cast(result, DType::float16), DType::float32);

@@ -83,6 +83,7 @@ std::optional<Weights> find_weights(const Graph& graph, const Uses& uses, const 
       (is_matmul && stored.type.rank() != 2))
     return std::nullopt;
   const int64_t axis = is_matmul && !is_turned ? 1 : 0;
+  if (stored.constant.numel() / stored.constant.size(axis) > kMostNarrowDepth) return std::nullopt;
   const TensorType real{DType::float32, stored.type.shape};
   const Tensor scales = by_channel(graph.values[source->inputs[1]], real, axis);
   const Tensor zeros = by_channel(graph.values[source->inputs[2]], real, axis);

@@ -12,16 +12,13 @@
 namespace upslope {
 namespace {
 
-// Sums of more bytes than this could overflow 32 bits.
-constexpr int64_t kMostDepth = 65536;
-
 bool is_product(const Graph& graph, const Node& node, const FloatLayers& kept) {
   if ((node.op != &kFusedConvOp && node.op != &kFusedMatmulOp) || kept.contains(node.name))
     return false;
   const Tensor& packed = graph.values[node.inputs[1]].constant;
   return packed.defined() && packed.dtype() == DType::float32 &&
          !graph.values[node.inputs[0]].constant.defined() &&
-         packed.numel() / packed.size(0) / packed.size(1) / packed.size(-1) <= kMostDepth;
+         packed.numel() / packed.size(0) / packed.size(1) / packed.size(-1) <= kMostNarrowDepth;
 }
 
 // Symmetric, with a scale for each output channel.
@@ -84,9 +81,7 @@ Graph narrow_graph(const Graph& graph, const Narrowing& how) {
     if (std::ranges::any_of(uses.readers(id), needs_wide)) return results;
 
     const auto compute = [&] {
-      return results ? (*results)[0]
-                     : values.builder().append(node, values.of(node.inputs),
-                                               {&graph.values[id].type, 1})[0];
+      return results ? (*results)[0] : keep_node(graph, node, values.of(node.inputs))[0];
     };
     if (node.op == &kPoolOp && node.attrs.get<std::string>("kind") == "max") {
       narrowed[id] = call_one(kPoolOp, {how.narrow(id, values[node.inputs[0]])}, node.attrs);

@@ -20,7 +20,11 @@ struct Product {
   const Node* last;
 };
 
-bool all_finite(const Tensor& x) { return all(isfinite(x)).item() != 0; }
+// False too if it is over the budget for folding.
+bool all_finite(const Tensor& x) {
+  const Tensor answer = all(isfinite(x));
+  return !is_traced(answer) && answer.item() != 0;
+}
 
 // Tries to fold in the reader of the product's latest value.
 bool absorb_next(const Graph& graph, const Uses& uses, Product& product) {

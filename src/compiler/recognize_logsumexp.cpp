@@ -66,11 +66,7 @@ class Matcher {
   const Shape& shape_of(ValueId value) const { return graph_.values[value].type.shape; }
 
   const Node* behind_reshapes(ValueId value) const {
-    const Node* producer = uses_.producer(value);
-    while (producer != nullptr && producer->op == &kReshapeOp) {
-      producer = uses_.producer(producer->inputs[0]);
-    }
-    return producer;
+    return uses_.producer(before_reshapes(uses_, value));
   }
 
   static bool is_reduction(const Node* node, Reduction kind) {

@@ -4,6 +4,7 @@
 #include "core/interrupt.h"
 #include "ops/elementwise.h"
 #include "ops/fold_budget.h"
+#include "ops/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -55,11 +56,7 @@ Graph rewrite(const Graph& graph, Replace replace) {
     builder.set_node_name(node.name);
     std::optional<Tensors> outputs =
         with_context([&] { return node.describe(); }, [&] { return replace(node, values); });
-    if (!outputs) {
-      TensorTypes types;
-      for (const ValueId id : node.outputs) types.push_back(graph.values[id].type);
-      outputs = builder.append(node, values.of(node.inputs), types);
-    }
+    if (!outputs) outputs = keep_node(graph, node, values.of(node.inputs));
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       values[node.outputs[i]] = (*outputs)[i];
       builder.set_value_name((*outputs)[i], graph.values[node.outputs[i]].name);
@@ -70,6 +67,22 @@ Graph rewrite(const Graph& graph, Replace replace) {
   result.metadata = graph.metadata;
   result.origin = graph.origin;
   return result;
+}
+
+Tensors keep_node(const Graph& graph, const Node& node, const Tensors& inputs) {
+  TensorTypes types;
+  for (const ValueId id : node.outputs) types.push_back(graph.values[id].type);
+  return GraphBuilder::current().append(node, inputs, types);
+}
+
+ValueId before_reshapes(const Uses& uses, ValueId value) {
+  while (uses.producer(value) != nullptr && uses.producer(value)->op == &kReshapeOp)
+    value = uses.producer(value)->inputs[0];
+  return value;
+}
+
+bool have_equal_matrices(const Shape& a, const Shape& b) {
+  return a.size() >= 2 && b.size() >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
 }
 
 std::optional<double> scalar_in(const Value& value, int64_t rank) {

@@ -49,6 +49,15 @@ using Replace = FunctionRef<std::optional<Tensors>(const Node&, const NewValues&
 // only replace its last node.
 Graph rewrite(const Graph& graph, Replace replace);
 
+// Adds the node as it is, but on these inputs.
+Tensors keep_node(const Graph& graph, const Node& node, const Tensors& inputs);
+
+// The value that this one is a reshaping of, or itself.
+ValueId before_reshapes(const Uses& uses, ValueId value);
+
+// Whether the last two axes are the same.
+bool have_equal_matrices(const Shape& a, const Shape& b);
+
 // The number in a constant of one element, unless its rank would add axes to `rank`.
 std::optional<double> scalar_in(const Value& value, int64_t rank);
 

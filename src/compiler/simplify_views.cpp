@@ -8,10 +8,6 @@
 namespace upslope {
 namespace {
 
-bool have_equal_matrices(const Shape& a, const Shape& b) {
-  return a.size() >= 2 && b.size() >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
-}
-
 bool transposes_matrices(const Node& node) {
   if (node.op != &kPermuteOp) return false;
   Ints order = node.attrs.integers("order");
@@ -25,11 +21,6 @@ bool transposes_matrices(const Node& node) {
 Graph simplify_views(const Graph& graph) {
   const Uses uses(graph);
   const auto shape_of = [&](ValueId id) -> const Shape& { return graph.values[id].type.shape; };
-  const auto before_reshapes = [&](ValueId id) {
-    while (uses.producer(id) != nullptr && uses.producer(id)->op == &kReshapeOp)
-      id = uses.producer(id)->inputs[0];
-    return id;
-  };
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     if (node.op->view == nullptr) return std::nullopt;
     const ValueId input = node.inputs[0];
@@ -42,14 +33,14 @@ Graph simplify_views(const Graph& graph) {
 
     // PyTorch merges the batch axes to transpose the keys, which would take a copy.
     if (const Node* turn = uses.producer(input); turn != nullptr && transposes_matrices(*turn)) {
-      const ValueId source = before_reshapes(turn->inputs[0]);
+      const ValueId source = before_reshapes(uses, turn->inputs[0]);
       if (have_equal_matrices(shape_of(source), shape_of(turn->inputs[0])) &&
           is_traced(values[source])) {
         const Tensor turned = transpose(values[source], -2, -1);
         return Tensors{turned.shape() == shape ? turned : reshape(turned, shape)};
       }
     }
-    const ValueId source = before_reshapes(input);
+    const ValueId source = before_reshapes(uses, input);
     if (shape_of(source) == shape) return Tensors{values[source]};
     return std::nullopt;
   });

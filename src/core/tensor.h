@@ -42,6 +42,8 @@ struct TensorImpl {
 
   // Where the tensor's gradient goes. It has a node exactly if the tensor requires one.
   autograd::Edge history;
+  // That of a leaf whose gradient is turned off, kept for its hooks and the graphs that lead to it.
+  std::shared_ptr<autograd::Node> frozen;
   Tensor grad;
   bool retains_grad = false;
 

@@ -6,7 +6,7 @@ namespace upslope {
 
 enum class ModelFormat : uint8_t { onnx, saved_model, frozen_graph, torch, caffe, mindir };
 
-// By the content; the name only decides between files that are refused. What is recognised and is
+// By the content, and where that leaves it open by the extension. What is recognised and is
 // no model is refused with the lines that make one. Anything else is taken for ONNX.
 ModelFormat format_of(const SharedBytes& file, const Path& path);
 

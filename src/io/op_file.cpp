@@ -20,11 +20,10 @@ void add_operator(const nlohmann::json& entry, const Path& folder, CustomOperato
   }
   const std::string& name = fields["name"];
   if (name.empty() || fields["library"].empty()) fail(R"(it needs a "name" and a "library")");
-  const std::string& domain = fields["domain"];
-  const std::string full_name = domain.empty() || domain == "ai.onnx" ? name : domain + "." + name;
+  const std::string key = full_name(fields["domain"], name);
   const UpslopeOperator* op = load_custom_operator(
       folder / fields["library"], fields["symbol"].empty() ? name : fields["symbol"]);
-  if (!operators.emplace(full_name, op).second) fail("'{}' is listed twice", full_name);
+  if (!operators.emplace(key, op).second) fail("'{}' is listed twice", key);
 }
 
 }  // namespace

@@ -33,4 +33,9 @@ Attrs describe_custom_call(const std::string& name, const UpslopeOperator& op, T
 // Lets the node run in this process. Throws if its operator is not among these.
 void bind_custom_operator(Attrs& attrs, const CustomOperators& operators);
 
+// The key of CustomOperators: "domain.Op", or "Op" in ONNX's own domain.
+inline std::string full_name(const std::string& domain, const std::string& op) {
+  return domain.empty() || domain == "ai.onnx" ? op : domain + "." + op;
+}
+
 }  // namespace upslope

@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/integer_range.h"
 #include "kernels/cpu/narrow.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
@@ -95,9 +96,10 @@ Op narrow_op(std::string_view name) {
               },
           .multiply_adds =
               [](const Operands& operands) {
-                const Layout& weights = operands.inputs[kNarrowWeights];
-                return weights.count() / weights.sizes[0] / weights.sizes[1] / kPanelWidth *
-                       operands.outputs[0].count();
+                const Shape weights = to_shape(operands.inputs[kNarrowWeights].sizes);
+                const Dim depth =
+                    floor_div(product({weights.begin() + 2, weights.end()}), kPanelWidth);
+                return (depth * operands.outputs[0].count()).number();
               }};
 }
 
@@ -168,10 +170,8 @@ const ProgramPtr& dequantizing_program() {
 
 Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype) {
   if (!is_integer(dtype)) fail("quantizing to {} is not supported", dtype);
-  const double count = std::exp2(8 * item_size(dtype));
-  const double lowest = is_unsigned(dtype) ? 0 : -count / 2;
-  return elementwise(quantizing_program(), Tensors{x, scale, zero, lowest, lowest + count - 1},
-                     kReal, dtype);
+  const auto [lowest, highest] = range_of(dtype);
+  return elementwise(quantizing_program(), Tensors{x, scale, zero, lowest, highest}, kReal, dtype);
 }
 
 Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype) {

@@ -7,8 +7,8 @@ namespace upslope {
 
 // The inputs are those of NarrowInput. Attributes: those of the fused product; depth, the input
 // channels of a group; and dtype, which the epilogue may make narrow again.
-extern const Op kNarrowConvOp;
-extern const Op kNarrowMatmulOp;
+// Sums of more bytes than this could overflow 32 bits.
+inline constexpr int64_t kMostNarrowDepth = 65536;
 
 struct NarrowOperands {
   Tensor x;  // uint8 or bfloat16

@@ -8,7 +8,6 @@ namespace upslope {
 extern const Op kLayerNormOp;
 // The same, and it also gives the mean and the variance, which have no gradient.
 extern const Op kNormalizeOp;
-extern const Op kBatchNormOp;
 
 // With fixed statistics, as at inference. The last four have an entry for each channel (axis 1).
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,

@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/integer_range.h"
 #include "kernels/cpu/reduce.h"
 #include "kernels/gpu/kernels.h"
 #include "ops/elementwise.h"
@@ -89,9 +90,8 @@ Tensor reduce_user_axes(Reduction kind, const Tensor& x, const Ints& axes, bool 
 
 // The extreme of no elements is the compute type's bound, which must not wrap.
 ProgramPtr saturation(DType dtype) {
-  const double count = dtype == DType::boolean ? 2 : std::exp2(8 * item_size(dtype));
-  const double lowest = is_integer(dtype) && !is_unsigned(dtype) ? -count / 2 : 0;
-  return make_program("clamp", 1, scalar::clamp(Expr::input(0), lowest, lowest + count - 1));
+  const auto [lowest, highest] = range_of(dtype);
+  return make_program("clamp", 1, scalar::clamp(Expr::input(0), lowest, highest));
 }
 
 // Sums of small integers would soon wrap.

@@ -23,7 +23,8 @@ void find_fallbacks(const Graph& graph, const Node* owner, std::vector<std::stri
 // Weights that are stored as float16 are converted once, for all plans.
 Graph with_wide_weights(Graph graph) {
   std::erase_if(graph.nodes, [&](const Node& node) {
-    if (node.op != &kElementwiseOp || node.inputs.size() != 1) return false;
+    if (node.op != &kElementwiseOp || node.inputs.size() != 1 || node.outputs.size() != 1)
+      return false;
     const Tensor& stored = graph.values[node.inputs[0]].constant;
     if (!stored.defined() || stored.dtype() != DType::float16) return false;
     graph.values[node.outputs[0]].constant = call_one(*node.op, {stored}, node.attrs);

@@ -47,7 +47,7 @@ def test_the_example_classifiers(mode, compile_model, tmp_path):
     script = f"""
         cc -std=c99 "{EXAMPLES}/acl_classify.c" -lascendcl -o classify
         ./classify "{model}" blue.bin
-        "{sys.executable}" "{EXAMPLES}/acl_classify.py" "{model}" green.png | head -n 1
+        "{sys.executable}" "{EXAMPLES}/acl_classify.py" "{model}" green.png | sed -n 1p
     """
     result = run_in_toolkit(script, tmp_path, UPSLOPE_ACL_CHECK=1, UPSLOPE_ACL_RUN_MODE=mode)
     assert (result.returncode, result.stderr) == (0, "")

@@ -127,3 +127,21 @@ def test_an_image_of_too_many_pixels_is_refused_unread(tmp_path):
     compile_capped(make_model([node("Flatten", "x")], {"x": [1, 3, 2, 2]}), tmp_path)
     result = run_cli("classify", "m.om", "big.png", cwd=tmp_path, preexec_fn=capped)
     assert (result.returncode, "limit of 250000000 pixels" in result.stderr) == (1, True)
+
+
+def test_a_weight_that_is_scaled_in_more_ways_than_the_budget_holds(open_model):
+    nodes = [node("MatMul", "x w", f"p{n}") for n in range(100)]
+    nodes += [node("Mul", f"p{n} two", f"q{n}") for n in range(100)]
+    nodes.append(node("Sum", " ".join(f"q{n}" for n in range(100))))
+    feed = {"x": np.ones((1, 1024), np.float32)}
+    weights = {"w": np.eye(1024, dtype=np.float32), "two": np.float32(2)}
+    assert (open_model(make_model(nodes, feed, weights=weights)).run(feed)[0] == 200).all()
+
+
+def test_a_function_that_repeats_a_large_attribute(tmp_path):
+    constant = node("Constant", "")
+    constant.attribute.add(name="value", ref_attr_name="value", type=onnx.AttributeProto.TENSOR)
+    large = onnx.numpy_helper.from_array(np.zeros(1 << 18, np.float32))
+    model = make_model([node("f", "", domain="f", value=large)], {"x": [1]})
+    model.functions.append(helper.make_function("f", "f", [], ["y"], [constant] * 10_000, []))
+    assert "limit of 256 MiB" in compile_capped(model, tmp_path).stderr

@@ -17,5 +17,7 @@ def test_the_public_names_are_the_recorded_ones():
 
 def test_the_libraries_export_nothing_of_another_librarys():
     for library in (PACKAGE / "lib").glob("*.so"):
-        symbols = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
-        assert [s for s in symbols.splitlines() if not re.search(r" (upslope|acl)", s)] == []
+        symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+        assert [
+            s for s in symbols.splitlines() if not re.search(r" (_Z\w{1,3}7upslope|upslope|acl)", s)
+        ] == []

@@ -238,3 +238,30 @@ def test_float16_has_a_range(atc, compile_model):
     assert up.Model(compile_model(scaling(6e4), precision="fp16")).run(feed)[0].tolist() == [
         [12e4] * 2
     ]
+
+
+def quantized_matmul(x, w, nodes=(), **weights):
+    steps = [node("DequantizeLinear", f"{name} one", f"real_{name}") for name in "xw"]
+    steps.append(node("MatMul", "real_x real_w", "p" if nodes else "y"))
+    return make_model([*steps, *nodes], {"x": x}, weights={"w": w, "one": np.float32(1), **weights})
+
+
+@pytest.mark.usefixtures("simd")
+@pytest.mark.parametrize("zero", [0, 1, 37])
+def test_ties_go_to_even_before_the_zero_point_is_added(open_model, zero):
+    x, w = np.arange(40, dtype=np.uint8)[:, None], np.int8([[1, -1]])
+    rounding = node("QuantizeLinear", "p two zero")
+    source = quantized_matmul(x, w, [rounding], two=np.float32(2), zero=np.uint8(zero))
+    expected = np.clip(np.round(x.astype(int) @ w / 2) + zero, 0, 255)
+    np.testing.assert_array_equal(open_model(source).run({"x": x})[0], expected)
+
+
+def test_a_sum_too_long_for_32_bits(open_model):
+    x, w = np.full((1, 70_000), 255, np.uint8), np.full((70_000, 1), 127, np.int8)
+    assert_close(open_model(quantized_matmul(x, w)).run({"x": x})[0], [[70_000 * 255 * 127.0]])
+
+
+def test_deeply_nested_settings_are_refused(compile_model, tmp_path):
+    (tmp_path / "c.json").write_text('{"percentile": ' + "[" * 500_000 + "]" * 500_000 + "}")
+    with pytest.raises(up.Error, match="this array is the wrong kind"):
+        compile_model(residual_network(), precision="int8", calibration=tmp_path / "c.json")

@@ -75,6 +75,9 @@ def test_atc_resizes_and_cuts(tmp_path):
         (("Convolution", "data > out", CONV, (5,), (6,)), "weights do not fit"),
         (("ReLU", "other > out", ""), "no earlier layer makes its bottom 'other'"),
         (("ReLU", "data > out", "relu_param { leak: 1 }"), "leak: this setting is not supported"),
+        (("ReLU", "data > out", "relu_params { negative_slope: 1 }"), "no such block"),
+        (("Softmax", "data > out", "softmax_param: 2"), "must be a block"),
+        (("LRN", "data > out", "lrn_param { norm_region: WITHIN }"), "'WITHIN' is not supported"),
         (("SoftmaxWithLoss", "data > out", ""), "deploy"),
     ],
 )

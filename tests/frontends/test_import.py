@@ -106,3 +106,22 @@ def test_shape_arithmetic_keeps_sizes_open(open_model, rng):
     for shape in [(1, 2, 1, 3), (3, 8, 5, 3)]:
         feed = {"x": rng.standard_normal(shape, np.float32)}
         assert_close(model.run(feed)[0], reference(feed)[0], 0)
+
+
+@pytest.mark.parametrize(("op", "opset"), [("ReduceMean", 13), ("Squeeze", 11), ("Clip", 10)])
+def test_an_input_of_a_later_opset_is_not_dropped(compile_model, op, opset):
+    with pytest.raises(upslope.Error, match="is an input only from opset"):
+        compile_model(make_model([node(op, "x more")], {"x": [1, 1]}, ["y"], {"more": [0]}, opset))
+
+
+def test_a_cast_that_changes_a_size(open_model):
+    nodes = [node("Concat", "x five", "sizes", axis=0), node("Cast", "sizes", "some", to=9)]
+    nodes += [node("Cast", "some", "ones", to=7), node("ConstantOfShape", "ones")]
+    feed = {"x": np.array([3])}
+    assert open_model(make_model(nodes, feed, weights={"five": [5]})).run(feed)[0].shape == (1, 1)
+
+
+def test_uniform_numbers_like_a_tensor(open_model):
+    feed = {"x": np.zeros(4000, np.float32)}
+    (values,) = open_model(make_model([node("RandomUniformLike", "x", high=4.0)], feed)).run(feed)
+    assert values.mean() == pytest.approx(2, abs=0.1)

@@ -6,6 +6,7 @@
 #include "core/limits.h"
 #include "fuzz/targets.h"
 #include "graph/builder.h"
+#include "ops/narrow.h"
 #include "upslope/model.h"
 #include "upslope/ops.h"
 
@@ -43,6 +44,26 @@ TEST(OmFile, AnOutputMustHaveItsDeclaredType) {
   Graph graph = graph_of([](const Tensor& x) { return -x; });
   graph.values[graph.outputs[0].value].type.dtype = DType::uint8;
   EXPECT_NE(refusal_of(graph).find("comes out as float32"), std::string::npos);
+}
+
+TEST(OmFile, AWidenedWeightHasOneOutput) {
+  Graph graph = graph_of([](const Tensor& x) {
+    return x +
+           cast(GraphBuilder::current().add_constant(ones({2}, DType::float16)), DType::float32);
+  });
+  graph.nodes[0].outputs.push_back(static_cast<ValueId>(graph.values.size()));
+  graph.values.emplace_back();
+  EXPECT_NE(refusal_of(graph).find("wrong number of outputs"), std::string::npos);
+}
+
+TEST(OmFile, ANarrowProductMayHaveNoColumns) {
+  const Graph graph = graph_of([](const Tensor& x) {
+    const Tensor none = zeros({0});
+    return narrow_product(
+        {cast(unsqueeze(x, 0), DType::uint8), 1, 0, zeros({1, 0, 2, 16}, DType::int8), none, none},
+        {});
+  });
+  EXPECT_EQ(store_and_run(graph)[0].numel(), 0);
 }
 
 TEST(OmFile, NestingIsLimited) {

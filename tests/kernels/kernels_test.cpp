@@ -6,9 +6,11 @@
 #include <numbers>
 #include <random>
 
+#include "kernels/cpu/blocks.h"
 #include "kernels/cpu/targets.h"
 #include "ops/conv.h"
 #include "ops/narrow.h"
+#include "ops/pool.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -86,6 +88,26 @@ TEST_P(Kernels, Convolve) {
     expect_close(conv(x, weights, {}, sliding_for(layer), layer.groups),
                  convolve(values_of(x), values_of(weights), layer), 1e-5);
   }
+}
+
+TEST_P(Kernels, PoolIntegersExactly) {
+  const Sliding plain{{1, 1}, {1, 1}, {0, 0}, {0, 0}};
+  const Tensor sums = sum_pool(full({1, 1, 17, 17}, 65535, DType::uint16), {17, 17}, plain, false);
+  EXPECT_EQ(sums.item(), 65535 * 17 * 17 % 65536);
+  const Tensor tops = max_pool(ones({1, 1, 1}, DType::int8), {1}, {{1}, {1}, {1}, {0}}, false);
+  EXPECT_EQ(amin(tops).item(), -128);
+}
+
+TEST_P(Kernels, NormalizeRows) {
+  const Tensor x = randn({3, 147}) + 5;
+  const Tensor weight = randn({147});
+  const Tensor wide = layer_norm(cast(x, DType::float64), {147}, weight, weight);
+  EXPECT_LT(amax(abs(layer_norm(x, {147}, weight, weight) - wide)).item(), 1e-5);
+}
+
+TEST(Blocks, StartsDoNotOverflow) {
+  EXPECT_EQ(cpu::even_start(int64_t{1} << 36, int64_t{1} << 35, int64_t{1} << 34),
+            int64_t{1} << 35);
 }
 
 TEST_P(Kernels, ConvolveNarrowNumbers) {

@@ -185,3 +185,19 @@ def test_distributions():
         [10_000] * 3, rel=0.03
     )
     assert sorted(up.randperm(100).tolist()) == list(range(100))
+
+
+def test_whole_numbers_come_out_whole():
+    for count in (50, 101):
+        assert up.linspace(0, count - 1, count, dtype=up.int64).tolist() == list(range(count))
+    assert up.tensor(2.0 ** np.arange(-20, 31), dtype=up.float32).log2().tolist() == [
+        *range(-20, 31)
+    ]
+    assert up.tensor(10.0 ** np.arange(16)).log10().tolist() == [*range(16)]
+    assert up.tensor([0, up.inf]).log2().tolist() == [-up.inf, up.inf]
+
+
+def test_a_bool_after_var_is_unbiased():
+    x = up.arange(6.0).reshape(2, 3)
+    assert x.var(False).item() == pytest.approx(np.var(range(6)))
+    assert x.var(0).tolist() == [4.5] * 3

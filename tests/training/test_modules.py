@@ -163,3 +163,49 @@ def test_attention_gives_one_result_with_and_without_weights():
     assert_close(layer(x, x, x, need_weights=False, **options)[0].numpy(), output.numpy())
     assert not weights.triu(1).any()
     assert not weights[0, :, 3:].any()
+
+
+def test_a_layer_that_holds_an_operator_is_copied():
+    layer = nn.TransformerEncoderLayer(4, 2, activation=F.gelu)
+    assert len(nn.TransformerEncoder(layer, 2).layers) == 2
+    assert pickle.loads(pickle.dumps(F.gelu)) is F.gelu
+
+
+def test_hooks_and_graphs_outlast_freezing():
+    weight, seen = up.ones(2, requires_grad=True), []
+    weight.register_hook(lambda gradient: seen.append(gradient.tolist()))
+    loss = (weight * 3).sum()
+    weight.requires_grad_(False).requires_grad_(True)
+    loss.backward()
+    assert seen == [weight.grad.tolist()] == [[3, 3]]
+
+
+def test_gradients_at_the_bounds():
+    x = up.tensor([-1.0, 0, 3, 6], requires_grad=True)
+    F.relu6(x).sum().backward()
+    assert (F.relu6(x).tolist(), x.grad.tolist()) == ([0, 0, 3, 6], [0, 0, 1, 0])
+    p = up.tensor([0.0, 1, 0], requires_grad=True)
+    F.binary_cross_entropy(p, up.tensor([1.0, 0, 0]), reduction="sum").backward()
+    assert p.grad.tolist()[:2] == pytest.approx([-1e12, 1e12])
+
+
+def test_float16_is_rounded_only_at_the_end():
+    def half(*values):
+        return up.tensor(values, dtype=up.float16)
+
+    assert half(11.5).cosh().item() == half(11.5).sinh().item() == np.float16(np.cosh(11.5))
+    assert F.softplus(half(1000), beta=100).item() == 1000
+    assert F.normalize(half(0, 0), dim=0).tolist() == [0, 0]
+    assert F.nll_loss(half(-1).expand(70_000, 1), up.zeros(70_000, dtype=up.int64)).item() == 1
+
+
+def test_operands_that_would_broadcast_into_nonsense():
+    assert F.cosine_similarity(up.ones(2, 1), up.ones(2, 3)).tolist() == pytest.approx([1, 1])
+    rows = up.ones(1, 2, 4)
+    for action, message in [
+        (lambda: F.glu(up.ones(3)), "even number"),
+        (lambda: F.mse_loss(up.tensor(1.0), up.ones(3)), "reshape or expand"),
+        (lambda: F.scaled_dot_product_attention(rows, rows, rows, up.eye(2).long()), "bool one"),
+    ]:
+        with pytest.raises(up.Error, match=message):
+            action()

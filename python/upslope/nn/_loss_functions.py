@@ -2,6 +2,11 @@ from upslope import _operators as ops
 from upslope._core import Error, Tensor
 
 
+def widened(x: Tensor) -> Tensor:
+    """16-bit floats are computed in float32, and rounded once at the end."""
+    return x.float() if x.is_floating_point() and x.element_size() == 2 else x
+
+
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction not in ("mean", "sum", "none"):
         raise Error(f"the reduction '{reduction}' is not 'mean', 'sum' or 'none'")
@@ -10,7 +15,7 @@ def _reduced(losses: Tensor, reduction: str) -> Tensor:
 
 def _check_shapes(input: Tensor, target: Tensor) -> None:
     """[n, 1] against [n] would compare every pair, and train on nonsense."""
-    if input.ndim > 0 and target.ndim > 0 and input.shape != target.shape:
+    if target.ndim > 0 and input.shape != target.shape:
         raise Error(
             f"the input is {list(input.shape)} but the target {list(target.shape)}; "
             "reshape or expand one to match"
@@ -54,28 +59,30 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Tensor:
-    logs = input.movedim(1 if input.ndim > 1 else 0, -1)
+    logs = widened(input).movedim(1 if input.ndim > 1 else 0, -1)
     if target.shape != logs.shape[:-1]:
         raise Error(f"nll_loss: the target must be {[*logs.shape[:-1]]}, not {[*target.shape]}")
     counts = target != ignore_index
     # An index below 0 would count from the end; this way it is out of range.
     classes = ops.where(counts, ops.where(target < 0, target - logs.shape[-1], target), 0)
-    shares = counts.to(input.dtype) if weight is None else weight[classes] * counts
+    shares = counts.to(logs.dtype) if weight is None else weight[classes] * counts
     losses = ops.where(counts, -logs.gather(-1, classes.unsqueeze(-1)).squeeze(-1) * shares, 0)
-    return losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
+    loss = losses.sum() / shares.sum() if reduction == "mean" else _reduced(losses, reduction)
+    return loss.to(input.dtype)
 
 
 def _bounded_log(x: Tensor) -> Tensor:
-    """At least -100, with a finite gradient. It is NaN below 0."""
-    return ops.where(x == 0, -100, ops.where(x == 0, 1, x).log().clamp_min(-100))
+    """At least -100, with PyTorch's finite gradient at 0. It is NaN below 0."""
+    return ops.where(x == 0, x * 1e12 - 100, ops.where(x == 0, 1, x).log().clamp_min(-100))
 
 
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
     _check_shapes(input, target)
-    losses = (target - 1) * _bounded_log(1 - input) - target * _bounded_log(input)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    wide = widened(input)
+    losses = (target - 1) * _bounded_log(1 - wide) - target * _bounded_log(wide)
+    return _reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
 
 
 def binary_cross_entropy_with_logits(

@@ -1,5 +1,6 @@
 """The layers as functions, under the names of torch.nn.functional."""
 
+from upslope import _core
 from upslope import _operators as _ops
 from upslope._core import Error, Tensor
 from upslope._operators import adaptive_avg_pool1d as adaptive_avg_pool1d
@@ -46,6 +47,7 @@ from upslope.nn._loss_functions import l1_loss as l1_loss
 from upslope.nn._loss_functions import mse_loss as mse_loss
 from upslope.nn._loss_functions import nll_loss as nll_loss
 from upslope.nn._loss_functions import smooth_l1_loss as smooth_l1_loss
+from upslope.nn._loss_functions import widened as _widened
 
 
 def _deliver(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
@@ -64,7 +66,12 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
-    return input.clamp_(min_val, max_val) if inplace else input.clamp(min_val, max_val)
+    if not (input.requires_grad and _core.is_grad_enabled()):
+        return input.clamp_(min_val, max_val) if inplace else input.clamp(min_val, max_val)
+    clamped = input.detach().clamp(min_val, max_val)  # unlike clamp, no gradient at the bounds
+    return _deliver(
+        input, _ops.where((input > min_val) & (input < max_val), input, clamped), inplace
+    )
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -97,7 +104,9 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def softplus(input: Tensor, beta: float = 1.0) -> Tensor:
-    return _ops.softplus(input) if beta == 1 else _ops.softplus(input * beta) / beta
+    if beta == 1:
+        return _ops.softplus(input)
+    return (_ops.softplus(_widened(input) * beta) / beta).to(input.dtype)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
@@ -110,6 +119,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
+    if isinstance(size := input.shape[dim], int) and size % 2 != 0:
+        raise Error(f"glu: axis {dim} has {size} elements, and must have an even number")
     values, gates = input.chunk(2, dim)
     return values * gates.sigmoid()
 
@@ -125,10 +136,13 @@ def dropout2d(
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
-    return input / input.norm(p, dim, keepdim=True).clamp_min(eps)
+    wide = _widened(input)
+    unit = wide / wide.norm(p, dim, keepdim=True).clamp_min(eps)
+    return unit if wide is input else unit.to(input.dtype)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    x1, x2 = x1 + _ops.zeros_like(x2), x2 + _ops.zeros_like(x1)  # broadcast before the norms
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 

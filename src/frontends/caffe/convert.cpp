@@ -15,6 +15,9 @@ namespace {
 
 using Weights = std::map<std::string, std::vector<Tensor>>;
 
+// Only training reads these.
+constexpr std::string_view kIdleBlocks[] = {"param", "include", "exclude", "loss_param"};
+
 Weights read_weights(const SharedBytes& file) {
   upslope_caffe::Net net;
   if (file.bytes.size() > INT_MAX ||
@@ -66,7 +69,8 @@ class NetWriter {
     }
   }
 
-  void add_layer(const Fields& fields) {
+  void add_layer(const TextField& block) {
+    const Fields fields(block.fields);
     const std::string type = fields.text("type");
     const std::vector<std::string> tops = fields.texts("top");
     if (type == "Input") return add_inputs(tops, fields.block("input_param").all("shape"), {});
@@ -76,6 +80,11 @@ class NetWriter {
       const bool trains = word.ends_with("data") || word.ends_with("loss") || word == "accuracy";
       fail("the type '{}' is not supported{}", type,
            trains ? "; give the network's deploy .prototxt" : "");
+    }
+    for (const TextField& field : block.fields) {
+      const bool is_idle = std::ranges::count(kIdleBlocks, field.name) > 0;
+      if (field.is_block && !is_idle && field.name != kind->parameters)
+        field.refuse("this layer has no such block");
     }
     Layer layer{
         add_, fields.block(kind->parameters), {}, tops.size(), weights_[fields.text("name")]};
@@ -144,7 +153,7 @@ std::string caffe_to_onnx(const SharedBytes& prototxt, const Path& weights) {
     if ((field.name != "layer" && field.name != "layers") || is_for_training(layer)) continue;
     with_context(
         [&] { return fmt::format("layer '{}' at line {}", layer.text("name"), field.line); },
-        [&] { writer.add_layer(layer); });
+        [&] { writer.add_layer(field); });
   }
   writer.finish();
   return onnx::serialize(model);

@@ -41,7 +41,17 @@ bool Fields::flag(std::string_view name, bool fallback) const {
   return has(name) ? all(name).back()->flag() : fallback;
 }
 
+size_t Fields::choice(std::string_view name,
+                      std::initializer_list<std::string_view> choices) const {
+  const std::string value = text(name, "0");
+  for (size_t index = 0; index < choices.size(); ++index) {
+    if (value == choices.begin()[index] || value == std::to_string(index)) return index;
+  }
+  all(name).back()->refuse(fmt::format("'{}' is not supported, only: {}", value, join(choices)));
+}
+
 Fields Fields::block(std::string_view name) const {
+  if (has(name) && !all(name).back()->is_block) all(name).back()->refuse("it must be a block");
   return has(name) ? Fields(all(name).back()->fields) : Fields({});
 }
 

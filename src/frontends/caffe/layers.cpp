@@ -86,13 +86,11 @@ Tops convolution(const Layer& layer) {
 // Sizes round up, and an average counts the padding but not what hangs over it.
 Tops pooling(const Layer& layer) {
   const Fields& fields = layer.parameters;
-  const std::string method = fields.text("pool", "MAX");
-  const bool is_max = method == "MAX" || method == "0";
-  if (!is_max && method != "AVE" && method != "1") fail("{} pooling is not supported", method);
+  const bool is_max = fields.choice("pool", {"MAX", "AVE"}) == 0;
   const std::string op = is_max ? "MaxPool" : "AveragePool";
   Attributes attributes = window_attributes(layer);
-  const std::string rounding = fields.text("round_mode", "CEIL");
-  const bool rounds_up = fields.flag("ceil_mode", true) && rounding != "FLOOR" && rounding != "1";
+  const bool is_floor = fields.choice("round_mode", {"CEIL", "FLOOR"}) == 1;
+  const bool rounds_up = fields.flag("ceil_mode", true) && !is_floor;
   if (fields.flag("global_pooling", false))
     return same_rank(layer, layer.add("Global" + op, {bottom(layer).name}));
   attributes.push_back({"ceil_mode", int64_t{rounds_up ? 1 : 0}});
@@ -127,8 +125,7 @@ Tops local_response(const Layer& layer) {
   const float alpha = fields.real("alpha", 1);
   const float beta = fields.real("beta", 0.75);
   const float bias = fields.real("k", 1);
-  if (const std::string region = fields.text("norm_region");
-      region != "WITHIN_CHANNEL" && region != "1")
+  if (fields.choice("norm_region", {"ACROSS_CHANNELS", "WITHIN_CHANNEL"}) == 0)
     return same_rank(
         layer, add("LRN", {x}, {{"size", size}, {"alpha", alpha}, {"beta", beta}, {"bias", bias}}));
   const Name mean = add("AveragePool", {add("Mul", {x, x})},

@@ -22,6 +22,8 @@ class Fields {
   int64_t integer(std::string_view name, int64_t fallback) const;
   float real(std::string_view name, float fallback) const;
   bool flag(std::string_view name, bool fallback) const;
+  // The position of an enum's value, which is given by name or by that number.
+  size_t choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
   Fields block(std::string_view name) const;
 
   // A field that nothing has read might have changed the result.

@@ -18,8 +18,11 @@ constexpr size_t kMostBytes = size_t{256} << 20;
 // Turns a copy of a function's nodes into those of one call.
 class Call {
  public:
-  Call(const proto::FunctionProto& function, const proto::NodeProto& caller, int64_t number)
-      : prefix_(fmt::format("{}#{}/", function.name(), number)), caller_(name_of(caller)) {
+  Call(const proto::FunctionProto& function, const proto::NodeProto& caller, int64_t number,
+       size_t& added_bytes)
+      : added_bytes_(added_bytes),
+        prefix_(fmt::format("{}#{}/", function.name(), number)),
+        caller_(name_of(caller)) {
     if (caller.input_size() > function.input_size() ||
         caller.output_size() > function.output_size()) {
       fail("node '{}' has more inputs or outputs than its function", caller_);
@@ -38,6 +41,7 @@ class Call {
   void adapt(Nodes& nodes) const {
     for (proto::NodeProto& node : nodes) {
       node.set_name(caller_ + "/" + name_of(node));
+      count(node.ByteSizeLong());
       for (std::string& name : *node.mutable_input()) rename(name);
       for (std::string& name : *node.mutable_output()) rename(name);
       for (int i = node.attribute_size() - 1; i >= 0; --i) {
@@ -51,6 +55,7 @@ class Call {
     if (name.empty()) return;
     const auto found = names_.find(name);
     name = found != names_.end() ? found->second : prefix_ + name;
+    count(name.size());
   }
 
   // False if it refers to an attribute that the caller left out.
@@ -59,6 +64,7 @@ class Call {
       const auto given = attributes_.find(attribute.ref_attr_name());
       if (given == attributes_.end()) return false;
       const std::string name = attribute.name();
+      count(given->second->ByteSizeLong());
       attribute = *given->second;
       attribute.set_name(name);
     } else if (attribute.has_g()) {
@@ -71,6 +77,13 @@ class Call {
     return true;
   }
 
+  void count(size_t bytes) const {
+    added_bytes_ += bytes;
+    if (added_bytes_ > kMostBytes)
+      fail("a function expands past the limit of {} MiB", kMostBytes >> 20);
+  }
+
+  size_t& added_bytes_;
   std::string prefix_;
   std::string caller_;
   std::map<std::string, std::string> names_;
@@ -96,12 +109,11 @@ struct Inliner {
       }
       Nodes body = found->second->node();
       added_nodes += body.size() + 1;
-      Call(*found->second, node, added_nodes).adapt(body);
-      for (const proto::NodeProto& inner : body) added_bytes += inner.ByteSizeLong();
-      if (depth >= kMostDepth || added_nodes > kMostNodes || added_bytes > kMostBytes) {
-        fail("the function '{}' calls itself, or expands past the limit of {} nodes or {} MiB",
-             node.op_type(), kMostNodes, kMostBytes >> 20);
+      if (depth >= kMostDepth || added_nodes > kMostNodes) {
+        fail("the function '{}' calls itself, or expands past the limit of {} nodes",
+             node.op_type(), kMostNodes);
       }
+      Call(*found->second, node, added_nodes, added_bytes).adapt(body);
       expand(body, depth + 1);
       for (proto::NodeProto& inner : body) *result.Add() = std::move(inner);
     }
@@ -110,10 +122,6 @@ struct Inliner {
 };
 
 }  // namespace
-
-std::string full_name(const std::string& domain, const std::string& op) {
-  return domain.empty() || domain == "ai.onnx" ? op : domain + "." + op;
-}
 
 void inline_functions(proto::ModelProto& model, const CustomOperators& custom) {
   Inliner inliner;

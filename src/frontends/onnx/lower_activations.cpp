@@ -67,7 +67,8 @@ Tensor lower_gelu(const Node& node) {
 
 Tensor lower_clip(const Node& node) {
   const auto bound = [&](size_t index, const char* name) {
-    if (node.opset() < 11) return node.has(name) ? Tensor(node.real(name)) : Tensor();
+    if (node.moves_later(index, name, 11))
+      return node.has(name) ? Tensor(node.real(name)) : Tensor();
     return node.has_input(index) ? reshape(node.input(index), {}) : Tensor();
   };
   const Tensor low = bound(1, "min");

@@ -104,7 +104,7 @@ void add_creation_lowerings(Lowerings& table) {
   table["EyeLike"] = one_output(lower_eye_like);
   table["OneHot"] = one_output(lower_one_hot);
   table["RandomNormal"] = table["RandomNormalLike"] = drawing(true);
-  table["RandomUniform"] = drawing(false);
+  table["RandomUniform"] = table["RandomUniformLike"] = drawing(false);
   table["Range"] = lower_range;
   table["Trilu"] = one_output(lower_trilu);
 }

@@ -90,6 +90,7 @@ Outputs cast_to(const Node& node, DType dtype) {
   if (x.holds_sizes && (dtype == DType::int64 || dtype == DType::int32)) {
     return {{x.tensor, true, dtype}};
   }
+  if (item_size(dtype) < 4) return {{cast(x.data(), dtype)}};  // which may change a size
   return {{.tensor = cast(x.data(), dtype), .hints = x.hints}};
 }
 

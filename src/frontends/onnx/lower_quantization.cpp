@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/dtype.h"
+#include "core/integer_range.h"
 #include "frontends/onnx/lowerings.h"
 #include "frontends/onnx/shared.h"
 #include "graph/builder.h"
@@ -92,9 +93,8 @@ Tensor requantize(const Node& node, const Tensor& sums, int64_t row_axis, int64_
 }  // namespace
 
 Tensor saturating_cast(const Tensor& x, DType dtype) {
-  const double count = std::exp2(8 * item_size(dtype));
-  const double lowest = is_unsigned(dtype) ? 0 : -count / 2;
-  return cast(clamp(x, lowest, lowest + count - 1), dtype);
+  const auto [lowest, highest] = range_of(dtype);
+  return cast(clamp(x, lowest, highest), dtype);
 }
 
 void add_quantization_lowerings(Lowerings& table) {

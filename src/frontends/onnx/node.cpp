@@ -86,9 +86,16 @@ Tensor Node::scalar_input(size_t index, const Tensor& fallback) const {
   return has_input(index) || !fallback.defined() ? reshape(input(index), {}) : fallback;
 }
 
+bool Node::moves_later(size_t index, const std::string& name, int64_t moved_in) const {
+  if (opset_ < moved_in && has_input(index))
+    fail("'{}' is an input only from opset {} on, and the model has opset {}", name, moved_in,
+         opset_);
+  return opset_ < moved_in;
+}
+
 std::optional<Shape> Node::sizes_from(size_t index, const std::string& name,
                                       int64_t moved_in) const {
-  if (opset_ < moved_in)
+  if (moves_later(index, name, moved_in))
     return has(name) ? std::optional(to_shape(any_integers(name))) : std::nullopt;
   return has_input(index) ? std::optional(sizes_input(index)) : std::nullopt;
 }

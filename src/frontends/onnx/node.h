@@ -70,6 +70,8 @@ class Node {
   // The same for integers that cannot be negative.
   Shape counts_input(size_t index) const;
   Dim count_input(size_t index) const;
+  // Whether `name` is still an attribute. Throws if it is given as that input all the same.
+  bool moves_later(size_t index, const std::string& name, int64_t moved_in) const;
   // A list that was the attribute `name` before opset `moved_in`, and is an input since.
   std::optional<Shape> sizes_from(size_t index, const std::string& name, int64_t moved_in) const;
 

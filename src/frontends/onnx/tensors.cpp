@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "core/dtype.h"
 #include "core/tensor.h"
+#include "io/text.h"
 
 namespace upslope::onnx {
 namespace {
@@ -51,13 +51,10 @@ Tensor from_typed_fields(const Proto& tensor, const Layout& layout) {
 }
 
 size_t parse_count(const proto::StringStringEntryProto& entry) {
-  const std::string& text = entry.value();
-  size_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    fail("the external data's {} '{}' is not a number of bytes", entry.key(), text);
-  }
-  return count;
+  const std::optional<size_t> count = parse_number<size_t>(entry.value());
+  if (!count)
+    fail("the external data's {} '{}' is not a number of bytes", entry.key(), entry.value());
+  return *count;
 }
 
 }  // namespace

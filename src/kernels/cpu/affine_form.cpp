@@ -27,6 +27,10 @@ Form sum(AffineForm x, const AffineForm& y) {
   const bool fits = is_number(y) ? !x.is_rounded || is_whole(y.shift)
                                  : is_open(x) && is_open(y) && (x.residual == 0 || y.residual == 0);
   if (!fits) return std::nullopt;
+  if (x.is_rounded) {
+    x.added += y.shift;
+    return x;
+  }
   x.gain += y.gain;
   x.residual_gain += y.residual_gain;
   x.residual += y.residual;
@@ -36,8 +40,8 @@ Form sum(AffineForm x, const AffineForm& y) {
 
 Form clamped(AffineForm x, double low, double high) {
   if (!(low <= high) || (x.is_rounded && !(is_whole(low) && is_whole(high)))) return std::nullopt;
-  x.low = std::clamp(x.low, low, high);
-  x.high = std::clamp(x.high, low, high);
+  for (double* bound : {&x.low, &x.high})
+    *bound = std::clamp(*bound, low - x.added, high - x.added);
   return x;
 }
 

@@ -17,6 +17,7 @@ struct AffineForm {
   double low = -INFINITY;
   double high = INFINITY;
   bool is_rounded = false;
+  double added = 0;  // after the rounding, whose ties it would otherwise move
 };
 
 std::optional<AffineForm> affine_form_of(const Program& program);

@@ -41,7 +41,9 @@ class Blocks {
 
 // Splits `total` into `parts` that differ by at most one, and gives the start of that part.
 inline int64_t even_start(int64_t total, int64_t parts, int64_t part) {
-  return total * part / parts;
+  int64_t product = 0;
+  if (!__builtin_mul_overflow(total, part, &product)) return product / parts;
+  return static_cast<int64_t>(static_cast<__int128_t>(total) * part / parts);
 }
 
 }  // namespace upslope::cpu

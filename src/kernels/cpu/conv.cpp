@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/dtype.h"
+#include "core/integer_range.h"
 #include "kernels/cpu/copy_list.h"
 #include "kernels/cpu/depthwise.h"
 #include "kernels/cpu/images.h"
@@ -73,12 +74,15 @@ KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& opera
   DType compute = item_size(output.dtype) <= 2 || output.dtype == DType::float32 ? DType::float32
                                                                                  : DType::float64;
   if (kind == Pooling::max && output.dtype == DType::uint8) compute = DType::uint8;
+  if (kind == Pooling::sum && !is_floating(output.dtype)) compute = DType::float64;
   const TiledProblem tiled{.op = kind == Pooling::max ? TileOp::max : TileOp::sum,
                            .dtype = compute,
                            .rows = output.count() / output.sizes[1],
                            .columns = output.sizes[1],
                            .taps = tap_count(window)};
-  const double padding = kind == Pooling::max ? -std::numeric_limits<double>::infinity() : 0;
+  const double lowest = is_floating(output.dtype) ? -std::numeric_limits<double>::infinity()
+                                                  : range_of(output.dtype).first;
+  const double padding = kind == Pooling::max ? lowest : 0;
 
   Staging staging;
   const Layout input = with_adjacent_channels(operands.inputs[0], compute, staging);

@@ -57,9 +57,9 @@ KernelPtr prepare_insert(const Operands& operands, const Ints& starts, const Int
   const Layout& output = operands.outputs[0];
   Layout region{output.dtype, operands.inputs[1].sizes, output.strides};
   int64_t offset = 0;
-  for (int64_t axis = 0; axis < output.rank(); ++axis) {
+  for (int64_t axis = 0; axis < output.rank() && region.count() > 0; ++axis) {
     offset += starts[axis] * output.strides[axis];
-    region.strides[axis] *= steps[axis];
+    if (region.sizes[axis] > 1) region.strides[axis] *= steps[axis];
   }
   auto list = std::make_unique<CopyList>();
   list->add(0, operands.inputs[0], 0, output, 0);

@@ -107,7 +107,7 @@ class FilterGradientKernel final : public Kernel {
         input.row_offset = is_depthwise_ ? column * kItem : 0;
         input.weights = launch.inputs[1].host() + (run * run_ * channels_ + column) * kItem;
         TileOutput output{.out_stride = channels_ * kItem,
-                          .base_stride = channels_ * kItem,
+                          .base_stride = run == begin ? 0 : channels_ * kItem,
                           .columns = std::min(kernels_.columns, last - column)};
         for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
           const int64_t height = ceil_div(rows - row, tiles - tile);

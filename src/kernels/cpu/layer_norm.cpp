@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/threads.h"
-#include "kernels/cpu/blocks.h"
-#include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/rows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/layer_norm.cpp"
@@ -69,16 +67,12 @@ KernelPtr prepare_layer_norm(const Operands& operands, double epsilon) {
       inputs[2].sizes != Ints{length} || length > kLongestRow)
     return nullptr;
   const int64_t rows = inputs[0].count() / length;
-  const int64_t tasks = ceil_div(rows, ceil_div(kTaskElements / 4, length));
   return kernel_of([=](const Launch& launch) {
-    parallel_for(tasks, [&](int64_t task, int) {
-      for (int64_t row = even_start(rows, tasks, task); row < even_start(rows, tasks, task + 1);
-           ++row) {
-        HWY_DYNAMIC_DISPATCH(normalize_row)(
-            launch.inputs[0].host<float>() + row * length, launch.inputs[1].host<float>(),
-            launch.inputs[2].host<float>(), length, static_cast<float>(epsilon),
-            launch.outputs[0].host<float>() + row * length);
-      }
+    for_each_row(rows, 4 * length, [&](int64_t row, int) {
+      HWY_DYNAMIC_DISPATCH(normalize_row)(
+          launch.inputs[0].host<float>() + row * length, launch.inputs[1].host<float>(),
+          launch.inputs[2].host<float>(), length, static_cast<float>(epsilon),
+          launch.outputs[0].host<float>() + row * length);
     });
   });
 }

@@ -10,6 +10,7 @@
 #include "kernels/cpu/copy_list.h"
 #include "kernels/cpu/images.h"
 #include "kernels/cpu/narrow_loops.h"
+#include "kernels/cpu/rows.h"
 
 namespace upslope::cpu {
 namespace {
@@ -85,7 +86,8 @@ class NarrowKernel final : public Kernel {
     const auto is_known = [&](DType dtype) {
       return dtype == DType::float32 || dtype == problem_.dtype;
     };
-    const bool is_byte = form.is_rounded && form.low >= 0 && form.high <= 255;
+    const bool is_byte = form.is_rounded && form.low + form.added >= 0 &&
+                         form.high + form.added <= 255 && std::abs(form.added) <= 255;
     return is_known(output_type_) && (output_type_ == DType::uint8 ? is_byte : !form.is_rounded) &&
            is_known(dtypes_[form.residual]) && tiles_[form.residual].column_stride == 1;
   }
@@ -186,7 +188,7 @@ class NarrowKernel final : public Kernel {
              form_.residual == 0 ? nullptr : operand_at(launch, form_.residual, row, column).data,
              residual_stride(), static_cast<float>(form_.residual_gain),
              static_cast<float>(form_.low), static_cast<float>(form_.high),
-             evaluator_ ? sums : out.data,
+             static_cast<int32_t>(form_.added), evaluator_ ? sums : out.data,
              evaluator_ ? kBlockColumns * kWord
                         : width() * static_cast<int64_t>(item_size(output_type_)),
              rows, count});
@@ -278,15 +280,11 @@ KernelPtr prepare_narrow_product(const ConvProblem& problem, const Operands& ope
 KernelPtr prepare_row_quantization(const Operands& operands) {
   const int64_t length = operands.inputs[0].sizes.back();
   const int64_t rows = operands.outputs[1].count();
-  const int64_t rows_per_task = ceil_div(kTaskElements, std::max<int64_t>(length, 1));
   return kernel_of([=](const Launch& launch) {
-    parallel_for(ceil_div(rows, rows_per_task), [&](int64_t task, int) {
-      for (int64_t row = task * rows_per_task; row < std::min(rows, (task + 1) * rows_per_task);
-           ++row) {
-        launch.outputs[1].host<float>()[row] =
-            quantize_row(launch.inputs[0].host<float>() + row * length, length,
-                         launch.outputs[0].host<uint8_t>() + row * length);
-      }
+    for_each_row(rows, length, [&](int64_t row, int) {
+      launch.outputs[1].host<float>()[row] =
+          quantize_row(launch.inputs[0].host<float>() + row * length, length,
+                       launch.outputs[0].host<uint8_t>() + row * length);
     });
   });
 }

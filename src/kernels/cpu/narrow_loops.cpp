@@ -1,6 +1,7 @@
 #include "kernels/cpu/narrow_loops.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -80,25 +81,28 @@ HWY_INLINE Vector<float> load_reals(const T* from) {
   }
 }
 
+// `added` is for uint8, whose values must then be in range.
 template <typename T>
-HWY_INLINE void store_reals(Vector<float> value, T* to) {
+HWY_INLINE void store_reals(Vector<float> value, T* to, Words added = splat(0)) {
   if constexpr (std::is_same_v<T, float>) {
     store(value, to);
   } else {
-    Words whole = hn::NearestInt(value);
+    Words whole;
     if constexpr (std::is_same_v<T, uint16_t>) {  // halves go to the even neighbour
-      const auto bits = hn::BitCast(Tag<uint32_t>(), value);
+      const auto bits =
+          hn::BitCast(Tag<uint32_t>(), hn::IfThenElse(hn::IsNaN(value), splat(NAN), value));
       const auto half =
           hn::Add(hn::And(hn::ShiftRight<16>(bits), splat<uint32_t>(1)), splat<uint32_t>(0x7FFF));
       whole = hn::BitCast(Tag<int32_t>(), hn::ShiftRight<16>(hn::Add(bits, half)));
-    }
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-    if constexpr (std::is_same_v<T, uint8_t>) {  // Highway's take eight instructions
-      return _mm_storeu_si128(
-          reinterpret_cast<__m128i*>(to),
-          _mm512_maskz_cvtepi32_epi8(0xFFFF, _mm512_maskz_cvtps_epi32(0xFFFF, value.raw)));
-    }
+    } else {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3  // Highway's take eight instructions
+      whole = hn::Add(Words{_mm512_maskz_cvtps_epi32(0xFFFF, value.raw)}, added);
+      return _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                              _mm512_maskz_cvtepi32_epi8(0xFFFF, whole.raw));
+#else
+      whole = hn::Add(hn::NearestInt(value), added);
 #endif
+    }
     const hn::Rebind<T, Tag<int32_t>> narrow;
     hn::StoreU(hn::DemoteTo(narrow, whole), narrow, to);
   }
@@ -111,6 +115,7 @@ HWY_INLINE void finish_columns(const Finishing& f, int64_t column) {
   const Vector<float> high = splat(f.high);
   const Vector<float> gain = splat(f.gain);
   const Words start = load(f.starts + column);
+  const Words added = splat(f.added);
   const Vector<float> scale = load(f.scales + column);
   const Vector<float> bias = load(f.biases + column);
   Residual residual_part[kWords] = {};
@@ -135,7 +140,9 @@ HWY_INLINE void finish_columns(const Finishing& f, int64_t column) {
     // The next rows are finished only after their products, so there is time for them to come.
     if (column * sizeof(Out) % 64 == 0)
       prefetch_to_write(reinterpret_cast<std::byte*>(to) + f.rows * f.out_stride);
-    store_reals(at_most(at_least(value, low), high), IsRagged ? out_part : to);
+    // A byte has no NaN, which Max turns into `low`.
+    value = std::is_same_v<Out, uint8_t> ? hn::Max(value, low) : at_least(value, low);
+    store_reals(at_most(value, high), IsRagged ? out_part : to, added);
     if constexpr (IsRagged) std::copy_n(out_part, f.columns - column, to);
   }
 }

@@ -27,6 +27,7 @@ struct Finishing {
   float gain;
   float low;
   float high;
+  int32_t added;  // to uint8, after the rounding
   std::byte* out;
   int64_t out_stride;
   int64_t rows;

@@ -5,8 +5,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "core/threads.h"
-#include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/rows.h"
 
 namespace upslope::cpu {
 namespace {
@@ -16,15 +15,6 @@ KernelPtr for_compute_type(DType dtype, const Prepare& prepare) {
   if (dtype == DType::float32) return prepare(float{});
   if (dtype == DType::float64) return prepare(double{});
   return dtype == DType::int64 ? prepare(int64_t{}) : prepare(uint64_t{});
-}
-
-void for_each_row(int64_t rows, int64_t length, FunctionRef<void(int64_t, int)> visit) {
-  const int64_t per_task = ceil_div(kTaskElements, length + 1);
-  parallel_for(ceil_div(rows, per_task), [&](int64_t task, int slot) {
-    for (int64_t row = task * per_task; row < std::min(rows, (task + 1) * per_task); ++row) {
-      visit(row, slot);
-    }
-  });
 }
 
 template <typename T>

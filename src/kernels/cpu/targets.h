@@ -9,7 +9,8 @@ namespace upslope::cpu {
 std::vector<std::string> available_targets();
 std::string current_target();
 
-// Applies to kernels prepared from now on. The environment's UPSLOPE_SIMD sets the first choice.
+// For tests: kernels prepared before may keep theirs. The environment's UPSLOPE_SIMD sets the first
+// choice.
 void select_target(const std::string& name);
 // Throws if UPSLOPE_SIMD names a target that is not available.
 void check_target_setting();

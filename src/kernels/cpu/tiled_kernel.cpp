@@ -58,7 +58,7 @@ class TiledKernel final : public Kernel {
 
   bool is_strided() const { return problem_.op == TileOp::strided_gemm; }
 
-  // The order of the sums follows from this alone, and so from the shape alone.
+  // The order of the sums follows from this alone, and so never from the threads.
   void choose_passes() {
     const auto [taps, depth] = std::pair(problem_.taps, problem_.depth);
     if (const int64_t most = is_strided() ? kStridedPassDepth : kPassDepth; depth > most) {
