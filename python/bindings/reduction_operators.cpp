@@ -151,7 +151,7 @@ void define_spreads(Scopes& scopes) {
     };
     scopes.both.def(
         is_root ? "std" : "var",
-        [spread](const Tensor& x, nb::bool_ unbiased) {
+        [spread](const Tensor& x, const nb::bool_& unbiased) {
           return spread(x, {}, static_cast<bool>(unbiased), false, {});
         },
         "input"_a, "unbiased"_a);

@@ -1,7 +1,7 @@
 // libFuzzer's entry. UPSLOPE_FUZZ names the target.
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
-#include <cstring>
 
 #include "fuzz/mutations.h"
 #include "fuzz/targets.h"
@@ -38,7 +38,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned
   const std::string mutant =
       seed % 4 == 0 ? "" : mutant_of({reinterpret_cast<const char*>(data), size}, seed);
   if (mutant.empty() || mutant.size() > most) return LLVMFuzzerMutate(data, size, most);
-  std::memcpy(data, mutant.data(), mutant.size());
+  std::ranges::copy(mutant, data);
   return mutant.size();
 }
 

@@ -192,7 +192,8 @@ void fuzz_flags(std::string_view input) {
   for (const char* name :
        {"input_shape", "input_shape_range", "dynamic_batch_size", "dynamic_image_size",
         "dynamic_dims", "input_format", "out_nodes", "output_type", "input_fp16_nodes"}) {
-    if (++line < values.size() && !values[line].empty()) flags[name] = values[line];
+    ++line;
+    if (line < values.size() && !values[line].empty()) flags[name] = values[line];
   }
   convert_and_exercise(flags);
 }
