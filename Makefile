@@ -45,7 +45,7 @@ fuzz: build build/asan/build.ninja .venv/test.installed
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/write_seeds.py build/fuzz
 	printf '%s\n' $(or $(ONLY),om onnx caffe npy aipp flags) | xargs -P "$$(nproc)" -I {} \
 	  env UPSLOPE_FUZZ={} build/asan/tests/upslope_fuzzer build/fuzz/{} -max_total_time=$(FUZZ_SECONDS) \
-	  -timeout=30 -rss_limit_mb=4096 -artifact_prefix=build/fuzz/{}- -verbosity=0 -close_fd_mask=2 -print_final_stats=1
+	  -timeout=30 -rss_limit_mb=4096 -artifact_prefix=build/fuzz/{}- -verbosity=0 -print_funcs=0 -close_fd_mask=2 -print_final_stats=1
 
 # The tests that need the other frameworks, which are too large for CI.
 test-frameworks: build .venv/test.installed .venv/frameworks.installed

@@ -20,6 +20,8 @@ DISPUTED = (
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     # These graphs round a sum to float16, and expect the result of not doing so.
     r"|logsoftmax_small_log_probability_float16_.*_expanded"
+    # These expect the very numbers that NumPy's generator draws.
+    r"|bernoulli.*_expanded"
 )
 FEWEST_PASSES = 1910 if len(CASES) >= 2228 else 1478  # onnx 1.24, and 1.22
 

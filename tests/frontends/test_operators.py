@@ -176,3 +176,10 @@ def test_random_numbers_differ_between_runs_unless_seeded(open_model):
     assert not np.array_equal(first, second)
     assert np.array_equal(seeded, again)
     assert 4 <= seeded.min() < seeded.max() <= 5
+
+
+def test_a_window_that_is_mostly_padding(open_model, rng):
+    x = rng.standard_normal((1, 3, 32, 32), np.float32)
+    pool = node("MaxPool", "x", kernel_shape=[4001, 65535], auto_pad="SAME_LOWER")
+    (actual,) = open_model(make_model([pool], {"x": x})).run({"x": x})
+    np.testing.assert_array_equal(actual, np.broadcast_to(x.max((2, 3), keepdims=True), x.shape))

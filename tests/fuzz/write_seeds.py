@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import random
 import sys
 import tempfile
 from itertools import product
@@ -16,6 +17,7 @@ from frontends.test_caffe import NETWORKS
 from frontends.test_onnx_cases import CASES, feed_of
 
 LARGEST = 24_000
+ODD_MODELS = 2000  # others each time, since all of them would take the whole run
 INTEGERS = [-(2**63), -1, 0, 5000, 2**31, 2**63 - 1]
 REALS = [np.nan, -1, 0, 1e-30, 1e19, np.inf]
 AIPP = [
@@ -129,7 +131,7 @@ def main(root):
     models = [model for model in onnx_models() if len(model) < LARGEST]
     with tempfile.TemporaryDirectory() as scratch:
         seeds = {
-            "onnx": {*models, *odd_models(models)},
+            "onnx": models + random.sample(list(odd_models(models)), ODD_MODELS),
             "om": om_files(models, Path(scratch)),
             "caffe": caffe_networks(Path(scratch)),
             "npy": arrays(),

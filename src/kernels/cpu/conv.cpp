@@ -1,5 +1,6 @@
 #include "kernels/cpu/conv.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/dtype.h"
@@ -20,6 +21,21 @@ Layout filters_by_group(const Layout& weights, int64_t groups) {
   filters.sizes.insert(0, groups);
   filters.strides.insert(0, filters.sizes[1] * filters.strides[0]);
   return filters;
+}
+
+// Without the taps that lie in the padding for every output, of which there may be any number.
+Window trimmed(Window window, const Ints& input, const Ints& output) {
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    const int64_t dilation = window.dilations[i];
+    const int64_t pad = window.pads_before[i];
+    const int64_t last =
+        std::clamp<int64_t>((input[i + 2] - 1 + pad) / dilation, 0, window.size[i] - 1);
+    const int64_t first =
+        std::clamp<int64_t>((pad - (output[i + 2] - 1) * window.strides[i]) / dilation, 0, last);
+    window.size[i] = last - first + 1;
+    window.pads_before[i] -= first * dilation;
+  }
+  return window;
 }
 
 }  // namespace
@@ -71,6 +87,7 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
 
 KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands) {
   const Layout& output = operands.outputs[0];
+  const Window inside = trimmed(window, operands.inputs[0].sizes, output.sizes);
   DType compute = item_size(output.dtype) <= 2 || output.dtype == DType::float32 ? DType::float32
                                                                                  : DType::float64;
   if (kind == Pooling::max && output.dtype == DType::uint8) compute = DType::uint8;
@@ -79,7 +96,7 @@ KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& opera
                            .dtype = compute,
                            .rows = output.count() / output.sizes[1],
                            .columns = output.sizes[1],
-                           .taps = tap_count(window)};
+                           .taps = tap_count(inside)};
   const double lowest = is_floating(output.dtype) ? -std::numeric_limits<double>::infinity()
                                                   : range_of(output.dtype).first;
   const double padding = kind == Pooling::max ? lowest : 0;
@@ -88,7 +105,7 @@ KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& opera
   const Layout input = with_adjacent_channels(operands.inputs[0], compute, staging);
   Epilogue epilogue(nullptr, operands, channels_last_order(output.rank()), compute, staging);
   return staging.around(
-      prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, window, 1, padding),
+      prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, inside, 1, padding),
                     std::move(epilogue)));
 }
 
