@@ -78,6 +78,8 @@ KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
   return cpu::prepare_narrow_product(problem, operands);
 }
 
+// The inputs are those of NarrowInput. Attributes: those of the fused product; depth, the input
+// channels of a group; and dtype, which the epilogue may make narrow again.
 Op narrow_op(std::string_view name) {
   return {.name = name,
           .fewest_inputs = kNarrowInputs,

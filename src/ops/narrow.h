@@ -5,8 +5,6 @@
 
 namespace upslope {
 
-// The inputs are those of NarrowInput. Attributes: those of the fused product; depth, the input
-// channels of a group; and dtype, which the epilogue may make narrow again.
 // Sums of more bytes than this could overflow 32 bits.
 inline constexpr int64_t kMostNarrowDepth = 65536;
 

@@ -6,8 +6,7 @@
 
 namespace upslope {
 
-// Both work along the last axis.
-
+// Works along the last axis.
 extern const Op kCumulateOp;  // kind
 
 // The positions of the first `count` elements in sorted order. It is stable; NaN is the largest.
