@@ -83,9 +83,10 @@ Build build(Graph graph, Precision precision, const Calibration& calibration,
   check_float_layers(graph, kept);
   Graph lowered;
   if (precision == Precision::int8) {
-    const auto ranges =
-        measure_ranges(calibration, runnable(graph, custom), values_to_calibrate(graph, kept));
-    lowered = fuse(to_int8(graph, ranges, kept));
+    RoundingLosses losses(graph, kept);
+    const auto ranges = measure_ranges(calibration, runnable(graph, custom),
+                                       values_to_calibrate(graph, kept), losses);
+    lowered = fuse(to_int8(graph, ranges, losses, kept));
   } else if (precision == Precision::dynamic_int8) {
     lowered = fuse(to_dynamic_int8(graph, kept));
   } else if (precision == Precision::bf16) {

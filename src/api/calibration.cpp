@@ -132,7 +132,8 @@ void for_each_sample(const Calibration& calibration, const Graph& graph, std::st
 }
 
 std::map<ValueId, ValueRange> measure_ranges(const Calibration& calibration, Graph graph,
-                                             const std::vector<ValueId>& values) {
+                                             const std::vector<ValueId>& values,
+                                             RoundingLosses& losses) {
   graph.outputs.clear();
   for (const ValueId id : values) graph.outputs.push_back({graph.values[id].name, id});
   const Executable model(graph, cpu_device(), 0);
@@ -147,6 +148,7 @@ std::map<ValueId, ValueRange> measure_ranges(const Calibration& calibration, Gra
         fail("it makes the tensor '{}' NaN or infinite; check its preprocessing",
              graph.outputs[i].name);
       range = {std::min(range.low, seen.low), std::max(range.high, seen.high)};
+      losses.add(values[i], outputs[i]);
     }
     return true;
   });

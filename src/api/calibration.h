@@ -26,8 +26,9 @@ Calibration read_calibration(const Path& path);
 void for_each_sample(const Calibration& calibration, const Graph& graph, std::string_view activity,
                      FunctionRef<bool(const Tensors&)> visit);
 
-// The graph must be ready to run.
+// The graph must be ready to run. `losses` is shown each value too.
 std::map<ValueId, ValueRange> measure_ranges(const Calibration& calibration, Graph graph,
-                                             const std::vector<ValueId>& values);
+                                             const std::vector<ValueId>& values,
+                                             RoundingLosses& losses);
 
 }  // namespace upslope

@@ -21,17 +21,27 @@ bool is_product(const Graph& graph, const Node& node, const FloatLayers& kept) {
          packed.numel() / packed.size(0) / packed.size(1) / packed.size(-1) <= kMostNarrowDepth;
 }
 
-// Symmetric, with a scale for each output channel.
-NarrowOperands with_int8_weights(const Node& node, const NewValues& values) {
-  const Tensor& packed = values[node.inputs[1]];
+// Sums of four cost half a bit of the weights, which only a correction from samples wins back.
+constexpr int64_t kCalibratedShortSums = 4;
+constexpr int64_t kDynamicShortSums = 2;
+
+// The weights, and a scale for each column that broadcasts with them.
+std::pair<Tensor, Tensor> round_to_bytes(const Tensor& packed, int64_t short_sums) {
+  const Tensor reach = short_reach(packed, short_sums);
+  if (all(isfinite(reach)).item() == 0) fail("a weight is not finite, so it cannot be quantised");
+  Shape by_column = packed.shape();
+  std::fill(by_column.begin() + 2, by_column.end() - 1, 1);
+  // Rounding may add a half to each weight of a sum.
+  const Tensor scales =
+      reshape(maximum(reach / (kMostShortReach - short_sums / 2), 1e-30), by_column);
+  return {quantize(packed, scales, 0, DType::int8), scales};
+}
+
+NarrowOperands with_int8_weights(const Node& node, const NewValues& values, int64_t short_sums) {
+  const auto [bytes, scales] = round_to_bytes(values[node.inputs[1]], short_sums);
   const Tensor& bias = values[node.inputs[2]];
-  const Ints depth_axes = axis_range(2, packed.rank() - 1);
-  const Tensor largest = amax(abs(packed), depth_axes, true);
-  if (all(isfinite(largest)).item() == 0) fail("a weight is not finite, so it cannot be quantised");
-  const Tensor scales = maximum(largest / 127, 1e-30);
-  return {.packed = quantize(packed, scales, 0, DType::int8),
-          .scales = by_packed_channel(squeeze(scales, depth_axes), bias.dim(0)),
-          .bias = bias};
+  return {
+      .packed = bytes, .scales = by_packed_channel(flatten(scales, 2), bias.dim(0)), .bias = bias};
 }
 
 // The values that are held narrow: the products' inputs, and a convolution's result that waits
@@ -112,8 +122,39 @@ std::vector<ValueId> values_to_calibrate(const Graph& graph, const FloatLayers& 
   return ids;
 }
 
+RoundingLosses::RoundingLosses(const Graph& graph, const FloatLayers& kept) {
+  for (const Node& node : graph.nodes) {
+    if (!is_product(graph, node, kept)) continue;
+    const Tensor& packed = graph.values[node.inputs[1]].constant;
+    const auto [bytes, scales] =
+        with_context([&] { return node.describe(); },
+                     [&] { return round_to_bytes(packed, kCalibratedShortSums); });
+    products_.emplace(node.outputs[0],
+                      Product{node, packed - dequantize(bytes, scales, 0, DType::float32),
+                              zeros(graph.values[node.inputs[2]].type.shape)});
+  }
+}
+
+void RoundingLosses::add(ValueId value, const Tensor& x) {
+  for (auto& [result, product] : products_) {
+    const Node& node = product.node;
+    if (node.inputs[0] != value) continue;
+    const Shape& channels = product.total.shape();
+    Tensor lost = call_one(*node.op, {x, product.lost_weights, zeros(channels)}, node.attrs);
+    if (node.op == &kFusedConvOp) lost = movedim(lost, 1, -1);
+    lost = reshape(lost, {-1, channels[0]});
+    product.total = product.total + sum(lost, {0});
+    product.count += lost.size(0);
+  }
+}
+
+Tensor RoundingLosses::mean_of(const Node& node) const {
+  const Product& product = products_.at(node.outputs[0]);
+  return product.total / std::max<int64_t>(product.count, 1);
+}
+
 Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
-              const FloatLayers& kept) {
+              const RoundingLosses& losses, const FloatLayers& kept) {
   Graph result = narrow_graph(
       graph, {[&](const Node& node) { return is_product(graph, node, kept); },
               [&](ValueId id, const Tensor& x) {
@@ -125,8 +166,9 @@ Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
                 return dequantize(x, scale, zero, DType::float32);
               },
               [&](const Node& node, const Tensor& x, const NewValues& values) {
-                NarrowOperands operands = with_int8_weights(node, values);
+                NarrowOperands operands = with_int8_weights(node, values, kCalibratedShortSums);
                 operands.x = x;
+                operands.bias = operands.bias + losses.mean_of(node);
                 std::tie(operands.x_scale, operands.x_zero) = steps_of(ranges.at(node.inputs[0]));
                 return narrow_product(operands, node.attrs);
               }});
@@ -143,7 +185,7 @@ Graph to_dynamic_int8(const Graph& graph, const FloatLayers& kept) {
     if (node.op != &kFusedMatmulOp || !is_product(graph, node, kept)) return std::nullopt;
     Tensors& rows = quantized[node.inputs[0]];
     if (rows.empty()) rows = quantize_rows(values[node.inputs[0]]);
-    NarrowOperands operands = with_int8_weights(node, values);
+    NarrowOperands operands = with_int8_weights(node, values, kDynamicShortSums);
     std::tie(operands.x, operands.x_scale, operands.x_zero) = std::tuple(rows[0], rows[1], 128);
     return Tensors{narrow_product(operands, node.attrs)};
   });

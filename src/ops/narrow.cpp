@@ -75,11 +75,12 @@ KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
     problem.window = window_of({weights.begin() + 2, weights.end() - 3}, attrs);
     problem.groups = attrs.integer("groups");
   }
-  return cpu::prepare_narrow_product(problem, operands);
+  return cpu::prepare_narrow_product(
+      problem, attrs.has("short_sums") ? attrs.integer("short_sums") : 1, operands);
 }
 
 // The inputs are those of NarrowInput. Attributes: those of the fused product; depth, the input
-// channels of a group; and dtype, which the epilogue may make narrow again.
+// channels of a group; dtype, which the epilogue may make narrow again; and perhaps short_sums.
 Op narrow_op(std::string_view name) {
   return {.name = name,
           .fewest_inputs = kNarrowInputs,
@@ -135,6 +136,15 @@ Tensor by_packed_channel(const Tensor& values, Dim channels) {
   return flatten(unpack_panels(values, floor_div(channels, values.dim(0))));
 }
 
+Tensor short_reach(const Tensor& packed, int64_t short_sums) {
+  const int64_t depth = packed.size(-2);
+  const int64_t words = short_sums / 2;
+  const Tensor padded = pad_axis(packed, -2, 0, round_up(depth, 4 * words) - depth);
+  const Tensor sets = reshape(padded, {packed.dim(0), packed.dim(1), -1, words, 2, 2, kPanelWidth});
+  // The larger of the positive and the negative weights' sum.
+  return amax(sum(abs(sets), {3, 5}) + abs(sum(sets, {3, 5})), {2, 3}) / 2;
+}
+
 Tensor narrow_product(const NarrowOperands& operands, Attrs attrs) {
   const auto& [x, x_scale, x_zero, packed, scales, bias] = operands;
   const int64_t word = in_one_word(x.dtype());
@@ -144,6 +154,11 @@ Tensor narrow_product(const NarrowOperands& operands, Attrs attrs) {
       x.dtype() == DType::uint8
           ? by_packed_channel(sum(packed, axis_range(2, packed.rank() - 1)), bias.dim(0))
           : zeros(bias.shape());
+  for (const int64_t count : {4, 2}) {
+    if (x.dtype() == DType::uint8 && !attrs.has("short_sums") &&
+        amax(short_reach(cast(packed, kReal), count)).item() <= kMostShortReach)
+      attrs.set("short_sums", count);
+  }
   attrs.set("depth", depth);
   attrs.set("dtype", kReal);
   attrs.set("epilogue", identity_program());

@@ -19,6 +19,12 @@ struct NarrowOperands {
 // A convolution if the attributes have `groups`. The result is float32.
 Tensor narrow_product(const NarrowOperands& operands, Attrs attrs);
 
+// CPUs without a dot product of bytes are twice as fast if they may sum 2 or 4 products in 16 bits.
+// That is exact for any x if the weights of one sign in each such sum come to no more than this.
+inline constexpr int64_t kMostShortReach = 128;
+// The most that they do come to, for each column of float32 weights: [group, panel, 16].
+Tensor short_reach(const Tensor& packed, int64_t short_sums);
+
 // [group, panel, ..., 16] to one entry for each channel.
 Tensor by_packed_channel(const Tensor& values, Dim channels);
 

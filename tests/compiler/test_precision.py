@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import ml_dtypes
@@ -79,7 +80,7 @@ def test_activations_stay_8_bit(compile_model):
 
 
 @pytest.mark.usefixtures("simd")
-@settings(max_examples=40)
+@settings(max_examples=100)
 @given(
     channels=st.sampled_from(
         [(1, 5, 1), (3, 16, 1), (64, 70, 1), (6, 32, 2), (8, 12, 4), (19, 19, 19), (80, 80, 80)]
@@ -88,12 +89,14 @@ def test_activations_stay_8_bit(compile_model):
     stride=st.integers(1, 2),
     pad=st.integers(0, 2),
     zero=st.sampled_from([0, 37, 255]),
+    most=st.sampled_from([32, 33, 64, 65, 128]),
 )
-def test_integer_convolutions_are_exact(open_model, channels, size, stride, pad, zero):
-    """The extremes would saturate 16-bit sums of pairs."""
+def test_integer_convolutions_are_exact(open_model, channels, size, stride, pad, zero, most):
+    """Weights of 32 just fit 16-bit sums of four products, and those of 64 sums of two."""
     (inputs, outputs, groups), rng = channels, np.random.default_rng(0)
     x = rng.choice([0, 3, 254, 255], (2, inputs, 9, 13)).astype(np.uint8)
-    w = rng.choice([-128, -1, 126, 127], (outputs, inputs // groups, size, size)).astype(np.int8)
+    weights = [-most, -1, min(most, 127), min(most, 127)]
+    w = rng.choice(weights, (outputs, inputs // groups, size, size)).astype(np.int8)
     conv = node(
         "ConvInteger", "x w zero", "sums", strides=[stride] * 2, pads=[pad] * 4, group=groups
     )
@@ -244,6 +247,26 @@ def quantized_matmul(x, w, nodes=(), **weights):
     steps = [node("DequantizeLinear", f"{name} one", f"real_{name}") for name in "xw"]
     steps.append(node("MatMul", "real_x real_w", "p" if nodes else "y"))
     return make_model([*steps, *nodes], {"x": x}, weights={"w": w, "one": np.float32(1), **weights})
+
+
+@pytest.mark.usefixtures("simd")
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("places", list(itertools.combinations([0, 1, 2, 4, 5, 7, 8], 2)))
+def test_two_large_weights_are_exact_wherever_they_lie(open_model, places, sign):
+    x, w = np.full((5, 11), 255, np.uint8), np.zeros((11, 3), np.int8)
+    w[places, 1] = sign * 65, sign * 64
+    assert open_model(quantized_matmul(x, w)).run({"x": x})[0].tolist() == [[0, sign * 32895, 0]] * 5
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+def test_the_bias_makes_up_for_rounded_weights(open_model, rng, op):
+    w, x = np.full((1, 200), 0.003, "f"), rng.uniform(0.9, 1, (50, 200)).astype("f")
+    w[0, 0] = 1  # beside which the others round to zero
+    expected = x.astype(float) @ w.T
+    x, w = (x, w.T.copy()) if op == "MatMul" else (x[..., None], w[..., None])
+    source = make_model([node(op, "x w")], {"x": x}, weights={"w": w})
+    model = open_model(source, precision="int8", calibration=[{"x": x}])
+    assert_close(model.run({"x": x})[0].reshape(-1, 1), expected, 0.005)
 
 
 @pytest.mark.usefixtures("simd")

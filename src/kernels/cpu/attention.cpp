@@ -195,12 +195,14 @@ class AttentionKernel final : public Kernel {
                 const Tile& out, int64_t columns) const {
     const std::byte* table[kBlockRows];
     for (int64_t row = 0; row < rows; ++row) table[row] = as_bytes(left + row * depth);
+    const TileColumn tiles(kernels_, rows);
     for (int64_t column = 0; column < columns; column += kernels_.columns) {
       for (int64_t start = 0; start < depth; start += kPassDepth) {
         const std::byte* weights =
             as_bytes(panels + (column / kPanelWidth * packed_depth + start) * kPanelWidth +
                      column % kPanelWidth);
-        TileInput input{.taps = 1,
+        TileInput input{.rows = table,
+                        .taps = 1,
                         .row_offset = start * kFloat,
                         .depth = std::min(kPassDepth, depth - start),
                         .weights = weights,
@@ -209,15 +211,9 @@ class AttentionKernel final : public Kernel {
         TileOutput output{.out_stride = out.row_stride * kFloat,
                           .base_stride = start > 0 ? out.row_stride * kFloat : 0,
                           .columns = std::min(kernels_.columns, columns - column)};
-        for (int64_t row = 0; row < rows;) {
-          const int64_t height = std::min(kernels_.rows, rows - row);
-          input.rows = table + row;
-          input.tiles = (rows - row) / height;
-          output.out = out.from(row, column, DType::float32).data;
-          output.base = start > 0 ? output.out : nullptr;
-          kernels_.for_tile(height, output.columns)(input, output);
-          row += height * input.tiles;
-        }
+        output.out = out.from(0, column, DType::float32).data;
+        output.base = start > 0 ? output.out : nullptr;
+        tiles.run(0, tiles.tiles(), input, output);
       }
     }
   }

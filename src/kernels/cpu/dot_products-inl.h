@@ -47,6 +47,42 @@ struct ExactBytes {
   }
 };
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+
+// The same in half the instructions, for weights so small that sums of two products fit in 16 bits.
+// Two words at once need sums of four to fit.
+struct SmallBytes : ExactBytes {
+  using Halves = Vector<int16_t>;
+
+  static HWY_INLINE Halves pairs(Words x, Words weights) {
+#if HWY_TARGET <= HWY_AVX3
+    return {_mm512_maddubs_epi16(x.raw, weights.raw)};
+#elif HWY_TARGET == HWY_AVX2
+    return {_mm256_maddubs_epi16(x.raw, weights.raw)};
+#else
+    return {_mm_maddubs_epi16(x.raw, weights.raw)};
+#endif
+  }
+  static HWY_INLINE Words add_halves(Words sum, Halves halves) {
+    Words unused = hn::Zero(Tag<int32_t>());
+    return hn::ReorderWidenMulAccumulate(Tag<int32_t>(), halves, splat<int16_t>(1), sum, unused);
+  }
+  static HWY_INLINE Words add(Words sum, Words x, Words weights) {
+    return add_halves(sum, pairs(x, weights));
+  }
+  static HWY_INLINE Words add(Words sum, Words x, Words weights, Words next_x, Words next_weights) {
+    return add_halves(sum, hn::Add(pairs(x, weights), pairs(next_x, next_weights)));
+  }
+};
+inline constexpr int kSmallBytesRun = 2;
+
+#else
+
+using SmallBytes = ExactBytes;
+inline constexpr int kSmallBytesRun = 1;
+
+#endif
+
 struct ExactHalves {
   using Sum = float;
   static constexpr int32_t kInputShift = 0;

@@ -39,7 +39,8 @@ Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window&
     copy->add(*padding.input, {compute, {}, {}}, 0, padded, 0);
   if (sizes != input.sizes && !padding.input) copy->add_zeros(padded, 0);
   copy->add(0, input, 0, {compute, input.sizes, padded.strides}, offset);
-  staging.convert_input(0, padded.bytes(), std::move(copy));
+  // The last group of channels may be read in whole words.
+  staging.convert_input(0, padded.bytes() + kAlignment, std::move(copy));
   return padded;
 }
 

@@ -59,10 +59,10 @@ HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
   prefetch_tile<Rows, kRowBytes, true>(output.out, output.out_stride);
   prefetch_tile<Rows, kRowBytes>(output.residual, output.residual_stride);
   Sums<T, Rows, Vectors> sums(0);
-  input.prefetch = sums.template multiply<T>(
-      input, input.depth, [](Vector<T> sum, const T* x, int64_t, Vector<T> weights) HWY_ATTR {
-        return hn::MulAdd(splat(*x), weights, sum);
-      });
+  input.prefetch =
+      sums.template multiply<T>(input, input.depth,
+                                [](Vector<T> sum, const T* x, int64_t, const Vector<T>* weights)
+                                    HWY_ATTR { return hn::MulAdd(splat(*x), *weights, sum); });
   write_tile(sums, output);
 }
 

@@ -45,12 +45,6 @@ struct TileInput {
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
   int64_t tiles = 1;  // one below another; float32's depthwise, max and sum take only one
-
-  // Past those tiles.
-  void advance(int64_t tile_rows) {
-    rows += tile_rows * tiles;
-    prefetch += prefetch_step * taps * depth * tiles;
-  }
 };
 
 using Microkernel = void (*)(const TileInput& input, const TileOutput& output);
@@ -69,6 +63,36 @@ struct MicrokernelSet {
     return variants[tile_rows - 1]
                    [(tile_columns - 1) >> std::countr_zero(static_cast<uint64_t>(lanes))];
   }
+};
+
+// Rows cut into tiles whose heights differ by at most one.
+class TileColumn {
+ public:
+  TileColumn(const MicrokernelSet& set, int64_t rows)
+      : set_(set),
+        tiles_((rows + set.rows - 1) / set.rows),
+        height_(rows / tiles_),
+        taller_(rows % tiles_) {}
+
+  int64_t tiles() const { return tiles_; }
+
+  // Runs the tiles from `tile` up to `end`, and moves the input and output past them.
+  void run(int64_t tile, int64_t end, TileInput& input, TileOutput& output) const {
+    for (; tile < end; tile += input.tiles) {
+      const int64_t height = height_ + (tile < taller_ ? 1 : 0);
+      input.tiles = (tile < taller_ && taller_ < end ? taller_ : end) - tile;
+      set_.for_tile(height, output.columns)(input, output);
+      input.rows += height * input.tiles;
+      input.prefetch += input.prefetch_step * input.taps * input.depth * input.tiles;
+      output.move_down(height * input.tiles);
+    }
+  }
+
+ private:
+  const MicrokernelSet& set_;
+  int64_t tiles_;
+  int64_t height_;
+  int64_t taller_;  // how many have one more row
 };
 
 enum class TileOp : uint8_t {

@@ -7,7 +7,6 @@
 #include "core/threads.h"
 #include "kernels/cpu/affine_form.h"
 #include "kernels/cpu/blocks.h"
-#include "kernels/cpu/copy_list.h"
 #include "kernels/cpu/images.h"
 #include "kernels/cpu/narrow_loops.h"
 #include "kernels/cpu/rows.h"
@@ -21,12 +20,12 @@ constexpr int64_t kBandRows = 24;
 class NarrowKernel final : public Kernel {
  public:
   // `order` arranges the output's axes with the channels last.
-  NarrowKernel(const TiledProblem& problem, WindowRows rows, ProgramPtr program,
+  NarrowKernel(const TiledProblem& problem, int64_t short_sums, WindowRows rows, ProgramPtr program,
                const Operands& operands, const Ints& order, Staging& staging)
       : problem_(problem),
         source_(std::move(rows)),
         program_(std::move(program)),
-        kernels_(narrow_kernels(problem.dtype, !problem.is_product())),
+        kernels_(narrow_kernels(problem.dtype, !problem.is_product(), short_sums)),
         blocks_(problem, kernels_.set.rows),
         panel_bytes_(problem.taps * problem.depth * kPanelWidth * kWord),
         has_row_scales_(operands.inputs[kNarrowXScale].count() > 1),
@@ -136,7 +135,8 @@ class NarrowKernel final : public Kernel {
     alignas(kAlignment) std::byte sums[kBandRows * kBlockColumns * kWord];
 
     // The next block's weights are fetched at an even pace over this one.
-    const int64_t tiles = ceil_div(block.rows, set.rows);
+    const TileColumn tile_column(set, block.rows);
+    const int64_t tiles = tile_column.tiles();
 
     const bool has_new_weights = next.column != block.column || next.group != block.group;
     TileInput input{.table_stride = block.rows,
@@ -148,26 +148,22 @@ class NarrowKernel final : public Kernel {
                                          ? ceil_div(round_up(next.columns, kPanelWidth) * kWord,
                                                     tiles * ceil_div(count, set.columns))
                                          : 0};
-    const auto [tile_rows, taller_tiles] = std::div(block.rows, tiles);
+
     for (int64_t tile = 0, top = 0, row = 0; tile < tiles; top = row) {
       const int64_t end = std::min(tiles, tile + kBandRows / set.rows);
       for (int64_t column = 0; column < count; column += set.columns) {
         input.rows = table + top;
         input.weights = weights_at(launch, block.group, block.column + left + column);
         input.row_offset = problem_.is_product() ? 0 : left + column;
-        TileOutput output{.out = sums + column * kWord, .out_stride = kBlockColumns * kWord};
+        TileOutput output{.out = sums + column * kWord,
+                          .out_stride = kBlockColumns * kWord,
+                          .columns = std::min(set.columns, count - column)};
         if (form_.residual != 0) {
           output.residual =
               operand_at(launch, form_.residual, block.out_row + top, out_column + column).data;
           output.residual_stride = residual_stride();
         }
-        for (int64_t next = tile; next < end; next += input.tiles) {
-          const int64_t height = tile_rows + (next < taller_tiles ? 1 : 0);
-          input.tiles = (next < taller_tiles ? std::min(end, taller_tiles) : end) - next;
-          set.for_tile(height, std::min(set.columns, count - column))(input, output);
-          input.advance(height);
-          output.move_down(height * input.tiles);
-        }
+        tile_column.run(tile, end, input, output);
       }
       tile = end;
       row = input.rows - table;
@@ -214,28 +210,31 @@ class NarrowKernel final : public Kernel {
   std::optional<Evaluator> evaluator_;  // if the program has no affine form
 };
 
-// Whole words or vectors are read, against weights of zero. A copy gets room for that, and for
-// bfloat16, in which a stray NaN would spread, zeros there.
-Layout stage_input(const Layout& input, const Ints& order, int64_t channels_read, int64_t unit,
-                   Staging& staging) {
-  const int64_t axis = order.back();
-  if (input.strides[axis] == 1 && channels_read % unit == 0 &&
-      permuted_layout(input, order).is_contiguous())
+// Whole words or vectors of channels are read, against weights of zero. A copy has room for that.
+Layout with_whole_units(const Layout& input, int64_t channels_read, int64_t unit,
+                        Staging& staging) {
+  if (input.strides[1] == 1 && channels_read % unit == 0 &&
+      permuted_layout(input, channels_last_order(input.rank())).is_contiguous())
     return input;
-  Ints sizes = input.sizes;
-  if (channels_read == sizes[axis]) sizes[axis] = round_up(sizes[axis], unit);
-  const Layout padded = dense_layout(input.dtype, sizes, order);
-  auto copy = std::make_unique<CopyList>();
-  if (input.dtype == DType::bfloat16 && sizes != input.sizes) copy->add_zeros(padded, 0);
-  const Layout staged{input.dtype, input.sizes, padded.strides};
-  copy->add(0, input, 0, staged, 0);
-  staging.convert_input(0, padded.bytes() + kAlignment, std::move(copy));
-  return staged;
+  Window none;
+  const Padding padding{channels_read == input.sizes[1] ? unit : 1};
+  return {input.dtype, input.sizes,
+          stage_with_padding(input, {}, none, input.dtype, staging, padding).strides};
+}
+
+// The rows of a matrix are the pixels of an image.
+Layout as_image(Layout rows) {
+  rows.sizes.insert(0, 1);
+  rows.strides.insert(0, 0);
+  std::rotate(rows.sizes.begin() + 1, rows.sizes.end() - 1, rows.sizes.end());
+  std::rotate(rows.strides.begin() + 1, rows.strides.end() - 1, rows.strides.end());
+  return rows;
 }
 
 }  // namespace
 
-KernelPtr prepare_narrow_product(const ConvProblem& problem, const Operands& operands) {
+KernelPtr prepare_narrow_product(const ConvProblem& problem, int64_t short_sums,
+                                 const Operands& operands) {
   const Layout& output = operands.outputs[0];
   const DType dtype = operands.inputs[0].dtype;
   const bool is_matmul = problem.window.size.empty();
@@ -254,10 +253,10 @@ KernelPtr prepare_narrow_product(const ConvProblem& problem, const Operands& ope
   const bool is_merged = merges_taps(problem, in_channels);
   Padding padding{in_word};
   if (dtype == DType::uint8) padding.input = kNarrowXZero;
-  Layout input = is_merged ? stage_with_padding(operands.inputs[0], output.sizes, window, dtype,
-                                                staging, padding)
-                           : stage_input(operands.inputs[0], order, in_channels / groups,
-                                         depthwise ? kPanelWidth : in_word, staging);
+  Layout input = is_matmul ? as_image(operands.inputs[0]) : operands.inputs[0];
+  input = is_merged ? stage_with_padding(input, output.sizes, window, dtype, staging, padding)
+                    : with_whole_units(input, in_channels / groups,
+                                       depthwise ? kPanelWidth : in_word, staging);
   const int64_t merged_taps = is_merged ? std::exchange(window.size.back(), 1) : 1;
   for (size_t index = kNarrowWeights; index < kNarrowInputs; ++index)
     staging.make_contiguous(index, operands.inputs[index], operands.inputs[index].dtype);
@@ -272,8 +271,9 @@ KernelPtr prepare_narrow_product(const ConvProblem& problem, const Operands& ope
   if (is_matmul) input = {dtype, {1, in_channels, tiled.rows}, {0, 1, tiled.depth * in_word}};
   WindowRows rows = is_matmul ? WindowRows(input, input.sizes, {{1}, {1}, {1}, {0}}, 1, 0)
                               : WindowRows(input, output.sizes, window, groups, 0);
-  auto kernel = std::make_unique<NarrowKernel>(tiled, std::move(rows), problem.epilogue, operands,
-                                               order, staging);
+  if (is_merged) short_sums = std::min<int64_t>(short_sums, 2);  // the words pair up otherwise
+  auto kernel = std::make_unique<NarrowKernel>(tiled, short_sums, std::move(rows), problem.epilogue,
+                                               operands, order, staging);
   return staging.around(std::move(kernel));
 }
 

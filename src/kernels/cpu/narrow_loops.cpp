@@ -25,7 +25,13 @@ HWY_INLINE Words widened(const uint8_t* from) {
   return hn::PromoteTo(Tag<int32_t>(), hn::LoadU(hn::Rebind<uint8_t, Tag<int32_t>>(), from));
 }
 
-template <typename Dot, bool IsDepthwise, int Rows, int Vectors>
+HWY_INLINE Words splat_word(const int32_t* unaligned) {
+  int32_t word = 0;
+  std::memcpy(&word, reinterpret_cast<const std::byte*>(unaligned), sizeof(word));
+  return splat(word);
+}
+
+template <typename Dot, bool IsDepthwise, int Run, int Rows, int Vectors>
 void multiply(const TileInput& first, const TileOutput& top) {
   using Sum = Dot::Sum;
   TileInput input = first;
@@ -33,38 +39,35 @@ void multiply(const TileInput& first, const TileOutput& top) {
   for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
     prefetch_tile<Rows, Vectors * kWords>(output.residual, output.residual_stride);
     Sums<Sum, Rows, Vectors> sums(0);
-    input.prefetch = sums.template multiply<int32_t>(
+    input.prefetch = sums.template multiply<int32_t, Run>(
         input, IsDepthwise ? 1 : input.depth,
-        [](Vector<Sum> sum, const int32_t* x, int64_t column, Words weights) HWY_ATTR {
-          const auto* bytes = reinterpret_cast<const uint8_t*>(x);
-          if constexpr (IsDepthwise) return Dot::add(sum, widened(bytes + column), weights);
-          int32_t word = 0;
-          std::memcpy(&word, bytes, sizeof(word));
-          return Dot::add(sum, splat(word), weights);
+        [](Vector<Sum> sum, const int32_t* x, int64_t column, const auto& weights) HWY_ATTR {
+          if constexpr (IsDepthwise) {
+            return Dot::add(sum, widened(reinterpret_cast<const uint8_t*>(x) + column), weights[0]);
+          } else if constexpr (sizeof(weights) == sizeof(Words)) {
+            return Dot::add(sum, splat_word(x), weights[0]);
+          } else {
+            return Dot::add(sum, splat_word(x), weights[0], splat_word(x + 1), weights[1]);
+          }
         });
     sums.store_at(output.out, output.out_stride);
   }
 }
 
-template <typename Dot, bool IsDepthwise, int Rows>
-const NarrowKernels* kernels_for() {
-  static constexpr NarrowKernels kKernels{
-      make_set<int32_t, Rows>([]<int TileRows, int Vectors>() -> Microkernel {
-        return &multiply<Dot, IsDepthwise, TileRows, Vectors>;
-      }),
-      Dot::kInputShift};
-  return &kKernels;
-}
+template <typename Dot, int Rows, int Run = 1, bool IsDepthwise = false>
+constexpr NarrowKernels kKernels{
+    make_set<int32_t, Rows>([]<int TileRows, int Vectors>() -> Microkernel {
+      return &multiply<Dot, IsDepthwise, Run, TileRows, Vectors>;
+    }),
+    Dot::kInputShift};
 
-// The exact ones need more registers for their operands.
-template <typename Native, typename Exact, bool IsDepthwise = false, int NativeRows = 6,
-          int ExactRows = 4>
-const NarrowKernels* best_kernels() {
-  if constexpr (!std::is_same_v<Native, Exact>) {
+template <typename Native, int Rows, bool IsDepthwise = false>
+const NarrowKernels* native_or(const NarrowKernels& others) {
+  if constexpr (requires { Native::is_present(); }) {
     static const bool is_present = Native::is_present();
-    if (is_present) return kernels_for<Native, IsDepthwise, NativeRows>();
+    if (is_present) return &kKernels<Native, Rows, 1, IsDepthwise>;
   }
-  return kernels_for<Exact, IsDepthwise, ExactRows>();
+  return &others;
 }
 
 // uint16 stands for bfloat16.
@@ -99,6 +102,11 @@ HWY_INLINE void store_reals(Vector<float> value, T* to, Words added = splat(0)) 
       whole = hn::Add(Words{_mm512_maskz_cvtps_epi32(0xFFFF, value.raw)}, added);
       return _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                               _mm512_maskz_cvtepi32_epi8(0xFFFF, whole.raw));
+#elif HWY_TARGET == HWY_AVX2
+      whole = hn::Add(Words{_mm256_cvtps_epi32(value.raw)}, added);
+      const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(whole.raw),
+                                             _mm256_extracti128_si256(whole.raw, 1));
+      return _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(halves, halves));
 #else
       whole = hn::Add(hn::NearestInt(value), added);
 #endif
@@ -168,10 +176,13 @@ Finisher finisher_for(DType residual, DType out) {
 
 }  // namespace
 
-const NarrowKernels* find_narrow_kernels(DType input, bool is_depthwise) {
-  if (input == DType::bfloat16) return best_kernels<NativeHalves, ExactHalves>();
-  if (!is_depthwise) return best_kernels<NativeBytes, ExactBytes>();
-  return best_kernels<NativeBytes, ExactBytes, true, 3, 2>();
+// Without a native instruction the operands need more registers, and so the tiles have fewer rows.
+const NarrowKernels* find_narrow_kernels(DType input, bool is_depthwise, int64_t short_sums) {
+  if (input == DType::bfloat16) return native_or<NativeHalves, 6>(kKernels<ExactHalves, 4>);
+  if (is_depthwise) return native_or<NativeBytes, 3, true>(kKernels<SmallBytes, 3, 1, true>);
+  return native_or<NativeBytes, 6>(short_sums == 4   ? kKernels<SmallBytes, 4, kSmallBytesRun>
+                                   : short_sums == 2 ? kKernels<SmallBytes, 4>
+                                                     : kKernels<ExactBytes, 4>);
 }
 
 Finisher find_finisher(DType input, DType residual, DType out) {
@@ -208,8 +219,8 @@ HWY_EXPORT(find_narrow_kernels);
 HWY_EXPORT(find_finisher);
 HWY_EXPORT(quantize_one_row);
 
-const NarrowKernels& narrow_kernels(DType input, bool is_depthwise) {
-  return *HWY_DYNAMIC_DISPATCH(find_narrow_kernels)(input, is_depthwise);
+const NarrowKernels& narrow_kernels(DType input, bool is_depthwise, int64_t short_sums) {
+  return *HWY_DYNAMIC_DISPATCH(find_narrow_kernels)(input, is_depthwise, short_sums);
 }
 
 Finisher finisher(DType input, DType residual, DType out) {

@@ -11,7 +11,7 @@ struct NarrowKernels {
   MicrokernelSet set;
   int32_t input_shift;  // the sums are of x less this
 };
-const NarrowKernels& narrow_kernels(DType input, bool is_depthwise);
+const NarrowKernels& narrow_kernels(DType input, bool is_depthwise, int64_t short_sums);
 
 // out = clamp((sums + starts) * row scale * scales + biases + residual * gain), rounded for uint8.
 // The lists have whole vectors, and strides are in bytes.

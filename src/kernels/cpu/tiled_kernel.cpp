@@ -99,6 +99,7 @@ class TiledKernel final : public Kernel {
   // Weights stay in the cache while the block's rows stream past them.
   void multiply(const Launch& launch, const Block& block, const Block& next_block,
                 const std::byte** table) const {
+    const TileColumn column(kernels_, block.rows);
     for (size_t index = 0; index < passes_.size(); ++index) {
       const Pass& pass = passes_[index];
       const bool is_last = index + 1 == passes_.size();
@@ -123,15 +124,15 @@ class TiledKernel final : public Kernel {
                         .panel_stride = panel_bytes_,
                         .weight_step = problem_.weight_step,
                         .input_step = problem_.input_step},
-                       output, block.rows, upcoming);
+                       output, column, upcoming);
       }
     }
   }
 
   // One column of tiles. Each part of them fetches one upcoming panel, as slowly as it can.
-  void multiply_strip(TileInput input, TileOutput output, int64_t rows, Upcoming& upcoming) const {
-    const int64_t tiles = ceil_div(rows, kernels_.rows);
-    const auto [tile_rows, taller_tiles] = std::div(rows, tiles);
+  void multiply_strip(TileInput input, TileOutput output, const TileColumn& column,
+                      Upcoming& upcoming) const {
+    const int64_t tiles = column.tiles();
     const int64_t part_tiles =
         std::max<int64_t>(tiles / ceil_div(kernels_.columns, kPanelWidth), 1);
     alignas(kAlignment) float strip[kStridedPassDepth * kBlockColumns];
@@ -147,13 +148,7 @@ class TiledKernel final : public Kernel {
       input.prefetch_step = fetches ? ceil_div(kPanelWidth * item_, part_tiles) : 0;
       input.prefetch = fetches ? upcoming.weights : input.weights;
       const int64_t end = fetches && tile + 2 * part_tiles <= tiles ? tile + part_tiles : tiles;
-      for (; tile < end; tile += input.tiles) {
-        const int64_t height = tile_rows + (tile < taller_tiles ? 1 : 0);
-        input.tiles = (tile < taller_tiles ? std::min(end, taller_tiles) : end) - tile;
-        kernels_.for_tile(height, output.columns)(input, output);
-        input.advance(height);
-        output.move_down(height * input.tiles);
-      }
+      column.run(std::exchange(tile, end), end, input, output);
     }
   }
 

@@ -69,9 +69,10 @@ struct Sums {
     for_each([&](Vector<T>& sum, int, int64_t) HWY_ATTR { sum = splat(start); });
   }
 
-  // Adds a tile's products with packed weights, which are words of type W. `product` takes a sum,
-  // where a row's word lies, the vector's first column and its weights. Returns the next prefetch.
-  template <typename W, typename Product>
+  // Adds a tile's products with packed weights, which are words of type W, `Run` words at a time
+  // while there are that many. `product` takes a sum, where a row's words lie, the vector's first
+  // column and an array of its weights. Returns the next prefetch.
+  template <typename W, int Run = 1, typename Product>
   HWY_INLINE const std::byte* multiply(const TileInput& input, int64_t depth,
                                        const Product& product) {
     const std::byte* prefetch = input.prefetch;
@@ -82,18 +83,22 @@ struct Sums {
       UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
         rows[row] = at<W>(input.rows[tap * input.table_stride + row], input.row_offset);
       }
-      for (int64_t k = 0; k < depth; ++k) {
-        Vector<W> weights[Vectors];
-        UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-          weights[vector] = load(weights_of<W>(panels, vector));
+      const auto step = [&]<int Count>(int64_t k) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        Vector<W> weights[Vectors][Count];
+        UPSLOPE_UNROLL for (int word = 0; word < Count; ++word) {
+          UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+            weights[vector][word] = load(weights_of<W>(panels, vector));
+          }
+          panels.weights += kPanelWidth * sizeof(W);
+          __builtin_prefetch(prefetch, 0, 2);
+          prefetch += prefetch_step;
         }
-        panels.weights += kPanelWidth * sizeof(W);
-        __builtin_prefetch(prefetch, 0, 2);
-        prefetch += prefetch_step;
         for_each([&](Vector<T>& sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
           sum = product(sum, rows[row] + k, column, weights[column / kLanes<T>]);
         });
-      }
+      };
+      for (int64_t k = 0; k + Run <= depth; k += Run) step.template operator()<Run>(k);
+      if (Run == 2 && depth % 2 != 0) step.template operator()<1>(depth - 1);
     }
     return prefetch;
   }
