@@ -1,6 +1,7 @@
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
+#include <span>
 
 #include "core/dtype.h"
 #include "core/threads.h"
@@ -42,11 +43,15 @@ float exponentiate(float* row, int64_t seen, float largest) {
 
 // Row r sees its first seen[r] scores, and its other weights are zero. The results of the weights
 // must then be multiplied by scales[r]. No row waits for its own maximum, which takes long to
-// gather.
+// gather. Memory would be idle here, so each row fetches a row of each upcoming matrix.
 void weigh_rows(float* scores, int64_t rows, int64_t length, const int64_t* seen, bool zeroes_nan,
-                float* scales) {
+                float* scales, std::span<const UpcomingRows> upcoming) {
   for (int64_t r = 0; r < rows; ++r) scales[r] = largest_score(scores + r * length, seen[r]);
   for (int64_t r = 0; r < rows; ++r) {
+    for (const auto& [data, stride, bytes] : upcoming) {
+      for (int64_t byte = 0; byte < bytes; byte += 64)
+        __builtin_prefetch(data + r * stride + byte, 0, 2);
+    }
     float* const row = scores + r * length;
     const float sum = exponentiate(row, seen[r], scales[r]);
     scales[r] = sum > 0 ? 1 / sum : zeroes_nan ? 0 : std::numeric_limits<float>::quiet_NaN();
@@ -122,8 +127,12 @@ class AttentionKernel final : public Kernel {
       float* const values = keys + packed_count(depth_, keys_);
       pack(head[1], layouts_[1].dtype, depth_, keys_, keys);
       pack(head[2], layouts_[2].dtype, keys_, width_, values);
+      // Small heads have too little arithmetic to hide the wait for their operands.
+      const Upcoming upcoming =
+          blocks_ == 1 && task + 1 < heads ? rows_of(matrices_of(launch, task + 1)) : Upcoming{};
       for (int64_t block = task % chunks_; block < blocks_; block += chunks_) {
-        attend(head, block * kBlockRows, keys, values, values + packed_count(keys_, width_));
+        attend(head, block * kBlockRows, keys, values, values + packed_count(keys_, width_),
+               upcoming);
       }
     });
   }
@@ -153,12 +162,28 @@ class AttentionKernel final : public Kernel {
     return tiles;
   }
 
+  using Upcoming = SmallVector<UpcomingRows, 4>;
+
+  Upcoming rows_of(const Tiles& head) const {
+    Upcoming rows;
+    const auto add = [&](size_t i, int64_t stride, int64_t step, int64_t length) {
+      const auto item = static_cast<int64_t>(item_size(layouts_[i].dtype));
+      if (step == 1) rows.push_back({head[i].data, stride * item, length * item});
+    };
+    add(0, head[0].row_stride, head[0].column_stride, depth_);
+    add(1, head[1].column_stride, head[1].row_stride, depth_);
+    for (const size_t i : {size_t{2}, head.size() - 1})
+      add(i, head[i].row_stride, head[i].column_stride, width_);
+    return rows;
+  }
+
   int64_t seen_by(int64_t query) const {
     if (!problem_.causal_offset) return keys_;
     return std::clamp<int64_t>(query + *problem_.causal_offset + 1, 0, keys_);
   }
 
-  void attend(const Tiles& head, int64_t top, float* keys, float* values, float* queries) const {
+  void attend(const Tiles& head, int64_t top, float* keys, float* values, float* queries,
+              std::span<const UpcomingRows> upcoming) const {
     const int64_t rows = std::min(kBlockRows, queries_ - top);
     const int64_t columns = std::max<int64_t>(seen_by(top + rows - 1), 1);
     float* const scores = queries + kBlockRows * depth_;
@@ -175,7 +200,8 @@ class AttentionKernel final : public Kernel {
     if (!problem_.score->is_identity()) rescore(head, top, block, rows, columns);
     int64_t seen[kBlockRows];
     for (int64_t row = 0; row < rows; ++row) seen[row] = seen_by(top + row);
-    HWY_DYNAMIC_DISPATCH(weigh_rows)(scores, rows, columns, seen, problem_.zeroes_nan, scales);
+    HWY_DYNAMIC_DISPATCH(weigh_rows)(scores, rows, columns, seen, problem_.zeroes_nan, scales,
+                                     upcoming);
     const Tile out = head.back().from(top, 0, DType::float32);
     multiply(scores, rows, columns, values, keys_, out, width_);
     HWY_DYNAMIC_DISPATCH(scale_rows)(reinterpret_cast<float*>(out.data), out.row_stride, rows,

@@ -5,6 +5,13 @@
 
 namespace upslope::cpu {
 
+// Rows to prefetch, in bytes.
+struct UpcomingRows {
+  const std::byte* data;
+  int64_t stride;
+  int64_t length;
+};
+
 // Scores exist for only a few queries at a time. Null if the operands do not suit the kernel.
 KernelPtr prepare_attention(const AttentionProblem& problem, const Operands& operands);
 

@@ -1,5 +1,7 @@
 #include "kernels/cpu/blocks.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "core/threads.h"
@@ -12,20 +14,28 @@ constexpr int64_t kBlockRows = 192;
 constexpr int64_t kTableEntries = 4096;
 constexpr int64_t kParallelMultiplyAdds = 128 * 1024;
 
+// The input that a block's strips all read may take half of the second-level cache.
+int64_t input_bytes() {
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return (cache > 0 ? std::max<int64_t>(cache, 256 << 10) : 1 << 20) / 2;
+}
+
 }  // namespace
 
-Blocks::Blocks(const TiledProblem& problem, int64_t tile_rows)
+Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
     : problem_(problem),
-      tile_rows_(tile_rows),
+      tile_rows_(kernels.rows),
       block_columns_(problem.is_product() ? kBlockColumns : problem.columns),
       column_blocks_(ceil_div(problem.columns, block_columns_)),
-      row_tiles_(ceil_div(problem.rows, tile_rows)),
+      row_tiles_(ceil_div(problem.rows, tile_rows_)),
       // Threads that split the rows each read all the weights. Those that split the columns each
       // read all the input, and the next layer then finds its own in another core's cache.
       columns_outermost_(problem.columns * problem.taps * problem.depth >
                          problem.rows * (problem.depth + problem.columns)) {
-  const int64_t rows = std::min(kBlockRows, kTableEntries / problem.taps);
-  const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / tile_rows, 1));
+  const int64_t row_bytes = std::clamp<int64_t>(problem.depth, 1, pass_depth(kernels)) * 4;
+  const int64_t rows =
+      std::min({kBlockRows, kTableEntries / problem.taps, input_bytes() / row_bytes});
+  const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / tile_rows_, 1));
   const int64_t for_threads = ceil_div(4 * int64_t{max_threads()}, problem.groups * column_blocks_);
   row_blocks_ = std::min(row_tiles_, std::max(for_cache, for_threads));
 }

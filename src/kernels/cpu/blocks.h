@@ -6,6 +6,12 @@ namespace upslope::cpu {
 
 inline constexpr int64_t kBlockColumns = 64;
 
+// A pass multiplies by at most this many rows of weights. Each tile costs a fixed time besides, but
+// a strip of weights and the next, which is being prefetched, must fit in any second-level cache.
+inline int64_t pass_depth(const MicrokernelSet& kernels) {
+  return kernels.columns > 32 ? 576 : 1536;
+}
+
 struct Block {
   int64_t group;
   int64_t row;
@@ -19,7 +25,7 @@ struct Block {
 // Cuts a product's output into the tasks of a parallel loop, each of which suits the caches.
 class Blocks {
  public:
-  Blocks(const TiledProblem& problem, int64_t tile_rows);
+  Blocks(const TiledProblem& problem, const MicrokernelSet& kernels);
 
   int64_t count() const { return problem_.groups * row_blocks_ * column_blocks_; }
   Block at(int64_t task) const;

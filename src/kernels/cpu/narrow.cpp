@@ -26,7 +26,7 @@ class NarrowKernel final : public Kernel {
         source_(std::move(rows)),
         program_(std::move(program)),
         kernels_(narrow_kernels(problem.dtype, !problem.is_product(), short_sums)),
-        blocks_(problem, kernels_.set.rows),
+        blocks_(problem, kernels_.set),
         panel_bytes_(problem.taps * problem.depth * kPanelWidth * kWord),
         has_row_scales_(operands.inputs[kNarrowXScale].count() > 1),
         output_type_(operands.outputs[0].dtype) {

@@ -8,9 +8,6 @@
 namespace upslope::cpu {
 namespace {
 
-// A pass multiplies by at most this many rows of weights. At 64 columns they take 144 KiB, so that
-// they and the next pass's, which are being prefetched, fit in any second-level cache.
-constexpr int64_t kPassDepth = 576;
 // Rows that lie a power of two apart share few of the cache's sets.
 constexpr int64_t kStridedPassDepth = 128;
 // So a strip of them is copied together, if this many tiles will read it.
@@ -25,7 +22,7 @@ class TiledKernel final : public Kernel {
         kernels_(microkernels(problem.op, problem.dtype, problem.rows)),
         item_(static_cast<int64_t>(item_size(problem.dtype))),
         panel_bytes_(problem.taps * problem.depth * kPanelWidth * item_),
-        blocks_(problem, kernels_.rows) {
+        blocks_(problem, kernels_) {
     choose_passes();
   }
 
@@ -61,7 +58,8 @@ class TiledKernel final : public Kernel {
   // The order of the sums follows from this alone, and so never from the threads.
   void choose_passes() {
     const auto [taps, depth] = std::pair(problem_.taps, problem_.depth);
-    if (const int64_t most = is_strided() ? kStridedPassDepth : kPassDepth; depth > most) {
+    if (const int64_t most = is_strided() ? kStridedPassDepth : pass_depth(kernels_);
+        depth > most) {
       const int64_t step = round_up(ceil_div(depth, ceil_div(depth, most)), kPanelWidth);
       for (int64_t tap = 0; tap < taps; ++tap) {
         for (int64_t start = 0; start < depth; start += step) {
@@ -70,7 +68,7 @@ class TiledKernel final : public Kernel {
       }
       return;
     }
-    const int64_t count = ceil_div(taps, kPassDepth / std::max<int64_t>(depth, 1));
+    const int64_t count = ceil_div(taps, pass_depth(kernels_) / std::max<int64_t>(depth, 1));
     for (int64_t pass = 0; pass < count; ++pass) {
       const int64_t tap = even_start(taps, count, pass);
       passes_.push_back({tap, even_start(taps, count, pass + 1) - tap, 0, depth});
@@ -90,11 +88,17 @@ class TiledKernel final : public Kernel {
            (k * kPanelWidth + column % kPanelWidth) * item_;
   }
 
-  // The panels that the next pass will want from memory.
+  // The panels that the next strip will want from memory.
   struct Upcoming {
     const std::byte* weights;
     int64_t panels;
   };
+
+  Upcoming strip_at(const Launch& launch, const Block& block, int64_t left,
+                    const Pass& pass) const {
+    return {weights_at(launch, block.group, block.column + left, pass),
+            ceil_div(std::min(kernels_.columns, block.columns - left), kPanelWidth)};
+  }
 
   // Weights stay in the cache while the block's rows stream past them.
   void multiply(const Launch& launch, const Block& block, const Block& next_block,
@@ -103,15 +107,14 @@ class TiledKernel final : public Kernel {
     for (size_t index = 0; index < passes_.size(); ++index) {
       const Pass& pass = passes_[index];
       const bool is_last = index + 1 == passes_.size();
-      const Block& ahead = is_last ? next_block : block;
-      Upcoming upcoming{
-          weights_at(launch, ahead.group, ahead.column, passes_[is_last ? 0 : index + 1]), 0};
-      // A row or two go at the speed of memory, where the CPU's own prefetcher does better.
-      if (problem_.rows > 2 &&
-          upcoming.weights != weights_at(launch, block.group, block.column, pass))
-        upcoming.panels = ceil_div(ahead.columns, kPanelWidth);
-
       for (int64_t left = 0; left < block.columns; left += kernels_.columns) {
+        const std::byte* weights = weights_at(launch, block.group, block.column + left, pass);
+        Upcoming upcoming = left + kernels_.columns < block.columns
+                                ? strip_at(launch, block, left + kernels_.columns, pass)
+                                : strip_at(launch, is_last ? next_block : block, 0,
+                                           passes_[is_last ? 0 : index + 1]);
+        // A row or two go at the speed of memory, where the CPU's own prefetcher does better.
+        if (problem_.rows <= 2 || upcoming.weights == weights) upcoming.panels = 0;
         TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
                                                   index == 0, is_last);
         output.columns = std::min(kernels_.columns, block.columns - left);
@@ -120,7 +123,7 @@ class TiledKernel final : public Kernel {
                         .taps = pass.taps,
                         .row_offset = pass.start * (is_strided() ? problem_.input_step : item_),
                         .depth = pass.depth,
-                        .weights = weights_at(launch, block.group, block.column + left, pass),
+                        .weights = weights,
                         .panel_stride = panel_bytes_,
                         .weight_step = problem_.weight_step,
                         .input_step = problem_.input_step},
@@ -131,7 +134,7 @@ class TiledKernel final : public Kernel {
 
   // One column of tiles. Each part of them fetches one upcoming panel, as slowly as it can.
   void multiply_strip(TileInput input, TileOutput output, const TileColumn& column,
-                      Upcoming& upcoming) const {
+                      Upcoming upcoming) const {
     const int64_t tiles = column.tiles();
     const int64_t part_tiles =
         std::max<int64_t>(tiles / ceil_div(kernels_.columns, kPanelWidth), 1);
