@@ -37,8 +37,10 @@ void filter_run(const TileInput& input, const TileOutput& output) {
           UPSLOPE_UNROLL for (int tap = 0; tap < Width; ++tap) weights[tap] =
               load(filter + tap * kPanelWidth);
           UPSLOPE_UNROLL for (int x = 0; x < kSpan; ++x) {
-            const Vector<float> pixel =
-                load_first(at<float>(in.rows[line * kSpan + x], 0) + column, lanes);
+            const std::byte* from = in.rows[line * kSpan + x] + column * sizeof(float);
+            // With a stride, most pixels are new to the cache, and the CPU does not foresee them.
+            if (Stride > 1 && x >= Width - Stride) __builtin_prefetch(from + in.prefetch_step);
+            const Vector<float> pixel = load_first(at<float>(from, 0), lanes);
             UPSLOPE_UNROLL for (int i = 0; i < kRun; ++i) {
               const int tap = x - i * Stride;
               if (tap >= 0 && tap < Width) sums[i] = hn::MulAdd(pixel, weights[tap], sums[i]);
@@ -98,6 +100,7 @@ KernelPtr prepare_depthwise(const Window& window, const Layout& input, const Lay
   const int64_t tasks = ceil_div(runs, ceil_div(kTaskResults, kRun * channels));
   const int64_t taps = tap_count(window);
   const int64_t lines = taps / window.size.back();
+  const int64_t run_bytes = wide.strides.back() * input.strides.back() * int64_t{sizeof(float)};
   const auto pixel_of = [=](int64_t run) { return run / across * width + run % across * kRun; };
   return kernel_of([=, source = WindowRows(input, sizes, wide, 1, 0)](const Launch& launch) {
     parallel_for(tasks, [&](int64_t task, int) {
@@ -113,7 +116,8 @@ KernelPtr prepare_depthwise(const Window& window, const Layout& input, const Lay
                 .taps = lines,
                 .depth = length,
                 .weights = launch.inputs[1].host(),
-                .panel_stride = taps * kPanelWidth * int64_t{sizeof(float)}},
+                .panel_stride = taps * kPanelWidth * int64_t{sizeof(float)},
+                .prefetch_step = run_bytes},
                to);
         to.out += length * to.out_stride;
         to.residual += length * to.residual_stride;
