@@ -129,6 +129,15 @@ HWY_INLINE int64_t copy_shuffled(const Tile& from, const Tile& to, int64_t rows,
   const auto* in = reinterpret_cast<const T*>(from.data);
   auto* out = reinterpret_cast<T*>(to.data);
   if (to.column_stride != 1) return 0;
+  if (from.row_stride == 1 && to.row_stride == 3 && columns == 3 &&
+      rows >= kLanes<T>) {  // planes of colour to pixels
+    for (int64_t next = 0; next < rows; next += kLanes<T>) {
+      const int64_t row = std::min(next, rows - kLanes<T>);
+      hn::StoreInterleaved3(load(in + row), load(in + from.column_stride + row),
+                            load(in + 2 * from.column_stride + row), Tag<T>(), out + 3 * row);
+    }
+    return columns;
+  }
   if (from.row_stride == 1 && from.column_stride == rows) {
     if (rows == 2) return deinterleave<2>(in, out, to.row_stride, columns);
     if (rows == 3) return deinterleave<3>(in, out, to.row_stride, columns);
