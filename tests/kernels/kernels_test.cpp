@@ -129,6 +129,21 @@ TEST_P(Kernels, ConvolveNarrowNumbers) {
   }
 }
 
+TEST_P(Kernels, ConvolveSmallBytesExactly) {
+  for (const Layer& layer : kLayers) {
+    for (const int largest : {32, 64}) {  // for 16-bit sums of four products, and of two
+      const Tensor x = floor(uniform({1, layer.inputs, kSide, kSide}, 250, 256));
+      const Tensor weights = sign(filters(layer, 1)) * largest;
+      const Tensor packed = cast(pack_conv_weights(weights, layer.groups), DType::int8);
+      Attrs attrs = to_attrs(sliding_for(layer));
+      attrs.set("groups", layer.groups);
+      expect_close(
+          narrow_product({cast(x, DType::uint8), 1, 0, packed, 1, zeros({layer.outputs})}, attrs),
+          convolve(values_of(x), values_of(weights), layer), 0);
+    }
+  }
+}
+
 TEST_P(Kernels, Multiply) {
   constexpr int64_t kDepth = 700;
   for (const auto& [rows, columns] : {std::pair(1, 130), {2, 17}, {61, 48}}) {

@@ -187,23 +187,25 @@ class AttentionKernel final : public Kernel {
     const int64_t rows = std::min(kBlockRows, queries_ - top);
     const int64_t columns = std::max<int64_t>(seen_by(top + rows - 1), 1);
     float* const scores = queries + kBlockRows * depth_;
-    const DType dtype = layouts_[0].dtype;
-    tile_copy(dtype, DType::float32)(head[0].from(top, 0, dtype), {as_bytes(queries), depth_, 1},
-                                     rows, depth_);
+    Tile own = head[0].from(top, 0, layouts_[0].dtype);
+    if (layouts_[0].dtype != DType::float32 || own.column_stride != 1 || problem_.scale != 1) {
+      const Tile copy{as_bytes(queries), depth_, 1};
+      tile_copy(layouts_[0].dtype, DType::float32)(std::exchange(own, copy), copy, rows, depth_);
+    }
     float scales[kBlockRows];
     if (problem_.scale != 1) {
       std::ranges::fill(scales, static_cast<float>(problem_.scale));
       HWY_DYNAMIC_DISPATCH(scale_rows)(queries, depth_, rows, depth_, scales);
     }
     const Tile block{as_bytes(scores), columns, 1};
-    multiply(queries, rows, depth_, keys, depth_, block, columns);
+    multiply(own, rows, depth_, keys, depth_, block, columns);
     if (!problem_.score->is_identity()) rescore(head, top, block, rows, columns);
     int64_t seen[kBlockRows];
     for (int64_t row = 0; row < rows; ++row) seen[row] = seen_by(top + row);
     HWY_DYNAMIC_DISPATCH(weigh_rows)(scores, rows, columns, seen, problem_.zeroes_nan, scales,
                                      upcoming);
     const Tile out = head.back().from(top, 0, DType::float32);
-    multiply(scores, rows, columns, values, keys_, out, width_);
+    multiply(block, rows, columns, values, keys_, out, width_);
     HWY_DYNAMIC_DISPATCH(scale_rows)(reinterpret_cast<float*>(out.data), out.row_stride, rows,
                                      width_, scales);
   }
@@ -216,11 +218,12 @@ class AttentionKernel final : public Kernel {
     score_.run_in_pieces(tiles, block, rows, columns);
   }
 
-  // `left` is dense, and `panels` were packed with `packed_depth` rows.
-  void multiply(float* left, int64_t rows, int64_t depth, float* panels, int64_t packed_depth,
+  // The rows of `left` are dense, and `panels` were packed with `packed_depth` rows.
+  void multiply(const Tile& left, int64_t rows, int64_t depth, float* panels, int64_t packed_depth,
                 const Tile& out, int64_t columns) const {
     const std::byte* table[kBlockRows];
-    for (int64_t row = 0; row < rows; ++row) table[row] = as_bytes(left + row * depth);
+    for (int64_t row = 0; row < rows; ++row)
+      table[row] = left.data + row * left.row_stride * kFloat;
     const TileColumn tiles(kernels_, rows);
     for (int64_t column = 0; column < columns; column += kernels_.columns) {
       for (int64_t start = 0; start < depth; start += kPassDepth) {

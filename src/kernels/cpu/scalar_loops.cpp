@@ -198,9 +198,13 @@ void loop(const LoopOperand* operands, const LoopTarget& given, const std::byte*
   const LoopOperand a = operands[0];
   const LoopOperand b = operands[info(Op).arity > 1 ? 1 : 0];
   const LoopOperand c = operands[info(Op).arity > 2 ? 2 : 0];
+  // The CPU does not foresee rows that lie apart, such as those of a block of a product.
+  const int64_t row_bytes = target.columns * sizeof(T);
+  const LoopOperand ahead =
+      a.mask != 0 && a.row_bytes > row_bytes ? a.row(2) : LoopOperand{upcoming, row_bytes, -1};
   for (int64_t row = 0; row < target.rows; ++row) {
     loop_over_row<Op, T>(a.row(row), b.row(row), c.row(row), target.data + row * target.row_bytes,
-                         target.columns, upcoming + row * target.columns * sizeof(T));
+                         target.columns, ahead.row(row).data);
   }
 }
 
