@@ -139,10 +139,22 @@ class Matcher {
   Patterns patterns_;
 };
 
+// Exporters write a mask even where it hides nothing.
+bool adds_zeros(const Graph& graph, const Node& step, ValueId score) {
+  if (single_op(step) != ScalarOp::add ||
+      graph.values[step.outputs[0]].type != graph.values[score].type)
+    return false;
+  const Tensor& mask = graph.values[step.inputs[step.inputs[0] == score ? 1 : 0]].constant;
+  if (!mask.defined()) return false;
+  const Tensor answer = any(ne(mask, 0));
+  return !is_traced(answer) && answer.item() == 0;
+}
+
 void add_steps(const Graph& graph, const Match& match, const NewValues& values,
                AttentionOptions& options) {
   Expr score = Expr::input(0);
   for (const auto& [step, previous] : match.steps) {
+    if (adds_zeros(graph, *step, previous)) continue;
     std::vector<Expr> operands;
     for (const ValueId id : step->inputs) {
       if (id == previous) {

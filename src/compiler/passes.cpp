@@ -5,7 +5,7 @@ namespace upslope {
 Graph simplify(Graph graph) {
   for (const auto pass : {dissolve_composites, fold_constants, use_integer_products, simplify_views,
                           optimize_loops, recognize_logsumexp, recognize_layer_norm,
-                          recognize_activations, fuse_attention, pack_products}) {
+                          recognize_activations, fuse_attention, pack_products, hoist_slices}) {
     graph = pass(graph);
   }
   return graph;

@@ -4,7 +4,7 @@
 
 namespace upslope {
 
-// Runs the passes below in their order here: those up to pack_products, and then the rest.
+// Runs the passes below in their order here: those up to hoist_slices, and then the rest.
 Graph simplify(Graph graph);
 Graph fuse(Graph graph);
 inline Graph optimize(Graph graph) { return fuse(simplify(std::move(graph))); }
@@ -38,6 +38,10 @@ Graph fuse_attention(const Graph& graph);
 // weights and a channels-last output. Scales and shifts by channel that follow it (a bias, a
 // batch norm) go into the weights and the bias.
 Graph pack_products(const Graph& graph);
+
+// Where only a few rows of a value are ever read, such as a classifier's one token, computes only
+// those, as far back as rows are independent.
+Graph hoist_slices(const Graph& graph);
 
 // Merges connected elementwise nodes into one program.
 Graph fuse_elementwise(const Graph& graph);

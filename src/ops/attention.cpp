@@ -62,6 +62,8 @@ int64_t multiply_adds(const Operands& operands) {
   return (scores * (operands.inputs[0].sizes.back() + width)).number();
 }
 
+}  // namespace
+
 const Op kAttentionOp{
     .name = "attention",
     .fewest_inputs = kOwnInputs,
@@ -72,9 +74,7 @@ const Op kAttentionOp{
     .output_order = follow_queries,
     .multiply_adds = multiply_adds,
 };
-const OpRegistration kRegistration{&kAttentionOp};
-
-}  // namespace
+static const OpRegistration kRegistration{&kAttentionOp};
 
 Tensor attention_scores(const Tensor& queries, const Tensor& keys,
                         const AttentionOptions& options) {

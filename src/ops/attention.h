@@ -4,6 +4,8 @@
 
 namespace upslope {
 
+extern const Op kAttentionOp;
+
 struct AttentionOptions {
   double scale = 1;  // of the queries
   // Makes each score from its product and the `score_inputs`, such as masks.

@@ -31,6 +31,7 @@ class RandomGraph:
             self.move,
             self.attend,
             self.normalise,
+            self.take_one,
         ]
         self.made = ["x"]
         for _ in range(self.rng.integers(2, 9)):
@@ -154,6 +155,10 @@ class RandomGraph:
         return self.add(
             "Slice", x, *(self.constant([value]) for value in (-1, -99, axis, self.pick([-1, -2])))
         )
+
+    def take_one(self, x):
+        start, end = self.pick([(0, 1), (-1, 99)])
+        return self.add("Slice", x, *(self.constant([n]) for n in (start, end, self.rng.integers(4))))
 
     def attend(self, x):
         scores = self.add(
