@@ -58,9 +58,7 @@ void define_plain_reductions(Scopes& scopes) {
 
 nb::typed<nb::tuple, Tensor, Tensor> with_indices(const Tensor& values, const Tensor& indices) {
   static const nb::handle pair_type =
-      nb::module_::import_("collections")
-          .attr("namedtuple")("Extremes", "values indices", "module"_a = "upslope")
-          .release();
+      nb::object(nb::module_::import_("upslope._results").attr("Extremes")).release();
   return nb::cast<nb::typed<nb::tuple, Tensor, Tensor>>(pair_type(values, indices));
 }
 

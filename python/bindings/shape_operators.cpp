@@ -172,18 +172,21 @@ void define_views(Scopes& scopes) {
 
 void define_parts(Scopes& scopes) {
   nb::module_& both = scopes.both;
-  both.def(
-      "split",
-      [](const Tensor& x, int64_t length, int64_t axis) {
-        return as_tuple(split_evenly(x, length, axis));
-      },
-      "input"_a, "split_size_or_sections"_a.noconvert(), "dim"_a = 0);
-  both.def(
-      "split",
-      [](const Tensor& x, const std::vector<Dim>& lengths, int64_t axis) {
-        return as_tuple(split(x, Shape(lengths.begin(), lengths.end()), axis));
-      },
-      "input"_a, "split_size_or_sections"_a, "dim"_a = 0);
+  // PyTorch's function and its method name this differently.
+  for (const char* name : {"split_size_or_sections", "split_size"}) {
+    both.def(
+        "split",
+        [](const Tensor& x, int64_t length, int64_t axis) {
+          return as_tuple(split_evenly(x, length, axis));
+        },
+        "input"_a, nb::arg(name).noconvert(), "dim"_a = 0);
+    both.def(
+        "split",
+        [](const Tensor& x, const std::vector<Dim>& lengths, int64_t axis) {
+          return as_tuple(split(x, Shape(lengths.begin(), lengths.end()), axis));
+        },
+        "input"_a, nb::arg(name), "dim"_a = 0);
+  }
   both.def(
       "chunk",
       [](const Tensor& x, int64_t count, int64_t axis) {

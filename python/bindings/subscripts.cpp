@@ -45,18 +45,12 @@ Subscript to_subscript(nb::handle key) {
   return indices;
 }
 
-// Python code expects IndexError from a subscript, and Upslope's users expect Error.
 template <typename Action>
 auto raising_index_error(const Action& action) {
   try {
     return action();
   } catch (const Error& error) {
-    static const nb::handle type =
-        PyErr_NewException("upslope.IndexError",
-                           nb::make_tuple(nb::module_::import_("upslope._core").attr("Error"),
-                                          nb::handle(PyExc_IndexError))
-                               .ptr(),
-                           nullptr);
+    const nb::object type = nb::module_::import_("upslope._results").attr("SubscriptError");
     PyErr_SetObject(type.ptr(), to_python_text(error.what()).ptr());
     throw nb::python_error();
   }

@@ -59,8 +59,9 @@ struct Region {
   bool is_on_gpu() const { return allocation && allocation->on_gpu; }
   Device& device() const { return is_on_gpu() ? allocation->on_gpu->device() : cpu_device(); }
   Address address() const {
-    return is_on_gpu() ? allocation->on_gpu->address() + static_cast<int64_t>(offset())
-                       : Address{data};
+    if (is_on_gpu()) return allocation->on_gpu->address() + static_cast<int64_t>(offset());
+    static std::byte nowhere;  // kernels add offsets even to the address of an empty tensor
+    return {size == 0 ? &nowhere : data};
   }
   // A copy of the bytes, and the reverse.
   std::vector<std::byte> read() const;

@@ -161,8 +161,6 @@ struct Job {
     Addresses to;
     for (const Region& input : inputs) {
       from.push_back(input.address());
-      // Kernels add offsets even to the address of an empty tensor.
-      if (input.size == 0 && is_cpu(model->executable.device())) from.back() = {&from};
       // A model may write an output before it has read the whole input.
       if (std::ranges::none_of(outputs,
                                [&](const Region& output) { return output.overlaps(input); }))

@@ -5,7 +5,6 @@
 
 #include "api/compare.h"
 #include "compiler/passes.h"
-#include "runtime/load.h"
 
 namespace upslope {
 namespace {

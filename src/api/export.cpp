@@ -10,7 +10,6 @@
 #include "graph/om_file.h"
 #include "io/op_file.h"
 #include "runtime/executable.h"
-#include "runtime/load.h"
 #include "upslope/ops.h"
 
 namespace upslope {

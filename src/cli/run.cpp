@@ -18,8 +18,7 @@ struct Arguments {
 // An output's name may be any text, but its file must land in the folder, and on no other output.
 std::string file_name_for(std::string name, std::set<std::string>& taken) {
   constexpr size_t kLongestStem = 200;
-  name = printable(name.substr(0, kLongestStem));
-  for (size_t at = 0; (at = name.find("\\x", at)) != std::string::npos;) name.replace(at, 4, "_");
+  name = printable(name.substr(0, kLongestStem), "_");
   for (char& c : name) {
     if (c == '/' || c == '\\') c = '_';
   }

@@ -7,23 +7,6 @@
 #include "core/limits.h"
 
 namespace upslope {
-namespace {
-
-// An empty tensor is held to it too, so that its strides cannot overflow.
-void check_size_limit(const Ints& sizes, size_t item_bytes) {
-  check_rank(sizes.size());
-  auto bytes = static_cast<int64_t>(item_bytes);
-  for (const int64_t size : sizes) {
-    if (size < 0) fail("the shape {} has a negative size", sizes);
-    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
-        bytes > most_tensor_bytes) {
-      fail("out of memory: the shape {} has too many elements; the limit for a tensor is {} GiB",
-           sizes, most_tensor_bytes >> 30);
-    }
-  }
-}
-
-}  // namespace
 
 Extent extent_of(const Layout& layout) {
   if (layout.count() == 0) return {};
@@ -36,10 +19,22 @@ Extent extent_of(const Layout& layout) {
   return extent;
 }
 
-void check_sizes(const Ints& sizes) { check_size_limit(sizes, 1); }
+// An empty tensor is held to it too, so that its strides cannot overflow.
+void check_sizes(const Ints& sizes, size_t item_bytes) {
+  check_rank(sizes.size());
+  auto bytes = static_cast<int64_t>(item_bytes);
+  for (const int64_t size : sizes) {
+    if (size < 0) fail("the shape {} has a negative size", sizes);
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
+        bytes > most_tensor_bytes) {
+      fail("out of memory: the shape {} has too many elements; the limit for a tensor is {} GiB",
+           sizes, most_tensor_bytes >> 30);
+    }
+  }
+}
 
 Layout contiguous_layout(DType dtype, const Ints& sizes) {
-  check_size_limit(sizes, item_size(dtype));
+  check_sizes(sizes, item_size(dtype));
   Layout layout{dtype, sizes, sizes};
   int64_t stride = 1;
   for (int64_t axis = layout.rank() - 1; axis >= 0; --axis) {
@@ -50,7 +45,7 @@ Layout contiguous_layout(DType dtype, const Ints& sizes) {
 }
 
 Layout dense_layout(DType dtype, const Ints& sizes, const Ints& order) {
-  check_size_limit(sizes, item_size(dtype));
+  check_sizes(sizes, item_size(dtype));
   Layout layout{dtype, sizes, sizes};
   int64_t stride = 1;
   for (int64_t place = layout.rank() - 1; place >= 0; --place) {

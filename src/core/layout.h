@@ -48,7 +48,7 @@ struct Extent {
 Extent extent_of(const Layout& layout);
 
 // Throws if a size is negative, or if the tensor could not be addressed.
-void check_sizes(const Ints& sizes);
+void check_sizes(const Ints& sizes, size_t item_bytes = 1);
 
 Layout contiguous_layout(DType dtype, const Ints& sizes);
 // `order` lists the axes from the outermost in memory to the innermost.

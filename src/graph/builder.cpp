@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/dtype.h"
 #include "core/error.h"
 #include "core/limits.h"
 #include "ops/views.h"
@@ -53,7 +54,8 @@ Dim GraphBuilder::new_size() {
 
 Tensor GraphBuilder::add_value(Value value) {
   check_rank(value.type.shape.size());
-  if (is_static(value.type.shape)) contiguous_layout(value.type.dtype, to_sizes(value.type.shape));
+  if (is_static(value.type.shape))
+    check_sizes(to_sizes(value.type.shape), item_size(value.type.dtype));
   graph_.values.push_back(std::move(value));
   return traced_tensor(graph_.values.back().type, trace_,
                        static_cast<ValueId>(graph_.values.size() - 1));

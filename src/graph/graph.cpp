@@ -63,4 +63,14 @@ void remove_unused(Graph& graph) {
   }
 }
 
+void bind_custom_operators(Graph& graph, const CustomOperators& operators) {
+  for (Node& node : graph.nodes) {
+    if (node.op == &kCustomOp) bind_custom_operator(node.attrs, operators);
+    if (!node.body) continue;
+    auto body = std::make_shared<Graph>(*node.body);
+    bind_custom_operators(*body, operators);
+    node.body = std::move(body);
+  }
+}
+
 }  // namespace upslope

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ops/custom.h"
 #include "ops/op.h"
 
 namespace upslope {
@@ -55,5 +56,8 @@ void add_needed_names(const Node& node, std::set<int64_t>& codes);
 
 // Drops the nodes and values that no output depends on. Inputs stay.
 void remove_unused(Graph& graph);
+
+// Must be called on a graph before it is run.
+void bind_custom_operators(Graph& graph, const CustomOperators& operators);
 
 }  // namespace upslope

@@ -66,12 +66,14 @@ std::vector<std::string_view> split_list(std::string_view text, char separator) 
   return parts;
 }
 
-std::string printable(std::string_view text) {
+std::string printable(std::string_view text, std::string_view substitute) {
   std::string result;
   while (!text.empty()) {
     const size_t length = printable_length(text);
     if (length > 0) result += text.substr(0, length);
-    if (length == 0) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    if (length == 0)
+      result += substitute.empty() ? fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]))
+                                   : std::string(substitute);
     text.remove_prefix(std::max<size_t>(length, 1));
   }
   return result;

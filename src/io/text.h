@@ -23,7 +23,8 @@ std::string_view trim(std::string_view text);
 std::vector<std::string_view> split_list(std::string_view text, char separator);
 
 // With control characters spelled out, so that a name from a file cannot drive the terminal.
-std::string printable(std::string_view text);
+// Or each of their bytes becomes the `substitute`, if there is one.
+std::string printable(std::string_view text, std::string_view substitute = {});
 std::string printable_lines(std::string_view text, std::string_view separator = "\n");
 
 // "97.5 MiB".

@@ -28,8 +28,8 @@ struct Launch {
   Stream& stream;
 };
 
-// A computation prepared for fixed layouts. Running it allocates nothing and changes nothing in
-// it, so any number of threads may run one kernel, each with its own scratch.
+// A computation prepared for fixed layouts. Running it changes nothing in it, so any number of
+// threads may run one kernel, each with its own scratch. Few kernels allocate as they run.
 class Kernel {
  public:
   virtual ~Kernel() = default;

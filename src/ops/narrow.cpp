@@ -140,7 +140,8 @@ Tensor short_reach(const Tensor& packed, int64_t short_sums) {
   const int64_t depth = packed.size(-2);
   const int64_t words = short_sums / 2;
   const Tensor padded = pad_axis(packed, -2, 0, round_up(depth, 4 * words) - depth);
-  const Tensor sets = reshape(padded, {packed.dim(0), packed.dim(1), -1, words, 2, 2, kPanelWidth});
+  const Tensor rows = flatten(padded, 2, -2);
+  const Tensor sets = split_axis(rows, 2, {rows.size(2) / (4 * words), words, 2, 2});
   // The larger of the positive and the negative weights' sum.
   return amax(sum(abs(sets), {3, 5}) + abs(sum(sets, {3, 5})), {2, 3}) / 2;
 }
@@ -156,7 +157,7 @@ Tensor narrow_product(const NarrowOperands& operands, Attrs attrs) {
           : zeros(bias.shape());
   for (const int64_t count : {4, 2}) {
     if (x.dtype() == DType::uint8 && !attrs.has("short_sums") &&
-        amax(short_reach(cast(packed, kReal), count)).item() <= kMostShortReach)
+        all(le(short_reach(cast(packed, kReal), count), kMostShortReach)).item() != 0)
       attrs.set("short_sums", count);
   }
   attrs.set("depth", depth);

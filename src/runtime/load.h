@@ -1,8 +1,6 @@
 #pragma once
 
 #include "core/file.h"
-#include "graph/graph.h"
-#include "ops/custom.h"
 
 namespace upslope {
 
@@ -12,8 +10,5 @@ Path our_file_for(const Path& path);
 
 // The file to open for `path`: ours beside a Huawei file, if it exists.
 Path file_to_load(const Path& path);
-
-// Must be called on a graph before it is run.
-void bind_custom_operators(Graph& graph, const CustomOperators& operators);
 
 }  // namespace upslope

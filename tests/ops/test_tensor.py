@@ -201,3 +201,19 @@ def test_a_bool_after_var_is_unbiased():
     x = up.arange(6.0).reshape(2, 3)
     assert x.var(False).item() == pytest.approx(np.var(range(6)))
     assert x.var(0).tolist() == [4.5] * 3
+
+
+def test_results_and_errors_pickle():
+    x = up.tensor([[1.0, 3.0]])
+    assert pickle.loads(pickle.dumps(x.max(1))).indices.tolist() == [1]
+    with pytest.raises(IndexError) as caught:
+        x[5]
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(copy, up.Error)
+    assert str(copy) == str(caught.value)
+
+
+def test_split_takes_both_of_pytorchs_names():
+    x = up.arange(5)
+    for parts in (x.split(split_size=3), up.split(x, split_size_or_sections=[3, 2])):
+        assert [part.tolist() for part in parts] == [[0, 1, 2], [3, 4]]

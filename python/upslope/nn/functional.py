@@ -142,7 +142,8 @@ def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    x1, x2 = x1 + _ops.zeros_like(x2), x2 + _ops.zeros_like(x1)  # broadcast before the norms
+    if x1.shape != x2.shape or x1.dtype != x2.dtype:  # they must agree before the norms
+        x1, x2 = x1 + _ops.zeros_like(x2), x2 + _ops.zeros_like(x1)
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 
