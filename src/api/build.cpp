@@ -85,9 +85,9 @@ Build build(Graph graph, Precision precision, const Calibration& calibration,
     RoundingLosses losses(graph, kept);
     const auto ranges = measure_ranges(calibration, runnable(graph, custom),
                                        values_to_calibrate(graph, kept), losses);
-    lowered = fuse(to_int8(graph, ranges, losses, kept));
+    lowered = fuse(narrow_embeddings(to_int8(graph, ranges, losses, kept), kept));
   } else if (precision == Precision::dynamic_int8) {
-    lowered = fuse(to_dynamic_int8(graph, kept));
+    lowered = fuse(narrow_embeddings(to_dynamic_int8(graph, kept), kept));
   } else if (precision == Precision::bf16) {
     lowered = fuse(to_bfloat16(graph, kept));
   } else {

@@ -41,6 +41,8 @@ Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
 // Matmuls only. Each row of their inputs is scaled by its own largest value as the model runs.
 Graph to_dynamic_int8(const Graph& graph, const FloatLayers& kept);
 Graph to_bfloat16(const Graph& graph, const FloatLayers& kept);
+// Stores large tables as bytes, with a scale for each row.
+Graph narrow_embeddings(const Graph& graph, const FloatLayers& kept);
 
 // These come last. The first stores packed weights and embeddings as float16.
 Graph halve_weights(const Graph& graph, const FloatLayers& kept);

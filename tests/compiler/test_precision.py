@@ -279,6 +279,17 @@ def test_ties_go_to_even_before_the_zero_point_is_added(open_model, zero):
     np.testing.assert_array_equal(open_model(source).run({"x": x})[0], expected)
 
 
+@pytest.mark.parametrize("precision", ["int8", "int8-dynamic"])
+def test_large_embeddings_are_stored_as_bytes(compile_model, rng, precision):
+    table = (rng.standard_normal((5000, 64)) * np.logspace(-3, 3, 5000)[:, None]).astype("f")
+    feed = {"ids": np.array([[0, 4999, -2, 77]])}
+    source = make_model([node("Gather", "table ids")], feed, weights={"table": table})
+    path = compile_model(source, precision=precision, calibration=[feed])
+    assert path.stat().st_size < 0.3 * table.nbytes
+    for row, index in zip(up.Model(path).run(feed)[0][0], feed["ids"][0], strict=True):
+        assert_close(row, table[index], 0.5 / 126)
+
+
 def test_a_sum_too_long_for_32_bits(open_model):
     x, w = np.full((1, 70_000), 255, np.uint8), np.full((70_000, 1), 127, np.int8)
     assert_close(open_model(quantized_matmul(x, w)).run({"x": x})[0], [[70_000 * 255 * 127.0]])
