@@ -82,9 +82,10 @@ Build build(Graph graph, Precision precision, const Calibration& calibration,
   check_float_layers(graph, kept);
   Graph lowered;
   if (precision == Precision::int8) {
-    RoundingLosses losses(graph, kept);
-    const auto ranges = measure_ranges(calibration, runnable(graph, custom),
-                                       values_to_calibrate(graph, kept), losses);
+    const Graph probes = runnable(rounding_losses(graph, kept), custom);
+    const auto ranges =
+        measure_ranges(calibration, runnable(graph, custom), values_to_calibrate(graph, kept));
+    const Tensors losses = mean_outputs(calibration, probes, "correcting biases");
     lowered = fuse(narrow_embeddings(to_int8(graph, ranges, losses, kept), kept));
   } else if (precision == Precision::dynamic_int8) {
     lowered = fuse(narrow_embeddings(to_dynamic_int8(graph, kept), kept));

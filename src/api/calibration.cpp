@@ -132,8 +132,7 @@ void for_each_sample(const Calibration& calibration, const Graph& graph, std::st
 }
 
 std::map<ValueId, ValueRange> measure_ranges(const Calibration& calibration, Graph graph,
-                                             const std::vector<ValueId>& values,
-                                             RoundingLosses& losses) {
+                                             const std::vector<ValueId>& values) {
   graph.outputs.clear();
   for (const ValueId id : values) graph.outputs.push_back({graph.values[id].name, id});
   const Executable model(graph, cpu_device(), 0);
@@ -148,7 +147,6 @@ std::map<ValueId, ValueRange> measure_ranges(const Calibration& calibration, Gra
         fail("it makes the tensor '{}' NaN or infinite; check its preprocessing",
              graph.outputs[i].name);
       range = {std::min(range.low, seen.low), std::max(range.high, seen.high)};
-      losses.add(values[i], outputs[i]);
     }
     return true;
   });
@@ -165,6 +163,21 @@ std::map<ValueId, ValueRange> measure_ranges(const Calibration& calibration, Gra
   for (size_t i = 0; i < values.size(); ++i)
     ranges[values[i]] = histograms[i].without_tails(calibration.percentile);
   return ranges;
+}
+
+Tensors mean_outputs(const Calibration& calibration, const Graph& graph,
+                     std::string_view activity) {
+  const Executable model(graph, cpu_device(), 0);
+  Tensors means(graph.outputs.size(), 0.0);
+  int batches = 0;
+  for_each_sample(calibration, graph, activity, [&](const Tensors& inputs) {
+    const std::vector<Tensor> outputs = model.run(inputs);
+    ++batches;
+    for (size_t i = 0; i < means.size(); ++i)
+      means[i] = means[i] + (where(isnan(outputs[i]), 0, outputs[i]) - means[i]) / batches;
+    return true;
+  });
+  return means;
 }
 
 }  // namespace upslope

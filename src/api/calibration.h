@@ -26,9 +26,11 @@ Calibration read_calibration(const Path& path);
 void for_each_sample(const Calibration& calibration, const Graph& graph, std::string_view activity,
                      FunctionRef<bool(const Tensors&)> visit);
 
-// The graph must be ready to run. `losses` is shown each value too.
+// For these, the graph must be ready to run.
 std::map<ValueId, ValueRange> measure_ranges(const Calibration& calibration, Graph graph,
-                                             const std::vector<ValueId>& values,
-                                             RoundingLosses& losses);
+                                             const std::vector<ValueId>& values);
+
+// The mean of each output over the batches. A NaN, which is the mean of nothing, counts as zero.
+Tensors mean_outputs(const Calibration& calibration, const Graph& graph, std::string_view activity);
 
 }  // namespace upslope

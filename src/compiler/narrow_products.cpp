@@ -122,39 +122,27 @@ std::vector<ValueId> values_to_calibrate(const Graph& graph, const FloatLayers& 
   return ids;
 }
 
-RoundingLosses::RoundingLosses(const Graph& graph, const FloatLayers& kept) {
-  for (const Node& node : graph.nodes) {
-    if (!is_product(graph, node, kept)) continue;
-    const Tensor& packed = graph.values[node.inputs[1]].constant;
-    const auto [bytes, scales] =
-        with_context([&] { return node.describe(); },
-                     [&] { return round_to_bytes(packed, kCalibratedShortSums); });
-    products_.emplace(node.outputs[0],
-                      Product{node, packed - dequantize(bytes, scales, 0, DType::float32),
-                              zeros(graph.values[node.inputs[2]].type.shape)});
-  }
-}
-
-void RoundingLosses::add(ValueId value, const Tensor& x) {
-  for (auto& [result, product] : products_) {
-    const Node& node = product.node;
-    if (node.inputs[0] != value) continue;
-    const Shape& channels = product.total.shape();
-    Tensor lost = call_one(*node.op, {x, product.lost_weights, zeros(channels)}, node.attrs);
-    if (node.op == &kFusedConvOp) lost = movedim(lost, 1, -1);
-    lost = reshape(lost, {-1, channels[0]});
-    product.total = product.total + sum(lost, {0});
-    product.count += lost.size(0);
-  }
-}
-
-Tensor RoundingLosses::mean_of(const Node& node) const {
-  const Product& product = products_.at(node.outputs[0]);
-  return product.total / std::max<int64_t>(product.count, 1);
+Graph rounding_losses(const Graph& graph, const FloatLayers& kept) {
+  Graph probes =
+      rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+        if (!is_product(graph, node, kept)) return std::nullopt;
+        Tensors inputs = values.of(node.inputs);
+        const auto [bytes, scales] = round_to_bytes(inputs[1], kCalibratedShortSums);
+        inputs[1] = inputs[1] - dequantize(bytes, scales, 0, DType::float32);
+        inputs[2] = zeros(inputs[2].shape());
+        Tensor lost = keep_node(graph, node, inputs)[0];
+        lost = unsqueeze(node.op == &kFusedConvOp ? movedim(lost, 1, -1) : lost, 0);
+        values.builder().add_output(fmt::format("loss {}", node.outputs[0]),
+                                    mean(lost, axis_range(0, lost.rank() - 1)));
+        return std::nullopt;
+      });
+  probes.outputs.resize(probes.outputs.size() - graph.outputs.size());
+  return probes;
 }
 
 Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
-              const RoundingLosses& losses, const FloatLayers& kept) {
+              const Tensors& mean_losses, const FloatLayers& kept) {
+  size_t product = 0;
   Graph result = narrow_graph(
       graph, {[&](const Node& node) { return is_product(graph, node, kept); },
               [&](ValueId id, const Tensor& x) {
@@ -168,7 +156,7 @@ Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
               [&](const Node& node, const Tensor& x, const NewValues& values) {
                 NarrowOperands operands = with_int8_weights(node, values, kCalibratedShortSums);
                 operands.x = x;
-                operands.bias = operands.bias + losses.mean_of(node);
+                operands.bias = operands.bias + mean_losses[product++];
                 std::tie(operands.x_scale, operands.x_zero) = steps_of(ranges.at(node.inputs[0]));
                 return narrow_product(operands, node.attrs);
               }});

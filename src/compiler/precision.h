@@ -13,31 +13,15 @@ struct ValueRange {
   double high = 0;
 };
 
-// What each product loses by the rounding of its weights to bytes. Few inputs average zero, so
-// much of the loss is the same for all of them, and the bias can make up for it.
-class RoundingLosses {
- public:
-  RoundingLosses(const Graph& graph, const FloatLayers& kept);
-
-  // Takes a sample of one of the values to calibrate.
-  void add(ValueId value, const Tensor& x);
-  // For each channel.
-  Tensor mean_of(const Node& node) const;
-
- private:
-  struct Product {
-    Node node;
-    Tensor lost_weights;
-    Tensor total;
-    int64_t count = 0;
-  };
-  std::map<ValueId, Product> products_;  // by their results
-};
+// Rounding its weights to bytes makes each product lose a little. Few inputs average zero, so much
+// of the loss is the same for all of them, and the bias can make up for it. The outputs of this
+// graph are the mean loss by channel, for each product in turn.
+Graph rounding_losses(const Graph& graph, const FloatLayers& kept);
 
 // These come between simplify and fuse. The first lists the values whose ranges the second needs.
 std::vector<ValueId> values_to_calibrate(const Graph& graph, const FloatLayers& kept);
 Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
-              const RoundingLosses& losses, const FloatLayers& kept);
+              const Tensors& mean_losses, const FloatLayers& kept);
 // Matmuls only. Each row of their inputs is scaled by its own largest value as the model runs.
 Graph to_dynamic_int8(const Graph& graph, const FloatLayers& kept);
 Graph to_bfloat16(const Graph& graph, const FloatLayers& kept);

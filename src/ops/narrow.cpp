@@ -106,6 +106,16 @@ Op narrow_op(std::string_view name) {
               }};
 }
 
+int64_t longest_short_sums(const Tensor& packed) {
+  const Tensor weights = cast(packed, kReal);
+  const auto fits = [&](int64_t count) {
+    const Tensor answer = all(le(short_reach(weights, count), kMostShortReach));
+    return !is_traced(answer) && answer.item() != 0;  // it may be over the budget for folding
+  };
+  if (!fits(2)) return 1;
+  return fits(4) ? 4 : 2;
+}
+
 const Op kQuantizeRowsOp{
     .name = "quantize_rows",
     .shape_rule =
@@ -155,11 +165,7 @@ Tensor narrow_product(const NarrowOperands& operands, Attrs attrs) {
       x.dtype() == DType::uint8
           ? by_packed_channel(sum(packed, axis_range(2, packed.rank() - 1)), bias.dim(0))
           : zeros(bias.shape());
-  for (const int64_t count : {4, 2}) {
-    if (x.dtype() == DType::uint8 && !attrs.has("short_sums") &&
-        all(le(short_reach(cast(packed, kReal), count), kMostShortReach)).item() != 0)
-      attrs.set("short_sums", count);
-  }
+  if (x.dtype() == DType::uint8) attrs.set("short_sums", longest_short_sums(packed));
   attrs.set("depth", depth);
   attrs.set("dtype", kReal);
   attrs.set("epilogue", identity_program());

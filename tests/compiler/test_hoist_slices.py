@@ -12,7 +12,7 @@ RNG = np.random.default_rng(0)
 def encoder_layer(length, position, *, causal=0, masked=False, outputs=("y",)):
     weights = {name: RNG.standard_normal((12, 12), np.float32) / 4 for name in ("wq", "wk", "wo")}
     weights |= {"gain": RNG.standard_normal(12, np.float32)}
-    weights |= {"position": np.int64(position),  "second": [1]}
+    weights |= {"position": np.int64(position), "second": [1]}
     attended = "q k k mask" if masked else "q k k"
     nodes = [
         node("MatMul", "x wq", "q", name="queries"),
@@ -40,7 +40,10 @@ def rows_by_layer(path):
 def test_only_the_chosen_token_is_computed(compile_model, length, position, options):
     source = encoder_layer(length, position, **options)
     path = compile_model(source)
-    feeds = [{"x": RNG.standard_normal((2, n, 12), np.float32)} for n in ([9] if length == 9 else [4, 60])]
+    feeds = [
+        {"x": RNG.standard_normal((2, n, 12), np.float32)}
+        for n in ([9] if length == 9 else [4, 60])
+    ]
     assert_matches_onnxruntime(source, upslope.Model(path), feeds)
     shapes = rows_by_layer(path)
     assert [shapes[name][1] for name in ("queries", "keys", "projection")] == [1, 9, 1]

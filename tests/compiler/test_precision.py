@@ -255,7 +255,9 @@ def quantized_matmul(x, w, nodes=(), **weights):
 def test_two_large_weights_are_exact_wherever_they_lie(open_model, places, sign):
     x, w = np.full((5, 11), 255, np.uint8), np.zeros((11, 3), np.int8)
     w[places, 1] = sign * 65, sign * 64
-    assert open_model(quantized_matmul(x, w)).run({"x": x})[0].tolist() == [[0, sign * 32895, 0]] * 5
+    assert (
+        open_model(quantized_matmul(x, w)).run({"x": x})[0].tolist() == [[0, sign * 32895, 0]] * 5
+    )
 
 
 @pytest.mark.parametrize("op", ["MatMul", "Conv"])
@@ -288,6 +290,16 @@ def test_large_embeddings_are_stored_as_bytes(compile_model, rng, precision):
     assert path.stat().st_size < 0.3 * table.nbytes
     for row, index in zip(up.Model(path).run(feed)[0][0], feed["ids"][0], strict=True):
         assert_close(row, table[index], 0.5 / 126)
+
+
+def test_int8_with_padding_that_follows_an_open_size(open_model, rng):
+    conv = node("Conv", "x w", auto_pad="SAME_UPPER", strides=[2, 2])
+    weights = {"w": rng.standard_normal((5, 3, 3, 3), np.float32)}
+    source = make_model([conv], {"x": ["n", 3, "h", "w"]}, weights=weights)
+    feeds = [{"x": rng.random((1, 3, side, 9), np.float32)} for side in (7, 8)]
+    model = open_model(source, precision="int8", calibration=feeds)
+    for feed in feeds:
+        assert rms_error(model.run(feed)[0], open_onnxruntime(source)(feed)[0]) < 0.02
 
 
 def test_a_sum_too_long_for_32_bits(open_model):

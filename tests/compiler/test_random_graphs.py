@@ -158,7 +158,9 @@ class RandomGraph:
 
     def take_one(self, x):
         start, end = self.pick([(0, 1), (-1, 99)])
-        return self.add("Slice", x, *(self.constant([n]) for n in (start, end, self.rng.integers(4))))
+        return self.add(
+            "Slice", x, *(self.constant([n]) for n in (start, end, self.rng.integers(4)))
+        )
 
     def attend(self, x):
         scores = self.add(
