@@ -32,7 +32,7 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
       // read all the input, and the next layer then finds its own in another core's cache.
       columns_outermost_(problem.columns * problem.taps * problem.depth >
                          problem.rows * (problem.depth + problem.columns)) {
-  const int64_t row_bytes = std::clamp<int64_t>(problem.depth, 1, pass_depth(kernels)) * 4;
+  const int64_t row_bytes = std::clamp<int64_t>(problem.depth, 1, pass_depth(problem, kernels)) * 4;
   const int64_t rows =
       std::min({kBlockRows, kTableEntries / problem.taps, input_bytes() / row_bytes});
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / tile_rows_, 1));

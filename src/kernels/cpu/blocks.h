@@ -5,10 +5,13 @@
 namespace upslope::cpu {
 
 inline constexpr int64_t kBlockColumns = 64;
+// Rows that lie a power of two apart share few of the cache's sets.
+inline constexpr int64_t kStridedPassDepth = 128;
 
 // A pass multiplies by at most this many rows of weights. Each tile costs a fixed time besides, but
 // a strip of weights and the next, which is being prefetched, must fit in any second-level cache.
-inline int64_t pass_depth(const MicrokernelSet& kernels) {
+inline int64_t pass_depth(const TiledProblem& problem, const MicrokernelSet& kernels) {
+  if (problem.op == TileOp::strided_gemm) return kStridedPassDepth;
   return kernels.columns > 32 ? 576 : 1536;
 }
 

@@ -8,9 +8,7 @@
 namespace upslope::cpu {
 namespace {
 
-// Rows that lie a power of two apart share few of the cache's sets.
-constexpr int64_t kStridedPassDepth = 128;
-// So a strip of them is copied together, if this many tiles will read it.
+// A strip of rows that lie apart is copied together, if this many tiles will read it.
 constexpr int64_t kTilesWorthCopying = 8;
 
 class TiledKernel final : public Kernel {
@@ -58,8 +56,8 @@ class TiledKernel final : public Kernel {
   // The order of the sums follows from this alone, and so never from the threads.
   void choose_passes() {
     const auto [taps, depth] = std::pair(problem_.taps, problem_.depth);
-    if (const int64_t most = is_strided() ? kStridedPassDepth : pass_depth(kernels_);
-        depth > most) {
+    const int64_t most = pass_depth(problem_, kernels_);
+    if (depth > most) {
       const int64_t step = round_up(ceil_div(depth, ceil_div(depth, most)), kPanelWidth);
       for (int64_t tap = 0; tap < taps; ++tap) {
         for (int64_t start = 0; start < depth; start += step) {
@@ -68,7 +66,7 @@ class TiledKernel final : public Kernel {
       }
       return;
     }
-    const int64_t count = ceil_div(taps, pass_depth(kernels_) / std::max<int64_t>(depth, 1));
+    const int64_t count = ceil_div(taps, most / std::max<int64_t>(depth, 1));
     for (int64_t pass = 0; pass < count; ++pass) {
       const int64_t tap = even_start(taps, count, pass);
       passes_.push_back({tap, even_start(taps, count, pass + 1) - tap, 0, depth});
