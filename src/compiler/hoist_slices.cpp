@@ -137,7 +137,7 @@ Graph hoist_slices(const Graph& graph) {
       inputs[i] = crop(inputs[i], starts, shape);
     }
     const Part& part = *computed[node.outputs[0]];
-    const Tensors results = compute_part(node, inputs, part);
+    Tensors results = compute_part(node, inputs, part);
     // A comparison must not pair it with the whole value in another build.
     values.builder().set_value_name(
         results[0], fmt::format("{}[{}:{}]", graph.values[node.outputs[0]].name, part.start,
