@@ -22,7 +22,13 @@ def test_float32_files(source, rng):
 
 @pytest.mark.parametrize(
     ("precision", "tolerance"),
-    [("fp16", 2e-3), ("bf16", 2e-2), ("int8", 6e-2), ("int8-dynamic", 2e-2)],
+    [
+        ("fp16", 2e-3),
+        ("bf16", 2e-2),
+        ("int8", 6e-2),
+        ("int8-short-sums", 6e-2),
+        ("int8-dynamic", 2e-2),
+    ],
 )
 def test_each_precision(precision, tolerance, rng):
     feed = feed_of(network(), rng)
