@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "ops/attention.h"
 #include "ops/elementwise.h"
+#include "ops/fold_budget.h"
 #include "ops/matmul.h"
 #include "ops/softmax.h"
 #include "ops/views.h"
@@ -145,9 +146,7 @@ bool adds_zeros(const Graph& graph, const Node& step, ValueId score) {
       graph.values[step.outputs[0]].type != graph.values[score].type)
     return false;
   const Tensor& mask = graph.values[step.inputs[step.inputs[0] == score ? 1 : 0]].constant;
-  if (!mask.defined()) return false;
-  const Tensor answer = any(ne(mask, 0));
-  return !is_traced(answer) && answer.item() == 0;
+  return mask.defined() && surely_all(eq(mask, 0));
 }
 
 void add_steps(const Graph& graph, const Match& match, const NewValues& values,

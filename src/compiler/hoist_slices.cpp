@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/normalization.h"
+#include "ops/reduce.h"
 #include "ops/views.h"
 #include "upslope/ops.h"
 
@@ -66,7 +67,7 @@ std::optional<Parts> parts_behind(const Graph& graph, const Node& node, const Pa
                             *(shape_of(0).end() - 2) == shape[part.axis];
   const bool is_norm =
       node.op == &kLayerNormOp && part.axis < rank - 1 && std::ssize(shape_of(0)) == rank &&
-      (node.attrs.integers("axes") == Ints{rank - 1} || node.attrs.integers("axes") == Ints{-1});
+      reduction_axes("layer_norm", node.attrs.integers("axes"), rank) == Ints{rank - 1};
   if (!is_product && !is_attention && !is_norm && node.op != &kElementwiseOp) return std::nullopt;
   Parts parts(node.inputs.size());
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -109,7 +110,6 @@ Graph hoist_slices(const Graph& graph) {
     if (parts) {
       needs[&*node] = *parts;
     } else {
-      for (const ValueId id : node->outputs) computed[id].reset();
       parts =
           node->op == &kSliceOp ? Parts{part_taken_by(graph, *node)} : Parts(node->inputs.size());
     }

@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/fold_budget.h"
 #include "ops/matmul.h"
 #include "upslope/ops.h"
 
@@ -19,12 +20,6 @@ struct Product {
   Tensor bias;
   const Node* last;
 };
-
-// False too if it is over the budget for folding.
-bool all_finite(const Tensor& x) {
-  const Tensor answer = all(isfinite(x));
-  return !is_traced(answer) && answer.item() != 0;
-}
 
 // Tries to fold in the reader of the product's latest value.
 bool absorb_next(const Graph& graph, const Uses& uses, Product& product) {
@@ -49,9 +44,9 @@ bool absorb_next(const Graph& graph, const Uses& uses, Product& product) {
     const auto scale = *op == ScalarOp::mul ? mul : div;
     weights = scale(weights, along_channels(operand, weights.rank() + 1));
     bias = scale(product.bias, operand);
-    if (!all_finite(weights)) return false;
+    if (!surely_all(isfinite(weights))) return false;
   }
-  if (!bias.defined() || !all_finite(bias)) return false;
+  if (!bias.defined() || !surely_all(isfinite(bias))) return false;
   product = {product.node, product.channel_axis, weights, bias, next};
   return true;
 }

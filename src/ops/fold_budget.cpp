@@ -1,5 +1,8 @@
 #include "ops/fold_budget.h"
 
+#include "ops/call.h"
+#include "upslope/ops.h"
+
 namespace upslope {
 namespace {
 
@@ -44,6 +47,11 @@ bool FoldBudget::pays_for(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   current->bytes_ -= bytes;
   current->operations_ -= operations;
   return true;
+}
+
+bool surely_all(const Tensor& condition) {
+  const Tensor answer = all(condition);
+  return !is_traced(answer) && answer.item() != 0;
 }
 
 }  // namespace upslope

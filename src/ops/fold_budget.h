@@ -24,4 +24,7 @@ class FoldBudget {
   int64_t calls_ = 2 * kMostNodes;
 };
 
+// Whether every element of a condition on constants holds. False too if it is over the budget.
+bool surely_all(const Tensor& condition);
+
 }  // namespace upslope

@@ -8,6 +8,7 @@
 #include "kernels/cpu/narrow.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/fold_budget.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/packing.h"
@@ -109,8 +110,7 @@ Op narrow_op(std::string_view name) {
 int64_t longest_short_sums(const Tensor& packed) {
   const Tensor weights = cast(packed, kReal);
   const auto fits = [&](int64_t count) {
-    const Tensor answer = all(le(short_reach(weights, count), kMostShortReach));
-    return !is_traced(answer) && answer.item() != 0;  // it may be over the budget for folding
+    return surely_all(le(short_reach(weights, count), kMostShortReach));
   };
   if (!fits(2)) return 1;
   return fits(4) ? 4 : 2;

@@ -80,7 +80,12 @@ def test_activations_stay_8_bit(compile_model):
 
 
 @pytest.mark.usefixtures("simd")
-@settings(max_examples=100)
+@pytest.mark.parametrize(
+    "weights",
+    [[-128, -1, 126, 127], *([-most, -1, most, most] for most in (32, 33, 64, 65))],
+    ids=str,
+)
+@settings(max_examples=40)
 @given(
     channels=st.sampled_from(
         [(1, 5, 1), (3, 16, 1), (64, 70, 1), (6, 32, 2), (8, 12, 4), (19, 19, 19), (80, 80, 80)]
@@ -89,13 +94,11 @@ def test_activations_stay_8_bit(compile_model):
     stride=st.integers(1, 2),
     pad=st.integers(0, 2),
     zero=st.sampled_from([0, 37, 255]),
-    most=st.sampled_from([32, 33, 64, 65, 128]),
 )
-def test_integer_convolutions_are_exact(open_model, channels, size, stride, pad, zero, most):
+def test_integer_convolutions_are_exact(open_model, channels, size, stride, pad, zero, weights):
     """Weights of 32 just fit 16-bit sums of four products, and those of 64 sums of two."""
     (inputs, outputs, groups), rng = channels, np.random.default_rng(0)
     x = rng.choice([0, 3, 254, 255], (2, inputs, 9, 13)).astype(np.uint8)
-    weights = [-most, -1, min(most, 127), min(most, 127)]
     w = rng.choice(weights, (outputs, inputs // groups, size, size)).astype(np.int8)
     conv = node(
         "ConvInteger", "x w zero", "sums", strides=[stride] * 2, pads=[pad] * 4, group=groups

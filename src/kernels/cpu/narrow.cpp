@@ -210,7 +210,8 @@ class NarrowKernel final : public Kernel {
   std::optional<Evaluator> evaluator_;  // if the program has no affine form
 };
 
-// Whole words or vectors of channels are read, against weights of zero. A copy has room for that.
+// Whole words or vectors of channels are read, against weights of zero. A copy has room for that,
+// filled with zeros, since a stray NaN in bfloat16 would spread.
 Layout with_whole_units(const Layout& input, int64_t channels_read, int64_t unit,
                         Staging& staging) {
   if (input.strides[1] == 1 && channels_read % unit == 0 &&
