@@ -61,8 +61,16 @@ target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 include(${PROJECT_SOURCE_DIR}/cmake/KernelFlags.cmake)
 set_kernel_flags(kernels)
 
+# Each shared library links its own copy, which takes over these entry points of the C++ runtime.
+add_library(abi OBJECT abi/wrappers.cpp)
+target_include_directories(abi PRIVATE .)
+foreach(symbol __cxa_atexit __cxa_guard_abort __cxa_guard_acquire __cxa_guard_release
+        __gxx_personality_v0)
+  target_link_options(abi INTERFACE LINKER:--wrap=${symbol})
+endforeach()
+
 add_library(upslope SHARED)
-target_link_libraries(upslope PRIVATE ${layers})
+target_link_libraries(upslope PRIVATE ${layers} abi)
 target_link_options(upslope PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-Bsymbolic-functions)
 set_target_properties(upslope PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib)

@@ -64,10 +64,14 @@ class SmallVector {
     ++size_;
   }
   void pop_back() { std::destroy_at(data_ + --size_); }
+  // The range may be part of this vector.
   template <std::forward_iterator Iterator>
   void append(Iterator first, Iterator last) {
-    reserve(size_ + std::distance(first, last));
-    for (; first != last; ++first, ++size_) std::construct_at(data_ + size_, *first);
+    if (size_ + std::distance(first, last) > capacity_) [[unlikely]] {
+      grow_and_append(first, last);
+    } else {
+      construct_from(first, last);
+    }
   }
   void insert(size_t index, T value) {
     push_back(std::move(value));
@@ -77,7 +81,8 @@ class SmallVector {
     std::move(begin() + index + 1, end(), begin() + index);
     pop_back();
   }
-  void resize(size_t count, const T& value = T()) {
+  // `value` is a copy, since growing would destroy an element of this vector.
+  void resize(size_t count, T value = T()) {  // NOLINT(performance-unnecessary-value-param)
     while (size_ > count) pop_back();
     reserve(count);
     for (; size_ < count; ++size_) std::construct_at(data_ + size_, value);
@@ -99,6 +104,23 @@ class SmallVector {
  private:
   T* inline_data() { return reinterpret_cast<T*>(buffer_); }
 
+  template <typename Iterator>
+  void construct_from(Iterator first, Iterator last) {
+    for (; first != last; ++first, ++size_) std::construct_at(data_ + size_, *first);
+  }
+  // Reads the range before growing destroys the old elements.
+  template <typename Iterator>
+  [[gnu::noinline]] void grow_and_append(Iterator first, Iterator last) {
+    SmallVector added;
+    added.reserve(std::distance(first, last));
+    added.construct_from(first, last);
+    if (empty()) {
+      *this = std::move(added);
+      return;
+    }
+    reserve(size_ + added.size_);
+    construct_from(std::make_move_iterator(added.begin()), std::make_move_iterator(added.end()));
+  }
   [[gnu::noinline]] void grow(size_t capacity) {
     T* larger = std::allocator<T>().allocate(capacity);
     const size_t count = size_;

@@ -9,6 +9,25 @@
 #include "upslope/error.h"
 #include "upslope/model.h"
 
+namespace {
+
+bool is_python_exiting() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return Py_IsFinalizing() != 0;
+#else
+  return _Py_IsFinalizing() != 0;
+#endif
+}
+
+// Once Python has exited, PyGILState_Check says yes to every thread.
+void* release_interpreter() {
+  return PyGILState_Check() != 0 && !is_python_exiting() ? PyEval_SaveThread() : nullptr;
+}
+
+void retake_interpreter(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
+
+}  // namespace
+
 // Thrown again inside a bound function, it meets all of nanobind's translators.
 void upslope::python::raise_in_python() noexcept {
   static thread_local std::exception_ptr pending;
@@ -49,9 +68,7 @@ NB_MODULE(_core, module) {
   module.def("get_num_threads", upslope::thread_count);
   module.def("set_num_threads", upslope::set_default_thread_count, nb::arg("threads"),
              "Caps the threads of each operator, and of models that have no cap of their own.");
-  upslope::BlockingScope::install(
-      {[]() -> void* { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; },
-       [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }});
+  upslope::BlockingScope::install({release_interpreter, retake_interpreter, is_python_exiting});
   for (const auto bind : {bind_model, bind_dtype, bind_tensor, bind_function, bind_autograd,
                           bind_operators, bind_export, bind_optimizers}) {
     bind(module);

@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ascendcl SHARED ${sources})
-target_link_libraries(ascendcl PRIVATE upslope_internal system::json Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ascendcl PRIVATE upslope_internal abi system::json Threads::Threads
+                      ${CMAKE_DL_LIBS})
 # Its exit handler and its streams' threads outlast a dlclose.
 target_link_options(ascendcl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <deque>
 #include <limits>
-#include <mutex>
 #include <numeric>
 #include <optional>
 #include <tuple>
 #include <vector>
 
 #include "core/error.h"
+#include "core/locks.h"
 
 namespace upslope {
 namespace {
@@ -60,7 +60,7 @@ class ExpressionTable {
  private:
   int64_t count_nodes(Dim dim) { return dim.is_number() ? 0 : at(dim).tree_nodes; }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::deque<Expression> expressions_;
   std::map<std::tuple<DimOp, std::string, int64_t, int64_t>, int64_t> codes_;
 };

@@ -21,13 +21,28 @@ template <typename... Args>
   throw_error(format, fmt::make_format_args(args...));
 }
 
+// In Python it is also a MemoryError.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+template <typename... Args>
+[[noreturn, gnu::cold]] void fail_out_of_memory(fmt::format_string<const Args&...> format,
+                                                const Args&... args) {
+  throw OutOfMemory("out of memory: " + fmt::vformat(format, fmt::make_format_args(args...)));
+}
+
+// Throws a new message for `cause`. An OutOfMemory stays one.
+[[noreturn]] void rethrow_with_message(const Error& cause, const std::string& message);
+
 // Runs `action`; an Error from it is rethrown with `describe()` (a file, a node) in front.
 template <typename Describe, typename Action>
 decltype(auto) with_context(Describe&& describe, Action&& action) {
   try {
     return action();
   } catch (const Error& error) {
-    fail("{}: {}", describe(), error.what());
+    rethrow_with_message(error, fmt::format("{}: {}", describe(), error.what()));
   }
 }
 

@@ -2,17 +2,16 @@
 // tenth of a training step. So they are cut from chunks of our own, which are kept for a while.
 #include "core/host_memory.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <list>
 #include <map>
-#include <mutex>
 
 #include "core/device.h"
 #include "core/error.h"
+#include "core/locks.h"
 
 namespace upslope {
 namespace {
@@ -73,11 +72,6 @@ class Chunks {
     Ranges used;
   };
 
-  Chunks() {
-    const auto unlock = [] { instance().mutex_.unlock(); };
-    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-  }
-
   // The lowest range that fits, which keeps the pages that are ever touched few.
   static void* cut(Chunk& chunk, size_t bytes) {
     const auto range =
@@ -107,7 +101,7 @@ class Chunks {
     });
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Chunk> chunks_;
 };
 
@@ -119,7 +113,7 @@ void* allocate_host_memory(size_t bytes) {
     memory = Chunks::instance().take((bytes + kGrain - 1) / kGrain * kGrain);
   }
   if (memory == nullptr && posix_memalign(&memory, kAlignment, bytes) != 0) {
-    fail("out of memory: cannot allocate {} bytes on the cpu", bytes);
+    fail_out_of_memory("cannot allocate {} bytes on the cpu", bytes);
   }
   return memory;
 }

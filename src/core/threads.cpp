@@ -191,9 +191,10 @@ std::atomic<int> default_threads = 0;
 thread_local int thread_limit = 0;
 
 // Pools are never destroyed. A forked child has none of the workers, so it starts a new pool.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+
 Pool& pool() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
   Pool* existing = current_pool.load();
   if (existing != nullptr) return *existing;
   auto* made = new Pool;

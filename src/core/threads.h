@@ -41,15 +41,18 @@ class BlockingScope {
   struct Hooks {
     void* (*enter)() = nullptr;
     void (*leave)(void* state) = nullptr;
+    bool (*is_exiting)() = nullptr;
   };
   static void install(Hooks hooks) { hooks_ = hooks; }
+
+  // Whether the host is shutting down. Only the thread that does so ever leaves a scope again.
+  static bool is_host_exiting() { return hooks_.is_exiting != nullptr && hooks_.is_exiting(); }
 
   explicit BlockingScope(bool is_long = true)
       : state_(is_long && hooks_.enter != nullptr ? hooks_.enter() : nullptr) {}
   BlockingScope(const BlockingScope&) = delete;
   BlockingScope& operator=(const BlockingScope&) = delete;
-  // NOLINTNEXTLINE(bugprone-unsafe-to-allow-exceptions): Python ends a daemon thread by unwinding
-  ~BlockingScope() noexcept(false) {
+  ~BlockingScope() {
     if (state_ != nullptr) hooks_.leave(state_);
   }
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <list>
-#include <mutex>
 
 #include "core/function_ref.h"
+#include "core/locks.h"
 #include "runtime/plan.h"
 
 namespace upslope {
@@ -46,7 +46,7 @@ class Segment {
   Weights weights_;
   Shape names_;  // those that plans depend on
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::list<CachedPlan> plans_;  // the last used first
   mutable std::vector<Workspace> idle_workspaces_;
 };
