@@ -4,10 +4,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "core/device.h"
 
 namespace upslope {
+
+struct ApparentOrder;
+
+namespace autograd {
+struct Snapshot;
+}
 
 // A block of a device's memory, shared by a tensor and its views.
 class Storage {
@@ -40,6 +47,12 @@ class Storage {
   // Counts writes, so that whoever kept a tensor can tell that it has changed.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
+  // For memory that takes the place of `old`, with the same values.
+  void succeed(const Storage& old) {
+    version_ = old.version();
+    is_read_only = old.is_read_only;
+    is_independent = old.is_independent.load();
+  }
 
   // Whether something outside Upslope can write here, which the version would not show.
   bool has_outside_writers() const { return borrowed_ || writable_exports > 0; }
@@ -51,6 +64,10 @@ class Storage {
   // Set while the values surely come from nothing but numbers, integers and random draws, as a
   // mask's do. Their derivative by any tensor is then zero.
   std::atomic<bool> is_independent = false;
+  // Saved tensors that are to be copied before the next write.
+  std::vector<std::weak_ptr<autograd::Snapshot>> snapshots;
+  // Set if Python sees the elements in another order than they lie in.
+  std::shared_ptr<ApparentOrder> apparent_order;
 
  private:
   Device* device_;
