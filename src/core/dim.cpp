@@ -1,86 +1,18 @@
-// A symbolic Dim is a polynomial with integer coefficients. Its variables, called atoms, are names
-// and the operations that a polynomial cannot express (floor division, min, max, broadcast).
 #include "core/dim.h"
 
 #include <algorithm>
-#include <deque>
-#include <limits>
 #include <numeric>
 #include <optional>
-#include <tuple>
 #include <vector>
 
+#include "core/dim_table.h"
 #include "core/error.h"
-#include "core/locks.h"
 
 namespace upslope {
 namespace {
 
 using Monomial = std::vector<int64_t>;           // codes of atoms, sorted; empty for the constant
 using Polynomial = std::map<Monomial, int64_t>;  // to coefficients, none of them zero
-
-constexpr int64_t kFirstCode = std::numeric_limits<int64_t>::min();
-// Real models stay below 100. The cap bounds the time and stack that any walk of a Dim can take.
-constexpr int64_t kMostTreeNodes = 2000;
-
-struct Expression {
-  DimParts parts;
-  Polynomial polynomial;
-  int64_t tree_nodes = 1;
-};
-
-// Every expression that this process has met. Entries never change or move.
-class ExpressionTable {
- public:
-  static ExpressionTable& get() {
-    static auto* table = new ExpressionTable;  // outlives other static objects that hold Dims
-    return *table;
-  }
-
-  const Expression& at(Dim dim) {
-    const std::lock_guard lock(mutex_);
-    return expressions_[DimCode::of(dim) - kFirstCode];
-  }
-
-  // An empty polynomial means that the expression is an atom.
-  Dim intern(const DimParts& parts, Polynomial polynomial) {
-    const int64_t tree_nodes = 1 + count_nodes(parts.left) + count_nodes(parts.right);
-    if (tree_nodes > kMostTreeNodes) fail("a size depends on others in too complicated a way");
-    const std::lock_guard lock(mutex_);
-    const auto [entry, is_new] = codes_.try_emplace(
-        {parts.op, parts.name, DimCode::of(parts.left), DimCode::of(parts.right)},
-        kFirstCode + static_cast<int64_t>(expressions_.size()));
-    if (is_new) {
-      if (polynomial.empty()) polynomial[{entry->second}] = 1;
-      expressions_.push_back({parts, std::move(polynomial), tree_nodes});
-    }
-    return DimCode::to_dim(entry->second);
-  }
-
- private:
-  int64_t count_nodes(Dim dim) { return dim.is_number() ? 0 : at(dim).tree_nodes; }
-
-  Mutex mutex_;
-  std::deque<Expression> expressions_;
-  std::map<std::tuple<DimOp, std::string, int64_t, int64_t>, int64_t> codes_;
-};
-
-int64_t in_range(bool overflowed, int64_t value) {
-  if (overflowed || DimCode::of(value) != value) fail("a size overflows 64 bits");
-  return value;
-}
-
-int64_t add_checked(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  const bool overflowed = __builtin_add_overflow(a, b, &sum);
-  return in_range(overflowed, sum);
-}
-
-int64_t multiply_checked(int64_t a, int64_t b) {
-  int64_t product = 0;
-  const bool overflowed = __builtin_mul_overflow(a, b, &product);
-  return in_range(overflowed, product);
-}
 
 int64_t divide_down(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
@@ -92,36 +24,44 @@ void add_term(Polynomial& polynomial, const Monomial& monomial, int64_t coeffici
   if (total == 0) polynomial.erase(monomial);
 }
 
+void add_terms_of(Dim dim, Polynomial& polynomial) {
+  if (dim.is_number()) return add_term(polynomial, {}, dim.number());
+  if (const DimParts& parts = expression_of(dim).parts; parts.op == DimOp::add) {
+    add_terms_of(parts.left, polynomial);
+    return add_terms_of(parts.right, polynomial);
+  }
+  auto [coefficient, product] = split_coefficient(dim);
+  Monomial monomial;
+  while (expression_of(product).parts.op == DimOp::multiply) {
+    monomial.push_back(DimCode::of(expression_of(product).parts.right));
+    product = expression_of(product).parts.left;
+  }
+  monomial.push_back(DimCode::of(product));
+  std::ranges::reverse(monomial);
+  add_term(polynomial, monomial, coefficient);
+}
+
 Polynomial polynomial_of(Dim dim) {
-  if (!dim.is_number()) return ExpressionTable::get().at(dim).polynomial;
-  return dim == 0 ? Polynomial{} : Polynomial{{{}, dim.number()}};
+  Polynomial polynomial;
+  add_terms_of(dim, polynomial);
+  return polynomial;
 }
 
-Dim atom(DimOp op, Dim left, Dim right) {
-  return ExpressionTable::get().intern({op, "", left, right}, {});
-}
+Dim atom(DimOp op, Dim left, Dim right) { return intern({op, "", left, right}); }
 
-Dim term_to_dim(const Monomial& monomial, int64_t coefficient) {
-  Dim product = coefficient;
-  Monomial so_far;
+Dim product_of(const Monomial& monomial) {
+  Dim product = 1;
   for (const int64_t code : monomial) {
-    so_far.push_back(code);
     const Dim factor = DimCode::to_dim(code);
-    product = product == 1 ? factor
-                           : ExpressionTable::get().intern({DimOp::multiply, "", product, factor},
-                                                           {{so_far, coefficient}});
+    product = product == 1 ? factor : intern({DimOp::multiply, "", product, factor});
   }
   return product;
 }
 
 Dim to_dim(const Polynomial& polynomial) {
   Dim sum = 0;
-  Polynomial so_far;
-  for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term) {  // constant last
-    so_far.insert(*term);
-    const Dim next = term_to_dim(term->first, term->second);
-    sum = sum == 0 ? next : ExpressionTable::get().intern({DimOp::add, "", sum, next}, so_far);
-  }
+  for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term)  // constant last
+    sum = add_multiple(sum, product_of(term->first), term->second);
   return sum;
 }
 
@@ -188,11 +128,29 @@ std::string as_factor(Dim dim) {
   return op == DimOp::add || op == DimOp::floor_div ? "(" + to_string(dim) + ")" : to_string(dim);
 }
 
+// The order of a sum's tree means nothing to a reader.
+std::string sum_to_string(Dim sum) {
+  const auto [variable, constant] = split_constant(sum);
+  const Polynomial polynomial = polynomial_of(variable);
+  std::vector<Dim> terms;
+  for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term)
+    terms.push_back(product_of(term->first) * term->second);
+  const std::string text = join(terms, " + ");
+  if (constant == 0) return text;
+  return fmt::format("{} {} {}", text, constant < 0 ? '-' : '+', std::abs(constant));
+}
+
+void add_names_in(Dim dim, Shape& names) {
+  if (dim.is_number()) return;
+  const DimParts& parts = expression_of(dim).parts;
+  if (parts.op == DimOp::name) return names.push_back(dim);
+  add_names_in(parts.left, names);
+  add_names_in(parts.right, names);
+}
+
 }  // namespace
 
-Dim Dim::named(std::string_view name) {
-  return ExpressionTable::get().intern({DimOp::name, std::string(name), 0, 0}, {});
-}
+Dim Dim::named(std::string_view name) { return intern({DimOp::name, std::string(name), 0, 0}); }
 
 void Dim::throw_symbolic() const {
   fail("the size '{}' is not known until the model runs, but a number is needed here", *this);
@@ -200,15 +158,15 @@ void Dim::throw_symbolic() const {
 
 Dim operator+(Dim a, Dim b) {
   if (a.is_number() && b.is_number()) return add_checked(a.number(), b.number());
-  Polynomial sum = polynomial_of(a);
-  for (const auto& [monomial, coefficient] : polynomial_of(b)) add_term(sum, monomial, coefficient);
-  return to_dim(sum);
+  return add_multiple(a, b, 1);
 }
 
-Dim operator-(Dim a, Dim b) { return a + b * -1; }
+Dim operator-(Dim a, Dim b) { return add_multiple(a, b, -1); }
 
 Dim operator*(Dim a, Dim b) {
   if (a.is_number() && b.is_number()) return multiply_checked(a.number(), b.number());
+  if (a.is_number()) return add_multiple(0, b, a.number());
+  if (b.is_number()) return add_multiple(0, a, b.number());
   Polynomial product;
   const Polynomial right_terms = polynomial_of(b);
   for (const auto& [left, left_coefficient] : polynomial_of(a)) {
@@ -217,6 +175,7 @@ Dim operator*(Dim a, Dim b) {
       std::ranges::merge(left, right, std::back_inserter(both));
       add_term(product, both, multiply_checked(left_coefficient, right_coefficient));
     }
+    if (std::ssize(product) > 2 * kMostTerms) fail_too_many_terms();  // some may yet cancel
   }
   return to_dim(product);
 }
@@ -230,9 +189,7 @@ Dim floor_div(Dim a, Dim b) {
   return atom(DimOp::floor_div, a, b);
 }
 
-DimParts parts_of(Dim dim) {
-  return dim.is_number() ? DimParts{} : ExpressionTable::get().at(dim).parts;
-}
+DimParts parts_of(Dim dim) { return dim.is_number() ? DimParts{} : expression_of(dim).parts; }
 
 Dim combine(DimOp op, Dim left, Dim right) {
   switch (op) {
@@ -257,11 +214,15 @@ Dim combine(DimOp op, Dim left, Dim right) {
   }
 }
 
+std::optional<int64_t> constant_difference(Dim a, Dim b) {
+  const Offset first = split_constant(a);
+  const Offset second = split_constant(b);
+  if (first.variable != second.variable) return std::nullopt;
+  return first.constant - second.constant;
+}
+
 bool surely_not_negative(Dim dim) {
-  const auto [op, name, left, right] = parts_of(dim);
-  if (op == DimOp::number) return dim.number() >= 0;
-  if (op == DimOp::max) return surely_not_negative(left) || surely_not_negative(right);
-  return op == DimOp::name || (surely_not_negative(left) && surely_not_negative(right));
+  return dim.is_number() ? dim.number() >= 0 : expression_of(dim).is_never_negative;
 }
 
 std::string to_string(Dim dim) {
@@ -272,8 +233,7 @@ std::string to_string(Dim dim) {
     case DimOp::name:
       return name;
     case DimOp::add:
-      if (surely_less(right, 0)) return fmt::format("{} - {}", left, -right.number());
-      return fmt::format("{} + {}", left, right);
+      return sum_to_string(dim);
     case DimOp::multiply:
       return as_factor(left) + " * " + as_factor(right);
     case DimOp::floor_div:
@@ -292,33 +252,36 @@ std::string to_string(Dim dim) {
 std::string to_string(const Shape& shape) { return "[" + join(shape) + "]"; }
 
 Shape names_in(Dim dim) {
-  if (dim.is_number()) return {};
-  const DimParts parts = parts_of(dim);
-  if (parts.op == DimOp::name) return {dim};
-  Shape names = names_in(parts.left);
-  for (const Dim name : names_in(parts.right)) names.push_back(name);
+  Shape names;
+  add_names_in(dim, names);
   return names;
 }
 
-int64_t complexity_of(Dim dim) {
-  return dim.is_number() ? 0 : ExpressionTable::get().at(dim).tree_nodes;
+int64_t complexity_of(Dim dim) { return dim.is_number() ? 0 : expression_of(dim).tree_nodes; }
+
+DimBindings DimBindings::inside(const DimBindings& outer) {
+  DimBindings inner;
+  inner.outer_ = &outer;
+  return inner;
 }
 
 void DimBindings::bind(Dim name, Dim value) {
   values_[DimCode::of(name)] = value;
-  applied_.clear();
+  if (!applied_.empty()) applied_.clear();
 }
 
 Dim DimBindings::apply(Dim dim) {
   if (dim.is_number()) return dim;
-  for (const auto* table : {&values_, &applied_}) {
-    if (const auto known = table->find(DimCode::of(dim)); known != table->end())
-      return known->second;
+  const int64_t code = DimCode::of(dim);
+  for (const DimBindings* scope = this; scope != nullptr; scope = scope->outer_) {
+    if (const auto bound = scope->values_.find(code); bound != scope->values_.end())
+      return bound->second;
   }
-  const DimParts parts = parts_of(dim);
+  if (const auto known = applied_.find(code); known != applied_.end()) return known->second;
+  const DimParts& parts = expression_of(dim).parts;
   if (parts.op == DimOp::name) return dim;
   const Dim result = combine(parts.op, apply(parts.left), apply(parts.right));
-  applied_[DimCode::of(dim)] = result;
+  applied_[code] = result;
   return result;
 }
 

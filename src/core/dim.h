@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -36,17 +37,18 @@ inline Dim min(Dim a, Dim b) { return combine(DimOp::min, a, b); }
 inline Dim max(Dim a, Dim b) { return combine(DimOp::max, a, b); }
 inline Dim ceil_div(Dim a, Dim b) { return floor_div(a + b - 1, b); }
 
+// a - b, if that is a number whatever the names stand for.
+std::optional<int64_t> constant_difference(Dim a, Dim b);
+
 // These two answer false when the sizes' names leave it open. The shape rules run again on numbers
 // when a plan is made, which settles every such check.
 inline bool surely_differ(Dim a, Dim b) {
   if (a.is_number() && b.is_number()) return a != b;
-  const Dim gap = a - b;
-  return gap.is_number() && gap != 0;
+  return constant_difference(a, b).value_or(0) != 0;
 }
 inline bool surely_less(Dim a, Dim b) {
   if (a.is_number() && b.is_number()) return a.number() < b.number();
-  const Dim gap = a - b;
-  return gap.is_number() && gap.number() < 0;
+  return constant_difference(a, b).value_or(0) < 0;
 }
 
 // Named sizes are never negative; this follows that through sums, products and quotients.
@@ -60,6 +62,9 @@ int64_t complexity_of(Dim dim);
 // Values for named sizes.
 class DimBindings {
  public:
+  // Sees the values of `outer`, which must outlive it and not change meanwhile.
+  static DimBindings inside(const DimBindings& outer);
+
   void bind(Dim name, Dim value);
   void bind(const std::string& name, Dim value) { bind(Dim::named(name), value); }
   // Replaces each bound name in `dim`.
@@ -67,6 +72,7 @@ class DimBindings {
   Shape apply(const Shape& shape);
 
  private:
+  const DimBindings* outer_ = nullptr;
   std::unordered_map<int64_t, Dim> values_;
   std::unordered_map<int64_t, Dim> applied_;
 };

@@ -10,17 +10,21 @@ namespace {
 
 bool defines_names(const Node& node) { return node.op == &kReadSizesOp || node.op == &kLoopOp; }
 
+// Formulas share their parts, so each is walked once.
+void add_with_parts(Dim size, std::set<int64_t>& codes) {
+  if (size.is_number() || !codes.insert(DimCode::of(size)).second) return;
+  const DimParts parts = parts_of(size);
+  add_with_parts(parts.left, codes);
+  add_with_parts(parts.right, codes);
+}
+
 }  // namespace
 
 void add_needed_names(const Node& node, std::set<int64_t>& codes) {
-  const auto add = [&](const Shape& sizes) {
-    for (const Dim size : sizes) {
-      for (const Dim name : names_in(size)) codes.insert(DimCode::of(name));
-    }
-  };
   for (const Attr& attr : node.attrs) {
     const auto* sizes = std::get_if<Shape>(&attr.value);
-    if (sizes != nullptr && !defines_names(node)) add(*sizes);
+    if (sizes == nullptr || defines_names(node)) continue;
+    for (const Dim size : *sizes) add_with_parts(size, codes);
   }
   if (!node.body) return;
   for (const Node& inner : node.body->nodes) add_needed_names(inner, codes);

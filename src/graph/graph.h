@@ -51,7 +51,7 @@ struct Graph {
   Metadata origin;  // what the source file says of itself, such as its producer
 };
 
-// The named sizes that running the node needs, its body's too.
+// The named sizes that running the node needs, its body's too, and the formulas that hold them.
 void add_needed_names(const Node& node, std::set<int64_t>& codes);
 
 // Drops the nodes and values that no output depends on. Inputs stay.

@@ -155,7 +155,7 @@ Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBinding
        ++iteration) {
     check_interrupt();
     state[0] = tensor<int64_t>({iteration}, {});
-    DimBindings local = bindings;
+    DimBindings local = DimBindings::inside(bindings);
     bind_names(*node.body, node.body->inputs, std::span(state).first(1 + passed_on), local);
     const Tensors next = stage.body->run(state, std::move(local), observer);
     std::copy_n(next.begin(), passed_on, state.begin() + 1);

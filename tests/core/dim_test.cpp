@@ -2,8 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
+#include <thread>
+#include <vector>
 
 #include "upslope/error.h"
 
@@ -18,6 +21,63 @@ TEST(Dim, EqualFormulasAreEqual) {
   EXPECT_TRUE(surely_differ(h + 1, h));
   EXPECT_FALSE(surely_differ(h, w));
   EXPECT_THROW(h.number(), Error);
+}
+
+std::vector<Dim> names_like(const std::string& prefix, int count) {
+  std::vector<Dim> names;
+  names.reserve(count);
+  for (int i = 0; i < count; ++i) names.push_back(Dim::named(prefix + std::to_string(i)));
+  return names;
+}
+
+TEST(Dim, ASumDoesNotDependOnItsOrderOrItsThread) {
+  std::vector<Dim> sums(4);
+  const auto add_shuffled = [&](size_t thread) {
+    std::vector<Dim> names = names_like("shuffled", 300);
+    std::ranges::shuffle(names, std::mt19937(thread));
+    Dim sum = 7;
+    for (const Dim name : names) sum = sum + name * 3;
+    std::ranges::shuffle(names, std::mt19937(thread + 10));
+    for (const Dim name : names) sum = sum - name;
+    sums[thread] = sum;
+  };
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(sums.size());
+    for (size_t i = 0; i < sums.size(); ++i) threads.emplace_back(add_shuffled, i);
+  }
+  EXPECT_EQ(std::ranges::count(sums, sums[0]), std::ssize(sums));
+  DimBindings bindings;
+  int64_t value = 0;
+  for (const Dim name : names_like("shuffled", 300)) bindings.bind(name, ++value);
+  EXPECT_EQ(bindings.apply(sums[0]).number(), 7 + 300 * 301);
+}
+
+TEST(Dim, TheLongestSumTakesFewEntries) {
+  const std::vector<Dim> names = names_like("part", 2000);
+  const Dim before = Dim::named("before the sum");
+  Dim sum = 0;
+  for (const Dim name : names) sum = sum + name;
+  EXPECT_LT(DimCode::of(Dim::named("after the sum")) - DimCode::of(before), 2000 * 15);
+  EXPECT_FALSE(surely_differ(sum, before));
+  EXPECT_TRUE(surely_less(sum, sum + 1));
+  EXPECT_THROW(sum + before, Error);
+}
+
+TEST(Dim, PrintsASumWithItsConstantLast) {
+  const Dim rows = Dim::named("rows");
+  const Dim columns = Dim::named("columns");
+  EXPECT_EQ(to_string(rows * columns * 4 + columns - 3), "columns + 4 * rows * columns - 3");
+}
+
+TEST(DimBindings, AnInnerScopeSeesAndHidesTheOuter) {
+  DimBindings outer;
+  outer.bind("h", 2);
+  outer.bind("w", 3);
+  DimBindings inner = DimBindings::inside(outer);
+  inner.bind("w", 10);
+  EXPECT_EQ(inner.apply(Dim::named("h") * Dim::named("w")), 20);
+  EXPECT_EQ(outer.apply(Dim::named("h") * Dim::named("w")), 6);
 }
 
 struct Formula {
