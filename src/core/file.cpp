@@ -1,8 +1,10 @@
 #include "core/file.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
@@ -27,16 +29,40 @@ SharedBytes read_to_end(int descriptor) {
     if (count == 0) return {*bytes, bytes};
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("cannot read it: {}", last_error());
-    if (bytes->size() >= kMostBytes) fail("it streams more than 2 GiB; save it to a file first");
+    if (bytes->size() + count > kMostBytes)
+      fail("it streams more than the limit of 2 GiB; save it to a file first");
     bytes->insert(bytes->end(), chunk.begin(), chunk.begin() + count);
   }
 }
 
-// A link keeps pointing at the file that is replaced.
+// A link keeps pointing at the file that is replaced, or that does not exist yet.
 Path resolve_links(const Path& path) {
   std::error_code error;
+  if (!std::filesystem::is_symlink(path, error)) return path;
+  if (std::filesystem::status(path, error).type() == std::filesystem::file_type::not_found) {
+    const Path target = std::filesystem::read_symlink(path, error);
+    return error ? path : resolve_links(path.parent_path() / target);
+  }
   const Path resolved = std::filesystem::canonical(path, error);
-  return error || !std::filesystem::is_symlink(path, error) ? path : resolved;
+  return error ? path : resolved;
+}
+
+// Gives the new file the owner, group, access list and mode of the one that it replaces, as far as
+// this user and file system allow. What is refused leaves the new file more private, never less.
+void copy_permissions(const Path& old_file, int descriptor) {
+  struct stat old{};
+  if (stat(old_file.c_str(), &old) != 0) return;
+  const bool keeps_group = fchown(descriptor, old.st_uid, old.st_gid) == 0 ||
+                           fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  std::vector<char> list(XATTR_SIZE_MAX);
+  const ssize_t size = getxattr(old_file.c_str(), kAccessList, list.data(), list.size());
+  fremovexattr(descriptor, kAccessList);  // the folder's default
+  const bool keeps_all =
+      keeps_group && (size <= 0 || fsetxattr(descriptor, kAccessList, list.data(), size, 0) == 0);
+  // Otherwise the group's bits would apply to other people, so they get only what everyone has.
+  const mode_t group = keeps_all ? S_IRWXG : (old.st_mode & S_IRWXO) << 3;
+  fchmod(descriptor, old.st_mode & (S_IRWXU | group | S_IRWXO));
 }
 
 }  // namespace
@@ -54,6 +80,7 @@ SharedBytes map_file(const Path& path) {
 
   const auto size = static_cast<size_t>(status.st_size);
   void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (memory == MAP_FAILED && errno == ENOMEM) fail_out_of_memory("cannot map its {} bytes", size);
   if (memory == MAP_FAILED) fail("cannot map it into memory: {}", last_error());
   return {{static_cast<const std::byte*>(memory), size},
           std::shared_ptr<void>(memory, [size](void* mapped) { munmap(mapped, size); })};
@@ -73,12 +100,13 @@ AtomicFile::AtomicFile(const Path& path) : path_(resolve_links(path)) {
   if (is_device_) {
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
+    const mode_t mode = exists(status) ? 0600 : 0666;  // until commit() copies the old one
     if (access("/proc/self/fd", X_OK) == 0) {
-      descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+      descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     }
     if (descriptor_ < 0) {
       held_.emplace();
-      descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+      descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
       has_name_ = true;
     }
   }
@@ -101,6 +129,7 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 
 void AtomicFile::commit() {
   if (is_device_) return;
+  copy_permissions(path_, descriptor_);
   if (fsync(descriptor_) != 0) fail_to_write();
   check_interrupt();
   if (!has_name_) {
