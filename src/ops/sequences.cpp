@@ -8,6 +8,7 @@
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
+#include "ops/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -57,6 +58,23 @@ TensorTypes suppress_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {{DType::int64, scores}};
 }
 
+TensorTypes nonzero_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  const TensorType& mask = inputs[0];
+  if (mask.rank() != 1 || mask.dtype != DType::boolean)
+    fail("nonzero: is not defined on {} {}", mask.dtype, mask.shape);
+  return {{DType::int64, {product(attrs.get<Shape>("count"))}}};
+}
+
+// Each element goes to its place among those chosen, or else to a spare place before them.
+Tensors nonzero_body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor chosen = cast(inputs[0], DType::int64);
+  const Dim count = product(attrs.get<Shape>("count"));
+  const Tensor places = cumulate(Cumulation::sum, chosen, 0) * chosen;
+  return {narrow(scatter_slices(repeated(0, {count + 1}, DType::int64), {&places, 1},
+                                arange(chosen.dim(0)), Combine::replace),
+                 0, 1, count)};
+}
+
 Tensor as_rows(const Tensor& x, int64_t axis) {
   return movedim(cast(x, compute_type(x.dtype())), axis, -1);
 }
@@ -92,7 +110,16 @@ static const Op kSuppressOp{
     .needs_contiguous_inputs = true,
 };
 
-static const OpRegistration kRegistration{&kArgsortOp, &kCumulateOp, &kSuppressOp};
+// The body takes 16 bytes for each element of the mask, and the kernel none.
+static const Op kNonzeroOp{
+    .name = "nonzero",
+    .shape_rule = nonzero_rule,
+    .body = nonzero_body,
+    .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_nonzero(operands); },
+    .needs_contiguous_inputs = true,
+};
+
+static const OpRegistration kRegistration{&kArgsortOp, &kCumulateOp, &kSuppressOp, &kNonzeroOp};
 
 Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending) {
   const Attrs attrs{{"count", Shape{count}}, {"descending", int64_t{descending ? 1 : 0}}};
@@ -104,14 +131,9 @@ Tensor cumulate(Cumulation kind, const Tensor& x, int64_t axis) {
   return cast(movedim(call_one(kCumulateOp, {as_rows(x, axis)}, attrs), -1, axis), x.dtype());
 }
 
-// Each element goes to its place among those chosen, or else to a spare place before them.
 Tensor nonzero_positions(const Tensor& x) {
-  const Tensor chosen = cast(cast(flatten(x), DType::boolean), DType::int64);
-  const Dim count = read_sizes(sum(chosen))[0];
-  const Tensor places = cumulate(Cumulation::sum, chosen, 0) * chosen;
-  return narrow(scatter_slices(repeated(0, {count + 1}, DType::int64), {&places, 1},
-                               arange(chosen.dim(0)), Combine::replace),
-                0, 1, count);
+  const Tensor mask = flatten(cast(x, DType::boolean));
+  return call_one(kNonzeroOp, {mask}, {{"count", read_sizes(sum(mask))}});
 }
 
 std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape) {
@@ -122,6 +144,23 @@ std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape) {
     rest = floor_divide(rest, size_tensor(shape[axis]));
   }
   return coordinates;
+}
+
+std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_t axis) {
+  axis = wrap_axis("split", axis, x.rank());
+  const Shape sizes = read_sizes(lengths);
+  const Shape ends = read_sizes(cumulate(Cumulation::sum, cast(flatten(lengths), DType::int64), 0));
+  if (ends.empty()) return {};
+  const Tensor whole = split(x, {ends.back()}, axis)[0];  // checks the total
+  Shape starts(x.rank(), 0);
+  Shape shape = x.shape();
+  std::vector<Tensor> parts;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    shape[axis] = sizes[i];
+    parts.push_back(crop(whole, starts, shape));
+    starts[axis] = ends[i];
+  }
+  return parts;
 }
 
 Tensor suppress_overlaps(const Tensor& boxes, const Tensor& scores, const Tensor& most_chosen,

@@ -20,6 +20,9 @@ Tensor nonzero_positions(const Tensor& x);
 // Those positions as a list of coordinates for each axis.
 std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape);
 
+// Splits by lengths that are data. Each start gets a name, so that no formula grows with the count.
+std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_t axis);
+
 // Non-maximum suppression, of boxes [batch, count, 4] (lower corner, then upper) with scores
 // [batch, classes, count]. Each row of the result lists its chosen boxes, and then -1s.
 Tensor suppress_overlaps(const Tensor& boxes, const Tensor& scores, const Tensor& most_chosen,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <numeric>
 
@@ -64,16 +65,21 @@ KernelPtr prepare_argsort(const Operands& operands, bool descending) {
   const int64_t length = operands.inputs[0].sizes.back();
   const int64_t count = operands.outputs[0].sizes.back();
   const int64_t rows = operands.outputs[0].count() / count;
+  // A whole row is sorted where it ends up. Otherwise each row or each thread has scratch.
+  const int64_t buffers = count == length ? 0 : std::min<int64_t>(rows, max_threads());
   return for_compute_type(operands.inputs[0].dtype, [&]<typename T>(T) {
     const auto run = [=](const Launch& launch) {
       for_each_row(rows, length, [&](int64_t row, int slot) {
-        const std::span positions(launch.scratch.host<int64_t>() + slot * length, length);
+        int64_t* result = launch.outputs[0].host<int64_t>() + row * count;
+        const int64_t buffer = buffers == rows ? row : slot;
+        const std::span positions(
+            buffers == 0 ? result : launch.scratch.host<int64_t>() + buffer * length, length);
         std::iota(positions.begin(), positions.end(), 0);
         sort_positions(launch.inputs[0].host<T>() + row * length, positions, count, descending);
-        std::copy_n(positions.begin(), count, launch.outputs[0].host<int64_t>() + row * count);
+        if (buffers > 0) std::copy_n(positions.begin(), count, result);
       });
     };
-    return kernel_of(run, max_threads() * length * sizeof(int64_t));
+    return kernel_of(run, buffers * length * sizeof(int64_t));
   });
 }
 
@@ -87,6 +93,28 @@ KernelPtr prepare_cumulate(const Operands& operands, Cumulation kind) {
                      launch.outputs[0].host<T>() + row * length, length, kind);
       });
     });
+  });
+}
+
+KernelPtr prepare_nonzero(const Operands& operands) {
+  const int64_t length = operands.inputs[0].count();
+  const int64_t count = operands.outputs[0].count();
+  return kernel_of([=](const Launch& launch) {
+    const uint8_t* mask = launch.inputs[0].host<uint8_t>();
+    auto* positions = launch.outputs[0].host<int64_t>();
+    int64_t found = 0;
+    for (int64_t start = 0; start < length && found < count; start += sizeof(uint64_t)) {
+      const int64_t end = std::min<int64_t>(length, start + sizeof(uint64_t));
+      uint64_t word = 1;
+      if (end - start == sizeof(word)) std::memcpy(&word, mask + start, sizeof(word));
+      if (word == 0) continue;
+      // A branch on each element would be mispredicted half the time.
+      for (int64_t i = start; i < end && found < count; ++i) {
+        positions[found] = i;
+        found += mask[i] != 0 ? 1 : 0;
+      }
+    }
+    std::fill(positions + found, positions + count, 0);
   });
 }
 

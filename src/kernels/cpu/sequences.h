@@ -11,6 +11,9 @@ KernelPtr prepare_argsort(const Operands& operands, bool descending);
 
 KernelPtr prepare_cumulate(const Operands& operands, Cumulation kind);
 
+// The positions of a mask's true elements, as many as the output holds. Zeros fill any rest.
+KernelPtr prepare_nonzero(const Operands& operands);
+
 // See suppress_overlaps.
 KernelPtr prepare_suppression(const Operands& operands);
 
