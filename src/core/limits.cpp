@@ -16,4 +16,9 @@ void check_node_count(int64_t nodes) {
     fail("the model is over the limit of {} nodes; split it, or use a loop", kMostNodes);
 }
 
+void check_nesting(int depth) {
+  if (depth > kMostNesting)
+    fail("loops and branches are nested over the limit of {} deep; flatten some", kMostNesting);
+}
+
 }  // namespace upslope

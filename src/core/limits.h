@@ -17,5 +17,6 @@ extern int64_t most_tensor_bytes;
 
 void check_rank(size_t rank);
 void check_node_count(int64_t nodes);
+void check_nesting(int depth);
 
 }  // namespace upslope

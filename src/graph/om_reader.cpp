@@ -216,7 +216,10 @@ class OmReader {
               "a body does not fit its node");
     }
     if (node.op == nullptr) return node;
-    require(stored.attrs()->size() <= kMostAttributes, "a node has too many attributes");
+    if (stored.attrs()->size() > kMostAttributes) {
+      fail("{} has {} attributes, over the limit of {}", node.describe(), stored.attrs()->size(),
+           kMostAttributes);
+    }
     for (const om::Attr* attr : list_of(stored.attrs()))
       node.attrs.set(text_of(attr->name()), attr_from(*attr));
     return node;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "core/limits.h"
 #include "frontends/onnx/topology.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 using Nodes = google::protobuf::RepeatedPtrField<proto::NodeProto>;
 
-constexpr int kMostDepth = 64;
+constexpr size_t kMostDepth = 64;
 // A few functions that each call the next twice would otherwise fill the memory.
 constexpr size_t kMostBytes = size_t{256} << 20;
 
@@ -92,32 +93,56 @@ class Call {
 
 struct Inliner {
   std::map<std::pair<std::string, std::string>, const proto::FunctionProto*> functions;
+  std::vector<const proto::FunctionProto*> callers;
   int64_t added_nodes = 0;
+  int64_t calls = 0;
   size_t added_bytes = 0;
 
-  void expand(Nodes& nodes, int depth) {
+  void expand_graph(Nodes& nodes, int nesting) {
+    check_nesting(nesting);
     Nodes result;
+    expand(nodes, nesting, result);
+    nodes.Swap(&result);
+  }
+
+  void expand(Nodes& nodes, int nesting, Nodes& result) {
     for (proto::NodeProto& node : nodes) {
       const auto found =
           functions.find({full_name(node.domain(), node.op_type()), node.overload()});
-      if (found == functions.end()) {
-        for (auto& attribute : *node.mutable_attribute()) {
-          if (attribute.has_g()) expand(*attribute.mutable_g()->mutable_node(), depth + 1);
-        }
-        *result.Add() = std::move(node);
+      if (found != functions.end()) {
+        expand_call(*found->second, node, nesting, result);
         continue;
       }
-      Nodes body = found->second->node();
-      added_nodes += body.size() + 1;
-      if (depth >= kMostDepth || added_nodes > kMostNodes) {
-        fail("the function '{}' calls itself, or expands past the limit of {} nodes",
-             node.op_type(), kMostNodes);
+      if (!callers.empty()) check_count(++added_nodes, "nodes");
+      for (auto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) expand_graph(*attribute.mutable_g()->mutable_node(), nesting + 1);
       }
-      Call(*found->second, node, added_nodes, added_bytes).adapt(body);
-      expand(body, depth + 1);
-      for (proto::NodeProto& inner : body) *result.Add() = std::move(inner);
+      *result.Add() = std::move(node);
     }
-    nodes.Swap(&result);
+  }
+
+  void expand_call(const proto::FunctionProto& function, const proto::NodeProto& caller,
+                   int nesting, Nodes& result) {
+    check_interrupt();
+    if (callers.size() == kMostDepth) {
+      // Not sooner: a function may be given a graph that calls it, which is no recursion.
+      if (std::ranges::count(callers, &function) > 0)
+        fail("the function '{}' calls itself, past the limit of {} calls deep", function.name(),
+             kMostDepth);
+      fail("the function '{}' is over the limit of {} calls deep; inline some with onnx.inliner",
+           function.name(), kMostDepth);
+    }
+    callers.push_back(&function);
+    check_count(++calls, "calls");
+    Nodes body = function.node();
+    Call(function, caller, calls, added_bytes).adapt(body);
+    expand(body, nesting, result);
+    callers.pop_back();
+  }
+
+  void check_count(int64_t count, std::string_view what) const {
+    if (count <= kMostNodes) return;
+    fail("the function '{}' expands past the limit of {} {}", callers[0]->name(), kMostNodes, what);
   }
 };
 
@@ -130,7 +155,7 @@ void inline_functions(proto::ModelProto& model, const CustomOperators& custom) {
     if (!custom.contains(name)) inliner.functions[{name, function.overload()}] = &function;
     model.mutable_opset_import()->MergeFrom(function.opset_import());  // the model's own come first
   }
-  if (!inliner.functions.empty()) inliner.expand(*model.mutable_graph()->mutable_node(), 0);
+  if (!inliner.functions.empty()) inliner.expand_graph(*model.mutable_graph()->mutable_node(), 0);
 }
 
 }  // namespace upslope::onnx
