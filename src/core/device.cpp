@@ -8,9 +8,11 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "core/error.h"
 #include "core/host_memory.h"
+#include "core/locks.h"
 
 namespace upslope {
 namespace {
@@ -62,13 +64,16 @@ class CpuDevice final : public Device {
 
 struct Kind {
   std::vector<Device*> (*find)() = nullptr;
-  std::once_flag searched;
+  std::once_flag searched;  // a child that is forked during the search starts it again
+  std::optional<int> searched_at_fork;
   std::vector<Device*> found;
   std::string why_none;
 
   const std::vector<Device*>& devices() {
     std::call_once(searched, [&] {
       try {
+        if (searched_at_fork.value_or(fork_count()) != fork_count()) fail("{}", kForkedDriver);
+        searched_at_fork = fork_count();
         found = find();
       } catch (const Error& error) {
         why_none = error.what();

@@ -71,6 +71,10 @@ std::vector<Device*> all_devices();
 // Loads only the driver that the name asks for.
 Device& find_device(std::string_view name);
 
+inline constexpr std::string_view kForkedDriver =
+    "this process was forked after the GPU's driver had started; start workers with "
+    "multiprocessing's 'spawn' method, or fork before the first use of a GPU";
+
 // Makes a kind of device known, such as "cuda". `find` is called once; it throws if it finds none.
 struct DeviceKind {
   DeviceKind(std::string name, std::vector<Device*> (*find)());

@@ -11,6 +11,7 @@
 
 #include "core/device.h"
 #include "core/error.h"
+#include "core/large_blocks.h"
 #include "core/locks.h"
 
 namespace upslope {
@@ -22,7 +23,7 @@ constexpr size_t kSmallestBlock = SIZE_MAX;  // so that it sees each tensor's en
 constexpr size_t kSmallestBlock = size_t{128} << 10;
 #endif
 constexpr size_t kGrain = 4096;
-constexpr size_t kChunkBytes = size_t{64} << 20;
+constexpr size_t kChunkBytes = LargeBlocks::kThreshold;
 constexpr size_t kMostIdleBytes = size_t{256} << 20;
 
 class Chunks {
@@ -57,7 +58,9 @@ class Chunks {
       const auto range = chunk.free.insert(std::move(block)).position;
       join_next(chunk.free, range);
       if (range != chunk.free.begin()) join_next(chunk.free, std::prev(range));
-      if (chunk.used.empty()) drop_idle(kMostIdleBytes);
+      if (!chunk.used.empty()) return true;
+      chunk.is_worth_keeping = large_blocks_.is_worth_keeping(chunk.bytes);
+      drop_idle(kMostIdleBytes);
       return true;
     }
     return false;
@@ -70,6 +73,7 @@ class Chunks {
     size_t bytes;
     Ranges free;
     Ranges used;
+    bool is_worth_keeping = true;
   };
 
   // The lowest range that fits, which keeps the pages that are ever touched few.
@@ -95,7 +99,8 @@ class Chunks {
     size_t idle = 0;
     chunks_.remove_if([&](const Chunk& chunk) {
       if (!chunk.used.empty()) return false;
-      if (idle + chunk.bytes > most_bytes) return munmap(chunk.start, chunk.bytes) == 0;
+      if (!chunk.is_worth_keeping || idle + chunk.bytes > most_bytes)
+        return munmap(chunk.start, chunk.bytes) == 0;
       idle += chunk.bytes;
       return false;
     });
@@ -103,6 +108,7 @@ class Chunks {
 
   Mutex mutex_;
   std::list<Chunk> chunks_;
+  LargeBlocks large_blocks_;
 };
 
 }  // namespace

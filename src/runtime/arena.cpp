@@ -30,7 +30,8 @@ class Arena {
       offset = gaps_.rbegin()->first;
       remove_gap(offset);
     }
-    if (__builtin_add_overflow(offset, bytes, &size_)) fail("the model needs too much memory");
+    if (__builtin_add_overflow(offset, bytes, &size_))
+      fail_out_of_memory("the model's tensors come to more than 2^63 bytes");
     return offset;
   }
 

@@ -17,7 +17,10 @@ Segment::Segment(std::shared_ptr<const Graph> graph, Device& device)
     : graph_(std::move(graph)), device_(device), weights_(*graph_, device) {
   std::set<int64_t> codes;
   for (const Node& node : graph_->nodes) add_needed_names(node, codes);
-  for (const int64_t code : codes) names_.push_back(DimCode::to_dim(code));
+  for (const int64_t code : codes) {
+    const Dim size = DimCode::to_dim(code);
+    if (parts_of(size).op == DimOp::name) names_.push_back(size);
+  }
 }
 
 std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs,
@@ -34,10 +37,15 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs
     }
   }
   // Planned outside the lock, so that a new shape does not hold up other threads' runs.
-  auto plan = std::make_shared<const Plan>(make_plan(*graph_, inputs, bindings, weights_));
+  auto plan = std::make_shared<const Plan>(
+      make_plan(*graph_, inputs, DimBindings::inside(bindings), weights_));
+  std::shared_ptr<const Plan> evicted;  // freed outside the lock
   const std::lock_guard lock(mutex_);
   plans_.push_front({{inputs.begin(), inputs.end()}, sizes, plan});
-  if (plans_.size() > kMostCachedPlans) plans_.pop_back();
+  if (plans_.size() > kMostCachedPlans) {
+    evicted = std::move(plans_.back().plan);
+    plans_.pop_back();
+  }
   return plan;
 }
 
@@ -58,6 +66,21 @@ Segment::Workspace Segment::borrow_workspace(size_t bytes) const {
   return workspace;
 }
 
+// Memory is kept only while two of the recent runs needed at least half of it. So one huge input
+// leaves nothing behind, and steady serving allocates nothing after its second run.
+void Segment::return_workspace(Workspace workspace, size_t needed_bytes) const {
+  std::vector<std::unique_ptr<Storage>> surplus;  // freed outside the lock
+  const std::lock_guard lock(mutex_);
+  std::shift_right(recent_needs_.begin(), recent_needs_.end(), 1);
+  recent_needs_[0] = needed_bytes;
+  idle_workspaces_.push_back(std::move(workspace));
+  for (Workspace& idle : idle_workspaces_) {
+    const auto fills_half = [&](size_t bytes) { return bytes >= idle.memory->bytes() / 2; };
+    if (idle.memory && std::ranges::count_if(recent_needs_, fills_half) < 2)
+      surplus.push_back(std::move(idle.memory));
+  }
+}
+
 void Segment::run(const Plan& plan, std::span<const Address> inputs,
                   std::span<const Address> outputs, const StepObserver* observer) const {
   using Clock = std::chrono::steady_clock;
@@ -74,8 +97,7 @@ void Segment::run(const Plan& plan, std::span<const Address> inputs,
     (*observer)(step, std::chrono::duration<double>(Clock::now() - start).count());
   }
   stream.synchronize();
-  const std::lock_guard lock(mutex_);
-  idle_workspaces_.push_back(std::move(workspace));
+  return_workspace(std::move(workspace), plan.workspace_bytes);
 }
 
 Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const {

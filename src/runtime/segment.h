@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 
 #include "core/function_ref.h"
@@ -40,6 +41,7 @@ class Segment {
   };
 
   Workspace borrow_workspace(size_t bytes) const;
+  void return_workspace(Workspace workspace, size_t needed_bytes) const;
 
   std::shared_ptr<const Graph> graph_;
   Device& device_;
@@ -49,6 +51,7 @@ class Segment {
   mutable Mutex mutex_;
   mutable std::list<CachedPlan> plans_;  // the last used first
   mutable std::vector<Workspace> idle_workspaces_;
+  mutable std::array<size_t, 8> recent_needs_{};  // the workspace bytes of the last runs
 };
 
 }  // namespace upslope

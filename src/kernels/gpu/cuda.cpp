@@ -20,6 +20,8 @@ const Nvrtc& nvrtc() {
 
 void check(int status, const char* action) {
   if (status == 0) return;
+  if (status == CudaDriver::kOutOfMemory)
+    fail_out_of_memory("CUDA cannot {}; free tensors, or use smaller ones", action);
   const char* reason = nullptr;
   cu().cuGetErrorString(status, &reason);
   fail("CUDA cannot {}: {}", action, reason != nullptr ? reason : std::to_string(status));
@@ -34,6 +36,7 @@ class CudaStream final : public GpuStream {
     check(entered().cuStreamCreate(&stream_, CudaDriver::kNonBlockingStream), "make a stream");
   }
   ~CudaStream() override {
+    if (is_inherited()) return;
     entered().cuStreamSynchronize(stream_);
     if (blas_ != nullptr) if_present<CuBlas>()->cublasDestroy_v2(blas_);
     cu().cuStreamDestroy_v2(stream_);
@@ -136,6 +139,7 @@ class CudaDevice final : public GpuDevice {
 
  private:
   void* enter() {
+    refuse_if_inherited();
     std::call_once(has_context_, [&] {
       check(cu().cuDevicePrimaryCtxRetain(&context_, id_), "open the device");
     });

@@ -12,6 +12,7 @@ namespace upslope::gpu {
 #define UPSLOPE_IMPORT(name, ...) int (*name)(__VA_ARGS__) = library.get<int(__VA_ARGS__)>(#name)
 
 struct CudaDriver {
+  static constexpr int kOutOfMemory = 2;
   static constexpr int kCapabilityMajor = 75;
   static constexpr int kCapabilityMinor = 76;
   static constexpr unsigned kNonBlockingStream = 1;

@@ -19,6 +19,10 @@ size_t size_class_of(size_t bytes) {
 
 GpuStream::GpuStream(GpuDevice& device) : flag_(device, sizeof(int32_t)) {}
 
+bool GpuStream::is_inherited() const {
+  return static_cast<const GpuDevice&>(flag_.device()).is_inherited();
+}
+
 void* GpuStream::fault_flag() {
   std::call_once(is_cleared_, [&] {
     const int32_t none = 0;
@@ -39,7 +43,17 @@ void GpuStream::check_faults() {
   fail("an index is out of range; run it on the cpu to see which");
 }
 
+void GpuDevice::refuse_if_inherited() const {
+  if (is_inherited()) fail("{} cannot be used: {}", name(), kForkedDriver);
+}
+
+void GpuDevice::drop_block(void* handle) {
+  free_block(handle);
+  held_bytes_ -= block_sizes_.extract(handle).mapped();
+}
+
 void* GpuDevice::allocate(size_t bytes) {
+  refuse_if_inherited();
   const size_t size = size_class_of(bytes);
   const std::lock_guard lock(memory_mutex_);
   if (const auto idle = idle_blocks_.extract(size)) return idle.mapped();
@@ -49,16 +63,12 @@ void* GpuDevice::allocate(size_t bytes) {
   };
   void* handle = try_to_allocate();
   if (handle == nullptr) {
-    for (const auto& [idle_size, idle] : std::exchange(idle_blocks_, {})) {
-      free_block(idle);
-      block_sizes_.erase(idle);
-      held_bytes_ -= idle_size;
-    }
+    for (const auto& [idle_size, idle] : std::exchange(idle_blocks_, {})) drop_block(idle);
     handle = try_to_allocate();
   }
   if (handle == nullptr) {
-    fail(
-        "out of memory: cannot allocate {} bytes on {}, which has {} with {} in use; free tensors, "
+    fail_out_of_memory(
+        "cannot allocate {} bytes on {}, which has {} with {} in use; free tensors, "
         "or use smaller ones",
         bytes, name(), memory_bytes(), held_bytes_);
   }
@@ -68,16 +78,24 @@ void* GpuDevice::allocate(size_t bytes) {
 }
 
 void GpuDevice::release(void* handle) noexcept {
+  if (is_inherited()) return;
   const std::lock_guard lock(memory_mutex_);
-  idle_blocks_.emplace(block_sizes_[handle], handle);
+  const size_t size = block_sizes_[handle];
+  if (large_blocks_.is_worth_keeping(size)) {
+    idle_blocks_.emplace(size, handle);
+  } else {
+    drop_block(handle);
+  }
 }
 
 Stream& GpuDevice::default_stream() {
+  refuse_if_inherited();
   std::call_once(has_stream_, [&] { stream_ = new_stream(); });
   return *stream_;
 }
 
 void* GpuDevice::kernel_for(const std::string& source) {
+  refuse_if_inherited();
   const std::lock_guard lock(kernels_mutex_);
   void*& kernel = kernels_[source];
   if (kernel != nullptr) return kernel;

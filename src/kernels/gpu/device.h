@@ -7,6 +7,8 @@
 #include <span>
 #include <unordered_map>
 
+#include "core/large_blocks.h"
+#include "core/locks.h"
 #include "core/storage.h"
 #include "upslope/dtype.h"
 
@@ -52,6 +54,10 @@ class GpuStream : public Stream {
   void* fault_flag();
   void check_faults() override;
 
+ protected:
+  // If so, a destructor must leave the driver alone.
+  bool is_inherited() const;
+
  private:
   Storage flag_;
   std::once_flag is_cleared_;
@@ -69,10 +75,16 @@ class GpuDevice : public Device {
   // Compiled once, and kept on disk. `source` defines the kernel `run`, and needs no prelude.
   void* kernel_for(const std::string& source);
 
+  // Whether this process was forked from the one that started the driver. The driver's threads are
+  // then gone, and it or we may hold locks, so the device can no longer be used.
+  bool is_inherited() const { return fork_count() != found_at_fork_; }
+
   virtual bool has_float64() const = 0;
   virtual bool has_blas() const = 0;
 
  protected:
+  void refuse_if_inherited() const;
+
   // Null if the memory is exhausted.
   virtual void* allocate_block(size_t bytes) = 0;
   virtual void free_block(void* handle) = 0;
@@ -83,10 +95,15 @@ class GpuDevice : public Device {
   virtual void* load(const std::string& binary) = 0;
 
  private:
+  void drop_block(void* handle);
+
+  int found_at_fork_ = fork_count();
+
   std::mutex memory_mutex_;
   std::unordered_map<void*, size_t> block_sizes_;
   std::multimap<size_t, void*> idle_blocks_;
   size_t held_bytes_ = 0;
+  LargeBlocks large_blocks_;
 
   std::mutex kernels_mutex_;
   std::unordered_map<std::string, void*> kernels_;

@@ -58,8 +58,9 @@ const OpenCl& cl() {
 }
 
 void check(cl_int status, const char* action) {
-  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES) {
-    fail("out of memory: OpenCL cannot {}; free tensors, or use smaller ones", action);
+  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+      status == CL_OUT_OF_HOST_MEMORY) {
+    fail_out_of_memory("OpenCL cannot {}; free tensors, or use smaller ones", action);
   }
   if (status != CL_SUCCESS) fail("OpenCL cannot {}: error {}", action, status);
 }
@@ -79,6 +80,7 @@ class ClStream final : public GpuStream {
     check(status, "make a queue");
   }
   ~ClStream() override {
+    if (is_inherited()) return;
     cl().clFinish(queue_);
     cl().clReleaseCommandQueue(queue_);
   }
@@ -184,6 +186,7 @@ class ClDevice final : public GpuDevice {
 
  private:
   cl_context context() {
+    refuse_if_inherited();
     std::call_once(has_context_, [&] {
       cl_int status = 0;
       context_ = cl().clCreateContext(nullptr, 1, &id_, nullptr, nullptr, &status);
