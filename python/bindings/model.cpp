@@ -7,9 +7,12 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <atomic>
+
 #include "api/model.h"
 #include "bindings/arrays.h"
 #include "core/file.h"
+#include "core/locks.h"
 #include "frontends/converters.h"
 #include "frontends/onnx/import.h"
 #include "io/text.h"
@@ -22,17 +25,26 @@ using namespace nb::literals;
 
 // Lets other threads run, and Ctrl-C end the work.
 struct LongCall {
-  static void check_signals() {
+  // Of the run on this thread, if it has one. Another thread sets it to stop the run.
+  static inline thread_local char* stop_flag = nullptr;
+
+  static void check() {
+    if (stop_flag != nullptr && std::atomic_ref(*stop_flag).load() != 0)
+      fail("the run was stopped, because RunOptions.terminate is set");
+    if (!is_main_thread()) return;  // no other gets signals
     const nb::gil_scoped_acquire held;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
+  // The thread that forks is the child's main one.
   static bool is_main_thread() {
-    thread_local const bool is_main = gettid() == getpid();
+    thread_local int asked_at_fork = -1;
+    thread_local bool is_main = false;
+    if (std::exchange(asked_at_fork, fork_count()) != fork_count()) is_main = gettid() == getpid();
     return is_main;
   }
 
-  InterruptScope interrupt{is_main_thread() ? check_signals : nullptr};  // no other gets signals
+  InterruptScope interrupt{is_main_thread() || stop_flag != nullptr ? check : nullptr};
   nb::gil_scoped_release released;
 };
 
@@ -119,6 +131,28 @@ nb::list run_model(const Model& model, nb::handle feed) {
   return arrays;
 }
 
+// Fails soon after another thread sets the flag's first byte.
+nb::list run_until_stopped(const Model& model, nb::handle feed, nb::bytearray flag) {
+  if (flag.size() == 0) fail("the flag is empty");
+  struct Restore {
+    char* outer;
+    ~Restore() { LongCall::stop_flag = outer; }
+  } const restore{std::exchange(LongCall::stop_flag, static_cast<char*>(flag.data()))};
+  return run_model(model, feed);
+}
+
+void replace_file(const Path& path, const nb::typed<nb::iterable, nb::bytes>& pieces) {
+  AtomicFile file(path);
+  for (const nb::handle piece : pieces) {
+    const auto bytes = nb::cast<nb::bytes>(piece);
+    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+    const LongCall call;
+    file.write(content);
+  }
+  const LongCall call;
+  file.commit();
+}
+
 nb::object dtype_of_info(const TensorInfo& info) {
   nb::object name = to_python_text(to_string(info.dtype));
   if (info.dtype == DType::bfloat16) return name;
@@ -182,13 +216,10 @@ void bind_model(nb::module_& module) {
     const LongCall call;
     return open_bytes(content, threads);
   });
-  module.def("_replace_file", [](const Path& path, const nb::bytes& bytes) {
-    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-    const LongCall call;
-    AtomicFile file(path);
-    file.write(content);
-    file.commit();
-  });
+  module.def("_run_until_stopped", run_until_stopped,
+             nb::sig("def _run_until_stopped(model: Model, inputs: object, flag: bytearray, /) -> "
+                     "list[numpy.typing.NDArray[typing.Any]]"));
+  module.def("_replace_file", replace_file);
   module.def("_origin_of",
              [](const Model& model) { return to_dict(model.executable().graph().origin); });
   module.def("_onnx_operators", onnx_operators);

@@ -2,11 +2,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "core/error.h"
 #include "core/threads.h"
 #include "io/text.h"
 #include "kernels/cpu/targets.h"
 #include "kernels/gpu/prelude.h"
-#include "upslope/error.h"
 #include "upslope/model.h"
 
 namespace {
@@ -25,6 +25,11 @@ void* release_interpreter() {
 }
 
 void retake_interpreter(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
+
+void set_python_error(nanobind::handle type, const upslope::Error& error) {
+  const std::string text = upslope::printable_lines(error.what());
+  PyErr_SetObject(type.ptr(), upslope::python::to_python_text(text).ptr());
+}
 
 }  // namespace
 
@@ -48,12 +53,21 @@ NB_MODULE(_core, module) {
                                           PyExc_RuntimeError, nullptr))
           .release();
   module.attr("Error") = error_type;
+  static const nb::handle memory_error_type =
+      nb::steal(PyErr_NewExceptionWithDoc(
+                    "upslope._core._OutOfMemoryError", "An Error that is also a MemoryError.",
+                    nb::make_tuple(error_type, nb::handle(PyExc_MemoryError)).ptr(), nullptr))
+          .release();
+  module.attr("_OutOfMemoryError") = memory_error_type;
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
+    } catch (const upslope::OutOfMemory& error) {
+      set_python_error(memory_error_type, error);
     } catch (const upslope::Error& error) {
-      const std::string text = upslope::printable_lines(error.what());
-      PyErr_SetObject(error_type.ptr(), to_python_text(text).ptr());
+      set_python_error(error_type, error);
+    } catch (const std::bad_alloc&) {
+      PyErr_SetString(memory_error_type.ptr(), "out of memory on the cpu");
     }
   });
   module.attr("__version__") = upslope::version();

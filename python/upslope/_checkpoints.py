@@ -76,7 +76,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         )
         for name, x in tensors.items()
     }
-    _core._replace_file(path, safetensors.serialize(specifications, {_ENTRY: entry}))
+    _core._replace_file(path, [safetensors.serialize(specifications, {_ENTRY: entry})])
 
 
 def _to_tensor(name: str, entry: dict[str, Any]) -> Tensor:

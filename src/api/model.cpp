@@ -104,8 +104,8 @@ std::vector<Tensor> Model::run(const std::map<std::string, Tensor>& inputs) cons
 
 size_t input_index(const Model& model, const std::string& name) {
   const Graph& graph = model.executable().graph();
-  const auto found =
-      std::ranges::find(graph.inputs, name, [&](ValueId id) { return graph.values[id].name; });
+  const auto found = std::ranges::find(
+      graph.inputs, name, [&](ValueId id) -> const std::string& { return graph.values[id].name; });
   if (found != graph.inputs.end()) return found - graph.inputs.begin();
   if (name.ends_with(":0")) return input_index(model, name.substr(0, name.size() - 2));
   std::vector<std::string> names;
@@ -116,7 +116,18 @@ size_t input_index(const Model& model, const std::string& name) {
 Tensors in_model_order(const Model& model, const std::map<std::string, Tensor>& inputs) {
   const Graph& graph = model.executable().graph();
   Tensors ordered(graph.inputs.size());
-  for (const auto& [name, tensor] : inputs) ordered[input_index(model, name)] = tensor;
+  size_t exact_names = 0;
+  for (size_t index = 0; index < ordered.size(); ++index) {
+    const auto given = inputs.find(graph.values[graph.inputs[index]].name);
+    if (given == inputs.end()) continue;
+    ordered[index] = given->second;
+    ++exact_names;
+  }
+  // A search for each name is quadratic, so it is kept for other spellings and for errors.
+  if (exact_names != inputs.size() || exact_names != ordered.size()) {
+    ordered = Tensors(graph.inputs.size());
+    for (const auto& [name, tensor] : inputs) ordered[input_index(model, name)] = tensor;
+  }
   for (size_t index = 0; index < ordered.size(); ++index) {
     const Value& input = graph.values[graph.inputs[index]];
     if (!ordered[index].defined()) {
