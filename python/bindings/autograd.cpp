@@ -7,6 +7,7 @@
 #include "autograd/engine.h"
 #include "autograd/history.h"
 #include "bindings/context.h"
+#include "bindings/memory_order.h"
 #include "bindings/tensor.h"
 #include "upslope/ops.h"
 
@@ -66,6 +67,7 @@ nb::tuple run_grad(nb::handle outputs, nb::handle inputs, nb::handle gradients,
     if (!results[i].defined())
       results[i] = to_device(zeros(wanted[i].shape(), wanted[i].dtype()), wanted[i].device());
   }
+  for (const Tensor& gradient : results) present_gradient(gradient);
   return to_tuple(results);
 }
 
@@ -144,14 +146,22 @@ void bind_tensor_methods() {
           "requires_grad_", [](const Tensor& x, bool value) { return x.set_requires_grad(value); },
           "requires_grad"_a = true)
       .def_prop_rw(
-          "grad", [](const Tensor& x) { return std::optional(x.grad()); },
+          "grad",
+          [](const Tensor& x) {
+            const Tensor gradient = x.grad();
+            present_gradient(gradient, &x);
+            return std::optional(gradient);
+          },
           [](const Tensor& x, const std::optional<Tensor>& value) {
             x.set_grad(value.value_or(Tensor()));
           },
           nb::for_setter(nb::arg("value").none()))
       .def_prop_rw(
           "data", [](const Tensor& x) { return x.detach(); },
-          [](const Tensor& x, const TensorObject& value) { autograd::set_data(x, value.tensor()); })
+          [](const Tensor& x, const TensorObject& value) {
+            autograd::set_data(x, value.tensor());
+            track(x);
+          })
       .def_prop_ro("grad_fn",
                    [](const Tensor& x) {
                      return autograd::is_leaf(x) ? std::nullopt : node_of(x.impl().history);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "bindings/arrays.h"
+#include "bindings/memory_order.h"
 #include "core/dtype.h"
 
 namespace upslope::python {
@@ -43,6 +44,7 @@ nb::object wrap(Tensor tensor) {
   if (!tensor.defined()) return nb::none();
   auto* existing = static_cast<PyObject*>(tensor.impl().wrapper);
   if (existing != nullptr && Py_REFCNT(existing) > 0) return nb::borrow(existing);
+  track(tensor);
   nb::object object = nb::inst_alloc(tensor_type());
   new (nb::inst_ptr<TensorObject>(object)) TensorObject(std::move(tensor), object.ptr());
   nb::inst_mark_ready(object);

@@ -41,6 +41,12 @@ void set_attribute(nb::pointer_and_handle<ContextObject> self, const nb::str& na
   if (const auto node = self.p->node.lock()) node->attributes().note_assignment(*node, name, value);
 }
 
+void delete_attribute(nb::pointer_and_handle<ContextObject> self, const nb::str& name) {
+  const std::shared_ptr<PythonNode> node = self.p->node.lock();
+  if (node && node->attributes().erase(*node, name)) return;
+  if (PyObject_GenericSetAttr(self.h.ptr(), name.ptr(), nullptr) != 0) throw nb::python_error();
+}
+
 template <void (autograd::FunctionNode::*Note)(const Tensor&)>
 void mark(const ContextObject& self, const nb::args& tensors) {
   const std::shared_ptr<PythonNode> node = self.lock();
@@ -78,12 +84,14 @@ void bind_function(nb::module_& module) {
       .def("__getattr__", get_attribute,
            nb::sig("def __getattr__(self, name: str, /) -> typing.Any"))
       .def("__setattr__", set_attribute, nb::arg(), nb::arg().none())
+      .def("__delattr__", delete_attribute)
       .def(
           "save_for_backward",
           [](const ContextObject& self, const nb::args& values) {
             self.lock()->save_for_backward(objects_in(values));
           },
-          "Adds to `saved_tensors`. Reading one that has changed since is an error.")
+          "Adds to `saved_tensors`, as they are when forward returns. Reading one that has changed "
+          "since is an error.")
       .def_prop_ro(
           "saved_tensors", [](const ContextObject& self) { return self.lock()->saved_tensors(); },
           nb::sig("def saved_tensors(self) -> tuple[Tensor, ...]"))

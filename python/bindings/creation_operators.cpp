@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "bindings/arrays.h"
+#include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
 #include "ops/creation.h"
@@ -252,7 +253,7 @@ void define_conversions(Scopes& scopes) {
       "input"_a, "other"_a);
   methods.def("cpu", [](const Tensor& x) { return to_device(x, "cpu"); }, "input"_a);
   methods.def("cuda", [](const Tensor& x) { return to_device(x, "cuda"); }, "input"_a);
-  methods.def("contiguous", contiguous, "input"_a);
+  methods.def("contiguous", apparent_contiguous, "input"_a);
   for (const auto& [name, dtype] : {std::pair("bool", DType::boolean),
                                     {"byte", DType::uint8},
                                     {"short", DType::int16},

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "bindings/context.h"
+#include "bindings/memory_order.h"
 
 namespace upslope::python {
 namespace {
@@ -44,6 +45,7 @@ PyObject** dict_of(PyObject* self) {
 }  // namespace
 
 Tensor PythonHook::operator()(const Tensor& gradient) const {
+  present_gradient(gradient);
   const nb::object result = function(gradient);
   if (result.is_none()) return {};
   if (const Tensor* replacement = find_tensor(result)) return *replacement;

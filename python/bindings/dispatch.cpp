@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <map>
 
+#include "bindings/operator_traits.h"
+
 namespace upslope::python {
 namespace {
 
@@ -26,6 +28,54 @@ nb::object with_torch_names(nb::handle names) {
   return nb::tuple(renamed);
 }
 
+// The text of a name, kept for as long as the process lasts.
+const char* lasting_text(nb::handle name) {
+  static PyObject* const names = PyDict_New();
+  PyObject* const kept = PyDict_SetDefault(names, name.ptr(), name.ptr());
+  const char* const text = kept != nullptr ? PyUnicode_AsUTF8(kept) : nullptr;
+  if (text == nullptr) throw nb::python_error();
+  return text;
+}
+
+// An operator that is a step of another leaves the name to that one.
+autograd::Caller caller_for(const char* op, bool allows_writes) {
+  const autograd::Caller& outer = autograd::current_caller();
+  if (outer.op == nullptr) return {outer.layer, op, allows_writes};
+  return {outer.layer, outer.op, outer.allows_writes || allows_writes};
+}
+
+nb::object call_as(const autograd::Caller& caller, nb::handle function, nb::handle args,
+                   nb::handle kwargs) {
+  const autograd::CallerScope scope(caller);
+  PyObject* const result = PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr());
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+// Adds the object if it is a tensor, or the tensors that it lists.
+void collect_tensors(PyObject* object, SmallVector<const Tensor*, 6>& tensors) {
+  if (const Tensor* tensor = find_tensor(object)) return tensors.push_back(tensor);
+  if (!PyList_Check(object) && !PyTuple_Check(object)) return;
+  for (PyObject* item :
+       std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object))) {
+    if (const Tensor* tensor = find_tensor(item)) tensors.push_back(tensor);
+  }
+}
+
+nb::object present_results(nb::object returned, ResultOrder order,
+                           std::span<PyObject* const> arguments) {
+  SmallVector<const Tensor*, 6> results;
+  SmallVector<const Tensor*, 6> inputs;
+  collect_tensors(returned.ptr(), results);
+  for (PyObject* argument : arguments) collect_tensors(argument, inputs);
+  for (const Tensor* result : results) {
+    Tensor replacement = present(*result, order, inputs);
+    if (replacement.defined() && result == find_tensor(returned))
+      return wrap(std::move(replacement));
+  }
+  return returned;
+}
+
 PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t count, PyObject* names) {
   const auto& op = *reinterpret_cast<Operator*>(self);
   if (op.is_overridden()) {
@@ -33,8 +83,15 @@ PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t count
     const Suspension suspension({&op});
     return PyObject_Vectorcall(override.ptr(), arguments, count, names);
   }
-  if (names == nullptr) return PyObject_Vectorcall(op.builtin, arguments, count, nullptr);
-  return PyObject_Vectorcall(op.builtin, arguments, count, with_torch_names(names).ptr());
+  return translating_errors([&] {
+    const autograd::CallerScope scope(caller_for(op.name, op.allows_writes));
+    const nb::object renamed = names != nullptr ? with_torch_names(names) : nb::object();
+    PyObject* const returned = PyObject_Vectorcall(op.builtin, arguments, count, renamed.ptr());
+    if (returned == nullptr) return nb::object();
+    const size_t total =
+        PyVectorcall_NARGS(count) + (names != nullptr ? PyTuple_GET_SIZE(names) : 0);
+    return present_results(nb::steal(returned), op.order, {arguments, total});
+  });
 }
 
 PyObject* bind_to_tensor(PyObject* self, PyObject* instance, PyObject*) {
@@ -81,12 +138,15 @@ bool Operator::is_overridden() const {
   return override != nullptr && std::ranges::count(suspended, this) == 0;
 }
 
-Operator& make_operator(nb::handle builtin) {
+Operator& make_operator(nb::handle name, nb::handle builtin, ResultOrder order) {
   Operator* op = PyObject_New(Operator, operator_type());
   if (op == nullptr) throw nb::python_error();
   op->call = call_operator;
   op->builtin = builtin.inc_ref().ptr();
   op->override = nullptr;
+  op->name = lasting_text(name);
+  op->allows_writes = allows_writes_after(op->name);
+  op->order = result_order_of(op->name, order);
   return *op;
 }
 
@@ -105,6 +165,16 @@ nb::object set_override(Operator& op, nb::handle override) {
   PyObject* previous =
       std::exchange(op.override, override.is_none() ? nullptr : override.inc_ref().ptr());
   return previous == nullptr ? nb::none() : nb::steal(previous);
+}
+
+nb::object call_as_layer(nb::handle name, nb::handle function, nb::handle args, nb::handle kwargs) {
+  return call_as({lasting_text(name)}, function, args, kwargs);
+}
+
+nb::object call_as_operator(nb::handle name, nb::handle function, nb::handle args,
+                            nb::handle kwargs) {
+  const char* const op = lasting_text(name);
+  return call_as(caller_for(op, allows_writes_after(op)), function, args, kwargs);
 }
 
 Operators operators_served_by(nb::handle function_class) {

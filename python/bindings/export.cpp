@@ -9,6 +9,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "bindings/casters.h"
+#include "bindings/memory_order.h"
 #include "frontends/onnx/export.h"
 #include "ops/creation.h"
 
@@ -149,8 +150,10 @@ void bind_export(nb::module_& module) {
          const std::optional<Path>& op_file) {
         std::vector<ExportInput> inputs;
         inputs.reserve(rows.size());
-        for (const auto& [name, example, axes] : rows)
+        for (const auto& [name, example, axes] : rows) {
+          materialize_order(example);
           inputs.push_back({name, example.detach(), axes});
+        }
         return export_model(function, inputs, path, op_file.value_or(""));
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

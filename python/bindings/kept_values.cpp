@@ -11,6 +11,12 @@ namespace {
 // Deep enough for a module's parameters; past it lies the rest of the program.
 constexpr int kMostDepth = 12;
 
+nb::handle module_type() {
+  static const nb::handle type =
+      nb::object(nb::module_::import_("upslope.nn").attr("Module")).release();
+  return type;
+}
+
 class TensorSearch {
  public:
   explicit TensorSearch(FunctionRef<void(const Tensor&)> visit) : visit_(visit) {}
@@ -38,6 +44,9 @@ class TensorSearch {
       consider(PyFunction_GetClosure(object));
       return consider(PyFunction_GetDefaults(object));
     }
+    // A layer updates its own buffers, as when backward runs it again.
+    if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(module_type().ptr())))
+      seen_.insert(nb::getattr(object, "_buffers", nb::none()).ptr());
     const visitproc add = [](PyObject* child, void* self) {
       static_cast<TensorSearch*>(self)->consider(child);
       return 0;
@@ -76,16 +85,25 @@ bool holds_tensor_needing_gradient(nb::handle value) {
   return holds && is_grad_enabled();
 }
 
-void KeptValues::note_assignment(const autograd::FunctionNode& node, nb::handle name,
-                                 nb::handle value) {
-  if (!node.is_recording() || node.is_finished()) return;
-  std::erase_if(input_versions_, [&](const InputVersion& noted) { return noted.name.equal(name); });
-  if (is_atom(value)) return;
+void KeptValues::note_assignment(autograd::FunctionNode& node, nb::handle name, nb::handle value) {
+  erase(node, name);
+  if (!node.is_recording() || node.is_finished() || is_atom(value)) return;
   for_each_held_tensor(value, [&](const Tensor& tensor) {
-    const Storage& storage = *tensor.impl().storage;
-    if (node.is_input_storage(storage))
-      input_versions_.push_back({nb::borrow(name), &storage, storage.version()});
+    if (!node.lies_in_input(tensor)) return;
+    assignments_.push_back(
+        {nb::borrow(name), tensor.shared_impl(), tensor.impl().storage->version()});
   });
+}
+
+bool KeptValues::erase(autograd::FunctionNode& node, nb::handle name) {
+  std::erase_if(assignments_, [&](const Assignment& noted) { return noted.name.equal(name); });
+  const auto found =
+      std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.name.equal(name); });
+  if (found == entries_.end()) return false;
+  const Entry entry = std::move(*found);  // freed last, since that may run a user's code
+  entries_.erase(found);
+  for (const Watch& watch : entry.watches) node.release(watch.slot);
+  return true;
 }
 
 void KeptValues::take_from(autograd::FunctionNode& node, const nb::dict& values) {
@@ -94,19 +112,18 @@ void KeptValues::take_from(autograd::FunctionNode& node, const nb::dict& values)
     Entry entry{
         nb::borrow(key), find_tensor(value) != nullptr ? nb::object() : nb::borrow(value), {}};
     const bool has_objects = for_each_held_tensor(value, [&](const Tensor& tensor) {
-      const size_t slot = node.keep(tensor);
-      entry.watches.push_back({slot, tensor.shared_impl()});
-      for (const auto& [name, storage, version] : input_versions_) {
-        const bool was_changed =
-            storage == tensor.impl().storage.get() && storage->version() != version;
-        if (was_changed && name.equal(entry.name)) node.saved[slot].mark_changed();
+      autograd::FunctionNode::Kept kept{tensor, /*is_named=*/true};
+      for (const auto& [name, assigned, version] : assignments_) {
+        if (assigned.lock() == tensor.shared_impl() && name.equal(entry.name))
+          kept.version = version;
       }
+      entry.watches.push_back({node.keep(std::move(kept)), tensor.shared_impl()});
     });
     if (has_objects || (entry.holder && !entry.watches.empty())) risk_.emplace();
     if (!entry.watches.empty()) entries_.push_back(std::move(entry));
   }
   for (const Entry& entry : entries_) nb::del(values[entry.name]);
-  input_versions_.clear();
+  assignments_.clear();
 }
 
 nb::object KeptValues::read(const autograd::FunctionNode& node, const Entry& entry) {

@@ -18,8 +18,11 @@ bool holds_tensor_needing_gradient(nb::handle value);
 // stays as it is, and the tensors in it are checked whenever it is read.
 class KeptValues {
  public:
-  // During forward: an input that is changed after this is not what was kept.
-  void note_assignment(const autograd::FunctionNode& node, nb::handle name, nb::handle value);
+  // During forward this notes the versions of the value's tensors, and later it drops the old
+  // value.
+  void note_assignment(autograd::FunctionNode& node, nb::handle name, nb::handle value);
+  // Returns whether there was one of that name.
+  bool erase(autograd::FunctionNode& node, nb::handle name);
   // At the end of forward: moves the values that hold tensors out of `values`.
   void take_from(autograd::FunctionNode& node, const nb::dict& values);
 
@@ -41,16 +44,16 @@ class KeptValues {
     nb::object holder;  // null for a bare tensor
     std::vector<Watch> watches;
   };
-  struct InputVersion {
+  struct Assignment {
     nb::object name;
-    const Storage* storage;
+    std::weak_ptr<TensorImpl> tensor;
     uint64_t version;
   };
 
   static nb::object read(const autograd::FunctionNode& node, const Entry& entry);
 
   std::vector<Entry> entries_;
-  std::vector<InputVersion> input_versions_;
+  std::vector<Assignment> assignments_;  // of tensors that lie in an input
   std::optional<CycleRisk> risk_;
 };
 

@@ -1,6 +1,8 @@
 // Publishes the operators: as the module upslope._operators, as methods, and as Python's operators.
 #include "bindings/operators.h"
 
+#include <array>
+
 #include "bindings/dispatch.h"
 #include "upslope/ops.h"
 
@@ -11,10 +13,11 @@ using Binary = Tensor (*)(const Tensor&, const Tensor&);
 
 nb::module_ new_module(const char* name) { return nb::steal<nb::module_>(PyModule_New(name)); }
 
-void publish(const nb::module_& scope, std::initializer_list<nb::handle> targets) {
+void publish(const nb::module_& scope, ResultOrder order,
+             std::initializer_list<nb::handle> targets) {
   for (const auto [name, builtin] : nb::cast<nb::dict>(scope.attr("__dict__"))) {
     if (PyCallable_Check(builtin.ptr()) == 0) continue;
-    const nb::handle op = make_operator(builtin).object();
+    const nb::handle op = make_operator(name, builtin, order).object();
     for (const nb::handle target : targets) nb::setattr(target, name, op);
   }
 }
@@ -33,7 +36,10 @@ nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right
   const Tensor& a = first != nullptr ? *first : converted;
   const Tensor& b = second != nullptr ? *second : converted;
   if (!a.defined() || !b.defined()) return nb::not_implemented();
-  return builtin == nullptr || op.is_overridden() ? op.object()(left, right) : wrap(builtin(a, b));
+  if (builtin == nullptr || op.is_overridden()) return op.object()(left, right);
+  Tensor result = builtin(a, b);
+  Tensor replacement = present(result, op.order, std::array{&a, &b});
+  return wrap(std::move(replacement.defined() ? replacement : result));
 }
 
 // CPython finds __add__ by name on each use, which costs as much as adding a few numbers does.
@@ -96,15 +102,20 @@ void define_symbols() {
 
 void bind_operators(nb::module_& module) {
   const char* const name = "upslope._operators";
-  Scopes scopes{new_module(name), new_module(name), new_module(name)};
-  for (const auto define : {define_creation, define_elementwise, define_layers, define_reductions,
-                            define_shapes, define_subscripts, define_windows}) {
-    define(scopes);
-  }
   const nb::module_ operators = new_module(name);
-  publish(scopes.functions, {operators});
-  publish(scopes.methods, {tensor_type()});
-  publish(scopes.both, {operators, tensor_type()});
+  for (const auto& [define, order] : {std::pair(&define_creation, ResultOrder::row_major),
+                                      {define_elementwise, ResultOrder::like_inputs},
+                                      {define_layers, ResultOrder::row_major},
+                                      {define_reductions, ResultOrder::row_major},
+                                      {define_shapes, ResultOrder::row_major},
+                                      {define_subscripts, ResultOrder::row_major},
+                                      {define_windows, ResultOrder::channels_last_like_first}}) {
+    Scopes scopes{new_module(name), new_module(name), new_module(name)};
+    define(scopes);
+    publish(scopes.functions, order, {operators});
+    publish(scopes.methods, order, {tensor_type()});
+    publish(scopes.both, order, {operators, tensor_type()});
+  }
   for (const auto& [alias, original] :
        {std::pair("clip", "clamp"), std::pair("concat", "cat"), std::pair("concatenate", "cat"),
         std::pair("divide", "div"), std::pair("multiply", "mul"), std::pair("negative", "neg"),
@@ -117,6 +128,13 @@ void bind_operators(nb::module_& module) {
   define_symbols();
   nb::module_::import_("sys").attr("modules")[name] = operators;
 
+  for (const auto& [private_name, call] :
+       {std::pair("_call_as_layer", &call_as_layer), {"_call_as_operator", call_as_operator}}) {
+    const std::string signature = fmt::format(
+        "def {}(name: str, function: object, args: object, kwargs: object, /) -> typing.Any",
+        private_name);
+    module.def(private_name, call, nb::sig(signature.c_str()));
+  }
   module.def(
       "_set_override",
       [](nb::handle op, nb::handle override) {

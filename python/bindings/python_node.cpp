@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "bindings/context.h"
+#include "bindings/memory_order.h"
 
 namespace upslope::python {
 namespace {
@@ -195,7 +196,7 @@ nb::tuple PythonNode::needs_input_grad() const {
 void PythonNode::save_for_backward(Objects values) {
   for (const nb::handle value : values) {
     if (const Tensor* tensor = find_tensor(value)) {
-      listed_.push_back({keep(*tensor), {}});
+      listed_.push_back({keep({*tensor}), {}});
     } else if (is_atom(value)) {
       listed_.push_back({0, nb::borrow(value)});
     } else {
@@ -233,6 +234,7 @@ Tensors PythonNode::run_backward(const autograd::Step& step) {
   SmallVector<nb::object, 2> grads;
   SmallVector<PyObject*, 2> pointers;
   for (size_t i = 0; i < step.grads.size(); ++i) {
+    present_gradient(step.grads[i]);
     grads.push_back(is_tensor_output_.empty() || is_tensor_output_[i]
                         ? wrap(std::move(step.grads[i]))
                         : nb::none());

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "upslope/ops.h"
 
@@ -11,27 +12,12 @@ using TensorTuple = nb::typed<nb::tuple, Tensor, nb::ellipsis>;
 
 TensorTuple as_tuple(const std::vector<Tensor>& parts) { return TensorTuple(to_tuple(parts)); }
 
-// A convolution's result is channels-last here and row-major in PyTorch, whose programs `view` it.
-// If nothing else sees its memory, the tensor moves to a row-major copy. If something does, both
-// become read-only, so that they cannot part ways.
-Tensor view(const Tensor& x, const Shape& sizes) {
-  Tensor result = reshape(x, sizes);
-  TensorImpl& impl = x.impl();
-  if (result.impl().storage == impl.storage || is_traced(result)) return result;
-  const Layout& whole = (impl.base ? *impl.base : impl).layout;
-  if (whole.rank() < 3 || !is_channels_last(whole) || whole.is_contiguous()) {
-    fail("view: {} with strides {} cannot be seen as {} without a copy; use reshape", x.shape(),
-         x.strides(), sizes);
-  }
-  if (impl.base || impl.storage.use_count() > 1 + impl.storage->saves ||
-      impl.storage->has_outside_writers()) {
-    impl.storage->is_read_only = result.impl().storage->is_read_only = true;
-    return result;
-  }
-  impl.storage = result.impl().storage;
-  impl.layout = contiguous_layout(x.dtype(), x.sizes());
-  impl.offset = 0;
-  return reshape(x, sizes);
+Tensor reshape_as_seen(const Tensor& x, const Shape& sizes) {
+  return apparent_reshape(x, [&](const Tensor& source) { return reshape(source, sizes); });
+}
+
+Tensor flatten_as_seen(const Tensor& x, int64_t first, int64_t last) {
+  return apparent_reshape(x, [&](const Tensor& source) { return flatten(source, first, last); });
 }
 
 Tensor flip(const Tensor& x, const Shape& axes) {
@@ -101,8 +87,8 @@ Tensor reverse_axes(const Tensor& x) {
 // Each takes its sizes or axes as one sequence, or one after another.
 void define_with_lists(Scopes& scopes) {
   const std::tuple<const char*, const char*, Tensor (*)(const Tensor&, const Shape&)> table[] = {
-      {"reshape", "shape", reshape},
-      {"view", "size", view},
+      {"reshape", "shape", reshape_as_seen},
+      {"view", "size", apparent_view},
       {"expand", "size", expand},
       {"broadcast_to", "size", expand},
       {"permute", "dims",
@@ -130,7 +116,7 @@ void define_with_lists(Scopes& scopes) {
 
 void define_views(Scopes& scopes) {
   nb::module_& both = scopes.both;
-  both.def("flatten", flatten, "input"_a, "start_dim"_a = 0, "end_dim"_a = -1);
+  both.def("flatten", flatten_as_seen, "input"_a, "start_dim"_a = 0, "end_dim"_a = -1);
   both.def("unflatten", unflatten, "input"_a, "dim"_a, "sizes"_a);
   both.def(
       "squeeze",

@@ -1,6 +1,7 @@
 #include "autograd/writes.h"
 #include "bindings/arrays.h"
 #include "bindings/kept_values.h"
+#include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
 #include "ops/movement.h"
@@ -70,7 +71,9 @@ Selection select_by(const Tensor& x, nb::handle key) {
 
 Tensor get_item(const Tensor& x, nb::handle key) {
   const Selection selection = select_by(x, key);
-  return raising_index_error([&] { return selection.read(); });
+  const Tensor result = raising_index_error([&] { return selection.read(); });
+  const Tensor replacement = present(result, ResultOrder::row_major, std::array{&x});
+  return replacement.defined() ? replacement : result;
 }
 
 void set_item(const Tensor& x, nb::handle key, nb::handle value) {

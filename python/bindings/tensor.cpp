@@ -4,6 +4,7 @@
 #include "autograd/history.h"
 #include "bindings/arrays.h"
 #include "bindings/cycles.h"
+#include "bindings/memory_order.h"
 #include "core/dtype.h"
 #include "upslope/ops.h"
 
@@ -57,9 +58,19 @@ nb::object format(const Tensor& x, const nb::str& specification) {
   return (formats_number ? item(x) : value).attr("__format__")(specification);
 }
 
+// An export's strides would hold only for its examples.
+Ints strides_of(const Tensor& x) { return is_traced(x) ? x.strides() : apparent_layout(x).strides; }
+
+// Another library sees the actual strides.
+const Tensor& in_apparent_order(const Tensor& x) {
+  materialize_order(x);
+  return x;
+}
+
 nb::object to_array(const Tensor& x, nb::handle dtype, std::optional<bool> copy) {
   const nb::module_ numpy = nb::module_::import_("numpy");
-  return numpy.attr(copy.value_or(false) ? "array" : "asarray")(to_numpy(x), dtype);
+  return numpy.attr(copy.value_or(false) ? "array" : "asarray")(to_numpy(in_apparent_order(x)),
+                                                                dtype);
 }
 
 void construct(nb::pointer_and_handle<TensorObject> self, nb::handle data,
@@ -73,6 +84,7 @@ void construct(nb::pointer_and_handle<TensorObject> self, nb::handle data,
   const Tensor values =
       source != nullptr && !dtype ? source->detach() : copy_data(data, dtype, requires_grad);
   new (self.p) TensorObject(as_created(values, device, requires_grad), self.h.ptr());
+  track(self.p->tensor());
 }
 
 // As pickle and copy.deepcopy take it.
@@ -132,34 +144,35 @@ void bind_tensor(nb::module_& module) {
       .def("size", [](const Tensor& x) { return x.shape(); })
       .def(
           "size", [](const Tensor& x, int64_t axis) { return x.dim(axis); }, "dim"_a)
-      .def("stride", [](const Tensor& x) { return x.strides(); })
+      .def("stride", [](const Tensor& x) { return strides_of(x); })
       .def(
           "stride",
           [](const Tensor& x, int64_t axis) {
-            return x.strides()[wrap_axis("stride", axis, x.rank())];
+            return strides_of(x)[wrap_axis("stride", axis, x.rank())];
           },
           "dim"_a)
       .def("element_size", [](const Tensor& x) { return item_size(x.dtype()); })
       .def("data_ptr",
-           [](const Tensor& x) { return reinterpret_cast<uintptr_t>(address_of(x).host()); })
-      .def("is_contiguous",
            [](const Tensor& x) {
-             EagerTracer* const eager = eager_tracer();
-             return (eager != nullptr ? eager->example_of(x) : x).is_contiguous();
+             return reinterpret_cast<uintptr_t>(address_of(in_apparent_order(x)).host());
            })
+      .def("is_contiguous", [](const Tensor& x) { return apparent_layout(x).is_contiguous(); })
       .def("item", item, nb::sig("def item(self) -> typing.Any"))
       .def(
           "tolist", [](const Tensor& x) { return read_only_array(x).attr("tolist")(); },
           nb::sig("def tolist(self) -> typing.Any"))
       .def(
-          "numpy", [](const Tensor& x) { return to_numpy(x); },
+          "numpy", [](const Tensor& x) { return to_numpy(in_apparent_order(x)); },
           nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
           "The same memory; read-only while it is saved for backward. bfloat16 comes as a float32 "
           "copy, and a GPU's tensor as a read-only one.")
       .def("__array__", to_array, "dtype"_a = nb::none(), "copy"_a = nb::none(),
            nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
                    "numpy.typing.NDArray[typing.Any]"))
-      .def("__dlpack__", to_dlpack_capsule)
+      .def("__dlpack__",
+           [](const Tensor& x, const nb::kwargs& options) {
+             return to_dlpack_capsule(in_apparent_order(x), options);
+           })
       .def("__dlpack_device__", [](const Tensor&) { return nb::make_tuple(1, 0); })
       .def("__len__",
            [](const Tensor& x) {

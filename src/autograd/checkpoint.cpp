@@ -1,6 +1,5 @@
 #include "autograd/checkpoint.h"
 
-#include "autograd/locking.h"
 #include "core/error.h"
 
 namespace upslope::autograd {
@@ -66,6 +65,7 @@ void Segment::recompute() {
   const GradMode recorded(true);
   const RandomReplay replay(random_);
   is_recomputing_ = true;
+  values_.clear();
   run_as_current(rerun_);
   if (values_.size() != fingerprints_.size()) {
     values_.clear();
@@ -76,20 +76,15 @@ void Segment::recompute() {
 }
 
 SavedTensor Segment::value(int64_t number) {
-  const auto lock = lock_without_blocking_host(mutex_);
-  if (values_.empty()) recompute();
-  if (values_[number].fault() != SavedTensor::Fault::none) {
-    fail(
-        "checkpoint: a tensor ({}) that the function saved for backward was changed in place "
-        "afterwards; use the operator without the underscore",
-        values_[number].type().shape);
-  }
+  const std::lock_guard lock(mutex_);
+  // Values may also be missing because the thread that was computing them is lost to a fork.
+  if (number >= std::ssize(values_)) recompute();
   return values_[number];
 }
 
 void Segment::release(int64_t number) {
-  const auto lock = lock_without_blocking_host(mutex_);
-  if (!values_.empty()) values_[number].release();
+  const std::lock_guard lock(mutex_);
+  if (number < std::ssize(values_)) values_[number].release();
 }
 
 }  // namespace upslope::autograd

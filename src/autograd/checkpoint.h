@@ -7,6 +7,7 @@
 
 #include "autograd/saved_tensor.h"
 #include "core/function_ref.h"
+#include "core/locks.h"
 #include "ops/call.h"
 #include "ops/random.h"
 
@@ -40,7 +41,7 @@ class Segment : public std::enable_shared_from_this<Segment> {
   std::vector<SavedTensor> values_;
   // Whatever `rerun` reads may have changed meanwhile, so its results are checked against these.
   std::vector<uint64_t> fingerprints_;
-  std::recursive_mutex mutex_;
+  RecursiveMutex mutex_;
 };
 
 }  // namespace upslope::autograd

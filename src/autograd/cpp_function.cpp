@@ -26,7 +26,7 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
   }
 
   void save_for_backward(const Tensors& tensors) override {
-    for (const Tensor& tensor : tensors) listed_.push_back(keep(tensor));
+    for (const Tensor& tensor : tensors) listed_.push_back(keep({tensor}));
   }
 
   Tensors saved_tensors() const override {
@@ -47,7 +47,8 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
 
   void set_variable(const std::string& key, std::any value) override {
     const auto* tensor = std::any_cast<Tensor>(&value);
-    variables_[key] = tensor != nullptr ? Slot{keep(*tensor)} : std::move(value);
+    variables_[key] =
+        tensor != nullptr ? Slot{keep({*tensor, /*is_named=*/true})} : std::move(value);
   }
 
   std::any variable(const std::string& key, const std::type_info& type) const override {

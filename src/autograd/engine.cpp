@@ -108,10 +108,14 @@ Tensors call_watching_for_nan(const Step& step) {
     return results;
   } catch (const Error& error) {
     if (extras == nullptr || extras->call_site.empty()) {
-      fail("{}\nRun the forward pass in anomaly mode too, to see where it was called.",
-           error.what());
+      rethrow_with_message(
+          error,
+          fmt::format(
+              "{}\nRun the forward pass under detect_anomaly too, to see where it was called.",
+              error.what()));
     }
-    fail("{}\nIts forward was called at:\n{}", error.what(), extras->call_site);
+    rethrow_with_message(
+        error, fmt::format("{}\nIts forward was called at:\n{}", error.what(), extras->call_site));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "autograd/history.h"
+#include "autograd/identity.h"
 #include "autograd/writes.h"
 #include "core/error.h"
 #include "ops/devices.h"
@@ -11,22 +12,6 @@
 namespace upslope::autograd {
 namespace {
 
-bool is_same(const Tensor& a, const Tensor& b) {
-  return a.defined() && a.shared_impl() == b.shared_impl();
-}
-
-bool contains(TensorSpan tensors, const Tensor& tensor) {
-  return std::ranges::any_of(tensors, [&](const Tensor& other) { return is_same(other, tensor); });
-}
-
-bool share_storage(const Tensor& a, const Tensor& b) {
-  return a.defined() && b.defined() && a.impl().storage == b.impl().storage;
-}
-
-bool have_same_elements(const Tensor& a, const Tensor& b) {
-  return share_storage(a, b) && a.impl().offset == b.impl().offset && layout_of(a) == layout_of(b);
-}
-
 // Even a result made of constants, as a straight-through sign is, now has a derivative.
 void mark_dependent(const Tensor& output) {
   output.impl().storage->is_independent.store(false, std::memory_order_relaxed);
@@ -34,16 +19,6 @@ void mark_dependent(const Tensor& output) {
 
 const TensorImpl* root_of(const Tensor& tensor) {
   return tensor.impl().base ? tensor.impl().base.get() : &tensor.impl();
-}
-
-// The tensor itself among `tensors`, or else the only one with its elements, as after detach().
-std::optional<size_t> position_in(TensorSpan tensors, const Tensor& tensor) {
-  SmallVector<size_t, 2> aliases;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (is_same(tensors[i], tensor)) return i;
-    if (have_same_elements(tensors[i], tensor)) aliases.push_back(i);
-  }
-  return aliases.size() == 1 ? std::optional(aliases[0]) : std::nullopt;
 }
 
 // Gives `gradients` a history that fails with `reason` if a pass needs to go on to `sources`.
@@ -81,28 +56,8 @@ void FunctionNode::begin(Tensors arguments) {
   }
 }
 
-size_t FunctionNode::keep(const Tensor& tensor) {
-  if (is_finished_) {
-    fail("{}: tensors can be saved only during forward; keep this one as an attribute", name());
-  }
-  kept_.push_back(tensor);
-  if (is_recording_) {
-    saved.reserve(2);
-    saved.emplace_back(tensor);
-  }
-  return kept_.size() - 1;
-}
-
-Tensor FunctionNode::read(size_t slot) const {
-  if (slot < kept_.size()) return kept_[slot];
-  if (saved[slot].is_intermediate) note_unrecorded_read();
-  return read_saved(slot, true);
-}
-
-bool FunctionNode::is_input_storage(const Storage& storage) const {
-  return std::ranges::any_of(arguments_, [&](const Tensor& input) {
-    return input.defined() && input.impl().storage.get() == &storage;
-  });
+bool FunctionNode::lies_in_input(const Tensor& tensor) const {
+  return any_shares_storage(arguments_, tensor);
 }
 
 bool FunctionNode::was_changed(size_t input) const {
@@ -111,8 +66,7 @@ bool FunctionNode::was_changed(size_t input) const {
   if (contains(dirty_, tensor)) return true;
   // Of the inputs in one storage, a Function that marks any is trusted to have marked all.
   return tensor.impl().storage->version() != versions_[input] &&
-         std::ranges::none_of(dirty_,
-                              [&](const Tensor& marked) { return share_storage(marked, tensor); });
+         !any_shares_storage(dirty_, tensor);
 }
 
 void FunctionNode::check_dirty_marks(TensorSpan results) const {
@@ -156,6 +110,16 @@ Tensor FunctionNode::attach_result(TensorSpan results, size_t index) {
     return &other != &result && share_storage(other, result);
   };
   const auto* source = std::ranges::find_if(arguments_, shares);
+  // The caller gets memory of its own, which it may change, and the inner graph stays whole.
+  const auto is_inner = [&](const Kept& kept) {
+    return share_storage(kept.tensor, result) && is_from_inner_graph(kept.tensor);
+  };
+  if (source == arguments_.end() &&
+      (is_from_inner_graph(result) || std::ranges::any_of(kept_, is_inner))) {
+    Tensor output = copy_of(result);
+    output.impl().history = {shared_from_this(), index};
+    return output;
+  }
   const bool is_view = source != arguments_.end() || result.impl().history.node ||
                        std::ranges::any_of(results, shares);
   if (!is_view && !result.impl().base && !result.impl().is_number) {
@@ -172,25 +136,15 @@ Tensor FunctionNode::attach_result(TensorSpan results, size_t index) {
   return output;
 }
 
-void FunctionNode::classify_kept(TensorSpan results, TensorSpan delivered) {
-  for (size_t slot = 0; slot < kept_.size(); ++slot) {
-    const Tensor& tensor = kept_[slot];
-    if (!tensor.defined() || !is_floating(tensor.dtype())) continue;
-    const std::optional<size_t> input = position_in(arguments_, tensor);
-    const std::optional<size_t> output = position_in(results, tensor);
-    if (input && (versions_.empty() || !was_changed(*input))) {
-      saved[slot].history = inputs[*input];
-    } else if (output && delivered[*output].requires_grad()) {
-      saved[slot].output = output;
-    } else {
-      saved[slot].history = history_of(tensor);
-      saved[slot].is_intermediate = !tensor.impl().storage->is_independent;
-    }
-  }
+bool FunctionNode::is_from_inner_graph(const Tensor& tensor) const {
+  const Node* node = tensor.impl().history.node.get();
+  return node != nullptr && node->sequence > sequence && !contains(arguments_, tensor);
 }
 
 Tensors FunctionNode::finish(TensorSpan results) {
   check_dirty_marks(results);
+  // A write through NumPy leaves no trace but the mark.
+  for (const Tensor& input : dirty_) input.impl().storage->note_write();
   Tensors delivered(results.begin(), results.end());
   if (is_recording_) {
     Tensors rewritten;
@@ -226,16 +180,7 @@ Tensors FunctionNode::finish(TensorSpan results) {
     for (const Tensor& output : delivered) {
       if (output.defined() && output.impl().may_need_gradient()) mark_dependent(output);
     }
-    classify_kept(results, delivered);
-    kept_.clear();
-  }
-  // A write through NumPy leaves no trace but the mark.
-  for (size_t i = 0; i < arguments_.size(); ++i) {
-    if (!contains(dirty_, arguments_[i])) continue;
-    Storage& storage = *arguments_[i].impl().storage;
-    if (is_recording_ && storage.version() != versions_[i]) continue;
-    storage.note_write();
-    for (SavedTensor& tensor : saved) tensor.forgive_write(storage);
+    save_kept(results, delivered);
   }
   is_finished_ = true;
   arguments_.clear();
@@ -257,9 +202,8 @@ void FunctionNode::adopt(const Tensor& result, TensorSpan tensors) {
   }
   if (std::exchange(is_finished_, true)) return;
   arguments_ = Tensors(tensors.begin(), tensors.end());
-  classify_kept({&result, 1}, {&result, 1});
+  save_kept({&result, 1}, {&result, 1});
   arguments_.clear();
-  kept_.clear();
 }
 
 void FunctionNode::check_count(size_t returned, size_t arguments) const {
@@ -285,7 +229,7 @@ Tensors FunctionNode::backward(const Step& step) {
       if (gradient.defined()) sources.push_back(history_of(gradient));
     }
   }
-  Tensors gradients = run_backward(step);
+  Tensors gradients = run_backward_with_reads(step);
   step.grads.clear();
   // The Function may keep a tensor that it returns, and write to it in a later call.
   for (size_t i = 0; i < gradients.size(); ++i) {

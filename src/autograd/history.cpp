@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 
-#include "autograd/locking.h"
 #include "autograd/writes.h"
 #include "core/error.h"
 #include "ops/devices.h"
@@ -33,10 +32,9 @@ void make_leaf(const Tensor& tensor) {
 }
 
 // Recursive, since freeing an old gradient can run any of a user's code.
-std::unique_lock<std::recursive_mutex> lock_grad(const Tensor& tensor) {
-  static std::array<std::recursive_mutex, 61> stripes;
-  return lock_without_blocking_host(
-      stripes[reinterpret_cast<uintptr_t>(&tensor.impl()) % stripes.size()]);
+std::unique_lock<RecursiveMutex> lock_grad(const Tensor& tensor) {
+  static std::array<RecursiveMutex, 61> stripes;
+  return std::unique_lock(stripes[reinterpret_cast<uintptr_t>(&tensor.impl()) % stripes.size()]);
 }
 
 const Edge& required_history(const Tensor& tensor, std::string_view action) {

@@ -1,9 +1,10 @@
 #include "autograd/node.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cctype>
 
 #include "autograd/history.h"
-#include "autograd/locking.h"
 #include "core/error.h"
 
 namespace upslope::autograd {
@@ -24,6 +25,7 @@ Shape Step::input_shape(size_t input) const {
 void Node::connect(TensorSpan tensors) {
   for (const Tensor& tensor : tensors)
     inputs.push_back(tensor.defined() ? history_of(tensor) : Edge{});
+  caller_ = current_caller();
   sequence = next_sequence.fetch_add(1, std::memory_order_relaxed);
   if (const CallSiteDescriber describe = call_site_describer.load(std::memory_order_relaxed)) {
     extras().call_site = describe();
@@ -41,7 +43,7 @@ Edge Node::add_output(const Tensor& tensor) {
 }
 
 size_t Node::save(const Tensor& tensor) {
-  SavedTensor& kept = saved.emplace_back(tensor);
+  SavedTensor& kept = saved.emplace_back(tensor, caller_.allows_writes);
   if (tensor.defined()) {
     const Edge& history = history_of(tensor);
     if (history.node.get() == this) {
@@ -53,19 +55,33 @@ size_t Node::save(const Tensor& tensor) {
   return saved.size() - 1;
 }
 
+std::string Node::user_name() const {
+  if (caller_.op == nullptr) return name();
+  std::string own = fmt::format("{}function", caller_.op);
+  std::erase(own, '_');
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(name(), own, {}, lower, lower) ? name() : caller_.op;
+}
+
+void Node::refuse_changed(const SavedTensor& kept) const {
+  fail(
+      "{}: a tensor ({} {}) that {}{} kept for backward was changed in place afterwards; change a "
+      "clone, or use an operator that is not in place{}",
+      user_name(), kept.type().dtype, kept.type().shape, caller_.op != nullptr ? caller_.op : "it",
+      caller_.layer != nullptr ? fmt::format(", called by {},", caller_.layer) : "",
+      is_anomaly_mode() ? "" : ". Run under upslope.autograd.detect_anomaly() to see the line");
+}
+
 Tensor Node::read_saved(size_t slot, bool with_history) const {
-  const auto lock = lock_without_blocking_host(saved_mutex_);
+  const std::lock_guard lock(saved_mutex_);
   const SavedTensor& kept = saved[slot];
-  if (const SavedTensor::Fault fault = kept.fault(); fault == SavedTensor::Fault::released) {
+  const SavedTensor::Fault fault = kept.fault();
+  if (fault == SavedTensor::Fault::changed) refuse_changed(kept);
+  if (fault == SavedTensor::Fault::released) {
     fail(
         "{}: its saved tensors were freed by an earlier backward pass; give that pass "
         "retain_graph=True to go through the graph again",
-        name());
-  } else if (fault == SavedTensor::Fault::changed) {
-    fail(
-        "{}: a tensor that it kept for backward ({} {}) was changed in place afterwards; "
-        "change a clone, or keep one",
-        name(), kept.type().dtype, kept.type().shape);
+        user_name());
   }
   if (!with_history) return kept.read(nullptr);
   if (!kept.output) return kept.read(&kept.history);
@@ -75,7 +91,7 @@ Tensor Node::read_saved(size_t slot, bool with_history) const {
 
 void Node::release_saved() {
   if (saved.empty()) return;
-  const auto lock = lock_without_blocking_host(saved_mutex_);
+  const std::lock_guard lock(saved_mutex_);
   for (SavedTensor& kept : saved) kept.release();
 }
 

@@ -3,12 +3,13 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "autograd/caller.h"
 #include "autograd/saved_tensor.h"
 #include "core/function_ref.h"
+#include "core/locks.h"
 #include "ops/call.h"
 
 namespace upslope::autograd {
@@ -87,11 +88,19 @@ class Node : public std::enable_shared_from_this<Node> {
   // Greater than that of every node that it depends on.
   uint64_t sequence = 0;
 
+ protected:
+  [[noreturn]] void refuse_changed(const SavedTensor& kept) const;
+
+  mutable RecursiveMutex saved_mutex_;  // threads may share a graph
+
  private:
   friend void destroy_node(Node* node);
 
+  // name(), unless the node is only one step of the operator that the user called.
+  std::string user_name() const;
+
+  Caller caller_;
   std::unique_ptr<Extras> extras_;
-  mutable std::recursive_mutex saved_mutex_;  // threads may share a graph
   Node* next_to_destroy_ = nullptr;
 };
 

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "autograd/checkpoint.h"
+#include "core/weak_list.h"
 #include "upslope/grad_mode.h"
 #include "upslope/ops.h"
 
@@ -11,9 +12,14 @@ namespace {
 
 thread_local const Storage* about_to_change = nullptr;
 
+Tensor with_history(Tensor alias, const Edge* history) {
+  if (history != nullptr) alias.impl().history = *history;
+  return alias;
+}
+
 }  // namespace
 
-SavedTensor::SavedTensor(const Tensor& tensor) : is_defined_(tensor.defined()) {
+SavedTensor::SavedTensor(const Tensor& tensor, bool allows_writes) : is_defined_(tensor.defined()) {
   if (!is_defined_) return;
   const Storage& storage = *tensor.impl().storage;
   const bool needs_copy = storage.has_outside_writers() || &storage == about_to_change;
@@ -25,6 +31,10 @@ SavedTensor::SavedTensor(const Tensor& tensor) : is_defined_(tensor.defined()) {
   version_ = kept.storage->version();
   is_number_ = kept.is_number;
   original_ = tensor.shared_impl();
+  if (allows_writes && !is_number_) {
+    snapshot_ = std::make_shared<Snapshot>(Snapshot{layout_, offset_, version_, {}});
+    append_weak(kept.storage->snapshots, snapshot_);
+  }
 
   Segment* segment = Segment::current();
   if (segment == nullptr || is_number_) return;
@@ -33,10 +43,13 @@ SavedTensor::SavedTensor(const Tensor& tensor) : is_defined_(tensor.defined()) {
   segment_ = segment->shared_from_this();
   offset_ = number;
   claim_ = {};
+  snapshot_ = nullptr;
 }
 
 SavedTensor::Fault SavedTensor::fault() const {
-  if (!is_defined_ || segment_) return Fault::none;
+  if (!is_defined_) return Fault::none;
+  if (segment_) return segment_->value(offset_).fault();
+  if (snapshot_ && snapshot_->copy.defined()) return Fault::none;
   if (!claim_.storage()) return Fault::released;
   return claim_.storage()->version() == version_ ? Fault::none : Fault::changed;
 }
@@ -44,12 +57,15 @@ SavedTensor::Fault SavedTensor::fault() const {
 void SavedTensor::release() {
   if (segment_) std::exchange(segment_, nullptr)->release(offset_);
   claim_ = {};
+  snapshot_ = nullptr;
   history = {};
 }
 
 Tensor SavedTensor::read(const Edge* wanted) const {
   if (!is_defined_) return {};
   if (segment_) return segment_->value(offset_).read(wanted);
+  if (snapshot_ && snapshot_->copy.defined())
+    return with_history(alias_of(snapshot_->copy), wanted);
   if (std::shared_ptr<TensorImpl> original = original_.lock()) {
     const bool is_same = original->storage == claim_.storage() && original->offset == offset_ &&
                          original->layout == layout_;
@@ -59,14 +75,22 @@ Tensor SavedTensor::read(const Edge* wanted) const {
   }
   Tensor alias = tensor_over(claim_.storage(), layout_, offset_);
   alias.impl().is_number = is_number_;
-  if (wanted != nullptr) alias.impl().history = *wanted;
-  return alias;
+  return with_history(std::move(alias), wanted);
 }
 
 CopyOnSave::CopyOnSave(const Storage& storage)
     : previous_(std::exchange(about_to_change, &storage)) {}
 
 CopyOnSave::~CopyOnSave() { about_to_change = previous_; }
+
+void take_snapshots(const std::shared_ptr<Storage>& storage) {
+  if (storage->snapshots.empty()) return;
+  for (const std::weak_ptr<Snapshot>& weak : std::exchange(storage->snapshots, {})) {
+    const std::shared_ptr<Snapshot> snapshot = weak.lock();
+    if (snapshot && snapshot->version == storage->version())
+      snapshot->copy = copy_of(tensor_over(storage, snapshot->layout, snapshot->offset));
+  }
+}
 
 Tensor copy_of(const Tensor& tensor) {
   const GradMode unrecorded(false);

@@ -9,35 +9,39 @@ namespace upslope::autograd {
 
 class Segment;
 
+// A saved tensor that outlasts writes: the first one copies it.
+struct Snapshot {
+  Layout layout;
+  int64_t offset;
+  uint64_t version;
+  Tensor copy;
+};
+
 // A tensor kept for backward. It holds the memory and the history as they were, never the tensor
 // itself, so no later write to that tensor can close a cycle.
 class SavedTensor {
  public:
   SavedTensor() = default;
   // Takes a copy if the memory can change unseen. An undefined tensor reads back as undefined.
-  explicit SavedTensor(const Tensor& tensor);
+  explicit SavedTensor(const Tensor& tensor, bool allows_writes = false);
 
   // Why it cannot be read, if it cannot.
   enum class Fault : uint8_t { none, changed, released };
   Fault fault() const;
   // For a tensor that was changed between being chosen and being saved.
   void mark_changed() { version_ = UINT64_MAX / 2; }
-  // Accepts one more write, if the tensor lies in that storage.
-  void forgive_write(const Storage& storage) {
-    version_ += claim_.storage().get() == &storage ? 1 : 0;
-  }
   void release();
 
   // With `history`, if that is given; else its history is unspecified.
   Tensor read(const Edge* history) const;
 
+  // The tensor that was saved, if it still exists. It may have changed in any way.
+  Tensor original() const { return Tensor(original_.lock()); }
   TensorType type() const { return layout_.type(); }
 
   Edge history;
   // Set in place of the history for the node's own output, which would be a cycle.
   std::optional<size_t> output;
-  // Made inside a Function's forward, from its inputs in a way that was not recorded.
-  bool is_intermediate = false;
 
  private:
   // Counts itself in Storage::saves.
@@ -68,6 +72,7 @@ class SavedTensor {
   bool is_defined_ = false;
   bool is_number_ = false;
   std::weak_ptr<TensorImpl> original_;
+  std::shared_ptr<Snapshot> snapshot_;
   // Under a checkpoint, what recomputes the tensor; `offset_` is then its number there.
   std::shared_ptr<Segment> segment_;
 };
@@ -83,6 +88,9 @@ class CopyOnSave {
  private:
   const Storage* previous_;
 };
+
+// Call before a write to the storage.
+void take_snapshots(const std::shared_ptr<Storage>& storage);
 
 // A copy of the elements, with no history.
 Tensor copy_of(const Tensor& tensor);

@@ -1,7 +1,6 @@
 #include "autograd/writes.h"
 
 #include "autograd/history.h"
-#include "autograd/locking.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/devices.h"
@@ -124,6 +123,7 @@ void assign(std::string_view op, const Tensor& target, const Tensor& value, bool
       record_write(target, fitted);
     }
   }
+  take_snapshots(target.impl().storage);
   overwrite(target, apart_from(target, value));
   note_write(target, value, false);
 }
@@ -137,6 +137,7 @@ void combine(ScalarOp op, Tensor (*pure)(const Tensor&, const Tensor&), std::str
     return update(name, target, [&] { return pure(target, other); });
   }
   check_write(name, target, other);
+  take_snapshots(target.impl().storage);
   evaluate_into(target, program_of(op), compute_type(dtype),
                 TensorList{target, apart_from(target, other)});
   note_write(target, other, true);
@@ -205,8 +206,8 @@ void record_write(const Tensor& target, const Tensor& value) {
 }
 
 void retake_view(const Tensor& view) {
-  static std::recursive_mutex mutex;  // threads may read one view at once
-  const auto lock = lock_without_blocking_host(mutex);
+  static RecursiveMutex mutex;  // threads may read one view at once
+  const std::lock_guard lock(mutex);
   TensorImpl& impl = view.impl();
   forget_lost_base(impl);
   if (!impl.is_stale()) return;

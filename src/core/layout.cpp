@@ -27,8 +27,8 @@ void check_sizes(const Ints& sizes, size_t item_bytes) {
     if (size < 0) fail("the shape {} has a negative size", sizes);
     if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
         bytes > most_tensor_bytes) {
-      fail("out of memory: the shape {} has too many elements; the limit for a tensor is {} GiB",
-           sizes, most_tensor_bytes >> 30);
+      fail_out_of_memory("the shape {} has too many elements; the limit for a tensor is {} GiB",
+                         sizes, most_tensor_bytes >> 30);
     }
   }
 }

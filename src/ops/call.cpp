@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/threads.h"
 #include "ops/devices.h"
 #include "ops/elementwise.h"
 #include "ops/fold_budget.h"
+#include "ops/long_kernel.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -70,7 +70,7 @@ Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
     output_addresses.push_back(address_of(outputs.back()));
   }
   const Storage scratch(cpu_device(), kernel->scratch_bytes());
-  const BlockingScope blocking(elements >= kLongCallElements);
+  const LongKernelScope blocking(inputs, elements);
   kernel->run(
       {input_addresses, output_addresses, scratch.address(), cpu_device().default_stream()});
   return outputs;

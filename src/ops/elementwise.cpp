@@ -2,10 +2,10 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "core/threads.h"
 #include "kernels/cpu/elementwise.h"
 #include "kernels/gpu/kernels.h"
 #include "ops/devices.h"
+#include "ops/long_kernel.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -181,7 +181,7 @@ void evaluate_into(const Tensor& target, const ProgramPtr& program, DType comput
   }
   const cpu::ElementwiseKernel kernel(program, compute, layouts, layout);
   const Address output = address_of(target);
-  const BlockingScope blocking(layout.count() >= kLongCallElements);
+  const LongKernelScope blocking(inputs, layout.count());
   kernel.run(addresses, output);
 }
 

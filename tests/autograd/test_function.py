@@ -1,21 +1,12 @@
 import gc
 import weakref
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from upslope.autograd.function import once_differentiable
 
 import upslope as up
-
-
-def function(forward, backward):
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type("Mine", (up.Function,), methods).apply
-
-
-def refused(words):
-    return pytest.raises(up.Error, match=f"Mine.*{words}")
+from function_support import KEEPERS, function, refused
 
 
 @pytest.fixture
@@ -35,7 +26,7 @@ def square_backward(ctx, g):
 def test_saved_inputs_and_outputs_have_second_derivatives(x):
     def forward(ctx, x):
         ctx.result = (x * x).exp()
-        ctx.save_for_backward(None, x.detach())
+        ctx.save_for_backward(None, x)
         return ctx.result
 
     gaussian = function(forward, lambda ctx, g: 2 * g * ctx.result * ctx.saved_tensors[1])
@@ -156,22 +147,6 @@ def test_an_input_returned_as_it_is_becomes_a_guarded_view(x):
         reversed_y.sum()
 
 
-KEEPERS = {
-    "save_for_backward": (
-        lambda ctx, t: ctx.save_for_backward(t),
-        lambda ctx: ctx.saved_tensors[0],
-    ),
-    "variable": (lambda ctx, t: ctx.save_variable("t", t), lambda ctx: ctx.saved_variables["t"]),
-    "attribute": (lambda ctx, t: setattr(ctx, "t", t), lambda ctx: ctx.t),
-    "nested": (lambda ctx, t: setattr(ctx, "t", {0: [(t,)]}), lambda ctx: ctx.t[0][0][0]),
-    "object": (lambda ctx, t: setattr(ctx, "t", SimpleNamespace(t=t)), lambda ctx: ctx.t.t),
-    "closure": (
-        lambda ctx, t: ctx.save_variable("t", lambda: t),
-        lambda ctx: ctx.saved_variables["t"](),
-    ),
-}
-
-
 def exponential(means, kept, factor):
     """exp, whose backward is `factor` of the tensor that `kept` makes from the input and output."""
     keep, read = KEEPERS[means]
@@ -193,7 +168,7 @@ class TestKeptTensors:
         with refused("changed"):
             z.sum().backward()
 
-    def test_so_is_a_change_later_in_forward(self, x, means):
+    def test_so_is_an_unmarked_change_to_an_input_later_in_forward(self, x, means):
         keep, read = KEEPERS[means]
         z = function(lambda ctx, a: keep(ctx, a) or a.mul_(a), lambda ctx, g: 2 * g * read(ctx))(
             x * 1
@@ -223,13 +198,11 @@ class TestKeptTensors:
         with refused("second derivative"):
             up.gradgradcheck(apply, x)
 
-    def test_a_detached_input_is_the_input_or_an_error(self, x, means):
+    def test_nor_has_a_detached_input(self, x, means):
         apply = exponential(means, lambda a, _: a.detach(), up.exp)
-        if means in ("nested", "object", "closure"):
-            with refused("second derivative"):
-                up.gradgradcheck(apply, x)
-        else:
-            assert up.gradgradcheck(apply, x)
+        assert up.gradcheck(apply, x)
+        with refused("second derivative"):
+            up.gradgradcheck(apply, x)
 
     def test_a_kept_output_does_not_leak(self, x, means):
         y = exponential(means, lambda _, y: y, lambda y: y)(x)

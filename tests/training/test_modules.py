@@ -73,10 +73,8 @@ def test_a_convolutions_result_can_be_viewed():
     assert (y == 7).all()
 
     shared = conv(up.ones(2, 2, 2, 2)).detach()
-    part = shared[0].view(-1)
-    for tensor in (shared, part):
-        with pytest.raises(up.Error, match="read-only"):
-            tensor.zero_()
+    shared[0].view(-1).zero_()
+    assert not shared[0].any()
 
 
 def test_batch_norm_keeps_running_statistics(rng):

@@ -1,0 +1,240 @@
+#include "bindings/memory_order.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/weak_list.h"
+#include "ops/elementwise.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+
+// The result that a storage was made for, as it lies and as it appears.
+struct ApparentOrder {
+  Layout actual;
+  int64_t offset;  // in bytes
+  Layout apparent;
+  std::vector<std::weak_ptr<TensorImpl>> tensors;
+
+  // Where the element at this byte of the storage appears to be, in elements.
+  int64_t locate(int64_t byte) const {
+    int64_t rest = (byte - offset + extent_of(actual).before) / item_bytes();
+    int64_t position = 0;
+    for (const int64_t axis : axis_order(actual)) {
+      if (actual.sizes[axis] == 1) continue;
+      const int64_t stride = actual.strides[axis];
+      const int64_t steps = rest / std::abs(stride);
+      rest %= std::abs(stride);
+      position += (stride > 0 ? steps : actual.sizes[axis] - 1 - steps) * apparent.strides[axis];
+    }
+    return position;
+  }
+
+  // A view is taken only where the apparent strides allow it, so its first steps tell them all.
+  Layout layout_of(const TensorImpl& view) const {
+    Layout layout = view.layout;
+    if (layout.count() == 0) return layout;
+    const int64_t first = locate(view.offset);
+    int64_t inner = 1;
+    for (int64_t axis = layout.rank() - 1; axis >= 0; --axis) {
+      int64_t& stride = layout.strides[axis];
+      stride = layout.sizes[axis] > 1 ? locate(view.offset + stride * item_bytes()) - first : inner;
+      inner = std::max<int64_t>(std::abs(stride) * layout.sizes[axis], 1);
+    }
+    return layout;
+  }
+
+  int64_t item_bytes() const { return static_cast<int64_t>(item_size(actual.dtype)); }
+};
+
+namespace python {
+namespace {
+
+ApparentOrder* order_of(const Tensor& tensor) {
+  return is_traced(tensor) ? nullptr : tensor.impl().storage->apparent_order.get();
+}
+
+bool is_plainly_row_major(const Tensor* tensor) {
+  return !is_traced(*tensor) && order_of(*tensor) == nullptr && tensor->is_contiguous();
+}
+
+bool appears_channels_last(const Tensor* tensor) {
+  if (is_plainly_row_major(tensor) || (tensor->rank() != 4 && tensor->rank() != 5)) return false;
+  const Layout layout = apparent_layout(*tensor);
+  const Layout moved = permuted_layout(layout, channels_last_order(layout.rank()));
+  return !layout.repeats_elements() && !std::ranges::is_sorted(axis_order(layout)) &&
+         std::ranges::is_sorted(axis_order(moved));
+}
+
+// Of two axes, the first input that runs along both decides which is the inner one.
+Ints order_like(Inputs inputs, const Ints& sizes) {
+  SmallVector<Ints, 3> strides;
+  for (const Tensor* input : inputs) {
+    const Layout layout = apparent_layout(*input);
+    if (layout.rank() <= std::ssize(sizes))
+      strides.push_back(broadcast_layout(layout, sizes).strides);
+  }
+  const auto compare = [&](int64_t a, int64_t b) -> int64_t {
+    for (const Ints& each : strides) {
+      if (sizes[a] > 1 && sizes[b] > 1 && each[a] != 0 && each[b] != 0)
+        return std::abs(each[a]) - std::abs(each[b]);
+    }
+    return 0;
+  };
+  // An insertion sort, since some pairs have no order.
+  Ints order = axis_range(0, std::ssize(sizes));
+  for (int64_t next = std::ssize(order) - 2; next >= 0; --next) {
+    for (int64_t at = next, inner = next + 1; inner < std::ssize(order); ++inner) {
+      const int64_t difference = compare(order[at], order[inner]);
+      if (difference > 0) break;
+      if (difference < 0) std::swap(order[std::exchange(at, inner)], order[inner]);
+    }
+  }
+  return order;
+}
+
+Ints wanted_order(const Ints& sizes, ResultOrder order, Inputs inputs) {
+  if (order == ResultOrder::like_inputs) return order_like(inputs, sizes);
+  if (order == ResultOrder::channels_last_like_first && !inputs.empty()) inputs = inputs.first(1);
+  const bool is_channels_last = order != ResultOrder::row_major && !inputs.empty() &&
+                                std::ranges::all_of(inputs, appears_channels_last);
+  const auto rank = std::ssize(sizes);
+  return is_channels_last ? channels_last_order(rank) : axis_range(0, rank);
+}
+
+// `tensor` must be the only one in its storage.
+void set_order(const Tensor& tensor, const Ints& order) {
+  const TensorImpl& impl = tensor.impl();
+  const Layout& actual = impl.layout;
+  impl.storage->apparent_order = nullptr;
+  if (permuted_layout(actual, order).is_contiguous() || actual.repeats_elements()) return;
+  impl.storage->apparent_order =
+      std::make_shared<ApparentOrder>(ApparentOrder{actual,
+                                                    impl.offset,
+                                                    dense_layout(actual.dtype, actual.sizes, order),
+                                                    {tensor.shared_impl()}});
+}
+
+bool is_alone(const TensorImpl& impl) {
+  return impl.storage.use_count() - impl.storage->saves == 1 &&
+         !impl.storage->has_outside_writers();
+}
+
+Tensor row_major_copy(const Tensor& x) {
+  return call_one(kElementwiseOp, {x}, contiguous_copy_attrs(x.dtype()));
+}
+
+}  // namespace
+
+Tensor present(const Tensor& result, ResultOrder order, Inputs inputs) {
+  TensorImpl& impl = result.impl();
+  const auto shares = [&](const Tensor* input) { return input->impl().storage == impl.storage; };
+  if (!impl.storage || std::ranges::any_of(inputs, shares)) return {};
+  // That it is a view of a temporary is the operator's own business.
+  if (impl.base.use_count() == 1 && !impl.is_stale()) {
+    impl.base = nullptr;
+    impl.view_origin = nullptr;
+  }
+  if (is_plainly_row_major(&result) && (order == ResultOrder::row_major || result.rank() < 2 ||
+                                        std::ranges::all_of(inputs, is_plainly_row_major))) {
+    return {};
+  }
+  if (!is_traced(result)) {
+    if (is_alone(impl)) set_order(result, wanted_order(result.sizes(), order, inputs));
+    return {};
+  }
+  // An export's examples simply lie in the apparent order. The graph gets no node for the copy.
+  const bool is_row_major =
+      eager_tracer() != nullptr &&
+      std::ranges::is_sorted(wanted_order(apparent_layout(result).sizes, order, inputs));
+  return is_row_major ? contiguous(result) : Tensor();
+}
+
+void present_gradient(const Tensor& gradient, const Tensor* owner) {
+  if (!gradient.defined() || is_traced(gradient)) return;
+  if (gradient.impl().wrapper != nullptr || !is_alone(gradient.impl())) return;
+  const Inputs owners(&owner, owner != nullptr ? 1 : 0);
+  if (is_plainly_row_major(&gradient) && std::ranges::all_of(owners, is_plainly_row_major)) return;
+  set_order(gradient, order_like(owners, gradient.sizes()));
+}
+
+void track(const Tensor& tensor) {
+  if (ApparentOrder* order = order_of(tensor)) append_weak(order->tensors, tensor.shared_impl());
+}
+
+Layout apparent_layout(const Tensor& tensor) {
+  if (is_traced(tensor) && eager_tracer() != nullptr)
+    return apparent_layout(eager_tracer()->example_of(tensor));
+  const ApparentOrder* order = order_of(tensor);
+  return order != nullptr ? order->layout_of(tensor.impl()) : layout_of(tensor);
+}
+
+// What is saved for backward stays in the old memory, and so keeps its values.
+void materialize_order(const Tensor& tensor) {
+  if (order_of(tensor) == nullptr) return;
+  const std::shared_ptr<Storage> old = tensor.impl().storage;
+  const std::shared_ptr<ApparentOrder> order = old->apparent_order;
+  const TracerScope untraced(nullptr);
+  const Tensor moved = allocate_tensor(order->apparent, old->device());
+  overwrite(moved, tensor_over(old, order->actual, order->offset));
+  moved.impl().storage->succeed(*old);
+  // The list is read only now, since other threads may have run during the copy.
+  for (const std::weak_ptr<TensorImpl>& weak : std::exchange(order->tensors, {})) {
+    const std::shared_ptr<TensorImpl> view = weak.lock();
+    if (!view || view->storage != old) continue;
+    view->layout = order->layout_of(*view);
+    view->offset = view->layout.count() > 0 ? order->locate(view->offset) * order->item_bytes() : 0;
+    view->storage = moved.impl().storage;
+  }
+}
+
+Tensor apparent_contiguous(const Tensor& x) {
+  if (order_of(x) == nullptr) return contiguous(x);
+  return apparent_layout(x).is_contiguous() ? x : row_major_copy(x);
+}
+
+Tensor apparent_reshape(const Tensor& x, FunctionRef<Tensor(const Tensor&)> reshape_it) {
+  if (order_of(x) == nullptr) return reshape_it(x);
+  if (eager_tracer() != nullptr) {
+    materialize_order(x);
+    return reshape_it(x);
+  }
+  // With strides of zero any reshape is a view, so this finds the sizes without a copy.
+  const Layout flat{x.dtype(), x.sizes(), Ints(x.rank(), 0)};
+  const Ints sizes = reshape_it(tensor_over(x.impl().storage, flat, x.impl().offset)).sizes();
+  if (!reshaped_layout(apparent_layout(x), sizes)) return reshape_it(row_major_copy(x));
+  if (!reshaped_layout(layout_of(x), sizes)) materialize_order(x);
+  return reshape_it(x);
+}
+
+Tensor apparent_view(const Tensor& x, const Shape& sizes) {
+  Tensor result = apparent_reshape(x, [&](const Tensor& source) { return reshape(source, sizes); });
+  TensorImpl& impl = x.impl();
+  if (result.impl().storage == impl.storage || is_traced(result)) return result;
+
+  // PyTorch would refuse the rest, but released programs rely on it. First, a view that only the
+  // actual order allows makes that order the apparent one.
+  if (reshaped_layout(impl.layout, result.sizes())) {
+    impl.storage->apparent_order = nullptr;
+    return reshape(x, sizes);
+  }
+  const Layout& whole = (impl.base ? *impl.base : impl).layout;
+  if (whole.rank() < 3 || !is_channels_last(whole) || whole.is_contiguous()) {
+    fail("view: {} with strides {} cannot be seen as {} without a copy; use reshape", x.shape(),
+         apparent_layout(x).strides, sizes);
+  }
+  // Second, a channels-last tensor moves to the copy, or else both become read-only.
+  if (impl.base || !is_alone(impl)) {
+    impl.storage->is_read_only = result.impl().storage->is_read_only = true;
+    return result;
+  }
+  result.impl().storage->succeed(*impl.storage);
+  impl.storage = result.impl().storage;
+  impl.layout = contiguous_layout(x.dtype(), x.sizes());
+  impl.offset = 0;
+  return reshape(x, sizes);
+}
+
+}  // namespace python
+}  // namespace upslope

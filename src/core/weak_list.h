@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+namespace upslope {
+
+// Drops the expired entries before the list grows, so that it stays as short as what is alive.
+template <typename T>
+void append_weak(std::vector<std::weak_ptr<T>>& list, const std::shared_ptr<T>& entry) {
+  if (list.size() == list.capacity()) {
+    std::erase_if(list, [](const std::weak_ptr<T>& weak) { return weak.expired(); });
+    list.reserve(2 * list.size());
+  }
+  list.push_back(entry);
+}
+
+}  // namespace upslope
