@@ -1,61 +1,85 @@
 """Safetensors files. What is not a tensor is JSON in the metadata: see docs/training.md."""
 
+import functools
+import itertools
 import json
 import os
+import shutil
+import tempfile
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from upslope import _core
-from upslope import _operators as ops
+from upslope import _safetensors
 from upslope._core import Error, Tensor
 
 _VERSION = 1
 _ENTRY = "upslope.checkpoint"
-_NUMPY_TYPES = {"BOOL": "?", "BF16": "<u2"} | {
-    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
-    for kind in "UIF"
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("F", 8)
-}
 
 
-def _outline(value: Any, path: str, tensors: dict[str, Tensor]) -> Any:
-    """The value in JSON's terms, with its tensors moved to `tensors`."""
+class _Outliner:
+    """Puts a value in JSON's terms, and collects what does not fit there."""
 
-    def inner(key: object, item: Any) -> Any:
-        return _outline(item, f"{path}.{key}" if path else str(key), tensors)
+    def __init__(self) -> None:
+        self.tensors: dict[str, Any] = {}
+        # The `_metadata` of each module's state, by the number of its dict.
+        self.versions: dict[int, Any] = {}
+        self._dicts = 0
 
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, Tensor | np.ndarray):
-        name = path or "tensor"
-        while name in tensors or name == "__metadata__":
-            name += "'"
-        tensors[name] = ops.as_tensor(value).detach().cpu().contiguous()
-        return {"tensor" if isinstance(value, Tensor) else "array": name}
-    if isinstance(value, Mapping):
-        return {"dict": [[inner(key, key), inner(key, item)] for key, item in value.items()]}
-    if isinstance(value, tuple | list):
-        items = [inner(index, item) for index, item in enumerate(value)]
-        return {"tuple": items} if isinstance(value, tuple) else items
-    advice = "its state_dict()" if hasattr(value, "state_dict") else "tensors, numbers and text"
-    raise Error(f"cannot save '{path}', of type {type(value).__name__}; save {advice}")
+    def outline(self, value: Any, path: str) -> Any:
+        def inner(key: object, item: Any) -> Any:
+            return self.outline(item, f"{path}.{key}" if path else str(key))
+
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, Tensor | np.ndarray):
+            name = path or "tensor"
+            while name in self.tensors or name == "__metadata__":
+                name += "'"
+            self.tensors[name] = value.detach() if isinstance(value, Tensor) else value
+            return {"tensor" if isinstance(value, Tensor) else "array": name}
+        if isinstance(value, Mapping):
+            if isinstance(value, OrderedDict) and hasattr(value, "_metadata"):
+                self.versions[self._dicts] = value._metadata
+            self._dicts += 1
+            return {"dict": [[inner(key, key), inner(key, item)] for key, item in value.items()]}
+        if isinstance(value, tuple | list):
+            items = [inner(index, item) for index, item in enumerate(value)]
+            return {"tuple": items} if isinstance(value, tuple) else items
+        advice = "its state_dict()" if hasattr(value, "state_dict") else "tensors, numbers and text"
+        raise Error(f"cannot save '{path}', of type {type(value).__name__}; save {advice}")
 
 
-def _filled(outline: Any, tensors: dict[str, Tensor]) -> Any:
-    if isinstance(outline, list):
-        return [_filled(item, tensors) for item in outline]
-    if not isinstance(outline, dict):
-        return outline
-    ((kind, content),) = outline.items()
-    if kind in ("tensor", "array"):
-        return tensors[content] if kind == "tensor" else np.array(tensors[content])
-    return {"dict": dict, "tuple": tuple}[kind](_filled(content, tensors))
+def _filled(entry: dict[str, Any], reader: _safetensors.Reader, device: str) -> Any:
+    numbers = itertools.count()
+
+    @functools.cache
+    def read(kind: str, name: str) -> Any:
+        return reader.read(name).to(device) if kind == "tensor" else reader.read(name).numpy()
+
+    def fill(outline: Any) -> Any:
+        if isinstance(outline, list):
+            return [fill(item) for item in outline]
+        if not isinstance(outline, dict):
+            return outline
+        ((kind, content),) = outline.items()
+        if kind in ("tensor", "array"):
+            return read(kind, content)
+        if kind == "dict" and (metadata := entry.get("versions", {}).get(str(next(numbers)))):
+            state = OrderedDict(fill(content))
+            vars(state)["_metadata"] = metadata
+            return state
+        return {"dict": dict, "tuple": tuple}[kind](fill(content))
+
+    try:
+        return fill(entry["value"])
+    finally:
+        read.cache_clear()  # `fill` refers to itself, so only a collection would free the tensors
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
@@ -63,53 +87,28 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
     The file is replaced whole or not at all.
     """
-    import safetensors
-
-    tensors: dict[str, Tensor] = {}
-    entry = json.dumps({"version": _VERSION, "value": _outline(obj, "", tensors)})
-    specifications = {
-        name: safetensors.TensorSpec(
-            dtype=x.dtype.name,
-            shape=x.shape,
-            data_ptr=x.data_ptr(),
-            data_len=x.numel() * x.element_size(),
-        )
-        for name, x in tensors.items()
-    }
-    _core._replace_file(path, [safetensors.serialize(specifications, {_ENTRY: entry})])
+    outliner = _Outliner()
+    entry = {"version": _VERSION, "value": outliner.outline(obj, "")}
+    if outliner.versions:
+        entry["versions"] = outliner.versions
+    _safetensors.write(path, outliner.tensors, {_ENTRY: json.dumps(entry)})
 
 
-def _to_tensor(name: str, entry: dict[str, Any]) -> Tensor:
-    if entry["dtype"] not in _NUMPY_TYPES:
-        raise Error(f"'{name}' is {entry['dtype']}, which Upslope does not have; convert it first")
-    array = np.frombuffer(entry["data"], _NUMPY_TYPES[entry["dtype"]]).reshape(entry["shape"])
-    if entry["dtype"] == "BF16":
-        return ops.as_tensor(np.array(array.astype(np.uint32) << 16).view(np.float32)).bfloat16()
-    return ops.tensor(array != 0 if entry["dtype"] == "BOOL" and array.ndim else array)
-
-
-def _read(content: bytes, device: str | None) -> Any:
-    import safetensors
-
+def _read(file: IO[bytes], device: str) -> Any:
+    if not file.seekable():  # a pipe
+        with tempfile.NamedTemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            copy.seek(0)
+            return _read(copy, device)
+    reader = _safetensors.Reader(file)
+    if _ENTRY not in reader.metadata:
+        return {name: reader.read(name).to(device) for name in reader.names}
     try:
-        entries = safetensors.deserialize(content)
-    except safetensors.SafetensorError as error:
-        if content.startswith((b"PK\x03\x04", b"\x80")):
-            raise Error(
-                "this is a pickle, as torch.save writes, and loading one can run code; convert it "
-                "with safetensors.torch.save_file(torch.load(path, weights_only=True), new_path)"
-            ) from None
-        raise Error(f"this is not a whole safetensors file ({error})") from None
-    tensors = {name: _to_tensor(name, entry).to(device or "cpu") for name, entry in sorted(entries)}
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    if _ENTRY not in (header.get("__metadata__") or {}):
-        return tensors
-    try:
-        entry = json.loads(header["__metadata__"][_ENTRY])
+        entry = json.loads(reader.metadata[_ENTRY])
         if entry["version"] > _VERSION:
             raise Error("a later release wrote this checkpoint; update Upslope")
-        return _filled(entry["value"], tensors)
-    except (ValueError, LookupError, TypeError, RecursionError):
+        return _filled(entry, reader, device)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Error("the checkpoint's metadata is damaged") from None
 
 
@@ -121,7 +120,8 @@ def load(
     Tensors come on the CPU, or on the device `map_location`. `weights_only` changes nothing.
     """
     try:
-        return _read(Path(path).read_bytes(), map_location)
+        with Path(path).open("rb") as file:
+            return _read(file, map_location or "cpu")
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
     except Error as error:

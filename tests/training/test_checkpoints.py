@@ -53,6 +53,8 @@ def test_bad_files_and_values(tmp_path):
     up.save(up.ones(100), path)
     with pytest.raises(up.Error, match=r"'model', of type Linear; save its state_dict"):
         up.save({"model": nn.Linear(1, 1)}, path)
+    with pytest.raises(up.Error, match="mask"):
+        up.save(np.ma.array([1, 2], mask=[False, True]), path)
     whole = path.read_bytes()
     for content, cause in (
         (whole[:-1], "not a whole safetensors file"),
@@ -63,6 +65,56 @@ def test_bad_files_and_values(tmp_path):
         path.write_bytes(content)
         with pytest.raises(up.Error, match=cause):
             up.load(path)
+
+
+@pytest.mark.parametrize("shape", [(700_001,), (3, 300_000), (300_000, 3), (2, 1, 600, 500)])
+def test_values_that_are_written_in_pieces(tmp_path, shape, rng):
+    array = rng.standard_normal(shape, np.float32)
+    values = {"plain": up.tensor(array), "turned": array.T, "swapped": array[::-1].astype(">f8")}
+    values["repeated"] = up.tensor(array > 0).expand(2, *shape)
+    up.save(values, tmp_path / "c")
+    for loaded in (up.load(tmp_path / "c"), load_file(tmp_path / "c")):
+        assert all(np.array_equal(loaded[name], value) for name, value in values.items())
+
+
+MEASURE = """
+import sys, numpy as np, upslope as up
+def peak():
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
+value = eval(sys.argv[1])
+before = peak()
+up.save(value, sys.argv[2]) if value is not None else up.load(sys.argv[2])
+print((peak() - before) // 1024)
+"""
+
+
+@pytest.mark.parametrize(
+    "value",  # of 64 MB
+    [
+        "up.ones(1 << 25, dtype=up.bfloat16)",
+        "up.ones(1 << 12, 1 << 12).T",
+        "np.ones(1 << 26, bool)[::-1]",
+    ],
+)
+def test_saving_takes_no_memory_and_loading_only_the_values(tmp_path, value):
+    saving, loading = (
+        int(subprocess.check_output([sys.executable, "-c", MEASURE, each, tmp_path / "c"]))
+        for each in (value, "None")
+    )
+    assert saving < 24
+    assert loading < 64 + 24
+
+
+def test_a_replaced_checkpoint_keeps_its_permissions(tmp_path):
+    (path := tmp_path / "c").touch(0o600)
+    up.save(1, path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_checkpoint_is_read_from_a_pipe(tmp_path):
+    up.save({"x": up.ones(2)}, tmp_path / "c")
+    with subprocess.Popen(["cat", tmp_path / "c"], stdout=subprocess.PIPE) as child:
+        assert up.load(f"/dev/fd/{child.stdout.fileno()}")["x"].tolist() == [1, 1]
 
 
 def test_a_kill_leaves_a_whole_checkpoint(tmp_path):

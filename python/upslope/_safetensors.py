@@ -1,0 +1,117 @@
+"""Reads and writes safetensors files a piece at a time, so that no second copy is ever in memory.
+
+The library's own functions take and return whole files, so it only checks a file's header.
+"""
+
+import ctypes
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from upslope import _core
+from upslope import _operators as ops
+from upslope._core import Error, Tensor
+
+_TYPE_NAMES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+    f"{letter}{bits}": f"{kind}{bits}"
+    for letter, kind in (("U", "uint"), ("I", "int"), ("F", "float"))
+    for bits in (8, 16, 32, 64)
+    if (letter, bits) != ("F", 8)
+}
+_TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
+_PIECE_ELEMENTS = 1 << 18
+_LONGEST_HEADER = 100_000_000  # readers refuse more
+
+
+def _memory_of(tensor: Tensor) -> memoryview:
+    """Of a contiguous tensor on the CPU, which must outlive it. NumPy has no bfloat16."""
+    size = tensor.numel() * tensor.element_size()
+    return memoryview((ctypes.c_char * size).from_address(tensor.data_ptr() if size else 0))
+
+
+def _pieces(value: Any, axis: int = 0) -> Iterator[bytes]:
+    """The bytes of a tensor or an array, in row-major order."""
+    count = math.prod(value.shape)
+    if count <= _PIECE_ELEMENTS:
+        piece = ops.as_tensor(value).cpu().contiguous()
+        yield _memory_of(piece).tobytes()
+        return
+    rows = max(_PIECE_ELEMENTS * value.shape[axis] // count, 1)
+    for start in range(0, value.shape[axis], rows):
+        yield from _pieces(value[(*[slice(None)] * axis, slice(start, start + rows))], axis + 1)
+
+
+def write(
+    path: str | os.PathLike[str], values: Mapping[str, Any], metadata: dict[str, str]
+) -> None:
+    """Replaces the file, whole or not at all. The values are detached tensors, or arrays."""
+    samples = {
+        name: value if isinstance(value, Tensor) else ops.as_tensor(np.empty(0, value.dtype))
+        for name, value in values.items()
+    }
+    # The widest types come first, so that each tensor is aligned.
+    names = sorted(values, key=lambda name: (-samples[name].element_size(), name))
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        shape, sample = values[name].shape, samples[name]
+        start, end = end, end + math.prod(shape) * sample.element_size()
+        code = _TYPE_CODES[sample.dtype.name]
+        header[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _LONGEST_HEADER:
+        raise Error(
+            "what is not in tensors takes over 100 MB; put long lists of numbers in tensors"
+        )
+
+    def content() -> Iterator[bytes]:
+        yield len(text).to_bytes(8, "little") + text
+        for name in names:
+            yield from _pieces(values[name])
+
+    _core._replace_file(path, content())
+
+
+class Reader:
+    """An open file, which has a name and can seek."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        import safetensors
+
+        self._file: Any = file
+        start = file.read(8)
+        try:
+            with safetensors.safe_open(file.name, "numpy"):
+                pass
+        except (safetensors.SafetensorError, OSError) as error:
+            if start.startswith((b"PK\x03\x04", b"\x80")):
+                raise Error(
+                    "this is a pickle, as torch.save writes, and loading one can run code; convert "
+                    "it with safetensors.torch.save_file(torch.load(path, weights_only=True), "
+                    "new_path)"
+                ) from None
+            raise Error(f"this is not a whole safetensors file ({error})") from None
+        self._entries = json.loads(file.read(int.from_bytes(start, "little")))
+        self._data_start = file.tell()
+        self.metadata: dict[str, str] = self._entries.pop("__metadata__", None) or {}
+        self.names = sorted(self._entries)
+
+    def read(self, name: str) -> Tensor:
+        """A new tensor on the CPU."""
+        code, shape = self._entries[name]["dtype"], self._entries[name]["shape"]
+        if code not in _TYPE_NAMES:
+            raise Error(f"'{name}' is {code}, which Upslope does not have; convert it first")
+        tensor = ops.empty(shape, dtype=_core._dtype_named(_TYPE_NAMES[code]))
+        memory = _memory_of(tensor)
+        self._file.seek(self._data_start + self._entries[name]["data_offsets"][0])
+        if self._file.readinto(memory) != memory.nbytes:
+            raise Error(f"the file was cut short while '{name}' was read")
+        if code == "BOOL":  # any byte but 0 is true, and kernels count on 1
+            flags = np.frombuffer(memory, np.uint8)
+            np.minimum(flags, 1, out=flags)
+        return tensor
