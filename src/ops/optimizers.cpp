@@ -53,10 +53,14 @@ class Update {
  private:
   void check(const std::vector<Tensor>& state) const {
     if (std::ssize(state) != operands_) fail("step: the optimiser's state is incomplete");
-    for (const Tensor& tensor : state) {
-      if (type_of(tensor) != type_of(state[0]) || !is_floating(tensor.dtype())) {
-        fail("step: a parameter is {} {}, but its state is {} {}", state[0].dtype(),
-             state[0].shape(), tensor.dtype(), tensor.shape());
+    const Tensor& parameter = state[kParameter];
+    for (int i = 0; i < operands_; ++i) {
+      const DType dtype = state[i].dtype();
+      const bool suits = dtype == parameter.dtype() ||
+                         (i >= kFirstState && dtype == compute_type(parameter.dtype()));
+      if (!suits || !is_floating(dtype) || state[i].sizes() != parameter.sizes()) {
+        fail("step: a parameter is {} {}, but its {} is {} {}", parameter.dtype(),
+             parameter.shape(), i < kFirstState ? "gradient" : "state", dtype, state[i].shape());
       }
     }
     for (const auto& [target, value] : formulas_) {
@@ -71,9 +75,9 @@ class Update {
     for (const Tensor& input : inputs) dtypes.push_back(input.dtype());
     std::vector<cpu::Evaluator> evaluators;
     int64_t length = 1024;  // all of the operands then stay in the first-level cache
-    for (const ProgramPtr& program : programs) {
-      length = std::min(length,
-                        evaluators.emplace_back(*program, compute, dtypes, dtypes[0]).capacity());
+    for (size_t i = 0; i < programs.size(); ++i) {
+      evaluators.emplace_back(*programs[i], compute, dtypes, dtypes[formulas_[i].first]);
+      length = std::min(length, evaluators.back().capacity());
     }
     const int64_t count = inputs[0].numel();
     const BlockingScope blocking(count >= kLongCallElements);

@@ -7,7 +7,8 @@
 
 namespace upslope {
 
-// For each parameter: itself, its gradient, and then its state.
+// For each parameter: itself, its gradient, and then its state. A 16-bit parameter's state should
+// be float32: squared gradients underflow in float16, and running averages stall in bfloat16.
 using ParameterStates = std::vector<std::vector<Tensor>>;
 
 struct SgdOptions {

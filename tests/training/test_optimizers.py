@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -67,3 +69,102 @@ def test_clipping():
     assert up.nn.utils.clip_grad_norm_(parameters, 1).item() == 5
     up.nn.utils.clip_grad_value_(parameters, 0.7)
     assert [p.grad.item() for p in parameters[:2]] == pytest.approx([0.6, -0.7])
+
+
+def test_decay_is_decoupled_by_an_argument_a_group_or_a_state():
+    def after_a_step(make, state=None):
+        parameter = up.ones(1, requires_grad=True)
+        optimizer = make(parameter)
+        if state:
+            optimizer.load_state_dict(state)
+        parameter.grad = up.zeros(1)
+        optimizer.step()
+        return parameter.item()
+
+    adam, adamw, options = up.optim.Adam, up.optim.AdamW, {"lr": 0.1, "weight_decay": 0.5}
+    decoupled = options | {"decoupled_weight_decay": True}
+    states = [kind([up.ones(1)], **options).state_dict() for kind in (adam, adamw)]
+    assert after_a_step(lambda p: adam([p], **options)) == pytest.approx(0.9)
+    assert [
+        after_a_step(lambda p: adam([p], **decoupled)),
+        after_a_step(lambda p: adam([{"params": p} | decoupled])),
+        after_a_step(lambda p: adam([p]), states[1]),
+        after_a_step(lambda p: adamw([p]), states[0]),
+    ] == pytest.approx([0.95] * 4)
+
+
+STATEFUL = {
+    "SGD": lambda p: up.optim.SGD(p, 0.5, 0.999, nesterov=True),
+    "Adam": lambda p: up.optim.Adam(p, 0.01, amsgrad=True),
+    "AdamW": lambda p: up.optim.AdamW(p, 0.01, weight_decay=0.5),
+}
+
+
+@pytest.mark.parametrize("is_contiguous", [True, False])
+@pytest.mark.parametrize("dtype", [up.float16, up.bfloat16])
+@pytest.mark.parametrize("name", STATEFUL)
+def test_16_bit_parameters_have_float32_state(tmp_path, name, dtype, is_contiguous, rng):
+    """Each step is float32's, rounded once."""
+    start = up.tensor(rng.standard_normal((70, 50)), dtype)
+    narrow = up.nn.Parameter(start if is_contiguous else start.T)
+    wide = up.nn.Parameter(narrow.float())
+    optimizer, reference = STATEFUL[name]([narrow]), STATEFUL[name]([wide])
+    for _ in range(3):
+        narrow.grad = up.tensor(rng.standard_normal(narrow.shape) * 1e-3, dtype)
+        wide.data, wide.grad = narrow.detach().float(), narrow.grad.float()
+        optimizer.step()
+        reference.step()
+        assert up.equal(narrow, wide.to(dtype))
+        up.save(optimizer.state_dict(), tmp_path / "c")
+        optimizer = STATEFUL[name]([narrow])
+        optimizer.load_state_dict(up.load(tmp_path / "c"))
+        for key, expected in reference.state[wide].items():
+            np.testing.assert_array_equal(optimizer.state[narrow][key], expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", STATEFUL)
+def test_the_first_releases_state_resumes(name, dtype):
+    """It holds a run after two steps, and the parameter that the release had after a third."""
+    saved = up.load(Path(__file__).parents[1] / "data/training_v1.safetensors")[name][dtype]
+    parameter = up.nn.Parameter(saved["parameter"])
+    optimizer = STATEFUL[name]([parameter])
+    optimizer.load_state_dict(saved["optimizer"])
+    parameter.grad = parameter.detach().cos()
+    optimizer.step()
+    tolerance = {"float32": 1e-6, "float16": 2e-3, "bfloat16": 2e-2}[dtype]
+    assert_close(parameter.numpy(), saved["next"].numpy(), tolerance)
+
+
+def test_a_subclass_keeps_its_own_options_and_state(tmp_path):
+    class Custom(up.optim.Optimizer):
+        def __init__(self, params):
+            super().__init__(params, {"lr": None, "eps": (1e-30, 1e-3), "later": 1})
+
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            self.param_groups[0].setdefault("later", 2)
+
+    parameter = up.ones(2, dtype=up.float16, requires_grad=True)
+    first, second = Custom([parameter]), Custom([parameter])
+    first.state["steps"] = 3
+    first.state[parameter] = {"master": up.full((2,), 1.0001), "mask": up.ones(2).bool()}
+    del first.param_groups[0]["later"]
+    up.save(first.state_dict(), tmp_path / "c")
+    second.load_state_dict(up.load(tmp_path / "c"))
+    assert repr(second.state[parameter]) == repr(first.state[parameter])
+    assert (second.state["steps"], second.param_groups[0]["later"]) == (3, 2)
+    with pytest.raises(up.Error, match="another optimiser's: it has no dampening"):
+        up.optim.SGD([parameter]).load_state_dict(first.state_dict())
+
+
+def test_options_count_whenever_they_are_changed():
+    parameter = up.ones(1, requires_grad=True)
+    group = {"params": parameter}
+    optimizer, parameter.grad = up.optim.Adam([group], lr=0.25), up.ones(1)
+    optimizer.step()
+    group.update(lr=0.5, amsgrad=True)
+    optimizer.step()
+    assert parameter.item() == pytest.approx(0.25)
+    with pytest.raises(up.Error, match="differentiable"):
+        up.optim.SGD([{"params": parameter, "differentiable": True}])

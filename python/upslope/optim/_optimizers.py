@@ -1,24 +1,29 @@
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from upslope import _core
-from upslope._core import Error, Tensor
+from upslope._core import DType, Error, Tensor
 from upslope._modes import enable_grad
 from upslope._operators import zeros_like
 
 Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group]
+_FLOAT32 = _core._dtype_named("float32")
 
 
 class Optimizer:
     """Holds groups of parameters, each with its own options, and a state for each parameter."""
 
+    # The parts of a parameter's state that are float32 even if the parameter has 16 bits.
+    _wide_state: tuple[str, ...] = ()
+
     def __init__(self, params: Parameters, defaults: Group) -> None:
         if isinstance(params, Tensor):
             raise Error("an optimiser takes a list of tensors, not one tensor")
         self.defaults = defaults
-        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.state: defaultdict[Any, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         listed: list[Any] = list(params)
         if not listed:
@@ -41,12 +46,12 @@ class Optimizer:
             if id(parameter) in seen:
                 raise Error("a parameter is listed twice, so it would take two steps")
             seen.add(id(parameter))
-        for name in ("lr", "momentum", "weight_decay", "eps"):
-            if not group.get(name, 0) >= 0:
-                raise Error(f"{name} cannot be {group[name]}")
-        if not all(0 <= beta < 1 for beta in group.get("betas", ())):
-            raise Error(f"the betas must be from 0 to below 1, not {group['betas']}")
-        self.param_groups.append(group)
+        self._check_options(group)
+        param_group.update(group)  # the caller's dict is the group, so later changes to it count
+        self.param_groups.append(param_group)
+
+    def _check_options(self, group: Group) -> None:
+        """Only an optimiser itself knows what its options may be."""
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
@@ -71,7 +76,11 @@ class Optimizer:
         """In PyTorch's form, with a number for each parameter. It shares the state's memory."""
         numbers = {id(parameter): number for number, parameter in enumerate(self._parameters())}
         return {
-            "state": {numbers[id(p)]: dict(state) for p, state in self.state.items() if state},
+            "state": {
+                numbers[id(key)] if isinstance(key, Tensor) else key: copy.copy(state)
+                for key, state in self.state.items()
+                if not isinstance(key, Tensor) or state
+            },
             "param_groups": [
                 group | {"params": [numbers[id(p)] for p in group["params"]]}
                 for group in self.param_groups
@@ -85,27 +94,73 @@ class Optimizer:
         ]
         if sizes[0] != sizes[1]:
             raise Error(f"the state is for groups of {sizes[0]} parameters, not {sizes[1]}")
-        if missing := set(self.defaults) - set(saved[0]):
-            raise Error(f"the state is another optimiser's: it has no {', '.join(sorted(missing))}")
         numbers = [number for group in saved for number in group["params"]]
-        states = {
-            parameter: {k: _restored(v, parameter) for k, v in state_dict["state"][number].items()}
-            for number, parameter in zip(numbers, self._parameters(), strict=True)
-            if number in state_dict["state"]
-        }
-        self.state = defaultdict(dict, states)
-        for group, options in zip(self.param_groups, saved, strict=True):
-            group.update(options | {"params": group["params"]})
+        parameters = dict(zip(numbers, self._parameters(), strict=True))
+        state: defaultdict[Any, Any] = defaultdict(dict)
+        for key, value in state_dict["state"].items():
+            if (parameter := parameters.get(key)) is None:
+                state[key] = copy.deepcopy(value)
+            else:
+                state[parameter] = {
+                    name: _restored(item, parameter, name in self._wide_state)
+                    for name, item in value.items()
+                }
+        groups, old_state = self.param_groups, self.state
+        loaded = [
+            copy.deepcopy(options) | {"params": group["params"]}
+            for group, options in zip(groups, saved, strict=True)
+        ]
+        self.__setstate__({"state": state, "param_groups": loaded})
+        loaded, self.param_groups = self.param_groups, groups
+        if missing := set(self.defaults) - set(loaded[0]):
+            self.state = old_state
+            raise Error(f"the state is another optimiser's: it has no {', '.join(sorted(missing))}")
+        for group, options in zip(groups, loaded, strict=True):
+            group.update(options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An override fills in the options that older states lack."""
+        vars(self).update(state)
 
 
-def _restored(value: Any, parameter: Tensor) -> Any:
+def _restored(value: Any, parameter: Tensor, is_wide: bool) -> Any:
+    """A copy of a part of a parameter's state, which is never rounded to 16 bits."""
+    if type(value) in (list, tuple):
+        return type(value)(_restored(item, parameter, is_wide) for item in value)
     if not isinstance(value, Tensor):
-        return value
-    return value.to(parameter, copy=True) if value.shape == parameter.shape else value.clone()
+        return copy.deepcopy(value)
+    value = value.detach()
+    if value.shape != parameter.shape:
+        return value.clone()
+    if is_wide:
+        return value.to(parameter.device, _state_type(parameter), copy=True)
+    if value.is_floating_point() and parameter.element_size() > 2 and value.element_size() > 2:
+        return value.to(parameter, copy=True)
+    return value.to(parameter.device, copy=True)
+
+
+def _state_type(parameter: Tensor) -> DType:
+    return _FLOAT32 if parameter.element_size() == 2 else parameter.dtype
+
+
+def _new_state(parameter: Tensor) -> Tensor:
+    return zeros_like(parameter, dtype=_state_type(parameter))
+
+
+def _check_common_options(group: Group, names: tuple[str, ...]) -> None:
+    for name in names:
+        if not group[name] >= 0:
+            raise Error(f"{name} cannot be {group[name]}")
+    if group.get("differentiable"):
+        raise Error(
+            "a step is never recorded, so it cannot be differentiable; write it in operators"
+        )
 
 
 class SGD(Optimizer):
     """Each step is fused, whatever `foreach` and `fused` say."""
+
+    _wide_state = ("momentum_buffer",)
 
     def __init__(
         self,
@@ -130,14 +185,17 @@ class SGD(Optimizer):
         }
         super().__init__(params, rates | {"nesterov": nesterov, "maximize": maximize})
 
+    def _check_options(self, group: Group) -> None:
+        _check_common_options(group, ("lr", "momentum", "weight_decay"))
+
     def _step_group(self, group: Group, parameters: list[Any]) -> None:
         by_novelty = defaultdict(list)
         for parameter in parameters:
             operands, is_first = [parameter, parameter.grad], False
             if group["momentum"]:
                 state = self.state[parameter]
-                if is_first := "momentum_buffer" not in state:
-                    state["momentum_buffer"] = zeros_like(parameter)
+                if is_first := state.get("momentum_buffer") is None:
+                    state["momentum_buffer"] = _new_state(parameter)
                 operands.append(state["momentum_buffer"])
             by_novelty[is_first].append(operands)
         names = "lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize"
@@ -148,7 +206,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Each step is fused, whatever `foreach` and `fused` say."""
 
-    _decouples_decay = False
+    _wide_state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
     def __init__(
         self,
@@ -162,18 +220,36 @@ class Adam(Optimizer):
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
     ) -> None:
         rates = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, rates | {"amsgrad": amsgrad, "maximize": maximize})
+        flags = {
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, rates | flags)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group.setdefault(
+                "decoupled_weight_decay", self.defaults.get("decoupled_weight_decay", False)
+            )
+
+    def _check_options(self, group: Group) -> None:
+        _check_common_options(group, ("lr", "eps", "weight_decay"))
+        if not all(0 <= beta < 1 for beta in group["betas"]):
+            raise Error(f"the betas must be from 0 to below 1, not {group['betas']}")
 
     def _step_group(self, group: Group, parameters: list[Any]) -> None:
-        moments = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group["amsgrad"] else 2]
+        moments = self._wide_state[: 3 if group["amsgrad"] else 2]
         by_step = defaultdict(list)
         for parameter in parameters:
             state = self.state[parameter]
-            if not state:
-                state.update({name: zeros_like(parameter) for name in moments}, step=0)
-            state["step"] = int(state["step"]) + 1
+            if moments[-1] not in state:
+                state.update({m: _new_state(parameter) for m in moments if m not in state})
+            state["step"] = int(state.get("step", 0)) + 1
             by_step[state["step"]].append([parameter, parameter.grad, *(state[m] for m in moments)])
         options = {name: group[name] for name in ("eps", "weight_decay", "amsgrad", "maximize")}
         for step, states in by_step.items():
@@ -183,7 +259,7 @@ class Adam(Optimizer):
                 group["lr"],
                 beta1,
                 beta2,
-                decoupled=self._decouples_decay,
+                decoupled=group["decoupled_weight_decay"],
                 step=step,
                 **options,
             )
@@ -191,8 +267,6 @@ class Adam(Optimizer):
 
 class AdamW(Adam):
     """Adam whose weight decay shrinks the parameters, rather than adding to the gradients."""
-
-    _decouples_decay = True
 
     def __init__(
         self,
@@ -207,4 +281,18 @@ class AdamW(Adam):
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+        super().__init__(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            decoupled_weight_decay=True,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # even if the state is a plain Adam's
+            group["decoupled_weight_decay"] = True

@@ -1,0 +1,167 @@
+import math
+from collections import Counter, deque
+from pathlib import Path
+
+import pytest
+
+import upslope as up
+from upslope.optim import lr_scheduler as s
+
+
+class Decay(s.LRScheduler):
+    """Works from the current rate, and has state of its own."""
+
+    def __init__(self, optimizer):
+        self.milestones, self.seen, self.report = Counter([2, 5, 5]), deque(maxlen=2), print
+        super().__init__(optimizer)
+
+    def get_lr(self):
+        self.seen.append(self.last_epoch)
+        factor = 0.5 ** self.milestones[self.last_epoch] * 0.99 ** sum(self.seen)
+        return [group["lr"] * factor for group in self.optimizer.param_groups]
+
+
+class Inverse(s.LRScheduler):
+    def get_lr(self):
+        return [rate / (self.last_epoch + 1) for rate in self.base_lrs]
+
+
+class Counting:
+    calls = 0
+
+    def __call__(self, step):
+        self.calls += 1
+        return 1 / self.calls
+
+
+# tests/data/training_v1.safetensors has each one's state, as release 0.1 saved it.
+RELEASED = {
+    "step": lambda o: s.StepLR(o, 2, 0.7),
+    "linear": lambda o: s.LinearLR(o, 0.1, 0.9, 7),
+    "from zero": lambda o: s.LinearLR(o, 0, 1, 7),
+    "cosine": lambda o: s.CosineAnnealingLR(o, 6, 0.01),
+    "lambda": lambda o: s.LambdaLR(o, lambda step: 0.9**step),
+    "warm-up": lambda o: s.WarmupCosineLR(o, 6, 9, 0.01),
+    "sequence": lambda o: s.SequentialLR(
+        o, [s.LinearLR(o, 0.1, 1, 3), s.CosineAnnealingLR(o, 4), s.StepLR(o, 2)], [3, 7]
+    ),
+    "subclass": Inverse,
+}
+SCHEDULES = RELEASED | {
+    "recursive": Decay,
+    "object": lambda o: s.LambdaLR(o, Counting()),
+    "nested": lambda o: s.SequentialLR(o, [RELEASED["sequence"](o), Decay(o)], [8]),
+}
+
+
+def new_optimizer():
+    first, second = (up.zeros(1, requires_grad=True) for _ in range(2))
+    return up.optim.SGD([{"params": first}, {"params": second, "lr": 0.3}], lr=1.0)
+
+
+def rates_of(optimizer):
+    return [group["lr"] for group in optimizer.param_groups]
+
+
+def run(optimizer, schedules, steps):
+    rates = []
+    for _ in range(steps):
+        rates.append(rates_of(optimizer))
+        for schedule in schedules:
+            schedule.step()
+    return rates
+
+
+def resumed(makers, saved, order):
+    optimizer, schedules = new_optimizer(), []
+    for action in order:
+        if action == "make":
+            schedules = [make(optimizer) for make in makers]
+        elif action == "optimizer":
+            optimizer.load_state_dict(saved["optimizer"])
+        else:
+            for schedule, state in zip(schedules, saved["schedules"], strict=True):
+                schedule.load_state_dict(state)
+    return optimizer, schedules
+
+
+ORDERS = [
+    ("optimizer", "make", "schedules"),
+    ("make", "optimizer", "schedules"),
+    ("make", "schedules", "optimizer"),
+    ("make", "schedules"),
+]
+
+
+@pytest.mark.parametrize("names", [*SCHEDULES, "cosine+step", "linear+recursive+warm-up"])
+def test_a_resumed_schedule_repeats_an_unbroken_one(tmp_path, names):
+    makers = [SCHEDULES[name] for name in names.split("+")]
+    for steps in (0, 3, 4, 6):
+        optimizer = new_optimizer()
+        schedules = [make(optimizer) for make in makers]
+        run(optimizer, schedules, steps)
+        optimizer.param_groups[1]["lr"] *= 0.9
+        states = [schedule.state_dict() for schedule in schedules]
+        up.save({"optimizer": optimizer.state_dict(), "schedules": states}, tmp_path / "c")
+        expected = run(optimizer, schedules, 8)
+        for order in ORDERS:
+            assert run(*resumed(makers, up.load(tmp_path / "c"), order), 8) == expected
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("name", RELEASED)
+def test_the_first_releases_state_resumes(name, order):
+    saved = up.load(Path(__file__).parents[1] / "data/training_v1.safetensors")["schedules"][name]
+    assert run(*resumed([RELEASED[name]], saved, order), 8) == saved["rates"]
+
+
+@pytest.mark.parametrize("name", ["step", "linear", "cosine", "warm-up"])
+def test_a_rate_set_by_hand_and_an_added_group_are_followed(name):
+    plain = new_optimizer()
+    curve = [first for first, _ in run(plain, [SCHEDULES[name](plain)], 6)]
+    optimizer = new_optimizer()
+    schedule = SCHEDULES[name](optimizer)
+    run(optimizer, [schedule], 2)
+    optimizer.param_groups[0]["lr"] = 0.05
+    optimizer.add_param_group({"params": up.zeros(1, requires_grad=True), "lr": 0.07})
+    floor = 0.01 if name == "cosine" else 0
+    shares = [(rate - floor) / (curve[2] - floor) for rate in curve[2:]]
+    rates = run(optimizer, [schedule], 4)
+    for index, start in ((0, 0.05), (2, 0.07)):
+        expected = [floor + (start - floor) * share for share in shares]
+        assert [each[index] for each in rates] == pytest.approx(expected)
+
+
+def test_lambdas_and_added_groups():
+    shared, listed = new_optimizer(), new_optimizer()
+    schedules = s.LambdaLR(shared, lambda step: 0.5**step), s.LambdaLR(listed, [math.cos] * 2)
+    for optimizer in (shared, listed):
+        optimizer.add_param_group({"params": up.zeros(1, requires_grad=True), "lr": 4})
+    schedules[0].step()
+    assert rates_of(shared) == [0.5, 0.15, 2]
+    with pytest.raises(up.Error, match=r"2 rate.*3 group"):
+        schedules[1].step()
+
+
+def test_schedules_stack():
+    optimizer = new_optimizer()
+    rates = run(optimizer, [s.StepLR(optimizer, 2, 0.5), s.LinearLR(optimizer, 0.25, 1, 3)], 5)
+    assert [first for first, _ in rates] == pytest.approx([0.25, 0.5, 0.375, 0.5, 0.25])
+    later = s.StepLR(optimizer, 5)
+    later.gamma, later.step_size = 4, 1
+    later.step()
+    assert later.get_last_lr()[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("steps", [3, 4])
+@pytest.mark.parametrize("kind", [s.StepLR, s.CosineAnnealingLR, s.LinearLR])
+def test_resuming_by_last_epoch(kind, steps):
+    argument = 0.5 if kind is s.LinearLR else 4
+    optimizer, other, fresh = (new_optimizer() for _ in range(3))
+    schedule = kind(optimizer, argument)
+    run(optimizer, [schedule], steps)
+    assert schedule.get_lr() == rates_of(optimizer)
+    other.load_state_dict(optimizer.state_dict())
+    expected = run(optimizer, [schedule], 6)
+    for each in (other, fresh):
+        assert run(each, [kind(each, argument, last_epoch=steps - 1)], 6) == expected
