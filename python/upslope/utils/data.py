@@ -1,6 +1,9 @@
 """Datasets, and batches of them. Loading happens on the caller's thread."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+import itertools
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -35,15 +38,55 @@ class TensorDataset(Dataset):
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stacks samples, keeping the form of their tuples, lists and dicts."""
+    """Stacks samples. Dicts and named tuples keep their type, and other sequences become lists.
+
+    Python's floats become float64, as in PyTorch.
+    """
     first = batch[0]
     if isinstance(first, Tensor | np.ndarray):
         return ops.stack([ops.as_tensor(sample) for sample in batch])
+    if isinstance(first, str | bytes):
+        return list(batch)
     if isinstance(first, Mapping):
-        return {key: default_collate([sample[key] for sample in batch]) for key in first}
-    if isinstance(first, tuple | list):
-        return [default_collate(column) for column in zip(*batch, strict=True)]
-    return list(batch) if isinstance(first, str | bytes) else ops.tensor(batch)
+        columns = {key: default_collate([sample[key] for sample in batch]) for key in first}
+        if not isinstance(first, dict | UserDict):  # a copy of another kind may share its items
+            return columns
+        collated = copy.copy(first)
+        for key, column in columns.items():
+            collated[key] = column
+        return collated
+    if isinstance(first, Sequence):
+        if len(lengths := {len(sample) for sample in batch}) > 1:
+            raise Error(f"the samples' lengths differ: {sorted(lengths)}; pad them in a collate_fn")
+        fields = [default_collate(column) for column in zip(*batch, strict=True)]
+        return type(first)(*fields) if hasattr(first, "_fields") else fields
+    return ops.tensor(np.array(batch, np.float64) if isinstance(first, float) else batch)
+
+
+def _is_whole_number(key: Any) -> bool:
+    if isinstance(key, Tensor):
+        return key.ndim == 0 and not key.is_floating_point()
+    return isinstance(key, int | np.integer)
+
+
+class _EpochKeys:
+    """The keys of one pass over a dataset: the known ones, and then those of `unread`."""
+
+    def __init__(self, known: Any, unread: Iterator[Any] | None = None) -> None:
+        if isinstance(known, list):
+            are_numbers = unread is None and all(map(_is_whole_number, known))
+            known = np.fromiter(known, np.int64 if are_numbers else object, len(known))
+        self.rest, self.unread = known, unread
+
+    def take(self, count: int) -> Any:
+        """The next keys, as an array. There are fewer only at the end."""
+        keys, self.rest = self.rest[:count], self.rest[count:]
+        if self.unread is not None:
+            more = np.fromiter(itertools.islice(self.unread, count - len(keys)), object)
+            keys = np.concatenate([keys, more])
+            if len(keys) < count:
+                self.unread = None
+        return keys
 
 
 class DataLoader:
@@ -72,39 +115,58 @@ class DataLoader:
             sampler,
         )
         self.collate_fn, self.drop_last = collate_fn, drop_last
-        self._rest = np.empty(0, np.int64)  # of this epoch's samples
+        self._epoch_keys = _EpochKeys(np.empty(0, np.int64))
         self._resumes = False
 
     def __len__(self) -> int:
         count = len(self.dataset if self.sampler is None else self.sampler)
         return count // self.batch_size if self.drop_last else -(-count // self.batch_size)
 
-    def _new_order(self) -> Any:
-        if self.sampler is not None:
-            return np.fromiter(self.sampler, np.int64)
-        return (ops.randperm if self.shuffle else ops.arange)(len(self.dataset)).numpy()
+    def _new_epoch_keys(self) -> _EpochKeys:
+        if self.sampler is None:
+            return _EpochKeys(
+                (ops.randperm if self.shuffle else ops.arange)(len(self.dataset)).numpy()
+            )
+        # Reading ahead lets a checkpoint hold the order. A sampler may outlast its own length.
+        keys = iter(self.sampler)
+        count = len(self.sampler) if isinstance(self.sampler, Sized) else -1
+        known = list(itertools.islice(keys, count + 1))
+        return _EpochKeys(known, keys if len(known) > count else None)
+
+    def _fetch_batch(self, keys: Any) -> Any:
+        if self.collate_fn is None and type(self.dataset) is TensorDataset and keys.dtype != object:
+            return list(self.dataset[keys])
+        collate = self.collate_fn or default_collate
+        if getattr(self.dataset, "__getitems__", None):
+            return collate(self.dataset.__getitems__(keys.tolist()))
+        return collate([self.dataset[key] for key in keys.tolist()])
 
     def __iter__(self) -> Iterator[Any]:
-        rest = self._rest if self._resumes else self._new_order()[: len(self) * self.batch_size]
+        epoch = self._epoch_keys = self._epoch_keys if self._resumes else self._new_epoch_keys()
         self._resumes = False
-        while len(rest):
-            picks, rest = rest[: self.batch_size], rest[self.batch_size :]
-            self._rest = rest
-            if self.collate_fn is None and type(self.dataset) is TensorDataset:
-                yield list(self.dataset[picks])
-            else:
-                yield (self.collate_fn or default_collate)(
-                    [self.dataset[i] for i in picks.tolist()]
-                )
+        while len(keys := epoch.take(self.batch_size)) >= self._smallest_batch():
+            self._epoch_keys = epoch
+            yield self._fetch_batch(keys)
+
+    def _smallest_batch(self) -> int:
+        return self.batch_size if self.drop_last else 1
 
     def state_dict(self) -> dict[str, Any]:
         """The samples that are left of this epoch."""
-        return {"rest": ops.tensor(self._rest)}
+        if self._epoch_keys.unread is not None:
+            raise Error(
+                "the rest of this epoch is not known, so it cannot be saved; give the sampler a "
+                "__len__ that counts all of its samples"
+            )
+        rest = self._epoch_keys.rest
+        rest = rest if len(rest) >= self._smallest_batch() else rest[:0]
+        return {"rest": rest.tolist() if rest.dtype == object else ops.tensor(rest)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next pass gives the rest of that epoch, if there is any."""
-        self._rest = np.array(state_dict["rest"])
-        self._resumes = len(self._rest) > 0
+        rest = state_dict["rest"]
+        self._epoch_keys = _EpochKeys(rest if isinstance(rest, list) else np.array(rest))
+        self._resumes = len(rest) > 0
 
 
 class DistributedSampler:
@@ -121,6 +183,8 @@ class DistributedSampler:
     ) -> None:
         self.num_replicas = _world.get_world_size() if num_replicas is None else num_replicas
         self.rank = _world.get_rank() if rank is None else rank
+        if not 0 <= self.rank < self.num_replicas:
+            raise Error(f"there is no rank {self.rank} among {self.num_replicas}")
         self.dataset, self.shuffle, self.seed, self.drop_last = dataset, shuffle, seed, drop_last
         self.epoch = 0
 
@@ -128,13 +192,21 @@ class DistributedSampler:
         """Each epoch has an order of its own."""
         self.epoch = epoch
 
-    def __len__(self) -> int:
+    def __getattr__(self, name: str) -> int:
+        """`num_samples` and `total_size` follow the dataset, unless a subclass sets them."""
+        if name == "total_size":
+            return self.num_samples * self.num_replicas
+        if name != "num_samples":
+            raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
         whole, rest = divmod(len(self.dataset), self.num_replicas)
         return whole + (rest > 0 and not self.drop_last)
+
+    def __len__(self) -> int:
+        return self.num_samples
 
     def __iter__(self) -> Iterator[int]:
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng([self.seed, self.epoch]).shuffle(order)
-        shared = np.resize(order, len(self) * self.num_replicas)
+        shared = np.resize(order, vars(self).get("total_size", len(self) * self.num_replicas))
         yield from shared[self.rank :: self.num_replicas].tolist()
