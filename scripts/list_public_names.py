@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import pkgutil
 import re
 import subprocess
@@ -29,7 +30,9 @@ def with_parameters(name: str, function: Any) -> str:
 
 def members_of(name: str, kind: type) -> Iterator[str]:
     yield with_parameters(name, inspect.getattr_static(kind, "__init__"))
-    inherited = [base for base in kind.__mro__[:0:-1] if base.__name__.startswith("_")]
+    # What comes through a public base is listed there.
+    private = itertools.takewhile(lambda base: base.__name__.startswith("_"), kind.__mro__[1:])
+    inherited = list(private)[::-1]
     for member, value in {
         k: v for each in (*inherited, kind) for k, v in vars(each).items()
     }.items():

@@ -66,17 +66,31 @@ def _axis_names(name: str, axes: Axes) -> dict[int, str]:
     return dict(axes) if isinstance(axes, Mapping) else {axis: f"{name}_{axis}" for axis in axes}
 
 
+def _restore_modes(module: Module, modes: dict[int, bool], is_root: bool = False) -> None:
+    """By calls, parents first, since an override of `train` may do more than set the flag."""
+    mode = modes.get(id(module), module.training)
+    if is_root or mode != module.training:
+        if mode:
+            module.train()
+        else:
+            module.eval()
+        module.training = mode
+    for child in module.children():
+        _restore_modes(child, modes)
+
+
 @contextlib.contextmanager
 def _in_eval_mode(function: Any) -> Iterator[None]:
     owner = getattr(function, "__self__", function)
-    modes = [(m, m.training) for m in owner.modules()] if isinstance(owner, Module) else []
+    if not isinstance(owner, Module):
+        yield
+        return
+    modes = {id(module): module.training for module in owner.modules()}
     try:
-        if modes:
-            owner.eval()
+        owner.eval()
         yield
     finally:
-        for module, mode in modes:
-            module.training = mode
+        _restore_modes(owner, modes, is_root=True)
 
 
 @contextlib.contextmanager

@@ -59,6 +59,8 @@ def all_gather(tensor_list: list[Tensor], tensor: Tensor) -> None:
     job, array = world(), _for_sending(tensor, "all_gather")
     if len(tensor_list) != job.size:
         raise Error(f"all_gather: the list needs {job.size} tensors, not {len(tensor_list)}")
+    if other := [list(x.shape) for x in tensor_list if x.shape != tensor.shape]:
+        raise Error(f"all_gather: the list's tensors must be {list(tensor.shape)}, not {other[0]}")
     gathered = np.empty((job.size, *array.shape), array.dtype)
     job.wait(job.start("Iallgather", array, gathered))
     for target, values in zip(tensor_list, gathered, strict=True):

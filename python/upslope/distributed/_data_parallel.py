@@ -51,7 +51,7 @@ class DistributedDataParallel(Module):
     ) -> None:
         super().__init__()
         self.module = module
-        state = module.state_dict(keep_vars=True)
+        state = dict([*module.named_parameters(), *module.named_buffers()])
         outline = [(name, x.shape, x.requires_grad) for name, x in state.items()]
         check_agreement(f"DistributedDataParallel with buckets of {bucket_cap_mb} MB on {outline}")
         for tensor in state.values():

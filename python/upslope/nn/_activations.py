@@ -1,5 +1,5 @@
 from upslope._core import Tensor
-from upslope._operators import full
+from upslope._operators import zeros
 from upslope.nn import functional as F
 from upslope.nn._module import Module, Parameter
 
@@ -128,7 +128,7 @@ class GLU(Module):
 class Softmax(Module):
     _shown = ("dim",)
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         self.dim = dim
 
@@ -139,7 +139,7 @@ class Softmax(Module):
 class LogSoftmax(Module):
     _shown = ("dim",)
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int | None = None) -> None:
         super().__init__()
         self.dim = dim
 
@@ -150,7 +150,13 @@ class LogSoftmax(Module):
 class PReLU(Module):
     def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
         super().__init__()
-        self.weight = Parameter(full(num_parameters, float(init)))
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = Parameter(zeros(num_parameters))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Sets each slope to `init`."""
+        self.weight.detach().fill_(self.init)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.prelu(input, self.weight)

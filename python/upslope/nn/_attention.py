@@ -13,11 +13,29 @@ from upslope.nn._module import Module, Parameter
 from upslope.nn._normalization import LayerNorm
 
 
-def _additive(mask: Tensor, like: Tensor) -> Tensor:
-    """In a mask of bools, true hides a key."""
-    if mask.is_floating_point():
+def _additive(mask: Tensor | None, like: Tensor) -> Tensor | None:
+    """In a mask of bools or of uint8, true hides a key."""
+    if mask is None or mask.is_floating_point():
         return mask
-    return ops.where(mask, -math.inf, 0.0).to(like)
+    if mask.dtype.name not in ("bool", "uint8"):
+        raise Error(
+            f"an attention mask cannot be {mask.dtype.name}; give a bool one that is true where a "
+            "key is hidden, or a floating one to add"
+        )
+    return ops.where(mask.bool(), -math.inf, 0.0).to(like)
+
+
+def _attend(
+    scores: Tensor, mask: Tensor | None, values: Tensor, dropped: float
+) -> tuple[Tensor, Tensor]:
+    """The weighted values, and the weights."""
+    if mask is None:
+        weights = F.dropout(scores.softmax(-1), dropped)
+        return weights @ values, weights
+    # The softmax of a wholly hidden row is NaN, which would reach every parameter's gradient.
+    is_hidden = (mask == -math.inf).all(-1, keepdim=True)
+    weights = F.dropout((scores + mask.masked_fill(is_hidden, 0)).softmax(-1), dropped)
+    return (weights @ values).masked_fill(is_hidden, 0), weights.masked_fill(is_hidden, 0)
 
 
 class MultiheadAttention(Module):
@@ -43,12 +61,11 @@ class MultiheadAttention(Module):
         self.dropout, self.batch_first = dropout, batch_first
 
         def weight(rows: int, columns: int) -> Parameter:
-            return Parameter(
-                init.xavier_uniform_(ops.empty(rows, columns, device=device, dtype=dtype))
-            )
+            return Parameter(ops.zeros(rows, columns, device=device, dtype=dtype))
 
-        widths = embed_dim, kdim or embed_dim, vdim or embed_dim
-        is_joined = len(set(widths)) == 1
+        self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
+        widths = embed_dim, self.kdim, self.vdim
+        self._qkv_same_embed_dim = is_joined = len(set(widths)) == 1
         self.register_parameter(
             "in_proj_weight", weight(3 * embed_dim, embed_dim) if is_joined else None
         )
@@ -59,7 +76,13 @@ class MultiheadAttention(Module):
         biases = Parameter(ops.zeros(3 * embed_dim, device=device, dtype=dtype))
         self.register_parameter("in_proj_bias", biases if bias else None)
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
-        if bias:
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        for name in ("in",) if self._qkv_same_embed_dim else "qkv":
+            init.xavier_uniform_(getattr(self, f"{name}_proj_weight"))
+        if self.in_proj_bias is not None:
+            init.zeros_(self.in_proj_bias)
             init.zeros_(self.out_proj.bias)
 
     def _project(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
@@ -82,32 +105,43 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """Returns the output and, if they are needed, the attention weights."""
+        """Returns the output and, if they are needed, the attention weights.
+
+        A query that the masks leave no key has weights of zero.
+        """
         positions = 1 if self.batch_first and query.ndim == 3 else 0
         q, k, v = (
             x.unflatten(-1, (self.num_heads, self.head_dim)).movedim(positions, -2)
             for x in self._project(query, key, value)
         )
-        mask = None if attn_mask is None else _additive(attn_mask, q)
+        mask, padding = _additive(attn_mask, q), _additive(key_padding_mask, q)
         if mask is not None and mask.ndim == 3:
             mask = mask.unflatten(0, q.shape[:-2])
-        if is_causal and mask is None and (need_weights or key_padding_mask is not None):
+        if is_causal and mask is None and (need_weights or padding is not None):
             mask = q.new_full((q.shape[-2], k.shape[-2]), -math.inf).triu(1)
-        if key_padding_mask is not None:
-            padding = _additive(key_padding_mask, q)[..., None, None, :]
-            mask = padding if mask is None else mask + padding
+        if padding is not None:
+            mask = (
+                padding[..., None, None, :] if mask is None else mask + padding[..., None, None, :]
+            )
 
         dropped, weights = self.dropout if self.training else 0.0, None
         if need_weights:
             scores = (q * self.head_dim**-0.5) @ k.mT
-            weights = F.dropout((scores if mask is None else scores + mask).softmax(-1), dropped)
-            heads = weights @ v
+            heads, weights = _attend(scores, mask, v, dropped)
             weights = weights.mean(-3) if average_attn_weights else weights
         else:
             heads = F.scaled_dot_product_attention(
-                q, k, v, mask, dropped, is_causal and mask is None
+                q, k, v, mask, dropped, is_causal and padding is None
             )
         return self.out_proj(heads.movedim(-2, positions).flatten(-2)), weights
+
+
+def _as_function(activation: str | Callable[[Tensor], Tensor]) -> Any:
+    if not isinstance(activation, str):
+        return activation
+    if activation not in ("relu", "gelu"):
+        raise Error(f"the activation '{activation}' is not 'relu', 'gelu' or a function")
+    return getattr(F, activation)
 
 
 class TransformerEncoderLayer(Module):
@@ -132,9 +166,22 @@ class TransformerEncoderLayer(Module):
         self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias)
         self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
         self.norm_first = norm_first
-        if isinstance(activation, str) and activation not in ("relu", "gelu"):
-            raise Error(f"the activation '{activation}' is not 'relu', 'gelu' or a function")
-        self.activation = activation
+        self.activation = _as_function(activation)
+
+    def _sa_block(
+        self,
+        x: Tensor,
+        attn_mask: Tensor | None,
+        key_padding_mask: Tensor | None,
+        is_causal: bool = False,
+    ) -> Any:
+        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
+        attended = self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0]
+        return self.dropout1(attended)
+
+    def _ff_block(self, x: Tensor) -> Any:
+        activate = _as_function(self.activation)
+        return self.dropout2(self.linear2(self.dropout(activate(self.linear1(x)))))
 
     def forward(
         self,
@@ -143,18 +190,12 @@ class TransformerEncoderLayer(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        activate = (
-            getattr(F, self.activation) if isinstance(self.activation, str) else self.activation
-        )
+        masks = _additive(src_mask, src), _additive(src_key_padding_mask, src)
 
         def attend(x: Tensor) -> Any:
-            masks = src_key_padding_mask, False, src_mask
-            return self.dropout1(self.self_attn(x, x, x, *masks, is_causal=is_causal)[0])
+            return self._sa_block(x, *masks, is_causal=is_causal)
 
-        def widen(x: Tensor) -> Any:
-            return self.dropout2(self.linear2(self.dropout(activate(self.linear1(x)))))
-
-        for block, norm in ((attend, self.norm1), (widen, self.norm2)):
+        for block, norm in ((attend, self.norm1), (self._ff_block, self.norm2)):
             src = src + block(norm(src)) if self.norm_first else norm(src + block(src))
         return src
 
@@ -180,6 +221,7 @@ class TransformerEncoder(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        mask, padding = _additive(mask, src), _additive(src_key_padding_mask, src)
         for layer in self.layers:
-            src = layer(src, mask, src_key_padding_mask, bool(is_causal))
+            src = layer(src, src_mask=mask, src_key_padding_mask=padding, is_causal=bool(is_causal))
         return src if self.norm is None else self.norm(src)

@@ -1,3 +1,4 @@
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -56,10 +57,13 @@ class Sequential(_Sequence):
             self.extend(modules)
 
     def _like(self, items: dict[str, Any]) -> "Sequential":
-        return Sequential(items)
+        """A slice keeps its class, if that is made from modules as this one is."""
+        taken = inspect.signature(type(self)).parameters.values()
+        takes_modules = [p.kind for p in taken][:1] == [inspect.Parameter.VAR_POSITIONAL]
+        return (type(self) if takes_modules else Sequential)(items)
 
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
+        for module in self:
             input = module(input)
         return input
 

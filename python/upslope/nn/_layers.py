@@ -2,8 +2,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from upslope._core import DType, Tensor
-from upslope._operators import empty
+from upslope._core import DType, Error, Tensor
+from upslope._operators import zeros
 from upslope.nn import functional as F
 from upslope.nn import init
 from upslope.nn._module import Module, Parameter
@@ -16,16 +16,18 @@ class Weighted(Module):
         self, shape: Sequence[int], biases: int | None, device: str | None, dtype: DType | None
     ) -> None:
         super().__init__()
-        self.weight = Parameter(empty(shape, device=device, dtype=dtype))
+        # Zeros, since an override of reset_parameters may leave one of them out.
+        self.weight = Parameter(zeros(shape, device=device, dtype=dtype))
         self.register_parameter(
-            "bias", None if biases is None else Parameter(self.weight.new_empty(biases))
+            "bias", None if biases is None else Parameter(self.weight.new_zeros(biases))
         )
-        Weighted.reset_parameters(self)
 
     def reset_parameters(self) -> None:
+        """Draws the weight and the bias afresh."""
         bound = max(math.prod(self.weight.shape[1:]), 1) ** -0.5
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                init.uniform_(parameter, -bound, bound)
 
 
 class Linear(Weighted):
@@ -41,6 +43,7 @@ class Linear(Weighted):
     ) -> None:
         super().__init__((out_features, in_features), out_features if bias else None, device, dtype)
         self.in_features, self.out_features = in_features, out_features
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -60,8 +63,10 @@ class Embedding(Module):
     ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = padding_idx
-        self.weight = Parameter(empty(num_embeddings, embedding_dim, device=device, dtype=dtype))
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise Error(f"the padding_idx {padding_idx} is not one of {num_embeddings} rows")
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
+        self.weight = Parameter(zeros(num_embeddings, embedding_dim, device=device, dtype=dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -1,11 +1,10 @@
-import itertools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from upslope._core import Error, Tensor
 from upslope._dispatch import Registration
 from upslope._modes import no_grad
-from upslope._operators import as_tensor
+from upslope.nn._state import _Stateful
 
 M = TypeVar("M", bound="Module")
 
@@ -23,23 +22,14 @@ class Parameter(Tensor):
         return "Parameter containing:\n" + super().__repr__()
 
 
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class Module:
+class Module(_Stateful):
     """A layer or a network. Its attributes that are Parameters and Modules belong to it."""
 
     training: bool
-    _parameters: dict[str, Parameter | None]
-    _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Any]
-    _unsaved_buffers: set[str]
     _forward_pre_hooks: dict[object, Callable[..., Any]]
     _forward_hooks: dict[object, Callable[..., Any]]
     # The attributes that the repr shows.
@@ -91,7 +81,7 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         owner = next((table for table in self._tables() if name in table), None)
         if isinstance(value, Parameter):
-            self._register("_parameters", name, value)
+            self.register_parameter(name, value)
         elif isinstance(value, Module):
             self._register("_modules", name, value)
         elif owner is None:
@@ -130,6 +120,11 @@ class Module:
         self._register("_buffers", name, tensor)
         (self._unsaved_buffers.discard if persistent else self._unsaved_buffers.add)(name)
 
+    @property
+    def _non_persistent_buffers_set(self) -> set[str]:
+        """PyTorch's name, which overrides of _save_to_state_dict read."""
+        return self._unsaved_buffers
+
     def add_module(self, name: str, module: "Module | None") -> None:
         if module is not None and not isinstance(module, Module):
             raise TypeError(f"'{name}' must be an nn.Module, not {type(module).__name__}")
@@ -141,12 +136,12 @@ class Module:
             module = getattr(module, name)
         return module
 
-    def _walk(self, prefix: str) -> Iterator[tuple[str, "Module"]]:
-        """A module that is in several places comes once for each."""
+    def _walk(self, prefix: str, seen: set[int]) -> Iterator[tuple[str, "Module"]]:
+        seen.add(id(self))
         yield prefix, self
         for name, child in self._modules.items():
-            if child is not None:
-                yield from child._walk(_joined(prefix, name))
+            if child is not None and id(child) not in seen:
+                yield from child._walk(_joined(prefix, name), seen)
 
     @staticmethod
     def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -159,12 +154,12 @@ class Module:
     def _members(self, kind: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
         return self._distinct(
             (_joined(path, name), member)
-            for path, module in (self._walk(prefix) if recurse else [(prefix, self)])
+            for path, module in (self.named_modules(prefix=prefix) if recurse else [(prefix, self)])
             for name, member in getattr(module, kind).items()
         )
 
     def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
-        return self._distinct(self._walk(prefix))
+        return self._walk(prefix, set())
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         return self._members("_modules", "", False)
@@ -188,40 +183,6 @@ class Module:
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
-
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """The parameters and persistent buffers by name. They share the module's memory."""
-        return {
-            prefix + _joined(path, name): tensor if keep_vars else tensor.detach()
-            for path, module in self._walk("")
-            for name, tensor in (module._parameters | module._buffers).items()
-            if tensor is not None and name not in module._unsaved_buffers
-        }
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
-    ) -> IncompatibleKeys:
-        """Copies tensors or arrays in by name. If anything does not fit, nothing changes."""
-        own = self.state_dict()
-        given = {name: as_tensor(state_dict[name]) for name in own if name in state_dict}
-        # Older files have no such counter.
-        missing = [n for n in own if n not in given and not n.endswith("num_batches_tracked")]
-        unexpected = [name for name in state_dict if name not in own]
-        faults = [
-            f"'{name}' is {list(value.shape)}, but the module's is {list(own[name].shape)}"
-            for name, value in given.items()
-            if value.shape != own[name].shape
-        ]
-        for label, names in (("missing", missing), ("unexpected", unexpected)):
-            if strict and names:
-                more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-                faults.append(f"{label}: {', '.join(names[:8])}{more} (strict=False allows this)")
-        if faults:
-            raise Error(f"the state does not fit {type(self).__name__}: " + "; ".join(faults))
-        with no_grad():
-            for name, value in given.items():
-                own[name].copy_(value)
-        return IncompatibleKeys(missing, unexpected)
 
     def train(self: M, mode: bool = True) -> M:
         self.training = mode
@@ -248,12 +209,29 @@ class Module:
             if parameter.grad is not None:
                 parameter.grad = None if set_to_none else parameter.grad.detach().zero_()
 
+    def _apply(self: M, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> M:
+        """Converts each parameter, gradient and buffer. Parameters stay the same objects."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for parameter in self._parameters.values():
+            if parameter is not None:
+                with no_grad():
+                    gradient = None if parameter.grad is None else fn(parameter.grad)
+                    parameter.data = fn(parameter)
+                parameter.grad = gradient
+        for name, buffer in self._buffers.items():
+            if buffer is not None:
+                self._buffers[name] = fn(buffer)
+        return self
+
     def to(self: M, *targets: Any, **options: Any) -> M:
         """Takes what Tensor.to does. Only floating tensors change their type."""
-        for tensor in itertools.chain(self.parameters(), self.buffers()):
-            moved = tensor.detach().to(*targets, **options)
-            tensor.data = moved if tensor.is_floating_point() else tensor.to(moved.device)
-        return self
+
+        def convert(tensor: Tensor) -> Tensor:
+            moved = tensor.to(*targets, **options)
+            return moved if tensor.is_floating_point() else tensor.to(moved.device)
+
+        return self._apply(convert)
 
     def cpu(self: M) -> M:
         return self.to("cpu")

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from upslope._core import DType, Error, Tensor
 from upslope._operators import ones, tensor, zeros
 from upslope.nn import functional as F
+from upslope.nn import init
 from upslope.nn._module import Module, Parameter
 
 
@@ -19,6 +20,12 @@ class _Normalization(Module):
         for name, fill, is_wanted in (("weight", ones, has_weight), ("bias", zeros, has_bias)):
             parameter = Parameter(fill(shape, device=device, dtype=dtype)) if is_wanted else None
             self.register_parameter(name, parameter)
+
+    def reset_parameters(self) -> None:
+        """Sets the weight to ones and the bias to zeros."""
+        for parameter, value in ((self.weight, 1), (self.bias, 0)):
+            if parameter is not None:
+                init.constant_(parameter, value)
 
 
 class _BatchNorm(_Normalization):
@@ -44,15 +51,31 @@ class _BatchNorm(_Normalization):
             ("num_batches_tracked", tensor(0, device=device)),
         ):
             self.register_buffer(name, start if track_running_stats else None)
+        self.reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def reset_running_stats(self) -> None:
+        """Forgets the batches seen so far."""
+        if self.track_running_stats:
+            init.zeros_(self.running_mean)
+            init.ones_(self.running_var)
+            init.zeros_(self.num_batches_tracked)
+
+    def reset_parameters(self) -> None:
+        """Resets the running statistics, the weight and the bias."""
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
             raise Error(f"{type(self).__name__} takes {ranks} axes, not {list(input.shape)}")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum or 0.0
         if self.training and not self.track_running_stats:
             mean = variance = None
-        elif self.training:
+        elif self.training and self.num_batches_tracked is not None:
             self.num_batches_tracked.add_(1)
             if self.momentum is None:
                 momentum = 1 / self.num_batches_tracked.item()
@@ -94,6 +117,8 @@ class LayerNorm(_Normalization):
             normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype
         )
         self.normalized_shape, self.eps = _as_tuple(normalized_shape), eps
+        self.elementwise_affine = elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -112,6 +137,8 @@ class RMSNorm(_Normalization):
     ) -> None:
         super().__init__(normalized_shape, elementwise_affine, False, device, dtype)
         self.normalized_shape, self.eps = _as_tuple(normalized_shape), eps
+        self.elementwise_affine = elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -131,6 +158,8 @@ class GroupNorm(_Normalization):
     ) -> None:
         super().__init__(num_channels, affine, affine, device, dtype)
         self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
+        self.affine = affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

@@ -49,9 +49,18 @@ class _Conv(_Convolution):
     ) -> None:
         self._set_up((in_channels, out_channels), kernel_size, stride, dilation, groups)
         self.padding = padding if isinstance(padding, str) else self._each(padding)
+        if (
+            isinstance(padding, str)
+            and padding != "valid"
+            and (padding != "same" or max(self.stride) > 1)
+        ):
+            raise Error(
+                f"the padding is numbers, 'valid', or with a stride of 1 'same'; not '{padding}'"
+            )
         self.padding_mode = padding_mode
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         super().__init__(shape, out_channels if bias else None, device, dtype)
+        self.reset_parameters()
 
     def _pad_amounts(self) -> list[int]:
         if isinstance(self.padding, str):
@@ -61,14 +70,15 @@ class _Conv(_Convolution):
             totals = [2 * amount for amount in self.padding]
         return [amount for total in totals[::-1] for amount in (total // 2, total - total // 2)]
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Sizes | str = self.padding
         if self.padding_mode != "zeros":
             input, padding = F.pad(input, self._pad_amounts(), self.padding_mode), 0
         convolve = (F.conv1d, F.conv2d, F.conv3d)[self._axes - 1]
-        return convolve(
-            input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
-        )
+        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
 
 
 class _ConvTranspose(_Convolution):
@@ -91,6 +101,7 @@ class _ConvTranspose(_Convolution):
         self.padding, self.output_padding = self._each(padding), self._each(output_padding)
         shape = (in_channels, out_channels // groups, *self.kernel_size)
         super().__init__(shape, out_channels if bias else None, device, dtype)
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self._axes - 1]
@@ -112,7 +123,7 @@ class _MaxPool(Module):
     ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
-        self.stride = stride
+        self.stride = kernel_size if stride is None else stride
         self.padding = padding
         self.dilation = dilation
         self.ceil_mode = ceil_mode
@@ -137,7 +148,7 @@ class _AvgPool(Module):
     ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
-        self.stride = stride
+        self.stride = kernel_size if stride is None else stride
         self.padding = padding
         self.ceil_mode = ceil_mode
         self.count_include_pad = count_include_pad

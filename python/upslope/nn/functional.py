@@ -1,8 +1,10 @@
 """The layers as functions, under the names of torch.nn.functional."""
 
+import warnings as _warnings
+
 from upslope import _core
 from upslope import _operators as _ops
-from upslope._core import Error, Tensor
+from upslope._core import DType, Error, Tensor
 from upslope._operators import adaptive_avg_pool1d as adaptive_avg_pool1d
 from upslope._operators import adaptive_avg_pool2d as adaptive_avg_pool2d
 from upslope._operators import adaptive_avg_pool3d as adaptive_avg_pool3d
@@ -27,7 +29,6 @@ from upslope._operators import group_norm as group_norm
 from upslope._operators import interpolate as interpolate
 from upslope._operators import layer_norm as layer_norm
 from upslope._operators import linear as linear
-from upslope._operators import log_softmax as log_softmax
 from upslope._operators import max_pool1d as max_pool1d
 from upslope._operators import max_pool2d as max_pool2d
 from upslope._operators import max_pool3d as max_pool3d
@@ -35,7 +36,6 @@ from upslope._operators import pad as pad
 from upslope._operators import rms_norm as rms_norm
 from upslope._operators import scaled_dot_product_attention as scaled_dot_product_attention
 from upslope._operators import sigmoid as sigmoid
-from upslope._operators import softmax as softmax
 from upslope._operators import tanh as tanh
 from upslope.nn._loss_functions import binary_cross_entropy as binary_cross_entropy
 from upslope.nn._loss_functions import (
@@ -45,6 +45,7 @@ from upslope.nn._loss_functions import huber_loss as huber_loss
 from upslope.nn._loss_functions import kl_div as kl_div
 from upslope.nn._loss_functions import l1_loss as l1_loss
 from upslope.nn._loss_functions import mse_loss as mse_loss
+from upslope.nn._loss_functions import narrowed as _narrowed
 from upslope.nn._loss_functions import nll_loss as nll_loss
 from upslope.nn._loss_functions import smooth_l1_loss as smooth_l1_loss
 from upslope.nn._loss_functions import widened as _widened
@@ -66,6 +67,8 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
+    if min_val > max_val:
+        raise Error(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     if not (input.requires_grad and _core.is_grad_enabled()):
         return input.clamp_(min_val, max_val) if inplace else input.clamp(min_val, max_val)
     clamped = input.detach().clamp(min_val, max_val)  # unlike clamp, no gradient at the bounds
@@ -113,8 +116,44 @@ def logsigmoid(input: Tensor) -> Tensor:
     return -_ops.softplus(-input)
 
 
+def _softmax_axis(input: Tensor, dim: int | None, axis: int | None) -> int:
+    if dim is not None and axis is not None:
+        raise TypeError("axis is another name for dim; give only one")
+    if (given := axis if dim is None else dim) is not None:
+        return given
+    implied = 0 if input.ndim in (0, 1, 3) else 1
+    if input.ndim > 2:
+        _warnings.warn(
+            f"with no dim, a softmax of {input.ndim} axes is along axis {implied}, as in PyTorch; "
+            "pass dim=-1 for the last",
+            stacklevel=3,
+        )
+    return implied
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None
+) -> Tensor:
+    """Exponentials that sum to 1 along `dim`: by default 0 for one or three axes, and else 1."""
+    return _ops.softmax(
+        input if dtype is None else input.to(dtype), _softmax_axis(input, dim, axis)
+    )
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None
+) -> Tensor:
+    """The logarithm of `softmax`, with the same default for `dim`."""
+    return _ops.log_softmax(
+        input if dtype is None else input.to(dtype), _softmax_axis(input, dim, axis)
+    )
+
+
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    slopes = weight.reshape(-1, *[1] * (input.ndim - 2))
+    channels = input.shape[min(input.ndim - 1, 1)] if input.ndim else 1
+    if isinstance(channels, int) and weight.numel() not in (1, channels):
+        raise Error(f"prelu: there are {weight.numel()} slopes for {channels} channel(s)")
+    slopes = weight.reshape([-1, *[1] * (input.ndim - 2)] if input.ndim else [])
     return _ops.where(input > 0, input, input * slopes)
 
 
@@ -128,10 +167,12 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """Drops whole channels."""
-    if not training:
+    """Drops whole channels. The input is [batch, channels, ...], whatever its number of axes."""
+    if not training or p == 0:
         return input
-    mask = dropout(input.new_ones(*input.shape[:-2], 1, 1), p)
+    if input.ndim < 2:
+        raise Error(f"dropout2d: needs axes for the batch and the channels, not {[*input.shape]}")
+    mask = dropout(input.new_ones(*input.shape[:2], *[1] * (input.ndim - 2)), p)
     return input.mul_(mask) if inplace else input * mask
 
 
@@ -144,7 +185,8 @@ def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     if x1.shape != x2.shape or x1.dtype != x2.dtype:  # they must agree before the norms
         x1, x2 = x1 + _ops.zeros_like(x2), x2 + _ops.zeros_like(x1)
-    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
+    first, second = (normalize(_widened(x), 2, dim, eps) for x in (x1, x2))
+    return _narrowed((first * second).sum(dim), x1)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -152,5 +194,6 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     zeros = _ops.zeros(*tensor.shape, count, dtype=tensor.long().dtype, device=tensor.device)
     if tensor.is_floating_point():
         raise Error(f"one_hot: needs integers, not {tensor.dtype.name}")
+    classes = tensor.long()
     # An index below 0 would count from the end; this way it is out of range.
-    return zeros.scatter(-1, _ops.where(tensor < 0, tensor - count, tensor).unsqueeze(-1), 1)
+    return zeros.scatter(-1, _ops.where(classes < 0, classes - count, classes).unsqueeze(-1), 1)

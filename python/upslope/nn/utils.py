@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from upslope._core import Error, Tensor
 from upslope._operators import stack, tensor
+from upslope.nn._loss_functions import narrowed, widened
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
@@ -24,14 +25,15 @@ def clip_grad_norm_(
     gradients = _gradients(parameters)
     if not gradients:
         return tensor(0.0)
-    total = stack([gradient.norm(norm_type) for gradient in gradients]).norm(norm_type)
+    order = float(norm_type)  # it may be "inf"
+    total = stack([widened(gradient).norm(order) for gradient in gradients]).norm(order)
     if error_if_nonfinite and not math.isfinite(total):
         raise Error(f"the gradients' norm is {total.item()}, so they cannot be clipped")
-    scale = max_norm / (total.item() + 1e-6)
+    scale = float(max_norm) / (total.item() + 1e-6)
     if not scale >= 1:
         for gradient in gradients:
             gradient.mul_(scale)
-    return total
+    return narrowed(total, *gradients)
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:

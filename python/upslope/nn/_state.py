@@ -1,0 +1,203 @@
+"""The parts of Module that save and load its state."""
+
+import inspect
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from upslope._core import Error, Tensor
+from upslope._operators import as_tensor
+
+_EXTRA_STATE = "_extra_state"
+# In a module's metadata, for the pass that looks for faults and changes nothing.
+_ONLY_CHECKS = "only_checks"
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class _Stateful:
+    """Each step is a method with PyTorch's name and arguments, which a subclass may override."""
+
+    _parameters: dict[str, Any]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Any]
+    _unsaved_buffers: set[str]
+    # Saved with the state, so that _load_from_state_dict can tell an older layout.
+    _version = 1
+
+    def get_extra_state(self) -> Any:
+        """Override it, and `set_extra_state`, to keep any other value in `state_dict`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_extra_state")
+
+    def set_extra_state(self, state: Any) -> None:
+        """`load_state_dict` calls an override with what `get_extra_state` returned."""
+        raise NotImplementedError(f"{type(self).__name__} does not define set_extra_state")
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        for name, tensor in _own_state(self).items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if _overrides(self, "get_extra_state"):
+            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
+
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The parameters, persistent buffers and extra state by name.
+
+        The tensors share the module's memory. They are added to `destination`, if it is given.
+        """
+        if destination is None:
+            destination = OrderedDict()
+            vars(destination)["_metadata"] = {}
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]] = {"version": self._version}
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                _add_state_to(child, destination, f"{prefix}{name}.", keep_vars)
+        return destination
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Loads this module's own part of the state, and notes in the lists what does not fit."""
+        own, loads = _own_state(self), _ONLY_CHECKS not in local_metadata
+        for name, tensor in own.items():
+            key = prefix + name
+            if key not in state_dict:
+                if strict and name != "num_batches_tracked":  # older files have no such counter
+                    missing_keys.append(key)
+            elif (value := as_tensor(state_dict[key])).shape != tensor.shape:
+                error_msgs.append(
+                    f"'{key}' is {list(value.shape)}, but the module's is {list(tensor.shape)}"
+                )
+            elif loads:
+                tensor.detach().copy_(value.detach())
+        known = set(own)
+        if _overrides(self, "set_extra_state"):
+            known.add(_EXTRA_STATE)
+            if (key := prefix + _EXTRA_STATE) not in state_dict:
+                if strict:
+                    missing_keys.append(key)
+            elif loads:
+                self.set_extra_state(state_dict[key])
+        for key in state_dict if strict else ():
+            name, dot, _ = key.removeprefix(prefix).partition(".")
+            is_known = self._modules.get(name) is not None if dot else name in known
+            if key.startswith(prefix) and not is_known:
+                unexpected_keys.append(key)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copies tensors or arrays in by name. If anything does not fit, no tensor changes."""
+        modules = list(_tree(self))
+        if not _overrides(self, "state_dict") and not any(
+            _overrides(module, "_load_from_state_dict") for module in modules
+        ):
+            _load(self, state_dict, strict, only_checks=True)
+            return _load(self, state_dict, strict, only_checks=False)
+        # An override cannot be asked whether the state fits, so keep a way back.
+        tensors = [tensor.detach() for m in modules for tensor in _own_state(m).values()]
+        copies = [tensor.clone() for tensor in tensors]
+        try:
+            return _load(self, state_dict, strict, only_checks=False)
+        except BaseException:
+            for tensor, copy in zip(tensors, copies, strict=True):
+                if not tensor.equal(copy):
+                    tensor.copy_(copy)
+            raise
+
+
+def _overrides(module: _Stateful, method: str) -> bool:
+    return getattr(getattr(module, method), "__func__", None) is not getattr(_Stateful, method)
+
+
+def _own_state(module: _Stateful) -> dict[str, Tensor]:
+    saved = {k: v for k, v in module._buffers.items() if k not in module._unsaved_buffers}
+    return {k: v for k, v in (module._parameters | saved).items() if v is not None}
+
+
+def _add_state_to(
+    module: _Stateful, destination: dict[str, Any], prefix: str, keep_vars: bool
+) -> None:
+    if _overrides(module, "state_dict"):
+        taken = inspect.signature(module.state_dict).parameters
+        if "destination" not in taken and all(p.kind != p.VAR_KEYWORD for p in taken.values()):
+            # Such an override can only return its state.
+            own = (
+                module.state_dict(keep_vars=keep_vars)
+                if "keep_vars" in taken
+                else module.state_dict()
+            )
+            destination.update({prefix + name: value for name, value in own.items()})
+            return
+    module.state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
+
+
+def _tree(module: _Stateful) -> Iterator[_Stateful]:
+    yield module
+    for child in module._modules.values():
+        if child is not None:
+            yield from _tree(child)
+
+
+def _load(
+    root: _Stateful, state: Mapping[str, Any], strict: bool, only_checks: bool
+) -> IncompatibleKeys:
+    metadata = getattr(state, "_metadata", {})
+    missing: list[str] = []
+    unexpected: list[str] = []
+    faults: list[str] = []
+
+    def visit(module: _Stateful, part: dict[str, Any], prefix: str) -> None:
+        notes = metadata.get(prefix[:-1], {}) | ({_ONLY_CHECKS: True} if only_checks else {})
+        module._load_from_state_dict(part, prefix, notes, True, missing, unexpected, faults)
+        by_child: dict[str, dict[str, Any]] = {name: {} for name in module._modules}
+        for key, value in part.items():
+            name, dot, _ = key.removeprefix(prefix).partition(".")
+            if dot and name in by_child and key.startswith(prefix):
+                by_child[name][key] = value
+        for name, child in module._modules.items():
+            if child is not None:
+                visit(child, by_child[name], f"{prefix}{name}.")
+
+    visit(root, dict(state), "")
+    required = missing
+    if (missing or unexpected) and _overrides(root, "state_dict"):
+        # What an override leaves out need not be there, and what it adds can be loaded.
+        own = root.state_dict()
+        required = [key for key in missing if key in own]
+        unexpected = [key for key in unexpected if not _load_added(root, key, own, state)]
+    for label, names in (("missing", required), ("unexpected", unexpected)):
+        if strict and names:
+            more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+            faults.append(f"{label}: {', '.join(names[:8])}{more} (strict=False allows this)")
+    if faults:
+        raise Error(f"the state does not fit {type(root).__name__}: " + "; ".join(faults))
+    return IncompatibleKeys(missing, unexpected)
+
+
+def _load_added(
+    root: _Stateful, key: str, own: Mapping[str, Any], state: Mapping[str, Any]
+) -> bool:
+    """Whether the value reached the module; it does not if `state_dict` gave out a copy."""
+    if key not in state or not isinstance(own.get(key), Tensor):
+        return False
+    value = as_tensor(state[key]).to(own[key])
+    if value.shape != own[key].shape:
+        return False
+    own[key].detach().copy_(value.detach())
+    return bool(root.state_dict()[key].equal(value))
