@@ -10,6 +10,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/locks.h"
 #include "core/tensor.h"
 #include "core/threads.h"
 #include "ops/elementwise.h"
@@ -18,7 +19,7 @@
 namespace upslope {
 namespace {
 
-std::mutex state_mutex;
+Mutex state_mutex;
 thread_local RandomState* replayed = nullptr;
 
 RandomState& current_state() {
@@ -87,6 +88,12 @@ double fraction(uint64_t bits, int digits) {
   return static_cast<double>(bits >> (64 - digits)) / static_cast<double>(uint64_t{1} << digits);
 }
 
+// No more digits than the type has, so that nothing rounds up to 1.
+int uniform_digits(DType dtype) {
+  if (item_size(dtype) == 2) return dtype == DType::float16 ? 11 : 8;
+  return dtype == DType::float64 ? 53 : 24;
+}
+
 uint64_t below(uint64_t bits, uint64_t limit) {
   return static_cast<uint64_t>((static_cast<__uint128_t>(bits) * limit) >> 64);
 }
@@ -114,12 +121,43 @@ const Op kRandomOp{
 };
 const OpRegistration kRegistration{&kRandomOp};
 
+Tensor word(uint64_t bits) { return tensor<uint64_t>({bits}, {}); }
+Tensor shifted_right(const Tensor& bits, int count) {
+  return floor_divide(bits, word(uint64_t{1} << count));
+}
+
+// The draws of SplitMix64 (Steele, Lea and Flood, 2014) at those positions of the key's sequence.
+Tensor split_mix(const Tensor& key, const Tensor& positions) {
+  Tensor bits = key + cast(positions, DType::uint64) * word(0x9E3779B97F4A7C15);
+  bits = bitwise_xor(bits, shifted_right(bits, 30)) * word(0xBF58476D1CE4E5B9);
+  bits = bitwise_xor(bits, shifted_right(bits, 27)) * word(0x94D049BB133111EB);
+  return bitwise_xor(bits, shifted_right(bits, 31));
+}
+
 }  // namespace
 
 Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optional<int64_t> seed) {
   Attrs attrs{{"shape", shape}, {"dtype", dtype}, {"normal", int64_t{is_normal ? 1 : 0}}};
   if (seed) attrs.set("seed", *seed);
   return call_one(kRandomOp, {}, attrs);
+}
+
+// The primitive takes no inputs, so it cannot see a loop's counter. This is plain arithmetic.
+Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, int64_t seed,
+                             std::span<const Tensor> iterations) {
+  if (!is_floating(dtype)) fail("random numbers need a floating type, not {}", dtype);
+  Tensor key = word(philox(seed, 0)[0]);
+  for (const Tensor& iteration : iterations) key = split_mix(key, iteration);
+  const auto uniform = [&](int64_t stream, DType type) {
+    const int digits = uniform_digits(type);
+    const Tensor bits = split_mix(split_mix(key, word(stream)), arange(product(shape)));
+    return reshape(cast(shifted_right(bits, 64 - digits), compute_type(type)), shape) *
+           std::ldexp(1.0, -digits);
+  };
+  if (!is_normal) return cast(uniform(1, dtype), dtype);
+  const DType real = compute_type(dtype);
+  const Tensor radius = sqrt(-2 * log(1 - uniform(1, real)));
+  return cast(radius * cos(2 * std::numbers::pi * uniform(2, real)), dtype);
 }
 
 RandomState random_state() {
@@ -140,10 +178,7 @@ RandomReplay::RandomReplay(RandomState state)
 RandomReplay::~RandomReplay() { replayed = previous_; }
 
 Tensor rand(const Ints& sizes, DType dtype) {
-  // No more digits than the type has, so that nothing rounds up to 1.
-  int digits = dtype == DType::float64 ? 53 : 24;
-  if (item_size(dtype) == 2) digits = dtype == DType::float16 ? 11 : 8;
-  return draw_reals("rand", sizes, dtype, [digits](Bits bits) {
+  return draw_reals("rand", sizes, dtype, [digits = uniform_digits(dtype)](Bits bits) {
     return std::array{fraction(bits[0], digits), fraction(bits[1], digits)};
   });
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "upslope/tensor.h"
 
@@ -31,6 +32,11 @@ class RandomReplay {
 
 // Standard normal, or uniform in [0, 1). A model draws them anew on each run, unless it has a seed.
 Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optional<int64_t> seed);
+
+// The same for a seeded operator inside loops. `iterations` has their 0-d counters, and each
+// combination of those gives other numbers.
+Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, int64_t seed,
+                             std::span<const Tensor> iterations);
 
 // Zeroes about that share of x, and scales up the rest.
 Tensor dropout(const Tensor& x, double share);

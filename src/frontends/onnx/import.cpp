@@ -28,7 +28,7 @@ bool is_default_domain(const std::string& domain) { return domain.empty() || dom
 
 std::shared_ptr<proto::ModelProto> parse(const SharedBytes& file) {
   if (file.bytes.size() > INT_MAX) {
-    fail("an ONNX file cannot be over 2 GB; save its weights as external data");
+    fail("the ONNX file is over the limit of 2 GiB; save its weights as external data");
   }
   auto model = std::make_shared<proto::ModelProto>();
   if (model->ParseFromArray(file.bytes.data(), static_cast<int>(file.bytes.size())) &&
@@ -73,8 +73,7 @@ std::string describe(const std::vector<UnsupportedOperators::Use>& uses) {
 
 void for_each_node(const proto::GraphProto& graph, FunctionRef<void(const proto::NodeProto&)> visit,
                    int nesting = 0) {
-  if (nesting > kMostNesting)
-    fail("loops and branches are nested over the limit of {} deep; flatten some", kMostNesting);
+  check_nesting(nesting);
   if (graph.sparse_initializer_size() > 0) fail("sparse weights are not supported");
   for (const auto& node : graph.node()) {
     visit(node);
@@ -140,7 +139,8 @@ struct Shared {
 // Lowers one graph. That of a loop or a branch sees the names of those round it.
 class Scope {
  public:
-  explicit Scope(Shared& shared, const Scope* outer = nullptr) : shared_(shared), outer_(outer) {}
+  explicit Scope(Shared& shared, const Scope* outer = nullptr, TensorSpan iterations = {})
+      : shared_(shared), outer_(outer), iterations_(iterations) {}
 
   // The inputs must have been defined.
   Outputs lower(const proto::GraphProto& graph) {
@@ -184,11 +184,12 @@ class Scope {
     return shape == tensor.shape() ? tensor : reshape(tensor, shape);
   }
 
-  Outputs lower_subgraph(const proto::GraphProto& graph, const Outputs& inputs) const {
+  Outputs lower_subgraph(const proto::GraphProto& graph, const Outputs& inputs,
+                         TensorSpan iterations) const {
     if (std::ssize(inputs) != graph.input_size()) {
       fail("its subgraph takes {} input(s), not {}", graph.input_size(), inputs.size());
     }
-    Scope inner(shared_, this);
+    Scope inner(shared_, this, iterations);
     for (int i = 0; i < graph.input_size(); ++i) inner.define(graph.input(i).name(), inputs[i]);
     return inner.lower(graph);
   }
@@ -205,14 +206,17 @@ class Scope {
   void lower(const proto::NodeProto& source) {
     check_interrupt();
     if (--shared_.lowerings_left < 0)
-      fail("too many nested loops change their sizes; flatten some, or keep the sizes fixed");
+      fail(
+          "too many nested loops change their sizes, which is over the limit of 16 passes over a "
+          "node on average; flatten some, or keep the sizes fixed");
     std::vector<Operand> inputs;
     for (const std::string& name : source.input()) {
       inputs.push_back(name.empty() ? Operand{} : find(name));
     }
     builder_.set_node_name(name_of(source));
     const auto lower_graph = std::bind_front(&Scope::lower_subgraph, this);
-    const Node node(source, shared_.opset, std::move(inputs), shared_.tensors, lower_graph);
+    const Node node(source, shared_.opset, std::move(inputs), shared_.tensors, lower_graph,
+                    iterations_);
     const std::string op = full_name(source.domain(), source.op_type());
     const auto custom = shared_.custom.find(op);
     const Outputs outputs = custom == shared_.custom.end()
@@ -232,6 +236,7 @@ class Scope {
 
   Shared& shared_;
   const Scope* outer_;
+  TensorSpan iterations_;
   GraphBuilder& builder_ = GraphBuilder::current();
   std::unordered_map<int64_t, Dim> short_sizes_;
   std::unordered_map<std::string, Operand> values_;

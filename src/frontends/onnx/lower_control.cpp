@@ -42,8 +42,8 @@ Outputs lower_loop(const Node& node) {
   if (!node.has_input(0) && !node.has_input(1))
     fail("it has no count and no condition, and so no end");
   const auto body = [&](const Tensor& iteration, const LoopState& state) {
-    const Outputs outputs =
-        node.subgraph("body", as_outputs(joined({iteration, state.goes_on}, state.carried)));
+    const Outputs outputs = node.subgraph(
+        "body", as_outputs(joined({iteration, state.goes_on}, state.carried)), {iteration});
     if (outputs.empty()) fail("the body has no outputs");
     LoopState next = state_of(std::span(outputs).subspan(1), state.carried.size());
     if (node.has_input(1)) next.goes_on = outputs[0].data();
@@ -60,7 +60,8 @@ int64_t entry_of(const Node& node, const std::string& list, size_t index) {
   return index < values.size() ? values[index] : 0;
 }
 
-Tensors scan(const Node& node, const Tensors& start, Tensors sequences) {
+// `outer` has the counter of the loop over the batch, if there is one.
+Tensors scan(const Node& node, const Tensors& start, Tensors sequences, const Tensors& outer = {}) {
   for (size_t i = 0; i < sequences.size(); ++i) {
     sequences[i] = movedim(sequences[i], entry_of(node, "scan_input_axes", i), 0);
     if (entry_of(node, node.opset() < 9 ? "directions" : "scan_input_directions", i) != 0)
@@ -69,7 +70,8 @@ Tensors scan(const Node& node, const Tensors& start, Tensors sequences) {
   const auto body = [&](const Tensor& iteration, const LoopState& state) {
     Tensors inputs = state.carried;
     for (const Tensor& sequence : sequences) inputs.push_back(index_select(sequence, 0, iteration));
-    return state_of(node.subgraph("body", as_outputs(inputs)), start.size());
+    return state_of(node.subgraph("body", as_outputs(inputs), joined(outer, {iteration})),
+                    start.size());
   };
   LoopState end = trace_counted_loop(sequences[0].dim(0), start, body);
   node.ignore({"scan_output_directions", "scan_output_axes"});
@@ -95,7 +97,7 @@ Outputs lower_scan(const Node& node) {
       for (Tensor& batch : batches) batch = index_select(batch, 0, sample);
       return batches;
     };
-    return LoopState{.stacked = scan(node, picked(start), picked(sequences))};
+    return LoopState{.stacked = scan(node, picked(start), picked(sequences), {sample})};
   };
   return as_outputs(trace_counted_loop(sequences[0].dim(0), {}, scan_sample).stacked);
 }

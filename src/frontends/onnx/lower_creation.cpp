@@ -89,8 +89,11 @@ Lowering drawing(bool is_normal) {
     const DType dtype = node.dtype("dtype", like.defined() ? like.dtype() : DType::float32);
     std::optional<int64_t> seed;
     if (node.has("seed")) seed = std::bit_cast<int64_t>(node.real("seed"));
-    const Tensor values = random_values(
-        like.defined() ? like.shape() : to_shape(node.integers("shape")), dtype, is_normal, seed);
+    const Shape shape = like.defined() ? like.shape() : to_shape(node.integers("shape"));
+    const Tensor values =
+        seed && !node.iterations().empty()
+            ? random_values_in_loop(shape, dtype, is_normal, *seed, node.iterations())
+            : random_values(shape, dtype, is_normal, seed);
     if (is_normal) return values * node.real("scale", 1) + node.real("mean", 0);
     return values * (node.real("high", 1) - node.real("low", 0)) + node.real("low", 0);
   });

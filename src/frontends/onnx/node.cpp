@@ -160,8 +160,11 @@ DType Node::dtype(const std::string& name, DType fallback) const {
   return number == 0 ? fallback : dtype_from(number);
 }
 
-Outputs Node::subgraph(const std::string& name, const Outputs& inputs) const {
-  return lower_graph_(find(name, Attribute::GRAPH, true)->g(), inputs);
+Outputs Node::subgraph(const std::string& name, const Outputs& inputs,
+                       const Tensors& counters) const {
+  Tensors iterations(iterations_.begin(), iterations_.end());
+  iterations.append(counters.begin(), counters.end());
+  return lower_graph_(find(name, Attribute::GRAPH, true)->g(), inputs, iterations);
 }
 
 Ints Node::integers(const std::string& name, const std::optional<Ints>& fallback) const {

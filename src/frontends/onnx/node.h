@@ -38,21 +38,25 @@ using Outputs = std::vector<Operand>;
 
 Outputs as_outputs(TensorSpan tensors);
 
-// Lowers a node's subgraph on these inputs, into the graph that is being built.
-using LowerGraph = FunctionRef<Outputs(const proto::GraphProto&, const Outputs&)>;
+// Lowers a node's subgraph on these inputs, into the graph that is being built. The last argument
+// has the counters of all the loops round the subgraph.
+using LowerGraph = FunctionRef<Outputs(const proto::GraphProto&, const Outputs&, TensorSpan)>;
 
 // One node, as its lowering sees it.
 class Node {
  public:
   Node(const proto::NodeProto& node, int64_t opset, std::vector<Operand> inputs,
-       TensorReader& tensors, LowerGraph lower_graph)
+       TensorReader& tensors, LowerGraph lower_graph, TensorSpan iterations = {})
       : node_(node),
         opset_(opset),
         inputs_(std::move(inputs)),
         tensors_(tensors),
-        lower_graph_(lower_graph) {}
+        lower_graph_(lower_graph),
+        iterations_(iterations) {}
 
   int64_t opset() const { return opset_; }
+  // The counters of the loops round the node, from the outermost in.
+  TensorSpan iterations() const { return iterations_; }
 
   size_t input_count() const { return inputs_.size(); }
   bool has_input(size_t index) const {
@@ -99,7 +103,9 @@ class Node {
   Tensor tensor(const std::string& name) const;
   int64_t axis(int64_t fallback, int64_t rank) const;
   DType dtype(const std::string& name, DType fallback) const;
-  Outputs subgraph(const std::string& name, const Outputs& inputs = {}) const;
+  // `counters` are those of the loops that this node makes round the subgraph.
+  Outputs subgraph(const std::string& name, const Outputs& inputs = {},
+                   const Tensors& counters = {}) const;
 
   // For attributes that make no difference here.
   void ignore(std::initializer_list<std::string> names) const { read_.insert(names); }
@@ -116,6 +122,7 @@ class Node {
   std::vector<Operand> inputs_;
   TensorReader& tensors_;
   LowerGraph lower_graph_;
+  TensorSpan iterations_;
   mutable std::set<std::string> read_;
 };
 

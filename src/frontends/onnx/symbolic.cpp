@@ -30,7 +30,7 @@ Tensors apply_onnx_operator(Exporter& exporter, const std::string& name, TensorS
     for (const Tensor& input : inputs)
       operands.push_back({input.defined() ? given[next++] : input});
     TensorReader reader(owner, {});
-    const auto no_graphs = [](const proto::GraphProto&, const Outputs&) -> Outputs {
+    const auto no_graphs = [](const proto::GraphProto&, const Outputs&, TensorSpan) -> Outputs {
       fail("subgraphs are not supported here");
     };
     const onnx::Node node(source, kWrittenOpset, std::move(operands), reader, no_graphs);
