@@ -12,17 +12,24 @@
 namespace upslope::onnx {
 namespace {
 
-// Coordinates are float32, as ONNX Runtime's are: which sample is the nearest can turn on it.
+// Scales are float32, so coordinates are too, as ONNX Runtime's are.
 Tensor real(const Tensor& x) { return cast(x, DType::float32); }
 Tensor real(Dim size) { return real(size_tensor(size)); }
+
+// Of int64 tensors. The denominator is positive.
+struct Fraction {
+  Tensor numerator;
+  Tensor denominator;
+};
 
 struct Axis {
   int64_t axis = 0;
   Dim from;
   Dim to;
   Tensor scale;
-  Tensor exact_to;  // from * scale, before rounding
-  Tensor region;    // start and end, as shares of the axis
+  Tensor exact_to;                     // from * scale, before rounding
+  Tensor region;                       // start and end, as shares of the axis
+  std::optional<Fraction> exact_step;  // 1 / scale, where sizes give it
 };
 
 bool is_given(const Node& node, size_t index) {
@@ -44,9 +51,16 @@ Dim scaled_size(Dim size, const Tensor& scale) {
 
 void keep_aspect_ratio(std::vector<Axis>& axes, bool may_be_smaller) {
   Tensor scale = axes[0].scale;
-  for (const Axis& axis : axes) scale = (may_be_smaller ? minimum : maximum)(scale, axis.scale);
+  Fraction step = *axes[0].exact_step;
+  for (const Axis& axis : axes) {
+    scale = (may_be_smaller ? minimum : maximum)(scale, axis.scale);
+    const auto& [from, to] = *axis.exact_step;
+    const Tensor wins = (may_be_smaller ? gt : lt)(from * step.denominator, step.numerator * to);
+    step = {where(wins, from, step.numerator), where(wins, to, step.denominator)};
+  }
   for (Axis& axis : axes) {
     axis.scale = scale;
+    axis.exact_step = step;
     axis.exact_to = real(axis.from) * scale;
     axis.to = read_sizes(cast(axis.exact_to + 0.5, DType::int64))[0];
   }
@@ -75,6 +89,7 @@ std::vector<Axis> read_axes(const Node& node, bool is_cropped) {
       axis.to = sizes[i];
       axis.exact_to = real(axis.to);
       axis.scale = axis.to == axis.from ? real(Dim(1)) : axis.exact_to / real(axis.from);
+      axis.exact_step = {size_tensor(axis.from), size_tensor(max(axis.to, 1))};
     }
     if (is_cropped) axis.region = real(select(reshape(node.input(1), {2, count}), 1, i));
     axes.push_back(axis);
@@ -105,13 +120,52 @@ Tensor coordinates_of(const Axis& axis, const std::string& mode) {
                               : centres + real(axis.from) / 2 * (1 - real(axis.to) / axis.exact_to);
 }
 
-Tensor nearest_to(const Node& node, const Tensor& at, const Axis& axis) {
-  if (node.opset() < 11) return where(lt(axis.scale, 1), ceil(at), floor(at));
+// The same without rounding, which would put a whole number just short of itself.
+Fraction exact_coordinates_of(const Axis& axis, const std::string& mode) {
+  const Tensor steps = arange(axis.to);
+  if (mode == "align_corners")
+    return {steps * size_tensor(axis.from - 1), size_tensor(max(axis.to - 1, 1))};
+  const auto& [from, to] = *axis.exact_step;
+  if (mode == "asymmetric") return {steps * from, to};
+  Tensor doubled = (2 * steps + 1) * from;
+  if (mode != "tf_half_pixel_for_nn") doubled = doubled - to;
+  if (mode == "pytorch_half_pixel") doubled = where(le(size_tensor(axis.to), 1), 0, doubled);
+  if (mode == "half_pixel_symmetric")
+    doubled = doubled + size_tensor(axis.from) * to - size_tensor(axis.to) * from;
+  return {doubled, 2 * to};
+}
+
+Tensor rounded(const Fraction& at, const std::string& mode) {
+  const auto& [numerator, denominator] = at;
+  if (mode == "floor") return floor_divide(numerator, denominator);
+  if (mode == "ceil") return -floor_divide(-numerator, denominator);
+  if (mode == "round_prefer_ceil")
+    return floor_divide(2 * numerator + denominator, 2 * denominator);
+  return -floor_divide(denominator - 2 * numerator, 2 * denominator);
+}
+
+Tensor rounded(const Tensor& at, const std::string& mode) {
+  if (mode == "floor") return floor(at);
+  if (mode == "ceil") return ceil(at);
+  constexpr double kSlack = 1e-6;  // ONNX Runtime takes what is this near a half for a half
+  const double threshold = mode == "round_prefer_ceil" ? -kSlack : kSlack;
+  return floor(at) + real(gt(at - floor(at) - 0.5, threshold));
+}
+
+Tensor nearest_positions(const Node& node, const Axis& axis, const std::string& placing) {
+  if (node.opset() < 11) {
+    const Tensor at = coordinates_of(axis, placing);
+    return where(lt(axis.scale, 1), ceil(at), floor(at));
+  }
   const std::string mode =
       node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-  if (mode == "round_prefer_floor") return ceil(at - 0.5);
-  if (mode == "round_prefer_ceil") return floor(at + 0.5);
-  return mode == "floor" ? floor(at) : ceil(at);
+  const bool is_exact =
+      placing == "align_corners" || (axis.exact_step && placing != "tf_crop_and_resize");
+  Tensor positions = is_exact ? rounded(exact_coordinates_of(axis, placing), mode)
+                              : rounded(coordinates_of(axis, placing), mode);
+  if (placing != "tf_half_pixel_for_nn") return positions;
+  // This placing alone would shift an axis that turns out to keep its size, such as an open batch.
+  return where(eq(axis.scale, 1), arange(axis.to, positions.dtype()), positions);
 }
 
 Resampling resampling_of(const Node& node, const Axis& axis, bool is_cubic) {
@@ -146,11 +200,11 @@ Tensor lower_resize(const Node& node) {
   for (const Axis& axis : axes) {
     if (!is_cropped && !is_traced(axis.scale) && axis.scale.item() == 1 && axis.to == axis.from)
       continue;
-    const Tensor at = coordinates_of(axis, placing);
-    x = mode == "nearest"
-            ? sample_nearest(x, axis.axis, nearest_to(node, at, axis))
-            : sample_between(x, axis.axis, at, resampling_of(node, axis, mode == "cubic"));
+    x = mode == "nearest" ? sample_nearest(x, axis.axis, nearest_positions(node, axis, placing))
+                          : sample_between(x, axis.axis, coordinates_of(axis, placing),
+                                           resampling_of(node, axis, mode == "cubic"));
     if (!is_cropped) continue;
+    const Tensor at = coordinates_of(axis, placing);
     const Tensor strays =
         along_axis(logical_or(lt(at, 0), gt(at, real(axis.from - 1))), axis.axis, x.rank());
     is_outside = is_outside.defined() ? logical_or(is_outside, strays) : strays;
