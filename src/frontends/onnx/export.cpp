@@ -2,7 +2,9 @@
 #include "frontends/onnx/export.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "core/dtype.h"
 #include "frontends/onnx/writer.h"
 #include "ops/reduce.h"
 #include "ops/window.h"
@@ -95,27 +97,33 @@ Name sliced(Writer& add, const Name& x, const Shape& starts, const Shape& shape,
   return add("Slice", inputs);
 }
 
-// ONNX's releases disagree on a last window that hangs over, so that is padded and cut here.
+// ONNX's releases disagree on a last window that hangs over, so that is padded and cut here. And
+// ONNX Runtime refuses pads as long as the window, which a dilated one may have.
 Names write_pool(const Call& call) {
   Writer& add = call.add;
   Sliding sliding = sliding_of(call.attrs);
+  const Ints window = call.attrs.integers("window");
   const bool is_max = call.attrs.get<std::string>("kind") == "max";
   const bool hangs_over = call.attrs.integer("ceil_mode") != 0;
   const auto& [dtype, shape] = call.outputs[0];
+  bool pads_first = hangs_over;
+  for (size_t i = 0; i < window.size(); ++i)
+    pads_first |= !surely_less(max(sliding.pads_before[i], sliding.pads_after[i]), window[i]);
   Name x = call.input(0);
-  if (hangs_over) {
+  if (pads_first) {
     Shape pads(2 * shape.size(), 0);
-    for (size_t i = 0; i < sliding.strides.size(); ++i) {
+    for (size_t i = 0; i < window.size(); ++i) {
       pads[i + 2] = std::exchange(sliding.pads_before[i], 0);
-      pads[shape.size() + i + 2] = std::exchange(sliding.pads_after[i], 0) + sliding.strides[i] - 1;
+      pads[shape.size() + i + 2] =
+          std::exchange(sliding.pads_after[i], 0) + (hangs_over ? sliding.strides[i] - 1 : 0);
     }
     x = add("Pad", {x, add.sizes(pads), add.number(is_max ? -INFINITY : 0, dtype)});
   }
-  Attributes attributes{{"kernel_shape", call.attrs.integers("window")},
-                        {"strides", sliding.strides},
-                        {"pads", joined_pads(sliding)}};
-  attributes.push_back(is_max ? Attribute{"dilations", sliding.dilations}
-                              : Attribute{"count_include_pad", int64_t{1}});
+  Attributes attributes{
+      {"kernel_shape", window}, {"strides", sliding.strides}, {"pads", joined_pads(sliding)}};
+  if (sliding.dilations != Ints(window.size(), 1))
+    attributes.push_back({"dilations", sliding.dilations});
+  if (!is_max) attributes.push_back({"count_include_pad", int64_t{1}});
   x = add(is_max ? "MaxPool" : "AveragePool", {x}, attributes);
   if (hangs_over) {
     x = add("Slice", {x, add.sizes(Shape(shape.size(), 0)), add.sizes(shape)});
@@ -179,7 +187,14 @@ Names write_scatter(const Call& call) {
 Names write_random(const Call& call) {
   const Name like = call.add("ConstantOfShape", {call.add.sizes(call.shape("shape"))});
   const char* op = call.attrs.integer("normal") != 0 ? "RandomNormalLike" : "RandomUniformLike";
-  return {call.add.cast(call.add(op, {like}), DType::float32, call.outputs[0].dtype)};
+  const DType dtype = call.outputs[0].dtype;
+  const DType drawn = compute_type(dtype);
+  Attributes attributes{{"dtype", int64_t{element_type_of(drawn)}}};
+  if (call.attrs.has("seed")) {  // the importer keeps the bits of ONNX's number
+    attributes.push_back(
+        {"seed", static_cast<float>(std::bit_cast<double>(call.attrs.integer("seed")))});
+  }
+  return {call.add.cast(call.add(op, {like}, attributes), drawn, dtype)};
 }
 
 Names write_custom(const Call& call) {

@@ -1,6 +1,6 @@
+// An elementwise program as ONNX nodes.
 #include <numbers>
 
-// An elementwise program as ONNX nodes.
 #include "core/dtype.h"
 #include "frontends/onnx/writer.h"
 
@@ -8,41 +8,6 @@ namespace upslope::onnx {
 namespace {
 
 using Value = Writer::Value;
-
-// Those that ONNX has as they are.
-const char* counterpart_of(ScalarOp op) {
-  static const std::map<ScalarOp, const char*> names = {{ScalarOp::neg, "Neg"},
-                                                        {ScalarOp::abs, "Abs"},
-                                                        {ScalarOp::sign, "Sign"},
-                                                        {ScalarOp::relu, "Relu"},
-                                                        {ScalarOp::floor, "Floor"},
-                                                        {ScalarOp::ceil, "Ceil"},
-                                                        {ScalarOp::round, "Round"},
-                                                        {ScalarOp::sqrt, "Sqrt"},
-                                                        {ScalarOp::exp, "Exp"},
-                                                        {ScalarOp::log, "Log"},
-                                                        {ScalarOp::sin, "Sin"},
-                                                        {ScalarOp::cos, "Cos"},
-                                                        {ScalarOp::tanh, "Tanh"},
-                                                        {ScalarOp::sigmoid, "Sigmoid"},
-                                                        {ScalarOp::erf, "Erf"},
-                                                        {ScalarOp::atan, "Atan"},
-                                                        {ScalarOp::add, "Add"},
-                                                        {ScalarOp::sub, "Sub"},
-                                                        {ScalarOp::mul, "Mul"},
-                                                        {ScalarOp::div, "Div"},
-                                                        {ScalarOp::pow, "Pow"},
-                                                        {ScalarOp::minimum, "Min"},
-                                                        {ScalarOp::maximum, "Max"},
-                                                        {ScalarOp::eq, "Equal"},
-                                                        {ScalarOp::lt, "Less"},
-                                                        {ScalarOp::le, "LessOrEqual"},
-                                                        {ScalarOp::bitwise_and, "BitwiseAnd"},
-                                                        {ScalarOp::bitwise_or, "BitwiseOr"},
-                                                        {ScalarOp::bitwise_xor, "BitwiseXor"}};
-  const auto found = names.find(op);
-  return found == names.end() ? nullptr : found->second;
-}
 
 class ProgramWriter {
  public:
@@ -52,13 +17,11 @@ class ProgramWriter {
     Shape shape;
     for (const Value& operand : operands)
       shape = broadcast_shapes("export", shape, operand.type.shape);
-    if (op == ScalarOp::where) {
-      const Names inputs{add_.as(operands[0], DType::boolean), add_.as(operands[1], compute_),
-                         add_.as(operands[2], compute_)};
-      return {add_("Where", inputs), {compute_, shape}};
-    }
     Names inputs;
-    for (const Value& operand : operands) inputs.push_back(add_.as(operand, compute_));
+    for (const Value& operand : operands) {
+      const bool is_condition = op == ScalarOp::where && inputs.empty();
+      inputs.push_back(add_.as(operand, is_condition ? DType::boolean : compute_));
+    }
     const bool is_clip =
         op == ScalarOp::clamp && operands[1].type.rank() + operands[2].type.rank() == 0;
     const bool compares = op >= ScalarOp::eq && op <= ScalarOp::le;
@@ -89,9 +52,71 @@ class ProgramWriter {
     const Name& a = inputs[0];
     const Name& b = inputs[inputs.size() > 1 ? 1 : 0];
     const bool is_real = is_floating(compute_);
-    if (op == ScalarOp::relu && !is_real) return add_("Max", {a, number(0)});
-    if (const char* name = counterpart_of(op)) return add_(name, inputs);
+    // No default, so that the compiler names an operation that is missing here.
     switch (op) {
+      case ScalarOp::input:
+      case ScalarOp::constant:
+        break;
+      case ScalarOp::neg:
+        return add_("Neg", inputs);
+      case ScalarOp::abs:
+        return add_("Abs", inputs);
+      case ScalarOp::sign:
+        return add_("Sign", inputs);
+      case ScalarOp::floor:
+        return add_("Floor", inputs);
+      case ScalarOp::ceil:
+        return add_("Ceil", inputs);
+      case ScalarOp::round:
+        return add_("Round", inputs);
+      case ScalarOp::sqrt:
+        return add_("Sqrt", inputs);
+      case ScalarOp::exp:
+        return add_("Exp", inputs);
+      case ScalarOp::log:
+        return add_("Log", inputs);
+      case ScalarOp::sin:
+        return add_("Sin", inputs);
+      case ScalarOp::cos:
+        return add_("Cos", inputs);
+      case ScalarOp::tanh:
+        return add_("Tanh", inputs);
+      case ScalarOp::sigmoid:
+        return add_("Sigmoid", inputs);
+      case ScalarOp::erf:
+        return add_("Erf", inputs);
+      case ScalarOp::atan:
+        return add_("Atan", inputs);
+      case ScalarOp::add:
+        return add_("Add", inputs);
+      case ScalarOp::sub:
+        return add_("Sub", inputs);
+      case ScalarOp::mul:
+        return add_("Mul", inputs);
+      case ScalarOp::div:
+        return add_("Div", inputs);
+      case ScalarOp::pow:
+        return add_("Pow", inputs);
+      case ScalarOp::minimum:
+        return add_("Min", inputs);
+      case ScalarOp::maximum:
+        return add_("Max", inputs);
+      case ScalarOp::eq:
+        return add_("Equal", inputs);
+      case ScalarOp::lt:
+        return add_("Less", inputs);
+      case ScalarOp::le:
+        return add_("LessOrEqual", inputs);
+      case ScalarOp::bitwise_and:
+        return add_("BitwiseAnd", inputs);
+      case ScalarOp::bitwise_or:
+        return add_("BitwiseOr", inputs);
+      case ScalarOp::bitwise_xor:
+        return add_("BitwiseXor", inputs);
+      case ScalarOp::where:
+        return add_("Where", inputs);
+      case ScalarOp::relu:
+        return is_real ? add_("Relu", inputs) : add_("Max", {a, number(0)});
       case ScalarOp::ne:
         return add_("Not", {add_("Equal", inputs)});
       case ScalarOp::trunc:
@@ -119,9 +144,10 @@ class ProgramWriter {
         const Name quotient = add_("Div", {add_("Sub", {a, remainder(a, b)}), b});
         return is_real ? add_("Round", {quotient}) : quotient;
       }
-      default:
+      case ScalarOp::clamp:
         return add_("Min", {add_("Max", {a, b}), inputs[2]});
     }
+    fail("{} cannot be written as ONNX; export to an .om file", info(op).name);
   }
 
   Writer& add_;

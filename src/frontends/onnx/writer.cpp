@@ -35,6 +35,12 @@ struct AttributeSetter {
   }
 };
 
+// It came with opset 19, in which all else that Upslope writes means the same.
+bool is_dilated_average(const proto::NodeProto& node) {
+  return node.op_type() == "AveragePool" &&
+         std::ranges::count(node.attribute(), "dilations", &proto::AttributeProto::name) > 0;
+}
+
 }  // namespace
 
 void add_attributes(proto::NodeProto& node, const Attributes& attributes) {
@@ -59,16 +65,17 @@ void describe(proto::ValueInfoProto& info, const std::string& name, const Tensor
 std::string serialize(proto::ModelProto& model) {
   std::set<std::string> domains{""};
   for (const proto::NodeProto& node : model.mutable_graph()->node()) domains.insert(node.domain());
+  const bool needs_19 = std::ranges::any_of(model.graph().node(), is_dilated_average);
   for (const std::string& domain : domains) {
     auto& opset = *model.add_opset_import();
     opset.set_domain(domain);
-    opset.set_version(domain.empty() ? kWrittenOpset : 1);
+    opset.set_version(!domain.empty() ? 1 : needs_19 ? 19 : kWrittenOpset);
   }
   model.mutable_graph()->set_name("main");
-  model.set_ir_version(8);
+  model.set_ir_version(needs_19 ? 9 : 8);
   model.set_producer_name("upslope");
   if (model.ByteSizeLong() > INT_MAX)
-    fail("the model is over 2 GB, which is too large for one ONNX file");
+    fail("the model is over the limit of 2 GiB for one ONNX file");
   return model.SerializeAsString();
 }
 
