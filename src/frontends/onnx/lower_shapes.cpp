@@ -174,6 +174,10 @@ Outputs lower_split(const Node& node) {
   if (count == 0 || node.integer("num_outputs", count) != count) {
     fail("num_outputs is not the number of outputs, {}", count);
   }
+  // Lengths that are data get a name each, and a sum of thousands would be too long a formula.
+  constexpr int64_t kMostSummedLengths = 64;
+  if (!node.is_known(1) && count > kMostSummedLengths)
+    return as_outputs(split_by_data(x, node.input(1), axis));
   Shape even(count, ceil_div(x.dim(axis), count));
   even.back() = x.dim(axis) - even[0] * (count - 1);
   Outputs outputs;
