@@ -15,13 +15,13 @@ namespace {
 
 using Weights = std::map<std::string, std::vector<Tensor>>;
 
-// Only training reads these.
+// They have no part in what a layer computes.
 constexpr std::string_view kIdleBlocks[] = {"param", "include", "exclude", "loss_param"};
 
 Weights read_weights(const SharedBytes& file) {
   upslope_caffe::Net net;
-  if (file.bytes.size() > INT_MAX ||
-      !net.ParseFromArray(file.bytes.data(), static_cast<int>(file.bytes.size())) ||
+  if (file.bytes.size() > INT_MAX) fail("the file is over the limit of 2 GiB");
+  if (!net.ParseFromArray(file.bytes.data(), static_cast<int>(file.bytes.size())) ||
       net.layers_size() + net.old_layers_size() == 0) {
     fail_wrong_kind(file, "a whole .caffemodel");
   }
@@ -38,13 +38,28 @@ Weights read_weights(const SharedBytes& file) {
   return weights;
 }
 
-bool is_for_training(const Fields& layer) {
-  const auto names = [&](std::string_view rule, std::string_view phase) {
-    return std::ranges::any_of(layer.all(rule), [&](const TextField* field) {
-      return Fields(field->fields).text("phase") == phase;
+bool is_train_phase(const Fields& fields) {
+  return fields.has("phase") && fields.choice("phase", {"TRAIN", "TEST"}) == 0;
+}
+
+// Whether an include or exclude rule holds in the TEST phase, at the net's own level and stages.
+bool holds(const Fields& rule, const Fields& state) {
+  const std::vector<std::string> stages = state.texts("stage");
+  const auto is_on = [&](const std::string& name) { return std::ranges::count(stages, name) > 0; };
+  const int64_t level = state.integer("level", 0);
+  return !is_train_phase(rule) && rule.integer("min_level", level) <= level &&
+         level <= rule.integer("max_level", level) &&
+         std::ranges::all_of(rule.texts("stage"), is_on) &&
+         std::ranges::none_of(rule.texts("not_stage"), is_on);
+}
+
+bool is_included(const Fields& layer, const Fields& state) {
+  const auto any_holds = [&](std::string_view rules) {
+    return std::ranges::any_of(layer.all(rules), [&](const TextField* rule) {
+      return holds(Fields(rule->fields), state);
     });
   };
-  return names("exclude", "TEST") || (names("include", "TRAIN") && !names("include", "TEST"));
+  return !any_holds("exclude") && (!layer.has("include") || any_holds("include"));
 }
 
 class NetWriter {
@@ -86,14 +101,16 @@ class NetWriter {
       if (field.is_block && !is_idle && field.name != kind->parameters)
         field.refuse("this layer has no such block");
     }
-    Layer layer{
-        add_, fields.block(kind->parameters), {}, tops.size(), weights_[fields.text("name")]};
+    Layer layer{add_,        fields.block(kind->parameters), {},
+                tops.size(), weights_[fields.text("name")],  is_train_phase(fields)};
     for (const std::string& name : fields.texts("bottom")) {
       if (!blobs_.contains(name)) fail("no earlier layer makes its bottom '{}'", name);
       layer.bottoms.push_back(blobs_[name]);
       std::erase(unread_, name);
     }
     if (layer.bottoms.empty()) fail("it has no bottom");
+    if (layer.bottoms.size() > kind->max_bottoms)
+      fail("it takes at most {} bottom(s), not {}", kind->max_bottoms, layer.bottoms.size());
 
     const int first_node = graph_.node_size();
     const std::vector<Blob> results = kind->write(layer);
@@ -101,9 +118,10 @@ class NetWriter {
     if (results.size() != tops.size())
       fail("it makes {} top(s), not {}", results.size(), tops.size());
     // So that --out_nodes finds the last by the layer's name.
-    for (int node = first_node; node < graph_.node_size(); ++node) {
-      graph_.mutable_node(node)->set_name(fields.text("name") +
-                                          (node + 1 < graph_.node_size() ? "/part" : ""));
+    for (int index = first_node; index < graph_.node_size(); ++index) {
+      onnx::proto::NodeProto& node = *graph_.mutable_node(index);
+      const std::string part = node.has_doc_string() ? ": " + node.doc_string() : "/part";
+      node.set_name(fields.text("name") + (index + 1 < graph_.node_size() ? part : ""));
     }
     for (size_t i = 0; i < tops.size(); ++i) {
       blobs_[tops[i]] = results[i];
@@ -150,7 +168,8 @@ std::string caffe_to_onnx(const SharedBytes& prototxt, const Path& weights) {
   writer.add_inputs(net.texts("input"), net.all("input_shape"), net.integers("input_dim"));
   for (const TextField& field : text) {
     const Fields layer(field.fields);
-    if ((field.name != "layer" && field.name != "layers") || is_for_training(layer)) continue;
+    if (field.name != "layer" && field.name != "layers") continue;
+    if (!is_included(layer, net.block("state"))) continue;
     with_context(
         [&] { return fmt::format("layer '{}' at line {}", layer.text("name"), field.line); },
         [&] { writer.add_layer(field); });

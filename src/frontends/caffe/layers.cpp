@@ -51,6 +51,7 @@ Ints spatial(const Layer& layer, std::string_view name, const std::string& stem,
   const int64_t axes = std::max<int64_t>(bottom(layer).rank - 2, 0);
   const Ints listed = fields.integers(name);
   if (fields.has(stem + "_h") || fields.has(stem + "_w")) {
+    if (!listed.empty()) fail("give either {0}, or {1}_h and {1}_w", name, stem);
     return {fields.integer(stem + "_h", fallback), fields.integer(stem + "_w", fallback)};
   }
   return listed.size() > 1 ? listed : Ints(axes, listed.empty() ? fallback : listed[0]);
@@ -139,7 +140,7 @@ Tops local_response(const Layer& layer) {
 // The statistics are stored as sums, with a third blob that divides them.
 Tops batch_norm(const Layer& layer) {
   layer.parameters.has("moving_average_fraction");
-  if (!layer.parameters.flag("use_global_stats", true))
+  if (!layer.parameters.flag("use_global_stats", !layer.is_training))
     fail("use_global_stats must be true outside training");
   const double count = weights(layer, 2, {}).item();
   const double share = count == 0 ? 0 : 1 / count;
@@ -153,27 +154,58 @@ Tops batch_norm(const Layer& layer) {
 }
 
 // Scale and Bias: the other operand is a second bottom, or the first blob.
-Name with_operand(const Layer& layer, const char* op) {
+Name operand_of(const Layer& layer) {
   const int64_t axis = axis_of(layer);
   const int64_t axes = layer.parameters.integer("num_axes", 1);
   if (layer.bottoms.size() == 1) {
     if (axes != 0 && axes != 1) fail("num_axes must be 0 or 1");
-    return layer.add(op, {bottom(layer).name, weights_along(layer, 0, axis)});
+    return weights_along(layer, 0, axis);
   }
   const Blob& other = layer.bottoms[1];
   const Ints added = axis_range(other.rank, std::max(other.rank, bottom(layer).rank - axis));
-  return layer.add(
-      op, {bottom(layer).name,
-           added.empty() ? other.name
-                         : layer.add("Unsqueeze", {other.name, layer.add.sizes(to_shape(added))})});
+  return added.empty() ? other.name
+                       : layer.add("Unsqueeze", {other.name, layer.add.sizes(to_shape(added))});
 }
 
+Tops bias(const Layer& layer) {
+  return same_rank(layer, layer.add("Add", {bottom(layer).name, operand_of(layer)}));
+}
+
+// The bias has the shape of the factor.
 Tops scale(const Layer& layer) {
-  const Name product = with_operand(layer, "Mul");
+  onnx::Writer& add = layer.add;
+  const Name factor = operand_of(layer);
+  const Name product = add("Mul", {bottom(layer).name, factor});
   if (!layer.parameters.flag("bias_term", false)) return same_rank(layer, product);
-  return same_rank(
-      layer, layer.add("Add", {product, weights_along(layer, layer.bottoms.size() == 1 ? 1 : 0,
-                                                      axis_of(layer))}));
+  const Name shift =
+      layer.bottoms.size() == 1
+          ? weights_along(layer, 1, axis_of(layer))
+          : add("Reshape", {add.constant(weights(layer, 0, {-1})), add("Shape", {factor})});
+  return same_rank(layer, add("Add", {product, shift}));
+}
+
+// From `axis` on, the first bottom is cut to the sizes of the second.
+Tops crop(const Layer& layer) {
+  onnx::Writer& add = layer.add;
+  const auto& [x, rank] = bottom(layer);
+  if (layer.bottoms.size() != 2 || layer.bottoms[1].rank != rank)
+    fail("it needs two bottoms with the same number of axes");
+  const int64_t axis = wrap_axis("axis", layer.parameters.integer("axis", 2), rank);
+  Ints offsets = layer.parameters.integers("offset");
+  if (offsets.size() < 2) offsets = Ints(rank - axis, offsets.empty() ? 0 : offsets[0]);
+  if (std::ssize(offsets) != rank - axis ||
+      std::ranges::any_of(offsets, [](int64_t offset) { return offset < 0; }))
+    fail("it needs one offset of 0 or more, or one for each of the last {} axes", rank - axis);
+  const Name starts = add.sizes(to_shape(offsets));
+  const Name sizes = add("Shape", {layer.bottoms[1].name}, {{"start", axis}});
+  const Name part = add("Slice", {x, starts, add("Add", {starts, sizes}),
+                                  add.sizes(to_shape(axis_range(axis, rank)))});
+  // Slice stops at the edge, where Caffe refuses. Reshape then refuses too, under this name.
+  const Name shape =
+      add("Concat", {add("Shape", {x}, {{"end", axis}}), sizes}, {{"axis", int64_t{0}}});
+  const Name checked = add("Reshape", {part, shape});
+  add.last_node().set_doc_string("the crop must fit in the first bottom");
+  return same_rank(layer, add("Identity", {checked}));
 }
 
 Tops eltwise(const Layer& layer) {
@@ -184,6 +216,7 @@ Tops eltwise(const Layer& layer) {
   const std::vector<const TextField*> factors = layer.parameters.all("coeff");
   if (op == ops.end() || (!factors.empty() && factors.size() != layer.bottoms.size()))
     fail("the operation is PROD, SUM or MAX, with no coeff or one for each bottom");
+  if (!factors.empty() && op->second != "Add") fail("only SUM takes a coeff");
   Name total;
   for (size_t i = 0; i < layer.bottoms.size(); ++i) {
     Name term = layer.bottoms[i].name;
@@ -225,9 +258,12 @@ Tops unary(const Layer& layer, const char* op, const Attributes& attributes = {}
   return same_rank(layer, layer.add(op, {bottom(layer).name}, attributes));
 }
 
-Tops copies(const Layer& layer) {
+Tops copies(const Layer& layer) { return {layer.top_count, bottom(layer)}; }
+
+Tops dropout(const Layer& layer) {
   layer.parameters.has("dropout_ratio");
-  return {layer.top_count, bottom(layer)};
+  if (layer.is_training) fail("dropout in the TRAIN phase is not supported; remove its phase");
+  return copies(layer);
 }
 
 Tops permute(const Layer& layer) {
@@ -245,21 +281,22 @@ const LayerKind* find_layer_kind(std::string_view type) {
   static const std::map<std::string, LayerKind> kinds = {
       {"absval", {"", [](L layer) { return unary(layer, "Abs"); }}},
       {"batchnorm", {"batch_norm_param", batch_norm}},
-      {"bias",
-       {"bias_param", [](L layer) { return same_rank(layer, with_operand(layer, "Add")); }}},
+      {"bias", {"bias_param", bias, 2}},
       {"bnll", {"", [](L layer) { return unary(layer, "Softplus"); }}},
       {"concat",
        {"concat_param",
         [](L layer) {
           return same_rank(layer, layer.add("Concat", bottom_names(layer),
                                             {{"axis", axis_of(layer, "concat_dim")}}));
-        }}},
+        },
+        SIZE_MAX}},
       {"convolution", {"convolution_param", convolution<false>}},
       {"convolutiondepthwise", {"convolution_param", convolution<false>}},
+      {"crop", {"crop_param", crop, 2}},
       {"deconvolution", {"convolution_param", convolution<true>}},
       {"depthwiseconvolution", {"convolution_param", convolution<false>}},
-      {"dropout", {"dropout_param", copies}},
-      {"eltwise", {"eltwise_param", eltwise}},
+      {"dropout", {"dropout_param", dropout}},
+      {"eltwise", {"eltwise_param", eltwise, SIZE_MAX}},
       {"elu",
        {"elu_param",
         [](L layer) {
@@ -304,9 +341,9 @@ const LayerKind* find_layer_kind(std::string_view type) {
               layer, wrap_axis("axis", fields.integer("axis", 0), bottom(layer).rank + 1),
               to_shape(fields.block("shape").integers("dim")))};
         }}},
-      {"scale", {"scale_param", scale}},
+      {"scale", {"scale_param", scale, 2}},
       {"sigmoid", {"sigmoid_param", [](L layer) { return unary(layer, "Sigmoid"); }}},
-      {"silence", {"", copies}},
+      {"silence", {"", copies, SIZE_MAX}},
       {"slice", {"slice_param", slice}},
       {"softmax",
        {"softmax_param",

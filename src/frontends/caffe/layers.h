@@ -45,11 +45,13 @@ struct Layer {
   std::vector<Blob> bottoms;
   size_t top_count;
   std::vector<Tensor> weights;  // each is flat
+  bool is_training = false;
 };
 
 struct LayerKind {
   std::string_view parameters;  // the name of its block
   std::vector<Blob> (*write)(const Layer&);
+  size_t max_bottoms = 1;
 };
 
 // Takes "InnerProduct" or the old "INNER_PRODUCT". Null if there is none.
