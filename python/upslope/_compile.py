@@ -32,7 +32,7 @@ def _export_torch_module(module: Any, examples: Any, shapes: Shapes, target: Pat
         ):
             raise Error(f"the shape {list(sizes)} does not fit the example of '{name}'")
         open_axes[bound[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-    modes = [(part, part.training) for part in module.modules()]
+    modes = [(part, part.training) for _, part in module.named_modules(remove_duplicate=False)]
     try:
         dynamic = open_axes.dynamic_shapes(module, positional, keywords) if shapes else None
         _convert.export_torch(
@@ -41,8 +41,10 @@ def _export_torch_module(module: Any, examples: Any, shapes: Shapes, target: Pat
     except Exception as error:
         raise Error(f"{type(module).__name__}: {_convert.cause_of(error)}") from error
     finally:
+        # Parents come first, and `train` sets their children too. A subclass may override it.
         for part, mode in modes:
-            part.training = mode
+            if part.training != mode:
+                part.train(mode)
 
 
 def compile(

@@ -82,30 +82,72 @@ def frozen_graph_edges(graph: Any, outputs: Sequence[str]) -> tuple[list[str], l
     return starts, [name if ":" in name else f"{name}:0" for name in ends]
 
 
+def has_unknown_rank(graph: Any, placeholder: Any) -> bool:
+    """Tools strip attributes that have their default, and reading one would add it, as a scalar."""
+    if "shape" not in placeholder.attr:
+        return True
+    shape = placeholder.attr["shape"].shape
+    # Up to this version of the format, TensorFlow wrote an unknown shape as it wrote a scalar's.
+    return bool(shape.unknown_rank or (not shape.dim and graph.versions.producer <= 21))
+
+
+def convert_graph(
+    graph: Any, starts: list[str], ends: list[str], shapes: Shapes, names: Mapping[str, str]
+) -> Any:
+    """`names` has what the model calls those of its tensors that a signature renames."""
+    (convert,) = need("tensorflow", "tf2onnx.convert")
+    placeholders = {f"{node.name}:0": node for node in graph.node if node.op == "Placeholder"}
+    unranked = [s for s in starts if s in placeholders and has_unknown_rank(graph, placeholders[s])]
+    known, missing = {}, []
+    for start in unranked:
+        name = names.get(start, start).removesuffix(":0")
+        sizes = next(iter(shapes.values())) if len(starts) == len(shapes) == 1 else shapes.get(name)
+        if sizes is None:
+            missing.append(name)
+        else:
+            known[start] = [None if size < 0 else size for size in sizes]
+    advice = f"the model has no shape for {missing}; give each with --shape or --input_shape"
+    # Beside other inputs, those are mostly scalars such as keep_prob, as the converter assumes.
+    if missing and len(missing) == len(starts):
+        raise RefusalError(advice)
+    try:
+        return convert.from_graph_def(
+            graph, None, starts, ends, OPSET, shape_override=known, tensors_to_rename=names
+        )[0]
+    except Exception as error:
+        if missing:
+            raise RefusalError(f"{advice}. Taken for scalars, {cause_of(error)}") from error
+        raise
+
+
+def takes_unknown_rank(saved_model: Path) -> bool:
+    (schema,) = need("tensorflow", "tensorflow.core.protobuf.saved_model_pb2")
+    return any(
+        tensor.tensor_shape.unknown_rank
+        for graph in schema.SavedModel.FromString(saved_model.read_bytes()).meta_graphs
+        for signature in graph.signature_def.values()
+        for tensor in signature.inputs.values()
+    )
+
+
 def from_tensorflow(
     kind: str, source: Path, target: Path, shapes: Shapes, outputs: Sequence[str]
 ) -> None:
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
     tf, convert, onnx = need("tensorflow", "tensorflow", "tf2onnx.convert", "onnx")
-    if kind == "saved_model":
+    if kind != "saved_model":
+        graph = tf.compat.v1.GraphDef.FromString(source.read_bytes())
+        model = convert_graph(graph, *frozen_graph_edges(graph, outputs), shapes, {})
+    elif takes_unknown_rank(source):
+        graph, starts, ends, names = convert.tf_loader.from_saved_model(
+            str(source.parent), None, None, return_tensors_to_rename=True
+        )
+        model = convert_graph(graph, starts, ends, shapes, names)
+    else:
         options = ["--saved-model", str(source.parent), "--output", str(target), f"--opset={OPSET}"]
         sys.argv[1:] = options
         convert.main()
         model = onnx.load(target)
-    else:
-        graph = tf.compat.v1.GraphDef.FromString(source.read_bytes())
-        starts, ends = frozen_graph_edges(graph, outputs)
-        unranked = {
-            f"{n.name}:0"
-            for n in graph.node
-            if n.op == "Placeholder" and n.attr["shape"].shape.unknown_rank
-        }
-        given = {
-            f"{name}:0": [None if size < 0 else size for size in sizes]
-            for name, sizes in shapes.items()
-        }
-        known = {name: sizes for name, sizes in given.items() if name in unranked}
-        model, _ = convert.from_graph_def(graph, None, starts, ends, OPSET, shape_override=known)
     edges = [value.name for value in (*model.graph.input, *model.graph.output)]
     rename(model.graph, {name: name.removesuffix(":0") for name in edges})
     adopt_name(model.graph, shapes)

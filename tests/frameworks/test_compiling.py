@@ -77,6 +77,57 @@ tf.io.write_graph(convert_variables_to_constants_v2(traced).graph, ".", "m.pb", 
         assert_close(model.run({name: x})[0], expected, 1e-3)
 
 
+@pytest.mark.parametrize("producer", [None, 21])
+def test_a_frozen_graph_without_its_default_attributes(tmp_path, write, producer):
+    """Old releases wrote an unknown shape as an empty one, and new tools leave it out."""
+    code = f"""
+import tensorflow as tf
+from tensorflow.python.framework.meta_graph import strip_graph_default_valued_attrs
+with tf.compat.v1.Session(graph=tf.Graph()) as session:
+    images = tf.compat.v1.placeholder(tf.float32, name="images")
+    features = tf.nn.conv2d(images, np.float32(np.arange(24).reshape(2, 2, 2, 3) / 9 - 1), 1, "SAME")
+    pooled = tf.nn.avg_pool2d(tf.nn.leaky_relu(features), 2, 2, "VALID")
+    y = tf.reduce_mean(pooled, [1, 2]) @ np.eye(3, 4, dtype="f4")
+    np.save("y.npy", session.run(y, {{images: x}}))
+    stored = tf.compat.v1.MetaGraphDef(graph_def=session.graph_def)
+strip_graph_default_valued_attrs(stored)
+if {producer}:
+    stored.graph_def.versions.producer = {producer}
+    stored.graph_def.node[0].attr["shape"].shape.SetInParent()
+tf.io.write_graph(stored.graph_def, ".", "m.pb", as_text=False)
+"""
+    x, expected = write(code, (2, 6, 6, 2))
+    model = atc(tmp_path / "m.pb", "--framework=3 --input_shape=images:-1,6,6,2")
+    assert_close(model.run({"images": x})[0], expected)
+
+
+def test_a_saved_model_that_takes_any_rank(tmp_path, write):
+    code = """
+import tensorflow as tf
+module = tf.Module()
+module.filters = tf.Variable(np.arange(6, dtype="f4").reshape(1, 1, 2, 3))
+run = tf.function(lambda images: tf.nn.conv2d(images, module.filters, 1, "SAME"))
+tf.saved_model.save(module, "saved", run.get_concrete_function(tf.TensorSpec(None, name="images")))
+np.save("y.npy", run(x))
+"""
+    x, expected = write(code, (1, 5, 5, 2))
+    with pytest.raises(up.Error, match=r"no shape for \['images'\].*--shape"):
+        up.compile(tmp_path / "saved", tmp_path / "m.om")
+    up.compile(tmp_path / "saved", tmp_path / "m.om", shapes={"images": x.shape})
+    assert_close(up.Model(tmp_path / "m.om").run({"images": x})[0], expected)
+
+
+def test_a_modules_own_train_restores_its_mode(tmp_path):
+    class Switching(torch.nn.Linear):
+        def train(self, mode=True):
+            self.last_mode = mode
+            return super().train(mode)
+
+    module = torch.nn.Sequential(Switching(2, 2), Switching(2, 2).eval())
+    up.compile(module, tmp_path / "m.om", example_inputs=torch.ones(1, 2))
+    assert [(part.training, part.last_mode) for part in module] == [(True, True), (False, False)]
+
+
 def test_mindir(tmp_path, write):
     code = """
 import mindspore as ms
