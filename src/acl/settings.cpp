@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "io/punctuation.h"
 #include "io/text.h"
 
 namespace upslope::acl {
@@ -22,6 +23,12 @@ size_t parse_memory(const std::string& text) {
   return static_cast<size_t>(bytes);
 }
 
+std::string setting(const char* name) {
+  std::string value = environment(name);
+  with_context([&] { return name; }, [&] { refuse_full_width(value); });
+  return value;
+}
+
 }  // namespace
 
 std::string environment(const char* name) {
@@ -31,8 +38,8 @@ std::string environment(const char* name) {
 
 Settings read_settings() {
   Settings settings;
-  const std::string names = environment("UPSLOPE_ACL_DEVICES");
-  const std::string memory = environment("UPSLOPE_ACL_MEMORY");
+  const std::string names = setting("UPSLOPE_ACL_DEVICES");
+  const std::string memory = setting("UPSLOPE_ACL_MEMORY");
   for (const std::string_view name :
        split_list(names.empty() ? std::string_view("cpu") : names, ',')) {
     Device* device =
@@ -42,7 +49,7 @@ Settings read_settings() {
                                static_cast<int>(settings.boards.size())});
   }
 
-  const std::string visible = environment("ASCEND_RT_VISIBLE_DEVICES");
+  const std::string visible = setting("ASCEND_RT_VISIBLE_DEVICES");
   if (visible.empty()) settings.visible = settings.boards;
   for (const std::string_view item : split_list(visible, ',')) {
     const size_t number = parse_number<size_t>(item).value_or(SIZE_MAX);
@@ -50,7 +57,7 @@ Settings read_settings() {
     settings.visible.push_back(settings.boards[number]);
   }
 
-  const std::string mode = to_lower(environment("UPSLOPE_ACL_RUN_MODE"));
+  const std::string mode = to_lower(setting("UPSLOPE_ACL_RUN_MODE"));
   if (!mode.empty() && mode != "host" && mode != "device")
     fail("UPSLOPE_ACL_RUN_MODE is '{}', not host or device", mode);
   settings.is_on_device = mode == "device";

@@ -143,7 +143,9 @@ std::map<std::string, DType> read_output_types(const Flags& flags) {
     const auto type = known.find(to_lower(trim(item.substr(colon + 1))));
     if (type == known.end())
       refuse_value(flags, "output_type", "the types are FP32, FP16, UINT8 and INT8");
-    types[colon == std::string::npos ? "" : item.substr(0, colon)] = type->second;
+    const std::string name = colon == std::string::npos ? "" : item.substr(0, colon);
+    if (types.try_emplace(name, type->second).first->second != type->second)
+      refuse_value(flags, "output_type", "an output is given two types");
   }
   return types;
 }

@@ -2,8 +2,10 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "core/dtype.h"
 #include "io/labels.h"
 #include "io/progress.h"
+#include "io/punctuation.h"
 
 namespace upslope::cli {
 namespace {
@@ -40,13 +42,21 @@ void classify_images(Arguments& arguments) {
   ClassifierOptions& options = arguments.options;
   if (!arguments.labels.empty()) options.labels = read_labels(arguments.labels);
   if (arguments.interpolation == "bicubic") options.interpolation = Interpolation::bicubic;
-  const Classifier classifier(arguments.model.open(), options);
+  const Model model = arguments.model.open();
+  const Classifier classifier(model, options);
+  const TensorInfo input = model.inputs()[0];
+  if (!is_floating(input.dtype) && !(options.mean.empty() && options.std.empty())) {
+    fail("input '{}' is {} and takes the pixels unscaled; leave out --mean and --std", input.name,
+         input.dtype);
+  }
 
   Json results = Json::array();
   size_t failures = 0;
   const auto report_failure = [&](const Path& path, const Error& error) {
     ++failures;
-    print_error(error.what());
+    // A flag with a full-width dash is taken for an image.
+    std::string argument = path.string();
+    print_error(error.what() + blame_full_width(std::array{argument.data()}, error.what()));
     results.push_back({{"image", path.string()}, {"error", error.what()}});
   };
   std::vector<Path> images;
@@ -86,7 +96,7 @@ void add_classify(CLI::App& app) {
   arguments->model.add_to(command);
   command.add_option("images", arguments->images, "Image files, or folders of them")->required();
   command.add_option("--labels", arguments->labels,
-                     "A class's name on each line, or a config.json");
+                     "A class's name on each line, a config.json, or a Python dict or list");
   command.add_option("--top", arguments->top, "How many classes to show")
       ->check(at_least(1))
       ->capture_default_str();

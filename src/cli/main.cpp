@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "io/punctuation.h"
 #include "upslope/model.h"
 
 namespace upslope::cli {
@@ -20,7 +21,10 @@ int run(int argc, char** argv) {
   } catch (const CLI::RuntimeError& error) {
     return error.get_exit_code();
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kExitUsage;
+    if (app.exit(error) == 0) return 0;
+    const std::string cause = blame_full_width({argv + 1, argv + argc}, error.what());
+    if (!cause.empty()) fmt::print(stderr, "{}\n", printable(cause.substr(1)));
+    return kExitUsage;
   }
   if (app.get_subcommands().empty()) {
     fmt::print(stderr, "{}", app.help());
@@ -40,7 +44,8 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     upslope::cli::print_error("out of memory");
   } catch (const std::exception& error) {
-    upslope::cli::print_error(error.what());
+    upslope::cli::print_error(error.what() +
+                              upslope::blame_full_width({argv + 1, argv + argc}, error.what()));
   }
   return upslope::cli::kExitRefused;
 }

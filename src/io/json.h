@@ -7,13 +7,6 @@
 namespace upslope {
 
 // Comments are allowed, since people type these files.
-inline nlohmann::json parse_json(std::string_view text) {
-  try {
-    return nlohmann::json::parse(text, nullptr, true, /*ignore_comments=*/true);
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view cause = error.what();
-    fail("the JSON is malformed: {}", cause.substr(cause.find(' ') + 1));
-  }
-}
+nlohmann::json parse_json(std::string_view text);
 
 }  // namespace upslope

@@ -1,6 +1,10 @@
 #include "io/labels.h"
 
+#include <algorithm>
+
 #include "io/json.h"
+#include "io/punctuation.h"
+#include "io/python_literal.h"
 #include "io/text.h"
 
 namespace upslope {
@@ -22,7 +26,7 @@ std::vector<std::string> from_json(std::string_view text) {
     if (document.contains(key)) table = &document[key];
   }
   if (table->is_object() && !table->contains("0")) {
-    fail("the JSON has no labels: expected \"id2label\", a list, or keys from \"0\" up");
+    fail("the file has no labels: expected \"id2label\", a list, or keys from \"0\" up");
   }
   std::vector<std::string> labels;
   for (size_t index = 0; index < table->size(); ++index) {
@@ -41,10 +45,42 @@ std::vector<std::string> from_lines(std::string_view text) {
   return labels;
 }
 
+std::string_view without_leading(std::string_view text, std::string_view characters) {
+  return trim(text.substr(std::min(text.find_first_not_of(characters), text.size())));
+}
+
+// Past the comments and the "names =" that a Python file may start with.
+std::string_view python_value_in(std::string_view text) {
+  while (text.starts_with('#'))
+    text = trim(text.substr(std::min(text.find_first_of("\r\n"), text.size())));
+  const std::string_view rest =
+      without_leading(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+  return rest.starts_with('=') ? trim(rest.substr(1)) : text;
+}
+
 // A label may start with a bracket too, as "[unknown]" does.
-bool is_json(std::string_view text) {
+bool is_dict_or_list(std::string_view text) {
   if (text.starts_with('{')) return true;
-  return text.starts_with('[') && trim(text.substr(1)).find_first_of("\"[]") == 0;
+  if (!text.starts_with('[')) return false;
+  const std::string_view first = trim(text.substr(1));
+  return first.find_first_of("\"'[](#") == 0 || first.starts_with("u'");
+}
+
+// As "0: 'tench'," does, where a dict's lines were copied without its braces.
+bool starts_with_entry(std::string_view text) {
+  return text.starts_with("0:") && trim(text.substr(2)).find_first_of("\"'") == 0;
+}
+
+std::vector<std::string> from_text(std::string_view text, bool is_named_json) {
+  if (text.starts_with("｛")) refuse_full_width(text);
+  if (starts_with_entry(text))
+    return from_json(python_literal_as_json(fmt::format("{{{}\n}}", text)));
+  const std::string_view value = python_value_in(text);
+  if (!is_dict_or_list(value)) return is_named_json ? from_json(text) : from_lines(text);
+  if (Json::accept(value, /*ignore_comments=*/true)) return from_json(value);
+  // The blank lines keep the numbers in messages right.
+  const auto skipped = std::count(text.begin(), value.begin(), '\n');
+  return from_json(std::string(skipped, '\n') + python_literal_as_json(value));
 }
 
 }  // namespace
@@ -54,8 +90,7 @@ std::vector<std::string> read_labels(const Path& path) {
     const std::string content = decode_text(map_file(path));
     const std::string_view text = trim(content);
     const bool is_named_json = to_lower(path.extension().string()) == ".json";
-    std::vector<std::string> labels =
-        is_named_json || is_json(text) ? from_json(text) : from_lines(text);
+    std::vector<std::string> labels = from_text(text, is_named_json);
     if (labels.empty()) fail("the file has no labels");
     return labels;
   });

@@ -16,7 +16,7 @@ class PngReader {
         png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up,
                                     [](png_structp, png_const_charp) {})),
         info_(png_create_info_struct(png_)) {
-    if (info_ == nullptr) fail("out of memory: cannot start reading the PNG");
+    if (info_ == nullptr) fail_out_of_memory("cannot start reading the PNG");
     png_set_read_fn(png_, this, supply);
   }
   PngReader(const PngReader&) = delete;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/punctuation.h"
 #include "io/text.h"
 
 namespace upslope {
@@ -21,6 +22,10 @@ struct Token {
   }
 };
 
+void check_unquoted(std::string_view text, int line) {
+  with_context([&] { return fmt::format("line {}", line); }, [&] { refuse_full_width(text); });
+}
+
 // Ends with an empty token.
 std::vector<Token> split_tokens(std::string_view text) {
   std::vector<Token> tokens;
@@ -34,6 +39,7 @@ std::vector<Token> split_tokens(std::string_view text) {
               ? rest.find(rest[0], 1)
               : std::clamp<size_t>(std::min(rest.find_first_of("{}[]:,; \t#"), rest.find("\u00A0")),
                                    1, rest.size());
+      if (!is_quoted || end == std::string_view::npos) check_unquoted(rest.substr(0, end), line);
       if (end == std::string_view::npos) fail("line {}: a quote is not closed", line);
       tokens.push_back(
           {is_quoted ? rest.substr(1, end - 1) : rest.substr(0, end), line, is_quoted});

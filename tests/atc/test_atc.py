@@ -36,6 +36,8 @@ def test_success(atc, context):
         ([SHAPE, "--input_format=NHWC"], "--input_format"),
         ([SHAPE, "--dynamic_batch_size=1,2"], "--dynamic_batch_size"),
         (["--input_shape=x:-1,3", "--dynamic_batch_size=2"], "--dynamic_batch_size"),
+        ([SHAPE, "--precision_mode=force_fp32", "--precision_mode_v2=fp16"], "contradicts"),
+        ([SHAPE, "--output_type=FP16;FP32"], "two types"),
         ([SHAPE, "--model=missing.onnx"], "missing.onnx"),
     ],
 )

@@ -1,6 +1,8 @@
 """The model's scores are its input's pixels, so `classify` shows what it decoded."""
 
+# ruff: noqa: E501, RUF001
 import json
+import pprint
 
 import numpy as np
 import pytest
@@ -149,9 +151,45 @@ def test_reads_each_kind_of_label_file(colour_model, blue, tmp_path, content):
     assert {p["index"]: p["label"] for p in predictions} == dict(enumerate(NAMES))
 
 
+AWKWARD = ["tench, Tinca tinca", "jack-o'-lantern #1", 'a "3\\4" {inch} nail\'s （钉）\xa0:']
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        repr(dict(enumerate(AWKWARD))),
+        pprint.pformat(dict(enumerate(AWKWARD)), width=20).replace("\n", "\r\n"),
+        "# ImageNet\nclass_names = {{\n  2: {2!r},  # it's last\n  0: u{0!r},\n  1: {1!r},\n}}\n".format(*AWKWARD),
+        "".join(f"{index}: {name!r},\n" for index, name in enumerate(AWKWARD)),
+        repr({str(index): ("n0144", name) for index, name in enumerate(AWKWARD)}),
+        f"names = {AWKWARD!r}",
+    ],
+)  # fmt: skip
+def test_reads_labels_in_pythons_notation(colour_model, blue, tmp_path, content):
+    (tmp_path / "labels.txt").write_bytes(content.encode())
+    result = run_cli("classify", colour_model, blue, "--labels", tmp_path / "labels.txt", "--json")
+    assert result.returncode == 0, result.stderr
+    predictions = json.loads(result.stdout)[0]["predictions"]
+    assert {p["index"]: p["label"] for p in predictions} == dict(enumerate(AWKWARD))
+
+
+def test_scaling_is_refused_for_a_model_that_takes_integers(compile_model, blue):
+    nodes = [node("Cast", "x", "a", to=1), node("GlobalAveragePool", "a")]
+    model = compile_model(make_model(nodes, {"x": np.zeros((1, 3, 4, 4), np.uint8)}))
+    assert run_cli("classify", model, blue).returncode == 0
+    assert "leave out --mean" in run_cli("classify", model, blue, "--mean", "0.5").stderr
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("a\nb", "2 labels, but the model has 3"), ("{", "malformed"), ("", "no labels")],
+    [
+        ("a\nb", "2 labels, but the model has 3"),
+        ("{", "malformed"),
+        ("", "no labels"),
+        ("{0: 'a', 1: 'b', 3: 'c'}", "class 2 has no label"),
+        ("# names\n{0: 'a',\n 1: 'b,\n 2: 'c'}", "line 4"),
+        ("{0: 'a',\n 1： 'b',\n 2: 'c'}", "line 2: '：' (U+FF1A) is full-width"),
+    ],
 )
 def test_refuses_bad_label_files(colour_model, blue, tmp_path, content, message):
     (tmp_path / "labels").write_text(content)

@@ -149,6 +149,10 @@ std::vector<std::string> review_flags(const Flags& flags) {
   }
   choice_of(flags, "framework", "0 1 2 3 5");
   choice_of(flags, "log", "debug info warning error null");
+  const std::string old_mode = to_lower(value_of(flags, "precision_mode"));
+  const std::string new_mode = to_lower(value_of(flags, "precision_mode_v2"));
+  if (!old_mode.empty() && !new_mode.empty() && (old_mode == "force_fp16") != (new_mode == "fp16"))
+    refuse_value(flags, "precision_mode_v2", "it contradicts --precision_mode; give only one");
   for (const std::string& mode :
        {choice_of(flags, "precision_mode",
                   "force_fp32 must_keep_origin_dtype force_fp16 cube_fp16in_fp32out "

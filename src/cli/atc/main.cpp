@@ -4,6 +4,7 @@
 #include "acl/check.h"
 #include "atc/convert.h"
 #include "cli/atc/command_line.h"
+#include "io/punctuation.h"
 #include "io/text.h"
 #include "upslope/model.h"
 
@@ -65,8 +66,10 @@ int main(int argc, char** argv) {
     return run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     const bool has_id = dynamic_cast<const Refusal*>(&error) != nullptr;
+    const std::string message =
+        error.what() + upslope::blame_full_width({argv + 1, argv + argc}, error.what());
     fmt::print("{}\n{}{}\n", kFailed,
-               has_id ? "" : "E19999: ", upslope::printable_lines(error.what(), "\n        "));
+               has_id ? "" : "E19999: ", upslope::printable_lines(message, "\n        "));
     return kExitFailed;
   }
 }
