@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import itertools
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,9 @@ _launched: dict[int, tuple[Callable[[Any], object], Any]] = {}
 _numbers = itertools.count(1)
 _threads: dict[int, threading.Thread] = {}
 _stopping: set[threading.Thread] = set()
+# A forked child has none of these threads.
+os.register_at_fork(after_in_child=_threads.clear)
+os.register_at_fork(after_in_child=_stopping.clear)
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_size_t)  # type: ignore[untyped-decorator]

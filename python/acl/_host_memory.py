@@ -1,6 +1,7 @@
 """The addresses of Python's own objects."""
 
 import ctypes
+import os
 import threading
 from collections import OrderedDict
 from typing import Any
@@ -11,6 +12,9 @@ _MOST_KEPT_BYTES = 128 << 20
 
 _kept: OrderedDict[int, tuple[object, int]] = OrderedDict()
 _lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 class _Buffer(ctypes.Structure):

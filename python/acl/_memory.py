@@ -4,7 +4,7 @@ import ctypes
 import warnings
 from typing import Any, NamedTuple
 
-from acl import _host_memory, _streams
+from acl import _host_memory
 from acl._library import (
     Handle,
     address_in,
@@ -101,16 +101,12 @@ def _copy(dst: Any, dest_max: int, src: Any, count: int, kind: int, *stream: Han
         report(finding)
         warnings.warn(f"{finding}, and copies only those", RuntimeWarning, stacklevel=3)
         count = source.size or 0
-    ret = status(
+    return status(
         "aclrtMemcpyAsync" if stream else "aclrtMemcpy",
         *(handle(target.address), size_t(dest_max), handle(source.address), size_t(count)),
         int32(kind),
         *map(handle, stream),
     )
-    for view in (target.view, source.view):
-        if stream and view is not None:
-            _streams.keep_until_synchronized(stream[0], view)
-    return ret
 
 
 def memcpy(dst: Any, dest_max: int, src: Any, count: int, kind: int) -> int:
@@ -119,6 +115,7 @@ def memcpy(dst: Any, dest_max: int, src: Any, count: int, kind: int) -> int:
 
 
 def memcpy_async(dst: Any, dest_max: int, src: Any, count: int, kind: int, stream: Handle) -> int:
+    """Host memory that is not from `malloc_host` is copied before the call returns."""
     return _copy(dst, dest_max, src, count, kind, stream)
 
 

@@ -1,23 +1,8 @@
 """Devices, contexts, streams and events."""
 
 import ctypes
-from collections import defaultdict
 
-from acl._library import Handle, address_in, dialect, handle, int32, produce, status
-
-_in_use: defaultdict[int, list[object]] = defaultdict(list)
-
-
-def keep_until_synchronized(stream: Handle, holder: object) -> None:
-    _in_use[address_in(stream)].append(holder)
-
-
-def _finish(stream: Handle, function: str, *arguments: int) -> int:
-    held = _in_use.pop(address_in(stream), [])
-    ret = status(function, handle(stream), *arguments)
-    if ret and held:
-        _in_use[address_in(stream)] += held
-    return ret
+from acl._library import Handle, dialect, handle, int32, produce, status
 
 
 def set_device(device_id: int) -> int:
@@ -72,15 +57,15 @@ def create_stream(context: Handle = None) -> tuple[int, int]:
 
 
 def destroy_stream(stream: Handle) -> int:
-    return _finish(stream, "aclrtDestroyStream")
+    return status("aclrtDestroyStream", handle(stream))
 
 
 def synchronize_stream(stream: Handle) -> int:
-    return _finish(stream, "aclrtSynchronizeStream")
+    return status("aclrtSynchronizeStream", handle(stream))
 
 
 def synchronize_stream_with_timeout(stream: Handle, timeout: int) -> int:
-    return _finish(stream, "aclrtSynchronizeStreamWithTimeout", int32(timeout))
+    return status("aclrtSynchronizeStreamWithTimeout", handle(stream), int32(timeout))
 
 
 def stream_wait_event(stream: Handle, event: Handle) -> int:

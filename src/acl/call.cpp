@@ -11,14 +11,11 @@ namespace upslope::acl {
 namespace {
 
 std::mutex* mutex = new std::mutex;
-int forks = 0;
 thread_local bool holds_lock = false;
 thread_local const char* running_function = "";
 
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
-  mutex = new std::mutex;
-  ++forks;
-});
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { mutex = new std::mutex; });
 
 void lock() {
   mutex->lock();
@@ -46,6 +43,8 @@ aclError status_of(const char* function, FunctionRef<void()> body) {
     return ACL_SUCCESS;
   } catch (const Failure& failure) {
     return record(function, failure);
+  } catch (const OutOfMemory& error) {
+    return record(function, {ACL_ERROR_BAD_ALLOC, error.what()});
   } catch (const std::bad_alloc&) {
     return record(function, {ACL_ERROR_BAD_ALLOC, "the host is out of memory"});
   } catch (const std::exception& error) {
@@ -95,7 +94,5 @@ bool wait(std::condition_variable& signal, FunctionRef<bool()> is_done, Deadline
   signal.wait(held, is_done);
   return true;
 }
-
-int fork_count() { return forks; }
 
 }  // namespace upslope::acl

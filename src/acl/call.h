@@ -8,6 +8,7 @@
 #include "acl/acl.h"
 #include "core/error.h"
 #include "core/function_ref.h"
+#include "core/locks.h"
 
 namespace upslope::acl {
 
@@ -89,9 +90,6 @@ Deadline deadline_after(int32_t timeout);
 
 // Lets go of the lock until `is_done`, which is asked again at each notification. False if late.
 bool wait(std::condition_variable& signal, FunctionRef<bool()> is_done, Deadline deadline = {});
-
-// How many times this process, or those before it, came out of fork.
-int fork_count();
 
 // The process's one T, for use under the lock. It is never destroyed, since programs release things
 // from their own destructors at exit. A forked child has none of the threads, so it starts afresh.

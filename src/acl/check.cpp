@@ -20,6 +20,7 @@ namespace {
 
 struct Findings {
   std::set<std::string> reported;
+  std::set<std::string> mentioned;
   std::map<pthread_t, std::string> callers;
   std::map<uint64_t, std::pair<std::string, Site>> unreleased;
   std::map<void*, std::string> places;
@@ -123,6 +124,12 @@ void report(const std::string& finding, const Site& site) {
   const std::string text = printable(finding) + (place.empty() ? "" : "\n   " + printable(place));
   if (state<Findings>().reported.insert(text).second)
     std::fputs(fmt::format("upslope check: {}\n", text).c_str(), stderr);
+}
+
+void mention(const std::string& remark) {
+  if (!is_checking() || !state<Findings>().mentioned.insert(remark).second) return;
+  const std::string place = printable(Site::of_caller().describe());
+  fmt::print(stderr, "upslope check: note: {}{}\n", remark, place.empty() ? "" : "\n   " + place);
 }
 
 void Resource::acquire(std::string_view what) {

@@ -23,6 +23,9 @@ void set_caller(std::string text);
 // Prints the finding, once, and makes the process exit non-zero. Does nothing unless checking.
 void report(const std::string& finding, const Site& site = Site::of_caller());
 
+// Prints what is no mistake, at its first place only. Does nothing unless checking.
+void mention(const std::string& remark);
+
 // Something that the program must release. Those left at exit are reported.
 class Resource {
  public:

@@ -25,7 +25,7 @@ void choose(uint32_t id, aclmdlDataset* handle, size_t index, GearKind kind, con
            signature.inputs.size() - 1, kGearInputName);
   }
   dataset->gear = values;
-  signature.current_outputs = output_shapes(model->executable, gear.shapes);
+  signature.current_outputs = output_shapes_in(model->executable, gear);
 }
 
 }  // namespace

@@ -67,6 +67,28 @@ void fill(const Region& target, int32_t value) {
   std::memset(target.data, value, target.size);
 }
 
+// Only page-locked memory is used asynchronously. The program's own may change or be freed as soon
+// as the call returns, so a task on that takes its turn on the stream while the caller waits.
+Position submit(aclrtStream stream, bool has_own_memory, const std::function<void()>& task) {
+  if (!has_own_memory) return stream_of(stream)->enqueue(task);
+  mention(fmt::format(
+      "{} on memory that is not from aclrtMallocHost finishes before it returns, as in CANN 8.5; "
+      "older releases leave the result undefined",
+      current_function()));
+  const auto is_withdrawn = std::make_shared<bool>(false);
+  Position position = stream_of(stream)->enqueue([is_withdrawn, task] {
+    if (!*is_withdrawn) task();
+  });
+  try {
+    wait_for(position);
+  } catch (const Failure& failure) {
+    *is_withdrawn = true;
+    refuse(failure.code, "with memory that is not from aclrtMallocHost it waits for the stream; {}",
+           failure.what());
+  }
+  return position;
+}
+
 aclError check_range(const char* function, const void* address, size_t size) {
   return status_of(function, [&] { locate(address, size, "the memory"); });
 }
@@ -126,7 +148,8 @@ aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t count,
                           aclrtMemcpyKind kind, aclrtStream stream) {
   return status_of(__func__, [&] {
     const Copy copy(to, room, from, count, kind);
-    const Position position = stream_of(stream)->enqueue(copy);
+    const Position position =
+        submit(stream, !copy.source.allocation || !copy.target.allocation, copy);
     note_stream_use(copy.source, false, position);
     note_stream_use(copy.target, true, position);
     if (copy.source.is_device() && copy.target.is_device() &&
@@ -151,6 +174,6 @@ aclError aclrtMemsetAsync(void* address, size_t room, int32_t value, size_t coun
                           aclrtStream stream) {
   return status_of(__func__, [&] {
     const Region target = locate_target(address, room, count);
-    note_stream_use(target, true, stream_of(stream)->enqueue([=] { fill(target, value); }));
+    note_stream_use(target, true, submit(stream, !target.allocation, [=] { fill(target, value); }));
   });
 }

@@ -34,16 +34,27 @@ size_t make_room(std::span<Port> ports, std::span<const Ints> shapes) {
   return total;
 }
 
+// As on a board, each output shows the shape of the gear in which it is largest.
 void size_for_gears(const Executable& model, Signature& signature) {
   const std::vector<Gear>& gears = signature.board.gears;
   size_t most = 0;
   for (size_t index = 0; index < gears.size(); ++index) {
-    make_room(signature.outputs, output_shapes(model, gears[index].shapes));
     const size_t total = make_room(signature.inputs, gears[index].shapes);
     if (total > most) signature.largest_gear = index;
     most = std::max(most, total);
   }
-  signature.current_outputs = output_shapes(model, gears[signature.largest_gear].shapes);
+  signature.current_outputs = output_shapes_in(model, gears[signature.largest_gear]);
+  for (size_t i = 0; i < signature.outputs.size(); ++i)
+    signature.outputs[i].dims = signature.current_outputs[i];
+  make_room(signature.outputs, signature.current_outputs);
+  for (const Gear& gear : gears) {
+    const std::vector<Ints> shapes = output_shapes_in(model, gear);
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      Port& port = signature.outputs[i];
+      if (byte_count(port.type, shapes[i]) > port.bytes) port.dims = shapes[i];
+    }
+    make_room(signature.outputs, shapes);
+  }
   const Ints dims = {std::ssize(gears[0].values)};
   signature.inputs.push_back(
       {{std::string(kGearInputName), ACL_INT64, ACL_FORMAT_ND, dims}, byte_count(ACL_INT64, dims)});
@@ -142,6 +153,16 @@ std::vector<Ints> output_shapes(const Executable& model, std::span<const Ints> i
   shapes.reserve(graph.outputs.size());
   for (const GraphOutput& output : graph.outputs)
     shapes.push_back(dims_of(bindings.apply(graph.values[output.value].type.shape)));
+  return shapes;
+}
+
+std::vector<Ints> output_shapes_in(const Executable& model, const Gear& gear) {
+  std::vector<Ints> shapes = output_shapes(model, gear.shapes);
+  // A size may have no formula and still follow from the inputs' sizes, as after a Resize by 0.7.
+  if (model.has_one_plan() && std::ranges::any_of(shapes, is_open)) {
+    const std::shared_ptr<const Plan> plan = model.plan_for(input_types(model, gear.shapes));
+    for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = plan->outputs[i].sizes;
+  }
   return shapes;
 }
 

@@ -32,5 +32,7 @@ std::vector<Ints> largest_inputs(const Signature& signature);
 
 TensorTypes input_types(const Executable& model, std::span<const Ints> shapes);
 std::vector<Ints> output_shapes(const Executable& model, std::span<const Ints> inputs);
+// A size that depends on the data is -1.
+std::vector<Ints> output_shapes_in(const Executable& model, const Gear& gear);
 
 }  // namespace upslope::acl

@@ -55,6 +55,19 @@ def test_a_right_program_is_clean(doubler):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_an_asynchronous_copy_of_ordinary_memory_is_mentioned_once(doubler):
+    body = """
+        x = np.ones(6, np.float32)
+        ok(acl.rt.memcpy_async(*client.sources[0], acl.util.numpy_to_ptr(x), 24, TO_DEVICE, 0))
+        ok(acl.mdl.execute_async(client.id, client.inputs, client.outputs, 0))
+        ok(acl.rt.memcpy_async(acl.util.numpy_to_ptr(x), 24, *client.results[0], TO_HOST, 0))
+        assert x.sum() == 12
+        """
+    result = run_client(body, doubler, UPSLOPE_ACL_CHECK=1)
+    assert (result.returncode, result.stderr.count("aclrtMallocHost")) == (0, 1), result.stderr
+    assert run_client(body, doubler).stderr == ""
+
+
 def test_releasing_from_a_finalizer_at_exit_is_clean(doubler):
     code = """
         class Owner(Client):

@@ -122,6 +122,38 @@ def test_dims_gears(atc):
     np.testing.assert_array_equal(client.run(X, X.T.copy()), X @ X.T)
 
 
+@pytest.mark.parametrize(
+    ("flags", "largest"),
+    [
+        (
+            "--input_shape=x:-1,1,10,20 --dynamic_batch_size=1,4,2",
+            [[4, 1, 10, 20], [4, 1, 7, 14], [4, 1, 1, 20]],
+        ),
+        (
+            "--input_shape=x:1,1,-1,-1 --dynamic_image_size=2,30;20,10",
+            [[1, 1, 20, 10], [1, 1, 14, 7], [1, 1, 1, 30]],
+        ),
+        (
+            "--input_shape=x:-1,1,-1,10 --dynamic_dims=1,40;3,10",
+            [[1, 1, 40, 10], [1, 1, 28, 7], [3, 1, 1, 10]],
+        ),
+    ],
+)
+def test_with_gears_each_output_shows_its_largest_shape(atc, flags, largest):
+    nodes = [
+        node("Relu", "x", "a"),
+        node("Resize", "x none scales", "b"),
+        node("ReduceMax", "x rows", "c"),
+    ]
+    weights = {"none": np.float32([]), "scales": np.float32([1, 1, 0.71, 0.71]), "rows": [2]}
+    model = make_model(nodes, {"x": ["n", 1, "h", "w"]}, "abc", weights)
+    desc = Client(atc(model, *flags.split()).output).desc
+    for index, dims in enumerate(largest):
+        assert ok(acl.mdl.get_output_dims(desc, index))["dims"] == dims
+        assert acl.mdl.get_output_size_by_index(desc, index) == 4 * np.prod(dims)
+    assert ok(acl.mdl.get_cur_output_dims(desc, 1))["dims"] == largest[1]
+
+
 def test_open_sizes_come_from_a_tensor_description(atc):
     client = Client(atc(squares(["n", "m"]), "--input_shape=x:1~2,-1").output)
     assert acl.mdl.get_input_size_by_index(client.desc, 0) == 0

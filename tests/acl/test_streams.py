@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import acl
-from acl_support import TO_HOST, WITHIN_DEVICE, Client, assert_refused, download, ok, upload
+from acl_support import (
+    TO_DEVICE,
+    TO_HOST,
+    WITHIN_DEVICE,
+    Client,
+    assert_refused,
+    download,
+    ok,
+    upload,
+)
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -52,19 +61,68 @@ def test_work_waits_its_turn_and_runs_in_order(stream, doubler):
 def test_events_order_two_streams(stream):
     other = ok(acl.rt.create_stream())
     start, filled = ok(acl.rt.create_event()), ok(acl.rt.create_event())
-    device, host = upload(np.zeros(8, np.uint8)), np.zeros(8, np.uint8)
+    device, host = upload(np.zeros(8, np.uint8)), ok(acl.rt.malloc_host(8))
     ok(acl.rt.record_event(start, stream))
     gate = hold(stream)
     ok(acl.rt.memset_async(device, 8, 7, 8, stream))
     ok(acl.rt.record_event(filled, stream))
     ok(acl.rt.stream_wait_event(other, filled))
-    ok(acl.rt.memcpy_async(acl.util.numpy_to_ptr(host), 8, device, 8, TO_HOST, other))
+    ok(acl.rt.memcpy_async(host, 8, device, 8, TO_HOST, other))
     assert (ok(acl.rt.query_event_status(filled)), ok(acl.rt.query_event(filled))) == (0, 1)
     gate.set()
     ok(acl.rt.synchronize_stream(other))
-    assert host.tolist() == [7] * 8
+    assert acl.util.ptr_to_bytes(host, 8) == bytes([7] * 8)
     assert ok(acl.rt.query_event_status(filled)) == 1
     assert ok(acl.rt.event_elapsed_time(start, filled)) > 0
+
+
+@pytest.mark.parametrize("call", ["upload", "download", "within the host", "fill"])
+def test_ordinary_memory_is_used_in_order_before_the_call_returns(stream, context, call):
+    device, own, other = upload(np.zeros(8, np.uint8)), np.full(8, 3, np.uint8), np.full(8, 5, "u1")
+    pointer, other_pointer = acl.util.numpy_to_ptr(own), acl.util.numpy_to_ptr(other)
+    gate, results = hold(stream), []
+    ok(acl.rt.memset_async(device, 8, 7, 8, stream))
+    function, arguments, expected = {
+        "upload": (acl.rt.memcpy_async, (device, 8, pointer, 8, TO_DEVICE), (3, 3)),
+        "download": (acl.rt.memcpy_async, (pointer, 8, device, 8, TO_HOST), (7, 7)),
+        "within the host": (acl.rt.memcpy_async, (pointer, 8, other_pointer, 8, 0), (5, 7)),
+        "fill": (acl.rt.memset_async, (pointer, 8, 9, 8), (9, 7)),
+    }[call]
+
+    def work():
+        acl.rt.set_context(context)
+        results.extend([function(*arguments, stream), gate.is_set(), own.tolist()])
+        own[:] = 0
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    worker.join(0.05)  # lets a call that does not wait get ahead of the gate
+    gate.set()
+    worker.join()
+    assert results == [0, True, [expected[0]] * 8]
+    assert download(device, 8, np.uint8).tolist() == [expected[1]] * 8
+
+
+def test_page_locked_memory_is_read_when_its_turn_comes(stream):
+    device, host = upload(np.zeros(8, np.uint8)), ok(acl.rt.malloc_host(8))
+    gate = hold(stream)
+    ok(acl.rt.memcpy_async(device, 8, host, 8, TO_DEVICE, stream))
+    ok(acl.rt.memset(host, 8, 4, 8))
+    gate.set()
+    ok(acl.rt.synchronize_stream(stream))
+    assert download(device, 8, np.uint8).tolist() == [4] * 8
+
+
+def test_a_copy_that_would_wait_for_its_own_thread_is_withdrawn(context):
+    stream = ok(acl.rt.create_stream())
+    device, own = upload(np.ones(8, np.uint8)), np.zeros(8, np.uint8)
+    ok(acl.rt.subscribe_report(threading.get_ident(), stream))
+    ok(acl.rt.launch_callback(len, [], 1, stream))
+    result = acl.rt.memcpy_async(acl.util.numpy_to_ptr(own), 8, device, 8, TO_HOST, stream)
+    assert_refused(result, 107012, "aclrtMallocHost", "for ever")
+    ok(acl.rt.process_report(-1))
+    ok(acl.rt.synchronize_stream(stream))
+    assert not own.any()
 
 
 def test_callbacks_run_in_order_on_the_subscribed_thread(stream):
