@@ -47,7 +47,7 @@ def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs
 
 
 def run_node(node: onnx.NodeProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
-    feed = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+    feed = dict(zip(filter(None, node.input), map(np.asanyarray, inputs), strict=True))
     sources = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feed.items()

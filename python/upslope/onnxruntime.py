@@ -46,11 +46,23 @@ class ExecutionMode(enum.IntEnum):
 
 @dataclass
 class RunOptions:
-    """Accepted, and changes nothing."""
+    """`terminate` stops runs. The rest set ONNX Runtime's log, and change nothing."""
 
     log_severity_level: int = 2
     log_verbosity_level: int = 0
     logid: str = ""
+
+    def __post_init__(self) -> None:
+        self._stop_flag = bytearray(1)  # a run reads it without the GIL
+
+    @property
+    def terminate(self) -> bool:
+        """While it is set, each run with these options raises, also one that is under way."""
+        return bool(self._stop_flag[0])
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._stop_flag[0] = bool(value)
 
 
 class SessionOptions:
@@ -94,6 +106,11 @@ class ModelMetadata:
     description: str
     version: int
     custom_metadata_map: dict[str, str]
+
+
+def _as_array(rows: list[Any], dtype: Any) -> Any:
+    """Keeps the masks of masked rows, so that the run can refuse them."""
+    return (np.ma.array if any(map(np.ma.isMaskedArray, rows)) else np.array)(rows, dtype)
 
 
 class InferenceSession:
@@ -156,10 +173,17 @@ class InferenceSession:
                 known = ", ".join(map(repr, self._output_numbers))
                 raise Error(f"the model has no output {name!r}; its outputs are: {known}")
         feed = {
-            name: np.array(value, self._input_types.get(name)) if isinstance(value, list) else value
+            name: _as_array(value, self._input_types.get(name))
+            if isinstance(value, list)
+            else value
             for name, value in input_feed.items()
         }
-        outputs = self._model.run(feed)
+        if run_options is None:
+            outputs = self._model.run(feed)
+        elif run_options.terminate:
+            raise Error("the run was stopped, because RunOptions.terminate is set")
+        else:
+            outputs = _core._run_until_stopped(self._model, feed, run_options._stop_flag)
         return [outputs[self._output_numbers[name]] for name in output_names or ()] or outputs
 
     def _describe(self, info: TensorInfo) -> NodeArg:

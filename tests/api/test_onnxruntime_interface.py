@@ -1,3 +1,7 @@
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -61,6 +65,28 @@ def test_a_session_answers_as_onnxruntimes_does(form, source, tmp_path, compile_
 def test_a_wrong_output_name(source):
     with pytest.raises(upslope.Error, match=r"'z'.*'at'"):
         ort.InferenceSession(source.SerializeToString()).run(["z"], {"x": X})
+
+
+def test_terminate_refuses_runs_until_it_is_cleared(source):
+    session, options = ort.InferenceSession(source.SerializeToString()), ort.RunOptions()
+    assert options.terminate is False
+    options.terminate = True
+    with pytest.raises(upslope.Error, match="terminate"):
+        session.run(None, {"x": X}, options)
+    options.terminate = False
+    assert session.run(["y"], {"x": X}, options)[0].tolist() == [[1, 0, 3]]
+
+
+@pytest.mark.parametrize("is_on_main_thread", [True, False])
+def test_terminate_stops_a_run_that_is_under_way(is_on_main_thread):
+    body = make_model([node("Neg", "a", "b")], dict.fromkeys("ica"), "cb").graph
+    loop = node("Loop", "count go x", body=body)
+    endless = make_model([loop], {"x": X}, weights={"count": 2**62, "go": True})
+    session, options = ort.InferenceSession(endless.SerializeToString()), ort.RunOptions()
+    threading.Timer(0.1, setattr, (options, "terminate", True)).start()
+    run = functools.partial(session.run, None, {"x": X}, options)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(upslope.Error, match="terminate"):
+        run() if is_on_main_thread else pool.submit(run).result()
 
 
 def test_the_backend(source):
