@@ -165,3 +165,11 @@ def test_resuming_by_last_epoch(kind, steps):
     expected = run(optimizer, [schedule], 6)
     for each in (other, fresh):
         assert run(each, [kind(each, argument, last_epoch=steps - 1)], 6) == expected
+
+
+def test_last_epoch_with_a_rate_set_by_hand():
+    optimizer = new_optimizer()
+    s.StepLR(optimizer, 4)
+    optimizer.param_groups[0]["lr"] = 0.7
+    assert s.CosineAnnealingLR(optimizer, 9, last_epoch=3).get_last_lr()[0] == 0.7
+    assert s.StepLR(optimizer, 4, 0.5, last_epoch=3).get_last_lr()[0] == 0.35

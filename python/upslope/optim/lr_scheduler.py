@@ -169,7 +169,7 @@ class _Curve(LRScheduler):
             self._curve_factor(step - 1),
             self._curve_factor(step),
         )
-        if before == after:
+        if before == after or self._is_initial:  # made with a last_epoch, it keeps the rate
             return rate
         if before == 0:
             return rate + (base - floor) * after
@@ -185,7 +185,7 @@ class _Curve(LRScheduler):
             return rate
         if rate == self._on_curve(base, step - 1):
             return wanted
-        return rate if self._is_initial else self._moved_rate(rate, base, step)
+        return self._moved_rate(rate, base, step)
 
     def get_lr(self) -> list[float]:
         pairs = zip(self._group_rates(), self.base_lrs, strict=False)
