@@ -183,3 +183,15 @@ def test_a_window_that_is_mostly_padding(open_model, rng):
     pool = node("MaxPool", "x", kernel_shape=[4001, 65535], auto_pad="SAME_LOWER")
     (actual,) = open_model(make_model([pool], {"x": x})).run({"x": x})
     np.testing.assert_array_equal(actual, np.broadcast_to(x.max((2, 3), keepdims=True), x.shape))
+
+
+def test_a_split_by_many_lengths_that_are_data(open_model, rng):
+    lengths = rng.integers(0, 4, 100)
+    names = [f"part{i}" for i in range(len(lengths))]
+    feed = {"x": normal(2, lengths.sum()), "lengths": lengths}
+    model = open_model(
+        make_model([node("Split", "x lengths", " ".join(names), axis=1)], feed, names)
+    )
+    expected = np.split(feed["x"], lengths.cumsum()[:-1], 1)
+    for actual, wanted in zip(model.run(feed), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
