@@ -140,8 +140,7 @@ nb::object KeptValues::read(const autograd::FunctionNode& node, const Entry& ent
           "save_for_backward",
           node.name(), nb::str(entry.name).c_str());
     }
-    if (kept.requires_grad() && held.impl().history != kept.impl().history)
-      node.note_unrecorded_read();
+    if (kept.requires_grad() && !held.requires_grad()) node.note_unrecorded_read();
   }
   return entry.holder;
 }

@@ -95,11 +95,15 @@ Ints order_like(Inputs inputs, const Ints& sizes) {
 }
 
 Ints wanted_order(const Ints& sizes, ResultOrder order, Inputs inputs) {
+  const auto rank = std::ssize(sizes);
   if (order == ResultOrder::like_inputs) return order_like(inputs, sizes);
+  if (order == ResultOrder::like_inputs_with_dense_rows) {
+    const Ints like = order_like(inputs, sizes);
+    return rank > 0 && like.back() == rank - 1 ? like : axis_range(0, rank);
+  }
   if (order == ResultOrder::channels_last_like_first && !inputs.empty()) inputs = inputs.first(1);
   const bool is_channels_last = order != ResultOrder::row_major && !inputs.empty() &&
                                 std::ranges::all_of(inputs, appears_channels_last);
-  const auto rank = std::ssize(sizes);
   return is_channels_last ? channels_last_order(rank) : axis_range(0, rank);
 }
 

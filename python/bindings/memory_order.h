@@ -19,6 +19,8 @@ namespace upslope::python {
 enum class ResultOrder : uint8_t {
   row_major,
   like_inputs,
+  // Row-major, unless the last axis stays the innermost.
+  like_inputs_with_dense_rows,
   // Row-major, unless the first input, or every input, is channels-last.
   channels_last_like_first,
   channels_last_like_all,

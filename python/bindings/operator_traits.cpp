@@ -13,38 +13,22 @@ bool is_among(std::string_view op, std::initializer_list<std::string_view> names
 }  // namespace
 
 ResultOrder result_order_of(std::string_view op, ResultOrder usual) {
-  if (is_among(op, {"argsort",
-                    "as_tensor",
-                    "bfloat16",
-                    "bool",
-                    "byte",
-                    "clone",
-                    "cpu",
-                    "cuda",
-                    "double",
-                    "dropout",
-                    "flip",
-                    "float",
-                    "half",
-                    "int",
-                    "long",
-                    "rms_norm",
-                    "scaled_dot_product_attention",
-                    "short",
-                    "sort",
-                    "to",
-                    "type",
-                    "type_as"})) {
+  const bool converts =
+      is_among(op, {"as_tensor", "bfloat16", "bool", "byte", "cpu", "cuda", "double", "float",
+                    "half", "int", "long", "short", "to", "type", "type_as"});
+  if (converts || is_among(op, {"argsort", "clone", "dropout", "flip", "sort"}))
     return ResultOrder::like_inputs;
-  }
-  if (is_among(op, {"batch_norm", "group_norm"})) return ResultOrder::channels_last_like_first;
+  if (is_among(op, {"batch_norm", "group_norm", "rms_norm"}))
+    return ResultOrder::channels_last_like_first;
+  if (op == "scaled_dot_product_attention") return ResultOrder::like_inputs_with_dense_rows;
   if (op == "cat") return ResultOrder::channels_last_like_all;
   return op == "masked_fill" ? ResultOrder::row_major : usual;
 }
 
 bool allows_writes_after(std::string_view op) {
   return op.find("max_pool") != std::string_view::npos ||
-         is_among(op, {"cross_entropy", "expm1", "reciprocal", "rsqrt", "tan"});
+         is_among(op, {"cross_entropy", "einsum", "expm1", "in_projection", "reciprocal", "rsqrt",
+                       "tan"});
 }
 
 }  // namespace upslope::python

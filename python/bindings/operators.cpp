@@ -37,6 +37,10 @@ nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right
   const Tensor& b = second != nullptr ? *second : converted;
   if (!a.defined() || !b.defined()) return nb::not_implemented();
   if (builtin == nullptr || op.is_overridden()) return op.object()(left, right);
+  // To PyTorch, `2 / x` is a reciprocal, which does not save x.
+  std::optional<autograd::CallerScope> reciprocal;
+  if (first == nullptr && builtin == static_cast<Binary>(div))
+    reciprocal.emplace(autograd::Caller{autograd::current_caller().layer, nullptr, true});
   Tensor result = builtin(a, b);
   Tensor replacement = present(result, op.order, std::array{&a, &b});
   return wrap(std::move(replacement.defined() ? replacement : result));

@@ -50,6 +50,12 @@ nb::object call(nb::handle function, nb::handle context, Objects arguments,
   return result;
 }
 
+// An output may be a copy of forward's result, and must then appear in the same order.
+nb::object wrap_output(Tensor output, const Tensor& result) {
+  present(output, ResultOrder::like_inputs, std::array{&result});
+  return wrap(std::move(output));
+}
+
 }  // namespace
 
 std::shared_ptr<PythonNode> ContextObject::lock() const {
@@ -144,7 +150,8 @@ void PythonNode::seal_context() {
 }
 
 nb::object PythonNode::deliver(const nb::object& returned) {
-  if (const Tensor* tensor = find_tensor(returned)) return wrap(std::move(finish({tensor, 1})[0]));
+  if (const Tensor* tensor = find_tensor(returned))
+    return wrap_output(std::move(finish({tensor, 1})[0]), *tensor);
 
   const nb::tuple values = is_sequence(returned) ? nb::tuple(returned) : nb::make_tuple(returned);
   Tensors results;
@@ -166,7 +173,8 @@ nb::object PythonNode::deliver(const nb::object& returned) {
   if (!is_sequence(returned)) return returned;
   nb::list delivered;
   for (size_t i = 0; i < outputs.size(); ++i)
-    delivered.append(outputs[i].defined() ? wrap(outputs[i]) : nb::borrow(values[i]));
+    delivered.append(outputs[i].defined() ? wrap_output(outputs[i], results[i])
+                                          : nb::borrow(values[i]));
   if (PyList_Check(returned.ptr())) return nb::borrow(delivered);
   return nb::hasattr(returned, "_make") ? returned.attr("_make")(delivered) : nb::tuple(delivered);
 }

@@ -58,8 +58,13 @@ nb::object format(const Tensor& x, const nb::str& specification) {
   return (formats_number ? item(x) : value).attr("__format__")(specification);
 }
 
-// An export's strides would hold only for its examples.
-Ints strides_of(const Tensor& x) { return is_traced(x) ? x.strides() : apparent_layout(x).strides; }
+Ints strides_of(const Tensor& x) {
+  layout_of(x);  // an export's strides would hold only for its examples
+  const Layout layout = apparent_layout(x);
+  // A kernel may give an axis of size 1 any stride.
+  const bool is_row_major = !x.impl().base && layout.is_contiguous();
+  return is_row_major ? contiguous_layout(layout.dtype, layout.sizes).strides : layout.strides;
+}
 
 // Another library sees the actual strides.
 const Tensor& in_apparent_order(const Tensor& x) {

@@ -186,9 +186,12 @@ Tensor permute(const Tensor& x, const Ints& order) {
 }
 
 Tensor transpose(const Tensor& x, int64_t axis_a, int64_t axis_b) {
-  Ints order = axis_range(0, x.rank());
-  std::swap(order[wrap_axis("transpose", axis_a, x.rank())],
-            order[wrap_axis("transpose", axis_b, x.rank())]);
+  // A 0-d tensor counts as having one axis here, as in PyTorch.
+  const int64_t rank = std::max<int64_t>(x.rank(), 1);
+  Ints order = axis_range(0, rank);
+  std::swap(order[wrap_axis("transpose", axis_a, rank)],
+            order[wrap_axis("transpose", axis_b, rank)]);
+  order.resize(x.rank());
   return permute(x, order);
 }
 

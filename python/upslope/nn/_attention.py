@@ -7,6 +7,7 @@ from upslope import _operators as ops
 from upslope._core import DType, Error, Tensor
 from upslope.nn import functional as F
 from upslope.nn import init
+from upslope.nn._composite import composite
 from upslope.nn._containers import ModuleList
 from upslope.nn._layers import Dropout, Linear
 from upslope.nn._module import Module, Parameter
@@ -85,7 +86,8 @@ class MultiheadAttention(Module):
             init.zeros_(self.in_proj_bias)
             init.zeros_(self.out_proj.bias)
 
-    def _project(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+    @composite
+    def _in_projection(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         joined, bias = self.in_proj_weight, self.in_proj_bias
         if joined is not None and query is key is value:
             return list(F.linear(query, joined, bias).chunk(3, -1))
@@ -112,7 +114,7 @@ class MultiheadAttention(Module):
         positions = 1 if self.batch_first and query.ndim == 3 else 0
         q, k, v = (
             x.unflatten(-1, (self.num_heads, self.head_dim)).movedim(positions, -2)
-            for x in self._project(query, key, value)
+            for x in self._in_projection(query, key, value)
         )
         mask, padding = _additive(attn_mask, q), _additive(key_padding_mask, q)
         if mask is not None and mask.ndim == 3:

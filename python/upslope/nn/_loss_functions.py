@@ -3,6 +3,7 @@ import math
 from upslope import _operators as ops
 from upslope._core import Context, Error, Tensor
 from upslope._function import Function
+from upslope.nn._composite import composite
 
 
 def widened(x: Tensor) -> Tensor:
@@ -81,6 +82,7 @@ def smooth_l1_loss(
     return narrowed(_reduced(_wide_huber(input, target, beta), reduction) / beta, input, target)
 
 
+@composite
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -148,6 +150,7 @@ class _BinaryCrossEntropy(Function):
         return by_input, by_target
 
 
+@composite
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -157,6 +160,7 @@ def binary_cross_entropy(
     return _reduced(_weighted(losses, weight), reduction).to(input.dtype)
 
 
+@composite
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -180,6 +184,7 @@ def binary_cross_entropy_with_logits(
     return narrowed(_reduced(_weighted(losses, weight), reduction), input, target)
 
 
+@composite
 def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from upslope._core import Error, Tensor
+from upslope._core import Error, Tensor, _call_as_layer
 from upslope._dispatch import Registration
 from upslope._modes import no_grad
 from upslope.nn._state import _Stateful
@@ -45,7 +45,7 @@ class Module(_Stateful):
         for hook in tuple(self._forward_pre_hooks.values()):
             if (changed := hook(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
-        output = self.forward(*args, **kwargs)
+        output = _call_as_layer(type(self).__name__, self.forward, args, kwargs)
         for hook in tuple(self._forward_hooks.values()):
             if (changed := hook(self, args, output)) is not None:
                 output = changed

@@ -37,6 +37,7 @@ from upslope._operators import rms_norm as rms_norm
 from upslope._operators import scaled_dot_product_attention as scaled_dot_product_attention
 from upslope._operators import sigmoid as sigmoid
 from upslope._operators import tanh as tanh
+from upslope.nn._composite import composite as _composite
 from upslope.nn._loss_functions import binary_cross_entropy as binary_cross_entropy
 from upslope.nn._loss_functions import (
     binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
@@ -101,17 +102,20 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _deliver(input, _ops.hardswish(_source(input, inplace)), inplace)
 
 
+@_composite
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     x = _source(input, inplace)
     return _deliver(input, x * _ops.softplus(x).tanh(), inplace)
 
 
+@_composite
 def softplus(input: Tensor, beta: float = 1.0) -> Tensor:
     if beta == 1:
         return _ops.softplus(input)
     return (_ops.softplus(_widened(input) * beta) / beta).to(input.dtype)
 
 
+@_composite
 def logsigmoid(input: Tensor) -> Tensor:
     return -_ops.softplus(-input)
 
@@ -149,6 +153,7 @@ def log_softmax(
     )
 
 
+@_composite
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     channels = input.shape[min(input.ndim - 1, 1)] if input.ndim else 1
     if isinstance(channels, int) and weight.numel() not in (1, channels):
@@ -157,6 +162,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _ops.where(input > 0, input, input * slopes)
 
 
+@_composite
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     if isinstance(size := input.shape[dim], int) and size % 2 != 0:
         raise Error(f"glu: axis {dim} has {size} elements, and must have an even number")
@@ -176,12 +182,14 @@ def dropout2d(
     return input.mul_(mask) if inplace else input * mask
 
 
+@_composite
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     wide = _widened(input)
     unit = wide / wide.norm(p, dim, keepdim=True).clamp_min(eps)
     return unit if wide is input else unit.to(input.dtype)
 
 
+@_composite
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     if x1.shape != x2.shape or x1.dtype != x2.dtype:  # they must agree before the norms
         x1, x2 = x1 + _ops.zeros_like(x2), x2 + _ops.zeros_like(x1)
