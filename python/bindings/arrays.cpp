@@ -81,22 +81,51 @@ bool can_share_writable(const Tensor& tensor) {
   return tensor.impl().storage->saves == 0 && !tensor.impl().storage->is_read_only;
 }
 
-}  // namespace
+// Only a subclass of ndarray can have a mask. Lists may be long, so their numbers go by quickly.
+void refuse_masked_elements(nb::handle object) {
+  // Not set in its declaration, whose lock would be held while the import gives up the GIL.
+  static nb::handle ndarray;
+  if (!ndarray) ndarray = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  PyObject* const raw = object.ptr();
+  if (PyFloat_CheckExact(raw) || PyLong_CheckExact(raw) || object.type().is(ndarray)) return;
+  if (PyList_Check(raw) || PyTuple_Check(raw)) {
+    for (const nb::handle item : object) refuse_masked_elements(item);
+  } else if (nb::isinstance(object, ndarray) &&
+             nb::bool_(nb::module_::import_("numpy.ma").attr("is_masked")(object))) {
+    fail("the array has masked elements, and a tensor has no mask; call filled(value) on it first");
+  }
+}
 
-Tensor borrow_array(nb::handle object) {
-  if (const Tensor* tensor = find_tensor(object)) return tensor->detach();
-  if (Tensor tensor = try_to_borrow(object); tensor.defined()) return tensor;
-
-  const nb::object array = nb::module_::import_("numpy").attr("asarray")(object);
+Tensor convert_with_numpy(nb::handle object) {
+  // Once NumPy has taken a list, it is known not to hold itself. __array__ may give a mask too.
+  const nb::object array = nb::module_::import_("numpy").attr("asanyarray")(object);
   const auto name = nb::cast<std::string>(array.attr("dtype").attr("name"));
   const std::optional<DType> dtype = parse_dtype(name);
   if (!dtype) {
     fail("an array of numbers is needed, not {}",
          name == "object" ? type_name_of(object) : "one of " + name);
   }
+  for (const nb::handle source : {object, nb::handle(array)}) refuse_masked_elements(source);
   const bool is_bfloat = *dtype == DType::bfloat16;
   const Tensor copy = try_to_borrow(array.attr("astype")(is_bfloat ? "float32" : name));
   return is_bfloat ? cast(copy, DType::bfloat16) : copy;
+}
+
+}  // namespace
+
+Tensor borrow_array(nb::handle object) {
+  if (const Tensor* tensor = find_tensor(object)) return tensor->detach();
+  if (Tensor tensor = try_to_borrow(object); tensor.defined()) {
+    refuse_masked_elements(object);
+    return tensor;
+  }
+
+  try {
+    return convert_with_numpy(object);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_MemoryError)) throw;
+    fail_out_of_memory("cannot copy the array: {}", nb::str(error.value()).c_str());
+  }
 }
 
 nb::object to_numpy(const Tensor& tensor, bool writable) {
@@ -114,20 +143,50 @@ nb::object to_numpy(const Tensor& tensor, bool writable) {
              : export_array<nb::ndarray<nb::numpy, nb::ro>>(tensor);
 }
 
+nb::object to_numpy_as(const Tensor& tensor, nb::handle dtype, std::optional<bool> copy) {
+  const nb::object values = to_numpy(tensor);
+  nb::object array =
+      nb::module_::import_("numpy").attr(copy == true ? "array" : "asarray")(values, dtype);
+  if (copy == false &&
+      (!array.is(values) || !is_cpu(device_of(tensor)) || tensor.dtype() == DType::bfloat16)) {
+    throw nb::value_error(
+        fmt::format(
+            "a {} tensor on {} cannot be seen as a {} array without a copy; leave out copy=False",
+            tensor.dtype(), tensor.device(),
+            nb::cast<std::string>(array.attr("dtype").attr("name")))
+            .c_str());
+  }
+  return array;
+}
+
+nb::tuple dlpack_device(const Tensor& tensor) {
+  if (is_cpu(device_of(tensor))) return nb::make_tuple(nb::device::cpu::value, 0);
+  const std::string name = tensor.device();  // such as "cuda:1"
+  return nb::make_tuple(
+      name.starts_with("cuda") ? nb::device::cuda::value : nb::device::opencl::value,
+      std::stoi(name.substr(name.find(':') + 1)));
+}
+
 // Consumers ignore DLPack's read-only flag, and PyTorch aborts on a negative stride.
 nb::object to_dlpack_capsule(const Tensor& tensor, const nb::kwargs& options) {
-  if (!is_cpu(device_of(tensor)))
-    throw nb::buffer_error("the tensor is on a GPU; call cpu() first");
-  const nb::object wants_copy = options.attr("pop")("copy", nb::none());
-  const bool needs_copy =
-      !can_share_writable(tensor) ||
-      std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
-  if (needs_copy && wants_copy.is(nb::bool_(false))) {
+  const nb::object copy = options.attr("pop")("copy", nb::none());
+  const nb::object target = options.attr("pop")("dl_device", nb::none());
+  const bool is_on_gpu = !is_cpu(device_of(tensor));
+  if (target.is_none() ? is_on_gpu
+                       : !nb::tuple(target).equal(nb::make_tuple(nb::device::cpu::value, 0))) {
     throw nb::buffer_error(
-        "the tensor is saved for backward, read-only or reversed, so it can only be copied");
+        "a tensor can be shared only in host memory; call cpu() first, or ask for the CPU");
+  }
+  const bool needs_copy =
+      is_on_gpu || !can_share_writable(tensor) ||
+      std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
+  if (needs_copy && !copy.is_none() && !nb::bool_(copy)) {
+    throw nb::buffer_error(
+        "the tensor is on a GPU, saved for backward, read-only or reversed, so it can only be "
+        "copied");
   }
   const Tensor shared =
-      needs_copy || wants_copy.is(nb::bool_(true)) ? clone(tensor.detach()) : tensor;
+      needs_copy || nb::bool_(copy) ? clone(to_device(tensor.detach(), "cpu")) : tensor;
   return export_array<nb::ndarray<nb::array_api>>(shared).attr("__dlpack__")(**options);
 }
 

@@ -73,9 +73,7 @@ const Tensor& in_apparent_order(const Tensor& x) {
 }
 
 nb::object to_array(const Tensor& x, nb::handle dtype, std::optional<bool> copy) {
-  const nb::module_ numpy = nb::module_::import_("numpy");
-  return numpy.attr(copy.value_or(false) ? "array" : "asarray")(to_numpy(in_apparent_order(x)),
-                                                                dtype);
+  return to_numpy_as(in_apparent_order(x), dtype, copy);
 }
 
 void construct(nb::pointer_and_handle<TensorObject> self, nb::handle data,
@@ -178,7 +176,7 @@ void bind_tensor(nb::module_& module) {
            [](const Tensor& x, const nb::kwargs& options) {
              return to_dlpack_capsule(in_apparent_order(x), options);
            })
-      .def("__dlpack_device__", [](const Tensor&) { return nb::make_tuple(1, 0); })
+      .def("__dlpack_device__", dlpack_device)
       .def("__len__",
            [](const Tensor& x) {
              if (x.rank() == 0) throw nb::type_error("a 0-d tensor has no length");
