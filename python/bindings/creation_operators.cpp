@@ -27,6 +27,17 @@ Tensor random_filler(const Shape& shape, DType dtype) {
 
 Tensor uniform_like(const Tensor& x, DType dtype) { return random_filler<false>(x.shape(), dtype); }
 
+Tensor filled(const Shape& shape, const Tensor& value, DType dtype) {
+  return full(shape, fitting("full", value, dtype), dtype);
+}
+
+// True with the probabilities `p`, at each element of `x`. The draws are made in `dtype`.
+Tensor bernoulli_like(const Tensor& x, const Tensor& p, DType dtype) {
+  if (tracer() == nullptr && all(logical_and(ge(p, 0), le(p, 1))).item() == 0)
+    fail("bernoulli: each probability must be from 0 to 1");
+  return lt(to_device(uniform_like(x, dtype), device_of(x)), p);
+}
+
 // What is made like a tensor goes where that is.
 template <typename First, typename... Rest>
 DeviceName device_like(const First& first, const Rest&...) {
@@ -99,19 +110,19 @@ void define_filled(Scopes& scopes) {
   define(
       scopes.functions, "full",
       [](OptionalDType dtype, const Shape& sizes, const Tensor& value) {
-        return full(sizes, value, dtype.value_or(result_type({&value, 1})));
+        return filled(sizes, value, dtype.value_or(result_type({&value, 1})));
       },
       "size"_a, "fill_value"_a);
   define(
       scopes.functions, "full_like",
       [](OptionalDType dtype, const Tensor& x, const Tensor& value) {
-        return full(x.shape(), value, dtype.value_or(x.dtype()));
+        return filled(x.shape(), value, dtype.value_or(x.dtype()));
       },
       "input"_a, "fill_value"_a);
   define(
       scopes.methods, "new_full",
       [](OptionalDType dtype, const Tensor& x, const Shape& sizes, const Tensor& value) {
-        return full(sizes, value, dtype.value_or(x.dtype()));
+        return filled(sizes, value, dtype.value_or(x.dtype()));
       },
       "input"_a, "size"_a, "fill_value"_a);
 }
@@ -120,8 +131,11 @@ Tensor stepping(OptionalDType dtype, const Tensors& terms) {
   const DType inferred = result_type(terms);
   const DType wide = is_floating(inferred) ? DType::float64 : DType::int64;
   const Tensor start = cast(terms[0], wide);
-  const double count = std::ceil((cast(terms[1], wide) - start).item() / terms[2].item());
+  const Tensor span = cast(terms[1], wide) - start;
+  double count = std::ceil(span.item() / terms[2].item());
   if (!(std::abs(count) < 0x1p56)) fail("arange: the bounds must be finite, and the step not 0");
+  // A double cannot tell large integers apart.
+  if (wide == DType::int64) count = -floor_divide(-span, cast(terms[2], wide)).item();
   return cast(cast(arange(static_cast<int64_t>(std::max(count, 0.0))), wide) * terms[2] + start,
               dtype.value_or(inferred));
 }
@@ -195,20 +209,24 @@ void define_random(Scopes& scopes) {
   define(
       scope, "randperm",
       [](OptionalDType dtype, int64_t count) {
-        return cast(randperm(count), dtype.value_or(DType::int64));
+        const Tensor order = randperm(count);
+        Tensor result = cast(order, dtype.value_or(DType::int64));
+        if (dtype && any(ne(cast(result, DType::int64), order)).item() != 0)
+          fail("randperm: {} cannot hold every number below {}; use a wider type", *dtype, count);
+        return result;
       },
       "n"_a);
   scopes.both.def(
       "bernoulli",
       [](const Tensor& p) {
-        return cast(lt(to_device(uniform_like(p, compute_type(p.dtype())), device_of(p)), p),
-                    p.dtype());
+        return cast(bernoulli_like(p, p, compute_type(p.dtype())), p.dtype());
       },
       "input"_a);
   define_refill(
       scopes.methods, "uniform_",
       [](const Tensor& x, double low, double high) {
-        return uniform_like(x, x.dtype()) * (high - low) + low;
+        const Tensor values = uniform_like(x, x.dtype()) * (high - low) + low;
+        return where(eq(values, high), low, values);  // a draw may round up to the open end
       },
       "a"_a = 0.0, "b"_a = 1.0);
   define_refill(
@@ -220,7 +238,7 @@ void define_random(Scopes& scopes) {
   scopes.methods.def(
       "bernoulli_",
       [](const Tensor& x, double p) {
-        copy_(x, lt(uniform_like(x, DType::float32), p));
+        copy_(x, bernoulli_like(x, p, DType::float32));
         return x;
       },
       "input"_a, "p"_a = 0.5);
@@ -249,7 +267,10 @@ void define_conversions(Scopes& scopes) {
               "device"_a = nb::none(), "copy"_a = false);
   methods.def("type", cast, "input"_a, "dtype"_a);
   methods.def(
-      "type_as", [](const Tensor& x, const Tensor& other) { return cast(x, other.dtype()); },
+      "type_as",
+      [](const Tensor& x, const Tensor& other) {
+        return cast(to_device(x, device_of(other)), other.dtype());
+      },
       "input"_a, "other"_a);
   methods.def("cpu", [](const Tensor& x) { return to_device(x, "cpu"); }, "input"_a);
   methods.def("cuda", [](const Tensor& x) { return to_device(x, "cuda"); }, "input"_a);
@@ -272,10 +293,25 @@ void define_conversions(Scopes& scopes) {
       "is_floating_point", [](const Tensor& x) { return is_floating(x.dtype()); }, "input"_a);
 }
 
+// Python's numbers must fit the type that they are given. An array is cast, as by `to`.
+Tensor from_data(nb::handle data, OptionalDType dtype, bool requires_grad) {
+  PyObject* const raw = data.ptr();
+  const bool is_plain =
+      PyList_Check(raw) || PyTuple_Check(raw) || PyLong_Check(raw) || PyFloat_CheckExact(raw);
+  if (!is_plain || !dtype || !is_integer(*dtype)) return copy_data(data, dtype, requires_grad);
+  const Tensor values = borrow_array(data);
+  if (values.dtype() != *dtype && values.numel() > 0) {
+    const TracerScope untraced(nullptr);
+    for (const Tensor& extreme : {amin(values), amax(values)})
+      fitting("tensor", extreme.item(), *dtype);
+  }
+  return copy_data(wrap(values), dtype, requires_grad);
+}
+
 Tensor as_tensor(nb::handle data, OptionalDType dtype, const DeviceName& device) {
   const Tensor* tensor = find_tensor(data);
   if (tensor == nullptr && !nb::hasattr(data, "__dlpack__"))
-    return as_created(copy_data(data, dtype, false), device, false);
+    return as_created(from_data(data, dtype, false), device, false);
   const Tensor shared = tensor != nullptr ? *tensor : borrow_array(data);
   const Tensor result = cast(shared, dtype.value_or(shared.dtype()));
   return device ? to_device(result, *device) : result;
@@ -286,7 +322,7 @@ void define_from_data(Scopes& scopes) {
   scope.def(
       "tensor",
       [](nb::handle data, OptionalDType dtype, const DeviceName& device, bool requires_grad) {
-        return as_created(copy_data(data, dtype, requires_grad), device, requires_grad);
+        return as_created(from_data(data, dtype, requires_grad), device, requires_grad);
       },
       "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(), "requires_grad"_a = false,
       "A copy of the data. Python's floats give float32, as do integers that require a gradient.");
@@ -298,7 +334,7 @@ void define_from_data(Scopes& scopes) {
   define(
       scopes.methods, "new_tensor",
       [](OptionalDType dtype, const Tensor& x, nb::handle data) {
-        return copy_data(data, dtype.value_or(x.dtype()), false);
+        return from_data(data, dtype.value_or(x.dtype()), false);
       },
       "input"_a, "data"_a);
 }

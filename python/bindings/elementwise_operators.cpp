@@ -3,6 +3,7 @@
 #include "autograd/writes.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
+#include "core/integer_range.h"
 #include "ops/elementwise.h"
 #include "upslope/ops.h"
 
@@ -27,7 +28,17 @@ Tensor logarithm(const Tensor& x) {
 
 Tensor tangent(const Tensor& x) { return sin(x) / cos(x); }
 Tensor hyperbolic_sine(const Tensor& x) { return (expm1(x) - expm1(-x)) * 0.5; }
-Tensor hyperbolic_cosine(const Tensor& x) { return (exp(x) + exp(-x)) * 0.5; }
+
+// Near 0 it is 1 + 2 sinh(x / 2)^2, since the gradients of the two exponentials would cancel.
+Tensor hyperbolic_cosine(const Tensor& x) {
+  static const auto program = make_program<1>("cosh", [](const Expr& v) {
+    const Expr is_small = scalar::lt(scalar::abs(v), 1);
+    const Expr half = scalar::where(is_small, v, 0) * 0.5;
+    const Expr root = scalar::expm1(half) - scalar::expm1(-half);
+    return scalar::where(is_small, root * root + 2, scalar::exp(v) + scalar::exp(-v)) * 0.5;
+  });
+  return elementwise(program, {x}, floating_type(x.dtype()));
+}
 
 using namespace nb::literals;
 using Unary = Tensor (*)(const Tensor&);
@@ -46,14 +57,34 @@ void define_with_write(Scopes& scopes, const char* name, Tensor (*compute)(const
   scopes.methods.def(write_name.c_str(), write, "input"_a, names...);
 }
 
-Tensor scaled(const Tensor& x, const OptionalTensor& factor) { return factor ? x * *factor : x; }
+// `other` times alpha, not yet rounded to the type of its sum with `input`.
+Tensor scaled(const Tensor& input, const Tensor& other, const Tensor& alpha) {
+  return elementwise(program_of(ScalarOp::mul), {other, alpha},
+                     compute_type(result_type(Tensors{input, other, alpha})));
+}
+
+// Rounded once: a product of float16 numbers may overflow where the whole does not.
+template <ScalarOp Op>
+Tensor add_product(const Tensor& x, const Tensor& a, const Tensor& b, const OptionalTensor& value) {
+  static const auto program =
+      make_program<4>(Op == ScalarOp::mul ? "addcmul" : "addcdiv",
+                      [](const Expr& base, const Expr& left, const Expr& right,
+                         const Expr& factor) { return base + Expr(Op, {factor * left, right}); });
+  const Tensors operands{x, a, b, value.value_or(true)};
+  const DType promoted = result_type(operands);
+  const DType dtype = Op == ScalarOp::div ? floating_type(promoted) : promoted;
+  return elementwise(program, operands, compute_type(dtype), dtype);
+}
 
 Tensor divide(const Tensor& a, const Tensor& b, const std::optional<std::string>& rounding) {
   if (!rounding) return a / b;
   if (rounding == "floor") return floor_divide(a, b);
   if (rounding != "trunc") fail("div: the rounding_mode '{}' is not 'floor' or 'trunc'", *rounding);
   const DType dtype = result_type(Tensors{a, b});
-  return is_floating(dtype) ? trunc(a / b) : elementwise(program_of(ScalarOp::div), {a, b}, dtype);
+  // In one step, so that the gradient is 0 even where the quotient's is infinite.
+  static const auto truncated =
+      make_program<2>("div", [](const Expr& x, const Expr& y) { return scalar::trunc(x / y); });
+  return elementwise(is_floating(dtype) ? truncated : program_of(ScalarOp::div), {a, b}, dtype);
 }
 
 void define_arithmetic(Scopes& scopes) {
@@ -64,13 +95,14 @@ void define_arithmetic(Scopes& scopes) {
     scopes.both.def(
         name.c_str(),
         [pure = pure](const Tensor& a, const Tensor& b, const OptionalTensor& factor) {
-          return pure(a, scaled(b, factor));
+          if (!factor) return pure(a, b);
+          return cast(pure(a, scaled(a, b, *factor)), result_type(Tensors{a, b, *factor}));
         },
         "input"_a, "other"_a, nb::kw_only(), alpha);
     scopes.methods.def(
         (name + "_").c_str(),
         [write = write](const Tensor& a, const Tensor& b, const OptionalTensor& factor) {
-          write(a, scaled(b, factor));
+          write(a, factor ? scaled(a, b, *factor) : b);
           return a;
         },
         "input"_a, "other"_a, nb::kw_only(), alpha);
@@ -82,7 +114,9 @@ void define_arithmetic(Scopes& scopes) {
        {std::tuple<const char*, const char*, Write>("mul_", "other", mul_),
         {"div_", "other", div_},
         {"copy_", "src", copy_},
-        {"fill_", "value", copy_}}) {
+        {"fill_", "value", [](const Tensor& x, const Tensor& value) {
+           copy_(x, fitting("fill_", value, x.dtype()));
+         }}}) {
     scopes.methods.def(
         name,
         [write = write](const Tensor& a, const Tensor& b) {
@@ -99,43 +133,55 @@ void define_arithmetic(Scopes& scopes) {
       },
       "input"_a);
 
-  using Product = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, const OptionalTensor&);
-  const Product addcmul = [](const auto& x, const auto& a, const auto& b, const auto& value) {
-    return x + scaled(a * b, value);
-  };
-  const Product addcdiv = [](const auto& x, const auto& a, const auto& b, const auto& value) {
-    return x + scaled(a / b, value);
-  };
-  for (const auto& [name, compute] :
-       {std::pair("addcmul", addcmul), std::pair("addcdiv", addcdiv)}) {
+  for (const auto& [name, compute] : {std::pair("addcmul", &add_product<ScalarOp::mul>),
+                                      std::pair("addcdiv", &add_product<ScalarOp::div>)}) {
     define_with_write(scopes, name, compute, "tensor1"_a, "tensor2"_a, "value"_a = nb::none());
   }
+}
+
+// A bound beyond an integer type's range is harmless on its own side, but would wrap on the other.
+Tensor bounded(const Tensor& x, const Tensor& low, const Tensor& high) {
+  Tensor result = clamp(x, low, high);
+  if (!is_integer(result.dtype())) return result;
+  const auto [lowest, highest] = range_of(result.dtype());
+  const auto is_plain = [](const Tensor& bound) {
+    return bound.defined() && bound.impl().is_number && !is_traced(bound);
+  };
+  if ((is_plain(low) && low.item() > highest) || (is_plain(high) && high.item() < lowest))
+    fail("clamp: no {} lies within the bounds; cast the tensor to a wider type first",
+         result.dtype());
+  return result;
+}
+
+Tensor choose(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  const DType dtype = result_type(Tensors{a, b});
+  return where(condition, fitting("where", a, dtype), fitting("where", b, dtype));
 }
 
 void define_selections(Scopes& scopes) {
   define_with_write(
       scopes, "clamp",
       +[](const Tensor& x, const OptionalTensor& low, const OptionalTensor& high) {
-        return clamp(x, low.value_or(Tensor()), high.value_or(Tensor()));
+        return bounded(x, low.value_or(Tensor()), high.value_or(Tensor()));
       },
       "min"_a = nb::none(), "max"_a = nb::none());
   define_with_write(
-      scopes, "clamp_min", +[](const Tensor& x, const Tensor& low) { return clamp(x, low, {}); },
+      scopes, "clamp_min", +[](const Tensor& x, const Tensor& low) { return bounded(x, low, {}); },
       "min"_a);
   define_with_write(
-      scopes, "clamp_max", +[](const Tensor& x, const Tensor& high) { return clamp(x, {}, high); },
-      "max"_a);
+      scopes, "clamp_max",
+      +[](const Tensor& x, const Tensor& high) { return bounded(x, {}, high); }, "max"_a);
   define_with_write(
       scopes, "masked_fill",
       +[](const Tensor& x, const Tensor& mask, const Tensor& value) {
-        return where(mask, cast(value, x.dtype()), x);
+        return where(mask, cast(fitting("masked_fill", value, x.dtype()), x.dtype()), x);
       },
       "mask"_a, "value"_a);
-  scopes.functions.def("where", where, "condition"_a, "input"_a, "other"_a);
+  scopes.functions.def("where", choose, "condition"_a, "input"_a, "other"_a);
   scopes.methods.def(
       "where",
       [](const Tensor& x, const Tensor& condition, const Tensor& other) {
-        return where(condition, x, other);
+        return choose(condition, x, other);
       },
       "input"_a, "condition"_a, "other"_a);
 }
@@ -221,7 +267,7 @@ void define_elementwise(Scopes& scopes) {
                                                  {"log10", widely<logarithm<10>>},
                                                  {"tan", widely<tangent>},
                                                  {"sinh", widely<hyperbolic_sine>},
-                                                 {"cosh", widely<hyperbolic_cosine>}};
+                                                 {"cosh", hyperbolic_cosine}};
   for (const auto& [name, function] : unary) define_with_write(scopes, name, function);
 
   const std::pair<const char*, Binary> binary[] = {{"bitwise_and", bitwise_and},

@@ -2,8 +2,10 @@
 #include "bindings/operators.h"
 
 #include <array>
+#include <cmath>
 
 #include "bindings/dispatch.h"
+#include "core/integer_range.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -103,6 +105,16 @@ void define_symbols() {
 }
 
 }  // namespace
+
+Tensor fitting(std::string_view op, const Tensor& value, DType dtype) {
+  if (!is_integer(dtype) || !value.impl().is_number || value.dtype() == dtype || is_traced(value))
+    return value;
+  const auto [lowest, highest] = range_of(dtype);
+  const double number = std::trunc(value.item());
+  // As in PyTorch, a negative number stands for the unsigned one with the same low bits.
+  if (number >= (is_unsigned(dtype) ? -highest : lowest) && number < highest + 1) return value;
+  fail("{}: {} cannot hold {}; use a wider or a floating type", op, dtype, value.item());
+}
 
 void bind_operators(nb::module_& module) {
   const char* const name = "upslope._operators";

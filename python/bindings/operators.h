@@ -14,6 +14,9 @@ struct Scopes {
 using Axes = std::optional<Ints>;
 using OptionalTensor = std::optional<Tensor>;
 
+// Refuses a plain number that an integer type cannot hold, and which would wrap. Returns `value`.
+Tensor fitting(std::string_view op, const Tensor& value, DType dtype);
+
 // Each adds its family.
 void define_creation(Scopes& scopes);
 void define_elementwise(Scopes& scopes);

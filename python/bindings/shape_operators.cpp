@@ -37,6 +37,7 @@ Tensor repeat(const Tensor& x, const Shape& counts) {
   Shape tiled;
   Shape joined;
   for (int64_t axis = 0; axis < std::ssize(counts); ++axis) {
+    if (surely_less(counts[axis], 0)) fail("repeat: the counts {} cannot be negative", counts);
     const Dim size = axis < added ? 1 : x.dim(axis - added);
     for (const Dim dim : {Dim(1), size}) spaced.push_back(dim);
     for (const Dim dim : {counts[axis], size}) tiled.push_back(dim);
@@ -181,7 +182,7 @@ void define_parts(Scopes& scopes) {
       [](const Tensor& x, int64_t count, int64_t axis) {
         if (count < 1) fail("chunk: the number of chunks must be at least 1, not {}", count);
         const Dim length = floor_div(x.dim(axis), count);
-        if (!length.is_number() && length * count == x.dim(axis))
+        if (x.dim(axis) == 0 || (!length.is_number() && length * count == x.dim(axis)))
           return as_tuple(split(x, Shape(count, length), axis));
         return as_tuple(split_evenly(x, (x.size(axis) - 1) / count + 1, axis));
       },

@@ -41,6 +41,8 @@ Subscript to_subscript(nb::handle key) {
     return cast(indices, DType::int64);  // x[[]]
   if (is_floating(indices.dtype()))
     fail("indices must be integers or bools, not {}", indices.dtype());
+  // A NumPy scalar, which has no __len__, is a position even if its type is uint8.
+  if (indices.dtype() == DType::uint8 && nb::hasattr(key, "__len__")) return indices;
   if (indices.rank() == 0 && is_integer(indices.dtype()) && !is_traced(known(indices)))
     return Dim(to_position(key));
   return indices;
@@ -50,6 +52,8 @@ template <typename Action>
 auto raising_index_error(const Action& action) {
   try {
     return action();
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("upslope._results").attr("SubscriptError");
     PyErr_SetObject(type.ptr(), to_python_text(error.what()).ptr());
@@ -83,8 +87,9 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
     if (holds_tensor_needing_gradient(value))
       fail("cannot assign a list of tensors that require gradients; stack them first");
   }
+  fitting("index assignment", values, x.dtype());
   // One value under a mask needs no list of positions, whose length would depend on the data.
-  if (const Tensor* mask = find_tensor(key); mask != nullptr && mask->dtype() == DType::boolean &&
+  if (const Tensor* mask = find_tensor(key); mask != nullptr && is_mask(*mask) &&
                                              values.rank() == 0 && mask->shape() == x.shape() &&
                                              &device_of(*mask) == &device_of(x)) {
     return autograd::update("index assignment", x,
@@ -121,7 +126,8 @@ Tensor scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tenso
          indices.shape());
   const bool fits = values.rank() == 0 || values.shape() == indices.shape();
   return scatter_slices(x, element_indices(x, axis, indices),
-                        fits ? values : crop(values, Shape(values.rank(), 0), indices.shape()),
+                        fits ? fitting("scatter", values, x.dtype())
+                             : crop(values, Shape(values.rank(), 0), indices.shape()),
                         How);
 }
 
@@ -151,6 +157,7 @@ void define_subscripts(Scopes& scopes) {
   scopes.both.def(
       "repeat_interleave",
       [](const Tensor& x, Dim times, std::optional<int64_t> axis) {
+        if (surely_less(times, 0)) fail("repeat_interleave: repeats cannot be {}", times);
         return clone(repeat_each(axis ? x : flatten(x), axis.value_or(0), times));
       },
       "input"_a, "repeats"_a, "dim"_a = nb::none());

@@ -148,6 +148,16 @@ void define_pools(nb::module_& scope, int64_t axes) {
   }
 }
 
+// As in PyTorch, what a negative amount cuts off is still there to be mirrored at the other end.
+Tensor pad_then_crop(const Tensor& x, const Shape& before, const Shape& after, Padding mode) {
+  const auto limited = [](Shape amounts, bool keeps_positive) {
+    for (Dim& amount : amounts) amount = keeps_positive ? max(amount, 0) : min(amount, 0);
+    return amounts;
+  };
+  return pad(pad_from_inside(x, limited(before, true), limited(after, true), mode),
+             limited(before, false), limited(after, false), 0);
+}
+
 // The amounts come in pairs, from the last axis backward.
 Tensor pad_layer(const Tensor& x, const Shape& amounts, const std::string& mode,
                  std::optional<double> value) {
@@ -167,19 +177,28 @@ Tensor pad_layer(const Tensor& x, const Shape& amounts, const std::string& mode,
       {"replicate", Padding::edge}, {"reflect", Padding::reflect}, {"circular", Padding::wrap}};
   if (mode != "constant" && !modes.contains(mode))
     fail("pad: the mode '{}' is not 'constant', 'reflect', 'replicate' or 'circular'", mode);
-  const Tensor padded = mode == "constant" ? pad(x, before, after, value.value_or(0))
-                                           : pad_from_inside(x, before, after, modes.at(mode));
+  if (mode != "constant" && value.value_or(0) != 0)
+    fail("pad: the mode '{}' takes no value; leave it out, or use 'constant'", mode);
+  const Tensor padded = mode == "constant"
+                            ? pad(x, before, after, fitting("pad", value.value_or(0), x.dtype()))
+                        : mode == "circular" ? pad_from_inside(x, before, after, Padding::wrap)
+                                             : pad_then_crop(x, before, after, modes.at(mode));
   return padded.impl().storage == x.impl().storage ? clone(padded) : padded;
 }
 
 Tensor resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,
                    const std::string& mode, bool aligns_corners) {
   const DType real = compute_type(floating_type(x.dtype()));
+  // As in PyTorch, a linear mode leaves alone an axis that keeps its size.
+  if (mode.ends_with("linear") && size == x.dim(axis)) factor.reset();
   const auto length = [&](Dim dim) { return cast(size_tensor(dim), real); };
   const Tensor steps = arange(size, real);
   const Tensor spacing = factor ? cast(1 / *factor, real) : length(x.dim(axis)) / length(size);
-  if (mode == "nearest") return sample_nearest(x, axis, floor(steps * spacing));
-  if (mode == "nearest-exact") return sample_nearest(x, axis, floor((steps + 0.5) * spacing));
+  if (mode.starts_with("nearest")) {
+    // Rounded to float32 as in PyTorch, so that float64 does not fall just short of a whole number.
+    const Tensor at = (mode == "nearest" ? steps : steps + 0.5) * spacing;
+    return sample_nearest(x, axis, floor(cast(at, DType::float32)));
+  }
   const Tensor at = aligns_corners ? steps * (length(x.dim(axis) - 1) / length(max(size - 1, 1)))
                                    : (steps + 0.5) * spacing - 0.5;
   return cast(sample_between(cast(x, real), axis, at,
@@ -206,6 +225,8 @@ Tensor interpolate(const Tensor& x, const std::optional<Shape>& wanted,
   if (!axes_of.contains(mode)) fail("interpolate: there is no mode '{}'", mode);
   if (axes < 1 || (axes_of.at(mode) != 0 && axes_of.at(mode) != axes))
     fail("interpolate: the mode '{}' does not suit an input of {}", mode, x.shape());
+  if (aligns_corners.value_or(false) && axes_of.at(mode) == 0)
+    fail("interpolate: the mode '{}' cannot align corners; leave align_corners out", mode);
   if (wanted.has_value() == scale.has_value())
     fail("interpolate: give either size or scale_factor");
   Shape sizes = wanted.value_or(Shape{});

@@ -1,6 +1,6 @@
 """Compares gradients with central differences."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,14 @@ Array = NDArray[np.float64]
 
 def _as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+
+def _tensors_in(results: object) -> Iterator[Tensor]:
+    if isinstance(results, Tensor):
+        yield results
+    elif isinstance(results, tuple | list | Mapping):
+        for part in results.values() if isinstance(results, Mapping) else results:
+            yield from _tensors_in(part)
 
 
 def _is_real(value: object) -> bool:
@@ -51,7 +59,10 @@ class _Check:
         _core.set_rng_state(self._random_state)
         with enable_grad():
             results = self._function(*(x.clone() if _is_real(x) else x for x in inputs))
-        return [y for y in _as_tuple(results) if _is_real(y)]
+        tensors = list(_tensors_in(results))
+        if not tensors:
+            raise Error(f"{self._title}: the result holds no tensor, so there is nothing to check")
+        return [y for y in tensors if _is_real(y)]
 
     def _recorded_jacobians(self, y: Tensor) -> list[Array]:
         """For each varied input, a row for each of y's elements."""
@@ -78,6 +89,8 @@ class _Check:
             yield [(high - low) / (2 * eps) for high, low in zip(*sides, strict=True)]
 
     def first_mismatch(self, eps: float, atol: float, rtol: float, names: list[str]) -> str | None:
+        if eps == 0:
+            raise Error(f"{self._title}: eps is the step of the differences, and cannot be 0")
         outputs = self.outputs(self.inputs)
         # As in PyTorch, an output that is marked non-differentiable is left out.
         checked = [i for i, y in enumerate(outputs) if y.requires_grad] or range(len(outputs))
@@ -86,7 +99,7 @@ class _Check:
             for element, derivatives in enumerate(self._differences(index, eps)):
                 for output, jacobians in recorded.items():
                     claimed, measured = jacobians[column][:, element], derivatives[output]
-                    wrong = ~(np.abs(claimed - measured) <= atol + rtol * np.abs(measured))
+                    wrong = ~np.isclose(claimed, measured, rtol, atol)
                     for row in np.flatnonzero(wrong):
                         return (
                             f"{self._title}: for {names[index]}, element "

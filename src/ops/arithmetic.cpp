@@ -132,8 +132,9 @@ Tensor clamp(const Tensor& x, const Tensor& low, const Tensor& high) {
 }
 
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) {
-  if (condition.dtype() != DType::boolean) {
-    fail("where: the condition must be bool, not {}; compare it with 0 first", condition.dtype());
+  if (condition.dtype() != DType::boolean && condition.dtype() != DType::uint8) {
+    fail("where: the condition must be bool or uint8, not {}; compare it with 0 first",
+         condition.dtype());
   }
   return elementwise(program_of(ScalarOp::where), {condition, a, b}, result_type(Tensors{a, b}));
 }

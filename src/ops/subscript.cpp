@@ -13,7 +13,7 @@ namespace {
 
 int64_t axes_taken(const Subscript& subscript) {
   if (const auto* tensor = std::get_if<Tensor>(&subscript)) {
-    return tensor->dtype() == DType::boolean ? tensor->rank() : 1;
+    return is_mask(*tensor) ? tensor->rank() : 1;
   }
   return std::holds_alternative<Dim>(subscript) || std::holds_alternative<Range>(subscript);
 }
@@ -27,6 +27,10 @@ Tensor move_leading(const Tensor& x, int64_t count, int64_t past) {
 }
 
 }  // namespace
+
+bool is_mask(const Tensor& subscript) {
+  return subscript.dtype() == DType::boolean || subscript.dtype() == DType::uint8;
+}
 
 Selection::Selection(const Tensor& x, std::span<const Subscript> subscripts) : view_(x) {
   int64_t spare_axes = x.rank();
@@ -68,13 +72,15 @@ Selection::Selection(const Tensor& x, std::span<const Subscript> subscripts) : v
 }
 
 void Selection::add_indices(int64_t axis, const Tensor& indices) {
-  if (indices.dtype() != DType::boolean) return indices_.push_back(indices);
+  if (!is_mask(indices)) return indices_.push_back(indices);
   if (indices.rank() == 0) view_ = unsqueeze(view_, axis);
   const Tensor mask = indices.rank() == 0 ? unsqueeze(indices, 0) : indices;
   const Tensor positions = nonzero(mask);
   for (int64_t i = 0; i < mask.rank(); ++i) {
     if (surely_differ(mask.dim(i), view_.dim(axis + i))) {
-      fail("the mask {} does not fit the tensor {} at axis {}", mask.shape(), view_.shape(), axis);
+      fail("the mask {} does not fit the tensor {} at axis {}{}", mask.shape(), view_.shape(), axis,
+           mask.dtype() == DType::uint8 ? "; uint8 is read as a mask, so cast positions to int64"
+                                        : "");
     }
     indices_.push_back(select(positions, 1, i));
   }

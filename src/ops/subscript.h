@@ -17,6 +17,9 @@ struct NewAxis {};
 struct Ellipsis {};
 using Subscript = std::variant<Dim, Range, NewAxis, Ellipsis, Tensor>;
 
+// As in PyTorch, uint8 is a mask too, and not a list of positions.
+bool is_mask(const Tensor& subscript);
+
 // The elements that some subscripts name.
 class Selection {
  public:
