@@ -9,12 +9,15 @@
 #include "ops/matmul.h"
 #include "ops/normalization.h"
 #include "ops/random.h"
+#include "ops/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
 namespace {
 
 using namespace nb::literals;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Tensor given(const OptionalTensor& tensor) { return tensor.value_or(Tensor()); }
 
@@ -27,8 +30,10 @@ Tensor batch_norm_layer(const Tensor& x, const OptionalTensor& mean, const Optio
     const auto filled = [&](double value) {
       return to_device(full(mean->shape(), value, mean->dtype()), mean->device());
     };
-    return batch_norm(x, weight ? *weight : filled(1), bias ? *bias : filled(0), *mean, *variance,
-                      eps);
+    // Backward reads the mean, which a pass in training mode may update before then.
+    const Tensor centre = is_grad_enabled() ? clone(*mean) : *mean;
+    return batch_norm(cast(x, floating_type(x.dtype())), weight ? *weight : filled(1),
+                      bias ? *bias : filled(0), centre, *variance, eps);
   }
   static const auto blend =
       make_program<3>("blend", [](const Expr& old, const Expr& fresh, const Expr& share) {
@@ -58,6 +63,9 @@ Tensor rms_norm(const Tensor& x, const Shape& shape, const OptionalTensor& weigh
 
 Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<int64_t> padding) {
   if (table.rank() != 2) fail("embedding: the weight must be a matrix, not {}", table.shape());
+  if (padding && (*padding < -table.size(0) || *padding >= table.size(0)))
+    fail("embedding: the padding_idx {} is not one of the weight's {} rows", *padding,
+         table.size(0));
   // An index would count from the end.
   if (!is_traced(ids) && ids.numel() > 0 && amin(ids).item() < 0)
     fail("embedding: the index {} is negative", amin(ids).item());
@@ -67,25 +75,55 @@ Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<int64_t> 
   return where(unsqueeze(is_padding, -1), rows.detach(), rows);
 }
 
-Tensor dot_product_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
-                             const OptionalTensor& mask, double dropped, bool is_causal,
-                             std::optional<double> scale) {
+// Which queries the mask leaves no key to see, as [..., queries or 1, 1].
+Tensor fully_masked_rows(const Tensor& mask, const Tensor& queries, const Tensor& keys,
+                         bool is_causal) {
+  const Tensor hidden = mask.dtype() == DType::boolean ? Tensor(false) : Tensor(-kInfinity);
+  Tensor rows = mask.detach();
+  if (is_causal) {
+    const Tensor is_past = le(arange(keys.dim(-2)), unsqueeze(arange(queries.dim(-2)), 1));
+    rows = where(to_device(is_past, mask.device()), rows, hidden);
+  }
+  const DType compute = compute_type(floating_type(queries.dtype()));
+  return le(
+      reduce(Reduction::max, rows, reduction_axes("attention", {-1}, rows.rank()), true, compute),
+      hidden);
+}
+
+Tensor masked_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                        const Tensor& mask, double dropped, AttentionOptions options) {
   static const auto keep_where = make_program<2>("mask", [](const Expr& score, const Expr& keeps) {
-    return scalar::where(keeps, score, -std::numeric_limits<double>::infinity());
+    return scalar::where(keeps, score, -kInfinity);
   });
-  AttentionOptions options{
-      .scale = scale ? *scale : 1 / std::sqrt(static_cast<double>(queries.size(-1))),
-      .zeroes_nan = mask.has_value()};
-  if (mask && is_integer(mask->dtype()))
-    fail("attention: the mask is {}; give a bool one, or a floating one to add", mask->dtype());
-  if (mask)
-    add_score_step(options,
-                   mask->dtype() == DType::boolean ? keep_where : program_of(ScalarOp::add), *mask);
-  if (is_causal) options.causal_offset = 0;
+  if (mask.defined())
+    add_score_step(options, mask.dtype() == DType::boolean ? keep_where : program_of(ScalarOp::add),
+                   mask);
   const Tensor turned = transpose(keys, -2, -1);
   if (dropped == 0) return attention(queries, turned, values, options);
   const Tensor weights = attention_weights(attention_scores(queries, turned, options), options);
   return cast(matmul(dropout(weights, dropped), values), queries.dtype());
+}
+
+Tensor dot_product_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                             const OptionalTensor& mask, double dropped, bool is_causal,
+                             std::optional<double> scale) {
+  if (mask && is_integer(mask->dtype()))
+    fail("attention: the mask is {}; give a bool one, or a floating one to add", mask->dtype());
+  // An export cannot look at the mask, so there the kernel clears each row that comes out as NaN.
+  AttentionOptions options{
+      .scale = scale ? *scale : 1 / std::sqrt(static_cast<double>(queries.size(-1))),
+      .zeroes_nan = mask && tracer() != nullptr};
+  if (is_causal) options.causal_offset = 0;
+  if (mask && !options.zeroes_nan) {
+    // Such a row's softmax would be NaN, and its gradient too. It is unmasked, and its result
+    // cleared.
+    if (const Tensor is_blind = fully_masked_rows(*mask, queries, keys, is_causal);
+        any(is_blind).item() != 0) {
+      const Tensor opened = where(is_blind, mask->dtype() == DType::boolean, *mask);
+      return where(is_blind, 0, masked_attention(queries, keys, values, opened, dropped, options));
+    }
+  }
+  return masked_attention(queries, keys, values, given(mask), dropped, options);
 }
 
 void define_normalizations(nb::module_& scope) {

@@ -29,6 +29,9 @@ void define_plain_reductions(Scopes& scopes) {
     scopes.both.def(
         name,
         [reducer = reducer](const Tensor& x, const Axes& axes, bool keepdim) {
+          // In PyTorch an empty list is no axes to any and all, but every axis to the others.
+          if (axes && axes->empty() && (reducer == Reducer(all) || reducer == Reducer(any)))
+            return ne(x, false);
           return reducer(x, axes.value_or(Ints{}), keepdim);
         },
         "input"_a, "dim"_a = nb::none(), "keepdim"_a = false);
@@ -49,7 +52,10 @@ void define_plain_reductions(Scopes& scopes) {
        {std::pair("softmax", &softmax), std::pair("log_softmax", &log_softmax)}) {
     scopes.both.def(
         name,
-        [function = function](const Tensor& x, int64_t axis, std::optional<DType> dtype) {
+        [name = name, function = function](const Tensor& x, int64_t axis,
+                                           std::optional<DType> dtype) {
+          if (dtype && !is_floating(*dtype))
+            fail("{}: the dtype must be floating, not {}", name, *dtype);
           return function(cast_if_given(x, dtype), axis);
         },
         "input"_a, "dim"_a = -1, "dtype"_a = nb::none());
@@ -121,12 +127,27 @@ void define_extreme(Scopes& scopes, const std::string& name, Reducer extreme, Fi
                   "keepdim"_a = false);
 }
 
-// The gradient of a root is 0 at 0, as in PyTorch, where the formula's would be NaN.
-Tensor root(const Tensor& x, double degree) {
-  if (!x.requires_grad()) return degree == 2 ? sqrt(x) : pow(x, 1 / degree);
+// With a gradient of 0 at 0, as in PyTorch, where the formula's could be infinite.
+Tensor power_flat_at_zero(const Tensor& x, double exponent) {
+  const auto raised = [&](const Tensor& base) {
+    return exponent == 0.5 ? sqrt(base) : pow(base, exponent);
+  };
+  if (exponent > 1 || !is_recorded({&x, 1})) return raised(x);
   const Tensor is_zero = eq(x, 0);
-  const Tensor safe = where(is_zero, 1, x);
-  return where(is_zero, 0, degree == 2 ? sqrt(safe) : pow(safe, 1 / degree));
+  return where(is_zero, std::pow(0.0, exponent), raised(where(is_zero, 1, x)));
+}
+
+Tensor general_norm(const Tensor& magnitudes, double p, const Ints& axes, bool keepdim) {
+  const auto plain = [&](const Tensor& terms) {
+    return power_flat_at_zero(sum(power_flat_at_zero(terms, p), axes, keepdim), 1 / p);
+  };
+  if (std::abs(p) <= 1) return plain(magnitudes);
+  // High powers soon leave the type's range, so the element that counts most is scaled to 1.
+  const Ints reduced = reduction_axes("norm", axes, magnitudes.rank());
+  const Tensor lead = reduce(p > 0 ? Reduction::max : Reduction::min, magnitudes.detach(), reduced,
+                             true, magnitudes.dtype());
+  const Tensor unit = where(logical_and(isfinite(lead), ne(lead, 0)), lead, 1);
+  return plain(magnitudes / unit) * (keepdim ? unit : squeeze(unit, reduced));
 }
 
 Tensor norm(const Tensor& x, double p, const Axes& listed, bool keepdim) {
@@ -134,18 +155,25 @@ Tensor norm(const Tensor& x, double p, const Axes& listed, bool keepdim) {
   const DType dtype = floating_type(x.dtype());
   const Tensor wide = cast(x, compute_type(dtype));
   if (std::isinf(p)) return cast((p > 0 ? amax : amin)(abs(wide), axes, keepdim), dtype);
-  if (p == 0 || p == 1) return cast(sum(p == 0 ? ne(wide, 0) : abs(wide), axes, keepdim), dtype);
-  return cast(root(sum(p == 2 ? square(wide) : pow(abs(wide), p), axes, keepdim), p), dtype);
+  if (p == 2) return cast(power_flat_at_zero(sum(square(wide), axes, keepdim), 0.5), dtype);
+  if (p != 0 && p != 1) return cast(general_norm(abs(wide), p, axes, keepdim), dtype);
+  // A count in a floating type keeps its history, with a gradient of 0.
+  const Tensor terms =
+      p == 1 ? abs(wide) : elementwise(program_of(ScalarOp::ne), {wide, 0}, wide.dtype());
+  return cast(sum(terms, axes, keepdim), dtype);
 }
 
 void define_spreads(Scopes& scopes) {
   for (const bool is_root : {false, true}) {
     const auto spread = [is_root](const Tensor& x, const Axes& axes, bool unbiased, bool keepdim,
                                   std::optional<double> correction) {
+      if (!unbiased && correction.value_or(0) != 0)
+        fail("{}: unbiased=False contradicts correction={}; give only one", is_root ? "std" : "var",
+             *correction);
       const DType dtype = floating_type(x.dtype());
       const Tensor variance = var(is_root ? cast(x, compute_type(dtype)) : x, axes.value_or(Ints{}),
                                   correction.value_or(unbiased ? 1 : 0), keepdim);
-      return is_root ? cast(root(variance, 2), dtype) : variance;
+      return is_root ? cast(power_flat_at_zero(variance, 0.5), dtype) : variance;
     };
     scopes.both.def(
         is_root ? "std" : "var",
@@ -170,7 +198,7 @@ void define_products(Scopes& scopes) {
         std::vector<Tensor> operands;
         if (!nb::try_cast(is_listed ? nb::handle(given[0]) : nb::handle(given), operands))
           throw nb::type_error("einsum takes an equation and then tensors");
-        return einsum(equation, operands);
+        return widening_einsum(equation, operands);
       },
       "equation"_a, "operands"_a);
   for (const auto& [name, rank] : {std::pair("dot", 1), std::pair("mm", 2), std::pair("bmm", 3)}) {

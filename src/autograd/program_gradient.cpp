@@ -1,9 +1,11 @@
 #include "autograd/program_gradient.h"
 
 #include <algorithm>
+#include <limits>
 #include <numbers>
 
 #include "autograd/history.h"
+#include "core/error.h"
 #include "ops/elementwise.h"
 
 namespace upslope::autograd {
@@ -72,9 +74,10 @@ std::array<Partial, 3> pull_back(ScalarOp op, const Expr& g, const Expr& r,
       return {g, -g * trunc(a / b)};
     case ScalarOp::pow: {
       // A base of 1 in place of 0 keeps infinities out of the terms that are zero anyway.
-      const Expr is_zero = eq(a, 0);
-      const Expr base = where(is_zero * le(0, b), 1, a);
-      return {g * b * pow(where(is_zero * eq(b, 0), 1, a), b - 1), g * pow(base, b) * log(base)};
+      const Expr base = where(eq(a, 0) * le(0, b), 1, a);
+      const Expr has_inverse = lt(abs(1 / a), std::numeric_limits<double>::infinity());
+      const Expr lowered = pow(where(eq(b, 0) * eq(has_inverse, 0), 1, a), b - 1);
+      return {g * b * lowered, g * pow(base, b) * log(base)};
     }
     case ScalarOp::minimum:
       return {unless(lt(b, a), shared()), unless(lt(a, b), shared())};
@@ -85,9 +88,25 @@ std::array<Partial, 3> pull_back(ScalarOp op, const Expr& g, const Expr& r,
     case ScalarOp::clamp:
       return {where(le(b, a) * le(a, c), g, 0), where(lt(a, b) * le(b, c), g, 0),
               where(lt(c, maximum(a, b)), g, 0)};
-    default:
+    // Steps, and what has no real operand. There is no default, so the compiler names a new one.
+    case ScalarOp::input:
+    case ScalarOp::constant:
+    case ScalarOp::sign:
+    case ScalarOp::floor:
+    case ScalarOp::ceil:
+    case ScalarOp::round:
+    case ScalarOp::trunc:
+    case ScalarOp::floor_divide:
+    case ScalarOp::eq:
+    case ScalarOp::ne:
+    case ScalarOp::lt:
+    case ScalarOp::le:
+    case ScalarOp::bitwise_and:
+    case ScalarOp::bitwise_or:
+    case ScalarOp::bitwise_xor:
       return {};
   }
+  fail("{}: has no gradient", info(op).name);
 }
 
 // "leaky_relu" becomes "LeakyReluFunction".

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -5,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/elementwise.h"
+#include "ops/losses.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "ops/sequences.h"
@@ -56,27 +58,31 @@ Tensors extreme_rule(const Call& call, const ReduceOptions& options) {
                      {call.inputs[0], outputs[0]}, backward);
 }
 
-// Each element's gradient is the product of the others. Where just one of those is zero, that
-// factor is kept as a value, so that the second derivative is right too.
+// For each element, the gradient times the product of the other elements. It multiplies the halves
+// of an axis and recurses; with no division, zeros and infinities need no special case.
+Tensor times_others(const Tensor& gradient, const Tensor& x, const Ints& axes) {
+  const auto* axis = std::ranges::find_if(axes, [&](int64_t each) { return x.size(each) > 1; });
+  if (axis == axes.end()) return expand(gradient, x.shape());
+  const int64_t size = x.size(*axis);
+  const int64_t half = ceil_div(size, 2);
+  const std::vector<Tensor> halves = split(pad_axis(x, *axis, 0, size % 2, 1), {half, half}, *axis);
+  const Tensor outer = times_others(gradient, halves[0] * halves[1], axes);
+  return narrow(cat({outer * halves[1], outer * halves[0]}, *axis), *axis, 0, size);
+}
+
 Tensors product_rule(const Call& call, const ReduceOptions& options) {
   const auto backward = [axes = options.axes](const Step& step) -> Tensors {
-    const Tensor x = cast(step.saved(0), compute_type(step.grad().dtype()));
-    const auto of_others = [&](const Tensor& terms) {
-      return wide_sum({terms}, nullptr, axes) - terms;
-    };
-    const Tensor is_zero = eq(x, 0);
-    const Tensor factors = where(is_zero, 1, x);
-    const Tensor other_zeros = of_others(cast(is_zero, x.dtype()));
-    const Tensor zero_factor =
-        where(eq(other_zeros, 0), 1, where(eq(other_zeros, 1), of_others(where(is_zero, x, 0)), 0));
-    const Tensor others = reduce(Reduction::prod, factors, axes, true, x.dtype()) / factors;
-    return {with_axes(step.grad(), x.shape(), axes) * others * zero_factor};
+    // Partial products may leave float32's range. Not every GPU has float64.
+    const DType wide =
+        is_cpu(device_of(step.grad())) ? DType::float64 : compute_type(step.grad().dtype());
+    const Tensor x = cast(step.saved(0), wide);
+    return {times_others(with_axes(step.grad(), x.shape(), axes), x, axes)};
   };
   return call.record("ProdFunction", call.run(), {call.inputs[0]}, backward);
 }
 
-// The maximum m counts as a constant: all that is built on it is the same for any shift.
-Tensors exp_sum_rule(const Call& call) {
+// exp(scores - tops) * gradient, in the scores' type.
+Tensor exp_sum_gradient(const Tensor& scores, const Tensor& tops, const Tensor& gradient) {
   static const auto weigh = make_program<3>(
       "exp_sum_backward",
       [](const Expr& x, const Expr& top, const Expr& g) { return scalar::exp(x - top) * g; });
@@ -86,12 +92,15 @@ Tensors exp_sum_rule(const Call& call) {
         const Expr is_infinite_top = scalar::eq(x, top) * scalar::eq(scalar::abs(top), kInfinity);
         return scalar::exp(scalar::where(is_infinite_top, scalar::minimum(top, 0), x - top)) * g;
       });
+  const bool is_plain = std::isfinite(sum(tops).item());
+  return elementwise(is_plain ? weigh : weigh_infinities, Tensors{scores, tops, gradient},
+                     tops.dtype(), scores.dtype());
+}
+
+// The maximum m counts as a constant: all that is built on it is the same for any shift.
+Tensors exp_sum_rule(const Call& call) {
   const auto backward = [](const Step& step) -> Tensors {
-    const Tensor x = step.saved(0);
-    const Tensor top = step.saved(1);
-    const bool is_plain = std::isfinite(sum(top).item());
-    return {elementwise(is_plain ? weigh : weigh_infinities, Tensors{x, top, step.grad()},
-                        top.dtype(), x.dtype())};
+    return {exp_sum_gradient(step.saved(0), step.saved(1), step.grad())};
   };
   const Tensors parts = call.run();
   return {parts[0],
@@ -139,30 +148,90 @@ Tensors reduce_rule(const Call& call) {
   }
 }
 
-// These two would be right by their bodies, but this way need no further exponential or temporary.
-Tensors softmax_rule(const Call& call) {
-  static const auto program = make_program<3>(
-      "softmax_backward",
-      [](const Expr& g, const Expr& y, const Expr& mean) { return (g - mean) * y; });
-  const auto backward = [axes = call.attrs.integers("axes")](const Step& step) -> Tensors {
-    const Tensor y = step.saved(0);
-    const Tensor mean = wide_sum({step.grad(), y}, program_of(ScalarOp::mul), axes);
-    return {elementwise(program, {step.grad(), y, mean}, y.dtype())};
+// The picked class's gradient is its probability less 1. Taken as that difference it would cancel,
+// so it is made from the other classes' probabilities.
+Tensors picked_loss_rule(const Call& call) {
+  static const auto of_picked = make_program<4>(
+      "cross_entropy_backward",
+      [](const Expr& picked, const Expr& top, const Expr& excess, const Expr& g) {
+        const Expr is_infinite_top =
+            scalar::eq(picked, top) * scalar::eq(scalar::abs(top), kInfinity);
+        return (scalar::expm1(scalar::where(is_infinite_top, 0, picked - top)) - excess) * g;
+      });
+  const Ints axes{call.inputs[0].rank() - 1};
+  const auto backward = [axes](const Step& step) -> Tensors {
+    const Tensor x = step.saved(0);
+    const Tensors picks = element_indices(x, -1, step.saved(1));
+    // The saved sum has no history, which a second derivative needs.
+    const Tensors parts =
+        is_grad_enabled() ? exp_sum(x, axes) : Tensors{step.saved(2), step.saved(3)};
+    const Tensor share = step.grad() / (parts[1] + 1);
+    const Tensor picked =
+        elementwise(of_picked, {gather_slices(x, picks), parts[0], parts[1], share}, x.dtype());
+    return {scatter_slices(exp_sum_gradient(x, parts[0], share), picks, picked, Combine::replace),
+            Tensor()};
   };
-  const Tensors outputs = call.run();
-  return call.record("SoftmaxFunction", outputs, outputs, backward);
+  const Tensor x = call.inputs[0].detach();
+  const Tensors parts = exp_sum(x, axes);
+  return call.record("CrossEntropyFunction",
+                     {negative_log_softmax(gather(x, -1, call.inputs[1]), parts)},
+                     {call.inputs[0], call.inputs[1], parts[0], parts[1]}, backward);
 }
 
-Tensors log_softmax_rule(const Call& call) {
-  static const auto program = make_program<3>(
-      "log_softmax_backward",
-      [](const Expr& g, const Expr& y, const Expr& total) { return g - scalar::exp(y) * total; });
-  const auto backward = [axes = call.attrs.integers("axes")](const Step& step) -> Tensors {
-    const Tensor y = step.saved(0);
-    return {elementwise(program, {step.grad(), y, wide_sum(step.grads, nullptr, axes)}, y.dtype())};
+// The hardest kind of row that a softmax has.
+enum class Rows : uint8_t { ordinary, near_certain, not_finite };
+
+Rows hardest_rows(const Tensors& parts) {
+  static const auto kind = make_program<2>("row_kind", [](const Expr& top, const Expr& excess) {
+    constexpr double kLeastSafeExcess = 1.0 / 32;  // above it, 1 - p loses at most five bits
+    return scalar::where(scalar::lt(scalar::abs(top) + excess, kInfinity),
+                         scalar::lt(0, excess) * scalar::lt(excess, kLeastSafeExcess), 2);
+  });
+  const DType compute = parts[0].dtype();
+  const Ints axes = axis_range(0, parts[0].rank());
+  const double hardest =
+      reduce(parts, {Reduction::max, axes, false, compute, compute, kind, nullptr})[0].item();
+  if (hardest == 2) return Rows::not_finite;
+  return hardest == 1 ? Rows::near_certain : Rows::ordinary;
+}
+
+// Both would be right by their bodies, but this way need no further exponential or temporary.
+template <bool IsLog>
+Tensor softmax_gradient(const Tensor& gradient, Tensor result, const Ints& axes, Rows rows) {
+  constexpr const char* kName = IsLog ? "log_softmax_backward" : "softmax_backward";
+  static constexpr auto formula = [](const Expr& g, const Expr& y, const Expr& total) {
+    return IsLog ? g - scalar::exp(y) * total : (g - total) * y;
   };
-  const Tensors outputs = call.run();
-  return call.record("LogSoftmaxFunction", outputs, outputs, backward);
+  static const auto plain = make_program<3>(kName, formula);
+  // A row's gradients add up to 0. What a near-certain element loses to cancellation shows as the
+  // residue of that sum, and goes back to it in proportion to its probability.
+  static const auto refined = make_program<4>(
+      kName, [](const Expr& g, const Expr& y, const Expr& total, const Expr& residue) {
+        return formula(g, y, total) - (IsLog ? scalar::exp(y) : y) * residue;
+      });
+  // A fully masked row is NaN, which is harmless if nothing read it.
+  if (rows == Rows::not_finite) {
+    result = where(logical_and(isnan(result), logical_not(any(gradient, axes, true))), 0, result);
+  }
+  Tensors operands{gradient, result};
+  operands.push_back(IsLog ? wide_sum({gradient}, nullptr, axes)
+                           : wide_sum(operands, program_of(ScalarOp::mul), axes));
+  if (rows != Rows::ordinary) operands.push_back(wide_sum(operands, plain, axes));
+  return elementwise(rows == Rows::ordinary ? plain : refined, operands,
+                     compute_type(result.dtype()), result.dtype());
+}
+
+template <bool IsLog>
+Tensors softmax_rule(const Call& call) {
+  const Ints axes = call.attrs.integers("axes");
+  const Tensor x = call.inputs[0].detach();
+  const Tensors parts = exp_sum(x, axes);
+  const Rows rows = call.attrs.has("quick_gradient") ? Rows::ordinary : hardest_rows(parts);
+  const auto backward = [axes, rows](const Step& step) -> Tensors {
+    return {softmax_gradient<IsLog>(step.grad(), step.saved(0), axes, rows)};
+  };
+  const Tensors outputs{(IsLog ? log_softmax_from : softmax_from)(x, parts)};
+  return call.record(IsLog ? "LogSoftmaxFunction" : "SoftmaxFunction", outputs, outputs, backward);
 }
 
 Tensors cumulate_rule(const Call& call) {
@@ -177,8 +246,9 @@ Tensors cumulate_rule(const Call& call) {
 void add_reduction_rules(Rules& rules) {
   rules.insert({{&kCumulateOp, cumulate_rule},
                 {&kReduceOp, reduce_rule},
-                {&kSoftmaxOp, softmax_rule},
-                {&kLogSoftmaxOp, log_softmax_rule}});
+                {&kPickedLossOp, picked_loss_rule},
+                {&kSoftmaxOp, softmax_rule<false>},
+                {&kLogSoftmaxOp, softmax_rule<true>}});
 }
 
 }  // namespace upslope::autograd

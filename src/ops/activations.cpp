@@ -15,9 +15,9 @@ Tensor activation(const char* name, const Formula& formula, const Tensor& x, con
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which costs less and does not cancel for negative u.
-Expr tanh_gelu(const Expr& x) {
+Expr tanh_gelu_gate(const Expr& x) {
   constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * scalar::sigmoid(x * (x * x * (0.044715 * kScale) + kScale));
+  return scalar::sigmoid(x * (x * x * (0.044715 * kScale) + kScale));
 }
 
 }  // namespace
@@ -52,8 +52,13 @@ Tensor silu(const Tensor& x) {
 }
 
 Tensor gelu(const Tensor& x, bool tanh_approximation) {
-  if (tanh_approximation) return activation("gelu", [](const Expr& v) { return tanh_gelu(v); }, x);
-  return activation("gelu", [](const Expr& v) { return scalar::gelu(v); }, x);
+  if (!tanh_approximation)
+    return activation("gelu", [](const Expr& v) { return scalar::gelu(v); }, x);
+  if (!is_recorded({&x, 1}))
+    return activation("gelu", [](const Expr& v) { return v * tanh_gelu_gate(v); }, x);
+  // From 30 on the gate is exactly 0 or 1. Far beyond, its gradient would be 0 times infinity.
+  return activation(
+      "gelu", [](const Expr& v) { return v * tanh_gelu_gate(scalar::clamp(v, -30, 30)); }, x);
 }
 
 Tensor softplus(const Tensor& x) {
@@ -66,8 +71,14 @@ Tensor softplus(const Tensor& x) {
 }
 
 Tensor hardsigmoid(const Tensor& x) {
-  return activation(
-      "hardsigmoid", [](const Expr& v) { return scalar::clamp(v * (1.0 / 6) + 0.5, 0, 1); }, x);
+  static constexpr auto line = [](const Expr& v) { return v * (1.0 / 6) + 0.5; };
+  if (!is_recorded({&x, 1}))
+    return activation("hardsigmoid", [](const Expr& v) { return scalar::clamp(line(v), 0, 1); }, x);
+  // Unlike clamp, it has no gradient at its corners.
+  const auto formula = [](const Expr& v) {
+    return scalar::where(scalar::le(3, scalar::abs(v)), scalar::lt(0, v), line(v));
+  };
+  return activation("hardsigmoid", formula, x);
 }
 
 Tensor hardswish(const Tensor& x) {

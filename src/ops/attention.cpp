@@ -8,6 +8,7 @@
 #include "ops/creation.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
+#include "ops/softmax.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -93,7 +94,12 @@ Tensor attention_scores(const Tensor& queries, const Tensor& keys,
 }
 
 Tensor attention_weights(const Tensor& scores, const AttentionOptions& options) {
-  Tensor weights = softmax(scores, -1);
+  // Nearly every batch has a near-certain row, which would cost a further pass over all the scores.
+  Tensor weights =
+      is_recorded({&scores, 1})
+          ? call_one(kSoftmaxOp, {scores},
+                     {{"axes", Shape{scores.rank() - 1}}, {"quick_gradient", int64_t{1}}})
+          : softmax(scores, -1);
   return options.zeroes_nan ? where(isnan(weights), 0, weights) : weights;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtype.h"
 #include "core/error.h"
 #include "ops/creation.h"
 #include "ops/movement.h"
@@ -70,7 +71,7 @@ Term simplified(Term term, const Labels& needed) {
       term.tensor = movedim(gather_slices(leading, Tensors{steps, steps}), 0, first);
       term.labels.erase(axis);
     } else if (!has(needed, label)) {
-      term.tensor = cast(sum(term.tensor, {axis}), term.tensor.dtype());
+      term.tensor = sum(term.tensor, {axis});
       term.labels.erase(axis);
     }
   }
@@ -124,6 +125,13 @@ Labels output_labels(const std::string& text, size_t arrow, const Labels& all) {
 }  // namespace
 
 Tensor einsum(std::string_view equation, TensorSpan operands) {
+  const Tensor result = widening_einsum(equation, operands);
+  DType dtype = operands[0].dtype();
+  for (const Tensor& operand : operands) dtype = promote(dtype, operand.dtype());
+  return cast(result, dtype);
+}
+
+Tensor widening_einsum(std::string_view equation, TensorSpan operands) {
   std::string text(equation);
   std::erase(text, ' ');
   const size_t arrow = text.find("->");

@@ -1,3 +1,7 @@
+#include "ops/losses.h"
+
+#include <limits>
+
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/creation.h"
@@ -15,8 +19,19 @@ struct Losses {
   Tensor shares;
 };
 
-Tensor weighted(const Tensor& by_class, const Tensor& weight) {
-  return weight.defined() ? by_class * weight : by_class;
+// A weight of 0 leaves out even a class whose score is -inf.
+Tensor weighted(const Tensor& losses, const Tensor& weight) {
+  static const auto weigh = make_program<2>("weigh", [](const Expr& loss, const Expr& share) {
+    const Expr is_finite = scalar::lt(scalar::abs(loss), std::numeric_limits<double>::infinity());
+    return scalar::where(scalar::eq(share, 0) * scalar::eq(is_finite, 0), 0, loss) * share;
+  });
+  return weight.defined() ? elementwise(weigh, {losses, weight}, losses.dtype()) : losses;
+}
+
+Tensors picked_loss_body(TensorSpan inputs, const Attrs&) {
+  const Tensor& scores = inputs[0];
+  return {
+      negative_log_softmax(gather(scores, -1, inputs[1]), exp_sum(scores, {scores.rank() - 1}))};
 }
 
 // Here and below the classes lie along the last axis, and the scores' type may be 16 bits wide.
@@ -28,7 +43,8 @@ Losses against_probabilities(const Tensor& scores, const Tensor& target,
     const Tensor classes = cast(sizes_tensor({scores.dim(-1)}), logs.dtype());
     wanted = wanted * (1 - smoothing) + smoothing / classes;
   }
-  const Tensor values = -sum(weighted(logs * wanted, options.weight), {-1});
+  if (options.weight.defined()) wanted = wanted * options.weight;
+  const Tensor values = -sum(weighted(logs, wanted), {-1});
   return {values, repeated(1, values.shape(), values.dtype())};
 }
 
@@ -45,22 +61,35 @@ Losses against_classes(const Tensor& scores, const Tensor& target,
       }
     }
   }
-  const Tensors parts = exp_sum(scores, {scores.rank() - 1});
-  const DType compute = parts[0].dtype();
-  const auto surprise = [&](const Tensor& picked) { return parts[0] - picked + log1p(parts[1]); };
+  const DType compute = compute_type(scores.dtype());
   const Tensor shares =
       options.weight.defined()
           ? where(counts, cast(index_select(options.weight, 0, classes), compute), 0)
           : cast(counts, compute);
-  Tensor values = squeeze(surprise(gather(scores, -1, unsqueeze(classes, -1))), {-1}) * shares;
+  const Tensors inputs{scores, unsqueeze(classes, -1)};
+  const auto by_share = [&](const Tensor& picked) {
+    return weighted(squeeze(picked, {-1}), shares);
+  };
+  Tensor values;
   if (const double smoothing = options.label_smoothing; smoothing > 0) {
-    values = values * (1 - smoothing) +
-             mean(weighted(surprise(scores), options.weight), {-1}) * smoothing;
+    const Tensors parts = exp_sum(scores, {scores.rank() - 1});
+    values =
+        by_share(negative_log_softmax(gather(scores, -1, inputs[1]), parts)) * (1 - smoothing) +
+        mean(weighted(negative_log_softmax(scores, parts), options.weight), {-1}) * smoothing;
+  } else {
+    values = by_share(is_recorded(inputs) ? call_one(kPickedLossOp, inputs)
+                                          : picked_loss_body(inputs, {})[0]);
   }
   return {where(counts, values, 0), shares};
 }
 
 }  // namespace
+
+const Op kPickedLossOp{.name = "cross_entropy", .fewest_inputs = 2, .body = picked_loss_body};
+
+Tensor negative_log_softmax(const Tensor& scores, const Tensors& parts) {
+  return parts[0] - scores + log1p(parts[1]);
+}
 
 Tensor cross_entropy(const Tensor& scores, const Tensor& target,
                      const CrossEntropyOptions& options) {
@@ -81,6 +110,12 @@ Tensor cross_entropy(const Tensor& scores, const Tensor& target,
          scores.dim(axis));
   }
   const bool is_soft = is_floating(target.dtype());
+  if (is_soft && ignored >= 0) {
+    fail(
+        "cross_entropy: ignore_index {} needs a target of class numbers, not of probabilities; "
+        "give that class a weight of 0",
+        ignored);
+  }
   Shape wanted = scores.shape();
   if (!is_soft) wanted.erase(axis);
   if (!may_be_equal(target.shape(), wanted)) {

@@ -29,6 +29,16 @@ Tensor wide_mean(const Tensor& x, const Ints& axes) {
   return reduce(Reduction::mean, x, axes, true, compute_type(floating_type(x.dtype())));
 }
 
+// Taken about the first element, the mean of equal values is exact, so that their variance is 0.
+Tensor mean_about_first(const Tensor& x, const Ints& axes) {
+  const DType compute = compute_type(floating_type(x.dtype()));
+  Tensor first = x.detach();
+  for (const int64_t axis : axes) first = slice(first, axis, 0, 1);
+  first = cast(first, compute);
+  return first + reduce(Tensors{x, first}, {Reduction::mean, axes, true, compute, compute,
+                                            program_of(ScalarOp::sub), nullptr})[0];
+}
+
 // The inputs are x, a weight and a bias; the last two broadcast to x.
 Tensors normalize_body(TensorSpan inputs, const Attrs& attrs) {
   static const auto by_element = make_program<5>(
@@ -182,10 +192,11 @@ Tensor var(const Tensor& x, const Ints& axes, double correction, bool keepdim) {
   const Ints reduced = reduction_axes("var", axes, x.rank());
   Dim count = 1;
   for (const int64_t axis : reduced) count = count * x.dim(axis);
-  return elementwise(correct,
-                     {mean_square_about(x, wide_mean(x, reduced), reduced, keepdim),
-                      size_tensor(count), correction},
-                     floating_type(x.dtype()));
+  // A graph keeps the plain mean, since it cannot know that an axis has a first element.
+  const Tensor centre = tracer() != nullptr ? wide_mean(x, reduced) : mean_about_first(x, reduced);
+  return elementwise(
+      correct, {mean_square_about(x, centre, reduced, keepdim), size_tensor(count), correction},
+      floating_type(x.dtype()));
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,

@@ -132,3 +132,28 @@ def test_training_follows_the_cpu(device):
             optimizer.step()
             losses.append(loss.item())
     assert losses[5:] == pytest.approx(losses[:5], abs=1e-4)
+
+
+def test_dlpack_names_the_device_and_copies_only_on_request(device):
+    x = up.tensor([1.0, 2.0], device=device)
+    kind, number = device.split(":")
+    assert x.__dlpack_device__() == ({"cuda": 2, "opencl": 4}[kind], int(number))
+    assert np.from_dlpack(x, device="cpu").tolist() == [1, 2]
+    for options in ({}, {"device": "cpu", "copy": False}):
+        with pytest.raises(BufferError):
+            np.from_dlpack(x, **options)
+    with pytest.raises(ValueError, match="without a copy"):
+        np.asarray(x, copy=False)
+    assert up.arange(2).type_as(x).device == device
+
+
+def test_gradients_at_the_edges(device):
+    x = up.tensor([[16.0, 0.0]], device=device, requires_grad=True)
+    other = 0.3 / (1 + np.exp(16.0))
+    loss = up.cross_entropy(x, up.tensor([0], device=device))
+    for y in (x.softmax(1)[0, 0], x.log_softmax(1)[0, 0], -loss):
+        (gradient,) = up.autograd.grad(y * 0.3, x)
+        np.testing.assert_allclose(gradient.numpy(), [[other, -other]], rtol=1e-4)
+    mask = up.tensor([[-np.inf]], device=device)
+    y = up.scaled_dot_product_attention(x, x, x, mask, is_causal=True)
+    assert y.tolist() == up.autograd.grad(y.sum(), x)[0].tolist() == [[0, 0]]
