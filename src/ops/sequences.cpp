@@ -110,7 +110,7 @@ static const Op kSuppressOp{
     .needs_contiguous_inputs = true,
 };
 
-// The body takes 16 bytes for each element of the mask, and the kernel none.
+// The body takes several int64 for each element of the mask, and the kernel none.
 static const Op kNonzeroOp{
     .name = "nonzero",
     .shape_rule = nonzero_rule,
@@ -151,10 +151,12 @@ std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_
   const Shape sizes = read_sizes(lengths);
   const Shape ends = read_sizes(cumulate(Cumulation::sum, cast(flatten(lengths), DType::int64), 0));
   if (ends.empty()) return {};
-  const Tensor whole = split(x, {ends.back()}, axis)[0];  // checks the total
-  Shape starts(x.rank(), 0);
   Shape shape = x.shape();
+  shape[axis] = ends.back();
+  const Tensor whole = reshape(x, shape);  // fails when it runs, unless the lengths add up
+  Shape starts(x.rank(), 0);
   std::vector<Tensor> parts;
+  parts.reserve(sizes.size());
   for (size_t i = 0; i < sizes.size(); ++i) {
     shape[axis] = sizes[i];
     parts.push_back(crop(whole, starts, shape));
