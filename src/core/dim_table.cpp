@@ -58,7 +58,7 @@ class ExpressionTable {
   // Needs no lock: whoever has a Dim got it after its entry was made.
   const Expression& at(Dim dim) const {
     const auto position = static_cast<uint64_t>(DimCode::of(dim) - kFirstCode) + 1;
-    return starts_[std::bit_width(position) - 1][position - std::bit_floor(position)];
+    return starts_[std::bit_width(position | 1) - 1][position - std::bit_floor(position)];
   }
 
   Dim intern(const DimParts& parts) {
@@ -82,7 +82,7 @@ class ExpressionTable {
     if (parts.op != DimOp::add && !(parts.op == DimOp::multiply && parts.left.is_number()))
       expression.key = expression.hash;
     const uint64_t position = by_hash_.size() + 1;
-    const auto block = std::bit_width(position) - 1;
+    const auto block = std::bit_width(position | 1) - 1;
     if (std::has_single_bit(position)) {
       blocks_[block].reserve(position);
       starts_[block] = blocks_[block].data();
