@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import textwrap
 
 import numpy as np
 import onnx
@@ -66,3 +67,11 @@ def assert_matches_onnxruntime(source, model, feeds):
 
 def operators_of(path):
     return json.loads(run_cli("inspect", path, "--json").stdout)["operators"]
+
+
+def run_python(program, *arguments, **options):
+    """Runs the program in a process of its own, which must succeed. Returns what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(program), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert result.returncode == 0, (result.returncode, result.stderr)
+    return result.stdout

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import upslope as up
 from support import make_model, node, run_cli
 
 
@@ -63,18 +64,57 @@ def doubling_functions():
     return model
 
 
+def chained_functions(depth, recurs=False):
+    """The innermost negates, in a branch, which is no call."""
+    model = make_model(
+        [node(f"f{depth - 1}", "x on", domain="f")], {"x": [2], "on": np.array(True)}
+    )
+    innermost = [node("f0", "x on", domain="f")] if recurs else nested_branches(1).graph.node
+    for n in range(depth):
+        body = [node(f"f{n - 1}", "x on", domain="f")] if n else innermost
+        model.functions.append(helper.make_function("f", f"f{n}", ["x", "on"], ["y"], body, []))
+    return model
+
+
+def joined_open_sizes(count):
+    inputs = {f"x{i}": [f"n{i}", 2] for i in range(count)}
+    return make_model([node("Concat", " ".join(inputs), axis=0)], inputs)
+
+
+def split_by_data(count):
+    outputs = [f"y{i}" for i in range(count)]
+    inputs = {"x": ["n"], "lengths": np.zeros(count, np.int64)}
+    return make_model([node("Split", "x lengths", " ".join(outputs))], inputs, outputs)
+
+
+def strided_pool(stride):
+    return make_model([node("MaxPool", "x", kernel_shape=[1], strides=[stride])], {"x": [1, 1, 3]})
+
+
+def top_k_attribute(k):
+    return make_model([node("TopK", "x", "y at", k=k)], {"x": ["n"]}, opset=9)
+
+
+def expanded(*sizes):
+    return make_model([node("Expand", "x sizes")], {"x": [1]}, weights={"sizes": sizes})
+
+
 OVER_A_LIMIT = {
     "65 axes, over the limit of 64": lambda: make_model([node("Neg", "x")], {"x": [1] * 65}),
     "66 axes, over the limit of 64": lambda: make_model(
         [node("Gather", "x i")], {"x": [1] * 34, "i": np.zeros([1] * 32, int)[..., None]}
     ),
-    "limit for a tensor is 256 GiB": lambda: make_model(
-        [node("Expand", "x sizes")], {"x": [1]}, weights={"sizes": [1 << 20, 1 << 20]}
-    ),
+    "limit for a tensor is 256 GiB": lambda: expanded((1 << 36) + 1),
     "limit of 1000000 nodes; split": many_nodes,
     "expands past the limit": doubling_functions,
     "limit of 16 deep": lambda: nested_branches(17),
-    "too many nested loops": lambda: nested_growing_loops(16),
+    "limit of 16 passes": lambda: nested_growing_loops(16),
+    "'f0' is over the limit of 64 calls deep": lambda: chained_functions(65),
+    "'f0' calls itself": lambda: chained_functions(3, recurs=True),
+    "limit of 2000 terms": lambda: joined_open_sizes(2001),
+    "16385 sizes is over the limit of 16384": lambda: split_by_data(16385),
+    "limit of 4194304": lambda: strided_pool((1 << 22) + 1),
+    "limit of 2147483647": lambda: top_k_attribute(1 << 31),
 }
 
 
@@ -85,9 +125,46 @@ def test_a_model_over_a_limit_is_refused(tmp_path, message):
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
 
 
-def test_the_deepest_nesting_compiles_and_opens(open_model):
+@pytest.mark.parametrize(("make", "depth"), [(nested_branches, 16), (chained_functions, 64)])
+def test_the_deepest_nesting_compiles_and_opens(open_model, make, depth):
     feed = {"x": np.float32([1, -2]), "on": np.array(True)}
-    assert open_model(nested_branches(16)).run(feed)[0].tolist() == [-1, 2]
+    assert open_model(make(depth)).run(feed)[0].tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (make_model([node("Neg", "x")], {"x": [1] * 64}), (1,) * 64),
+        (expanded(1 << 36), (1 << 36,)),
+        (strided_pool(1 << 22), (1, 1, 1)),
+        (top_k_attribute((1 << 31) - 1), ((1 << 31) - 1,)),
+    ],
+)
+def test_a_size_at_its_limit_is_accepted(open_model, model, shape):
+    assert open_model(model).outputs[0].shape == shape
+
+
+def test_the_longest_formula_runs(open_model, rng):
+    parts = [rng.random((i % 3, 2), np.float32) for i in range(2000)]
+    (y,) = open_model(joined_open_sizes(2000)).run({f"x{i}": x for i, x in enumerate(parts)})
+    np.testing.assert_array_equal(y, np.concatenate(parts))
+
+
+def test_the_longest_list_of_sizes_runs(open_model, rng):
+    model, lengths = open_model(split_by_data(16384)), rng.integers(0, 3, 16384)
+    x = np.arange(lengths.sum(), dtype=np.float32)
+    parts = model.run({"x": x, "lengths": lengths})
+    assert all(map(np.array_equal, parts, np.split(x, lengths.cumsum()[:-1])))
+    with pytest.raises(up.Error, match="elements are not"):
+        model.run({"x": np.append(x, x[0]), "lengths": lengths})
+
+
+def test_an_onnx_file_over_its_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "m.onnx").open("wb") as file:
+        file.write(make_model([node("Neg", "x")], {"x": [1]}).SerializeToString())
+        file.truncate(1 << 31)
+    with pytest.raises(up.Error, match="limit of 2 GiB"):
+        up.Model(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize(

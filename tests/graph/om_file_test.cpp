@@ -7,6 +7,7 @@
 #include "fuzz/targets.h"
 #include "graph/builder.h"
 #include "ops/narrow.h"
+#include "ops/sequences.h"
 #include "upslope/model.h"
 #include "upslope/ops.h"
 
@@ -44,6 +45,32 @@ TEST(OmFile, AnOutputMustHaveItsDeclaredType) {
   Graph graph = graph_of([](const Tensor& x) { return -x; });
   graph.values[graph.outputs[0].value].type.dtype = DType::uint8;
   EXPECT_NE(refusal_of(graph).find("comes out as float32"), std::string::npos);
+}
+
+TEST(OmFile, ANodeMayHaveAttributesUpToTheLimit) {
+  Graph graph = graph_of([](const Tensor& x) { return -x; });
+  Attrs& attrs = graph.nodes.at(0).attrs;
+  for (int64_t i = 0; attrs.end() - attrs.begin() < 1024; ++i) attrs.set(std::to_string(i), i);
+  EXPECT_EQ(refusal_of(graph), "");
+  attrs.set("one more", int64_t{0});
+  EXPECT_NE(refusal_of(graph).find("over the limit of 1024"), std::string::npos);
+}
+
+TEST(OmFile, NonzeroAgreesWithItsBodyAndStaysInsideAWrongCount) {
+  Graph graph = graph_of([](const Tensor& x) { return nonzero_positions(cat({x, x - 3, x})); });
+  Node& nonzero = *std::ranges::find(graph.nodes, "nonzero", &Node::op_name);
+  const auto positions = [&] {
+    const Tensor y = store_and_run(graph)[0];
+    return std::vector(y.data<int64_t>(), y.data<int64_t>() + y.numel());
+  };
+  EXPECT_EQ(positions(), (std::vector<int64_t>{0, 1, 4, 5}));
+  nonzero.op_name = "not yet known";
+  EXPECT_EQ(positions(), (std::vector<int64_t>{0, 1, 4, 5}));
+  nonzero.op_name = "nonzero";
+  nonzero.attrs.set("count", Shape{1});
+  EXPECT_EQ(positions(), (std::vector<int64_t>{0}));
+  nonzero.attrs.set("count", Shape{5});
+  EXPECT_EQ(positions(), (std::vector<int64_t>{0, 1, 4, 5, 0}));
 }
 
 TEST(OmFile, AWidenedWeightHasOneOutput) {
