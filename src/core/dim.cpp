@@ -135,7 +135,7 @@ std::string sum_to_string(Dim sum) {
   std::vector<Dim> terms;
   for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term)
     terms.push_back(product_of(term->first) * term->second);
-  const std::string text = join(terms, " + ");
+  std::string text = join(terms, " + ");
   if (constant == 0) return text;
   return fmt::format("{} {} {}", text, constant < 0 ? '-' : '+', std::abs(constant));
 }
