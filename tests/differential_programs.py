@@ -1,6 +1,7 @@
 """Writes short random training programs, a line at a time, from the tensors that exist so far."""
 
 import math
+import re
 
 VIEWS = [
     "{x}.flatten()",
@@ -216,7 +217,11 @@ def forward_line(rng, names, is_saved, has_hooks):
     if is_saved(tensors[fields["x"]]) and rng.random() < 0.9:
         kinds = {line: weight for line, weight in kinds.items() if not writes_in_place(line)}
     weights = [weight / sum(kinds.values()) for weight in kinds.values()]
-    return list(kinds)[rng.choice(len(kinds), p=weights)].format(**fields)
+    line = list(kinds)[rng.choice(len(kinds), p=weights)]
+    # Given an input in another order, the order of these results depends on PyTorch's back end.
+    if not tensors[fields["x"]].is_contiguous() and re.search(r"layer|F\.pad|interp|cat", line):
+        line += ".contiguous()" * line.startswith(result)
+    return line.format(**fields)
 
 
 def backward_lines(rng, names, style):

@@ -24,6 +24,7 @@ Tensor flatten_as_seen(const Tensor& x, int64_t first, int64_t last) {
 }
 
 Tensor flip(const Tensor& x, const Shape& axes) {
+  if (x.rank() == 0) return reshape(flip(unsqueeze(x, 0), axes), {});
   Tensor reversed = x;
   for (const int64_t axis : wrap_axes("flip", to_sizes(axes), x.rank()))
     reversed = slice(reversed, axis, {}, {}, -1);

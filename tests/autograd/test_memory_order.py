@@ -213,7 +213,7 @@ def test_threads_may_read_a_result_while_one_flattens_it():
 def test_flattening_one_axis_gives_the_tensor_itself():
     x = up.ones(2, 3, requires_grad=True)
     assert x.flatten(1) is x
-    assert up.tensor(2.0).transpose(0, -1).flatten().tolist() == [2]
+    assert up.tensor(2.0).transpose(0, -1).flip(0).flatten().tolist() == [2]
 
 
 def test_a_result_that_is_copied_from_an_inner_graph_stays_row_major():

@@ -48,6 +48,16 @@ CASES = [
         "y k v",
         HEADS | {"unidirectional": 1},
     ),
+    *(
+        (
+            "MultiHeadAttention",
+            [normal(2, queries, 8), normal(2, 4, 8), normal(2, 4, 8), None, None, None, *past],
+            "y k v",
+            HEADS | {"unidirectional": 1},
+        )
+        for queries in (1, 2, 6)
+        for past in ([], [normal(2, 2, 3, 4), normal(2, 2, 3, 4)])
+    ),
     (
         "SkipLayerNormalization",
         [X, normal(2, 5, 8), normal(8), normal(8), normal(8)],

@@ -1,5 +1,6 @@
 // The operators that ONNX Runtime's optimiser writes into transformers.
 #include <cmath>
+#include <limits>
 
 #include "frontends/onnx/lowerings.h"
 #include "frontends/onnx/shared.h"
@@ -34,8 +35,23 @@ Tensor seen_keys(const Tensor& mask, Dim batch, Dim keys) {
                      ge(arange(keys), select(bounds, 0, 1)));
 }
 
-// The heads are split, and the keys and values have their past in front.
-Tensor attend(const Node& node, const Tensors& heads, const Tensor& mask, const Tensor& bias) {
+// A query sees the past, and the new keys up to its own place. In ONNX Runtime the last query sees
+// every key, which matters only if there are more new keys than queries.
+void make_causal(AttentionOptions& options, Dim queries, Dim keys, Dim past) {
+  if (keys == past + queries || surely_less(keys, past + queries)) {
+    options.causal_offset = past;
+    return;
+  }
+  const Tensor rows = positions_along(queries, 0, 2);
+  const Tensor sees =
+      logical_or(le(arange(keys), rows + size_tensor(past)), eq(rows, size_tensor(queries - 1)));
+  add_score_step(options, program_of(ScalarOp::add),
+                 where(sees, 0.0, -std::numeric_limits<double>::infinity()));
+}
+
+// The heads are split, and the keys and values have their `past` in front.
+Tensor attend(const Node& node, const Tensors& heads, Dim past, const Tensor& mask,
+              const Tensor& bias) {
   const Tensor& queries = heads[0];
   const Dim keys = heads[1].dim(2);
   const double scale = node.real("scale", 0);
@@ -46,7 +62,7 @@ Tensor attend(const Node& node, const Tensors& heads, const Tensor& mask, const 
                    where(seen_keys(mask, queries.dim(0), keys), 0.0, filter));
   }
   if (bias.defined()) add_score_step(options, program_of(ScalarOp::add), bias);
-  if (node.flag("unidirectional")) options.causal_offset = keys - queries.dim(2);
+  if (node.flag("unidirectional")) make_causal(options, queries.dim(2), keys, past);
   return merge_heads(attention(queries, transpose(heads[1], 2, 3), heads[2], options));
 }
 
@@ -64,7 +80,8 @@ Outputs lower_attention(const Node& node) {
     heads.push_back(split_heads(part, node.integer("num_heads")));
   for (int64_t i = 1; i < 3 && node.has_input(4); ++i)
     heads[i] = cat({select(node.input(4), 0, i - 1), heads[i]}, 2);
-  Outputs outputs{{attend(node, heads, node.optional_input(3), node.optional_input(5))}};
+  const Dim past = heads[1].dim(2) - heads[0].dim(2);
+  Outputs outputs{{attend(node, heads, past, node.optional_input(3), node.optional_input(5))}};
   if (node.has_output(1)) outputs.push_back({stack({heads[1], heads[2]})});
   return outputs;
 }
@@ -90,7 +107,8 @@ Outputs lower_multi_head_attention(const Node& node) {
     }
     heads.push_back(i > 0 && node.has_input(5 + i) ? cat({node.input(5 + i), part}, 2) : part);
   }
-  return {{attend(node, heads, node.optional_input(4), node.optional_input(5))},
+  const Dim past = node.has_input(6) ? node.input(6).dim(2) : 0;
+  return {{attend(node, heads, past, node.optional_input(4), node.optional_input(5))},
           {heads[1]},
           {heads[2]}};
 }
