@@ -71,7 +71,7 @@ WRITES = [
     "{x}.sub_({number})",
     "{x}.relu_()",
     "{x}.tanh_()",
-    "{x}.clamp_(-0.789, 0.987)",
+    "{x}.clamp_(-{bound}, {bound})",
     "{x}.copy_({y} * {number})",
     "{x}[0] = noise({x}[0], {seed})",
     "{x}[..., -1] *= {number}",
@@ -81,7 +81,7 @@ WRITES = [
     "{x}.reshape(-1)[1::2].neg_()",
     "{x}.contiguous().add_({number})",
     "F.leaky_relu({x}, inplace=True)",
-    "F.hardtanh({x}, -0.789, 0.987, inplace=True)",
+    "F.hardtanh({x}, -{bound}, {bound}, inplace=True)",
     "Dirty.apply({x})",
     "with lib.no_grad(): {x}.mul_({number})",
 ]
@@ -188,6 +188,7 @@ def fields_for(rng, tensors, name):
         "other": rng.integers(rank),
         "order": rng.permutation(rank).tolist(),
         "number": round(rng.uniform(0.3, 1.5), 3) * choose(rng, [1, -1]),
+        "bound": rng.uniform(0.5, 1),  # never twice the same: PyTorch's releases differ at a bound
         "seed": rng.integers(1000),
         "d": min(max(rank - 2, 1), 3),
         "c": (*shape, 1, 1)[1],

@@ -62,12 +62,13 @@ void collect_tensors(PyObject* object, SmallVector<const Tensor*, 6>& tensors) {
   }
 }
 
-nb::object present_results(nb::object returned, ResultOrder order,
-                           std::span<PyObject* const> arguments) {
+bool is_strided_batch(const Tensor* tensor) {
+  return tensor->rank() > 2 && !is_traced(*tensor) && !apparent_layout(*tensor).is_contiguous();
+}
+
+nb::object present_results(nb::object returned, ResultOrder order, Inputs inputs) {
   SmallVector<const Tensor*, 6> results;
-  SmallVector<const Tensor*, 6> inputs;
   collect_tensors(returned.ptr(), results);
-  for (PyObject* argument : arguments) collect_tensors(argument, inputs);
   for (const Tensor* result : results) {
     Tensor replacement = present(*result, order, inputs);
     if (replacement.defined() && result == find_tensor(returned))
@@ -84,13 +85,17 @@ PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t count
     return PyObject_Vectorcall(override.ptr(), arguments, count, names);
   }
   return translating_errors([&] {
-    const autograd::CallerScope scope(caller_for(op.name, op.allows_writes));
-    const nb::object renamed = names != nullptr ? with_torch_names(names) : nb::object();
-    PyObject* const returned = PyObject_Vectorcall(op.builtin, arguments, count, renamed.ptr());
-    if (returned == nullptr) return nb::object();
     const size_t total =
         PyVectorcall_NARGS(count) + (names != nullptr ? PyTuple_GET_SIZE(names) : 0);
-    return present_results(nb::steal(returned), op.order, {arguments, total});
+    SmallVector<const Tensor*, 6> inputs;
+    for (PyObject* argument : std::span(arguments, total)) collect_tensors(argument, inputs);
+    const bool allows_writes = op.allows_writes || (op.allows_strided_writes &&
+                                                    std::ranges::any_of(inputs, is_strided_batch));
+    const autograd::CallerScope scope(caller_for(op.name, allows_writes));
+    const nb::object renamed = names != nullptr ? with_torch_names(names) : nb::object();
+    PyObject* const returned = PyObject_Vectorcall(op.builtin, arguments, count, renamed.ptr());
+    return returned != nullptr ? present_results(nb::steal(returned), op.order, inputs)
+                               : nb::object();
   });
 }
 
@@ -146,6 +151,7 @@ Operator& make_operator(nb::handle name, nb::handle builtin, ResultOrder order) 
   op->override = nullptr;
   op->name = lasting_text(name);
   op->allows_writes = allows_writes_after(op->name);
+  op->allows_strided_writes = allows_writes_to_strided_batches(op->name);
   op->order = result_order_of(op->name, order);
   return *op;
 }

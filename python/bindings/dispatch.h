@@ -15,6 +15,7 @@ struct Operator {
   PyObject* override;  // may be null
   const char* name;
   bool allows_writes;
+  bool allows_strided_writes;
   ResultOrder order;
 
   bool is_overridden() const;

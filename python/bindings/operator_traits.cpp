@@ -31,4 +31,8 @@ bool allows_writes_after(std::string_view op) {
                        "tan"});
 }
 
+bool allows_writes_to_strided_batches(std::string_view op) {
+  return is_among(op, {"linear", "matmul"});
+}
+
 }  // namespace upslope::python

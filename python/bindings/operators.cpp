@@ -85,7 +85,7 @@ void define_symbols() {
       {"and", "bitwise_and", bitwise_and},
       {"or", "bitwise_or", bitwise_or},
       {"xor", "bitwise_xor", bitwise_xor},
-      {"matmul", "matmul", matmul}};
+      {"matmul", "matmul", nullptr}};
   for (const auto& [symbol, name, builtin] : arithmetic) {
     define_symbol(symbol, name, builtin, false);
     define_symbol(symbol, name, builtin, true);

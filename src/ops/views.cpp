@@ -92,10 +92,14 @@ Tensors split_body(TensorSpan inputs, const Attrs& attrs) {
     fail("split: the lengths {} do not add up to {}, the size of axis {}", lengths,
          inputs[0].dim(axis), axis);
   }
+  // Where the sizes leave that open, a reshape checks it once they are known.
+  Shape shape = inputs[0].shape();
+  const Tensor whole =
+      std::exchange(shape[axis], total) == total ? inputs[0] : reshape(inputs[0], shape);
   Tensors parts;
   Dim start = 0;
   for (const Dim length : lengths) {
-    parts.push_back(slice_axis(inputs[0], axis, start, length, 1));
+    parts.push_back(slice_axis(whole, axis, start, length, 1));
     start = start + length;
   }
   return parts;

@@ -185,6 +185,14 @@ def test_a_window_that_is_mostly_padding(open_model, rng):
     np.testing.assert_array_equal(actual, np.broadcast_to(x.max((2, 3), keepdims=True), x.shape))
 
 
+def test_a_split_of_an_open_axis_must_cover_it(open_model):
+    split = node("Split", "x lengths", "a b")
+    model = open_model(make_model([split], {"x": ["n"]}, "ab", {"lengths": [1, 1]}))
+    assert [part.tolist() for part in model.run({"x": np.float32([4, 5])})] == [[4], [5]]
+    with pytest.raises(up.Error, match="3 elements are not 2"):
+        model.run({"x": np.float32([4, 5, 6])})
+
+
 def test_a_split_by_many_lengths_that_are_data(open_model, rng):
     lengths = rng.integers(0, 4, 100)
     names = [f"part{i}" for i in range(len(lengths))]
