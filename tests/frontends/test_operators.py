@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import upslope as up
 from support import assert_matches_onnxruntime, make_model, node
 
 RNG = np.random.default_rng(0)
