@@ -87,6 +87,7 @@ void Executable::run(const Plan& plan, std::span<const Address> inputs,
                      std::span<const Address> outputs) const {
   const ThreadLimit limit(threads_);
   schedule_.whole()->run(plan, inputs, outputs, nullptr);
+  schedule_.trim_workspaces();
 }
 
 std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* observer) const {
@@ -97,6 +98,7 @@ std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* obser
   std::vector<Tensor> outputs;
   for (const Tensor& output : schedule_.run(inputs, bind_sizes(types), observer))
     outputs.push_back(mirror_on(cpu_device(), output));
+  schedule_.trim_workspaces();
   return outputs;
 }
 

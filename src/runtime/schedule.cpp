@@ -136,6 +136,13 @@ Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserve
   return results;
 }
 
+void Schedule::trim_workspaces() const {
+  for (const Stage& stage : stages_) {
+    if (stage.segment) stage.segment->trim_workspaces();
+    if (stage.body) stage.body->trim_workspaces();
+  }
+}
+
 Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBindings& bindings,
                            const StepObserver* observer) const {
   const Node& node = stage.nodes[0];

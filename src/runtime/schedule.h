@@ -13,6 +13,8 @@ class Schedule {
   const Segment* whole() const { return stages_.size() == 1 ? stages_[0].segment.get() : nullptr; }
 
   Tensors run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const;
+  // Of every segment, in loops too.
+  void trim_workspaces() const;
 
  private:
   // A segment, or else one node: a loop, with its body, or one that reads sizes.

@@ -66,14 +66,19 @@ Segment::Workspace Segment::borrow_workspace(size_t bytes) const {
   return workspace;
 }
 
+void Segment::return_workspace(Workspace workspace, size_t needed_bytes) const {
+  const std::lock_guard lock(mutex_);
+  current_need_ = std::max(current_need_, needed_bytes);
+  idle_workspaces_.push_back(std::move(workspace));
+}
+
 // Memory is kept only while two of the recent runs needed at least half of it. So one huge input
 // leaves nothing behind, and steady serving allocates nothing after its second run.
-void Segment::return_workspace(Workspace workspace, size_t needed_bytes) const {
+void Segment::trim_workspaces() const {
   std::vector<std::unique_ptr<Storage>> surplus;  // freed outside the lock
   const std::lock_guard lock(mutex_);
   std::shift_right(recent_needs_.begin(), recent_needs_.end(), 1);
-  recent_needs_[0] = needed_bytes;
-  idle_workspaces_.push_back(std::move(workspace));
+  recent_needs_[0] = std::exchange(current_need_, 0);
   for (Workspace& idle : idle_workspaces_) {
     const auto fills_half = [&](size_t bytes) { return bytes >= idle.memory->bytes() / 2; };
     if (idle.memory && std::ranges::count_if(recent_needs_, fills_half) < 2)

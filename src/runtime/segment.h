@@ -26,6 +26,8 @@ class Segment {
            const StepObserver* observer) const;
   // Adds the sizes that the segment reads to `bindings`.
   Tensors run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const;
+  // Call once after each run of the whole model, which may run a segment many times or not at all.
+  void trim_workspaces() const;
 
  private:
   struct CachedPlan {
@@ -52,6 +54,7 @@ class Segment {
   mutable std::list<CachedPlan> plans_;  // the last used first
   mutable std::vector<Workspace> idle_workspaces_;
   mutable std::array<size_t, 8> recent_needs_{};  // the workspace bytes of the last runs
+  mutable size_t current_need_ = 0;
 };
 
 }  // namespace upslope

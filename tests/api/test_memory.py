@@ -92,6 +92,22 @@ print(megabytes("VmHWM") - before, megabytes("VmRSS") - before)
     assert kept < 20
 
 
+def test_nor_do_those_of_a_loop(compile_model):
+    nodes = [node("Transpose", "x", "t"), node("MatMul", "x t", "p"), node("MatMul", "p x", "q")]
+    body = make_model(
+        [*nodes, node("Identity", "on", "still")],
+        {"i": np.array(0), "on": np.array(True)},
+        ["still", "q"],
+    )
+    loop = [
+        onnx.helper.make_node("Loop", ["count", ""], ["all"], body=body.graph),
+        node("ReduceMax", "all first", keepdims=0),
+    ]
+    path = compile_model(make_model(loop, {"x": ["n", 1]}, weights={"count": 3, "first": [0]}))
+    program = 'before = megabytes("VmRSS"); run(6000); print(megabytes("VmRSS") - before)'
+    assert int(run_program(SERVING + program, path)) < 20
+
+
 def test_steady_serving_keeps_its_workspace(spreader):
     program = """
 for n in (8500, 8, 8500, 8):
