@@ -82,13 +82,19 @@ def frozen_graph_edges(graph: Any, outputs: Sequence[str]) -> tuple[list[str], l
     return starts, [name if ":" in name else f"{name}:0" for name in ends]
 
 
-def has_unknown_rank(graph: Any, placeholder: Any) -> bool:
+def looks_scalar(placeholder: Any) -> bool:
     """Tools strip attributes that have their default, and reading one would add it, as a scalar."""
     if "shape" not in placeholder.attr:
-        return True
+        return False
     shape = placeholder.attr["shape"].shape
-    # Up to this version of the format, TensorFlow wrote an unknown shape as it wrote a scalar's.
-    return bool(shape.unknown_rank or (not shape.dim and graph.versions.producer <= 21))
+    return not shape.unknown_rank and not shape.dim
+
+
+def has_unknown_rank(graph: Any, placeholder: Any) -> bool:
+    if looks_scalar(placeholder):
+        # Up to this version of the format, TensorFlow wrote an unknown shape so too.
+        return bool(graph.versions.producer <= 21)
+    return "shape" not in placeholder.attr or placeholder.attr["shape"].shape.unknown_rank
 
 
 def convert_graph(
@@ -108,7 +114,12 @@ def convert_graph(
             known[start] = [None if size < 0 else size for size in sizes]
     advice = f"the model has no shape for {missing}; give each with --shape or --input_shape"
     # Beside other inputs, those are mostly scalars such as keep_prob, as the converter assumes.
-    if missing and len(missing) == len(starts):
+    # So may an empty shape be, in an old graph.
+    if (
+        missing
+        and len(missing) == len(starts)
+        and not any(looks_scalar(placeholders[s]) for s in starts)
+    ):
         raise RefusalError(advice)
     try:
         return convert.from_graph_def(

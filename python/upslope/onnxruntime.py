@@ -178,12 +178,12 @@ class InferenceSession:
             else value
             for name, value in input_feed.items()
         }
-        if run_options is None:
-            outputs = self._model.run(feed)
-        elif run_options.terminate:
+        if getattr(run_options, "terminate", False):
             raise Error("the run was stopped, because RunOptions.terminate is set")
-        else:
+        if isinstance(run_options, RunOptions):
             outputs = _core._run_until_stopped(self._model, feed, run_options._stop_flag)
+        else:
+            outputs = self._model.run(feed)
         return [outputs[self._output_numbers[name]] for name in output_names or ()] or outputs
 
     def _describe(self, info: TensorInfo) -> NodeArg:

@@ -104,7 +104,7 @@ void note_access(const Region& region, bool writes) {
 }
 
 void note_stream_use(const Region& region, bool writes, const Position& position) {
-  if (!is_checking() || !region.allocation) return;
+  if (!is_checking() || !region.allocation || position.is_acknowledged()) return;
   Allocation& allocation = *region.allocation;
   std::erase_if(allocation.uses, [&](const StreamUse& use) {
     return use.position.is_acknowledged() ||

@@ -16,6 +16,7 @@ int run(int argc, char** argv) {
                          add_devices, add_env}) {
     add(app);
   }
+  app.parse_complete_callback([&] { refuse_hidden_flags({argv + 1, argv + argc}); });
   try {
     app.parse(argc, argv);
   } catch (const CLI::RuntimeError& error) {

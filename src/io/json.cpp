@@ -15,7 +15,8 @@ void refuse_full_width_at(std::string_view text, size_t stop) {
   const std::string_view line = before.substr(before.rfind('\n') + 1);
   std::vector<FullWidth> causes = find_full_width(text.substr(before.size(), 3));
   for (const FullWidth& each : find_full_width(line)) {
-    if (each.ascii == '"') causes.push_back(each);
+    if (each.ascii == '"' || (each.ascii == '\'' && text.substr(before.size(), 1) == "\n"))
+      causes.push_back(each);
   }
   if (causes.empty()) return;
   fail("line {}: {}", std::ranges::count(before, '\n') + 1, causes[0].describe());

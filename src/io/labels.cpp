@@ -61,8 +61,9 @@ std::string_view python_value_in(std::string_view text) {
 // A label may start with a bracket too, as "[unknown]" does.
 bool is_dict_or_list(std::string_view text) {
   if (text.starts_with('{')) return true;
-  if (!text.starts_with('[')) return false;
+  if (!text.starts_with('[') && !text.starts_with('(')) return false;
   const std::string_view first = trim(text.substr(1));
+  if (text.starts_with('(')) return first.find_first_of("\"'") == 0;
   return first.find_first_of("\"'[](#") == 0 || first.starts_with("u'");
 }
 

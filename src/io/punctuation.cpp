@@ -51,6 +51,13 @@ void refuse_full_width(std::string_view text) {
   if (!found.empty()) fail("{}", found[0].describe());
 }
 
+void refuse_hidden_flags(std::span<char* const> arguments) {
+  for (const std::string_view argument : arguments) {
+    if (argument.find("\u3000--") != std::string_view::npos && !names_a_file(argument))
+      fail("a flag is part of the argument before it");  // blame_full_width gives the cause
+  }
+}
+
 // Names of files and tensors may rightly have such characters. So one is blamed only if the error
 // quotes it, or if it can have hidden a flag.
 std::string blame_full_width(std::span<char* const> arguments, std::string_view error) {

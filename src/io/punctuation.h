@@ -23,6 +23,9 @@ std::vector<FullWidth> find_full_width(std::string_view text);
 // For text that can only be ASCII.
 void refuse_full_width(std::string_view text);
 
+// An ideographic space does not end an argument, so a flag after one would be lost in a value.
+void refuse_hidden_flags(std::span<char* const> arguments);
+
 // A line to add to a command's error if full-width punctuation may be its cause; else nothing.
 std::string blame_full_width(std::span<char* const> arguments, std::string_view error);
 

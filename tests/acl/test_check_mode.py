@@ -68,6 +68,19 @@ def test_an_asynchronous_copy_of_ordinary_memory_is_mentioned_once(doubler):
     assert run_client(body, doubler).stderr == ""
 
 
+def test_a_finished_copy_of_ordinary_memory_leaves_its_target_readable(doubler):
+    body = """
+        import ctypes, tempfile
+        x, target = np.ones(1 << 16, np.uint8), ok(acl.rt.malloc_host(1 << 16))
+        ok(acl.rt.memcpy_async(target, x.size, x.ctypes.data, x.size, 0, 0))
+        file = tempfile.TemporaryFile()
+        assert file.write((ctypes.c_char * x.size).from_address(target)) == x.size
+        ok(acl.rt.free_host(target))
+        """
+    result = run_client(body, doubler, UPSLOPE_ACL_CHECK=1)
+    assert result.returncode == 0, result.stderr
+
+
 def test_releasing_from_a_finalizer_at_exit_is_clean(doubler):
     code = """
         class Owner(Client):

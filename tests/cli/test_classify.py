@@ -163,6 +163,7 @@ AWKWARD = ["tench, Tinca tinca", "jack-o'-lantern #1", 'a "3\\4" {inch} nail\'s 
         "".join(f"{index}: {name!r},\n" for index, name in enumerate(AWKWARD)),
         repr({str(index): ("n0144", name) for index, name in enumerate(AWKWARD)}),
         f"names = {AWKWARD!r}",
+        "classes = ({!r},\n{!r},\n{!r})".format(*AWKWARD),
     ],
 )  # fmt: skip
 def test_reads_labels_in_pythons_notation(colour_model, blue, tmp_path, content):
@@ -188,6 +189,7 @@ def test_scaling_is_refused_for_a_model_that_takes_integers(compile_model, blue)
         ("", "no labels"),
         ("{0: 'a', 1: 'b', 3: 'c'}", "class 2 has no label"),
         ("# names\n{0: 'a',\n 1: 'b,\n 2: 'c'}", "line 4"),
+        ("{0: 'a\u2019,\n 1: 'b',\n 2: 'c'}", "U+2019"),
         ("{0: 'a',\n 1： 'b',\n 2: 'c'}", "line 2: '：' (U+FF1A) is full-width"),
     ],
 )

@@ -30,6 +30,7 @@ def assert_names(mark, message):
         ("--log＝info", "＝"),
         ("—log=info", "—"),
         ("--log=info\u3000--mode=0", "\u3000"),
+        ("--soc_version=Ascend310\u3000--output_type=FP16", "\u3000"),
     ],
 )
 def test_in_atcs_flags(atc, flag, mark):
@@ -45,13 +46,14 @@ def test_in_atcs_flags(atc, flag, mark):
         ("compile m.onnx --shape x:1,3,4,4；z:1", "；"),
         ("compile m.onnx －o m.om", "－"),
         ("classify m.onnx a.png --mean 0.5，0.5，0.5", "，"),
+        ("compile m.onnx -o m.om\u3000--precision=fp16", "\u3000"),
         ("classify m.onnx —bgr", "—"),
         ("run m.onnx --input x＝x.npy", "＝"),
     ],
 )
 def test_in_upslopes_flags(tmp_path, arguments, mark):
     onnx.save(MODEL, tmp_path / "m.onnx")
-    result = run_cli(*arguments.split(), cwd=tmp_path)
+    result = run_cli(*arguments.split(" "), cwd=tmp_path)
     assert result.returncode != 0
     assert_names(mark, result.stderr)
 

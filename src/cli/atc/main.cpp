@@ -50,6 +50,7 @@ int run(std::span<char* const> arguments) {
   std::puts(kStarted);
   std::fflush(stdout);
   const Flags flags = parse_flags(arguments);
+  refuse_hidden_flags(arguments);
   if (!flags.contains("help")) return compile(flags);
   fmt::print("{}", usage());
   return 0;
