@@ -15,21 +15,39 @@ class FunctionNode::Reads {
   Reads(const Reads&) = delete;
   Reads& operator=(const Reads&) = delete;
   ~Reads() {
-    for (const std::shared_ptr<Storage>& storage : lent_) ++storage->saves;
+    for (size_t slot = 0; slot < lent_.size(); ++slot) end_loan(slot);
     current = outer_;
   }
 
-  // Until the call ends, the node's own save does not keep NumPy from writing to the tensor.
-  void lend(const Tensor& scratch) {
-    lent_.push_back(scratch.impl().storage);
-    --lent_.back()->saves;
+  // Null unless this thread is in that node's backward.
+  static Reads* of(const FunctionNode& reader) {
+    return current != nullptr && &current->node == &reader ? current : nullptr;
   }
 
-  static inline thread_local Reads* current = nullptr;
+  // Until the call ends, the node's own save does not keep NumPy from writing to the tensor.
+  void lend(size_t slot, Tensor scratch) {
+    lent_.resize(tensors.size());
+    if (const auto& storage = scratch.impl().storage; storage->saves > 0) {
+      --storage->saves;
+      lent_[slot] = storage;
+    }
+    tensors[slot] = std::move(scratch);
+  }
+
+  void forget(size_t slot) {
+    if (slot < lent_.size()) end_loan(slot);
+    tensors[slot] = {};
+  }
+
   const FunctionNode& node;
   Tensors tensors;
 
  private:
+  void end_loan(size_t slot) {
+    if (lent_[slot]) ++std::exchange(lent_[slot], nullptr)->saves;
+  }
+
+  static inline thread_local Reads* current = nullptr;
   Reads* outer_;
   std::vector<std::shared_ptr<Storage>> lent_;
 };
@@ -92,8 +110,8 @@ void FunctionNode::save_kept(TensorSpan results, TensorSpan delivered) {
 Tensor FunctionNode::read_first(size_t slot) const {
   const std::lock_guard lock(saved_mutex_);
   const Role& role = roles_[slot];
-  if (role.is_intermediate) note_unrecorded_read();
   Tensor value = read_saved(slot, true);
+  if (saved[slot].was_changed_elsewhere()) refuse_changed(saved[slot]);
   if (!role.is_leaf && !role.is_scratch) return value;
   // A gradient or a write must reach the tensor itself, even where a copy of it was saved.
   Tensor original = saved[slot].original();
@@ -105,18 +123,24 @@ Tensor FunctionNode::read_first(size_t slot) const {
 
 Tensor FunctionNode::read(size_t slot) const {
   if (slot < kept_.size()) return kept_[slot].tensor;
-  Reads* const reads = Reads::current;
-  if (reads == nullptr || &reads->node != this) return read_first(slot);
-  Tensor& tensor = reads->tensors[slot];
-  if (!tensor.defined()) {
-    tensor = read_first(slot);
-    if (roles_[slot].is_scratch && tensor.impl().storage->saves > 0) reads->lend(tensor);
-  }
-  return tensor;
+  if (roles_[slot].is_intermediate) note_unrecorded_read();
+  Reads* const reads = Reads::of(*this);
+  if (reads == nullptr) return read_first(slot);
+  if (!reads->tensors[slot].defined()) reads->tensors[slot] = read_first(slot);
+  return reads->tensors[slot];
 }
 
 Tensors FunctionNode::run_backward_with_reads(const Step& step) {
-  const Reads reads(*this);
+  Reads reads(*this);
+  // Scratch is checked before backward starts, since a write to one may change its neighbours'
+  // version.
+  for (size_t slot = 0; slot < roles_.size(); ++slot) {
+    const std::lock_guard lock(saved_mutex_);
+    if (roles_[slot].is_scratch && saved[slot].fault() == SavedTensor::Fault::none &&
+        !saved[slot].was_changed_elsewhere()) {
+      reads.lend(slot, read_first(slot));
+    }
+  }
   Tensors gradients = run_backward(step);
   const std::lock_guard lock(saved_mutex_);
   for (size_t slot = 0; slot < roles_.size(); ++slot) {
@@ -127,9 +151,15 @@ Tensors FunctionNode::run_backward_with_reads(const Step& step) {
 }
 
 void FunctionNode::release(size_t slot) {
+  if (slot < kept_.size()) {
+    kept_[slot].tensor = {};
+    return;
+  }
+  if (Reads* reads = Reads::of(*this)) reads->forget(slot);
   const std::lock_guard lock(saved_mutex_);
   saved[slot].release();
-  roles_[slot] = {};
+  roles_[slot].is_scratch = false;
+  roles_[slot].held = {};
 }
 
 void FunctionNode::release_saved() {

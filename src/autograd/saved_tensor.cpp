@@ -54,6 +54,12 @@ SavedTensor::Fault SavedTensor::fault() const {
   return claim_.storage()->version() == version_ ? Fault::none : Fault::changed;
 }
 
+bool SavedTensor::was_changed_elsewhere() const {
+  if (!claim_.storage() || !claim_.storage()->apparent_order) return false;
+  const std::shared_ptr<TensorImpl> original = original_.lock();
+  return original && original->storage->version() != version_;
+}
+
 void SavedTensor::release() {
   if (segment_) std::exchange(segment_, nullptr)->release(offset_);
   claim_ = {};

@@ -37,6 +37,8 @@ class SavedTensor {
 
   // The tensor that was saved, if it still exists. It may have changed in any way.
   Tensor original() const { return Tensor(original_.lock()); }
+  // Whether it has since moved into its apparent order, and was changed there.
+  bool was_changed_elsewhere() const;
   TensorType type() const { return layout_.type(); }
 
   Edge history;

@@ -260,3 +260,39 @@ def test_an_implicit_layer_differentiates_through_its_fixed_point(x):
         return by_grad(a, again, total)
 
     assert up.gradcheck(function(forward, backward), x)
+
+
+def test_attributes_can_be_replaced_after_set_creator_has_refused(x):
+    ctx = up.Context()
+    ctx.a = ctx.b = x
+    with pytest.raises(up.Error, match="its own input"):
+        x.set_creator(ctx, lambda ctx, g: g, [x])
+    ctx.a = 3
+    del ctx.b
+    assert (ctx.a, hasattr(ctx, "b")) == (3, False)
+
+
+def test_parts_of_one_scratch_may_each_be_written(x):
+    def forward(ctx, a):
+        ctx.first, ctx.second = (a * 2).chunk(2)
+        return a * 1
+
+    backward = lambda ctx, g: g * up.cat([ctx.first.mul_(2), ctx.second.mul_(3)])  # noqa: E731
+    assert_gradient(function(forward, backward)(x), x, [2, 6])
+
+
+def test_a_deleted_attribute_is_free_at_once(x):
+    def forward(ctx, a):
+        ctx.scratch = a * 2
+        return a * 1
+
+    def backward(ctx, g):
+        scratch = ctx.scratch
+        del ctx.scratch
+        scratch.numpy()[...] *= 2
+        result, gone = g * scratch, weakref.ref(scratch)
+        del scratch
+        assert gone() is None
+        return result
+
+    assert_gradient(function(forward, backward)(x), x, [2, 4])

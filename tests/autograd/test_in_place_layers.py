@@ -39,7 +39,7 @@ def test_a_layers_result_may_be_changed(x, layer, call):
         up.rsqrt,
         up.tan,
         lambda y: 2 / y,
-        lambda y: y.transpose(1, 2) @ y.transpose(1, 2),
+        lambda y: y.mT @ y.mT,
         lambda y: F.linear(y.transpose(1, 3), y[0, :, 0, :2] * 1),
         lambda y: F.cross_entropy(y, up.ones(2, 4, 4).long()),
     ],

@@ -225,3 +225,17 @@ def test_a_result_that_is_copied_from_an_inner_graph_stays_row_major():
     y = function(forward, None)(image(requires_grad=True))
     y.flatten().zero_()
     assert not y.any()
+
+
+def test_a_function_notices_a_write_through_a_flat_view():
+    scale = function(
+        lambda ctx, a, b: ctx.save_for_backward(b) or a * b,
+        lambda ctx, g: (g * ctx.saved_tensors[0], None),
+    )
+    factor = conv(image())
+    result = scale(up.ones_like(factor, requires_grad=True), factor).sum()
+    factor.view(-1)
+    result.backward(retain_graph=True)
+    factor.view(-1).zero_()
+    with pytest.raises(up.Error, match="changed in place"):
+        result.backward()
