@@ -207,3 +207,37 @@ def test_operands_that_would_broadcast_into_nonsense():
     ]:
         with pytest.raises(up.Error, match=message):
             action()
+
+
+def test_an_encoders_layer_may_have_its_own_names_for_the_masks():
+    class Layer(nn.Module):
+        def forward(self, x, mask, padding, causal):
+            return x + mask + causal
+
+    encoder = nn.TransformerEncoder(Layer(), 2)
+    assert encoder(up.zeros(1), up.full((1,), 3.0), is_causal=True).tolist() == [8]
+
+
+def test_a_slice_of_a_sequence_with_its_own_arguments_keeps_its_layers():
+    class Perceptron(nn.Sequential):
+        def __init__(self, *widths):
+            super().__init__(*map(nn.Linear, widths, widths[1:]))
+
+    assert len(Perceptron(2, 3, 4, 5)[:2]) == 2
+
+
+def test_a_model_loads_its_own_state_when_a_child_leaves_some_out():
+    class BiasOnly(nn.Linear):
+        def state_dict(self):
+            return {"bias": self.bias.detach()}
+
+    first, second = nn.Sequential(BiasOnly(2, 2)), nn.Sequential(BiasOnly(2, 2))
+    second.load_state_dict(first.state_dict())
+    assert second[0].bias.tolist() == first[0].bias.tolist()
+
+
+def test_modules_go_on_sharing_a_buffer_in_another_type():
+    model, shared = nn.Sequential(nn.Identity(), nn.Identity()), up.ones(2)
+    for layer in model:
+        layer.register_buffer("table", shared)
+    assert model.double()[0].table is model[1].table

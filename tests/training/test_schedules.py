@@ -127,9 +127,40 @@ def test_a_rate_set_by_hand_and_an_added_group_are_followed(name):
     floor = 0.01 if name == "cosine" else 0
     shares = [(rate - floor) / (curve[2] - floor) for rate in curve[2:]]
     rates = run(optimizer, [schedule], 4)
-    for index, start in ((0, 0.05), (2, 0.07)):
-        expected = [floor + (start - floor) * share for share in shares]
-        assert [each[index] for each in rates] == pytest.approx(expected)
+    by_hand, added = (
+        [floor + (start - floor) * share for share in shares] for start in (0.05, 0.07)
+    )
+    if name == "warm-up":  # the added group's rate is the top of its curve
+        added[1:] = [0.07 * rate for rate in curve[3:]]
+    assert [each[0] for each in rates] == pytest.approx(by_hand)
+    assert [each[2] for each in rates] == pytest.approx(added)
+
+
+def test_a_warm_up_stays_on_its_curve_when_it_is_moved_extended_or_made_again():
+    optimizer = new_optimizer()
+    schedule = s.WarmupCosineLR(optimizer, 2, 6)
+    first = run(optimizer, [schedule], 8)
+    schedule.total_steps = 16
+    schedule.step()
+    assert rates_of(optimizer)[0] == pytest.approx(0.5)
+    schedule = s.WarmupCosineLR(optimizer, 2, 6)
+    assert run(optimizer, [schedule], 8) == first
+    schedule.last_epoch = 3
+    schedule.step()
+    assert rates_of(optimizer) == first[4]
+
+
+def test_a_milestone_is_no_step_of_the_schedule_that_it_starts():
+    class Rising(s.LRScheduler):
+        def get_lr(self):
+            return [rate * self._step_count for rate in self.base_lrs]
+
+    optimizer = new_optimizer()
+    parts = [Rising(optimizer), Rising(optimizer)]
+    parts[0].partner, parts[1].partner = parts[::-1]
+    schedule = s.SequentialLR(optimizer, parts, [2])
+    assert [rate for rate, _ in run(optimizer, [schedule], 4)] == [1, 2, 1, 2]
+    assert schedule.state_dict()["last_epoch"] == 4
 
 
 def test_lambdas_and_added_groups():

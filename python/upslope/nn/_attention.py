@@ -1,4 +1,6 @@
 import copy
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -202,6 +204,18 @@ class TransformerEncoderLayer(Module):
         return src
 
 
+@functools.lru_cache(maxsize=64)
+def _takes_keywords(layer: type[Module]) -> bool:
+    """PyTorch passes the masks by name. A layer written for Upslope 0.1 may name them otherwise."""
+    try:
+        inspect.signature(layer.forward).bind_partial(
+            src_mask=0, src_key_padding_mask=0, is_causal=0
+        )
+    except TypeError:
+        return False
+    return True
+
+
 class TransformerEncoder(Module):
     """Copies of one layer. `enable_nested_tensor` is accepted and changes nothing."""
 
@@ -224,6 +238,11 @@ class TransformerEncoder(Module):
         is_causal: bool | None = None,
     ) -> Tensor:
         mask, padding = _additive(mask, src), _additive(src_key_padding_mask, src)
+        options = {"src_mask": mask, "src_key_padding_mask": padding, "is_causal": bool(is_causal)}
         for layer in self.layers:
-            src = layer(src, src_mask=mask, src_key_padding_mask=padding, is_causal=bool(is_causal))
+            src = (
+                layer(src, **options)
+                if _takes_keywords(type(layer))
+                else layer(src, *options.values())
+            )
         return src if self.norm is None else self.norm(src)

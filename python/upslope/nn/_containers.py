@@ -1,4 +1,3 @@
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -57,10 +56,8 @@ class Sequential(_Sequence):
             self.extend(modules)
 
     def _like(self, items: dict[str, Any]) -> "Sequential":
-        """A slice keeps its class, if that is made from modules as this one is."""
-        taken = inspect.signature(type(self)).parameters.values()
-        takes_modules = [p.kind for p in taken][:1] == [inspect.Parameter.VAR_POSITIONAL]
-        return (type(self) if takes_modules else Sequential)(items)
+        """A slice keeps its class, unless that is made from something other than modules."""
+        return (type(self) if type(self).__init__ is Sequential.__init__ else Sequential)(items)
 
     def forward(self, input: Any) -> Any:
         for module in self:

@@ -227,9 +227,17 @@ class Module(_Stateful):
     def to(self: M, *targets: Any, **options: Any) -> M:
         """Takes what Tensor.to does. Only floating tensors change their type."""
 
+        buffers = set(map(id, self.buffers()))
+        converted: dict[Tensor, Tensor] = {}  # so that modules go on sharing a buffer
+
         def convert(tensor: Tensor) -> Tensor:
+            if tensor in converted:
+                return converted[tensor]
             moved = tensor.to(*targets, **options)
-            return moved if tensor.is_floating_point() else tensor.to(moved.device)
+            result = moved if tensor.is_floating_point() else tensor.to(moved.device)
+            if id(tensor) in buffers:
+                converted[tensor] = result
+            return result
 
         return self._apply(convert)
 

@@ -29,6 +29,7 @@ class _Normalization(Module):
 
 
 class _BatchNorm(_Normalization):
+    _version = 2  # as in PyTorch, whose version 1 had no num_batches_tracked
     _shown = ("num_features", "eps", "momentum")
     _ranks: tuple[int, ...]
 

@@ -104,17 +104,19 @@ class _Stateful:
     ) -> IncompatibleKeys:
         """Copies tensors or arrays in by name. If anything does not fit, no tensor changes."""
         modules = list(_tree(self))
-        if not _overrides(self, "state_dict") and not any(
-            _overrides(module, "_load_from_state_dict") for module in modules
-        ):
+        methods = ("state_dict", "_load_from_state_dict")
+        if not any(_overrides(module, method) for module in modules for method in methods):
             _load(self, state_dict, strict, only_checks=True)
             return _load(self, state_dict, strict, only_checks=False)
         # An override cannot be asked whether the state fits, so keep a way back.
         tensors = [tensor.detach() for m in modules for tensor in _own_state(m).values()]
         copies = [tensor.clone() for tensor in tensors]
+        tables = [(t, dict(t)) for m in modules for t in (m._parameters, m._buffers)]
         try:
             return _load(self, state_dict, strict, only_checks=False)
         except BaseException:
+            for table, entries in tables:
+                table.update(entries)
             for tensor, copy in zip(tensors, copies, strict=True):
                 if not tensor.equal(copy):
                     tensor.copy_(copy)
@@ -176,7 +178,7 @@ def _load(
 
     visit(root, dict(state), "")
     required = missing
-    if (missing or unexpected) and _overrides(root, "state_dict"):
+    if (missing or unexpected) and any(_overrides(m, "state_dict") for m in _tree(root)):
         # What an override leaves out need not be there, and what it adds can be loaded.
         own = root.state_dict()
         required = [key for key in missing if key in own]

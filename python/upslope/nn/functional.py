@@ -139,18 +139,14 @@ def softmax(
     input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None
 ) -> Tensor:
     """Exponentials that sum to 1 along `dim`: by default 0 for one or three axes, and else 1."""
-    return _ops.softmax(
-        input if dtype is None else input.to(dtype), _softmax_axis(input, dim, axis)
-    )
+    return _ops.softmax(input, _softmax_axis(input, dim, axis), dtype)
 
 
 def log_softmax(
     input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None
 ) -> Tensor:
     """The logarithm of `softmax`, with the same default for `dim`."""
-    return _ops.log_softmax(
-        input if dtype is None else input.to(dtype), _softmax_axis(input, dim, axis)
-    )
+    return _ops.log_softmax(input, _softmax_axis(input, dim, axis), dtype)
 
 
 @_composite

@@ -3,11 +3,15 @@
 import copy
 from collections import deque
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from upslope._core import Tensor
+
+# Schedules may refer to each other.
+_being_saved: ContextVar[tuple[int, ...]] = ContextVar("being_saved", default=())
 
 
 def _is_schedule(value: Any) -> bool:
@@ -21,7 +25,7 @@ def _can_keep(value: Any) -> bool:
     if isinstance(value, list | tuple | set | deque):
         return all(map(_can_keep, value))
     is_data = isinstance(value, int | float | str | Tensor | np.ndarray | np.generic | None)
-    return is_data or _is_schedule(value)
+    return is_data or (_is_schedule(value) and id(value) not in _being_saved.get())
 
 
 def _kept(value: Any) -> Any:
@@ -37,7 +41,11 @@ def _kept(value: Any) -> Any:
 def attributes_of(owner: object) -> dict[str, Any]:
     """A copy of those attributes that are data, with each schedule among them as its state."""
     attributes = getattr(owner, "__dict__", {})
-    return {name: _kept(value) for name, value in attributes.items() if _can_keep(value)}
+    token = _being_saved.set((*_being_saved.get(), id(owner)))
+    try:
+        return {name: _kept(value) for name, value in attributes.items() if _can_keep(value)}
+    finally:
+        _being_saved.reset(token)
 
 
 def _restored(current: Any, saved: Any) -> Any:

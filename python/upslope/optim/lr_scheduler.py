@@ -73,8 +73,11 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Sets the next rates; or those of step `epoch`, whatever the rates are now."""
-        self._follow_groups()
         self._step_count += 1
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        self._follow_groups()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._get_lr_called_within_step = True
         try:
@@ -256,8 +259,11 @@ class CosineAnnealingLR(_Curve):
         return _half_cosine(step / self.T_max) if step else 1
 
 
-class WarmupCosineLR(_Curve):
-    """Rises in a line to the first rates, falls along a cosine to `eta_min`, and stays there."""
+class WarmupCosineLR(LRScheduler):
+    """Rises in a line to the first rates, falls along a cosine to `eta_min`, and stays there.
+
+    It starts from each group's `initial_lr`. A later change to a rate scales the rest of its curve.
+    """
 
     def __init__(
         self, optimizer: Optimizer, warmup_steps: int, total_steps: int, eta_min: float = 0.0
@@ -265,21 +271,32 @@ class WarmupCosineLR(_Curve):
         if not 0 <= warmup_steps < total_steps:
             raise Error(f"{warmup_steps} warm-up steps do not fit in {total_steps} steps in all")
         self.warmup_steps, self.total_steps, self.eta_min = warmup_steps, total_steps, eta_min
+        # For each group whose rate something else has changed: a factor, and a term to add.
+        self._changes: dict[int, tuple[float, float]] = {}
         super().__init__(optimizer)
 
-    def _curve_floor(self, step: int) -> float:
-        return 0.0 if step < self.warmup_steps else self.eta_min
+    def _on_curve(self, base: float) -> float:
+        if self.last_epoch < self.warmup_steps:
+            return base * (self.last_epoch + 1) / self.warmup_steps
+        share = (self.last_epoch - self.warmup_steps) / (self.total_steps - self.warmup_steps)
+        return self.eta_min + (base - self.eta_min) * _half_cosine(min(share, 1))
 
-    def _curve_factor(self, step: int) -> float:
-        if step < self.warmup_steps:
-            return (step + 1) / self.warmup_steps
-        share = (step - self.warmup_steps) / (self.total_steps - self.warmup_steps)
-        return _half_cosine(min(share, 1))
+    def _update_lr(self, epoch: int | None = None) -> None:
+        if self._is_initial or epoch is not None:
+            self._changes = {}
+        else:
+            pairs = zip(self._group_rates(), self.get_last_lr(), strict=False)
+            for group, (rate, last) in enumerate(pairs):
+                if rate != last:
+                    factor, term = self._changes.get(group, (1.0, 0.0))
+                    scaled = (factor * rate / last, term * rate / last) if last else (factor, rate)
+                    self._changes[group] = scaled
+        super()._update_lr(epoch)
 
-    def _on_curve(self, base: float, step: int) -> float:
-        if step < self.warmup_steps:  # in the order that gives saved runs' rates to the last bit
-            return base * (step + 1) / self.warmup_steps
-        return super()._on_curve(base, step)
+    def get_lr(self) -> list[float]:
+        changes = (self._changes.get(group, (1.0, 0.0)) for group in range(len(self.base_lrs)))
+        pairs = zip(self.base_lrs, changes, strict=True)
+        return [self._on_curve(base) * factor + term for base, (factor, term) in pairs]
 
 
 class SequentialLR(LRScheduler):
@@ -325,7 +342,7 @@ class SequentialLR(LRScheduler):
         elif isinstance(schedule, SequentialLR):
             schedule.step(step)
         else:
-            LRScheduler.step(schedule, step)  # an override need not take an epoch
+            schedule._update_lr(step)
         self._last_lr = self._group_rates()
 
     def _recompute_rates(self) -> None:
