@@ -205,12 +205,10 @@ class TransformerEncoderLayer(Module):
 
 
 @functools.lru_cache(maxsize=64)
-def _takes_keywords(layer: type[Module]) -> bool:
+def _takes_keywords(forward: Callable[..., Any]) -> bool:
     """PyTorch passes the masks by name. A layer written for Upslope 0.1 may name them otherwise."""
     try:
-        inspect.signature(layer.forward).bind_partial(
-            src_mask=0, src_key_padding_mask=0, is_causal=0
-        )
+        inspect.signature(forward).bind_partial(src_mask=0, src_key_padding_mask=0, is_causal=0)
     except TypeError:
         return False
     return True
@@ -242,7 +240,7 @@ class TransformerEncoder(Module):
         for layer in self.layers:
             src = (
                 layer(src, **options)
-                if _takes_keywords(type(layer))
+                if _takes_keywords(type(layer).forward)
                 else layer(src, *options.values())
             )
         return src if self.norm is None else self.norm(src)
