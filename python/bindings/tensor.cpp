@@ -67,7 +67,7 @@ Ints strides_of(const Tensor& x) {
 }
 
 // Another library sees the actual strides.
-const Tensor& in_apparent_order(const Tensor& x) {
+Tensor in_apparent_order(const Tensor& x) {
   materialize_order(x);
   return x;
 }
