@@ -219,9 +219,15 @@ def forward_line(rng, names, is_saved, has_hooks):
         kinds = {line: weight for line, weight in kinds.items() if not writes_in_place(line)}
     weights = [weight / sum(kinds.values()) for weight in kinds.values()]
     line = list(kinds)[rng.choice(len(kinds), p=weights)]
-    # Given an input in another order, the order of these results depends on PyTorch's back end.
-    if not tensors[fields["x"]].is_contiguous() and re.search(r"layer|F\.pad|interp|cat", line):
-        line += ".contiguous()" * line.startswith(result)
+    x = tensors[fields["x"]]
+    row_major = tuple(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+    if x.stride() != row_major and re.match(rf"{result} = .*(layer|F\.pad|interp|cat)", line):
+        if 1 in x.shape:
+            # PyTorch guesses the order from the stride of such an axis. Its batch norm can guess
+            # in two ways, and then has a wrong gradient.
+            fields["x"] += f".contiguous().view(-1).view({tuple(x.shape)})"
+        else:
+            line += ".contiguous()"  # the order of the result depends on PyTorch's back end
     return line.format(**fields)
 
 

@@ -17,10 +17,10 @@ Tensor reshape_as_seen(const Tensor& x, const Shape& sizes) {
 }
 
 Tensor flatten_as_seen(const Tensor& x, int64_t first, int64_t last) {
-  Tensor flat =
-      apparent_reshape(x, [&](const Tensor& source) { return flatten(source, first, last); });
   // With nothing to join it is the tensor itself, whose `grad` and hooks it then has.
-  return flat.rank() == x.rank() ? x : flat;
+  if (x.rank() > 0 && wrap_axis("flatten", first, x.rank()) == wrap_axis("flatten", last, x.rank()))
+    return x;
+  return apparent_reshape(x, [&](const Tensor& source) { return flatten(source, first, last); });
 }
 
 Tensor flip(const Tensor& x, const Shape& axes) {

@@ -15,9 +15,8 @@ TEST(SmallVector, GrowsFromItsOwnElements) {
   std::vector<std::string> expected{first, second};
   for (int round = 0; round < 3; ++round) {
     const std::vector<std::string> before = expected;
-    items.append(std::make_reverse_iterator(items.end()),
-                 std::make_reverse_iterator(items.begin()));
-    expected.insert(expected.end(), before.rbegin(), before.rend());
+    items.append(items.begin(), items.end());
+    expected.insert(expected.end(), before.begin(), before.end());
     items.resize(3 * items.size(), items[1]);
     expected.resize(3 * expected.size(), second);
     items.push_back(items[0]);

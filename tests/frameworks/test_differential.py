@@ -211,13 +211,13 @@ def compare(seed):
 
 def test_random_programs_agree_with_pytorch():
     torch.set_num_threads(1)
-    outcomes, failures = collections.Counter(), []
+    outcomes, failures = collections.Counter(), {}
     for seed in SEEDS:
         try:
             outcomes[compare(seed)] += 1
         except AssertionError as failure:
-            failures.append(str(failure))
+            failures[seed] = str(failure)
     print(dict(outcomes))
-    assert not failures, f"{len(failures)} programs fail, such as\n" + min(failures, key=len)
+    assert not failures, f"programs {list(failures)} fail\n" + min(failures.values(), key=len)
     assert outcomes["the same"] > 0.6 * len(SEEDS)
     assert outcomes["ill-conditioned"] < 0.02 * len(SEEDS)
