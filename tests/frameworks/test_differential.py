@@ -55,6 +55,8 @@ FUNCTIONS = {lib: make_functions(lib, own) for lib, (own, _) in LIBRARIES.items(
 class Names(dict):
     """The globals of one program in one library. `jitter` moves each input by about that share."""
 
+    has_partial_slope = False
+
     def __init__(self, lib, dtype, jitter=0.0):
         self.lib, self.dtype, self.jitter, self.given = lib, getattr(lib, dtype), jitter, 0
         own, checkpoint = LIBRARIES[lib]
@@ -90,6 +92,13 @@ class Names(dict):
         if self.lib is torch:  # whose grad() also adds to retained gradients
             for tensor in self.tensors().values():
                 tensor.grad = None
+            # Some of its results are views of a temporary, and after a write in place their own
+            # views' gradients go round them.
+            self.has_partial_slope = (
+                x._base is not None
+                and x._version > 0
+                and all(x._base is not tensor for tensor in self.tensors().values())
+            )
         return self["own"](result)
 
     def fresh_parameters(self):
@@ -124,7 +133,8 @@ class Names(dict):
                 for key, value in values.items():
                     if key != "step":
                         state[f"optimizer.{index}.{key}"] = value.tolist()
-        return {name: np.array(value, np.float64) for name, value in state.items()}
+        arrays = {name: np.array(value, np.float64) for name, value in state.items()}
+        return arrays | ({"slope": None} if self.has_partial_slope else {})
 
 
 def run(lines, names):
@@ -167,6 +177,8 @@ def gaps(actual, expected):
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=False)):
         for name in sorted(ours.keys() | theirs.keys()):
             a, b = ours.get(name, np.nan), theirs.get(name, np.nan)
+            if b is None:
+                continue
             fits = np.shape(a) == np.shape(b) or (name.endswith("grad") and 0 in (a.ndim, b.ndim))
             gap = np.abs(a - b).max(initial=0) / np.abs(b).max(initial=0.1) if fits else np.inf
             yield f"{name} in round {number}", gap if gap < np.inf else np.inf
