@@ -8,7 +8,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/tensor.h"
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {

@@ -86,9 +86,9 @@ nb::object run_checkpoint(const nb::callable& function, const nb::tuple& argumen
 }
 
 std::string describe_call_site() {
-  constexpr int kMostFrames = 8;
+  constexpr int kMaxFrames = 8;
   const nb::object lines =
-      nb::module_::import_("traceback").attr("format_stack")("limit"_a = kMostFrames);
+      nb::module_::import_("traceback").attr("format_stack")("limit"_a = kMaxFrames);
   return nb::cast<std::string>(nb::str("").attr("join")(lines).attr("rstrip")());
 }
 

@@ -6,8 +6,8 @@
 #include "bindings/operators.h"
 #include "core/dtype.h"
 #include "ops/creation.h"
-#include "ops/devices.h"
-#include "ops/elementwise.h"
+#include "ops/dispatch/devices.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/random.h"
 #include "upslope/ops.h"
 

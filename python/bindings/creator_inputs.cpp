@@ -53,7 +53,7 @@ nb::object star_arguments_of_caller() {
   return nb::tuple(caller.attr("locals").attr("get")(caller.attr("varargs"), nb::tuple()));
 }
 
-nb::object stand_ins(std::span<const Edge> edges) {
+nb::object proxies(std::span<const Edge> edges) {
   Tensors tensors;
   for (const Edge& edge : edges) {
     tensors.push_back(zeros({}));
@@ -77,13 +77,13 @@ nb::object infer_creator_inputs(const Tensor& result, const ContextObject& conte
     return edge.node->sequence < context.first_sequence;
   };
   const std::vector<Edge> sources = walk_back(result, is_older);
-  if (sources.size() == 1) return stand_ins(sources);
+  if (sources.size() == 1) return proxies(sources);
   if (!sources.empty()) {
     const auto& operands = result.impl().history.node->inputs;
     const auto is_source = [&](const Edge& edge) {
       return !edge.node || std::ranges::count(sources, edge) > 0;
     };
-    if (std::ranges::all_of(operands, is_source)) return stand_ins(operands);
+    if (std::ranges::all_of(operands, is_source)) return proxies(operands);
   }
   fail("set_creator: cannot tell which tensors backward's gradients are for; pass them as inputs=");
 }

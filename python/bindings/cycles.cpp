@@ -9,7 +9,7 @@ namespace upslope::python {
 namespace {
 
 // The collector comes often while a long graph grows. What lies further back counts as in use.
-constexpr size_t kMostNodesWalked = 4096;
+constexpr size_t kMaxNodesWalked = 4096;
 
 void visit_objects_of(const autograd::Node& node, ObjectVisitor visit) {
   if (const auto* function = dynamic_cast<const PythonNode*>(&node)) function->visit_objects(visit);
@@ -31,7 +31,7 @@ void visit_owned_graph(const Tensor& tensor, ObjectVisitor visit) {
   };
   count(tensor.impl().history.node);
   if (tensor.impl().base.use_count() == 1) count(tensor.impl().base->history.node);
-  for (size_t index = 0; index < std::min(owned.size(), kMostNodesWalked); ++index) {
+  for (size_t index = 0; index < std::min(owned.size(), kMaxNodesWalked); ++index) {
     visit_objects_of(*owned[index], visit);
     owned[index]->for_each_reference(count);
   }

@@ -4,7 +4,7 @@
 #include "bindings/operators.h"
 #include "core/dtype.h"
 #include "core/integer_range.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {

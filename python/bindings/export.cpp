@@ -10,7 +10,7 @@
 
 #include "bindings/casters.h"
 #include "bindings/memory_order.h"
-#include "frontends/onnx/export.h"
+#include "frontends/onnx/export/export.h"
 #include "ops/creation.h"
 
 namespace upslope::python {

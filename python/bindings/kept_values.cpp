@@ -9,7 +9,7 @@ namespace upslope::python {
 namespace {
 
 // Deep enough for a module's parameters; past it lies the rest of the program.
-constexpr int kMostDepth = 12;
+constexpr int kMaxDepth = 12;
 
 nb::handle module_type() {
   static const nb::handle type =
@@ -23,7 +23,7 @@ class TensorSearch {
 
   bool run(nb::handle value) {
     consider(value.ptr());
-    for (; !next_.empty() && depth_ < kMostDepth; ++depth_) {
+    for (; !next_.empty() && depth_ < kMaxDepth; ++depth_) {
       for (PyObject* object : std::exchange(next_, {})) open(object);
     }
     return has_objects_;

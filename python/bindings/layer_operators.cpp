@@ -4,12 +4,12 @@
 
 #include "bindings/operators.h"
 #include "core/dtype.h"
-#include "ops/attention.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/normalization.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gemm/attention.h"
+#include "ops/gemm/matmul.h"
 #include "ops/random.h"
-#include "ops/reduce.h"
+#include "ops/reduce/normalization.h"
+#include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {

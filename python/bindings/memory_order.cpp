@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/weak_list.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope {

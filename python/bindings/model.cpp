@@ -14,7 +14,7 @@
 #include "core/file.h"
 #include "core/locks.h"
 #include "frontends/converters.h"
-#include "frontends/onnx/import.h"
+#include "frontends/onnx/import/import.h"
 #include "io/text.h"
 #include "upslope/ops.h"
 

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/threads.h"
 #include "io/text.h"
-#include "kernels/cpu/targets.h"
+#include "kernels/cpu/simd/targets.h"
 #include "kernels/gpu/prelude.h"
 #include "upslope/model.h"
 

@@ -20,13 +20,13 @@ nb::handle interned(const char* text) { return PyUnicode_InternFromString(text);
 
 // Adds the tensors in nested lists, tuples and dicts. The outline is None where there are none.
 nb::object outline_of(nb::handle value, Tensors& tensors, int depth = 0) {
-  constexpr int kMostDepth = 64;
+  constexpr int kMaxDepth = 64;
   if (const Tensor* tensor = find_tensor(value)) {
     tensors.push_back(*tensor);
     return nb::int_(tensors.size() - 1);
   }
   if (!is_container(value)) return nb::none();
-  if (depth > kMostDepth) fail("an argument or a result of a Function contains itself");
+  if (depth > kMaxDepth) fail("an argument or a result of a Function contains itself");
   const size_t before = tensors.size();
   nb::object outline = is_sequence(value) ? nb::object(nb::list()) : nb::dict();
   if (is_sequence(value)) {

@@ -4,10 +4,10 @@
 
 #include "bindings/operators.h"
 #include "core/dtype.h"
-#include "ops/einsum.h"
-#include "ops/elementwise.h"
-#include "ops/reduce.h"
-#include "ops/sequences.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gemm/einsum.h"
+#include "ops/reduce/reduce.h"
+#include "ops/reduce/sequences.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -100,7 +100,7 @@ void define_sequences(Scopes& scopes) {
       [](const Tensor& x, int64_t axis, std::optional<DType> dtype) {
         const Tensor terms =
             cast(x, dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64));
-        return x.rank() == 0 ? clone(terms) : cumulate(Cumulation::sum, terms, axis);
+        return x.rank() == 0 ? clone(terms) : scan(ScanKind::sum, terms, axis);
       },
       "input"_a, "dim"_a, nb::kw_only(), "dtype"_a = nb::none());
 }

@@ -4,9 +4,9 @@
 #include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
-#include "ops/movement.h"
-#include "ops/subscript.h"
-#include "ops/views.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/subscript.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {

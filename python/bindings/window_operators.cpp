@@ -4,11 +4,11 @@
 #include "bindings/operators.h"
 #include "core/dtype.h"
 #include "ops/control.h"
-#include "ops/conv.h"
+#include "ops/conv/conv.h"
+#include "ops/conv/pool.h"
+#include "ops/conv/resample.h"
 #include "ops/creation.h"
-#include "ops/movement.h"
-#include "ops/pool.h"
-#include "ops/resample.h"
+#include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS check/*.cpp mdl/*.cpp rt/*.cpp support/*.cpp)
 add_library(ascendcl SHARED ${sources})
 target_link_libraries(ascendcl PRIVATE upslope_internal abi system::json Threads::Threads
                       ${CMAKE_DL_LIBS})

@@ -86,9 +86,9 @@ Build build(Graph graph, Precision precision, const Calibration& calibration,
     const auto ranges =
         measure_ranges(calibration, runnable(graph, custom), values_to_calibrate(graph, kept));
     const Tensors losses = mean_outputs(calibration, probes, "correcting biases");
-    lowered = fuse(narrow_embeddings(to_int8(graph, ranges, losses, kept), kept));
+    lowered = fuse(quantize_embeddings(to_int8(graph, ranges, losses, kept), kept));
   } else if (precision == Precision::dynamic_int8) {
-    lowered = fuse(narrow_embeddings(to_dynamic_int8(graph, kept), kept));
+    lowered = fuse(quantize_embeddings(to_dynamic_int8(graph, kept), kept));
   } else if (precision == Precision::bf16) {
     lowered = fuse(to_bfloat16(graph, kept));
   } else {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/calibration.h"
-#include "ops/custom.h"
+#include "ops/dispatch/custom.h"
 
 namespace upslope {
 

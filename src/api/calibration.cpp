@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/progress.h"
 #include "core/threads.h"
 #include "io/image.h"
 #include "io/npy.h"
-#include "io/progress.h"
 #include "io/text.h"
 #include "upslope/ops.h"
 

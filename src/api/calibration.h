@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/image_input.h"
-#include "compiler/precision.h"
+#include "compiler/precision/precision.h"
 #include "runtime/executable.h"
 
 namespace upslope {

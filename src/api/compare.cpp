@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "api/model.h"
-#include "compiler/precision.h"
+#include "compiler/precision/precision.h"
 #include "core/error.h"
-#include "ops/narrow.h"
+#include "ops/gemm/quantized.h"
 #include "upslope/ops.h"
 
 namespace upslope {

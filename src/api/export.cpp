@@ -5,8 +5,8 @@
 #include "api/compare.h"
 #include "api/model.h"
 #include "compiler/passes.h"
-#include "frontends/onnx/export.h"
-#include "frontends/onnx/import.h"
+#include "frontends/onnx/export/export.h"
+#include "frontends/onnx/import/import.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
 #include "runtime/executable.h"
@@ -34,7 +34,7 @@ Shape shape_of(const ExportInput& input, std::map<std::string, int64_t>& example
 Graph trace(const Exported& function, const std::vector<ExportInput>& inputs,
             const CustomOperators& custom) {
   Exporter exporter(custom);
-  std::vector<Tensor> stand_ins;
+  std::vector<Tensor> proxies;
   std::map<std::string, int64_t> example_sizes;
   std::set<std::string> names;
   const auto unique = [&](const std::string& name) {
@@ -42,12 +42,12 @@ Graph trace(const Exported& function, const std::vector<ExportInput>& inputs,
       fail("each input and output needs a name of its own, but '{}' is taken or empty", name);
     return name;
   };
-  stand_ins.reserve(inputs.size());
+  proxies.reserve(inputs.size());
   for (const ExportInput& input : inputs) {
-    stand_ins.push_back(
+    proxies.push_back(
         exporter.add_input(unique(input.name), shape_of(input, example_sizes), input.example));
   }
-  for (const auto& [name, tensor] : function(stand_ins)) exporter.add_output(unique(name), tensor);
+  for (const auto& [name, tensor] : function(proxies)) exporter.add_output(unique(name), tensor);
   return exporter.finish();
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "core/file.h"
-#include "ops/op.h"
+#include "ops/dispatch/op.h"
 
 namespace upslope {
 

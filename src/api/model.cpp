@@ -5,7 +5,7 @@
 #include "api/build.h"
 #include "compiler/passes.h"
 #include "core/threads.h"
-#include "frontends/onnx/import.h"
+#include "frontends/onnx/import/import.h"
 #include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"

@@ -101,11 +101,11 @@ Timing time_model(const Model& model, const std::map<std::string, Tensor>& input
     if (timing.seconds.empty()) timing.layers[row->second].multiply_adds += step.multiply_adds;
   };
   const StepObserver observer = note;
-  constexpr int kFewestRuns = 5;
-  constexpr int kMostRuns = 10'000;
+  constexpr int kMinRuns = 5;
+  constexpr int kMaxRuns = 10'000;
   const auto deadline = Clock::now() + std::chrono::seconds(2);
   for (int run = 0;
-       runs > 0 ? run < runs : run < kFewestRuns || (run < kMostRuns && Clock::now() < deadline);
+       runs > 0 ? run < runs : run < kMinRuns || (run < kMaxRuns && Clock::now() < deadline);
        ++run) {
     rows.clear();
     const auto start = Clock::now();

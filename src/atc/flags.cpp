@@ -7,7 +7,7 @@
 namespace upslope::atc {
 namespace {
 
-constexpr size_t kMostGears = 100;
+constexpr size_t kMaxGears = 100;
 
 // "name:1,3,-1,1~8". Names may have colons of their own.
 InputShape parse_input_shape(const std::string& flag, std::string_view text) {
@@ -98,8 +98,8 @@ GearValues read_gear_values(const Flags& flags) {
         refuse_value(flags, flag, fmt::format("the gear {} is given twice", gear));
       gears.values.push_back(values);
     }
-    if (gears.values.size() < 2 || gears.values.size() > kMostGears) {
-      refuse_value(flags, flag, fmt::format("there must be 2 to {} gears", kMostGears));
+    if (gears.values.size() < 2 || gears.values.size() > kMaxGears) {
+      refuse_value(flags, flag, fmt::format("there must be 2 to {} gears", kMaxGears));
     }
   }
   return gears;

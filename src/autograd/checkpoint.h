@@ -8,7 +8,7 @@
 #include "autograd/saved_tensor.h"
 #include "core/function_ref.h"
 #include "core/locks.h"
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 #include "ops/random.h"
 
 namespace upslope::autograd {

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 
 namespace upslope::autograd {
 

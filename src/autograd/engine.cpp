@@ -9,7 +9,7 @@
 #include "autograd/history.h"
 #include "core/dtype.h"
 #include "core/error.h"
-#include "ops/devices.h"
+#include "ops/dispatch/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope {

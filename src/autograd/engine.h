@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 #include "upslope/autograd.h"
 
 namespace upslope::autograd {

@@ -6,7 +6,7 @@
 #include "autograd/identity.h"
 #include "autograd/writes.h"
 #include "core/error.h"
-#include "ops/devices.h"
+#include "ops/dispatch/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -96,10 +96,10 @@ void FunctionNode::disown_changed_inputs(TensorSpan results, TensorSpan rewritte
                             [&](const Tensor& other) { return &other.impl() == root_of(input); })) {
       continue;
     }
-    const Tensor stand_in = input.detach();
-    stand_in.impl().history =
+    const Tensor proxy = input.detach();
+    proxy.impl().history =
         make_builtin("UnknownWriteFunction", {&input, 1}, refuse)->add_output(input);
-    record_write(input, stand_in);
+    record_write(input, proxy);
   }
 }
 

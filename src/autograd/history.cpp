@@ -5,7 +5,7 @@
 
 #include "autograd/writes.h"
 #include "core/error.h"
-#include "ops/devices.h"
+#include "ops/dispatch/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "ops/op.h"
+#include "ops/dispatch/op.h"
 
 namespace upslope::autograd {
 

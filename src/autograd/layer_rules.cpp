@@ -1,13 +1,13 @@
 // Products, pooling and normalisation.
 #include "autograd/rules.h"
-#include "ops/conv.h"
+#include "ops/conv/conv.h"
+#include "ops/conv/pool.h"
+#include "ops/conv/window_gradients.h"
 #include "ops/creation.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/normalization.h"
-#include "ops/pool.h"
-#include "ops/reduce.h"
-#include "ops/window_gradients.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gemm/matmul.h"
+#include "ops/reduce/normalization.h"
+#include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -17,23 +17,23 @@ Tensor turned(const Tensor& x) { return transpose(x, -2, -1); }
 
 // One matrix that serves a whole batch gets its gradient from one tall product. It comes in the
 // order in memory that the weights have, so that storing it takes no copy.
-Tensor weight_gradient(const Tensor& x, const Tensor& gradient, int64_t rank, bool is_turned) {
+Tensor weight_gradient(const Tensor& x, const Tensor& gradient, int64_t rank, bool is_transposed) {
   if (rank == 2 && x.rank() > 2) {
-    return weight_gradient(flatten(x, 0, -2), flatten(gradient, 0, -2), rank, is_turned);
+    return weight_gradient(flatten(x, 0, -2), flatten(gradient, 0, -2), rank, is_transposed);
   }
-  return is_turned ? turned(matmul(turned(gradient), x)) : matmul(turned(x), gradient);
+  return is_transposed ? turned(matmul(turned(gradient), x)) : matmul(turned(x), gradient);
 }
 
 // The engine sums a bias's gradient down to its shape.
 Tensors matmul_rule(const Call& call) {
   Tensors outputs = call.run();
-  const bool is_turned = call.inputs[1].strides().back() > 1;
-  const auto backward = [is_turned](const Step& step) {
+  const bool is_transposed = call.inputs[1].strides().back() > 1;
+  const auto backward = [is_transposed](const Step& step) {
     Tensors gradients(step.needs.size());
     if (step.needs[0]) gradients[0] = matmul(step.grad(), turned(step.saved(1)));
     if (step.needs[1]) {
-      gradients[1] =
-          weight_gradient(step.saved(0), step.grad(), std::ssize(step.input_shape(1)), is_turned);
+      gradients[1] = weight_gradient(step.saved(0), step.grad(), std::ssize(step.input_shape(1)),
+                                     is_transposed);
     }
     if (gradients.size() > 2) gradients[2] = step.grad();
     return gradients;

@@ -1,9 +1,9 @@
 #include "autograd/rules.h"
 #include "core/error.h"
 #include "ops/creation.h"
-#include "ops/devices.h"
-#include "ops/movement.h"
-#include "ops/views.h"
+#include "ops/dispatch/devices.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {

@@ -6,7 +6,7 @@
 
 #include "autograd/history.h"
 #include "core/error.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace upslope::autograd {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 
 namespace upslope::autograd {
 

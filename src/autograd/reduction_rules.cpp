@@ -5,12 +5,12 @@
 #include "autograd/rules.h"
 #include "core/dtype.h"
 #include "core/error.h"
-#include "ops/elementwise.h"
-#include "ops/losses.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
-#include "ops/sequences.h"
-#include "ops/softmax.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "ops/reduce/losses.h"
+#include "ops/reduce/reduce.h"
+#include "ops/reduce/sequences.h"
+#include "ops/reduce/softmax.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -183,9 +183,9 @@ enum class Rows : uint8_t { ordinary, near_certain, not_finite };
 
 Rows hardest_rows(const Tensors& parts) {
   static const auto kind = make_program<2>("row_kind", [](const Expr& top, const Expr& excess) {
-    constexpr double kLeastSafeExcess = 1.0 / 32;  // above it, 1 - p loses at most five bits
+    constexpr double kMinSafeExcess = 1.0 / 32;  // above it, 1 - p loses at most five bits
     return scalar::where(scalar::lt(scalar::abs(top) + excess, kInfinity),
-                         scalar::lt(0, excess) * scalar::lt(excess, kLeastSafeExcess), 2);
+                         scalar::lt(0, excess) * scalar::lt(excess, kMinSafeExcess), 2);
   });
   const DType compute = parts[0].dtype();
   const Ints axes = axis_range(0, parts[0].rank());
@@ -234,17 +234,17 @@ Tensors softmax_rule(const Call& call) {
   return call.record(IsLog ? "LogSoftmaxFunction" : "SoftmaxFunction", outputs, outputs, backward);
 }
 
-Tensors cumulate_rule(const Call& call) {
+Tensors scan_rule(const Call& call) {
   if (call.attrs.get<std::string>("kind") != "sum") fail("only a running sum has a gradient");
   return call.record("CumsumFunction", call.run(), {}, [](const Step& step) -> Tensors {
-    return {flip(cumulate(Cumulation::sum, flip(step.grad(), -1), -1), -1)};
+    return {flip(scan(ScanKind::sum, flip(step.grad(), -1), -1), -1)};
   });
 }
 
 }  // namespace
 
 void add_reduction_rules(Rules& rules) {
-  rules.insert({{&kCumulateOp, cumulate_rule},
+  rules.insert({{&kScanOp, scan_rule},
                 {&kReduceOp, reduce_rule},
                 {&kPickedLossOp, picked_loss_rule},
                 {&kSoftmaxOp, softmax_rule<false>},

@@ -4,8 +4,8 @@
 
 #include "autograd/program_gradient.h"
 #include "core/error.h"
-#include "ops/devices.h"
-#include "ops/elementwise.h"
+#include "ops/dispatch/devices.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {

@@ -3,8 +3,8 @@
 #include "autograd/history.h"
 #include "core/dtype.h"
 #include "core/error.h"
-#include "ops/devices.h"
-#include "ops/elementwise.h"
+#include "ops/dispatch/devices.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope {

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/threads.h"
-#include "kernels/cpu/targets.h"
+#include "kernels/cpu/simd/targets.h"
 #include "runtime/executable.h"
 
 namespace upslope::cli {

@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/dtype.h"
+#include "core/progress.h"
 #include "io/labels.h"
-#include "io/progress.h"
 #include "io/punctuation.h"
 
 namespace upslope::cli {

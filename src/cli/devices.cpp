@@ -2,7 +2,7 @@
 #include "cli/output.h"
 #include "core/device.h"
 #include "core/threads.h"
-#include "kernels/cpu/targets.h"
+#include "kernels/cpu/simd/targets.h"
 
 namespace upslope::cli {
 namespace {

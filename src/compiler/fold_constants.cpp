@@ -2,13 +2,13 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
-#include "ops/narrow.h"
+#include "ops/gemm/quantized.h"
 
 namespace upslope {
 namespace {
 
 // A result that outgrows its inputs by more than this is better computed than stored.
-constexpr int64_t kMostGrowth = 1 << 20;
+constexpr int64_t kMaxGrowth = 1 << 20;
 
 bool is_worth_folding(const Graph& graph, const Node& node, const Tensors& inputs) {
   if (std::ranges::any_of(inputs, is_traced) || node.attrs.has_named_sizes()) return false;
@@ -17,7 +17,7 @@ bool is_worth_folding(const Graph& graph, const Node& node, const Tensors& input
   Dim growth = 0;
   for (const ValueId id : node.outputs) growth = growth + product(graph.values[id].type.shape);
   for (const Tensor& input : inputs) growth = growth - input.numel();
-  return surely_less(growth, kMostGrowth);
+  return surely_less(growth, kMaxGrowth);
 }
 
 }  // namespace

@@ -4,18 +4,18 @@
 #include "compiler/passes.h"
 #include "compiler/patterns.h"
 #include "core/dtype.h"
-#include "ops/attention.h"
-#include "ops/elementwise.h"
-#include "ops/fold_budget.h"
-#include "ops/matmul.h"
-#include "ops/softmax.h"
-#include "ops/views.h"
+#include "ops/dispatch/fold_budget.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gemm/attention.h"
+#include "ops/gemm/matmul.h"
+#include "ops/movement/views.h"
+#include "ops/reduce/softmax.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
 
-constexpr size_t kMostSteps = 12;
+constexpr size_t kMaxSteps = 12;
 
 // matmul(softmax(steps(matmul(queries, keys))), values)
 struct Match {
@@ -95,7 +95,7 @@ class Matcher {
     Match tried = match;
     scores = behind_reshapes(scores, tried);
     const Node* node = patterns_.uses().producer(scores);
-    if (node == nullptr || !is_private(scores) || depth > kMostSteps) return false;
+    if (node == nullptr || !is_private(scores) || depth > kMaxSteps) return false;
     if (node->op == &kMatmulOp) {
       match = std::move(tried);
       match.product = node;

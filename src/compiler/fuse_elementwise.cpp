@@ -7,14 +7,14 @@
 #include "compiler/rewriter.h"
 #include "core/dtype.h"
 #include "core/error.h"
-#include "ops/elementwise.h"
-#include "ops/reduce.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/reduce/reduce.h"
 
 namespace upslope {
 namespace {
 
 // Longer programs gain little more, and their many registers make the tiles small.
-constexpr size_t kMostFusedInstructions = 96;
+constexpr size_t kMaxFusedInstructions = 96;
 
 // Nodes that run as one program. The last is the only one whose result is stored.
 struct Group {
@@ -63,7 +63,7 @@ std::unordered_map<const Node*, Group> find_groups(const Graph& graph, bool with
         std::ranges::all_of(readers, [&](const Node* reader) { return last_of[reader] == last; }) &&
         groups[last].shape == shape &&
         last->attrs.get<DType>("compute") == node->attrs.get<DType>("compute") &&
-        groups[last].instructions + instructions <= kMostFusedInstructions;
+        groups[last].instructions + instructions <= kMaxFusedInstructions;
     last_of[&*node] = joins ? last : &*node;
     Group& group = groups[last_of[&*node]];
     group.members.insert(group.members.begin(), &*node);

@@ -1,7 +1,7 @@
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
 #include "core/dtype.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace upslope {
 namespace {

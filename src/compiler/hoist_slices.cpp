@@ -3,12 +3,12 @@
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
 #include "core/error.h"
-#include "ops/attention.h"
-#include "ops/elementwise.h"
-#include "ops/matmul.h"
-#include "ops/normalization.h"
-#include "ops/reduce.h"
-#include "ops/views.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gemm/attention.h"
+#include "ops/gemm/matmul.h"
+#include "ops/movement/views.h"
+#include "ops/reduce/normalization.h"
+#include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope {

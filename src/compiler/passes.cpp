@@ -3,9 +3,9 @@
 namespace upslope {
 
 Graph simplify(Graph graph) {
-  for (const auto pass : {dissolve_composites, fold_constants, use_integer_products, simplify_views,
+  for (const auto pass : {inline_composites, fold_constants, use_integer_gemms, simplify_views,
                           optimize_loops, recognize_logsumexp, recognize_layer_norm,
-                          recognize_activations, fuse_attention, pack_products, hoist_slices}) {
+                          recognize_activations, fuse_attention, pack_weights, hoist_slices}) {
     graph = pass(graph);
   }
   return graph;

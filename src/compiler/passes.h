@@ -10,13 +10,13 @@ Graph fuse(Graph graph);
 inline Graph optimize(Graph graph) { return fuse(simplify(std::move(graph))); }
 
 // Replaces the composites that ask for it by their bodies.
-Graph dissolve_composites(const Graph& graph);
+Graph inline_composites(const Graph& graph);
 
 // Runs the nodes whose inputs are all constant. Quantised weights stay as they are.
 Graph fold_constants(const Graph& graph);
 
 // Runs the products of a quantised model on integers, and dequantises the weights that are left.
-Graph use_integer_products(const Graph& graph);
+Graph use_integer_gemms(const Graph& graph);
 
 // Drops views that change nothing, and reshapes that undo one another.
 Graph simplify_views(const Graph& graph);
@@ -37,7 +37,7 @@ Graph fuse_attention(const Graph& graph);
 // Turns each convolution and matmul with constant weights into its fused form, which has packed
 // weights and a channels-last output. Scales and shifts by channel that follow it (a bias, a
 // batch norm) go into the weights and the bias.
-Graph pack_products(const Graph& graph);
+Graph pack_weights(const Graph& graph);
 
 // Where only a few rows of a value are ever read, such as a classifier's one token, computes only
 // those, as far back as rows are independent.

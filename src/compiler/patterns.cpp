@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace upslope {
 
@@ -45,8 +45,8 @@ std::optional<Patterns::Shifted> Patterns::as_shifted(ValueId value) const {
 }
 
 void Patterns::add_factors(ValueId value, ValueId whole, int depth, Product& product) const {
-  constexpr int kMostDepth = 4;
-  if (value == whole || depth == kMostDepth) return product.factors.push_back(value);
+  constexpr int kMaxDepth = 4;
+  if (value == whole || depth == kMaxDepth) return product.factors.push_back(value);
   if (const Node* node = made_by(value, ScalarOp::mul)) {
     for (size_t i = 0; i < 2; ++i) {
       const std::optional<double> number = number_in(*node, i);

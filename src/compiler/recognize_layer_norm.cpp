@@ -1,7 +1,7 @@
 #include "compiler/passes.h"
 #include "compiler/patterns.h"
-#include "ops/normalization.h"
-#include "ops/reduce.h"
+#include "ops/reduce/normalization.h"
+#include "ops/reduce/reduce.h"
 
 namespace upslope {
 namespace {

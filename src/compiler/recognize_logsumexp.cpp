@@ -1,7 +1,7 @@
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
-#include "ops/reduce.h"
-#include "ops/views.h"
+#include "ops/movement/views.h"
+#include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope {

@@ -2,9 +2,9 @@
 
 #include "core/error.h"
 #include "core/interrupt.h"
-#include "ops/elementwise.h"
-#include "ops/fold_budget.h"
-#include "ops/views.h"
+#include "ops/dispatch/fold_budget.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {

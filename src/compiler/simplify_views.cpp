@@ -2,7 +2,7 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
-#include "ops/views.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {

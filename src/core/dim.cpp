@@ -175,7 +175,7 @@ Dim operator*(Dim a, Dim b) {
       std::ranges::merge(left, right, std::back_inserter(both));
       add_term(product, both, multiply_checked(left_coefficient, right_coefficient));
     }
-    if (std::ssize(product) > 2 * kMostTerms) fail_too_many_terms();  // some may yet cancel
+    if (std::ssize(product) > 2 * kMaxTerms) fail_too_many_terms();  // some may yet cancel
   }
   return to_dim(product);
 }

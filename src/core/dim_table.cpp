@@ -40,7 +40,7 @@ Expression describe(const DimParts& parts) {
     expression.terms += operand.is_number() ? terms_of_number : expression_of(operand).terms;
     expression.tree_nodes += static_cast<int32_t>(complexity_of(operand));
   }
-  if (expression.terms > kMostTerms) fail_too_many_terms();
+  if (expression.terms > kMaxTerms) fail_too_many_terms();
   expression.is_never_negative = op == DimOp::max
                                      ? surely_not_negative(left) || surely_not_negative(right)
                                      : surely_not_negative(left) && surely_not_negative(right);
@@ -167,7 +167,7 @@ void fail_too_many_terms() {
   fail(
       "the formula for a size is over the limit of {} terms; fix some of the sizes, or join fewer "
       "tensors at once",
-      kMostTerms);
+      kMaxTerms);
 }
 
 int64_t add_checked(int64_t a, int64_t b) {

@@ -13,7 +13,7 @@
 namespace upslope {
 
 // Real models stay below 100. The cap bounds the time and stack that any walk of a Dim can take.
-inline constexpr int64_t kMostTerms = 2000;
+inline constexpr int64_t kMaxTerms = 2000;
 
 struct Expression {
   DimParts parts;

@@ -20,7 +20,7 @@ std::string last_error() { return std::generic_category().message(errno); }
 
 SharedBytes read_to_end(int descriptor) {
   // /dev/zero has no end.
-  constexpr size_t kMostBytes = size_t{2} << 30;
+  constexpr size_t kMaxBytes = size_t{2} << 30;
   auto bytes = std::make_shared<std::vector<std::byte>>();
   std::array<std::byte, 1 << 16> chunk{};
   for (;;) {
@@ -29,7 +29,7 @@ SharedBytes read_to_end(int descriptor) {
     if (count == 0) return {*bytes, bytes};
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("cannot read it: {}", last_error());
-    if (bytes->size() + count > kMostBytes)
+    if (bytes->size() + count > kMaxBytes)
       fail("it streams more than the limit of 2 GiB; save it to a file first");
     bytes->insert(bytes->end(), chunk.begin(), chunk.begin() + count);
   }

@@ -24,7 +24,7 @@ constexpr size_t kSmallestBlock = size_t{128} << 10;
 #endif
 constexpr size_t kGrain = 4096;
 constexpr size_t kChunkBytes = LargeBlocks::kThreshold;
-constexpr size_t kMostIdleBytes = size_t{256} << 20;
+constexpr size_t kMaxIdleBytes = size_t{256} << 20;
 
 class Chunks {
  public:
@@ -60,7 +60,7 @@ class Chunks {
       if (range != chunk.free.begin()) join_next(chunk.free, std::prev(range));
       if (!chunk.used.empty()) return true;
       chunk.is_worth_keeping = large_blocks_.is_worth_keeping(chunk.bytes);
-      drop_idle(kMostIdleBytes);
+      drop_idle(kMaxIdleBytes);
       return true;
     }
     return false;
@@ -95,11 +95,11 @@ class Chunks {
     ranges.erase(next);
   }
 
-  void drop_idle(size_t most_bytes) {
+  void drop_idle(size_t max_bytes) {
     size_t idle = 0;
     chunks_.remove_if([&](const Chunk& chunk) {
       if (!chunk.used.empty()) return false;
-      if (!chunk.is_worth_keeping || idle + chunk.bytes > most_bytes)
+      if (!chunk.is_worth_keeping || idle + chunk.bytes > max_bytes)
         return munmap(chunk.start, chunk.bytes) == 0;
       idle += chunk.bytes;
       return false;

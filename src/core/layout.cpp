@@ -26,9 +26,9 @@ void check_sizes(const Ints& sizes, size_t item_bytes) {
   for (const int64_t size : sizes) {
     if (size < 0) fail("the shape {} has a negative size", sizes);
     if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
-        bytes > most_tensor_bytes) {
+        bytes > max_tensor_bytes) {
       fail_out_of_memory("the shape {} has too many elements; the limit for a tensor is {} GiB",
-                         sizes, most_tensor_bytes >> 30);
+                         sizes, max_tensor_bytes >> 30);
     }
   }
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "frontends/formats.h"
-#include "frontends/onnx/import.h"
+#include "frontends/onnx/import/import.h"
 
 namespace upslope {
 

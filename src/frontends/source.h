@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontends/formats.h"
-#include "frontends/onnx/import.h"
+#include "frontends/onnx/import/import.h"
 
 namespace upslope {
 

@@ -5,7 +5,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/limits.h"
-#include "ops/views.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "graph/graph.h"
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 
 namespace upslope {
 

@@ -124,9 +124,8 @@ Branch trace_branch(const Tensor& is_taken, FunctionRef<Tensors()> branch) {
 
 }  // namespace
 
-LoopState trace_loop(const Tensor& most_iterations, const LoopState& start, LoopBody body) {
-  Tensors inputs{as_scalar(most_iterations, DType::int64),
-                 as_scalar(start.goes_on, DType::boolean)};
+LoopState trace_loop(const Tensor& max_iterations, const LoopState& start, LoopBody body) {
+  Tensors inputs{as_scalar(max_iterations, DType::int64), as_scalar(start.goes_on, DType::boolean)};
   TensorTypes carried;
   for (const Tensor& value : start.carried) {
     inputs.push_back(value);

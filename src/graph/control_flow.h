@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/function_ref.h"
-#include "ops/op.h"
+#include "ops/dispatch/op.h"
 
 namespace upslope {
 
@@ -15,7 +15,7 @@ struct LoopState {
 // The body may be traced more than once. `iteration` is a 0-d int64 tensor.
 using LoopBody = FunctionRef<LoopState(const Tensor& iteration, const LoopState& state)>;
 
-LoopState trace_loop(const Tensor& most_iterations, const LoopState& start, LoopBody body);
+LoopState trace_loop(const Tensor& max_iterations, const LoopState& start, LoopBody body);
 // For a loop that never ends early, so that the stacked outputs' sizes are known.
 LoopState trace_counted_loop(Dim iterations, const Tensors& carried, LoopBody body);
 

@@ -4,9 +4,9 @@
 
 #include "core/error.h"
 #include "ops/control.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/views.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -15,7 +15,7 @@ namespace upslope {
 struct Exporter::State {
   Tensor value;  // the builder's, or a constant
   Tensor example;
-  bool is_outsider = false;  // its memory outlives the call
+  bool is_captured = false;  // its memory outlives the call
 
   // For a view: how it was taken.
   StatePtr source;
@@ -53,7 +53,7 @@ Tensor put_back(const Op& op, const Attrs& attrs, const Tensor& source, const Te
 
 }  // namespace
 
-Tensor Exporter::stand_in(StatePtr state) const {
+Tensor Exporter::proxy(StatePtr state) const {
   Tensor tensor = traced_tensor(type_of(state->value), trace_, -1);
   tensor.impl().storage = state->example.impl().storage;
   tensor.impl().stands_for = std::move(state);
@@ -64,7 +64,7 @@ Tensor Exporter::add_input(const std::string& name, const Shape& shape, const Te
   for (int64_t axis = 0; axis < example.rank(); ++axis) {
     if (!shape[axis].is_number()) example_sizes_.bind(shape[axis], example.dim(axis));
   }
-  return stand_in(std::make_shared<State>(
+  return proxy(std::make_shared<State>(
       State{builder_.add_input(name, {example.dtype(), shape}), mirror_on(cpu_device(), example)}));
 }
 
@@ -84,7 +84,7 @@ Exporter::StatePtr Exporter::state_of(const Tensor& tensor) {
     refresh(*state);
     return state;
   }
-  if (const auto found = outsiders_.find(tensor.shared_impl()); found != outsiders_.end()) {
+  if (const auto found = captured_.find(tensor.shared_impl()); found != captured_.end()) {
     return found->second;
   }
   // NumPy may write to such memory between one use and the next.
@@ -92,13 +92,13 @@ Exporter::StatePtr Exporter::state_of(const Tensor& tensor) {
   const TracerScope untraced(nullptr);
   Tensor constant = mirror_on(cpu_device(), may_change ? clone(tensor.detach()) : tensor.detach());
   auto state = std::make_shared<State>(State{constant, constant, true});
-  if (!may_change && !impl.is_number) outsiders_[tensor.shared_impl()] = state;
+  if (!may_change && !impl.is_number) captured_[tensor.shared_impl()] = state;
   return state;
 }
 
 void Exporter::refresh(State& view) {
   if (!view.source || view.writes == view.base().writes) return;
-  const StatePtr again = state_of(record(*view.op, Tensors{stand_in(view.source)}, view.attrs)[0]);
+  const StatePtr again = state_of(record(*view.op, Tensors{proxy(view.source)}, view.attrs)[0]);
   view.value = again->value;
   view.example = again->example;
   view.writes = view.base().writes;
@@ -130,7 +130,7 @@ Tensors Exporter::run_both(TensorSpan inputs, Function on_examples, Function on_
       const Dim size = example_sizes_.apply(values[i].dim(axis));
       if (parts_of(size).op == DimOp::name) example_sizes_.bind(size, examples[i].dim(axis));
     }
-    outputs.push_back(stand_in(std::make_shared<State>(State{values[i], examples[i]})));
+    outputs.push_back(proxy(std::make_shared<State>(State{values[i], examples[i]})));
   }
   return outputs;
 }
@@ -174,7 +174,7 @@ Tensors Exporter::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
 void Exporter::write(const Tensor& target, const Tensor& value) {
   StatePtr state = state_of(target);
-  if (state->base().is_outsider) {
+  if (state->base().is_captured) {
     fail(
         "a model has no state, so it cannot change a tensor that was made before the call or that "
         "shares NumPy's memory; change a clone");
@@ -184,7 +184,7 @@ void Exporter::write(const Tensor& target, const Tensor& value) {
     if (layout_of(state->example).repeats_elements()) {
       fail("several elements of the tensor are one in memory, as after expand; write to a clone");
     }
-    part = put_back(*state->op, state->attrs, stand_in(state->source), part);
+    part = put_back(*state->op, state->attrs, proxy(state->source), part);
   }
   const StatePtr written = state_of(part);
   // The order in memory decides which reshapes are views, so it must stay.
@@ -201,7 +201,7 @@ void Exporter::write(const Tensor& target, const Tensor& value) {
 Tensor Exporter::adopt(const Tensor& fresh) {
   if (is_traced(fresh)) return fresh;
   const Tensor constant = mirror_on(cpu_device(), fresh.detach());
-  return stand_in(std::make_shared<State>(State{constant, constant}));
+  return proxy(std::make_shared<State>(State{constant, constant}));
 }
 
 Tensor Exporter::example_of(const Tensor& tensor) { return state_of(tensor)->example; }

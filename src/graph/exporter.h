@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "graph/builder.h"
-#include "ops/custom.h"
+#include "ops/dispatch/custom.h"
 
 namespace upslope {
 
@@ -34,7 +34,7 @@ class Exporter final : public EagerTracer {
   using StatePtr = std::shared_ptr<State>;
   using Function = FunctionRef<Tensors(TensorSpan)>;
 
-  Tensor stand_in(StatePtr state) const;
+  Tensor proxy(StatePtr state) const;
   // Up to date with the writes to its base.
   StatePtr state_of(const Tensor& tensor);
   void refresh(State& view);
@@ -44,7 +44,7 @@ class Exporter final : public EagerTracer {
   uint64_t trace_ = new_trace();
   DimBindings example_sizes_;
   int64_t nodes_ = 0;
-  std::unordered_map<std::shared_ptr<TensorImpl>, StatePtr> outsiders_;
+  std::unordered_map<std::shared_ptr<TensorImpl>, StatePtr> captured_;
   GradMode unrecorded_{false};
   GraphBuilder builder_;
   TracerScope scope_{this};

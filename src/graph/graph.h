@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "ops/custom.h"
-#include "ops/op.h"
+#include "ops/dispatch/custom.h"
+#include "ops/dispatch/op.h"
 
 namespace upslope {
 

@@ -17,7 +17,7 @@ namespace om = upslope_om;
 constexpr std::string_view kHuaweiMagic = "IMOD";
 // Entries may share a text or a list, so what they come to is not bounded by the file's size.
 constexpr size_t kOmMostSharing = size_t{64} << 20;
-constexpr size_t kMostAttributes = 1024;
+constexpr size_t kMaxAttributes = 1024;
 
 void require(bool condition, std::string_view problem) {
   if (!condition) fail("the file is damaged ({}); copy it again, or compile it again", problem);
@@ -216,9 +216,9 @@ class OmReader {
               "a body does not fit its node");
     }
     if (node.op == nullptr) return node;
-    if (stored.attrs()->size() > kMostAttributes) {
+    if (stored.attrs()->size() > kMaxAttributes) {
       fail("{} has {} attributes, over the limit of {}", node.describe(), stored.attrs()->size(),
-           kMostAttributes);
+           kMaxAttributes);
     }
     for (const om::Attr* attr : list_of(stored.attrs()))
       node.attrs.set(text_of(attr->name()), attr_from(*attr));
@@ -226,8 +226,8 @@ class OmReader {
   }
 
   Graph graph_from(const om::Graph& stored, int nesting) {
-    if (nesting > kMostStoredNesting)
-      fail("its graphs are nested over the limit of {} deep", kMostStoredNesting);
+    if (nesting > kMaxStoredNesting)
+      fail("its graphs are nested over the limit of {} deep", kMaxStoredNesting);
     spend(sizeof(Graph) + stored.values()->size() * sizeof(Value) +
           stored.nodes()->size() * sizeof(Node));
     Graph graph;
@@ -279,10 +279,10 @@ Graph read_om(const SharedBytes& file) {
   const auto graph = file.bytes.subspan(sizeof(header), header.graph_bytes);
   require(om_checksum(graph) == header.graph_checksum, "the graph fails its checksum");
 
-  constexpr int kMostDepth = 8 * kMostStoredNesting;
-  constexpr int kMostTables = 50'000'000;
+  constexpr int kMaxDepth = 8 * kMaxStoredNesting;
+  constexpr int kMaxTables = 50'000'000;
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(graph.data()), graph.size(),
-                                 kMostDepth, kMostTables);
+                                 kMaxDepth, kMaxTables);
   require(om::VerifyModelBuffer(verifier), "the graph is malformed");
   const auto weights = file.bytes.subspan(sizeof(header) + graph.size(), header.weights_bytes);
   return OmReader(*om::GetModel(graph.data()), graph.size(), {weights, file.owner}).read();

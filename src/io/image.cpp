@@ -53,10 +53,10 @@ DecodedImage decode(const SharedBytes& file) {
 }  // namespace
 
 Tensor allocate_pixels(int64_t height, int64_t width, int64_t channels) {
-  constexpr int64_t kMostPixels = 250'000'000;
-  if (height * width > kMostPixels) {
+  constexpr int64_t kMaxPixels = 250'000'000;
+  if (height * width > kMaxPixels) {
     fail("the image is {} x {}, over the limit of {} pixels; scale it down first", width, height,
-         kMostPixels);
+         kMaxPixels);
   }
   return empty({height, width, channels}, DType::uint8);
 }

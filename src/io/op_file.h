@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/custom.h"
+#include "ops/dispatch/custom.h"
 
 namespace upslope {
 

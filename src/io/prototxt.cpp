@@ -9,7 +9,7 @@
 namespace upslope {
 namespace {
 
-constexpr int kMostDepth = 32;
+constexpr int kMaxDepth = 32;
 constexpr std::string_view kPunctuation = "{}[]:,;";
 
 struct Token {
@@ -55,8 +55,8 @@ class Parser {
   explicit Parser(std::string_view text) : tokens_(split_tokens(text)) {}
 
   std::vector<TextField> fields(int depth) {
-    if (depth > kMostDepth)
-      fail("line {}: blocks are nested over {} deep", tokens_[next_].line, kMostDepth);
+    if (depth > kMaxDepth)
+      fail("line {}: blocks are nested over {} deep", tokens_[next_].line, kMaxDepth);
     std::vector<TextField> result;
     while (!take(depth == 0 ? "" : "}")) {
       const Token name = word(depth == 0 ? "a name" : "a name or '}'");

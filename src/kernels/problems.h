@@ -64,20 +64,20 @@ constexpr bool is_depthwise(int64_t groups, int64_t in_channels, int64_t out_cha
 // The inputs of a product of 8-bit integers or of bfloat16, before those of its epilogue. The
 // weights are packed with four bytes of depth side by side. The epilogue's first input is
 // ((x - zero) * weights) * x scale * scales + bias; `sums` are each column's sum of weights.
-enum NarrowInput : uint8_t {
-  kNarrowX,
-  kNarrowWeights,
-  kNarrowBias,
-  kNarrowScales,
-  kNarrowSums,
-  kNarrowXScale,  // one number, or for a matmul one for each row
-  kNarrowXZero,
-  kNarrowInputs,
+enum QuantizedInput : uint8_t {
+  kQuantizedX,
+  kQuantizedWeights,
+  kQuantizedBias,
+  kQuantizedScales,
+  kQuantizedSums,
+  kQuantizedXScale,  // one number, or for a matmul one for each row
+  kQuantizedXZero,
+  kQuantizedInputs,
 };
 
 enum class Pooling : uint8_t { max, sum };
 
-enum class Cumulation : uint8_t { sum, prod, logsumexp };
+enum class ScanKind : uint8_t { sum, prod, logsumexp };
 
 // softmax(score(scale * queries x keys, ...)) x values. The inputs are queries [..., L, d], keys
 // [..., d, S], values [..., S, e], and then the further inputs of `score`.

@@ -59,8 +59,8 @@ class Linearizer {
 
 Program::Program(int input_count, std::string name, std::vector<Instruction> instructions)
     : input_count_(input_count), name_(std::move(name)), instructions_(std::move(instructions)) {
-  if (instructions_.empty() || instructions_.size() > kMostInstructions) {
-    fail("{}: a program needs 1 to {} instructions, not {}", name_, kMostInstructions,
+  if (instructions_.empty() || instructions_.size() > kMaxInstructions) {
+    fail("{}: a program needs 1 to {} instructions, not {}", name_, kMaxInstructions,
          instructions_.size());
   }
   for (size_t index = 0; index < instructions_.size(); ++index) {

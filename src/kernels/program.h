@@ -55,7 +55,7 @@ struct Instruction {
 class Program {
  public:
   // Bounds the stack that running a program takes.
-  static constexpr size_t kMostInstructions = 256;
+  static constexpr size_t kMaxInstructions = 256;
 
   // Throws unless each operand is an earlier instruction. The last instruction is the result.
   Program(int input_count, std::string name, std::vector<Instruction> instructions);

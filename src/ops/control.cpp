@@ -10,7 +10,7 @@ namespace {
 // "To the end" is written as the largest integer, which sums of sizes could not hold.
 constexpr int64_t kFarthest = int64_t{1} << 48;
 // Each gets a name, which the process keeps.
-constexpr int64_t kMostSizes = 16384;
+constexpr int64_t kMaxSizes = 16384;
 
 Tensor as_list(const Tensor& values) {
   if (!is_integer(values.dtype())) fail("sizes must be integers, not {}", values.dtype());
@@ -23,13 +23,13 @@ const Op kReadSizesOp{
     .name = "read_sizes",
     .shape_rule = [](std::span<const TensorType>, const Attrs&) { return TensorTypes{}; },
     .can_fold = false};
-const Op kLoopOp{.name = "loop", .fewest_inputs = 2, .most_inputs = SIZE_MAX, .can_fold = false};
+const Op kLoopOp{.name = "loop", .min_inputs = 2, .max_inputs = SIZE_MAX, .can_fold = false};
 static const OpRegistration kRegistration{&kReadSizesOp, &kLoopOp};
 
 Shape read_sizes(const Tensor& values) {
   const Tensor list = mirror_on(cpu_device(), known(contiguous(as_list(values))));
-  if (list.size(0) > kMostSizes)
-    fail("a list of {} sizes is over the limit of {}", list.size(0), kMostSizes);
+  if (list.size(0) > kMaxSizes)
+    fail("a list of {} sizes is over the limit of {}", list.size(0), kMaxSizes);
   Shape sizes;
   for (int64_t i = 0; i < list.size(0); ++i) {
     sizes.push_back(is_traced(list) ? tracer()->new_size() : list.data<int64_t>()[i]);

@@ -1,7 +1,7 @@
 // The two primitives that the runtime itself carries out, between one plan and the next.
 #pragma once
 
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 
 namespace upslope {
 

@@ -1,7 +1,7 @@
 #include "ops/creation.h"
 
 #include "core/error.h"
-#include "kernels/cpu/indexing.h"
+#include "kernels/cpu/movement/indexing.h"
 #include "kernels/gpu/kernels.h"
 #include "upslope/ops.h"
 
@@ -27,10 +27,10 @@ KernelPtr iota_kernel(const Operands& operands, const Attrs&) {
 }
 
 const Op kSizesOp{
-    .name = "sizes", .fewest_inputs = 0, .shape_rule = sizes_rule, .kernel = sizes_kernel};
+    .name = "sizes", .min_inputs = 0, .shape_rule = sizes_rule, .kernel = sizes_kernel};
 const Op kIotaOp{
     .name = "iota",
-    .fewest_inputs = 0,
+    .min_inputs = 0,
     .shape_rule = iota_rule,
     .kernel = iota_kernel,
     .has_gpu_kernel = true,

@@ -6,8 +6,8 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/threads.h"
-#include "kernels/cpu/elementwise.h"
-#include "ops/elementwise.h"
+#include "kernels/cpu/elementwise/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace upslope {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "ops/call.h"
+#include "ops/dispatch/call.h"
 
 namespace upslope {
 

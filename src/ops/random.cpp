@@ -13,7 +13,7 @@
 #include "core/locks.h"
 #include "core/tensor.h"
 #include "core/threads.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -111,7 +111,7 @@ KernelPtr random_kernel(const Operands& operands, const Attrs& attrs) {
 
 const Op kRandomOp{
     .name = "random",
-    .fewest_inputs = 0,
+    .min_inputs = 0,
     .shape_rule =
         [](std::span<const TensorType>, const Attrs& attrs) {
           return TensorTypes{{attrs.get<DType>("dtype"), attrs.get<Shape>("shape")}};

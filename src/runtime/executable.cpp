@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "core/threads.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/grad_mode.h"
 
 namespace upslope {

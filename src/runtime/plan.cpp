@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "ops/control.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "runtime/arena.h"
 #include "upslope/ops.h"
 
@@ -21,7 +21,7 @@ struct Planned {
 };
 
 // What follows from sizes alone is computed while planning, unless the plan would grow large by it.
-constexpr int64_t kMostFoldedElements = 4096;
+constexpr int64_t kMaxFoldedElements = 4096;
 
 // The nodes whose results some read_sizes node needs, and which so fold at any size.
 std::vector<bool> find_size_sources(const Graph& graph) {
@@ -155,7 +155,7 @@ class Planner {
         input = add_contiguous_copy(input, name);
     }
     Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
-    const auto is_small = [](const Layout& out) { return out.count() <= kMostFoldedElements; };
+    const auto is_small = [](const Layout& out) { return out.count() <= kMaxFoldedElements; };
     const bool folds =
         op.can_fold && !is_delivering_ &&
         (must_fold_ || std::ranges::all_of(operands.outputs, is_small)) &&

@@ -9,7 +9,7 @@
 namespace upslope {
 namespace {
 
-constexpr size_t kMostCachedPlans = 64;
+constexpr size_t kMaxCachedPlans = 64;
 
 }  // namespace
 
@@ -42,7 +42,7 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs
   std::shared_ptr<const Plan> evicted;  // freed outside the lock
   const std::lock_guard lock(mutex_);
   plans_.push_front({{inputs.begin(), inputs.end()}, sizes, plan});
-  if (plans_.size() > kMostCachedPlans) {
+  if (plans_.size() > kMaxCachedPlans) {
     evicted = std::move(plans_.back().plan);
     plans_.pop_back();
   }

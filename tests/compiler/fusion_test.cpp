@@ -5,9 +5,9 @@
 #include "compiler/passes.h"
 #include "graph/builder.h"
 #include "graph/om_file.h"
-#include "kernels/cpu/targets.h"
-#include "ops/conv.h"
-#include "ops/elementwise.h"
+#include "kernels/cpu/simd/targets.h"
+#include "ops/conv/conv.h"
+#include "ops/elementwise/elementwise.h"
 #include "runtime/executable.h"
 #include "upslope/upslope.h"
 

@@ -23,7 +23,7 @@
 namespace upslope::fuzz {
 namespace {
 
-constexpr int64_t kMostTensorBytes = 256 << 10;
+constexpr int64_t kMaxTensorBytes = 256 << 10;
 constexpr std::string_view kNetwork = R"(
   input: "x" input_shape { dim: 1 dim: 3 dim: 8 dim: 8 }
   input: "z" input_shape { dim: 1 dim: 4 }
@@ -108,7 +108,7 @@ void exercise_through_acl(std::span<const std::byte> file) {
     const auto dataset = [&](auto count, auto size_of) {
       aclmdlDataset* const buffers = aclmdlCreateDataset();
       for (size_t index = 0; index < count(desc); ++index) {
-        const size_t size = std::clamp<size_t>(size_of(desc, index), 1, kMostTensorBytes);
+        const size_t size = std::clamp<size_t>(size_of(desc, index), 1, kMaxTensorBytes);
         void* memory = nullptr;
         aclrtMalloc(&memory, size, ACL_MEM_MALLOC_NORMAL_ONLY);
         aclrtMemset(memory, size, 0, size);
@@ -216,7 +216,7 @@ void run_target(const std::string& name, std::string_view input) {
   static const std::map<std::string, void (*)(std::string_view)> targets = {
       {"om", fuzz_om},   {"onnx", fuzz_onnx}, {"caffe", fuzz_caffe},
       {"npy", fuzz_npy}, {"aipp", fuzz_aipp}, {"flags", fuzz_flags}};
-  const int64_t usual_limit = std::exchange(most_tensor_bytes, kMostTensorBytes);
+  const int64_t usual_limit = std::exchange(max_tensor_bytes, kMaxTensorBytes);
   const ThreadLimit limit(1);
   static int checks = 0;
   checks = 0;
@@ -228,7 +228,7 @@ void run_target(const std::string& name, std::string_view input) {
   } catch (const Error&) {     // NOLINT(bugprone-empty-catch): a refusal is a right answer
   } catch (const TimeIsUp&) {  // NOLINT(bugprone-empty-catch)
   }
-  most_tensor_bytes = usual_limit;
+  max_tensor_bytes = usual_limit;
 }
 
 }  // namespace upslope::fuzz

@@ -6,8 +6,8 @@
 #include "core/limits.h"
 #include "fuzz/targets.h"
 #include "graph/builder.h"
-#include "ops/narrow.h"
-#include "ops/sequences.h"
+#include "ops/gemm/quantized.h"
+#include "ops/reduce/sequences.h"
 #include "upslope/model.h"
 #include "upslope/ops.h"
 
@@ -83,10 +83,10 @@ TEST(OmFile, AWidenedWeightHasOneOutput) {
   EXPECT_NE(refusal_of(graph).find("wrong number of outputs"), std::string::npos);
 }
 
-TEST(OmFile, ANarrowProductMayHaveNoColumns) {
+TEST(OmFile, AQuantizedGemmMayHaveNoColumns) {
   const Graph graph = graph_of([](const Tensor& x) {
     const Tensor none = zeros({0});
-    return narrow_product(
+    return quantized_gemm(
         {cast(unsqueeze(x, 0), DType::uint8), 1, 0, zeros({1, 0, 2, 16}, DType::int8), none, none},
         {});
   });
@@ -95,7 +95,7 @@ TEST(OmFile, ANarrowProductMayHaveNoColumns) {
 
 TEST(OmFile, NestingIsLimited) {
   Graph graph = graph_of([](const Tensor& x) { return -x; });
-  for (int level = 0; level <= kMostStoredNesting; ++level) {
+  for (int level = 0; level <= kMaxStoredNesting; ++level) {
     EXPECT_EQ(refusal_of(graph), "");
     auto body = std::make_shared<Graph>(graph);
     graph.nodes[0].op_name = "outer";

@@ -6,11 +6,11 @@
 #include <numbers>
 #include <random>
 
-#include "kernels/cpu/blocks.h"
-#include "kernels/cpu/targets.h"
-#include "ops/conv.h"
-#include "ops/narrow.h"
-#include "ops/pool.h"
+#include "kernels/cpu/gemm/blocks.h"
+#include "kernels/cpu/simd/targets.h"
+#include "ops/conv/conv.h"
+#include "ops/conv/pool.h"
+#include "ops/gemm/quantized.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -110,7 +110,7 @@ TEST(Blocks, StartsDoNotOverflow) {
             int64_t{1} << 35);
 }
 
-TEST_P(Kernels, ConvolveNarrowNumbers) {
+TEST_P(Kernels, ConvolveQuantizedNumbers) {
   for (const Layer& layer : kLayers) {
     const Tensor x = floor(uniform({1, layer.inputs, kSide, kSide}, 0, 256));
     const Tensor weights = round(filters(layer, 127));
@@ -120,10 +120,10 @@ TEST_P(Kernels, ConvolveNarrowNumbers) {
     attrs.set("groups", layer.groups);
     const Tensor bias = zeros({layer.outputs});
     expect_close(
-        narrow_product({cast(x, DType::uint8), 1, 37, cast(packed, DType::int8), 1, bias}, attrs),
+        quantized_gemm({cast(x, DType::uint8), 1, 37, cast(packed, DType::int8), 1, bias}, attrs),
         expected, 0);
     expect_close(
-        narrow_product(
+        quantized_gemm(
             {cast(x - 37, DType::bfloat16), 1, 0, cast(packed, DType::bfloat16), 1, bias}, attrs),
         expected, 1e-6);
   }
@@ -138,7 +138,7 @@ TEST_P(Kernels, ConvolveSmallBytesExactly) {
       Attrs attrs = to_attrs(sliding_for(layer));
       attrs.set("groups", layer.groups);
       expect_close(
-          narrow_product({cast(x, DType::uint8), 1, 0, packed, 1, zeros({layer.outputs})}, attrs),
+          quantized_gemm({cast(x, DType::uint8), 1, 0, packed, 1, zeros({layer.outputs})}, attrs),
           convolve(values_of(x), values_of(weights), layer), 0);
     }
   }

@@ -1,7 +1,7 @@
 #include <csignal>
 
-#include "acl/cann.h"
-#include "acl/check.h"
+#include "acl/check/check.h"
+#include "acl/support/cann.h"
 #include "atc/convert.h"
 #include "cli/atc/command_line.h"
 #include "io/punctuation.h"

@@ -1,7 +1,7 @@
 // npu-smi's table, with the devices that Upslope has. It has no NPU to show.
-#include "acl/cann.h"
-#include "acl/settings.h"
-#include "acl/usage.h"
+#include "acl/support/cann.h"
+#include "acl/support/settings.h"
+#include "acl/support/usage.h"
 #include "io/text.h"
 #include "upslope/model.h"
 

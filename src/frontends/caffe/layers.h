@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "frontends/onnx/writer.h"
+#include "frontends/onnx/export/writer.h"
 #include "io/prototxt.h"
 
 namespace upslope::caffe {

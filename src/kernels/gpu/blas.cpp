@@ -6,7 +6,7 @@ namespace upslope::gpu {
 namespace {
 
 // Below this many multiply-adds a launch is most of the time, and a fused epilogue saves one.
-constexpr double kFewestProducts = 1 << 24;
+constexpr double kMinProducts = 1 << 24;
 
 std::optional<Gemm::Matrix> as_matrices(const Layout& layout, const Ints& batch, const Gemm& gemm,
                                         bool is_tall) {
@@ -37,7 +37,7 @@ bool is_for_blas(const Operands& operands) {
           (output.dtype == DType::float64 && device.has_float64())) &&
          static_cast<double>(output.count()) *
                  static_cast<double>(operands.inputs[0].sizes.back()) >=
-             kFewestProducts &&
+             kMinProducts &&
          device.has_blas();
 }
 

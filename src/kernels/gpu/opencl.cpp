@@ -259,16 +259,16 @@ class ClDevice final : public GpuDevice {
 
 // Real GPUs come first.
 std::vector<Device*> find_devices() {
-  constexpr cl_uint kMost = 64;
-  std::array<cl_platform_id, kMost> platforms{};
+  constexpr cl_uint kMax = 64;
+  std::array<cl_platform_id, kMax> platforms{};
   cl_uint platform_count = 0;
-  cl().clGetPlatformIDs(kMost, platforms.data(), &platform_count);
+  cl().clGetPlatformIDs(kMax, platforms.data(), &platform_count);
   std::vector<cl_device_id> ids;
-  for (cl_platform_id platform : std::span(platforms).first(std::min(platform_count, kMost))) {
-    std::array<cl_device_id, kMost> own{};
+  for (cl_platform_id platform : std::span(platforms).first(std::min(platform_count, kMax))) {
+    std::array<cl_device_id, kMax> own{};
     cl_uint count = 0;
-    cl().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, kMost, own.data(), &count);
-    ids.insert(ids.end(), own.begin(), own.begin() + std::min(count, kMost));
+    cl().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, kMax, own.data(), &count);
+    ids.insert(ids.end(), own.begin(), own.begin() + std::min(count, kMax));
   }
   std::erase_if(ids, [](cl_device_id id) {
     return property_of<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) < kGroupSize;

@@ -63,7 +63,7 @@ constexpr const char* kMergePositions =
 
 // Enough groups to fill a large device, and enough elements for each thread to be worth its merge.
 constexpr int64_t kWantedGroups = 512;
-constexpr int64_t kFewestForThread = 16;
+constexpr int64_t kMinPerThread = 16;
 constexpr int64_t kWarp = 32;
 
 struct Grid {
@@ -83,13 +83,13 @@ int64_t power_of_two_from(int64_t count) {
 Grid grid_for(int64_t outputs, int64_t length, bool is_strided, bool may_share) {
   Grid grid{outputs, length, is_strided};
   const int64_t most = is_strided ? kGroupSize / std::min(power_of_two_from(outputs), kWarp)
-                       : length <= kWarp * kFewestForThread ? kWarp
-                                                            : kGroupSize;
+                       : length <= kWarp * kMinPerThread ? kWarp
+                                                         : kGroupSize;
   grid.lanes = std::min(most, power_of_two_from(ceil_div(length, 2)));
   // A second launch costs as much as folding a few hundred elements in each thread.
-  if (may_share && length > 16 * kFewestForThread * grid.lanes) {
+  if (may_share && length > 16 * kMinPerThread * grid.lanes) {
     grid.shares =
-        std::min(ceil_div(kWantedGroups, grid.groups()), length / (kFewestForThread * grid.lanes));
+        std::min(ceil_div(kWantedGroups, grid.groups()), length / (kMinPerThread * grid.lanes));
   }
   return grid;
 }

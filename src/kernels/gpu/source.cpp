@@ -9,7 +9,7 @@ namespace upslope::gpu {
 namespace {
 
 // The least that OpenCL promises.
-constexpr size_t kMostArgumentBytes = 1024;
+constexpr size_t kMaxArgumentBytes = 1024;
 // Below this a kernel's time is all launch, so it is better to share one than to specialise it.
 constexpr int64_t kSmallCount = 4096;
 constexpr int64_t kSharedRank = 4;
@@ -151,7 +151,7 @@ std::optional<Dispatch> Source::finish(int64_t groups, std::string_view body,
       "KERNEL run(const Block block{}{}) {{\n{}{}}}\n",
       fits_32_bits ? "i32" : "i64", buffers, dispatch_.values.size(), macros_, functions,
       parameters, can_fault_ ? ", GLOBAL i32* fault" : "", declarations_, body);
-  if (8 * (2 * buffers + dispatch_.values.size() + 1) > kMostArgumentBytes || groups > INT32_MAX ||
+  if (8 * (2 * buffers + dispatch_.values.size() + 1) > kMaxArgumentBytes || groups > INT32_MAX ||
       (!device_.has_float64() && text.find("f64") != std::string::npos)) {
     return std::nullopt;
   }

@@ -1,0 +1,243 @@
+#include <algorithm>
+
+#include "acl/check/hazards.h"
+#include "acl/mdl/dataset.h"
+#include "acl/mdl/models.h"
+#include "acl/rt/context.h"
+
+using namespace upslope;
+using namespace upslope::acl;
+
+namespace {
+
+using Regions = SmallVector<Region, 3>;
+
+std::shared_ptr<Dataset> dataset_for(const aclmdlDataset* handle, const std::vector<Port>& ports,
+                                     std::string_view side) {
+  auto dataset = get<Dataset>(handle);
+  if (dataset->entries.size() == ports.size()) return dataset;
+  const bool lacks_gear_input = !ports.empty() && ports.back().name == kGearInputName;
+  refuse(
+      ACL_ERROR_INVALID_PARAM, "the model has {0} {1}(s), but the {1} dataset has {2} buffer(s){3}",
+      ports.size(), side, dataset->entries.size(),
+      lacks_gear_input ? fmt::format("; a model with gears needs one for '{}' too", kGearInputName)
+                       : "");
+}
+
+Ints shape_of_whole_samples(const Port& port, size_t bytes) {
+  Ints dims = port.dims;
+  dims[0] = 1;
+  const size_t sample = byte_count(port.type, dims);
+  if (port.dims[0] != -1 || sample == 0) {
+    refuse(ACL_ERROR_INVALID_PARAM,
+           "input '{}' is {}; give its shape with aclmdlSetDatasetTensorDesc", port.name,
+           port.dims);
+  }
+  if (bytes == 0 || bytes % sample != 0) {
+    refuse(ACL_ERROR_INVALID_PARAM,
+           "input '{}' has {} bytes, which is not a whole number of samples of {} bytes, {}{}",
+           port.name, bytes, sample, dims, size_hint(bytes, sample));
+  }
+  report(fmt::format(
+      "input '{}' has an open batch size, so a board needs aclmdlSetDatasetTensorDesc, or gears",
+      port.name));
+  dims[0] = static_cast<int64_t>(bytes / sample);
+  return dims;
+}
+
+Ints shape_of(const Port& port, const BoardInput& ranges, const Dataset::Entry& entry) {
+  const auto desc = find<TensorDesc>(entry.desc);
+  if (!desc && std::ranges::count(port.dims, -1) == 0) return port.dims;
+  const Ints dims =
+      desc ? desc->facts.dims : shape_of_whole_samples(port, get<DataBuffer>(entry.buffer)->size);
+  if (std::ranges::any_of(dims, [](int64_t size) { return size < 0; })) {
+    refuse(ACL_ERROR_INVALID_PARAM, "the tensor description of input '{}' has the open shape {}",
+           port.name, dims);
+  }
+  for (size_t axis = 0; axis < std::min(dims.size(), ranges.lowest.size()); ++axis) {
+    if (dims[axis] >= ranges.lowest[axis] &&
+        (dims[axis] <= ranges.highest[axis] || ranges.highest[axis] < 0))
+      continue;
+    refuse(ACL_ERROR_INVALID_PARAM, "input '{}' is {}, but axis {} was compiled for {}~{}",
+           port.name, dims, axis, ranges.lowest[axis], ranges.highest[axis]);
+  }
+  return dims;
+}
+
+SmallVector<Ints, 3> input_shapes(const Signature& signature, const Dataset& dataset) {
+  if (!signature.board.gears.empty()) {
+    const Gear& gear = dataset.gear ? signature.find_gear(signature.board.gear_kind, *dataset.gear)
+                                    : signature.board.gears[signature.largest_gear];
+    return {gear.shapes.begin(), gear.shapes.end()};
+  }
+  SmallVector<Ints, 3> shapes;
+  for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    const Port& port = signature.inputs[i];
+    shapes.push_back(signature.has_open_sizes
+                         ? shape_of(port, signature.board.inputs[i], dataset.entries.at(i))
+                         : port.dims);
+  }
+  return shapes;
+}
+
+Region region_of(const DataBuffer& buffer, const Port& port, const Ints& dims, int device_id,
+                 std::string_view side) {
+  const size_t bytes = byte_count(port.type, dims);
+  if (bytes == 0) return {};
+  try {
+    if (buffer.size < bytes) {
+      refuse(ACL_ERROR_INVALID_PARAM, "its buffer is too small: {} needs {} bytes, and it has {}{}",
+             dims, bytes, buffer.size, size_hint(buffer.size, bytes));
+    }
+    Region region = locate(buffer.address, bytes, "its buffer");
+    if (!region.is_device() && !settings().is_on_device) {
+      refuse(ACL_ERROR_INVALID_PARAM,
+             "its buffer is host memory; a model needs memory from aclrtMalloc, filled with "
+             "aclrtMemcpy");
+    }
+    if (region.is_device() && region.allocation->device_id != device_id) {
+      refuse(ACL_ERROR_INVALID_PARAM, "its buffer is on device {}, but the model is on device {}",
+             region.allocation->device_id, device_id);
+    }
+    if (reinterpret_cast<uintptr_t>(region.data) % aclDataTypeSize(port.type) != 0) {
+      refuse(ACL_ERROR_RT_ADDR_UNALIGNED, "its address is not a multiple of the element's size");
+    }
+    return region;
+  } catch (const Failure& failure) {
+    refuse(failure.code, "{} '{}': {}", side, port.name, failure.what());
+  }
+}
+
+// With `allocates`, an output buffer with no address gets memory, which the program frees.
+Regions place_outputs(LoadedModel& model, Dataset& dataset, std::span<const Layout> layouts,
+                      bool allocates) {
+  Signature& signature = *model.signature;
+  Regions regions;
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    const Port& port = signature.outputs[i];
+    const Layout& layout = layouts[i];
+    const auto buffer = get<DataBuffer>(dataset.entries.at(i).buffer);
+    if (allocates && buffer->address == nullptr && layout.bytes() > 0) {
+      buffer->address = allocate(layout.bytes(), model.device_id);
+      buffer->size = layout.bytes();
+    }
+    const Region region = region_of(*buffer, port, layout.sizes, model.device_id, "output");
+    if (std::ranges::any_of(regions, [&](const Region& other) { return other.overlaps(region); })) {
+      refuse(ACL_ERROR_INVALID_PARAM, "output '{}' shares memory with an earlier one", port.name);
+    }
+    regions.push_back(region);
+    signature.current_outputs[i] = layout.sizes;
+    dataset.entries[i].describe({port.name, port.type, port.format, layout.sizes});
+  }
+  return regions;
+}
+
+// One run, with all that it needs, so that the program may change or destroy its datasets.
+struct Job {
+  std::shared_ptr<LoadedModel> model;
+  std::shared_ptr<const Plan> plan;
+  Regions inputs;
+  Regions outputs;
+  Site site;
+  bool allocates = false;
+  // With no plan, the outputs' sizes are known only after the run.
+  TensorTypes types;
+  const aclmdlDataset* late_outputs = nullptr;
+
+  void operator()() const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!is_unwritten(inputs[i])) continue;
+      report(fmt::format("the model runs on an input that was never written: '{}', in {}",
+                         model->signature->inputs[i].name, inputs[i].allocation->describe()),
+             site);
+    }
+    with_code(ACL_ERROR_RT_MODEL_EXECUTE, [&] { plan ? run_plan() : run_and_place(); });
+  }
+
+  void run_plan() const {
+    const Unlocked unlocked;
+    std::vector<std::unique_ptr<Storage>> copies;
+    Addresses from;
+    Addresses to;
+    for (const Region& input : inputs) {
+      from.push_back(input.address());
+      // A model may write an output before it has read the whole input.
+      if (std::ranges::none_of(outputs,
+                               [&](const Region& output) { return output.overlaps(input); }))
+        continue;
+      from.back() =
+          copies.emplace_back(std::make_unique<Storage>(input.device(), input.size))->address();
+      transfer(input.device(), from.back(), input.device(), input.address(), input.size);
+    }
+    for (const Region& output : outputs) to.push_back(output.address());
+    model->executable.run(*plan, from, to);
+  }
+
+  void run_and_place() const {
+    std::vector<Tensor> results;
+    {
+      const Unlocked unlocked;
+      Tensors tensors;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        tensors.push_back(from_bytes(inputs[i].read(), to_sizes(types[i].shape), types[i].dtype));
+      }
+      results = model->executable.run(tensors);
+    }
+    Layouts layouts;
+    for (const Tensor& result : results) layouts.push_back(layout_of(result));
+    const Regions regions = place_outputs(*model, *get<Dataset>(late_outputs), layouts, allocates);
+    for (size_t i = 0; i < results.size(); ++i) regions[i].write(bytes_of(results[i]).data());
+  }
+};
+
+Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool allocates) {
+  const int device_id = current_context()->device_id;
+  Job job{.model = model_of(id),
+          .site = Site::of_caller(),
+          .allocates = allocates,
+          .late_outputs = output};
+  const Signature& signature = *job.model->signature;
+  if (job.model->device_id != device_id) {
+    refuse(ACL_ERROR_RT_MODEL_CONTEXT,
+           "the model was loaded on device {}, but this thread's context is on device {}",
+           job.model->device_id, device_id);
+  }
+  const auto inputs = dataset_for(input, signature.inputs, "input");
+  const auto outputs = dataset_for(output, signature.outputs, "output");
+  const SmallVector<Ints, 3> shapes = input_shapes(signature, *inputs);
+  job.plan = with_code(ACL_ERROR_INVALID_PARAM, [&] {
+    const Unlocked unlocked;
+    for (const Ints& shape : shapes) check_sizes(shape);
+    job.types = input_types(job.model->executable, shapes);
+    return job.model->executable.plan_for(job.types);
+  });
+
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    job.inputs.push_back(region_of(*get<DataBuffer>(inputs->entries[i].buffer), signature.inputs[i],
+                                   shapes[i], device_id, "input"));
+  }
+  if (job.plan) job.outputs = place_outputs(*job.model, *outputs, job.plan->outputs, allocates);
+  return job;
+}
+
+}  // namespace
+
+aclError aclmdlExecute(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output) {
+  return status_of(__func__, [&] {
+    const Job job = prepare(id, input, output, true);
+    for (const Region& region : job.inputs) note_access(region, false);
+    for (const Region& region : job.outputs) note_access(region, true);
+    job();
+  });
+}
+
+aclError aclmdlExecuteAsync(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output,
+                            aclrtStream handle) {
+  return status_of(__func__, [&] {
+    const auto stream = stream_of(handle);
+    const Job job = prepare(id, input, output, false);
+    const Position position = stream->enqueue(job);
+    for (const Region& region : job.inputs) note_stream_use(region, false, position);
+    for (const Region& region : job.outputs) note_stream_use(region, true, position);
+  });
+}

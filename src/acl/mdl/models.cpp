@@ -1,0 +1,179 @@
+// Loading and unloading.
+#include "acl/mdl/models.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "acl/rt/allocations.h"
+#include "acl/rt/context.h"
+#include "acl/support/log.h"
+#include "graph/om_file.h"
+#include "runtime/load.h"
+
+using namespace upslope;
+using namespace upslope::acl;
+
+namespace {
+
+struct Models {
+  std::map<uint32_t, std::shared_ptr<LoadedModel>> by_id;
+  CustomOperators custom;
+  bool forbids_fallback = false;
+  std::set<std::string> soc_names;  // programs keep pointers to them
+  const char* soc_name = "UpslopeCPU";
+};
+
+uint32_t last_id = 0;
+
+// Where a model comes from: a path, or the program's memory.
+struct Source {
+  const char* path = nullptr;
+  const void* memory = nullptr;
+  size_t size = 0;
+};
+
+// Memory that the program gives for the model. It is checked, and counted in the model's stead.
+struct GivenMemory {
+  const void* address = nullptr;
+  size_t size = 0;
+
+  size_t check(size_t needed, std::string_view role) const {
+    if (address == nullptr) return needed;
+    locate(address, size, role);
+    if (size < needed)
+      refuse(ACL_ERROR_INVALID_PARAM, "{} has {} bytes, but aclmdlQuerySize asks for {}", role,
+             size, needed);
+    return 0;
+  }
+};
+
+std::shared_ptr<LoadedModel> open(const SharedBytes& file, Device& device) {
+  const CustomOperators custom = custom_operators();
+  const Unlocked unlocked;
+  if (file.text().starts_with('\x08'))
+    fail("this is an ONNX model, not an .om file; compile it with atc");
+  Graph graph = read_om(file);
+  bind_custom_operators(graph, custom);
+  return std::make_shared<LoadedModel>(std::move(graph), device);
+}
+
+std::shared_ptr<LoadedModel> open(const Source& source, Device& device) {
+  if (source.path != nullptr) {
+    const Path path = file_to_load(source.path);
+    const SharedBytes file = with_code(ACL_ERROR_GE_EXEC_MODEL_PATH_INVALID, [&] {
+      return about_file(path, [&] { return map_file(path); });
+    });
+    return with_code(ACL_ERROR_GE_FAILURE,
+                     [&] { return about_file(path, [&] { return open(file, device); }); });
+  }
+  // Copied, since the program may free it, and it may not be aligned.
+  const Region given = locate(source.memory, source.size, "the model");
+  if (given.size == 0) refuse(ACL_ERROR_INVALID_PARAM, "the model's size is 0");
+  const auto copy = std::make_shared<Storage>(cpu_device(), given.size);
+  transfer(cpu_device(), copy->address(), given.device(), given.address(), given.size);
+  return with_code(ACL_ERROR_GE_FAILURE,
+                   [&] { return open({{copy->address().host(), given.size}, copy}, device); });
+}
+
+aclError load(const char* function, const Source& source, uint32_t* id, GivenMemory work = {},
+              GivenMemory weights = {}) {
+  return status_of(function, [&] {
+    required(id, "modelId");
+    const int device_id = current_context()->device_id;
+    const std::shared_ptr<LoadedModel> model = open(source, *board_of(device_id).device);
+    if (const auto fallbacks = model->executable.fallbacks();
+        forbids_fallback() && !fallbacks.empty()) {
+      refuse(ACL_ERROR_OP_NOT_FOUND, "acl.run_mode is 0, but {} would run on the CPU; set it to 1",
+             fallbacks[0]);
+    }
+    model->device_id = device_id;
+    model->charge.acquire(device_id, work.check(model->work_bytes, "the work memory") +
+                                         weights.check(model->weight_bytes, "the weight memory"));
+    model->resource.acquire("a loaded model");
+    auto& models = state<Models>();
+    const std::string& soc = model->signature->board.soc_version;
+    if (!soc.empty()) models.soc_name = models.soc_names.insert(soc).first->c_str();
+    models.by_id[*id = ++last_id] = model;
+    log(ACL_INFO, fmt::format("model {} is loaded on device {} ({})", *id, device_id,
+                              model->executable.device().name()));
+  });
+}
+
+aclError query_size(const char* function, const Source& source, size_t* work, size_t* weights) {
+  return status_of(function, [&] {
+    const std::shared_ptr<LoadedModel> model = open(source, cpu_device());
+    required(work, "workSize") = model->work_bytes;
+    required(weights, "weightSize") = model->weight_bytes;
+  });
+}
+
+}  // namespace
+
+namespace upslope::acl {
+
+// Neither size is ever 0, since programs pass them straight to aclrtMalloc.
+LoadedModel::LoadedModel(Graph graph, Device& device)
+    : executable(std::move(graph), device, 0),
+      signature(std::make_shared<Signature>(signature_of(executable))) {
+  for (const Value& value : executable.graph().values) {
+    if (value.constant.defined()) weight_bytes += layout_of(value.constant).bytes();
+  }
+  if (!signature->has_open_sizes) {
+    const auto plan = executable.plan_for(input_types(executable, largest_inputs(*signature)));
+    if (plan) work_bytes = plan->workspace_bytes;
+  }
+  work_bytes = std::max<size_t>(work_bytes, kAlignment);
+  weight_bytes = std::max<size_t>(weight_bytes, kAlignment);
+}
+
+std::shared_ptr<LoadedModel> model_of(uint32_t id) {
+  const auto found = state<Models>().by_id.find(id);
+  if (found != state<Models>().by_id.end()) return found->second;
+  refuse(
+      ACL_ERROR_GE_EXEC_MODEL_ID_INVALID, "model {} {}", static_cast<int32_t>(id),
+      id > 0 && id <= last_id ? "was unloaded" : "was never loaded; check what the load returned");
+}
+
+CustomOperators& custom_operators() { return state<Models>().custom; }
+bool& forbids_fallback() { return state<Models>().forbids_fallback; }
+
+}  // namespace upslope::acl
+
+aclError aclmdlLoadFromFile(const char* path, uint32_t* id) { return load(__func__, {path}, id); }
+
+aclError aclmdlLoadFromMem(const void* model, size_t size, uint32_t* id) {
+  return load(__func__, {nullptr, model, size}, id);
+}
+
+aclError aclmdlLoadFromFileWithMem(const char* path, uint32_t* id, void* work, size_t work_size,
+                                   void* weights, size_t weight_size) {
+  return load(__func__, {path}, id, {work, work_size}, {weights, weight_size});
+}
+
+aclError aclmdlLoadFromMemWithMem(const void* model, size_t size, uint32_t* id, void* work,
+                                  size_t work_size, void* weights, size_t weight_size) {
+  return load(__func__, {nullptr, model, size}, id, {work, work_size}, {weights, weight_size});
+}
+
+aclError aclmdlQuerySize(const char* path, size_t* work, size_t* weights) {
+  return query_size(__func__, {path}, work, weights);
+}
+
+aclError aclmdlQuerySizeFromMem(const void* model, size_t size, size_t* work, size_t* weights) {
+  return query_size(__func__, {nullptr, model, size}, work, weights);
+}
+
+// Runs that are under way keep the model until they end.
+aclError aclmdlUnload(uint32_t id) {
+  return status_of(__func__, [&] {
+    const std::shared_ptr<LoadedModel> model = model_of(id);
+    model->charge.release();
+    model->resource.release();
+    state<Models>().by_id.erase(id);
+  });
+}
+
+const char* aclrtGetSocName() {
+  return value_of(__func__, "", [] { return state<Models>().soc_name; });
+}

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "acl/mdl/signature.h"
+#include "acl/rt/devices.h"
+#include "ops/dispatch/custom.h"
+
+namespace upslope::acl {
+
+struct LoadedModel {
+  LoadedModel(Graph graph, Device& device);
+
+  Executable executable;
+  std::shared_ptr<Signature> signature;
+  size_t work_bytes = 0;
+  size_t weight_bytes = 0;
+  int device_id = 0;
+  Charge charge;
+  Resource resource;
+};
+
+// Refuses an id that is not loaded.
+std::shared_ptr<LoadedModel> model_of(uint32_t id);
+
+// Those that acl.op_file lists, for the models loaded from now on.
+CustomOperators& custom_operators();
+// Whether a model must run wholly on its device.
+bool& forbids_fallback();
+
+struct ModelDesc : Object {
+  static constexpr Kind kKind = Kind::model_desc;
+  std::shared_ptr<Signature> signature;
+};
+
+// Refuses a description that aclmdlGetDesc has not filled.
+const Signature& signature_in(const aclmdlDesc* desc);
+
+// Refuses more dims than the struct holds.
+void export_dims(const std::string& name, const Ints& dims, aclmdlIODims* result);
+
+}  // namespace upslope::acl

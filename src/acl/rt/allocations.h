@@ -1,0 +1,80 @@
+// The one table from the addresses that programs hold to the memory behind them. It needs the lock.
+#pragma once
+
+#include "acl/rt/devices.h"
+#include "acl/rt/task_stream.h"
+#include "core/storage.h"
+
+namespace upslope::acl {
+
+inline constexpr int kHostMemory = -1;
+
+// A stream's use of some of an allocation's bytes. Kept only while checking.
+struct StreamUse {
+  Position position;
+  size_t offset = 0;
+  size_t size = 0;
+  bool writes = false;
+  const char* function = "";
+};
+
+struct Allocation {
+  Allocation(size_t size, int device_id);
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  // While checking, the program's addresses can be made to fault without hindering the library.
+  void set_accessible(bool is_accessible) const;
+  // "600 bytes of device memory", and where it is from if that is known.
+  std::string describe() const;
+
+  size_t size;
+  int device_id;  // or kHostMemory
+  size_t mapped_size;
+  std::byte* address = nullptr;     // as the program knows it
+  std::byte* data = nullptr;        // the same pages, for the library
+  std::unique_ptr<Storage> on_gpu;  // if set, the pages only reserve the addresses
+
+  bool is_freed = false;
+  Charge charge;
+  Resource resource;
+  std::vector<StreamUse> uses;
+};
+
+void* allocate(size_t size, int device_id);
+void release(const void* address, bool is_device);
+
+// The allocation that the address lies in, or just past. It may be freed. Null if there is none.
+std::shared_ptr<Allocation> find_allocation(const void* address);
+
+// Some bytes that the program has named. Their allocation lasts as long as this does.
+struct Region {
+  std::shared_ptr<Allocation> allocation;  // null for the program's own memory
+  std::byte* data = nullptr;
+  size_t size = 0;
+
+  bool is_device() const { return allocation && allocation->device_id != kHostMemory; }
+  size_t offset() const { return data - allocation->data; }
+  bool is_on_gpu() const { return allocation && allocation->on_gpu; }
+  Device& device() const { return is_on_gpu() ? allocation->on_gpu->device() : cpu_device(); }
+  Address address() const {
+    if (is_on_gpu()) return allocation->on_gpu->address() + static_cast<int64_t>(offset());
+    static std::byte nowhere;  // kernels add offsets even to the address of an empty tensor
+    return {size == 0 ? &nowhere : data};
+  }
+  // A copy of the bytes, and the reverse.
+  std::vector<std::byte> read() const;
+  void write(const std::byte* bytes) const;
+  bool overlaps(const Region& other) const {
+    return data < other.data + other.size && other.data < data + size;
+  }
+};
+
+// Refuses bytes that are freed, or that do not all exist. `role` names them: "the source".
+Region locate(const void* address, size_t size, std::string_view role);
+
+// What a program may have done to get `given` bytes where `wanted` fit: "; that is twice...".
+std::string size_hint(size_t given, size_t wanted);
+
+}  // namespace upslope::acl

@@ -1,0 +1,187 @@
+// Devices, contexts and streams.
+#include "acl/rt/context.h"
+
+#include <map>
+
+#include "acl/rt/devices.h"
+
+using namespace upslope::acl;
+
+namespace {
+
+struct DefaultContext {
+  std::shared_ptr<Context> context;
+  int users = 0;  // each aclrtSetDevice is one, until its aclrtResetDevice
+};
+
+struct Contexts {
+  std::map<int, DefaultContext> defaults;  // by device id
+  std::vector<std::shared_ptr<Context>> all;
+};
+
+thread_local const void* bound_context = nullptr;
+
+std::shared_ptr<Context> make_context(int device_id, Owner owner) {
+  board_of(device_id);
+  auto context = make<Context>(owner);
+  context->device_id = device_id;
+  context->is_default = owner == Owner::library;
+  context->add_stream(Owner::library);
+  state<Contexts>().all.push_back(context);
+
+  return context;
+}
+
+// The program's streams keep their handles, so that destroying them afterwards succeeds.
+void destroy(const std::shared_ptr<Context>& context) {
+  for (const auto& stream : std::vector(context->streams)) {
+    stream->close();
+    stream->resource.release();
+  }
+  remove_object(*context->streams[0]);
+  remove_object(*context);
+  std::erase(state<Contexts>().all, context);
+  if (bound_context == context->handle) bound_context = nullptr;
+}
+
+}  // namespace
+
+namespace upslope::acl {
+
+std::shared_ptr<TaskStream> Context::add_stream(Owner owner) {
+  streams.push_back(make<TaskStream>(owner));
+  streams.back()->context = handle;
+  return streams.back();
+}
+
+std::shared_ptr<Context> current_context() {
+  if (auto context = find<Context>(bound_context)) return context;
+  refuse(
+      ACL_ERROR_RT_CONTEXT_NULL,
+      "{}; call aclrtSetDevice or aclrtSetCurrentContext (acl.rt.set_context) on this thread first",
+      bound_context == nullptr
+          ? "this thread has no context, and each thread needs its own call to get one"
+          : "this thread's context was destroyed");
+}
+
+std::shared_ptr<TaskStream> stream_of(aclrtStream handle) {
+  const auto context = current_context();
+  if (handle == nullptr) return context->streams[0];
+  auto stream = get<TaskStream>(handle);
+  if (stream->is_closed())
+    refuse(ACL_ERROR_RT_INVALID_HANDLE, "the stream was destroyed with its context");
+  if (stream->context != context->handle) {
+    refuse(ACL_ERROR_RT_STREAM_CONTEXT,
+           "the stream belongs to another context than this thread's; set that one with "
+           "aclrtSetCurrentContext");
+  }
+  return stream;
+}
+
+bool has_any_context() { return !state<Contexts>().all.empty(); }
+
+}  // namespace upslope::acl
+
+aclError aclrtSetDevice(int32_t device_id) {
+  return status_of(__func__, [&] {
+    board_of(device_id);
+    auto& [context, users] = state<Contexts>().defaults[device_id];
+    if (!context) context = make_context(device_id, Owner::library);
+    ++users;
+    bound_context = context->handle;
+  });
+}
+
+aclError aclrtResetDevice(int32_t device_id) {
+  return status_of(__func__, [&] {
+    board_of(device_id);
+    auto& [context, users] = state<Contexts>().defaults[device_id];
+    users = std::max(users - 1, 0);
+    if (users > 0) return;
+    if (context) destroy(std::exchange(context, nullptr));
+    if (std::ranges::count(state<Contexts>().all, device_id, &Context::device_id) == 0)
+      forget_charges(device_id);
+  });
+}
+
+aclError aclrtGetDevice(int32_t* device_id) {
+  return status_of(__func__,
+                   [&] { required(device_id, "deviceId") = current_context()->device_id; });
+}
+
+aclError aclrtGetDeviceCount(uint32_t* count) {
+  return status_of(__func__, [&] { required(count, "count") = settings().visible.size(); });
+}
+
+aclError aclrtGetRunMode(aclrtRunMode* mode) {
+  return status_of(__func__, [&] {
+    required(mode, "runMode") = settings().is_on_device ? ACL_DEVICE : ACL_HOST;
+  });
+}
+
+aclError aclrtSynchronizeDevice() {
+  return status_of(__func__, [&] {
+    const auto own = current_context();
+    for (const auto& context : std::vector(state<Contexts>().all)) {
+      if (context->device_id != own->device_id) continue;
+      for (const auto& stream : std::vector(context->streams)) wait_for(stream->end());
+    }
+    for (const auto& stream : std::vector(own->streams)) stream->synchronize();
+  });
+}
+
+aclError aclrtCreateContext(aclrtContext* context, int32_t device_id) {
+  return status_of(__func__, [&] {
+    aclrtContext& result = required(context, "context");
+    bound_context = result = make_context(device_id, Owner::program)->handle;
+  });
+}
+
+aclError aclrtDestroyContext(aclrtContext handle) {
+  return status_of(__func__, [&] {
+    const auto context = get<Context>(handle);
+    if (context->is_default) {
+      refuse(ACL_ERROR_RT_PARAM_INVALID,
+             "this is the device's default context, which only aclrtResetDevice destroys");
+    }
+    destroy(context);
+  });
+}
+
+aclError aclrtSetCurrentContext(aclrtContext context) {
+  return status_of(__func__, [&] { bound_context = get<Context>(context)->handle; });
+}
+
+aclError aclrtGetCurrentContext(aclrtContext* context) {
+  return status_of(__func__, [&] {
+    required(context, "context") = nullptr;
+    // Programs ask this to find out whether they need to make one.
+    if (!find<Context>(bound_context))
+      throw Failure(ACL_ERROR_RT_CONTEXT_NULL, "this thread has no context", true);
+    *context = current_context()->handle;
+  });
+}
+
+aclError aclrtCreateStream(aclrtStream* stream) {
+  return status_of(__func__, [&] {
+    aclrtStream& result = required(stream, "stream");
+    result = current_context()->add_stream(Owner::program)->handle;
+  });
+}
+
+aclError aclrtDestroyStream(aclrtStream handle) {
+  return status_of(__func__, [&] {
+    const auto stream = get<TaskStream>(handle);
+    stream->close();
+    if (const auto context = find<Context>(stream->context)) std::erase(context->streams, stream);
+    remove_object(*stream);
+  });
+}
+
+aclError aclrtSynchronizeStream(aclrtStream stream) {
+  return status_of(__func__, [&] { stream_of(stream)->synchronize(); });
+}
+
+aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout) {
+  return status_of(__func__, [&] { stream_of(stream)->synchronize(deadline_after(timeout)); });
+}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <vector>
+
+#include "acl/rt/task_stream.h"
+
+namespace upslope::acl {
+
+struct Context : Object {
+  static constexpr Kind kKind = Kind::context;
+
+  int device_id = 0;
+  bool is_default = false;
+  // The first is the default stream.
+  std::vector<std::shared_ptr<TaskStream>> streams;
+
+  std::shared_ptr<TaskStream> add_stream(Owner owner);
+};
+
+// This thread's. Refuses if it has none.
+std::shared_ptr<Context> current_context();
+
+// A stream of the current context; null stands for its default one.
+std::shared_ptr<TaskStream> stream_of(aclrtStream handle);
+
+// Whether any thread has a context.
+bool has_any_context();
+
+}  // namespace upslope::acl

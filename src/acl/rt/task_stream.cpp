@@ -1,0 +1,135 @@
+#include "acl/rt/task_stream.h"
+
+#include <thread>
+
+#include "acl/check/hazards.h"
+#include "acl/rt/mailbox.h"
+#include "acl/support/log.h"
+
+namespace upslope::acl {
+namespace {
+
+// A program that runs this far ahead waits, as it does on a board.
+constexpr size_t kMaxQueuedTasks = 4096;
+// A callback that no thread asks for in this long is probably forgotten.
+constexpr auto kPatience = std::chrono::seconds(10);
+
+}  // namespace
+
+bool Position::is_reached() const { return stream->finished_ >= task; }
+bool Position::is_acknowledged() const { return stream->acknowledged_ >= task; }
+
+std::condition_variable& progress() { return state<std::condition_variable>(); }
+
+Position TaskStream::enqueue(std::function<void()> task) {
+  wait(progress(),
+       [&] { return tasks_.size() < kMaxQueuedTasks || blocker(enqueued_) != nullptr; });
+  if (is_closed_) refuse(ACL_ERROR_RT_INVALID_HANDLE, "the stream was destroyed");
+  if (enqueued_ == 0) std::thread(&TaskStream::serve, shared_from_this()).detach();
+  tasks_.push_back(std::move(task));
+  has_work_.notify_one();
+  return {shared_from_this(), ++enqueued_};
+}
+
+void TaskStream::serve() {
+  pthread_setname_np(pthread_self(), "upslope stream");
+  const Locked locked;
+  for (;;) {
+    wait(has_work_, [&] { return !tasks_.empty() || is_closed_; });
+    if (tasks_.empty()) return;
+    try {
+      tasks_.front()();
+    } catch (const Failure& failure) {
+      if (!failure_) failure_ = failure;
+    } catch (const std::exception& error) {
+      if (!failure_) failure_ = Failure(ACL_ERROR_RT_INTERNAL_ERROR, error.what());
+    }
+    tasks_.pop_front();
+    ++finished_;
+    progress().notify_all();
+  }
+}
+
+void TaskStream::enqueue_wait(const Position& other) {
+  const Position own = enqueue([this, other] {
+    awaited_position_ = other;
+    progress().notify_all();
+    wait(progress(), [&] { return other.is_reached(); });
+    awaited_position_ = {};
+  });
+  if (is_checking() && other.stream.get() != this) waits_.emplace_back(own.task, other);
+}
+
+void TaskStream::wait_for_callback(const Callback& callback) {
+  const Mailbox& mailbox = *callback.mailbox;
+  const auto is_done = [&] {
+    return callback.is_done || mailbox.has_exited ||
+           (!callback.has_started && subscriber != callback.mailbox);
+  };
+  awaited_callback_ = &callback;
+  progress().notify_all();
+  if (!wait(progress(), is_done, Clock::now() + kPatience) && !callback.has_started) {
+    log(ACL_ERROR,
+        fmt::format("a stream is held by a callback until thread {} calls aclrtProcessReport",
+                    mailbox.thread));
+  }
+  wait(progress(), is_done);
+  awaited_callback_ = nullptr;
+}
+
+const Mailbox* TaskStream::blocker(uint64_t task) const {
+  if (finished_ >= task) return nullptr;
+  if (awaited_position_.stream) return awaited_position_.stream->blocker(awaited_position_.task);
+  return awaited_callback_ == nullptr || awaited_callback_->is_done
+             ? nullptr
+             : awaited_callback_->mailbox.get();
+}
+
+void TaskStream::synchronize(Deadline deadline) {
+  if (!wait_for(end(), deadline)) {
+    throw Failure(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, "the stream still has work to do", true);
+  }
+  if (const std::optional<Failure> failure = std::exchange(failure_, std::nullopt)) {
+    refuse(failure->code, "an earlier task on the stream failed: {}", failure->what());
+  }
+}
+
+void TaskStream::close() {
+  wait_for(end());
+  if (failure_)
+    log(ACL_ERROR,
+        fmt::format("a task failed, and its stream was never synchronized: {}", failure_->what()));
+  is_closed_ = true;
+  subscriber.reset();
+  has_work_.notify_one();
+}
+
+bool wait_for(const Position& position, Deadline deadline) {
+  const auto is_done = [&] {
+    const Mailbox* blocker = deadline ? nullptr : position.stream->blocker(position.task);
+    if (blocker != nullptr && blocker->is_this_threads()) {
+      refuse(ACL_ERROR_RT_THREAD_SUBSCRIBE,
+             "it would wait for ever, since the stream waits for a callback that this very thread "
+             "must finish; "
+             "subscribe another thread, and have it call aclrtProcessReport");
+    }
+    return position.is_reached();
+  };
+  if (!wait(progress(), is_done, deadline)) return false;
+  acknowledge(position);
+  return true;
+}
+
+void acknowledge(const Position& position) {
+  if (!is_checking() || position.is_acknowledged()) return;
+  TaskStream& stream = *position.stream;
+  stream.acknowledged_ = position.task;
+  while (!stream.waits_.empty() && stream.waits_.front().first <= position.task) {
+    const Position earlier = std::move(stream.waits_.front().second);
+    stream.waits_.pop_front();
+    acknowledge(earlier);
+  }
+  lift_guards();
+}
+
+}  // namespace upslope::acl

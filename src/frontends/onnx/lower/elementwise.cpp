@@ -1,0 +1,256 @@
+#include "ops/elementwise/elementwise.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "core/dtype.h"
+#include "frontends/onnx/lower/lowerings.h"
+#include "frontends/onnx/lower/shared.h"
+#include "ops/creation.h"
+#include "ops/movement/movement.h"
+#include "upslope/ops.h"
+
+namespace upslope::onnx {
+namespace {
+
+using Unary = Tensor (*)(const Tensor&);
+using Binary = Tensor (*)(const Tensor&, const Tensor&);
+using OnSizes = Dim (*)(Dim, Dim);
+
+// Sizes are combined now, so that the shapes that they feed stay known.
+Operand combine_sizes(const Operand& a, const Operand& b, OnSizes combine) {
+  const Shape shape = broadcast_shapes("arithmetic", a.tensor.shape(), b.tensor.shape());
+  Shape result = Operand{expand(a.tensor, shape), a.holds_sizes}.sizes();
+  const Shape right = Operand{expand(b.tensor, shape), b.holds_sizes}.sizes();
+  for (size_t i = 0; i < result.size(); ++i) result[i] = combine(result[i], right[i]);
+  return sizes_operand(result, to_sizes(shape), (a.holds_sizes ? a : b).declared);
+}
+
+Operand apply(const Operand& a, const Operand& b, Binary function, OnSizes on_sizes) {
+  if (on_sizes != nullptr && (a.holds_sizes || b.holds_sizes) && a.is_known_sizes() &&
+      b.is_known_sizes()) {
+    return combine_sizes(a, b, on_sizes);
+  }
+  const Tensor left = a.data();
+  const Tensor right = b.data();
+  if (left.dtype() != right.dtype()) {
+    fail("the inputs are {} and {}, but must have one type", left.dtype(), right.dtype());
+  }
+  return {function(left, right)};
+}
+
+// Over any number of inputs.
+Lowering folding(Binary function, OnSizes on_sizes = nullptr) {
+  return [=](const Node& node) {
+    Operand result = node.operand(0);
+    for (size_t i = 1; i < node.input_count(); ++i) {
+      result = apply(result, node.operand(i), function, on_sizes);
+    }
+    return Outputs{result};
+  };
+}
+
+Lowering binary(Binary function, OnSizes on_sizes = nullptr) {
+  return [=](const Node& node) {
+    return Outputs{apply(node.operand(0), node.operand(1), function, on_sizes)};
+  };
+}
+
+Tensor divide(const Tensor& a, const Tensor& b) {
+  return elementwise(program_of(ScalarOp::div), {a, b}, a.dtype());
+}
+
+// ONNX's integer division rounds toward zero, and a difference of sizes can be negative.
+Dim divide_sizes(Dim a, Dim b) {
+  if (surely_less(b, 0)) return 0 - divide_sizes(a, 0 - b);
+  if (surely_not_negative(a)) return floor_div(a, b);
+  return floor_div(max(a, 0), b) - floor_div(max(0 - a, 0), b);
+}
+
+Outputs lower_mod(const Node& node) {
+  if (node.flag("fmod")) return binary(fmod)(node);
+  return binary(remainder, [](Dim a, Dim b) { return a - floor_div(a, b) * b; })(node);
+}
+
+Tensor lower_pow(const Node& node) {
+  const Tensor base = node.input(0);
+  Tensor exponent = node.input(1);
+  if (!is_floating(base.dtype()) && is_floating(exponent.dtype())) {
+    return cast(pow(cast(base, DType::float64), exponent), base.dtype());
+  }
+  if (is_floating(base.dtype()) && !is_traced(exponent) && exponent.numel() == 1 &&
+      exponent.rank() <= base.rank()) {
+    exponent = exponent.item();
+  }
+  return cast(pow(base, exponent), base.dtype());
+}
+
+Outputs cast_to(const Node& node, DType dtype) {
+  node.ignore({"saturate", "round_mode"});  // only for the float8 types
+  const Operand& x = node.operand(0);
+  if (x.holds_sizes && (dtype == DType::int64 || dtype == DType::int32)) {
+    return {{x.tensor, true, dtype}};
+  }
+  if (item_size(dtype) < 4) return {{cast(x.data(), dtype)}};  // which may change a size
+  return {{.tensor = cast(x.data(), dtype), .hints = x.hints}};
+}
+
+// Exporters test sizes against -1 and the like. Where the answer is sure, shapes stay known.
+Outputs lower_equal(const Node& node) {
+  const Operand& a = node.operand(0);
+  const Operand& b = node.operand(1);
+  if (!(a.holds_sizes || b.holds_sizes) || !a.is_known_sizes() || !b.is_known_sizes())
+    return binary(eq)(node);
+  const Operand answers = combine_sizes(a, b, [](Dim x, Dim y) -> Dim {
+    if (surely_not_negative(x - y - 1) || surely_not_negative(y - x - 1)) return 0;
+    return x == y ? 1 : Dim::named("undecided");
+  });
+  return answers.holds_sizes ? binary(eq)(node) : Outputs{{cast(answers.tensor, DType::boolean)}};
+}
+
+Outputs lower_where(const Node& node) {
+  const Operand& a = node.operand(1);
+  const Operand& b = node.operand(2);
+  const Tensor condition = node.input(0);
+  if (is_traced(condition) || !(a.holds_sizes || b.holds_sizes) || !a.is_known_sizes() ||
+      !b.is_known_sizes()) {
+    return {{where(condition, a.data(), b.data())}};
+  }
+  const auto codes = [](const Operand& x) {
+    return sizes_operand(x.sizes(), x.tensor.sizes()).tensor;
+  };
+  const Tensor chosen = where(condition, codes(a), codes(b));
+  return {sizes_operand(Operand{chosen, true}.sizes(), chosen.sizes(),
+                        (a.holds_sizes ? a : b).declared)};
+}
+
+// In two steps, since 2 to the 63rd is no int64. What is shifted out altogether leaves the sign.
+Tensor lower_bit_shift(const Node& node) {
+  const Tensor x = node.input(0);
+  const auto bits = static_cast<int64_t>(8 * item_size(x.dtype()));
+  const Tensor given = cast(node.input(1), DType::int64);
+  const Tensor shift =
+      cast(where(lt(given, 0), bits, minimum(given, bits)), compute_type(x.dtype()));
+  const Tensor half = floor_divide(shift, 2);
+  const auto step = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? mul : floor_divide;
+  return cast(step(step(cast(x, shift.dtype()), pow(2, half)), pow(2, shift - half)), x.dtype());
+}
+
+void add_trigonometry(Lowerings& table) {
+  using Formula = Expr (*)(const Expr&);
+  // Beyond 1e8 the square may overflow, and 1 no longer counts beside it.
+  static const auto or_if_large = [](const Expr& size, const Expr& usual) {
+    return scalar::where(scalar::lt(size, 1e8), usual, scalar::log(size) + std::numbers::ln2);
+  };
+  const std::pair<const char*, Formula> formulas[] = {
+      {"Acos", [](const Expr& x) { return 2 * scalar::atan(scalar::sqrt((1 - x) / (1 + x))); }},
+      {"Acosh",
+       [](const Expr& x) {
+         return or_if_large(x, scalar::log1p(x - 1 + scalar::sqrt(x - 1) * scalar::sqrt(x + 1)));
+       }},
+      {"Asin", [](const Expr& x) { return scalar::atan(x / scalar::sqrt((1 - x) * (1 + x))); }},
+      {"Asinh",
+       [](const Expr& x) {
+         const Expr size = scalar::abs(x);
+         return scalar::sign(x) *
+                or_if_large(size, scalar::log1p(size + x * x / (1 + scalar::sqrt(1 + x * x))));
+       }},
+      {"Atan", [](const Expr& x) { return scalar::atan(x); }},
+      {"Atanh", [](const Expr& x) { return (scalar::log1p(x) - scalar::log1p(-x)) * 0.5; }},
+      {"Cosh", [](const Expr& x) { return (scalar::exp(x) + scalar::exp(-x)) * 0.5; }},
+      {"Sinh", [](const Expr& x) { return (scalar::expm1(x) - scalar::expm1(-x)) * 0.5; }},
+      {"Tan", [](const Expr& x) { return scalar::sin(x) / scalar::cos(x); }}};
+  for (const auto& entry : formulas) {
+    table[entry.first] = one_output([entry](const Node& node) {
+      return apply_formula(entry.first, node.input(0), entry.second);
+    });
+  }
+}
+
+Tensor lower_is_inf(const Node& node) {
+  const Tensor x = node.input(0);
+  return logical_and(isinf(x), where(lt(x, 0), node.flag("detect_negative", true),
+                                     node.flag("detect_positive", true)));
+}
+
+Tensor lower_dropout(const Node& node) {
+  node.ignore({"ratio", "seed"});
+  const Tensor training = node.optional_input(2);
+  const auto is_zero = [](const Tensor& x) {
+    return x.defined() && !is_traced(x) && x.item() == 0;
+  };
+  if (training.defined() && !is_zero(training) && !is_zero(node.optional_input(1))) {
+    fail("training mode is not supported; export the model in evaluation mode");
+  }
+  return node.input(0);
+}
+
+}  // namespace
+
+void add_elementwise_lowerings(Lowerings& table) {
+  const std::pair<const char*, Unary> unary[] = {{"Abs", abs},         {"BitwiseNot", bitwise_not},
+                                                 {"Ceil", ceil},       {"Cos", cos},
+                                                 {"Erf", erf},         {"Exp", exp},
+                                                 {"Expm1", expm1},     {"Floor", floor},
+
+                                                 {"IsNaN", isnan},     {"Log", log},
+                                                 {"Log1p", log1p},
+
+                                                 {"Not", logical_not}, {"Reciprocal", reciprocal},
+
+                                                 {"Round", round},
+
+                                                 {"Sign", sign},       {"Sin", sin},
+
+                                                 {"Sqrt", sqrt}};
+  for (const auto& entry : unary) {
+    table[entry.first] =
+        one_output([apply = entry.second](const Node& node) { return apply(node.input(0)); });
+  }
+  const std::pair<const char*, Binary> plain_binary[] = {{"And", logical_and},
+                                                         {"BitwiseAnd", bitwise_and},
+                                                         {"BitwiseOr", bitwise_or},
+                                                         {"BitwiseXor", bitwise_xor},
+
+                                                         {"Greater", gt},
+                                                         {"GreaterOrEqual", ge},
+                                                         {"Less", lt},
+                                                         {"LessOrEqual", le},
+                                                         {"Or", logical_or},
+                                                         {"Xor", logical_xor}};
+  for (const auto& [name, function] : plain_binary) table[name] = binary(function);
+
+  table["Add"] = binary(add, [](Dim a, Dim b) { return a + b; });
+  table["Sub"] = binary(sub, [](Dim a, Dim b) { return a - b; });
+  table["Mul"] = binary(mul, [](Dim a, Dim b) { return a * b; });
+  table["Div"] = binary(divide, divide_sizes);
+  table["Mod"] = lower_mod;
+  table["Pow"] = one_output(lower_pow);
+  table["Min"] = folding(minimum, min);
+  table["Max"] = folding(maximum, max);
+  table["Sum"] = folding(add);
+  table["Mean"] = one_output(
+      [](const Node& node) { return folding(add)(node)[0].data() / node.input_count(); });
+  table["Where"] = lower_where;
+  table["Equal"] = lower_equal;
+  table["Neg"] = [](const Node& node) {
+    const Operand& x = node.operand(0);
+    return Outputs{x.holds_sizes ? combine_sizes(x, x, [](Dim size, Dim) { return 0 - size; })
+                                 : Operand{neg(x.tensor)}};
+  };
+  table["BitShift"] = one_output(lower_bit_shift);
+  table["BitCast"] = one_output(
+      [](const Node& node) { return bitcast(node.input(0), dtype_from(node.integer("to"))); });
+  add_trigonometry(table);
+  table["IsInf"] = one_output(lower_is_inf);
+
+  table["Cast"] = [](const Node& node) { return cast_to(node, dtype_from(node.integer("to"))); };
+  table["CastLike"] = [](const Node& node) { return cast_to(node, node.input(1).dtype()); };
+  table["Identity"] = [](const Node& node) { return Outputs{node.operand(0)}; };
+  table["Dropout"] = [](const Node& node) {
+    const Tensor x = lower_dropout(node);
+    return Outputs{{x}, {repeated(1, x.shape(), node.opset() < 10 ? x.dtype() : DType::boolean)}};
+  };
+}
+
+}  // namespace upslope::onnx

@@ -1,0 +1,104 @@
+#include "core/dtype.h"
+#include "frontends/onnx/lower/lowerings.h"
+#include "graph/control_flow.h"
+#include "ops/creation.h"
+#include "ops/gemm/einsum.h"
+#include "ops/movement/movement.h"
+#include "upslope/ops.h"
+
+namespace upslope::onnx {
+namespace {
+
+Outputs lower_cross_entropy(const Node& node) {
+  const Tensor scores = node.input(0);
+  return {{cross_entropy(scores, node.input(1),
+                         {.weight = node.optional_input(2),
+                          .ignore_index = node.any_integer("ignore_index", INT64_MIN),
+                          .reduction = node.text("reduction", "mean")})},
+          {log_softmax(scores, 1)}};
+}
+
+Tensor lower_gemm(const Node& node) {
+  const auto matrix = [&](size_t index, const char* flag) {
+    const Tensor x = node.input(index);
+    return node.flag(flag) && x.rank() > 1 ? transpose(x, -2, -1) : x;
+  };
+  const auto scaled = [](const Tensor& x, double factor) { return factor == 1 ? x : x * factor; };
+  const Tensor product = matmul(matrix(0, "transA"), matrix(1, "transB"));
+  Tensor result = scaled(product, node.real("alpha", 1));
+  if (const double beta = node.real("beta", 1); beta != 0 && node.has_input(2)) {
+    result = result + scaled(node.input(2), beta);
+  }
+  return cast(result, product.dtype());
+}
+
+Tensor lower_likelihood_loss(const Node& node) {
+  const Tensor logs = node.input(0);
+  const Tensor counts = ne(node.input(1), node.any_integer("ignore_index", INT64_MIN));
+  const Tensor classes = where(counts, node.input(1), 0);
+  const Tensor weights = node.has_input(2) ? index_select(node.input(2), 0, classes) : Tensor(1.0);
+  const Tensor shares = where(counts, cast(weights, compute_type(logs.dtype())), 0);
+  const Tensor losses =
+      where(counts, -squeeze(gather(logs, 1, unsqueeze(classes, 1)), {1}) * shares, 0);
+  const std::string reduction = node.choice("reduction", {"mean", "sum", "none"});
+  if (reduction == "none") return cast(losses, logs.dtype());
+  return cast(reduction == "sum" ? sum(losses) : sum(losses) / sum(shares), logs.dtype());
+}
+
+Tensor lower_einsum(const Node& node) {
+  Tensors operands;
+  for (size_t i = 0; i < node.input_count(); ++i) operands.push_back(node.input(i));
+  return einsum(node.text("equation", ""), operands);
+}
+
+Tensor lower_grouped_matmul(const Node& node) {
+  const Tensor groups = node.input(2);
+  const Tensor weights = node.flag("transB") ? transpose(node.input(1), 1, 2) : node.input(1);
+  // Every group is multiplied, which costs less than a copy of the weights for each row.
+  Tensor all = matmul(node.input(0), weights);
+  if (node.has_input(3)) all = all + unsqueeze(node.input(3), 1);
+  return gather_slices(all, Tensors{groups, positions_along(groups.dim(0), 0, 2)});
+}
+
+// Gaussian elimination with partial pivoting, one column in each iteration.
+Tensor lower_determinant(const Node& node) {
+  const Tensor x = node.input(0);
+  const Dim side = x.dim(-1);
+  const Shape shape = x.shape();
+  if (surely_differ(side, x.dim(-2))) fail("the matrices {} are not square", shape);
+  const Shape batch(shape.begin(), shape.end() - 2);
+  const auto eliminate = [&](const Tensor& column, const LoopState& state) {
+    const Tensor rows = positions_along(side, 1, 3);
+    const auto column_of = [&](const Tensor& matrices) {
+      return unsqueeze(index_select(matrices, 2, column), 2);
+    };
+    const Tensor best =
+        argmax(where(ge(rows, column), abs(column_of(state.carried[0])), -1), 1, true);
+    const Tensor order = where(eq(rows, column), best, where(eq(rows, best), column, rows));
+    const Tensor swapped = gather(state.carried[0], 1, expand(order, state.carried[0].shape()));
+    const Tensor top = unsqueeze(index_select(swapped, 1, column), 1);
+    const Tensor pivot = column_of(top);
+    const Tensor factors =
+        where(logical_and(gt(rows, column), ne(pivot, 0)), column_of(swapped) / pivot, 0);
+    return LoopState{.carried = {swapped - factors * top,
+                                 state.carried[1] * where(eq(best, column), pivot, -pivot)}};
+  };
+  const Tensors start{reshape(cast(x, DType::float64), {product(batch), side, side}),
+                      repeated(1, {product(batch), 1, 1}, DType::float64)};
+  return cast(reshape(trace_counted_loop(side, start, eliminate).carried[1], batch), x.dtype());
+}
+
+}  // namespace
+
+void add_gemm_lowerings(Lowerings& table) {
+  table["Det"] = one_output(lower_determinant);
+  table["Einsum"] = one_output(lower_einsum);
+  table["Gemm"] = one_output(lower_gemm);
+  table["GroupedMatMul"] = one_output(lower_grouped_matmul);
+  table["MatMul"] =
+      one_output([](const Node& node) { return matmul(node.input(0), node.input(1)); });
+  table["NegativeLogLikelihoodLoss"] = one_output(lower_likelihood_loss);
+  table["SoftmaxCrossEntropyLoss"] = lower_cross_entropy;
+}
+
+}  // namespace upslope::onnx

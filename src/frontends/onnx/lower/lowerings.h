@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "frontends/onnx/lower/node.h"
+#include "ops/dispatch/custom.h"
+
+namespace upslope::onnx {
+
+// Computes a node's outputs by calling Upslope's operators. It may leave out later outputs.
+using Lowering = std::function<Outputs(const Node&)>;
+using Lowerings = std::map<std::string, Lowering>;
+
+// Each adds its family of ONNX operators.
+void add_activation_lowerings(Lowerings& table);
+void add_elementwise_lowerings(Lowerings& table);
+void add_attention_lowerings(Lowerings& table);
+void add_control_lowerings(Lowerings& table);
+void add_window_lowerings(Lowerings& table);
+void add_creation_lowerings(Lowerings& table);
+void add_indexing_lowerings(Lowerings& table);
+void add_normalization_lowerings(Lowerings& table);
+void add_gemm_lowerings(Lowerings& table);
+void add_quantization_lowerings(Lowerings& table);
+void add_recurrent_lowerings(Lowerings& table);
+void add_reduction_lowerings(Lowerings& table);
+void add_resampling_lowerings(Lowerings& table);
+void add_selection_lowerings(Lowerings& table);
+void add_shape_lowerings(Lowerings& table);
+void add_signal_lowerings(Lowerings& table);
+void add_microsoft_lowerings(Lowerings& table);
+
+// All of them, by their full names.
+const Lowerings& lowerings();
+
+Outputs lower_custom(const Node& node, const proto::NodeProto& source,
+                     const CustomOperators::value_type& op, Tracer& graph);
+
+// For a lowering that returns its one output.
+template <typename Lower>
+Lowering one_output(Lower lower) {
+  return [lower = std::move(lower)](const Node& node) { return Outputs{{lower(node)}}; };
+}
+
+}  // namespace upslope::onnx

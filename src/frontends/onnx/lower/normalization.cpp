@@ -1,0 +1,127 @@
+#include "ops/reduce/normalization.h"
+
+#include "core/dtype.h"
+#include "frontends/onnx/lower/lowerings.h"
+#include "frontends/onnx/lower/shared.h"
+#include "ops/conv/conv.h"
+#include "ops/conv/pool.h"
+#include "ops/movement/movement.h"
+#include "upslope/ops.h"
+
+namespace upslope::onnx {
+namespace {
+
+Tensor widened(const Tensor& x) { return cast(x, compute_type(x.dtype())); }
+
+Outputs lower_batch_norm(const Node& node) {
+  const Tensor x = node.input(0);
+  const double epsilon = node.real("epsilon", 1e-5F);
+  const double momentum = node.real("momentum", 0.9F);
+  if (node.opset() < 14 && node.has_output(1)) {
+    fail("training mode is not supported before opset 14; export the model in evaluation mode");
+  }
+  if (!node.flag("spatial", true)) {
+    const Tensor scale = node.input(1) * rsqrt(node.input(4) + epsilon);
+    return {{(x - node.input(3)) * scale + node.input(2)}};
+  }
+  if (!node.flag("training_mode")) {
+    return {{batch_norm(x, node.input(1), node.input(2), node.input(3), node.input(4), epsilon)}};
+  }
+  Ints axes = axis_range(0, std::max<int64_t>(x.rank(), 2));
+  axes.erase(1);
+  const Tensor centre = mean(widened(x), axes);
+  const Tensor spread = var(widened(x), axes, 0);
+  const auto running = [&](const Tensor& old, const Tensor& now) {
+    return cast(old * momentum + now * (1 - momentum), old.dtype());
+  };
+  return {{batch_norm(x, node.input(1), node.input(2), centre, spread, epsilon)},
+          {running(node.input(3), centre)},
+          {running(node.input(4), spread)}};
+}
+
+Outputs lower_layer_norm(const Node& node) {
+  const Tensor x = node.input(0);
+  const Ints axes =
+      axis_range(wrap_axis("layer_norm", node.integer("axis", -1), x.rank()), x.rank());
+  const double epsilon = node.real("epsilon", 1e-5F);
+  const DType stashed = dtype_from(node.integer("stash_type", proto::TensorProto::FLOAT));
+  const auto [mean, scale] = normalizing_moments(x, axes, epsilon);
+  return {{layer_norm_over(x, axes, node.input(1), node.optional_input(2), epsilon)},
+          {cast(mean, stashed)},
+          {cast(scale, stashed)}};
+}
+
+Tensor lower_rms_norm(const Node& node) {
+  node.ignore({"stash_type"});
+  const Tensor x = node.input(0);
+  const Ints axes = axis_range(node.axis(-1, x.rank()), x.rank());
+  return cast(rms_normalize(x, axes, node.real("epsilon", 1e-5F)) * node.input(1),
+              node.input(1).dtype());
+}
+
+Tensor lower_instance_norm(const Node& node) {
+  const Tensor x = node.input(0);
+  if (x.rank() < 3) fail("the input {} has no axes after the channels", x.shape());
+  return layer_norm_over(x, axis_range(2, x.rank()), along_channels(node.input(1), x.rank()),
+                         along_channels(node.input(2), x.rank()), node.real("epsilon", 1e-5F));
+}
+
+// The scale and the bias are by group before opset 21, and by channel since.
+Tensor lower_group_norm(const Node& node) {
+  node.ignore({"stash_type"});
+  const int64_t groups = node.integer("num_groups");
+  const Tensor grouped = split_axis(node.input(0), 1, {groups, -1});
+  const auto parameter = [&](size_t index) {
+    Shape shape(grouped.rank() - 1, 1);
+    shape[0] = groups;
+    shape[1] = -1;
+    return reshape(node.input(index), shape);
+  };
+  return flatten(layer_norm_over(grouped, axis_range(2, grouped.rank()), parameter(1), parameter(2),
+                                 node.real("epsilon", 1e-5F)),
+                 1, 2);
+}
+
+Tensor lower_lp_norm(const Node& node) {
+  const Tensor x = widened(node.input(0));
+  const Ints axes{node.axis(-1, x.rank())};
+  const int64_t order = node.integer("p", 2);
+  if (order != 1 && order != 2) fail("p is {}, not 1 or 2", order);
+  const Tensor norm = order == 1 ? sum(abs(x), axes, true) : sqrt(sum(square(x), axes, true));
+  return cast(where(eq(norm, 0), 0, x / norm), node.input(0).dtype());
+}
+
+Tensor lower_mean_variance_norm(const Node& node) {
+  const Tensor x = widened(node.input(0));
+  const Ints axes = node.integers("axes", Ints{0, 2, 3});
+  return cast(
+      (x - mean(x, axes, true)) / (sqrt(var(x, axes, 0, true)) + node.real("epsilon", 1e-9)),
+      node.input(0).dtype());
+}
+
+Tensor lower_lrn(const Node& node) {
+  const Tensor x = widened(node.input(0));
+  const int64_t size = node.integer("size");
+  const Tensor rows = transpose(flatten(square(x), 2), 1, 2);
+  const Tensor sums = sum_pool(rows, {size}, {{1}, {1}, {(size - 1) / 2}, {size / 2}}, false);
+  const Tensor base = reshape(transpose(sums, 1, 2), x.shape()) *
+                          (node.real("alpha", 1e-4F) / static_cast<double>(size)) +
+                      node.real("bias", 1);
+  return cast(x * exp(log(base) * -node.real("beta", 0.75)), node.input(0).dtype());
+}
+
+}  // namespace
+
+void add_normalization_lowerings(Lowerings& table) {
+  table["BatchNormalization"] = lower_batch_norm;
+  table["GroupNormalization"] = one_output(lower_group_norm);
+  table["InstanceNormalization"] = one_output(lower_instance_norm);
+  table["LRN"] = one_output(lower_lrn);
+  table["LayerNormalization"] = lower_layer_norm;
+  table["LpNormalization"] = one_output(lower_lp_norm);
+  table["MeanVarianceNormalization"] = one_output(lower_mean_variance_norm);
+  table["RMSNormalization"] = one_output(lower_rms_norm);
+  table["SimplifiedLayerNormalization"] = one_output(lower_rms_norm);  // ONNX Runtime's name for it
+}
+
+}  // namespace upslope::onnx

@@ -1,0 +1,55 @@
+// What several families of lowerings use.
+#pragma once
+
+#include "frontends/onnx/lower/lowerings.h"
+#include "ops/conv/window.h"
+#include "ops/elementwise/elementwise.h"
+
+namespace upslope::onnx {
+
+// A function of each element, with no rounding on the way.
+template <typename Formula>
+Tensor apply_formula(const char* name, const Tensor& x, const Formula& formula) {
+  return elementwise(make_program<1>(name, formula), {x}, x.dtype());
+}
+
+// An activation by its operator's name. `next` gives its parameters in turn, by name and default.
+using NextParameter = FunctionRef<double(const char*, double)>;
+Tensor activate(const std::string& name, const Tensor& x, NextParameter next);
+
+// For an operator that only moves the elements of its first input. Those may be named sizes: their
+// codes move like any other integers.
+template <typename Move>
+Lowering moving(Move move) {
+  return [move](const Node& node) -> Outputs {
+    const Operand& x = node.operand(0);
+    const Tensor moved = move(node, x.tensor);
+    if (!x.holds_sizes) return {{moved}};
+    if (is_traced(moved)) return {{move(node, x.data())}};
+    return {sizes_operand(Operand{moved, true}.sizes(), moved.sizes(), x.declared)};
+  };
+}
+
+Shape required(const std::optional<Shape>& sizes, std::string_view name);
+
+// For each of `rank` axes, whether a list that depends on data names it.
+Tensor axes_mask(const Tensor& axes, int64_t rank);
+// The shape without those axes.
+Shape shape_without(const Shape& shape, const Tensor& axes);
+// As [all before, the axis, all after], for an axis that depends on data.
+Tensor around_axis(const Tensor& x, const Tensor& axis);
+
+// The strides, dilations and pads for an input of that shape.
+Sliding read_sliding(const Node& node, const Shape& input, const Shape& window);
+
+// [batch, length, heads * width] to [batch, heads, length, width], and back.
+Tensor split_heads(const Tensor& x, Dim heads);
+Tensor merge_heads(const Tensor& x);
+
+// For Resize, and for Upsample.
+Tensor lower_resize(const Node& node);
+
+// Casts whole numbers to an integer type, stopping at its ends.
+Tensor saturating_cast(const Tensor& x, DType dtype);
+
+}  // namespace upslope::onnx

@@ -1,0 +1,245 @@
+#include "kernels/cpu/conv/winograd_loops.h"
+
+#include <algorithm>
+#include <array>
+#include <numbers>
+
+#include "core/shape.h"
+#include "kernels/problems.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/conv/winograd_loops.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/gemm/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+namespace {
+
+using Floats = Vector<float>;
+constexpr int64_t kWidth = kLanes<float>;
+constexpr int64_t kColumns = 2 * kWidth;
+constexpr int kMaxRows = 3 * kTileVectors;
+
+// The points are 0, infinity, a, -a, b and -b. With ab = 1 the error is a third of that of 1 and 2.
+constexpr float kA = std::numbers::sqrt2_v<float>;
+constexpr float kB = kA / 2;
+constexpr float kA2 = 2;
+constexpr float kB2 = 0.5;
+
+HWY_INLINE Floats plus(Floats x, float factor, Floats y) { return hn::MulAdd(splat(factor), y, x); }
+HWY_INLINE Floats minus(Floats x, float factor, Floats y) {
+  return hn::NegMulAdd(splat(factor), y, x);
+}
+
+template <typename Write>
+HWY_INLINE void pixels_to_points(const Floats (&d)[kPatchSide], const Write& write) {
+  write(0, minus(hn::Add(d[0], d[4]), kA2 + kB2, d[2]));
+  write(1, minus(hn::Add(d[1], d[5]), kA2 + kB2, d[3]));
+  write(2, plus(minus(d[4], kB2, d[2]), kA, minus(d[3], kB2, d[1])));
+  write(3, minus(minus(d[4], kB2, d[2]), kA, minus(d[3], kB2, d[1])));
+  write(4, plus(minus(d[4], kA2, d[2]), kB, minus(d[3], kA2, d[1])));
+  write(5, minus(minus(d[4], kA2, d[2]), kB, minus(d[3], kA2, d[1])));
+}
+
+// The polynomial with these coefficients.
+template <int Point>
+HWY_INLINE Floats taps_at(const Floats (&taps)[3]) {
+  const auto& [first, second, third] = taps;
+  if constexpr (Point == 0) return first;
+  if constexpr (Point == 1) return third;
+  const Floats even = plus(first, Point <= 3 ? kA2 : kB2, third);
+  return Point % 2 == 0 ? plus(even, Point <= 3 ? kA : kB, second)
+                        : minus(even, Point <= 3 ? kA : kB, second);
+}
+
+// Lagrange's denominators are applied here, where they cost least.
+template <typename Write>
+HWY_INLINE void points_to_pixels(const Floats (&m)[kPatchSide], const Write& write) {
+  constexpr float kAtA = 1 / (2 * kA2 * (kA2 - kB2));
+  constexpr float kAtB = 1 / (2 * kB2 * (kB2 - kA2));
+  const Floats even_a = hn::Mul(hn::Add(m[2], m[3]), splat(kAtA));
+  const Floats odd_a = hn::Mul(hn::Sub(m[2], m[3]), splat(kAtA * kA));
+  const Floats even_b = hn::Mul(hn::Add(m[4], m[5]), splat(kAtB));
+  const Floats odd_b = hn::Mul(hn::Sub(m[4], m[5]), splat(kAtB * kB));
+  write(0, hn::Add(hn::Add(even_a, even_b), m[0]));
+  write(1, hn::Add(odd_a, odd_b));
+  write(2, plus(hn::Add(even_a, even_a), kB2, even_b));
+  write(3, plus(plus(m[1], kA2, odd_a), kB2, odd_b));
+}
+
+void read_tile(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
+  const int64_t stride = point_stride(block.tiles, kChunk);
+  float* const inputs = block.inputs + tile * kChunk;
+  for_each_vector<float>(
+      block.channels, [&](int64_t channel, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        Floats half_done[kPatchSide][kPatchSide];
+        for (int64_t y = 0; y < kPatchSide; ++y) {
+          Floats line[kPatchSide];
+          UPSLOPE_UNROLL for (int x = 0; x < kPatchSide; ++x) {
+            line[x] = load_first(at<float>(patch[y * kPatchSide + x], 0) + channel, lanes);
+          }
+          pixels_to_points(line, [&](int x, Floats point) HWY_ATTR { half_done[x][y] = point; });
+        }
+        float* to = inputs + channel / kChunk * kPoints * stride + channel % kChunk;
+        for (int64_t x = 0; x < kPatchSide; ++x, to += stride) {
+          pixels_to_points(half_done[x], [&](int y, Floats point) HWY_ATTR {
+            store(point, to + y * kPatchSide * stride);
+          });
+        }
+      });
+}
+
+// As many lines of points as take 24 KiB. Two share most of their arithmetic.
+constexpr int kHeldLines = kColumns <= 16 ? 2 : 1;
+constexpr int kHeldPoints = kHeldLines * kPatchSide;
+using FilterPoints = float[kChunk][kHeldPoints][kColumns];
+
+// Some lines of the points of `depth` filters. They are made anew on each run: stored, they would
+// be four times as many bytes to fetch, and the file's weights could not be shared between
+// processes.
+template <int Line>
+void transform_filters(const float* filters, int64_t channels, int64_t depth, int64_t columns,
+                       FilterPoints& to) {
+  const int64_t tap = channels * kPanelWidth;
+  const int64_t second = kWidth < kPanelWidth ? kWidth : columns > kWidth ? 9 * tap : 0;
+  for (int64_t k = 0; k < depth; ++k) {
+    // The taps may share a cache set, so each line of memory is read whole at once.
+    Floats lines[2][kHeldLines][3];
+    UPSLOPE_UNROLL for (int x = 0; x < 3; ++x) {
+      UPSLOPE_UNROLL for (int vector = 0; vector < 2; ++vector) {
+        const float* from = filters + vector * second + k * kPanelWidth;
+        const Floats taps[] = {load(from + x * tap), load(from + (x + 3) * tap),
+                               load(from + (x + 6) * tap)};
+        lines[vector][0][x] = taps_at<Line>(taps);
+        if constexpr (kHeldLines == 2) lines[vector][1][x] = taps_at<Line + 1>(taps);
+      }
+    }
+    UPSLOPE_UNROLL for (int vector = 0; vector < 2; ++vector) {
+      [&]<int... Point>(std::integer_sequence<int, Point...>) HWY_ATTR {
+        (store(taps_at<Point % kPatchSide>(lines[vector][Point / kPatchSide]),
+               &to[k][Point][vector * kWidth]),
+         ...);
+      }(std::make_integer_sequence<int, kHeldPoints>());
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+void multiply_rows(const float* inputs, const float* filters, int64_t depth, bool adds,
+                   float* out) {
+  Floats sums[Rows * Vectors];
+  const auto place = [&](int i) { return out + i / Vectors * kColumns + i % Vectors * kWidth; };
+  UPSLOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) sums[i] =
+      adds ? load(place(i)) : splat(0.0F);
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < depth; ++k) {
+    Floats weights[Vectors];
+    UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i) weights[i] =
+        load(filters + k * kHeldPoints * kColumns + i * kWidth);
+    UPSLOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
+      sums[i] = hn::MulAdd(splat(inputs[i / Vectors * kChunk + k]), weights[i % Vectors], sums[i]);
+    }
+  }
+  UPSLOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], place(i));
+}
+
+template <int... Index>
+constexpr auto row_multipliers(std::integer_sequence<int, Index...>) {
+  return std::array{&multiply_rows<Index / 2 + 1, Index % 2 + 1>...};
+}
+
+template <int... Index>
+constexpr auto filter_transforms(std::integer_sequence<int, Index...>) {
+  return std::array{&transform_filters<Index * kHeldLines>...};
+}
+
+void multiply(const TileBlock& block, const float* filters, const float* upcoming,
+              int64_t columns) {
+  static constexpr auto kMultipliers =
+      row_multipliers(std::make_integer_sequence<int, 2 * kMaxRows>());
+  static constexpr auto kTransforms =
+      filter_transforms(std::make_integer_sequence<int, kPatchSide / kHeldLines>());
+  const auto [tiles, channels, all_inputs, all_sums] = block;
+  const int64_t groups = ceil_div(tiles, kMaxRows);
+  const auto [group_rows, taller_groups] = std::div(tiles, groups);
+  const int64_t tap = channels * kPanelWidth;
+  alignas(64) FilterPoints points;
+  const float* inputs = all_inputs;
+  for (int64_t start = 0; start < channels; start += kChunk) {
+    const int64_t depth = std::min(kChunk, channels - start);
+    const float* next =
+        start + kChunk < channels ? filters + (start + kChunk) * kPanelWidth : upcoming;
+    for (int64_t point = 0; point < kPoints; ++point, inputs += point_stride(tiles, kChunk)) {
+      if (point % kHeldPoints == 0) {
+        kTransforms[point / kHeldPoints](filters + start * kPanelWidth, channels, depth, columns,
+                                         points);
+      }
+      // A quarter of one tap of the next chunk.
+      for (int64_t panel = 0; panel * kPanelWidth < kColumns; ++panel) {
+        const float* part =
+            next + (panel * 9 + point / 4) * tap + point % 4 * (kChunk / 4) * kPanelWidth;
+        UPSLOPE_UNROLL for (int k = 0; k < kChunk / 4; ++k)
+            __builtin_prefetch(part + k * kPanelWidth, 0, 2);
+      }
+      float* sums = all_sums + point * point_stride(tiles, kColumns);
+      for (int64_t group = 0, row = 0; group < groups; ++group) {
+        const int64_t rows = group_rows + (group < taller_groups ? 1 : 0);
+        kMultipliers[2 * rows - (columns > kWidth ? 1 : 2)](inputs + row * kChunk,
+                                                            points[0][point % kHeldPoints], depth,
+                                                            start > 0, sums + row * kColumns);
+        row += rows;
+      }
+    }
+  }
+}
+
+bool write_tile(const TileBlock& block, int64_t tile, const TileOutput& output, int64_t line_pixels,
+                int64_t height, int64_t width) {
+  const RowWriter writer(output);
+  const int64_t stride = point_stride(block.tiles, kColumns);
+  Floats total = splat(0.0F);
+  for_each_vector<float>(
+      output.columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        const float* from = block.sums + tile * kColumns + column;
+        Floats half_done[kTileSide][kPatchSide];
+        for (int64_t x = 0; x < kPatchSide; ++x, from += stride) {
+          Floats points[kPatchSide];
+          UPSLOPE_UNROLL for (int y = 0; y < kPatchSide; ++y) points[y] =
+              load(from + y * kPatchSide * stride);
+          points_to_pixels(points, [&](int y, Floats value) HWY_ATTR { half_done[y][x] = value; });
+        }
+        const Floats bias = writer.bias(column, lanes);
+        for (int64_t y = 0; y < height; ++y) {
+          Floats line_total = splat(0.0F);
+          points_to_pixels(half_done[y], [&](int x, Floats value) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+            if (x >= width) return;
+            line_total = hn::Add(line_total, value);
+            writer.write(hn::Add(value, bias), y * line_pixels + x, column, lanes);
+          });
+          total = hn::Add(total, line_total);
+        }
+      });
+  return hn::AllTrue(Tag<float>(), hn::Lt(hn::Abs(total), splat(kHighest<float>)));
+}
+
+}  // namespace
+
+const WinogradLoops* find_winograd_loops() {
+  static constexpr WinogradLoops kLoops{kColumns, &read_tile, &multiply, &write_tile};
+  return &kLoops;
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(find_winograd_loops);
+
+const WinogradLoops& winograd_loops() { return *HWY_DYNAMIC_DISPATCH(find_winograd_loops)(); }
+
+}  // namespace upslope::cpu
+#endif

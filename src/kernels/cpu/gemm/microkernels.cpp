@@ -1,0 +1,185 @@
+#include "kernels/cpu/gemm/microkernels.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/problems.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm/microkernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/gemm/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+namespace {
+
+// The general case, kept out of line: a tile whose last vector is only partly inside the output.
+template <typename T>
+HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const TileOutput& to) {
+  for (int row = 0; row < rows; ++row) {
+    for_each_vector<T>(to.columns, [&](int64_t column, int64_t lanes) HWY_ATTR {
+      Vector<T> value = load(sums + row * vectors * kLanes<T> + column);
+      if (to.base != nullptr) {
+        value = hn::Add(value, load_first(at<T>(to.base, row * to.base_stride) + column, lanes));
+      }
+      if (to.residual != nullptr) {
+        const T* residual = at<T>(to.residual, row * to.residual_stride);
+        value = hn::Add(value, load_first(residual + column, lanes));
+      }
+      if (to.clamps) value = at_most(at_least(value, splat<T>(to.low)), splat<T>(to.high));
+      store_first(value, reinterpret_cast<T*>(to.out + row * to.out_stride) + column, lanes);
+    });
+  }
+}
+
+template <typename T, int Rows, int Vectors>
+HWY_INLINE void write_tile(Sums<T, Rows, Vectors>& sums, const TileOutput& to) {
+  if (to.columns != Vectors * kLanes<T>) {
+    T spilled[Rows * Vectors * kLanes<T>];
+    sums.store_at(reinterpret_cast<std::byte*>(spilled), sizeof(spilled) / Rows);
+    return write_ragged_tile<T>(spilled, Rows, Vectors, to);
+  }
+  sums.add(to.base, to.base_stride);
+  sums.add(to.residual, to.residual_stride);
+  if (to.clamps) {
+    const Vector<T> low = splat<T>(to.low);
+    const Vector<T> high = splat<T>(to.high);
+    sums.for_each([&](Vector<T>& sum, int, int64_t)
+                      HWY_ATTR { sum = at_most(at_least(sum, low), high); });
+  }
+  sums.store_at(to.out, to.out_stride);
+}
+
+template <typename T, int Rows, int Vectors>
+HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
+  constexpr int kRowBytes = Vectors * kLanes<T> * sizeof(T);
+  prefetch_tile<Rows, kRowBytes, true>(output.out, output.out_stride);
+  prefetch_tile<Rows, kRowBytes>(output.residual, output.residual_stride);
+  Sums<T, Rows, Vectors> sums(0);
+  input.prefetch =
+      sums.template multiply<T>(input, input.depth,
+                                [](Vector<T> sum, const T* x, int64_t, const Vector<T>* weights)
+                                    HWY_ATTR { return hn::MulAdd(splat(*x), *weights, sum); });
+  write_tile(sums, output);
+}
+
+template <typename T, int Rows, int Vectors>
+HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
+  prefetch_tile<Rows, Vectors * kLanes<T> * sizeof(T), true>(output.out, output.out_stride);
+  Sums<T, Rows, Vectors> sums(0);
+  const std::byte* weight_row = input.weights;
+  const int64_t weight_step = input.weight_step;
+  const int64_t input_step = input.input_step;
+  for (int64_t tap = 0; tap < input.taps; ++tap) {
+    const std::byte* rows[Rows];
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      rows[row] = input.rows[tap * input.table_stride + row];
+    }
+    int64_t offset = input.row_offset;
+    for (int64_t left = input.depth; left > 0; --left) {
+      Vector<T> weights[Vectors];
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        weights[vector] = load(at<T>(weight_row, 0) + vector * kLanes<T>);
+      }
+      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+        const Vector<T> x = splat(*at<T>(rows[row], offset));
+        UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+          sums.values[row][vector] = hn::MulAdd(x, weights[vector], sums.values[row][vector]);
+        }
+      }
+      weight_row += weight_step;
+      offset += input_step;
+    }
+  }
+  write_tile(sums, output);
+}
+
+template <TileOp Op, typename T, int Rows, int Vectors>
+void multiply_tiles(const TileInput& first, const TileOutput& top) {
+  TileInput input = first;
+  TileOutput output = top;
+  for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
+    if constexpr (Op == TileOp::gemm) {
+      gemm<T, Rows, Vectors>(input, output);
+    } else {
+      strided_gemm<T, Rows, Vectors>(input, output);
+    }
+  }
+}
+
+template <TileOp Op, typename T, int Rows, int Vectors>
+void channelwise(const TileInput& input, const TileOutput& output) {
+  Sums<T, Rows, Vectors> sums(Op == TileOp::max ? kLowest<T> : 0);
+  const int64_t last_lanes = output.columns - (Vectors - 1) * kLanes<T>;
+  for (int64_t tap = 0; tap < input.taps; ++tap) {
+    Vector<T> weights[Vectors];
+    if constexpr (Op == TileOp::depthwise) {
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        weights[vector] =
+            load(weights_of<T>(input, vector) + tap * (input.weight_step / int64_t{sizeof(T)}));
+      }
+    }
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      const T* pixel = at<T>(input.rows[tap * input.table_stride + row], input.row_offset);
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        const T* from = pixel + vector * kLanes<T>;
+        const Vector<T> x = vector + 1 < Vectors ? load(from) : load_first(from, last_lanes);
+        Vector<T>& sum = sums.values[row][vector];
+        if constexpr (Op == TileOp::depthwise) sum = hn::MulAdd(x, weights[vector], sum);
+        if constexpr (Op == TileOp::max) sum = maximum(sum, x);
+        if constexpr (Op == TileOp::sum) sum = hn::Add(sum, x);
+      }
+    }
+  }
+  write_tile(sums, output);
+}
+
+template <TileOp Op, typename T, int Rows, int Vectors>
+constexpr Microkernel variant() {
+  if constexpr (Op == TileOp::gemm || Op == TileOp::strided_gemm) {
+    return &multiply_tiles<Op, T, Rows, Vectors>;
+  } else {
+    return &channelwise<Op, T, Rows, Vectors>;
+  }
+}
+
+template <TileOp Op, typename T, int Rows, int MostVectors = kTileVectors>
+constexpr MicrokernelSet kSet = make_set<T, Rows, MostVectors>(
+    []<int TileRows, int Vectors>() { return variant<Op, T, TileRows, Vectors>(); });
+
+// Only float32 earns the build time of every tile size.
+template <TileOp Op, int Rows>
+const MicrokernelSet* set_for(DType dtype) {
+  return dtype == DType::float32 ? &kSet<Op, float, Rows> : &kSet<Op, double, (Rows + 1) / 2>;
+}
+
+}  // namespace
+
+const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t rows) {
+  // With few rows, wider tiles hide the multiply-add's latency and read more panels at once.
+  if (op == TileOp::gemm && dtype == DType::float32 && rows <= 2)
+    return &kSet<TileOp::gemm, float, 2, MicrokernelSet::kMaxVectors>;
+  if (dtype == DType::uint8) return &kSet<TileOp::max, uint8_t, 2>;
+  if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMaxRows>(dtype);
+  if (op == TileOp::strided_gemm)
+    return &kSet<TileOp::strided_gemm, float, MicrokernelSet::kMaxRows>;
+  if (op == TileOp::depthwise) return set_for<TileOp::depthwise, 4>(dtype);
+  return op == TileOp::max ? set_for<TileOp::max, 2>(dtype) : set_for<TileOp::sum, 2>(dtype);
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(find_microkernels);
+
+const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t rows) {
+  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype, rows);
+}
+
+}  // namespace upslope::cpu
+#endif

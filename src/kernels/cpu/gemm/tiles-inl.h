@@ -1,0 +1,163 @@
+// What the register-tiled loops share, compiled once for each target.
+#if defined(UPSLOPE_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef UPSLOPE_TILES_INL_H
+#undef UPSLOPE_TILES_INL_H
+#else
+#define UPSLOPE_TILES_INL_H
+#endif
+
+#include <utility>
+
+#include "kernels/cpu/gemm/microkernels.h"
+#include "kernels/cpu/simd/vector-inl.h"
+#include "kernels/problems.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+
+// Six rows of sums, a row of weights and one broadcast take 29 of 32 registers, or 15 of 16.
+inline constexpr int kTileVectors =
+    HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 4 : 2;
+
+template <typename T>
+HWY_INLINE const T* at(const std::byte* data, int64_t bytes) {
+  return reinterpret_cast<const T*>(data + bytes);
+}
+
+// Where the weights of a tile's `vector` start. A tile starts on a panel, or lies within one.
+template <typename T>
+HWY_INLINE const T* weights_of(const TileInput& input, int vector) {
+  const int64_t column = vector * kLanes<T>;
+  return at<T>(input.weights, column / kPanelWidth * input.panel_stride) + column % kPanelWidth;
+}
+
+// A line that another core holds would otherwise be fetched twice: to share, and then to own.
+HWY_INLINE void prefetch_to_write(const std::byte* line) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("prefetchw %0" : : "m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+// Asks for the lines that the end of a tile will touch, so that they arrive during its products.
+template <int Rows, int Bytes, bool IsWritten = false>
+HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
+  if (data == nullptr) return;
+  UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+    UPSLOPE_UNROLL for (int byte = 0; byte < Bytes; byte += 64) {
+      const std::byte* line = data + row * stride + byte;
+      IsWritten ? prefetch_to_write(line) : __builtin_prefetch(line);
+    }
+  }
+}
+
+template <typename T, int Rows, int Vectors>
+struct Sums {
+  Vector<T> values[Rows][Vectors];
+
+  template <typename Visit>
+  HWY_INLINE void for_each(const Visit& visit) {
+    UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+        visit(values[row][vector], row, vector * kLanes<T>);
+      }
+    }
+  }
+
+  HWY_INLINE explicit Sums(T start) {
+    for_each([&](Vector<T>& sum, int, int64_t) HWY_ATTR { sum = splat(start); });
+  }
+
+  // Adds a tile's products with packed weights, which are words of type W, `Run` words at a time
+  // while there are that many. `product` takes a sum, where a row's words lie, the vector's first
+  // column and an array of its weights. Returns the next prefetch.
+  template <typename W, int Run = 1, typename Product>
+  HWY_INLINE const std::byte* multiply(const TileInput& input, int64_t depth,
+                                       const Product& product) {
+    const std::byte* prefetch = input.prefetch;
+    const int64_t prefetch_step = input.prefetch_step;
+    TileInput panels = input;
+    for (int64_t tap = 0; tap < input.taps; ++tap) {
+      const W* rows[Rows];
+      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+        rows[row] = at<W>(input.rows[tap * input.table_stride + row], input.row_offset);
+      }
+      const auto step = [&]<int Count>(int64_t k) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        Vector<W> weights[Vectors][Count];
+        UPSLOPE_UNROLL for (int word = 0; word < Count; ++word) {
+          UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+            weights[vector][word] = load(weights_of<W>(panels, vector));
+          }
+          panels.weights += kPanelWidth * sizeof(W);
+          __builtin_prefetch(prefetch, 0, 2);
+          prefetch += prefetch_step;
+        }
+        for_each([&](Vector<T>& sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+          sum = product(sum, rows[row] + k, column, weights[column / kLanes<T>]);
+        });
+      };
+      for (int64_t k = 0; k + Run <= depth; k += Run) step.template operator()<Run>(k);
+      if (Run == 2 && depth % 2 != 0) step.template operator()<1>(depth - 1);
+    }
+    return prefetch;
+  }
+
+  HWY_INLINE void add(const std::byte* data, int64_t stride) {
+    if (data == nullptr) return;
+    for_each([&](Vector<T>& sum, int row, int64_t column)
+                 HWY_ATTR { sum = hn::Add(sum, load(at<T>(data, row * stride) + column)); });
+  }
+
+  HWY_INLINE void store_at(std::byte* out, int64_t stride) {
+    for_each([&](Vector<T>& sum, int row, int64_t column)
+                 HWY_ATTR { store(sum, reinterpret_cast<T*>(out + row * stride) + column); });
+  }
+};
+
+// Ends one vector of columns as a TileOutput says, a row at a time. Its base is a bias.
+class RowWriter {
+ public:
+  HWY_INLINE explicit RowWriter(const TileOutput& to)
+      : to_(to),
+        low_(splat(to.clamps ? static_cast<float>(to.low) : kLowest<float>)),
+        high_(splat(to.clamps ? static_cast<float>(to.high) : kHighest<float>)) {}
+
+  HWY_INLINE Vector<float> bias(int64_t column, int64_t lanes) const {
+    return to_.base == nullptr ? splat(0.0F) : load_first(at<float>(to_.base, 0) + column, lanes);
+  }
+
+  HWY_INLINE void write(Vector<float> biased, int64_t row, int64_t column, int64_t lanes) const {
+    if (to_.residual != nullptr) {
+      biased = hn::Add(
+          biased, load_first(at<float>(to_.residual, row * to_.residual_stride) + column, lanes));
+    }
+    std::byte* const out = to_.out + row * to_.out_stride + column * sizeof(float);
+    prefetch_to_write(out + kRowsAhead * to_.out_stride);
+    store_first(at_most(at_least(biased, low_), high_), reinterpret_cast<float*>(out), lanes);
+  }
+
+ private:
+  static constexpr int64_t kRowsAhead = 8;
+
+  TileOutput to_;  // a copy, which no store can change
+  Vector<float> low_;
+  Vector<float> high_;
+};
+
+// `pick` is a template over a tile's rows and vectors, which returns that microkernel.
+template <typename T, int Rows, int Vectors = kTileVectors, typename Pick>
+constexpr MicrokernelSet make_set(Pick pick) {
+  return [&]<int... Index>(std::integer_sequence<int, Index...>) {
+    MicrokernelSet set{Rows, Vectors * kLanes<T>, kLanes<T>, {}};
+    ((set.variants[Index / Vectors][Index % Vectors] =
+          pick.template operator()<Index / Vectors + 1, Index % Vectors + 1>()),
+     ...);
+    return set;
+  }(std::make_integer_sequence<int, Rows * Vectors>());
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,65 @@
+#include "kernels/cpu/movement/staging.h"
+
+#include "kernels/cpu/elementwise/elementwise.h"
+
+namespace upslope::cpu {
+
+class Staging::StagedKernel final : public Kernel {
+ public:
+  StagedKernel(Staging stages, KernelPtr inner)
+      : stages_(std::move(stages)), inner_(std::move(inner)) {}
+
+  size_t scratch_bytes() const override { return stages_.bytes_ + inner_->scratch_bytes(); }
+
+  void run(const Launch& launch) const override {
+    Addresses inputs(launch.inputs.begin(), launch.inputs.end());
+    Addresses outputs(launch.outputs.begin(), launch.outputs.end());
+    for (const auto& [index, offset, convert] : stages_.inputs_) {
+      inputs[index] = launch.scratch + offset;
+      convert->run({launch.inputs.subspan(index), {&inputs[index], 1}, {}, launch.stream});
+    }
+    for (const Stage& stage : stages_.outputs_)
+      outputs[stage.index] = launch.scratch + stage.offset;
+    inner_->run({inputs, outputs, launch.scratch + stages_.bytes_, launch.stream});
+    for (const auto& [index, offset, convert] : stages_.outputs_) {
+      convert->run({{&outputs[index], 1}, launch.outputs.subspan(index, 1), {}, launch.stream});
+    }
+  }
+
+ private:
+  Staging stages_;
+  KernelPtr inner_;
+};
+
+int64_t Staging::reserve(size_t bytes) {
+  return std::exchange(bytes_, bytes_ + round_up(static_cast<int64_t>(bytes), kAlignment));
+}
+
+void Staging::convert_input(size_t index, size_t bytes, KernelPtr convert) {
+  inputs_.push_back({index, reserve(bytes), std::move(convert)});
+}
+
+Layout Staging::copy_input(size_t index, const Layout& actual, const Layout& wanted) {
+  convert_input(index, wanted.bytes(),
+                std::make_unique<ElementwiseKernel>(make_copy(actual, wanted)));
+  return wanted;
+}
+
+void Staging::make_contiguous(size_t index, const Layout& actual, DType dtype) {
+  if (actual.dtype != dtype || !actual.is_contiguous()) {
+    copy_input(index, actual, contiguous_layout(dtype, actual.sizes));
+  }
+}
+
+Layout Staging::copy_output(size_t index, const Layout& actual, const Layout& wanted) {
+  outputs_.push_back({index, reserve(wanted.bytes()),
+                      std::make_unique<ElementwiseKernel>(make_copy(wanted, actual))});
+  return wanted;
+}
+
+KernelPtr Staging::around(KernelPtr kernel) {
+  if (inputs_.empty() && outputs_.empty()) return kernel;
+  return std::make_unique<StagedKernel>(std::move(*this), std::move(kernel));
+}
+
+}  // namespace upslope::cpu

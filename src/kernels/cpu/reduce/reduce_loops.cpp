@@ -1,0 +1,142 @@
+#include "kernels/cpu/reduce/reduce_loops.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/reduce/reduce_loops.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/reduce/exp_sum-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename T, typename Combine>
+struct Plain {
+  // Halved until each lane's chain is 64 long at most, so narrow vectors sum as well as wide ones.
+  static T fold_halves(const T* row, int64_t count) {
+    if (count <= 256 * kLanes<T>) return fold_row<Combine>(row, count);
+    const int64_t half = count / 2;
+    return hn::GetLane(
+        Combine::of(splat(fold_halves(row, half)), splat(fold_halves(row + half, count - half))));
+  }
+
+  static void each_row(const Tile& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+    for (int64_t row = 0; row < rows; ++row) {
+      as<T>(out.value)[row] = fold_halves(as<T>(tile.data) + row * tile.row_stride, columns);
+    }
+  }
+
+  static void each_column(const Tile& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+    for_each_vector<T>(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      store_first(fold_columns<Combine>(as<T>(tile.data) + i, rows, tile.row_stride, lanes),
+                  as<T>(out.value) + i, lanes);
+    });
+  }
+
+  static void merge(Partials into, Partials later, int64_t count) {
+    for_each_vector<T>(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      store_first(Combine::of(load_first(as<T>(into.value) + i, lanes),
+                              load_first(as<T>(later.value) + i, lanes)),
+                  as<T>(into.value) + i, lanes);
+    });
+  }
+};
+
+// The first NaN counts as the extreme.
+template <typename T, bool IsMax>
+struct Position {
+  static HWY_INLINE bool beats(T challenger, T holder) {
+    return (IsMax ? challenger > holder : challenger < holder) ||
+           (std::isnan(challenger) && !std::isnan(holder));
+  }
+
+  static void each_row(const Tile& tile, int64_t rows, int64_t columns, int64_t first,
+                       Partials out) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* values = as<T>(tile.data) + row * tile.row_stride;
+      const T best = fold_row<Extreme<T, IsMax>>(values, columns);
+      int64_t position = 0;
+      for (; position < columns; position += kLanes<T>) {
+        const Vector<T> v = load_first(values + position, std::min(kLanes<T>, columns - position));
+        const auto matches = hn::Or(hn::Eq(v, splat(best)), hn::Not(hn::Eq(v, v)));
+        if (hn::AllFalse(Tag<T>(), matches)) continue;
+        position += hn::FindFirstTrue(Tag<T>(), matches);
+        break;
+      }
+      as<T>(out.value)[row] = best;
+      as<int64_t>(out.extra)[row] = first + position;
+    }
+  }
+
+  static HWY_INLINE void challenge(Partials holders, int64_t i, T value, int64_t position) {
+    const bool wins = beats(value, as<T>(holders.value)[i]);
+    as<T>(holders.value)[i] = wins ? value : as<T>(holders.value)[i];
+    as<int64_t>(holders.extra)[i] = wins ? position : as<int64_t>(holders.extra)[i];
+  }
+
+  static void each_column(const Tile& tile, int64_t rows, int64_t columns, int64_t first,
+                          Partials out) {
+    std::fill_n(as<T>(out.value), columns, Extreme<T, IsMax>::kIdentity);
+    std::fill_n(as<int64_t>(out.extra), columns, first);
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* values = as<T>(tile.data) + row * tile.row_stride;
+      for (int64_t i = 0; i < columns; ++i) challenge(out, i, values[i], first + row);
+    }
+  }
+
+  static void merge(Partials into, Partials later, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      challenge(into, i, as<T>(later.value)[i], as<int64_t>(later.extra)[i]);
+    }
+  }
+};
+
+template <typename Loops>
+constexpr ReduceLoops kLoops = {&Loops::each_row, &Loops::each_column, &Loops::merge};
+
+template <typename T>
+const ReduceLoops* loops_for(Reduction kind) {
+  switch (kind) {
+    case Reduction::sum:
+    case Reduction::mean:
+      return &kLoops<Plain<T, Sum<T>>>;
+    case Reduction::prod:
+      return &kLoops<Plain<T, Product<T>>>;
+    case Reduction::max:
+      return &kLoops<Plain<T, Extreme<T, true>>>;
+    case Reduction::min:
+      return &kLoops<Plain<T, Extreme<T, false>>>;
+    case Reduction::argmax:
+      return &kLoops<Position<T, true>>;
+    case Reduction::argmin:
+      return &kLoops<Position<T, false>>;
+    default:
+      return &kLoops<ExpSum<std::conditional_t<std::is_same_v<T, float>, float, double>>>;
+  }
+}
+
+}  // namespace
+
+const ReduceLoops* find_reduce_loops(Reduction kind, DType compute) {
+  if (compute == DType::float32) return loops_for<float>(kind);
+  if (compute == DType::float64) return loops_for<double>(kind);
+  return compute == DType::int64 ? loops_for<int64_t>(kind) : loops_for<uint64_t>(kind);
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(find_reduce_loops);
+
+ReduceLoops reduce_loops(Reduction kind, DType compute) {
+  return *HWY_DYNAMIC_DISPATCH(find_reduce_loops)(kind, compute);
+}
+
+}  // namespace upslope::cpu
+#endif

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cpu/movement/tile_copy.h"
+#include "kernels/problems.h"
+
+namespace upslope::cpu {
+
+// The state of some reductions in progress, one entry for each.
+struct Partials {
+  std::byte* value;  // in the compute type
+  std::byte* extra;  // an int64 position, or the sum of exponentials less 1; else unused
+};
+
+struct ReduceLoops {
+  // The tile has a column stride of 1; `first` is the position of its first reduced element.
+  using Start = void (*)(const Tile& tile, int64_t rows, int64_t columns, int64_t first,
+                         Partials out);
+
+  Start each_row;
+  Start each_column;
+  // Folds in partials of later elements.
+  void (*merge)(Partials into, Partials later, int64_t count);
+};
+
+ReduceLoops reduce_loops(Reduction kind, DType compute);
+
+}  // namespace upslope::cpu

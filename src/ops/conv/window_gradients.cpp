@@ -1,0 +1,136 @@
+// No graph holds these composites. Their bodies serve GPUs, other types and second derivatives.
+#include "ops/conv/window_gradients.h"
+
+#include <limits>
+
+#include "kernels/cpu/conv/window_gradients.h"
+#include "ops/conv/conv.h"
+#include "ops/creation.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+bool suits_kernel(const Operands& operands) {
+  return operands.outputs[0].dtype == DType::float32 && operands.inputs[0].count() > 0;
+}
+
+// A convolution itself, with the batch for channels and the gradient for weights.
+Tensors filter_gradient_body(TensorSpan inputs, const Attrs& attrs) {
+  const auto& shape = attrs.get<Shape>("shape");
+  const int64_t groups = attrs.integer("groups");
+  Sliding sliding = sliding_of(attrs);
+  std::swap(sliding.strides, sliding.dilations);
+  const Tensor images = flatten(transpose(split_axis(inputs[0], 1, {groups, -1}), 0, 2), 1, 2);
+  const Tensor sums = conv(images, transpose(inputs[1], 0, 1), {}, sliding, groups);
+  return {crop(transpose(sums, 0, 1), Shape(shape.size(), 0), shape)};
+}
+
+KernelPtr filter_gradient_kernel(const Operands& operands, const Attrs& attrs) {
+  if (!suits_kernel(operands)) return nullptr;
+  const Ints& sizes = operands.outputs[0].sizes;
+  return cpu::prepare_filter_gradient(
+      {window_of({sizes.begin() + 2, sizes.end()}, attrs), attrs.integer("groups"), nullptr},
+      operands);
+}
+
+const Op kFilterGradientOp{
+    .name = "conv_filter_gradient",
+    .min_inputs = 2,
+    .shape_rule =
+        [](std::span<const TensorType> inputs, const Attrs& attrs) {
+          return TensorTypes{{inputs[0].dtype, attrs.get<Shape>("shape")}};
+        },
+    .body = filter_gradient_body,
+    .kernel = filter_gradient_kernel,
+    .output_order =
+        [](std::span<const Layout>, const Ints& sizes, const Attrs&) {
+          Ints order = axis_range(2, std::ssize(sizes));
+          for (const int64_t axis : {1, 0}) order.push_back(axis);
+          return order;
+        },
+};
+
+bool is_max(const Attrs& attrs) { return attrs.get<std::string>("kind") == "max"; }
+
+Tensors pool_gradient_body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor& x = inputs[0];
+  const Shape pooled = inputs[1].shape();
+  const Sliding sliding = sliding_of(attrs);
+  const Ints window = attrs.integers("window");
+  Shape before(2, 0);
+  Shape after(2, 0);
+  Shape steps(2, 1);
+  for (size_t i = 0; i < window.size(); ++i) {
+    before.push_back(sliding.pads_before[i]);
+    after.push_back(sliding.pads_after[i] + sliding.strides[i] - 1);  // a window may hang over
+    steps.push_back(sliding.strides[i]);
+  }
+  const Tensor padded = pad(x, before, after, -std::numeric_limits<double>::infinity());
+  const Tensor nothing = repeated(0, padded.shape(), x.dtype());
+  Tensor total;
+  Tensor left = inputs[2];
+  for (int64_t tap = 0; tap < product(to_shape(window)).number(); ++tap) {
+    Shape starts(x.rank(), 0);
+    for (int64_t i = std::ssize(window) - 1, rest = tap; i >= 0; rest /= window[i--]) {
+      starts[i + 2] = rest % window[i] * sliding.dilations[i];
+    }
+    Tensor share = left;
+    if (is_max(attrs)) {
+      const Tensor seen =
+          call_one(kSliceOp, {padded}, {{"starts", starts}, {"shape", pooled}, {"steps", steps}});
+      const Tensor wins = logical_or(eq(seen, inputs[1]), isnan(seen));
+      share = where(wins, left, 0);
+      left = where(wins, 0, left);
+    }
+    const Tensor spread = insert(nothing, share, starts, steps);
+    total = total.defined() ? total + spread : spread;
+  }
+  return {crop(total, before, x.shape())};
+}
+
+KernelPtr pool_gradient_kernel(const Operands& operands, const Attrs& attrs) {
+  if (!suits_kernel(operands)) return nullptr;
+  return cpu::prepare_pool_gradient(is_max(attrs) ? Pooling::max : Pooling::sum,
+                                    window_of(attrs.integers("window"), attrs), operands);
+}
+
+const Op kPoolGradientOp{
+    .name = "pool_gradient",
+    .min_inputs = 3,
+    .shape_rule = [](std::span<const TensorType> inputs,
+                     const Attrs&) { return TensorTypes{inputs[0]}; },
+    .body = pool_gradient_body,
+    .kernel = pool_gradient_kernel,
+    .output_order = prefer_channels_last,
+};
+
+}  // namespace
+
+Tensor conv_input_gradient(const Tensor& gradient, const Tensor& weights, const Shape& input,
+                           const Attrs& attrs) {
+  Sliding sliding = sliding_of(attrs);
+  for (int64_t i = 0; i < std::ssize(sliding.strides); ++i) {
+    const Dim covered = (gradient.dim(i + 2) - 1) * sliding.strides[i] +
+                        (weights.dim(i + 2) - 1) * sliding.dilations[i] + 1;
+    sliding.pads_after[i] = covered - sliding.pads_before[i] - input[i + 2];
+  }
+  return conv_transpose(gradient, weights, {}, sliding, attrs.integer("groups"));
+}
+
+Tensor conv_filter_gradient(const Tensor& gradient, const Tensor& x, const Shape& weights,
+                            const Attrs& attrs) {
+  if (gradient.numel() == 0) return zeros(weights, x.dtype());
+  Attrs all = attrs;
+  all.set("shape", weights);
+  return call_one(kFilterGradientOp, {x, gradient}, all);
+}
+
+Tensor pool_gradient(const Tensor& gradient, const Tensor& x, const Tensor& pooled,
+                     const Attrs& attrs) {
+  return call_one(kPoolGradientOp, {x.detach(), pooled.detach(), gradient}, attrs);
+}
+
+}  // namespace upslope

@@ -1,0 +1,145 @@
+#include "ops/dispatch/devices.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/threads.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/movement/movement.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// Writing a kernel's source takes longer than a small kernel runs, so calls that recur are kept.
+struct PreparedCall {
+  const Op* op = nullptr;
+  Attrs attrs;
+  Operands operands;
+  KernelPtr kernel;
+  bool is_in_place = false;
+};
+
+const PreparedCall& prepare(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs,
+                            const Layout* target) {
+  constexpr size_t kMaxKept = 4096;
+  thread_local std::unordered_multimap<size_t, PreparedCall> calls;
+  Layouts layouts;
+  size_t hash = std::hash<const void*>()(
+      attrs.has("program") ? attrs.get<ProgramPtr>("program").get() : nullptr);
+  for (const Tensor& input : inputs) {
+    layouts.push_back(layout_of(input));
+    for (const int64_t size : input.sizes()) hash = hash * 1000003 + size;
+  }
+  for (auto [kept, end] = calls.equal_range(hash); kept != end; ++kept) {
+    const PreparedCall& call = kept->second;
+    if (call.op == &op && call.operands.gpu == &gpu && call.operands.inputs == layouts &&
+        call.attrs == attrs && call.is_in_place == (target != nullptr) &&
+        (target == nullptr || call.operands.outputs[0] == *target)) {
+      return call;
+    }
+  }
+  if (calls.size() == kMaxKept) calls.clear();
+  Operands operands =
+      target != nullptr ? Operands{layouts, {*target}} : lay_out_operands(op, layouts, attrs);
+  operands.gpu = &gpu;
+  const BlockingScope compiling;
+  KernelPtr kernel = prepare_kernel(op, operands, attrs);
+  return calls
+      .emplace(hash,
+               PreparedCall{&op, attrs, std::move(operands), std::move(kernel), target != nullptr})
+      ->second;
+}
+
+void launch(const PreparedCall& call, TensorSpan inputs, TensorSpan outputs) {
+  Addresses from;
+  Addresses to;
+  for (const Tensor& input : inputs) from.push_back(address_of(input));
+  for (const Tensor& output : outputs) to.push_back(address_of(output));
+  Device& gpu = *call.operands.gpu;
+  const size_t scratch_bytes = call.kernel->scratch_bytes();
+  const Storage scratch(scratch_bytes > 0 ? gpu : cpu_device(), scratch_bytes);
+  call.kernel->run({from, to, scratch.address(), gpu.default_stream()});
+  gpu.default_stream().check_faults();
+}
+
+[[noreturn]] void refuse_mix(const Op& op, const Attrs& attrs, const Device& first,
+                             const Device& second) {
+  fail("{}: the tensors are on different devices, {} and {}; move one with .to()",
+       label_of(op, attrs), first.name(), second.name());
+}
+
+Tensors brought_to(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  const GradMode unrecorded(false);
+  const bool has_reals = std::ranges::any_of(
+      inputs, [&](const Tensor& x) { return is_floating(x.dtype()) && &device_of(x) == &gpu; });
+  Tensors moved;
+  for (Tensor input : inputs) {
+    if (&device_of(input) != &gpu) {
+      // An expanded number has strides of 0 only.
+      const bool is_single = std::ranges::count(input.strides(), 0) == input.rank();
+      const bool selects =
+          !is_floating(input.dtype()) && (has_reals || &op == &kGatherOp || &op == &kScatterOp);
+      if (!is_cpu(device_of(input)) || !(is_single || selects))
+        refuse_mix(op, attrs, gpu, device_of(input));
+      // A plain number is float64, which not every GPU has.
+      if (input.impl().is_number && attrs.has("compute"))
+        input = cast(input, attrs.get<DType>("compute"));
+    }
+    moved.push_back(mirror_on(gpu, input));
+  }
+  return moved;
+}
+
+Tensors to_device_body(TensorSpan inputs, const Attrs& attrs) {
+  const Layout& layout = layout_of(inputs[0]);
+  const auto [before, after] = extent_of(layout);
+  const bool is_dense =
+      static_cast<size_t>(before + after) == layout.bytes() && !layout.repeats_elements();
+  const Tensor source = is_dense ? inputs[0] : contiguous(inputs[0]);
+  const BlockingScope waiting;
+  return {mirror_on(find_device(attrs.get<std::string>("device")), source)};
+}
+
+}  // namespace
+
+const Op kToDeviceOp{.name = "to", .body = to_device_body};
+
+Tensor to_device(const Tensor& x, Device& device) {
+  if (is_traced(x) || &device_of(x) == &device || eager_tracer() != nullptr) return x;
+  return call_one(kToDeviceOp, {x}, {{"device", device.name()}});
+}
+
+Tensor to_device(const Tensor& x, const std::string& device) {
+  return to_device(x, find_device(device));
+}
+
+Tensors run_on(Device& gpu, const Op& op, TensorSpan given, const Attrs& attrs) {
+  const Tensors inputs = brought_to(gpu, op, given, attrs);
+  const PreparedCall& call = prepare(gpu, op, inputs, attrs, nullptr);
+  if (!call.kernel) return op.body(inputs, attrs);
+  Tensors outputs;
+  for (const Layout& layout : call.operands.outputs) {
+    outputs.push_back(allocate_tensor(layout, gpu));
+    inherit_independence(outputs.back(), given);
+  }
+  launch(call, inputs, outputs);
+  return outputs;
+}
+
+void run_into(const Tensor& target, const Op& op, TensorSpan given, const Attrs& attrs) {
+  Device& device = device_of(target);
+  if (attrs.get<ProgramPtr>("program")->is_identity() && &device_of(given[0]) != &device) {
+    return overwrite(target, mirror_on(device, given[0]));
+  }
+  if (is_cpu(device)) refuse_mix(op, attrs, device, *find_gpu(given));
+  const Tensors inputs = brought_to(device, op, given, attrs);
+  const PreparedCall& call = prepare(device, op, inputs, attrs, &layout_of(target));
+  if (call.kernel->falls_back())
+    fail("{}: {} cannot do this in place", label_of(op, attrs), device.name());
+  launch(call, inputs, {&target, 1});
+}
+
+}  // namespace upslope

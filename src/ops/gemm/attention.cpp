@@ -1,0 +1,125 @@
+#include "ops/gemm/attention.h"
+
+#include <limits>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "kernels/cpu/gemm/attention.h"
+#include "ops/creation.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gemm/matmul.h"
+#include "ops/reduce/softmax.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+constexpr size_t kOwnInputs = 3;
+
+AttentionOptions options_of(const Attrs& attrs) {
+  AttentionOptions options{.scale = attrs.get<double>("scale"),
+                           .score = attrs.get<ProgramPtr>("score"),
+                           .zeroes_nan = attrs.integer("zeroes_nan") != 0};
+  if (attrs.has("causal_offset"))
+    options.causal_offset = product(attrs.get<Shape>("causal_offset"));
+  return options;
+}
+
+TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  TensorTypes scored = kMatmulOp.shape_rule(inputs.first(2), {});
+  scored.append(inputs.begin() + kOwnInputs, inputs.end());
+  const DType dtype = inputs[0].dtype;
+  const Shape scores = program_shape(*attrs.get<ProgramPtr>("score"), scored, compute_type(dtype));
+  return kMatmulOp.shape_rule(TensorTypes{{dtype, scores}, inputs[2]}, {});
+}
+
+Tensors body(TensorSpan inputs, const Attrs& attrs) {
+  AttentionOptions options = options_of(attrs);
+  options.score_inputs = {inputs.begin() + kOwnInputs, inputs.end()};
+  const Tensor weights =
+      attention_weights(attention_scores(inputs[0], inputs[1], options), options);
+  return {cast(matmul(weights, inputs[2]), inputs[0].dtype())};
+}
+
+KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
+  const AttentionOptions options = options_of(attrs);
+  AttentionProblem problem{options.scale, options.score, {}, options.zeroes_nan};
+  if (options.causal_offset) problem.causal_offset = options.causal_offset->number();
+  return cpu::prepare_attention(problem, operands);
+}
+
+// Heads that were cut from one row are joined into one again, which then needs no copy.
+Ints follow_queries(std::span<const Layout> inputs, const Ints& sizes, const Attrs&) {
+  Ints order = axis_order(inputs[0]);
+  const int64_t rank = std::ssize(sizes);
+  return std::ssize(order) == rank && order.back() == rank - 1 ? order : axis_range(0, rank);
+}
+
+int64_t multiply_adds(const Operands& operands) {
+  const Layout& output = operands.outputs[0];
+  const int64_t width = output.sizes.back();
+  const Dim scores =
+      Dim(output.count() / std::max<int64_t>(width, 1)) * operands.inputs[1].sizes.back();
+  return (scores * (operands.inputs[0].sizes.back() + width)).number();
+}
+
+}  // namespace
+
+const Op kAttentionOp{
+    .name = "attention",
+    .min_inputs = kOwnInputs,
+    .max_inputs = Program::kMaxInstructions,
+    .attributes = {"scale", "score", "zeroes_nan", "causal_offset"},
+    .shape_rule = shape_rule,
+    .body = body,
+    .kernel = make_kernel,
+    .output_order = follow_queries,
+    .multiply_adds = multiply_adds,
+};
+static const OpRegistration kRegistration{&kAttentionOp};
+
+Tensor attention_scores(const Tensor& queries, const Tensor& keys,
+                        const AttentionOptions& options) {
+  const DType compute = compute_type(queries.dtype());
+  const Tensor wide = cast(queries, compute);
+  Tensors inputs{matmul(options.scale == 1 ? wide : wide * options.scale, keys)};
+  inputs.append(options.score_inputs.begin(), options.score_inputs.end());
+  Tensor scores = options.score->is_identity()
+                      ? inputs[0]
+                      : elementwise(options.score, inputs, compute, compute);
+  if (!options.causal_offset) return scores;
+  const Tensor last_seen =
+      positions_along(scores.dim(-2), 0, 2) + size_tensor(*options.causal_offset);
+  return where(le(arange(scores.dim(-1)), last_seen), scores,
+               -std::numeric_limits<double>::infinity());
+}
+
+Tensor attention_weights(const Tensor& scores, const AttentionOptions& options) {
+  // Nearly every batch has a near-certain row, which would cost a further pass over all the scores.
+  Tensor weights =
+      is_recorded({&scores, 1})
+          ? call_one(kSoftmaxOp, {scores},
+                     {{"axes", Shape{scores.rank() - 1}}, {"quick_gradient", int64_t{1}}})
+          : softmax(scores, -1);
+  return options.zeroes_nan ? where(isnan(weights), 0, weights) : weights;
+}
+
+void add_score_step(AttentionOptions& options, const ProgramPtr& step, const Tensor& input) {
+  const int count = options.score->input_count();
+  const Expr operands[] = {(*options.score)(input_exprs(count)), Expr::input(count)};
+  options.score = make_program("score", count + 1, (*step)(operands));
+  options.score_inputs.push_back(input);
+}
+
+Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                 const AttentionOptions& options) {
+  Tensors inputs{queries, keys, values};
+  inputs.append(options.score_inputs.begin(), options.score_inputs.end());
+  Attrs attrs{{"scale", options.scale},
+              {"score", options.score},
+              {"zeroes_nan", int64_t{options.zeroes_nan ? 1 : 0}}};
+  if (options.causal_offset) attrs.set("causal_offset", Shape{*options.causal_offset});
+  return call_one(kAttentionOp, inputs, attrs);
+}
+
+}  // namespace upslope

@@ -1,0 +1,48 @@
+// NumPy's x[...], with integers, slices, None, an ellipsis, and tensors of integers or bools.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "ops/dispatch/call.h"
+
+namespace upslope {
+
+struct Range {
+  std::optional<Dim> start;
+  std::optional<Dim> end;
+  int64_t step = 1;
+};
+struct NewAxis {};
+struct Ellipsis {};
+using Subscript = std::variant<Dim, Range, NewAxis, Ellipsis, Tensor>;
+
+// As in PyTorch, uint8 is a mask too, and not a list of positions.
+bool is_mask(const Tensor& subscript);
+
+// The elements that some subscripts name.
+class Selection {
+ public:
+  Selection(const Tensor& x, std::span<const Subscript> subscripts);
+
+  // A view of x that holds them. Unless there are indices, it holds nothing else.
+  const Tensor& view() const { return view_; }
+  bool has_indices() const { return !indices_.empty(); }
+
+  Tensor read() const;
+  // What view() would hold after they are set to `values`. Needs indices.
+  Tensor written(const Tensor& values) const;
+
+ private:
+  void add_indices(int64_t axis, const Tensor& indices);
+  int64_t index_rank() const;
+
+  Tensor view_;  // with the indexed axes first
+  Tensors indices_;
+  int64_t result_axis_ = 0;  // where the indices' shape goes in the result
+};
+
+// A row for each element that is not zero, with its position.
+Tensor nonzero(const Tensor& x);
+
+}  // namespace upslope

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "kernels/problems.h"
+#include "ops/dispatch/call.h"
+
+namespace upslope {
+
+// Attributes: kind, axes, keepdim, compute, dtype; and optionally the programs load and finish.
+extern const Op kReduceOp;
+
+struct ReduceOptions {
+  Reduction kind = Reduction::sum;
+  Ints axes;  // exactly these: none reduces nothing
+  bool keepdim = false;
+  DType compute = DType::float32;
+  DType dtype = DType::float32;
+  ProgramPtr load;    // makes each element from the inputs; null for the one input as it is
+  ProgramPtr finish;  // applied to each result; may be null
+};
+
+Tensors reduce(TensorSpan inputs, const ReduceOptions& options);
+ReduceOptions reduce_options(const Attrs& attrs);
+
+// One tensor, in its own compute type. The result has type `dtype`.
+Tensor reduce(Reduction kind, const Tensor& x, const Ints& axes, bool keepdim, DType dtype);
+
+// The sorted axes that a user's list means: all of them if it is empty, and none of a 0-d tensor.
+Ints reduction_axes(std::string_view op, const Ints& axes, int64_t rank);
+
+std::string_view to_string(Reduction kind);
+
+}  // namespace upslope

@@ -1,0 +1,172 @@
+#include "ops/reduce/sequences.h"
+
+#include <algorithm>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "kernels/cpu/reduce/sequences.h"
+#include "ops/control.h"
+#include "ops/creation.h"
+#include "ops/movement/movement.h"
+#include "ops/movement/views.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+constexpr std::array<std::string_view, 3> kScanKinds = {"sum", "prod", "logsumexp"};
+
+void check_rows(std::string_view op, const TensorType& x) {
+  if (x.rank() == 0 || x.dtype != compute_type(x.dtype)) {
+    fail("{}: is not defined on {} {}", op, x.dtype, x.shape);
+  }
+}
+
+TensorTypes argsort_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  check_rows("sort", inputs[0]);
+  Shape shape = inputs[0].shape;
+  const Dim count = product(attrs.get<Shape>("count"));
+  if (surely_less(shape.back(), count))
+    fail("sort: cannot take {} of {} elements", count, shape.back());
+  shape.back() = count;
+  return {{DType::int64, shape}};
+}
+
+ScanKind scan_kind_of(const Attrs& attrs) {
+  const auto* found = std::ranges::find(kScanKinds, attrs.get<std::string>("kind"));
+  if (found == kScanKinds.end())
+    fail("cumulate: the kind is unknown to this release; update Upslope");
+  return static_cast<ScanKind>(found - kScanKinds.begin());
+}
+
+TensorTypes scan_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  check_rows("cumulate", inputs[0]);
+  if (scan_kind_of(attrs) == ScanKind::logsumexp && !is_floating(inputs[0].dtype)) {
+    fail("logcumsumexp: is not defined on integers");
+  }
+  return {inputs[0]};
+}
+
+TensorTypes nms_rule(std::span<const TensorType> inputs, const Attrs&) {
+  const Shape& scores = inputs[1].shape;
+  bool fits = scores.size() == 3 && may_be_equal(inputs[0].shape, {scores[0], scores[2], 4});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    fits = fits && inputs[i].dtype == (i == 2 ? DType::int64 : DType::float32) &&
+           (i < 2 || inputs[i].rank() == 0);
+  }
+  if (!fits) fail("suppress: the boxes {} do not fit the scores {}", inputs[0].shape, scores);
+  return {{DType::int64, scores}};
+}
+
+TensorTypes nonzero_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  const TensorType& mask = inputs[0];
+  if (mask.rank() != 1 || mask.dtype != DType::boolean)
+    fail("nonzero: is not defined on {} {}", mask.dtype, mask.shape);
+  return {{DType::int64, {product(attrs.get<Shape>("count"))}}};
+}
+
+// Each element goes to its place among those chosen, or else to a spare place before them.
+Tensors nonzero_body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor chosen = cast(inputs[0], DType::int64);
+  const Dim count = product(attrs.get<Shape>("count"));
+  const Tensor places = scan(ScanKind::sum, chosen, 0) * chosen;
+  return {narrow(scatter_slices(repeated(0, {count + 1}, DType::int64), {&places, 1},
+                                arange(chosen.dim(0)), Combine::replace),
+                 0, 1, count)};
+}
+
+Tensor as_rows(const Tensor& x, int64_t axis) {
+  return movedim(cast(x, compute_type(x.dtype())), axis, -1);
+}
+
+}  // namespace
+
+const Op kArgsortOp{
+    .name = "argsort",
+    .shape_rule = argsort_rule,
+    .kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_argsort(operands, attrs.integer("descending") != 0);
+        },
+    .needs_contiguous_inputs = true,
+};
+
+const Op kScanOp{
+    .name = "cumulate",
+    .shape_rule = scan_rule,
+    .kernel = [](const Operands& operands,
+                 const Attrs& attrs) { return cpu::prepare_scan(operands, scan_kind_of(attrs)); },
+    .needs_contiguous_inputs = true,
+};
+
+static const Op kNmsOp{
+    .name = "suppress",
+    .min_inputs = 5,
+    .shape_rule = nms_rule,
+    .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_nms(operands); },
+    .needs_contiguous_inputs = true,
+};
+
+// The body takes several int64 for each element of the mask, and the kernel none.
+static const Op kNonzeroOp{
+    .name = "nonzero",
+    .shape_rule = nonzero_rule,
+    .body = nonzero_body,
+    .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_nonzero(operands); },
+    .needs_contiguous_inputs = true,
+};
+
+static const OpRegistration kRegistration{&kArgsortOp, &kScanOp, &kNmsOp, &kNonzeroOp};
+
+Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending) {
+  const Attrs attrs{{"count", Shape{count}}, {"descending", int64_t{descending ? 1 : 0}}};
+  return movedim(call_one(kArgsortOp, {as_rows(x.detach(), axis)}, attrs), -1, axis);
+}
+
+Tensor scan(ScanKind kind, const Tensor& x, int64_t axis) {
+  const Attrs attrs{{"kind", std::string(kScanKinds.at(static_cast<size_t>(kind)))}};
+  return cast(movedim(call_one(kScanOp, {as_rows(x, axis)}, attrs), -1, axis), x.dtype());
+}
+
+Tensor nonzero_positions(const Tensor& x) {
+  const Tensor mask = flatten(cast(x, DType::boolean));
+  return call_one(kNonzeroOp, {mask}, {{"count", read_sizes(sum(mask))}});
+}
+
+std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape) {
+  std::vector<Tensor> coordinates(shape.size());
+  Tensor rest = positions;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    coordinates[axis] = remainder(rest, size_tensor(shape[axis]));
+    rest = floor_divide(rest, size_tensor(shape[axis]));
+  }
+  return coordinates;
+}
+
+std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_t axis) {
+  axis = wrap_axis("split", axis, x.rank());
+  const Shape sizes = read_sizes(lengths);
+  const Shape ends = read_sizes(scan(ScanKind::sum, cast(flatten(lengths), DType::int64), 0));
+  if (ends.empty()) return {};
+  Shape shape = x.shape();
+  shape[axis] = ends.back();
+  const Tensor whole = reshape(x, shape);  // fails when it runs, unless the lengths add up
+  Shape starts(x.rank(), 0);
+  std::vector<Tensor> parts;
+  parts.reserve(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    shape[axis] = sizes[i];
+    parts.push_back(crop(whole, starts, shape));
+    starts[axis] = ends[i];
+  }
+  return parts;
+}
+
+Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tensor& max_chosen,
+                           const Tensor& max_iou, const Tensor& min_score) {
+  const auto real = [](const Tensor& x) { return cast(x, DType::float32); };
+  return call_one(kNmsOp, {real(boxes), real(scores), cast(max_chosen, DType::int64), real(max_iou),
+                           real(min_score)});
+}
+
+}  // namespace upslope

@@ -1,0 +1,59 @@
+#include "ops/reduce/softmax.h"
+
+#include "core/dtype.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/reduce/reduce.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+template <Tensor (*Finish)(const Tensor&, const Tensors&)>
+Tensors body(TensorSpan inputs, const Attrs& attrs) {
+  return {Finish(inputs[0], exp_sum(inputs[0], attrs.integers("axes")))};
+}
+
+Tensor along(const Op& op, const Tensor& x, int64_t axis) {
+  return call_one(op, {x}, {{"axes", to_shape(reduction_axes(op.name, {axis}, x.rank()))}});
+}
+
+}  // namespace
+
+const Op kSoftmaxOp{.name = "softmax", .body = body<softmax_from>};
+const Op kLogSoftmaxOp{.name = "log_softmax", .body = body<log_softmax_from>};
+static const OpRegistration kRegistration{&kSoftmaxOp, &kLogSoftmaxOp};
+
+Tensors exp_sum(const Tensor& x, const Ints& axes) {
+  const DType compute = compute_type(floating_type(x.dtype()));
+  return reduce({&x, 1}, {Reduction::exp_sum, axes, true, compute, compute, nullptr, nullptr});
+}
+
+Tensor softmax_from(const Tensor& x, const Tensors& parts) {
+  static const auto inverse_total =
+      make_program<1>("reciprocal", [](const Expr& excess) { return 1 / (excess + 1); });
+  static const auto weigh =
+      make_program<3>("softmax", [](const Expr& value, const Expr& top, const Expr& scale) {
+        return scalar::exp(value - top) * scale;
+      });
+  const Tensor scale = elementwise(inverse_total, {parts[1]}, parts[1].dtype());
+  return elementwise(weigh, {x, parts[0], scale}, floating_type(x.dtype()));
+}
+
+// The maximum is taken off by itself: added to the logarithm first, it would swamp it.
+Tensor log_softmax_from(const Tensor& x, const Tensors& parts) {
+  static const auto shift =
+      make_program<3>("log_softmax", [](const Expr& value, const Expr& top, const Expr& log_total) {
+        return value - top - log_total;
+      });
+  return elementwise(shift, {x, parts[0], log1p(parts[1])}, floating_type(x.dtype()));
+}
+
+Tensor logsumexp(const Tensor& x, const Ints& axes, bool keepdim) {
+  return reduce(Reduction::logsumexp, x, reduction_axes("logsumexp", axes, x.rank()), keepdim,
+                floating_type(x.dtype()));
+}
+
+Tensor softmax(const Tensor& x, int64_t axis) { return along(kSoftmaxOp, x, axis); }
+Tensor log_softmax(const Tensor& x, int64_t axis) { return along(kLogSoftmaxOp, x, axis); }
+
+}  // namespace upslope
