@@ -29,7 +29,8 @@ struct Node {
   std::string name;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::shared_ptr<const Graph> body;  // a composite's, or a loop's
+  std::shared_ptr<const Graph> body;       // of a composite or a loop, or an if's then-branch
+  std::shared_ptr<const Graph> else_body;  // only an if has one
 
   std::string label() const { return op != nullptr ? label_of(*op, attrs) : op_name; }
   // For the front of an error.

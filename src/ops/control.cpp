@@ -24,7 +24,8 @@ const Op kReadSizesOp{
     .shape_rule = [](std::span<const TensorType>, const Attrs&) { return TensorTypes{}; },
     .can_fold = false};
 const Op kLoopOp{.name = "loop", .min_inputs = 2, .max_inputs = SIZE_MAX, .can_fold = false};
-static const OpRegistration kRegistration{&kReadSizesOp, &kLoopOp};
+const Op kIfOp{.name = "if", .min_inputs = 1, .max_inputs = SIZE_MAX, .can_fold = false};
+static const OpRegistration kRegistration{&kReadSizesOp, &kLoopOp, &kIfOp};
 
 Shape read_sizes(const Tensor& values) {
   const Tensor list = mirror_on(cpu_device(), known(contiguous(as_list(values))));

@@ -1,4 +1,4 @@
-// The two primitives that the runtime itself carries out, between one plan and the next.
+// The primitives that the runtime itself carries out, between one plan and the next.
 #pragma once
 
 #include "ops/dispatch/call.h"
@@ -12,6 +12,12 @@ extern const Op kReadSizesOp;
 // stacked...). Its body takes the iteration's number in place of the first input, and gives one
 // slice of each stacked output. Attributes: carried, their count; names, those that it defines.
 extern const Op kLoopOp;
+
+// Takes (condition, captured...) and gives the outputs of one branch: the node's `body` if the
+// condition is true, else its `else_body`. Each branch takes all the captured inputs, in order.
+// Attribute `names`: the named sizes that the node defines, one for each output size on which the
+// branches disagree.
+extern const Op kIfOp;
 
 // The elements of an integer tensor, as sizes. They must not be negative.
 Shape read_sizes(const Tensor& values);
