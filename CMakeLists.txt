@@ -19,11 +19,18 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Only the kernels gain from -O3, and it slows the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers -fno-semantic-interposition)
 if(UPSLOPE_SANITIZERS)
   add_compile_options(-O1 -g1 -fsanitize=${UPSLOPE_SANITIZERS} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${UPSLOPE_SANITIZERS})
 endif()
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  # Without these two settings, ccache refuses files that use a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+endif()
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>)
 
 # The build tree has the layout of the installed Python package, so it can be used in place.
 set(UPSLOPE_PACKAGE_DIR ${PROJECT_BINARY_DIR}/package/upslope)
@@ -38,3 +45,4 @@ endif()
 if(UPSLOPE_TESTS)
   add_subdirectory(tests)
 endif()
+include(cmake/BuildSpeed.cmake)

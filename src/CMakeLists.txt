@@ -1,19 +1,28 @@
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-# Each folder is a target that can include only itself and the layers that it USES: its include
-# path holds a link to each of those, rather than all of src/.
+# Adds a folder of src/ to libupslope. It can include only itself and the layers that it USES.
 function(add_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LIBRARIES;GENERATED")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
-  set(view ${CMAKE_CURRENT_BINARY_DIR}/layers/${name})
-  file(MAKE_DIRECTORY ${view})
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
+  declare_layer(${name} ${layer_USES})
   add_library(${name} OBJECT ${sources} ${layer_GENERATED})
-  target_include_directories(${name} PUBLIC ${view} ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(${name} SYSTEM PRIVATE ${generated})
-  target_link_libraries(${name} PUBLIC ${layer_USES} PRIVATE ${layer_LIBRARIES})
+  target_link_libraries(${name} PRIVATE layer::${name} ${layer_LIBRARIES})
   set(layers ${layers} ${name} PARENT_SCOPE)
+endfunction()
+
+# Defines layer::<name>, which lets a target include that folder and the layers listed after it. Its
+# include path holds a link to each of those folders, rather than all of src/.
+function(declare_layer name)
+  set(view ${PROJECT_BINARY_DIR}/src/layers/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${name} ${view}/${name} SYMBOLIC)
+  add_library(${name}_headers INTERFACE)
+  add_library(layer::${name} ALIAS ${name}_headers)
+  target_include_directories(${name}_headers INTERFACE ${view} ${PROJECT_SOURCE_DIR}/include)
+  list(TRANSFORM ARGN PREPEND layer:: OUTPUT_VARIABLE used)
+  target_link_libraries(${name}_headers INTERFACE ${used} system::fmt)
 endfunction()
 
 add_custom_command(
@@ -38,14 +47,14 @@ add_custom_command(
 set(protobuf_sources ${generated}/onnx.pb.cc ${generated}/weights.pb.cc)
 set_source_files_properties(${protobuf_sources} PROPERTIES COMPILE_OPTIONS -w)
 
-add_layer(core USES system::fmt Threads::Threads)
+add_layer(core LIBRARIES Threads::Threads)
 if(UPSLOPE_SANITIZERS)
   target_compile_definitions(core PRIVATE UPSLOPE_SANITIZED)
 endif()
 add_layer(kernels USES core LIBRARIES system::clblast system::highway system::opencl system::xxhash
           ${CMAKE_DL_LIBS})
 add_layer(ops USES kernels LIBRARIES ${CMAKE_DL_LIBS})
-add_layer(graph USES ops LIBRARIES system::flatbuffers system::json system::xxhash
+add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash
           GENERATED ${generated}/om_generated.h)
 add_layer(runtime USES graph)
 add_layer(autograd USES ops LIBRARIES system::xxhash)
@@ -54,8 +63,9 @@ add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::m
 add_layer(frontends USES graph io LIBRARIES system::protobuf ${CMAKE_DL_LIBS}
           GENERATED ${protobuf_sources})
 add_layer(compiler USES graph)
-add_layer(api USES compiler frontends runtime LIBRARIES system::json)
-add_layer(atc USES api)
+add_layer(ascend USES graph io LIBRARIES system::json)
+add_layer(api USES ascend frontends runtime LIBRARIES layer::compiler system::json)
+add_layer(atc USES api LIBRARIES layer::compiler)
 target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 
 include(${PROJECT_SOURCE_DIR}/cmake/KernelFlags.cmake)
@@ -75,17 +85,18 @@ target_link_options(upslope PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-Bsymbolic-functions)
 set_target_properties(upslope PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib)
 
-# For the project's own programs, which may see every layer.
+# For tests and benchmarks, which may see every layer.
 add_library(upslope_internal INTERFACE)
 target_include_directories(upslope_internal INTERFACE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(upslope_internal INTERFACE upslope system::fmt)
 
 add_subdirectory(acl)
 
+declare_layer(cli atc)
 function(add_command target name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${target} ${sources})
-  target_link_libraries(${target} PRIVATE upslope_internal ascendcl system::cli11 system::json)
+  target_link_libraries(${target} PRIVATE layer::cli upslope system::cli11 system::json)
   # CLI11 and the JSON library take most of these files' build time, and none of them is hot.
   target_compile_options(${target} PRIVATE -O0)
   set_target_properties(${target} PROPERTIES

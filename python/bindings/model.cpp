@@ -13,9 +13,9 @@
 #include "bindings/arrays.h"
 #include "core/file.h"
 #include "core/locks.h"
+#include "core/text.h"
 #include "frontends/converters.h"
 #include "frontends/onnx/import/import.h"
-#include "io/text.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {

@@ -3,8 +3,8 @@
 
 #include "bindings/bindings.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "core/threads.h"
-#include "io/text.h"
 #include "kernels/cpu/simd/targets.h"
 #include "kernels/gpu/prelude.h"
 #include "upslope/model.h"

@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS check/*.cpp mdl/*.cpp rt/*.cpp support/*.cpp)
+declare_layer(acl ascend runtime)
 add_library(ascendcl SHARED ${sources})
-target_link_libraries(ascendcl PRIVATE upslope_internal abi system::json Threads::Threads
+target_link_libraries(ascendcl PRIVATE layer::acl upslope abi system::json Threads::Threads
                       ${CMAKE_DL_LIBS})
 # Its exit handler and its streams' threads outlast a dlclose.
 target_link_options(ascendcl PRIVATE

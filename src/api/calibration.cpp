@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "core/progress.h"
+#include "core/text.h"
 #include "core/threads.h"
 #include "io/image.h"
 #include "io/npy.h"
-#include "io/text.h"
 #include "upslope/ops.h"
 
 namespace upslope {

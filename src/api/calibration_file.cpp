@@ -1,8 +1,9 @@
 #include <algorithm>
 
 #include "api/calibration.h"
+#include "core/text.h"
 #include "io/json.h"
-#include "io/text.h"
+#include "io/text_file.h"
 
 namespace upslope {
 namespace {

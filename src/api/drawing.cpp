@@ -2,7 +2,7 @@
 #include "api/report.h"
 #include "core/dot.h"
 #include "core/error.h"
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope {
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/error.h"
-#include "io/text.h"
+#include "core/text.h"
 #include "upslope/ops.h"
 
 namespace upslope {

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "api/build.h"
+#include "ascend/model_path.h"
 #include "compiler/passes.h"
 #include "core/threads.h"
 #include "frontends/onnx/import/import.h"
 #include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
-#include "runtime/load.h"
 
 namespace upslope {
 namespace {

@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
+#include "core/text.h"
 #include "io/prototxt.h"
-#include "io/text.h"
 
 namespace upslope::atc {
 namespace {

@@ -5,12 +5,12 @@
 
 #include "api/build.h"
 #include "api/model.h"
+#include "ascend/model_path.h"
 #include "atc/aipp.h"
+#include "core/text.h"
 #include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
-#include "io/text.h"
-#include "runtime/load.h"
 #include "upslope/ops.h"
 
 namespace upslope::atc {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::atc {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "ascend/board_interface.h"
 #include "core/error.h"
-#include "graph/board_interface.h"
 
 namespace upslope::atc {
 

@@ -1,7 +1,7 @@
 #include "cli/arguments.h"
 
+#include "core/text.h"
 #include "io/npy.h"
-#include "io/text.h"
 
 namespace upslope::cli {
 namespace {

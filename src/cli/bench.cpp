@@ -11,7 +11,7 @@
 namespace upslope::cli {
 namespace {
 
-struct Arguments {
+struct BenchArguments {
   ModelArguments model;
   Shapes shapes;
   std::vector<std::string> inputs;
@@ -49,7 +49,7 @@ void print_layers(const Timing& timing, double total_seconds) {
   fmt::print("\n");
 }
 
-void bench(const Arguments& arguments) {
+void bench(const BenchArguments& arguments) {
   const Model model = arguments.model.open();
   const auto inputs = sample_inputs(model, arguments.shapes, read_inputs(model, arguments.inputs));
   const Timing timing = time_model(model, inputs, arguments.warmup, arguments.runs);
@@ -89,7 +89,7 @@ void bench(const Arguments& arguments) {
 }  // namespace
 
 void add_bench(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BenchArguments>();
   CLI::App& command = *app.add_subcommand("bench", "Measure a model's latency");
   arguments->model.add_to(command);
   add_shape_option(command, arguments->shapes, "The shape of an input, which gets random data");

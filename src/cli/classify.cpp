@@ -10,7 +10,7 @@
 namespace upslope::cli {
 namespace {
 
-struct Arguments {
+struct ClassifyArguments {
   ModelArguments model;
   std::vector<std::string> images;
   std::string labels;
@@ -38,7 +38,7 @@ Json to_json(const Path& image, const std::vector<Prediction>& predictions) {
   return {{"image", image.string()}, {"predictions", list}};
 }
 
-void classify_images(Arguments& arguments) {
+void classify_images(ClassifyArguments& arguments) {
   ClassifierOptions& options = arguments.options;
   if (!arguments.labels.empty()) options.labels = read_labels(arguments.labels);
   if (arguments.interpolation == "bicubic") options.interpolation = Interpolation::bicubic;
@@ -90,7 +90,7 @@ void classify_images(Arguments& arguments) {
 }  // namespace
 
 void add_classify(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ClassifyArguments>();
   ClassifierOptions& options = arguments->options;
   CLI::App& command = *app.add_subcommand("classify", "Name what is in images");
   arguments->model.add_to(command);

@@ -8,7 +8,7 @@
 namespace upslope::cli {
 namespace {
 
-struct Arguments {
+struct CompareArguments {
   ModelArguments model;
   std::string other;
   Shapes shapes;
@@ -31,7 +31,7 @@ std::string describe(const TensorGap& gap) {
   return printable(fmt::format("'{}' ({}, node '{}')", gap.name, gap.op, gap.node));
 }
 
-void compare(const Arguments& arguments) {
+void compare(const CompareArguments& arguments) {
   ModelArguments other = arguments.model;
   if (!arguments.other.empty()) other.path = arguments.other;
   const Model first = arguments.model.open();
@@ -74,7 +74,7 @@ void compare(const Arguments& arguments) {
 }  // namespace
 
 void add_compare(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CompareArguments>();
   CLI::App& command = *app.add_subcommand(
       "compare", "Find where two builds of a model part ways, or a NaN appears");
   arguments->model.add_to(command);

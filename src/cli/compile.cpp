@@ -2,12 +2,12 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/file.h"
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::cli {
 namespace {
 
-struct Arguments {
+struct CompileArguments {
   std::string model;
   std::string output;
   CompileOptions options;
@@ -15,7 +15,7 @@ struct Arguments {
   bool no_optimize = false;
 };
 
-void compile_model(Arguments& arguments) {
+void compile_model(CompileArguments& arguments) {
   const Path model = arguments.model;
   const Path output =
       arguments.output.empty()
@@ -32,7 +32,7 @@ void compile_model(Arguments& arguments) {
 }  // namespace
 
 void add_compile(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CompileArguments>();
   CLI::App& command = *app.add_subcommand("compile", "Compile a model to an .om file");
   command.footer(
       "PyTorch's and TensorFlow's loaders can run code from a file: give only those that you "

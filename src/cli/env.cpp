@@ -1,6 +1,6 @@
 // AscendCL builds look for a toolkit's folders, and a wheel cannot hold links. So this makes a tree
 // of links to the package in the user's cache, and prints the variables that point at it.
-#include "acl/support/cann.h"
+#include "ascend/cann.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 

@@ -7,7 +7,7 @@
 namespace upslope::cli {
 namespace {
 
-struct Arguments {
+struct InspectArguments {
   ModelArguments model;
   Shapes shapes;
   bool json = false;
@@ -42,7 +42,7 @@ void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensor
   print_section(title, rows, "<<<");
 }
 
-void inspect(const Arguments& arguments) {
+void inspect(const InspectArguments& arguments) {
   const Model model = arguments.model.open();
   if (arguments.dot) return fmt::print("{}", to_dot(model));
   const auto [operators, weight_bytes, workspace_bytes] = summarize(model, arguments.shapes);
@@ -79,7 +79,7 @@ void inspect(const Arguments& arguments) {
 }  // namespace
 
 void add_inspect(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<InspectArguments>();
   CLI::App& command =
       *app.add_subcommand("inspect", "Show a model's inputs, outputs, operators and memory");
   arguments->model.add_to(command);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::cli {
 

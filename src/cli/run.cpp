@@ -3,13 +3,13 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "core/text.h"
 #include "io/npy.h"
-#include "io/text.h"
 
 namespace upslope::cli {
 namespace {
 
-struct Arguments {
+struct RunArguments {
   ModelArguments model;
   std::vector<std::string> inputs;
   std::string output_dir = ".";
@@ -28,7 +28,7 @@ std::string file_name_for(std::string name, std::set<std::string>& taken) {
   return stem + ".npy";
 }
 
-void run_model(const Arguments& arguments) {
+void run_model(const RunArguments& arguments) {
   const Model model = arguments.model.open();
   const std::vector<Tensor> outputs = model.run(read_inputs(model, arguments.inputs));
 
@@ -50,7 +50,7 @@ void run_model(const Arguments& arguments) {
 }  // namespace
 
 void add_run(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RunArguments>();
   CLI::App& command = *app.add_subcommand("run", "Run a model on .npy files");
   arguments->model.add_to(command);
   add_input_option(command, arguments->inputs);

@@ -1,8 +1,14 @@
 #include "core/error.h"
 
+#include <algorithm>
+
 namespace upslope {
 
 std::string to_string(const Ints& values) { return "[" + join(values) + "]"; }
+
+fmt::format_context::iterator write_text(std::string_view text, fmt::format_context& context) {
+  return std::copy(text.begin(), text.end(), context.out());
+}
 
 void throw_error(fmt::string_view format, fmt::format_args arguments) {
   throw Error(fmt::vformat(format, arguments));

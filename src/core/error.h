@@ -56,10 +56,15 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return text;
 }
 
+fmt::format_context::iterator write_text(std::string_view text, fmt::format_context& context);
+
+// Formats a type by its to_string. It takes no width or other format specification, since fmt's
+// code for those would be compiled into every file.
 template <typename T>
-struct ToStringFormatter : fmt::formatter<std::string_view> {
+struct ToStringFormatter {
+  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::formatter<std::string_view>::format(to_string(value), context);
+    return write_text(to_string(value), context);
   }
 };
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "core/text.h"
 #include "io/json.h"
 #include "io/punctuation.h"
 #include "io/python_literal.h"
-#include "io/text.h"
+#include "io/text_file.h"
 
 namespace upslope {
 namespace {

@@ -1,7 +1,8 @@
 #include "io/op_file.h"
 
+#include "core/text.h"
 #include "io/json.h"
-#include "io/text.h"
+#include "io/text_file.h"
 
 namespace upslope {
 namespace {

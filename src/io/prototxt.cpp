@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/text.h"
 #include "io/punctuation.h"
-#include "io/text.h"
+#include "io/text_file.h"
 
 namespace upslope {
 namespace {

@@ -12,11 +12,11 @@
 #include "atc/convert.h"
 #include "cli/arguments.h"
 #include "core/limits.h"
+#include "core/text.h"
 #include "core/threads.h"
 #include "frontends/source.h"
 #include "graph/om_header.h"
 #include "io/npy.h"
-#include "io/text.h"
 #include "om_generated.h"
 #include "upslope/ops.h"
 

@@ -11,9 +11,9 @@
 #include <set>
 
 #include "acl/support/call.h"
-#include "acl/support/settings.h"
+#include "ascend/settings.h"
 #include "core/file.h"
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::acl {
 namespace {
@@ -89,14 +89,6 @@ void finish(int status, void*) {
 [[maybe_unused]] const int kExitHandler = on_exit(finish, nullptr);
 
 }  // namespace
-
-bool is_checking() {
-  static const bool is_on = [] {
-    const std::string value = to_lower(environment("UPSLOPE_ACL_CHECK"));
-    return !value.empty() && value != "0" && value != "off" && value != "false";
-  }();
-  return is_on;
-}
 
 Site Site::of_caller() {
   if (!is_checking()) return {};

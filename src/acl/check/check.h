@@ -3,9 +3,9 @@
 
 #include <string>
 
-namespace upslope::acl {
+#include "ascend/settings.h"
 
-bool is_checking();
+namespace upslope::acl {
 
 // A place in the program. It is empty unless checking.
 struct Site {

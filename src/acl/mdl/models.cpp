@@ -8,8 +8,8 @@
 #include "acl/rt/allocations.h"
 #include "acl/rt/context.h"
 #include "acl/support/log.h"
+#include "ascend/model_path.h"
 #include "graph/om_file.h"
-#include "runtime/load.h"
 
 using namespace upslope;
 using namespace upslope::acl;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "acl/mdl/tensor_desc.h"
-#include "graph/board_interface.h"
+#include "ascend/board_interface.h"
 #include "runtime/executable.h"
 
 namespace upslope::acl {

@@ -10,10 +10,9 @@ using namespace upslope::acl;
 
 namespace {
 
-// In the order of DType.
-constexpr std::array<aclDataType, kDTypeCount> kTypes = {
-    ACL_BOOL,  ACL_UINT8, ACL_UINT16,  ACL_UINT32, ACL_UINT64, ACL_INT8,  ACL_INT16,
-    ACL_INT32, ACL_INT64, ACL_FLOAT16, ACL_BF16,   ACL_FLOAT,  ACL_DOUBLE};
+constexpr auto kTypes = table_by_dtype<aclDataType>(
+    ACL_BOOL, ACL_UINT8, ACL_UINT16, ACL_UINT32, ACL_UINT64, ACL_INT8, ACL_INT16, ACL_INT32,
+    ACL_INT64, ACL_FLOAT16, ACL_BF16, ACL_FLOAT, ACL_DOUBLE);
 
 // Programs call the getters on null, and expect blank answers.
 TensorFacts& facts_of(const aclTensorDesc* desc) {

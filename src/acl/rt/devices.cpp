@@ -3,8 +3,8 @@
 #include <map>
 
 #include "acl/support/call.h"
-#include "acl/support/usage.h"
-#include "io/text.h"
+#include "ascend/usage.h"
+#include "core/text.h"
 
 namespace upslope::acl {
 namespace {
@@ -53,21 +53,21 @@ void Charge::acquire(int device_id, size_t bytes) {
   board_ = board.number;
   bytes_ = bytes;
   resets_ = account.resets;
-  publish_usage(board_, account.used += bytes);
+  state<UsageRecord>().publish(board_, account.used += bytes);
 }
 
 void Charge::release() {
   if (bytes_ == 0) return;
   const Locked locked;
   Account& account = account_of(board_);
-  if (account.resets == resets_) publish_usage(board_, account.used -= bytes_);
+  if (account.resets == resets_) state<UsageRecord>().publish(board_, account.used -= bytes_);
   bytes_ = 0;
 }
 
 void forget_charges(int device_id) {
   const int board = board_of(device_id).number;
   account_of(board) = {0, account_of(board).resets + 1};
-  publish_usage(board, 0);
+  state<UsageRecord>().publish(board, 0);
 }
 
 }  // namespace upslope::acl

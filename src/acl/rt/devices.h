@@ -1,7 +1,7 @@
 // The devices that a program sees, and their memory accounts. These need the lock.
 #pragma once
 
-#include "acl/support/settings.h"
+#include "ascend/settings.h"
 
 namespace upslope::acl {
 

@@ -3,9 +3,10 @@
 #include "acl/mdl/models.h"
 #include "acl/support/extensions.h"
 #include "acl/support/log.h"
+#include "core/text.h"
 #include "io/json.h"
 #include "io/op_file.h"
-#include "io/text.h"
+#include "io/text_file.h"
 
 using namespace upslope;
 using namespace upslope::acl;

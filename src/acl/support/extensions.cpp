@@ -3,6 +3,7 @@
 #include "acl/check/hazards.h"
 #include "acl/mdl/models.h"
 #include "acl/rt/context.h"
+#include "ascend/cann.h"
 
 using namespace upslope::acl;
 
@@ -78,4 +79,8 @@ void* upslopeAclBorrow(const void* address, size_t size, void** data) {
 
 void upslopeAclGiveBack(void* loan) {
   status_of(__func__, [&] { delete static_cast<Region*>(loan); });
+}
+
+void upslopeAclWarnOfCann(const char* module_folders) {
+  warn_if_cann_is_hidden("acl module", module_folders);
 }

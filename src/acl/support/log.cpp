@@ -5,9 +5,9 @@
 #include <atomic>
 #include <cstdarg>
 
-#include "acl/support/settings.h"
+#include "ascend/settings.h"
 #include "core/error.h"
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::acl {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "atc/convert.h"
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::atc {
 namespace {

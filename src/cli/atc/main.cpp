@@ -1,11 +1,11 @@
 #include <csignal>
 
-#include "acl/check/check.h"
-#include "acl/support/cann.h"
+#include "ascend/cann.h"
+#include "ascend/settings.h"
 #include "atc/convert.h"
 #include "cli/atc/command_line.h"
+#include "core/text.h"
 #include "io/punctuation.h"
-#include "io/text.h"
 #include "upslope/model.h"
 
 namespace upslope::atc {

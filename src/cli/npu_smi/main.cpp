@@ -1,8 +1,8 @@
 // npu-smi's table, with the devices that Upslope has. It has no NPU to show.
-#include "acl/support/cann.h"
-#include "acl/support/settings.h"
-#include "acl/support/usage.h"
-#include "io/text.h"
+#include "ascend/cann.h"
+#include "ascend/settings.h"
+#include "ascend/usage.h"
+#include "core/text.h"
 #include "upslope/model.h"
 
 namespace upslope::acl {

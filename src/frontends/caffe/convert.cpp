@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <climits>
 
+#include "core/text.h"
 #include "frontends/caffe/layers.h"
 #include "io/file_kind.h"
-#include "io/text.h"
 #include "upslope/ops.h"
 #include "weights.pb.h"
 

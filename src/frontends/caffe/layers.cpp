@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/text.h"
+#include "core/text.h"
 #include "upslope/ops.h"
 
 namespace upslope::caffe {

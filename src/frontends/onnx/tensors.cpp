@@ -1,22 +1,15 @@
 #include "frontends/onnx/tensors.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/dtype.h"
 #include "core/tensor.h"
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::onnx {
 namespace {
 
 using Proto = proto::TensorProto;
-
-// In the order of DType.
-constexpr std::array<int32_t, kDTypeCount> kElementTypes = {
-    Proto::BOOL,     Proto::UINT8, Proto::UINT16, Proto::UINT32, Proto::UINT64,
-    Proto::INT8,     Proto::INT16, Proto::INT32,  Proto::INT64,  Proto::FLOAT16,
-    Proto::BFLOAT16, Proto::FLOAT, Proto::DOUBLE};
 
 // Types narrower than their field, 16-bit floats too, sit in the low bits of each entry.
 template <typename Field>
@@ -59,13 +52,10 @@ size_t parse_count(const proto::StringStringEntryProto& entry) {
 
 }  // namespace
 
-int32_t element_type_of(DType dtype) { return kElementTypes.at(static_cast<size_t>(dtype)); }
+int32_t element_type_of(DType dtype) { return onnx_code(dtype); }
 
 DType dtype_from(int64_t element_type) {
-  if (const auto* found = std::ranges::find(kElementTypes, element_type);
-      found != kElementTypes.end()) {
-    return static_cast<DType>(found - kElementTypes.begin());
-  }
+  if (const std::optional<DType> dtype = dtype_with_onnx_code(element_type)) return *dtype;
   const auto number = static_cast<int>(element_type);
   fail("the element type {} is not supported",
        Proto::DataType_IsValid(number)

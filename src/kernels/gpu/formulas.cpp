@@ -121,8 +121,8 @@ std::string on_integers(ScalarOp op) {
 }  // namespace
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array<std::string_view, kDTypeCount> kNames = {
-      "u8", "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "u16", "u16", "f32", "f64"};
+  constexpr auto kNames = table_by_dtype<std::string_view>(
+      "u8", "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "u16", "u16", "f32", "f64");
   return kNames[static_cast<size_t>(dtype)];
 }
 

@@ -12,12 +12,6 @@
 namespace upslope {
 namespace {
 
-// In the order of DType.
-constexpr std::array<int32_t, kDTypeCount> kTypeNumbers = {
-    UPSLOPE_BOOL,     UPSLOPE_UINT8,   UPSLOPE_UINT16, UPSLOPE_UINT32, UPSLOPE_UINT64,
-    UPSLOPE_INT8,     UPSLOPE_INT16,   UPSLOPE_INT32,  UPSLOPE_INT64,  UPSLOPE_FLOAT16,
-    UPSLOPE_BFLOAT16, UPSLOPE_FLOAT32, UPSLOPE_FLOAT64};
-
 // Stands for the first open size. Arithmetic on such a number is unlikely to give another.
 constexpr int64_t kFirstOpenSize = -1'000'000'007;
 constexpr int64_t kOpenSizeGap = 1'000'003;
@@ -81,8 +75,7 @@ using CTensors = SmallVector<UpslopeTensor, 4>;
 // Adds the open sizes that it meets to `open`.
 UpslopeTensor to_c(const TensorType& type, Shape& open) {
   if (type.rank() > UPSLOPE_MOST_AXES) fail("a tensor has over {} axes", UPSLOPE_MOST_AXES);
-  UpslopeTensor tensor{kTypeNumbers[static_cast<size_t>(type.dtype)],
-                       static_cast<int32_t>(type.rank())};
+  UpslopeTensor tensor{onnx_code(type.dtype), static_cast<int32_t>(type.rank())};
   for (int64_t axis = 0; axis < type.rank(); ++axis) {
     const Dim size = type.shape[axis];
     if (!size.is_number() && std::ranges::count(open, size) == 0) open.push_back(size);
@@ -95,11 +88,11 @@ UpslopeTensor to_c(const TensorType& type, Shape& open) {
 }
 
 TensorType from_c(const UpslopeTensor& tensor, const Shape& open) {
-  const auto* number = std::ranges::find(kTypeNumbers, tensor.dtype);
-  if (number == kTypeNumbers.end() || tensor.rank < 0 || tensor.rank > UPSLOPE_MOST_AXES) {
+  const std::optional<DType> dtype = dtype_with_onnx_code(tensor.dtype);
+  if (!dtype || tensor.rank < 0 || tensor.rank > UPSLOPE_MOST_AXES) {
     fail("infer gave an output the type {} and the rank {}", tensor.dtype, tensor.rank);
   }
-  TensorType type{static_cast<DType>(number - kTypeNumbers.begin()), {}};
+  TensorType type{*dtype, {}};
   for (const int64_t size : std::span(tensor.shape, tensor.rank)) {
     const int64_t gap = size < 0 ? kFirstOpenSize - size : 0;
     const bool is_open =

@@ -1,9 +1,9 @@
-#include "acl/support/settings.h"
+#include "ascend/settings.h"
 
 #include <cmath>
 
+#include "core/text.h"
 #include "io/punctuation.h"
-#include "io/text.h"
 
 namespace upslope::acl {
 namespace {
@@ -34,6 +34,14 @@ std::string setting(const char* name) {
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return std::string(trim(value != nullptr ? value : ""));
+}
+
+bool is_checking() {
+  static const bool is_on = [] {
+    const std::string value = to_lower(environment("UPSLOPE_ACL_CHECK"));
+    return !value.empty() && value != "0" && value != "off" && value != "false";
+  }();
+  return is_on;
 }
 
 Settings read_settings() {

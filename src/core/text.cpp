@@ -1,35 +1,13 @@
-#include "io/text.h"
-
-#include <iconv.h>
+#include "core/text.h"
 
 #include <algorithm>
 #include <bit>
 
-#include "io/file_kind.h"
-
 namespace upslope {
 namespace {
 
-std::string to_utf8(std::string_view text, const char* encoding) {
-  iconv_t opened = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(opened) == -1)
-    fail("cannot read {} here; save it as UTF-8", encoding);
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-  std::string result(2 * text.size(), '\0');
-  char* in = const_cast<char*>(text.data());
-  char* out = result.data();
-  size_t in_left = text.size();
-  size_t out_left = result.size();
-  const bool failed = iconv(opened, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1);
-  result.resize(result.size() - out_left);
-  if (failed) {
-    fail("line {} is not valid {}; save the file as UTF-8", std::ranges::count(result, '\n') + 1,
-         encoding);
-  }
-  return result;
-}
-
-// The bytes of the first character; 0 if it is not UTF-8, is a control, or turns text round.
+// The length in bytes of the first character. It is 0 for invalid UTF-8, for a control character,
+// and for one that changes the direction of text.
 size_t printable_length(std::string_view text) {
   const auto first = static_cast<unsigned char>(text[0]);
   if (first < 0x80) return first >= ' ' && first != 0x7F ? 1 : 0;
@@ -47,14 +25,6 @@ size_t printable_length(std::string_view text) {
 }
 
 }  // namespace
-
-std::string decode_text(const SharedBytes& file) {
-  std::string_view text = file.text();
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return to_utf8(text, "UTF-16");
-  if (text.find('\0') != std::string_view::npos) fail_wrong_kind(file, "text in UTF-8");
-  while (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  return to_utf8(text, "UTF-8");
-}
 
 std::vector<std::string_view> split_list(std::string_view text, char separator) {
   std::vector<std::string_view> parts;

@@ -1,4 +1,4 @@
-#include "runtime/load.h"
+#include "ascend/model_path.h"
 
 #include "graph/om_file.h"
 

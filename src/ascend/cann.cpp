@@ -1,8 +1,8 @@
-#include "acl/support/cann.h"
+#include "ascend/cann.h"
 
-#include "acl/support/extensions.h"
-#include "acl/support/settings.h"
-#include "io/text.h"
+#include "ascend/settings.h"
+#include "core/file.h"
+#include "core/text.h"
 
 namespace upslope::acl {
 namespace {
@@ -50,7 +50,3 @@ void warn_if_cann_is_hidden(std::string_view ours, std::string_view module_folde
 }
 
 }  // namespace upslope::acl
-
-void upslopeAclWarnOfCann(const char* module_folders) {
-  upslope::acl::warn_if_cann_is_hidden("acl module", module_folders);
-}

@@ -1,3 +1,4 @@
+// Small helpers for strings.
 #pragma once
 
 #include <charconv>
@@ -6,12 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
+#include "core/error.h"
 
 namespace upslope {
-
-// The content as UTF-8 with no byte-order mark. It may be UTF-8 or UTF-16, as Notepad saves it.
-std::string decode_text(const SharedBytes& file);
 
 // Lines may end in LF, CRLF or CR.
 std::vector<std::string_view> split_lines(std::string_view text);
@@ -22,8 +20,8 @@ std::string_view trim(std::string_view text);
 // The trimmed parts between the separators; none if the text is blank.
 std::vector<std::string_view> split_list(std::string_view text, char separator);
 
-// With control characters spelled out, so that a name from a file cannot drive the terminal.
-// Or each of their bytes becomes the `substitute`, if there is one.
+// The text with control characters escaped, so that a name from a file cannot drive the terminal.
+// If a `substitute` is given, it replaces each byte of those characters instead.
 std::string printable(std::string_view text, std::string_view substitute = {});
 std::string printable_lines(std::string_view text, std::string_view separator = "\n");
 

@@ -1,4 +1,4 @@
-#include "acl/support/usage.h"
+#include "ascend/usage.h"
 
 #include <glob.h>
 #include <sys/mman.h>
@@ -6,9 +6,8 @@
 
 #include <fstream>
 
-#include "acl/support/call.h"
 #include "core/file.h"
-#include "io/text.h"
+#include "core/text.h"
 
 namespace upslope::acl {
 namespace {
@@ -21,17 +20,15 @@ struct Entry {
   uint64_t bytes;
 };
 
-struct Record {
-  int descriptor = memfd_create(kRecordName, MFD_CLOEXEC);
-};
-
 }  // namespace
 
-void publish_usage(int board, size_t bytes) {
+UsageRecord::UsageRecord() : descriptor_(memfd_create(kRecordName, MFD_CLOEXEC)) {}
+
+void UsageRecord::publish(int board, size_t bytes) const {
   const Entry entry{getpid(), bytes};
   // If this fails, npu-smi just does not list the process.
   [[maybe_unused]] const ssize_t written =
-      pwrite(state<Record>().descriptor, &entry, sizeof(entry), board * sizeof(entry));
+      pwrite(descriptor_, &entry, sizeof(entry), board * sizeof(entry));
 }
 
 std::vector<ProcessUsage> find_usage() {

@@ -11,6 +11,9 @@ namespace upslope::acl {
 // Trimmed; empty if it is not set.
 std::string environment(const char* name);
 
+// Whether UPSLOPE_ACL_CHECK is on.
+bool is_checking();
+
 struct Board {
   Device* device = nullptr;
   size_t memory_bytes = 0;

@@ -1,4 +1,4 @@
-#include "graph/board_interface.h"
+#include "ascend/board_interface.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -7,8 +7,16 @@
 
 namespace upslope::acl {
 
-// Needs the lock. `board` is a Board's number.
-void publish_usage(int board, size_t bytes);
+// This process's record. It stays open until the process ends.
+class UsageRecord {
+ public:
+  UsageRecord();
+  // `board` is a Board's number.
+  void publish(int board, size_t bytes) const;
+
+ private:
+  int descriptor_;
+};
 
 struct ProcessUsage {
   int pid = 0;
