@@ -33,7 +33,7 @@ void set_python_error(nanobind::handle type, const upslope::Error& error) {
 
 }  // namespace
 
-// Thrown again inside a bound function, it meets all of nanobind's translators.
+// Rethrows the exception inside a bound function, so that all of nanobind's translators see it.
 void upslope::python::raise_in_python() noexcept {
   static thread_local std::exception_ptr pending;
   static const nb::handle rethrow =
@@ -49,7 +49,7 @@ NB_MODULE(_core, module) {
 
   static const nb::handle error_type =
       nb::steal(PyErr_NewExceptionWithDoc("upslope.Error",
-                                          "What bad models, files, shapes and graphs raise.",
+                                          "The exception for a bad model, file, shape or graph. Its message names the cause.",
                                           PyExc_RuntimeError, nullptr))
           .release();
   module.attr("Error") = error_type;
@@ -79,7 +79,8 @@ NB_MODULE(_core, module) {
         return upslope::gpu::compile_for_cuda(source, architecture).size();
       },
       nb::call_guard<nb::gil_scoped_release>());
-  module.def("get_num_threads", upslope::thread_count);
+  module.def("get_num_threads", upslope::thread_count,
+ "The number of threads that an operator called from this thread may use.");
   module.def("set_num_threads", upslope::set_default_thread_count, nb::arg("threads"),
              "Caps the threads of each operator, and of models that have no cap of their own.");
   upslope::BlockingScope::install({release_interpreter, retake_interpreter, is_python_exiting});

@@ -11,7 +11,7 @@
 
 namespace {
 
-// The eight bytes beside a function-local static. Compiled code tests only the first.
+// The eight-byte guard variable of a function-local static. Compiled code tests only the first.
 struct Guard {
   std::atomic<bool> is_initialized;
   upslope::RobustLock lock;

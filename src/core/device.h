@@ -29,13 +29,13 @@ class Stream {
   virtual ~Stream() = default;
   // Returns once all work launched so far is done.
   virtual void synchronize() = 0;
-  // Holds later work until all that `other` has now is done. The host does not wait.
+  // Makes later work on this stream wait for the work now queued on `other`. The host does not wait.
   virtual void wait_for(Stream& other) = 0;
-  // Throws if a kernel met bad data, such as an index out of range. It waits only if one could
-  // have.
+  // Throws if a kernel met bad data, such as an index out of range. It waits for the stream only if
+  // a kernel that can fault was launched.
   virtual void check_faults() = 0;
 
-  // Host memory is done with when these return.
+  // The host memory may be reused as soon as these return.
   virtual void write(Address to, const void* from, size_t bytes) = 0;
   virtual void read(void* to, Address from, size_t bytes) = 0;
   virtual void copy(Address to, Address from, size_t bytes) = 0;

@@ -5,7 +5,7 @@
 
 namespace upslope {
 
-// As a string of Graphviz's language, whatever the text holds.
+// Quotes and escapes any text as a string of Graphviz's DOT language.
 inline std::string dot_quoted(std::string_view text) {
   std::string result = "\"";
   for (const char letter : text) {

@@ -35,7 +35,7 @@ SharedBytes read_to_end(int descriptor) {
   }
 }
 
-// A link keeps pointing at the file that is replaced, or that does not exist yet.
+// Follows symbolic links, even dangling ones, so that writing replaces the target and not the link.
 Path resolve_links(const Path& path) {
   std::error_code error;
   if (!std::filesystem::is_symlink(path, error)) return path;

@@ -25,8 +25,8 @@ struct SharedBytes {
   }
 };
 
-// Maps a regular file, and reads anything else (a pipe) to its end. The errors do not repeat the
-// path: callers put it in front of all of theirs with about_file.
+// Maps a regular file, and reads anything else (a pipe) to its end. The errors do not name the path:
+// callers add it with about_file.
 SharedBytes map_file(const Path& path);
 
 // Runs `action`, and puts the path in front of any Error.
@@ -35,8 +35,8 @@ decltype(auto) about_file(const Path& path, Action&& action) {
   return with_context([&] { return path.string(); }, action);
 }
 
-// A file that appears under its name whole or not at all. Until commit() it has no name where the
-// file system allows that, so that not even a kill leaves anything behind.
+// A file that appears under its name whole or not at all. Until commit() it is an unnamed file
+// (O_TMPFILE) if the file system has those, so that even a killed process leaves nothing behind.
 class AtomicFile {
  public:
   explicit AtomicFile(const Path& path);

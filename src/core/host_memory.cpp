@@ -1,5 +1,5 @@
-// The C library hands large blocks back to the system, which must then clear each page again: a
-// tenth of a training step. So they are cut from chunks of our own, which are kept for a while.
+// A caching allocator for large blocks. malloc hands those back to the system, which must zero each
+// page again on its next use: that cost a tenth of a training step.
 #include "core/host_memory.h"
 
 #include <sys/mman.h>
@@ -18,7 +18,7 @@ namespace upslope {
 namespace {
 
 #ifdef UPSLOPE_SANITIZED
-constexpr size_t kSmallestBlock = SIZE_MAX;  // so that it sees each tensor's ends
+constexpr size_t kSmallestBlock = SIZE_MAX;  // so that ASan sees each tensor's bounds
 #else
 constexpr size_t kSmallestBlock = size_t{128} << 10;
 #endif
@@ -49,7 +49,7 @@ class Chunks {
     return cut(chunks_.back(), bytes);
   }
 
-  // False if it is not from here.
+  // False if this allocator does not own the block.
   bool give_back(std::byte* memory) {
     const std::lock_guard lock(mutex_);
     for (Chunk& chunk : chunks_) {
@@ -76,7 +76,7 @@ class Chunks {
     bool is_worth_keeping = true;
   };
 
-  // The lowest range that fits, which keeps the pages that are ever touched few.
+  // First fit by address, which keeps down the number of pages that are ever touched.
   static void* cut(Chunk& chunk, size_t bytes) {
     const auto range =
         std::ranges::find_if(chunk.free, [&](const auto& r) { return r.second >= bytes; });

@@ -20,7 +20,7 @@ class InterruptScope {
   void (*previous_)();
 };
 
-// Keeps the signals that end a process waiting, so that temporary files can be removed first.
+// Blocks the signals that end a process while it lives, so that temporary files can be removed first.
 class HeldSignals {
  public:
   HeldSignals();
@@ -29,7 +29,7 @@ class HeldSignals {
   ~HeldSignals();
 
   bool is_one_waiting() const;
-  // The thread's mask from before, which is the one for a child process.
+  // The thread's signal mask from before the scope, which a child process should start with.
   const sigset_t& outer_mask() const { return outer_; }
 
  private:

@@ -6,12 +6,14 @@
 
 namespace upslope {
 
-// Tells an allocator's cache a large block that recurs, as in training, from one huge input.
+// Decides which freed blocks an allocator should cache. A large size that recurs, as in training, is
+// worth caching; a single huge input is not.
 class LargeBlocks {
  public:
   static constexpr size_t kThreshold = size_t{64} << 20;
 
-  // Asked as each block is freed. False for the first large one between two powers of two.
+  // Call it as each block is freed. It is false for the first large block of each size class, where
+  // a class runs from one power of two to the next.
   bool is_worth_keeping(size_t bytes) {
     if (bytes <= kThreshold) return true;
     const size_t size_class = std::bit_floor(bytes);

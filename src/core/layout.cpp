@@ -19,7 +19,7 @@ Extent extent_of(const Layout& layout) {
   return extent;
 }
 
-// An empty tensor is held to it too, so that its strides cannot overflow.
+// The limit applies to an empty tensor too, so that its strides cannot overflow.
 void check_sizes(const Ints& sizes, size_t item_bytes) {
   check_rank(sizes.size());
   auto bytes = static_cast<int64_t>(item_bytes);

@@ -19,7 +19,7 @@ struct Layout {
     for (const int64_t size : sizes) total *= size;
     return total;
   }
-  // What a dense copy takes.
+  // The size of a dense copy.
   size_t bytes() const { return count() * item_size(dtype); }
   TensorType type() const { return {dtype, to_shape(sizes)}; }
   bool is_contiguous() const {
@@ -40,7 +40,8 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-// How many bytes the elements reach before the one at index zero, and from it on.
+// The bytes that a tensor spans, relative to its element at index zero. `before` is not 0 only with
+// negative strides.
 struct Extent {
   int64_t before = 0;
   int64_t after = 0;
@@ -55,9 +56,9 @@ Layout contiguous_layout(DType dtype, const Ints& sizes);
 Layout dense_layout(DType dtype, const Ints& sizes, const Ints& order);
 // Axis 1 innermost.
 Ints channels_last_order(int64_t rank);
-// Whether it is dense in that order.
+// Whether it is dense in channels-last order.
 bool is_channels_last(const Layout& layout);
-// The axes by falling stride. Those whose stride says nothing keep their places.
+// The axes from the largest stride to the smallest. Broadcast axes and those of size 1 stay put.
 Ints axis_order(const Layout& layout);
 
 // The same elements seen with `sizes`, repeated along new axes and axes of size 1.

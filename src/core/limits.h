@@ -1,4 +1,4 @@
-// What bounds the memory, time and stack that a file can ask for. docs/limits.md states these.
+// Limits on the memory, time and stack that a file can ask for. docs/limits.md states them.
 #pragma once
 
 #include <cstddef>
@@ -8,11 +8,11 @@ namespace upslope {
 
 inline constexpr size_t kMaxRank = 64;
 inline constexpr int64_t kMaxNodes = 1'000'000;
-// Of loops and branches. A composite's body adds a level or two in an .om file.
+// How deep loops and branches may nest. In an .om file, composites' bodies add further levels.
 inline constexpr int kMaxNesting = 16;
 inline constexpr int kMaxStoredNesting = 2 * kMaxNesting;
 
-// Of one tensor; a view may have as many elements. The fuzzers lower it, to stay quick.
+// The largest tensor, and the most elements in a view. The fuzzers lower it, to stay quick.
 extern int64_t max_tensor_bytes;
 
 void check_rank(size_t rank);

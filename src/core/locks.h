@@ -10,9 +10,9 @@ namespace upslope {
 // How many forks lie between the process that loaded the library and this one.
 int fork_count();
 
-// For short work. A fork waits until no other thread holds one, so the child gets whole data. The
-// thread that forks may hold Python's interpreter lock, so a holder must not wait for that: it must
-// not open a BlockingScope, run a user's code, or free a tensor that could be a NumPy array's.
+// For short critical sections. A fork waits until no other thread holds a Mutex, so the child sees
+// consistent data. The forking thread may hold Python's GIL, so a holder must never wait for the GIL:
+// it must not open a BlockingScope, run a user's code, or free a tensor that borrows from NumPy.
 class Mutex {
  public:
   void lock();
@@ -37,8 +37,9 @@ class RobustLock {
   std::atomic<uint32_t> word_ = 0;
 };
 
-// For work that may run a user's code. A forked child takes it over, as does a host that is
-// exiting. So the data must be whole wherever the holder can open a BlockingScope or call the user.
+// For critical sections that may run a user's code. A forked child takes the lock over, and so does
+// a thread of an exiting Python. So the data must be consistent wherever the holder can open a
+// BlockingScope or call the user.
 class RecursiveMutex {
  public:
   void lock();

@@ -4,7 +4,7 @@
 
 namespace upslope {
 
-// A bar on standard error, if that is a terminal; else a line at each tenth of a long job.
+// A progress bar on standard error. If that is not a terminal, a long job prints a line every 10%.
 class Progress {
  public:
   Progress(std::string_view activity, size_t total);

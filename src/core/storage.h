@@ -47,7 +47,7 @@ class Storage {
   // Counts writes, so that whoever kept a tensor can tell that it has changed.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
-  // For memory that takes the place of `old`, with the same values.
+  // Takes over the version and flags of `old`, whose values have been moved here.
   void succeed(const Storage& old) {
     version_ = old.version();
     is_read_only = old.is_read_only;
@@ -61,12 +61,12 @@ class Storage {
   // How many tensors saved for backward lie here.
   std::atomic<int> saves = 0;
   bool is_read_only = false;
-  // Set while the values surely come from nothing but numbers, integers and random draws, as a
-  // mask's do. Their derivative by any tensor is then zero.
+  // Set while the values are known to come only from constants, integer tensors and random draws, as
+  // a mask's do. Their derivative with respect to any tensor is then zero.
   std::atomic<bool> is_independent = false;
   // Saved tensors that are to be copied before the next write.
   std::vector<std::weak_ptr<autograd::Snapshot>> snapshots;
-  // Set if Python sees the elements in another order than they lie in.
+  // Set if the strides that Python sees differ from the real ones; see bindings/memory_order.h.
   std::shared_ptr<ApparentOrder> apparent_order;
 
  private:

@@ -33,8 +33,8 @@ struct TensorImpl {
   // Set instead of the storage when the tensor is a value of a graph that is being built.
   uint64_t trace = 0;
   int32_t value = -1;
-  // While eager code is exported, what its tensors stand for. They are traced, and their storage
-  // only tells which of them share memory.
+  // While eager code is exported, its tensors are traced proxies, and this holds the exporter's record
+  // of one. A proxy's storage only tells which proxies share memory.
   std::shared_ptr<void> stands_for;
 
   // A plain number such as the 2 of `x * 2`, which does not widen the other operand's type.
@@ -42,7 +42,7 @@ struct TensorImpl {
 
   // Where the tensor's gradient goes. It has a node exactly if the tensor requires one.
   autograd::Edge history;
-  // That of a leaf whose gradient is turned off, kept for its hooks and the graphs that lead to it.
+  // The node of a leaf whose requires_grad was turned off. Its hooks and older graphs still need it.
   std::shared_ptr<autograd::Node> frozen;
   Tensor grad;
   bool retains_grad = false;
@@ -51,7 +51,8 @@ struct TensorImpl {
   std::shared_ptr<TensorImpl> base;
   // A base counts its recorded writes. A view whose count lags behind has a stale history.
   uint32_t recorded_writes = 0;
-  // Set for a view whose history cannot be derived from its base's: "was made under no_grad".
+  // Set for a view whose history cannot be derived from its base's. It holds the reason, for error
+  // messages, such as "was made under no_grad".
   std::shared_ptr<const std::string> view_origin;
 
   // The Python object that stands for this tensor, while there is one.
@@ -85,7 +86,7 @@ inline Device& device_of(const Tensor& tensor) {
 }
 // Copies bytes between any two devices, and waits if the target is the CPU.
 void transfer(Device& target, Address to, Device& source, Address from, size_t bytes);
-// The tensor itself if it is there. Else a copy with the same strides, gaps and all, and no
+// The tensor itself if it is on `device`. Otherwise a copy there, with the same strides and no
 // history.
 Tensor mirror_on(Device& device, const Tensor& tensor);
 

@@ -75,7 +75,7 @@ class Pool {
     }
     body_ = &body;
     caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
-    door_.store(kOpen, std::memory_order_release);
+    gate_.store(kOpen, std::memory_order_release);
     generation_.fetch_add(1);
     if (sleepers_.load() > 0) {
       futex(FUTEX_WAKE_PRIVATE, INT32_MAX);
@@ -85,8 +85,8 @@ class Pool {
     work(0);
 
     // Only workers that came in are waited for: one that is asleep or descheduled costs nothing.
-    door_.fetch_and(~kOpen, std::memory_order_acq_rel);
-    while (!spin_briefly([&] { return door_.load(std::memory_order_acquire) == 0; })) {
+    gate_.fetch_and(~kOpen, std::memory_order_acq_rel);
+    while (!spin_briefly([&] { return gate_.load(std::memory_order_acquire) == 0; })) {
     }
     const std::exception_ptr failure = std::exchange(failure_, nullptr);
     failed_.store(false, std::memory_order_relaxed);
@@ -141,15 +141,15 @@ class Pool {
       }
       const bool is_wanted = slot < threads_;
       if (is_wanted) work(slot);
-      door_.fetch_sub(1, std::memory_order_release);
+      gate_.fetch_sub(1, std::memory_order_release);
       if (is_wanted) last_work = Clock::now();
     }
   }
 
   bool enter() {
-    uint32_t door = door_.load(std::memory_order_relaxed);
-    while ((door & kOpen) != 0) {
-      if (door_.compare_exchange_weak(door, door + 1, std::memory_order_acquire)) return true;
+    uint32_t gate = gate_.load(std::memory_order_relaxed);
+    while ((gate & kOpen) != 0) {
+      if (gate_.compare_exchange_weak(gate, gate + 1, std::memory_order_acquire)) return true;
     }
     return false;
   }
@@ -182,7 +182,7 @@ class Pool {
   std::atomic<bool> busy_ = false;
   std::atomic<int> sleepers_ = 0;
   std::atomic<int> caller_cpu_ = -1;
-  std::atomic<uint32_t> door_ = 0;  // kOpen, plus the number of workers inside
+  std::atomic<uint32_t> gate_ = 0;  // kOpen, plus the number of workers inside
   alignas(128) std::atomic<uint32_t> generation_ = 0;
 };
 

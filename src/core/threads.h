@@ -28,9 +28,9 @@ class ThreadLimit {
   int previous_;
 };
 
-// Calls body(task, slot) for each task in [0, tasks). No two calls at once share a slot, and slots
-// are below max_threads(). A thread starts on one contiguous share of the tasks, so that it meets
-// the same data from loop to loop, then helps the others. A nested call, or one that finds the
+// Calls body(task, slot) for each task in [0, tasks). `slot` indexes per-thread scratch: it is below
+// max_threads(), and no two concurrent calls share one. A thread starts on one contiguous share of
+// the tasks, so that it meets the same data from loop to loop, and then steals from the others. A nested call, or one that finds the
 // pool busy, runs on its own thread. The first exception from a task is rethrown.
 void parallel_for(int64_t tasks, FunctionRef<void(int64_t, int)> body);
 

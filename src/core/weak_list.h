@@ -5,7 +5,8 @@
 
 namespace upslope {
 
-// Drops the expired entries before the list grows, so that it stays as short as what is alive.
+// Appends to a list of weak pointers. Expired entries are dropped before the list grows, so its
+// length stays proportional to the live ones.
 template <typename T>
 void append_weak(std::vector<std::weak_ptr<T>>& list, const std::shared_ptr<T>& entry) {
   if (list.size() == list.capacity()) {

@@ -81,7 +81,8 @@ class Program {
   std::vector<Expr> formulas(std::span<const Expr> inputs) const;
   Expr operator()(std::span<const Expr> inputs) const { return formulas(inputs).back(); }
 
-  // What another layer derives from the program, made on first use. One layer, one type.
+  // A cache for one object derived from the program, such as its gradient, made on first use. There
+  // is one slot, so every caller must ask for the same T.
   template <typename T>
   const T& derived() const {
     if (!has_derived_.load(std::memory_order_acquire)) {
@@ -111,7 +112,7 @@ using ProgramPtr = std::shared_ptr<const Program>;
 // Input 0 to input count - 1.
 std::vector<Expr> input_exprs(int count);
 
-// Equal parts of the formula are computed once.
+// Common subexpressions are computed once.
 ProgramPtr make_program(std::string name, int input_count, const Expr& result);
 
 // make_program<2>("hypot", [](Expr x, Expr y) { return scalar::sqrt(x * x + y * y); })

@@ -6,7 +6,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/threads.h"
-#include "kernels/cpu/elementwise/elementwise.h"
+#include "kernels/cpu/elementwise/assignments.h"
 #include "ops/elementwise/elementwise.h"
 
 namespace upslope {
@@ -27,25 +27,23 @@ class Update {
   void assign(int operand, const Expr& value) { formulas_.emplace_back(operand, value); }
 
   void apply(const ParameterStates& states) const {
-    std::vector<ProgramPtr> programs;
-    programs.reserve(formulas_.size());
-    for (const auto& [target, value] : formulas_) {
-      programs.push_back(
-          make_program("step", operands_ + static_cast<int>(numbers_.size()), value));
-    }
+    std::vector<cpu::Assignment> assignments;
+    assignments.reserve(formulas_.size());
+    const int input_count = operands_ + static_cast<int>(numbers_.size());
+    for (const auto& [target, value] : formulas_)
+      assignments.push_back({target, make_program("step", input_count, value)});
     for (const std::vector<Tensor>& state : states) {
       check(state);
       Tensors inputs(state.begin(), state.end());
       inputs.append(numbers_.begin(), numbers_.end());
       const DType compute = compute_type(state[0].dtype());
-      const bool are_lists = std::ranges::all_of(state, [](const Tensor& tensor) {
+      const bool is_one_pass = std::ranges::all_of(state, [](const Tensor& tensor) {
         return tensor.is_contiguous() && is_cpu(device_of(tensor));
       });
-      if (are_lists) run_tile_by_tile(programs, inputs, compute);
-      for (size_t i = 0; i < programs.size(); ++i) {
-        const Tensor& target = state[formulas_[i].first];
-        if (!are_lists) evaluate_into(target, programs[i], compute, inputs);
-        target.impl().storage->note_write();
+      if (is_one_pass) assign_in_one_pass(assignments, inputs, compute);
+      for (const auto& [target, program] : assignments) {
+        if (!is_one_pass) evaluate_into(state[target], program, compute, inputs);
+        state[target].impl().storage->note_write();
       }
     }
   }
@@ -69,33 +67,17 @@ class Update {
     }
   }
 
-  void run_tile_by_tile(const std::vector<ProgramPtr>& programs, const Tensors& inputs,
-                        DType compute) const {
+  void assign_in_one_pass(std::span<const cpu::Assignment> assignments, const Tensors& inputs,
+                          DType compute) const {
     cpu::DTypes dtypes;
-    for (const Tensor& input : inputs) dtypes.push_back(input.dtype());
-    std::vector<cpu::Evaluator> evaluators;
-    int64_t length = 1024;  // all of the operands then stay in the first-level cache
-    for (size_t i = 0; i < programs.size(); ++i) {
-      evaluators.emplace_back(*programs[i], compute, dtypes, dtypes[formulas_[i].first]);
-      length = std::min(length, evaluators.back().capacity());
+    cpu::Tiles tiles;
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      dtypes.push_back(inputs[i].dtype());
+      tiles.push_back({address_of(inputs[i]).host(), 0, i < operands_ ? 1 : 0});
     }
     const int64_t count = inputs[0].numel();
     const BlockingScope blocking(count >= kLongCallElements);
-    parallel_for(ceil_div(count, cpu::kTaskElements), [&](int64_t task, int) {
-      cpu::Registers registers;
-      cpu::Tiles tiles(inputs.size());
-      const int64_t end = std::min(count, (task + 1) * cpu::kTaskElements);
-      for (int64_t start = task * cpu::kTaskElements; start < end; start += length) {
-        for (int i = 0; i < std::ssize(inputs); ++i) {
-          tiles[i] = cpu::Tile{address_of(inputs[i]).host(), 0, i < operands_ ? 1 : 0}.from(
-              0, start, dtypes[i]);
-        }
-        for (size_t i = 0; i < evaluators.size(); ++i) {
-          evaluators[i].run(tiles.data(), tiles[formulas_[i].first], 1,
-                            std::min(length, end - start), registers);
-        }
-      }
-    });
+    cpu::run_assignments(assignments, compute, dtypes, tiles, count);
   }
 
   int operands_;
@@ -103,6 +85,7 @@ class Update {
   std::vector<std::pair<int, Expr>> formulas_;
 };
 
+// The gradient, negated to maximize, plus the L2 penalty.
 Expr gradient_in(Update& update, bool maximizes, double weight_decay) {
   Expr gradient = maximizes ? -Expr::input(kGradient) : Expr::input(kGradient);
   if (weight_decay == 0) return gradient;
@@ -141,7 +124,7 @@ void adam_step(const ParameterStates& states, const AdamOptions& options) {
   }
   Expr kept = Expr::input(kParameter);
   if (options.decouples_decay) kept = kept * update.number(1 - options.rate * options.weight_decay);
-  // The second moment's correction goes into the numbers, which saves an operation.
+  // The second moment's bias correction is folded into the rate and epsilon, to save an operation.
   const double root = std::sqrt(1 - std::pow(options.beta2, options.step));
   const Expr rate =
       update.number(options.rate * root / (1 - std::pow(options.beta1, options.step)));

@@ -12,12 +12,14 @@
 #include "core/error.h"
 #include "core/locks.h"
 #include "core/tensor.h"
-#include "core/threads.h"
+#include "kernels/cpu/random.h"
 #include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
+
+using Bits = cpu::RandomBits;
 
 Mutex state_mutex;
 thread_local RandomState* replayed = nullptr;
@@ -30,55 +32,25 @@ RandomState& current_state() {
   return replayed != nullptr ? *replayed : shared;
 }
 
-using Bits = std::array<uint64_t, 2>;
-
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Any thread can compute any draw.
-Bits philox(uint64_t seed, uint64_t counter) {
-  const auto low = [](uint64_t word) { return static_cast<uint32_t>(word); };
-  std::array<uint32_t, 4> words = {low(counter), low(counter >> 32), 0, 0};
-  std::array<uint32_t, 2> key = {low(seed), low(seed >> 32)};
-  for (int round = 0; round < 10; ++round) {
-    const uint64_t first = uint64_t{0xD2511F53} * words[0];
-    const uint64_t second = uint64_t{0xCD9E8D57} * words[2];
-    words = {low(second >> 32) ^ words[1] ^ key[0], low(second),
-             low(first >> 32) ^ words[3] ^ key[1], low(first)};
-    key = {key[0] + 0x9E3779B9, key[1] + 0xBB67AE85};
-  }
-  return {uint64_t{words[0]} << 32 | words[1], uint64_t{words[2]} << 32 | words[3]};
-}
-
-// `convert` makes an array of elements of each draw.
+// A tensor of the next random draws. `convert` turns one draw into an array of elements.
 template <typename T, typename Convert>
 Tensor draw(const Ints& sizes, const Convert& convert) {
   if (eager_tracer() != nullptr) fail("of random numbers, only rand and randn can be exported");
   Tensor result = empty(sizes, dtype_of<T>());
   result.impl().storage->is_independent = true;
-  T* const out = address_of(result).host<T>();
   const int64_t count = result.numel();
-  constexpr auto kEach = static_cast<int64_t>(std::tuple_size_v<decltype(convert(Bits{}))>);
-  const int64_t draws = ceil_div(count, kEach);
   RandomState start;
   {
     const std::lock_guard lock(state_mutex);
     start = current_state();
-    current_state().drawn += draws;
+    current_state().drawn += ceil_div(count, cpu::kElementsPerDraw<Convert>);
   }
-  constexpr int64_t kTaskDraws = 2048;
-  parallel_for(ceil_div(draws, kTaskDraws), [&](int64_t task, int) {
-    for (int64_t i = task * kTaskDraws; i < std::min(draws, (task + 1) * kTaskDraws); ++i) {
-      const auto values = convert(philox(start.seed, start.drawn + i));
-      if ((i + 1) * kEach <= count) {
-        std::ranges::copy(values, out + i * kEach);
-      } else {
-        std::copy_n(values.begin(), count - i * kEach, out + i * kEach);
-      }
-    }
-  });
+  cpu::fill_random(start.seed, start.drawn, convert, address_of(result).host<T>(), count);
   return result;
 }
 
 template <typename Convert>
-Tensor draw_reals(std::string_view op, const Ints& sizes, DType dtype, const Convert& convert) {
+Tensor draw_floats(std::string_view op, const Ints& sizes, DType dtype, const Convert& convert) {
   if (!is_floating(dtype)) fail("{}: needs a floating type, not {}; use randint", op, dtype);
   return dtype == DType::float64 ? draw<double>(sizes, convert)
                                  : cast(draw<float>(sizes, convert), dtype);
@@ -142,11 +114,12 @@ Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optio
   return call_one(kRandomOp, {}, attrs);
 }
 
-// The primitive takes no inputs, so it cannot see a loop's counter. This is plain arithmetic.
+// The `random` primitive takes no inputs, so it cannot see a loop's counter. This hashes the counters
+// with ordinary operators instead.
 Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, int64_t seed,
                              std::span<const Tensor> iterations) {
   if (!is_floating(dtype)) fail("random numbers need a floating type, not {}", dtype);
-  Tensor key = word(philox(seed, 0)[0]);
+  Tensor key = word(cpu::philox(seed, 0)[0]);
   for (const Tensor& iteration : iterations) key = split_mix(key, iteration);
   const auto uniform = [&](int64_t stream, DType type) {
     const int digits = uniform_digits(type);
@@ -178,13 +151,13 @@ RandomReplay::RandomReplay(RandomState state)
 RandomReplay::~RandomReplay() { replayed = previous_; }
 
 Tensor rand(const Ints& sizes, DType dtype) {
-  return draw_reals("rand", sizes, dtype, [digits = uniform_digits(dtype)](Bits bits) {
+  return draw_floats("rand", sizes, dtype, [digits = uniform_digits(dtype)](Bits bits) {
     return std::array{fraction(bits[0], digits), fraction(bits[1], digits)};
   });
 }
 
 Tensor randn(const Ints& sizes, DType dtype) {
-  return draw_reals("randn", sizes, dtype, [](Bits bits) {  // Box and Muller's method
+  return draw_floats("randn", sizes, dtype, [](Bits bits) {  // Box and Muller's method
     const double radius = std::sqrt(-2 * std::log(1 - fraction(bits[0], 53)));
     const double angle = 2 * std::numbers::pi * fraction(bits[1], 53);
     return std::array{radius * std::cos(angle), radius * std::sin(angle)};
@@ -207,7 +180,7 @@ Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
 }
 
 Tensor dropout(const Tensor& x, double share) {
-  static const auto thin = make_program<4>(
+  static const auto program = make_program<4>(
       "dropout", [](const Expr& value, const Expr& draw, const Expr& limit, const Expr& gain) {
         return scalar::where(scalar::lt(draw, limit), 0, value * gain);
       });
@@ -215,13 +188,13 @@ Tensor dropout(const Tensor& x, double share) {
   if (share == 0) return x;
   const double gain = share == 1 ? 0 : 1 / (1 - share);
   if (eager_tracer() != nullptr) {
-    return elementwise(thin, {x, random_values(x.shape(), DType::float32, false, {}), share, gain},
+    return elementwise(program, {x, random_values(x.shape(), DType::float32, false, {}), share, gain},
                        floating_type(x.dtype()));
   }
-  // Sixteen bits settle an element's fate to within 2^-17, at a quarter of rand's cost.
+  // Sixteen random bits for each element give the probability to within 2^-17, at a quarter of rand's cost.
   const Tensor draws = draw<uint16_t>(
       x.sizes(), [](Bits bits) { return std::bit_cast<std::array<uint16_t, 8>>(bits); });
-  return elementwise(thin, {x, mirror_on(device_of(x), draws), std::round(share * 65536), gain},
+  return elementwise(program, {x, mirror_on(device_of(x), draws), std::round(share * 65536), gain},
                      floating_type(x.dtype()));
 }
 

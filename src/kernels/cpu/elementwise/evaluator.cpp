@@ -41,8 +41,8 @@ std::byte* Evaluator::execute(const Tile* inputs, int64_t rows, int64_t columns,
   const size_t last = instructions.size() - 1;
   const auto item = static_cast<int64_t>(item_size(compute_));
   LoopOperand values[Program::kMaxInstructions];
-  // Memory would be idle while a tile is worked on in the cache. So each loop fetches, of one
-  // operand, what follows this tile and is most likely the next.
+  // Memory would be idle while a tile is worked on in the cache. So each loop prefetches the data
+  // that follows this tile in one operand, which is most likely the next tile.
   const int64_t tile_bytes = rows * columns * item;
   size_t fetched = 0;
   const auto next_upcoming = [&](std::byte* otherwise) {

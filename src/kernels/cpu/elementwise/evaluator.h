@@ -26,7 +26,7 @@ struct Registers {
 };
 
 // Runs a program over one tile at a time, with one vector loop for each operation. Elementwise
-// kernels, the loads of reductions and the epilogues of products are all built on it.
+// kernels, the loads of reductions and the epilogues of GEMMs are all built on it.
 class Evaluator {
  public:
   // The program must outlive the evaluator.
@@ -45,7 +45,7 @@ class Evaluator {
   void run_in_pieces(const Tiles& inputs, const Tile& out, int64_t rows, int64_t columns) const;
 
  private:
-  // `out`, if it has data, is of the compute type and is one that the loops can write.
+  // If `out` has data, the last instruction writes straight to it; it must then be of the compute type.
   std::byte* execute(const Tile* inputs, int64_t rows, int64_t columns, Registers& registers,
                      const Tile& out) const;
 

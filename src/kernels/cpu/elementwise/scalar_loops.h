@@ -9,8 +9,8 @@
 
 namespace upslope::cpu {
 
-// Element i of a row is data[i & mask]. With a mask of zero, a row holds one vector of equal
-// values.
+// Element i of a row is data[i & mask]. The mask is -1 for an ordinary operand. It is 0 for a
+// broadcast one, whose row is a single vector of equal values.
 struct LoopOperand {
   const std::byte* data;
   int64_t row_bytes;

@@ -16,7 +16,8 @@ Layout axes_between(const Layout& layout, int64_t first, int64_t end) {
   return permuted_layout(layout, axis_range(first, end));
 }
 
-// Pairs each slice of a tensor of picks with the slice of the source that the indices name.
+// Pairs each slice of the "picks" (a gather's output, or a scatter's values) with the slice of the
+// source that the indices select.
 class Picks {
  public:
   Picks(const Layout& source, std::span<const Layout> indices, const Layout& picks)

@@ -6,10 +6,11 @@
 
 namespace upslope::cpu {
 
-// Lets a kernel insist on layouts: operands that lie otherwise pass through its scratch.
+// Lets a kernel require certain layouts. Operands in any other layout are copied through its scratch.
 class Staging {
  public:
-  // The kernel will see what `convert` makes of that input and those after it, which takes `bytes`.
+  // Replaces input `index` by the output of `convert`, of size `bytes`. `convert` is given the inputs
+  // from `index` on.
   void convert_input(size_t index, size_t bytes, KernelPtr convert);
   // `wanted` must be dense. Both return it.
   Layout copy_input(size_t index, const Layout& actual, const Layout& wanted);
@@ -17,7 +18,7 @@ class Staging {
   // Copies the input unless it is already contiguous and of that type.
   void make_contiguous(size_t index, const Layout& actual, DType dtype);
 
-  // Gives up the stages.
+  // Wraps the kernel in the copies that were asked for, and leaves this object empty.
   KernelPtr around(KernelPtr kernel);
 
  private:

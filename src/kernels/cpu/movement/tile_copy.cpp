@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <tuple>
 #include <utility>
 
 #include "core/dtype.h"
-#include "core/half.h"
+#include "kernels/cpu/movement/convert.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/movement/tile_copy.cpp"
@@ -20,56 +18,21 @@ HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 namespace {
 
-// Not bool: a file or a NumPy view may hold any byte there.
-struct Boolean {
-  uint8_t byte;
-};
-
-// In the order of DType.
-using ElementTypes = std::tuple<Boolean, uint8_t, uint16_t, uint32_t, uint64_t, int8_t, int16_t,
-                                int32_t, int64_t, Float16, BFloat16, float, double>;
-
-template <typename T>
-constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
-
-template <typename To, typename From>
-HWY_INLINE To convert(From value) {
-  if constexpr (std::is_same_v<From, To>) {
-    return value;
-  } else if constexpr (std::is_same_v<From, Boolean>) {
-    return convert<To>(value.byte != 0 ? 1 : 0);
-  } else if constexpr (kIsHalf<From>) {
-    return convert<To>(value.to_float());
-  } else if constexpr (std::is_same_v<To, Boolean>) {
-    return {static_cast<uint8_t>(value != 0)};
-  } else if constexpr (kIsHalf<To>) {
-    return To::from(static_cast<float>(value));
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
-    if (std::abs(value) < From{0x1p63}) return static_cast<To>(static_cast<int64_t>(value));
-    if (std::is_same_v<To, uint64_t> && value > 0) {
-      return static_cast<To>(value < From{0x1p64} ? static_cast<uint64_t>(value) : UINT64_MAX);
-    }
-    return std::isnan(value) ? 0 : static_cast<To>(value > 0 ? INT64_MAX : INT64_MIN);
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
 template <typename From, typename To>
 HWY_INLINE void copy_dense(const From* from, To* to, int64_t count) {
   int64_t i = 0;
   // Highway's float16 conversions are exact only on targets that have instructions for them.
 #if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
-  const hn::Rebind<hwy::float16_t, Tag<float>> halves;
+  const hn::Rebind<hwy::float16_t, Tag<float>> float16s;
   if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
       const auto* source = reinterpret_cast<const hwy::float16_t*>(from + i);
-      store(hn::PromoteTo(Tag<float>(), hn::LoadU(halves, source)), to + i);
+      store(hn::PromoteTo(Tag<float>(), hn::LoadU(float16s, source)), to + i);
     }
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Float16>) {
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
       auto* target = reinterpret_cast<hwy::float16_t*>(to + i);
-      hn::StoreU(hn::DemoteTo(halves, load(from + i)), halves, target);
+      hn::StoreU(hn::DemoteTo(float16s, load(from + i)), float16s, target);
     }
   }
 #endif
@@ -183,20 +146,15 @@ void copy(const Tile& source, const Tile& target, int64_t rows, int64_t columns)
     std::swap(from.row_stride, from.column_stride);
     std::swap(to.row_stride, to.column_stride);
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    const From* in = reinterpret_cast<const From*>(from.data) + row * from.row_stride;
-    To* out = reinterpret_cast<To*>(to.data) + row * to.row_stride;
-    if (from.column_stride == 1 && to.column_stride == 1) {
-      copy_dense(in, out, columns);
-    } else if (from.column_stride == 0 && to.column_stride == 1) {
-      const To value = convert<To>(*in);
-      for (int64_t i = 0; i < columns; ++i) out[i] = value;
-    } else {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < columns; ++i) {
-        out[i * to.column_stride] = convert<To>(in[i * from.column_stride]);
-      }
+  if (from.column_stride == 1 && to.column_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row) {
+      copy_dense(reinterpret_cast<const From*>(from.data) + row * from.row_stride,
+                 reinterpret_cast<To*>(to.data) + row * to.row_stride, columns);
     }
+  } else if constexpr (std::is_same_v<From, To> || std::is_same_v<From, float> || std::is_same_v<To, float>) {
+    copy_strided<From, To>(from, to, rows, columns);
+  } else {
+    copy_strided_on_any_target<From, To>(from, to, rows, columns);
   }
 }
 

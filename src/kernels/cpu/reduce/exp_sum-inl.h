@@ -97,7 +97,7 @@ struct ExpSum {
 
   static HWY_INLINE T excess_of_row(const T* values, int64_t count, T top) {
     Terms terms;
-    // If the filling ties with the top, the result is minus infinity whatever the count.
+    // If the padding lanes tie with the maximum, the result is minus infinity whatever the count.
     for_each_vector<T>(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
       terms.add(load_first(values + i, lanes, kLowest<T>), splat(top));
     });
@@ -136,7 +136,7 @@ struct ExpSum {
   }
 
   static void each_column(const Tile& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
-    constexpr int64_t kMinQuickRows = 8;  // with fewer, one element too often stands alone
+    constexpr int64_t kMinQuickRows = 8;  // with fewer, the maximum too often dominates the sum
     for_each_vector<T>(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
       const T* values = as<T>(tile.data) + i;
       const Vector<T> top = fold_columns<QuickMax<T>>(values, rows, tile.row_stride, lanes);
