@@ -9,13 +9,14 @@ namespace upslope {
 // can ask for any amount. A call that is over the budget becomes a node, and runs with the model.
 class FoldBudget {
  public:
-  // It grows with the model's weights. One inside another adds nothing.
+  // The budget grows with the model's weights. Where budgets nest, only the outermost counts.
   explicit FoldBudget(size_t weight_bytes);
   FoldBudget(const FoldBudget&) = delete;
   FoldBudget& operator=(const FoldBudget&) = delete;
   ~FoldBudget();
 
-  // Takes the call's cost from the budget, unless that is too little. True if there is no budget.
+  // Takes the call's cost from the budget, or returns false if too little is left. With no budget
+  // on this thread, every call is allowed.
   static bool pays_for(const Op& op, TensorSpan inputs, const Attrs& attrs);
 
  private:

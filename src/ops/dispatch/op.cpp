@@ -27,6 +27,13 @@ const Op* find_op(std::string_view name) {
   return found == registry().end() ? nullptr : found->second;
 }
 
+std::vector<const Op*> registered_ops() {
+  std::vector<const Op*> ops;
+  ops.reserve(registry().size());
+  for (const auto& [name, op] : registry()) ops.push_back(op);
+  return ops;
+}
+
 std::string label_of(const Op& op, const Attrs& attrs) {
   return op.label != nullptr ? op.label(attrs) : std::string(op.name);
 }
