@@ -111,6 +111,8 @@ const Op kElementwiseOp{
     .output_order = follow_input,
     .label = [](const Attrs& attrs) { return attrs.get<ProgramPtr>("program")->name(); },
     .has_gpu_kernel = true,
+    .slice_rule = [](std::span<const TensorType>, const Attrs& attrs, const Shape&,
+                     const AxisSlice&) { return std::optional(SlicedCall{.attrs = attrs}); },
 };
 static const OpRegistration kRegistration{&kElementwiseOp};
 

@@ -167,6 +167,7 @@ const Op kGatherOp{
     .kernel = gather_kernel,
     .output_order = gather_order,
     .has_gpu_kernel = true,
+    .weights_input = 0,
 };
 
 const Op kScatterOp{

@@ -81,6 +81,18 @@ Tensors batch_norm_body(TensorSpan inputs, const Attrs& attrs) {
   return {cast(x * scale + shift, x.dtype())};
 }
 
+// A norm over the last axis treats each row by itself.
+std::optional<SlicedCall> layer_norm_slice_rule(std::span<const TensorType> inputs,
+                                                const Attrs& attrs, const Shape& output,
+                                                const AxisSlice& slice) {
+  const int64_t rank = std::ssize(output);
+  if (slice.axis == rank - 1 || inputs[0].rank() != rank ||
+      reduction_axes("layer_norm", attrs.integers("axes"), rank) != Ints{rank - 1}) {
+    return std::nullopt;
+  }
+  return SlicedCall{.attrs = attrs};
+}
+
 }  // namespace
 
 const Op kBatchNormOp{
@@ -108,7 +120,8 @@ const Op kLayerNormOp{
           sizes != operands.outputs[0].sizes)
         return nullptr;
       return cpu::prepare_layer_norm(operands, attrs.get<double>("epsilon"));
-    }};
+    },
+    .slice_rule = layer_norm_slice_rule};
 static const OpRegistration kRegistration{&kBatchNormOp, &kNormalizeOp, &kLayerNormOp};
 
 bool varies_along(const Tensor& operand, const Ints& axes, int64_t rank) {

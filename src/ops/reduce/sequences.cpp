@@ -110,6 +110,7 @@ static const Op kNmsOp{
 // The body takes several int64 for each element of the mask, and the kernel none.
 static const Op kNonzeroOp{
     .name = "nonzero",
+    .attributes = {"count"},
     .shape_rule = nonzero_rule,
     .body = nonzero_body,
     .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_nonzero(operands); },
