@@ -8,30 +8,48 @@ namespace upslope {
 
 namespace {
 
-bool defines_names(const Node& node) { return node.op == &kReadSizesOp || node.op == &kLoopOp; }
-
-// Formulas share their parts, so each is walked once.
-void add_with_parts(Dim size, std::set<int64_t>& codes) {
+// Expressions share subexpressions, so each is visited only once.
+void add_with_subexpressions(Dim size, std::set<int64_t>& codes) {
   if (size.is_number() || !codes.insert(DimCode::of(size)).second) return;
   const DimParts parts = parts_of(size);
-  add_with_parts(parts.left, codes);
-  add_with_parts(parts.right, codes);
+  add_with_subexpressions(parts.left, codes);
+  add_with_subexpressions(parts.right, codes);
+}
+
+bool can_define_sizes(const Node& node) {
+  return node.op == &kReadSizesOp || is_control_flow(node);
 }
 
 }  // namespace
 
+SmallVector<const Graph*, 2> Node::bodies() const {
+  SmallVector<const Graph*, 2> graphs;
+  if (body) graphs.push_back(body.get());
+  if (else_body) graphs.push_back(else_body.get());
+  return graphs;
+}
+
+bool is_control_flow(const Node& node) { return node.op == &kLoopOp || node.op == &kIfOp; }
+
+std::span<const Dim> defined_sizes(const Node& node) {
+  if (!can_define_sizes(node)) return {};
+  return node.attrs.get<Shape>("names");
+}
+
 void add_needed_names(const Node& node, std::set<int64_t>& codes) {
   for (const Attr& attr : node.attrs) {
     const auto* sizes = std::get_if<Shape>(&attr.value);
-    if (sizes == nullptr || defines_names(node)) continue;
-    for (const Dim size : *sizes) add_with_parts(size, codes);
+    if (sizes == nullptr || can_define_sizes(node)) continue;
+    for (const Dim size : *sizes) add_with_subexpressions(size, codes);
   }
-  if (!node.body) return;
-  for (const Node& inner : node.body->nodes) add_needed_names(inner, codes);
+  for (const Graph* body : node.bodies()) {
+    for (const Node& inner : body->nodes) add_needed_names(inner, codes);
+  }
 }
 
+// A node is live if a later live node reads one of its outputs, or needs a size that it defines.
 void remove_unused(Graph& graph) {
-  const bool has_new_names = std::ranges::any_of(graph.nodes, defines_names);
+  const bool defines_sizes = std::ranges::any_of(graph.nodes, can_define_sizes);
   std::set<int64_t> needed;
   const auto is_needed = [&](Dim name) { return needed.contains(DimCode::of(name)); };
   std::vector<bool> is_used(graph.values.size(), false);
@@ -40,11 +58,10 @@ void remove_unused(Graph& graph) {
   std::vector<Node> nodes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return is_used[id]; }) &&
-        !(defines_names(*node) &&
-          std::ranges::any_of(node->attrs.get<Shape>("names"), is_needed))) {
+        std::ranges::none_of(defined_sizes(*node), is_needed)) {
       continue;
     }
-    if (has_new_names) add_needed_names(*node, needed);
+    if (defines_sizes) add_needed_names(*node, needed);
     for (const ValueId id : node->inputs) is_used[id] = true;
     for (const ValueId id : node->outputs) is_used[id] = true;
     nodes.push_back(std::move(*node));
@@ -70,10 +87,12 @@ void remove_unused(Graph& graph) {
 void bind_custom_operators(Graph& graph, const CustomOperators& operators) {
   for (Node& node : graph.nodes) {
     if (node.op == &kCustomOp) bind_custom_operator(node.attrs, operators);
-    if (!node.body) continue;
-    auto body = std::make_shared<Graph>(*node.body);
-    bind_custom_operators(*body, operators);
-    node.body = std::move(body);
+    for (std::shared_ptr<const Graph>* body : {&node.body, &node.else_body}) {
+      if (!*body) continue;
+      auto bound = std::make_shared<Graph>(**body);
+      bind_custom_operators(*bound, operators);
+      *body = std::move(bound);
+    }
   }
 }
 

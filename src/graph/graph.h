@@ -1,3 +1,5 @@
+// A model as a graph in SSA form: values, and the nodes that compute them. The importers and the
+// exporter build one, the compiler rewrites it, an .om file stores it, and the runtime runs it.
 #pragma once
 
 #include <map>
@@ -17,14 +19,16 @@ using Metadata = std::map<std::string, std::string>;
 struct Value {
   std::string name;
   TensorType type;
-  Tensor constant;  // undefined unless the value is one
+  Tensor constant;  // undefined unless the value is a constant
 };
 
 struct Graph;
 
 struct Node {
   std::string op_name;
-  const Op* op = nullptr;  // null for a composite from a later release
+  // Null for a composite from a file whose name or attributes this release does not know. Only its
+  // body can run.
+  const Op* op = nullptr;
   Attrs attrs;
   std::string name;
   std::vector<ValueId> inputs;
@@ -32,8 +36,11 @@ struct Node {
   std::shared_ptr<const Graph> body;       // of a composite or a loop, or an if's then-branch
   std::shared_ptr<const Graph> else_body;  // only an if has one
 
+  // Those of `body` and `else_body` that the node has.
+  SmallVector<const Graph*, 2> bodies() const;
+  // The operator, as reports show it.
   std::string label() const { return op != nullptr ? label_of(*op, attrs) : op_name; }
-  // For the front of an error.
+  // The node, as an error message names it.
   std::string describe() const { return "node '" + (name.empty() ? op_name : name) + "'"; }
 };
 
@@ -42,7 +49,8 @@ struct GraphOutput {
   ValueId value = 0;
 };
 
-// Values are made once and never change. Each node comes after those that it reads.
+// Each value is assigned once and never changes. A node comes after the nodes whose outputs it
+// reads.
 struct Graph {
   std::vector<Value> values;
   std::vector<Node> nodes;
@@ -52,13 +60,20 @@ struct Graph {
   Metadata origin;  // what the source file says of itself, such as its producer
 };
 
-// The named sizes that running the node needs, its body's too, and the formulas that hold them.
+// Whether the node is a loop or an if. The body of any other node is a composite's.
+bool is_control_flow(const Node& node);
+
+// The named sizes that get their values when the node runs.
+std::span<const Dim> defined_sizes(const Node& node);
+
+// Adds the DimCode of every symbolic size that the node or its bodies need in order to run, with
+// the codes of all their subexpressions, down to the names.
 void add_needed_names(const Node& node, std::set<int64_t>& codes);
 
 // Drops the nodes and values that no output depends on. Inputs stay.
 void remove_unused(Graph& graph);
 
-// Must be called on a graph before it is run.
+// Points each custom node at its implementation. A graph cannot run until this is done.
 void bind_custom_operators(Graph& graph, const CustomOperators& operators);
 
 }  // namespace upslope
