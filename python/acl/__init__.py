@@ -1,4 +1,12 @@
-"""pyACL on ordinary processors, by Upslope. It is independent of Huawei, and uses no NPU."""
+"""pyACL, AscendCL's Python interface, on Upslope. It is independent of Huawei, and uses no NPU.
+
+Each function calls the C function that its description names; the headers in include/acl have the
+details. Handles and addresses are integers. `ret` is a status code, which is 0 for success and
+comes last in a result. After a failure, `get_recent_err_msg` says why.
+
+Some tutorials teach forms that Huawei's module lacks, such as `acl.init(dict)` and constants like
+`acl.ACL_SUCCESS`. These *tutorial forms* work here, and `UPSLOPE_ACL_CHECK=1` reports each use.
+"""
 
 from typing import Any
 
@@ -73,7 +81,7 @@ def __getattr__(name: str) -> Any:
     if name.startswith("_") or name not in _constants.constants():
         raise AttributeError(f"module 'acl' has no attribute {name!r}")
     value = _constants.constants()[name]
-    _library.dialect(f"acl.{name}", f"define it yourself, as {value}")
+    _library.report_tutorial_form(f"acl.{name}", f"define it yourself, as {value}")
     return value
 
 

@@ -13,7 +13,7 @@ from acl._library import Handle, handle, int32, refuse, size, status
 
 _NOT_SUBSCRIBED = 107012
 _REPORT_TIMEOUT = 507012
-_SLICE_MS = 100  # so that Ctrl-C and stop_thread get through a long wait
+_POLL_MS = 100  # so that Ctrl-C and stop_thread get through a long wait
 _STOP_SECONDS = 5
 
 _launched: dict[int, tuple[Callable[[Any], object], Any]] = {}
@@ -32,17 +32,22 @@ def _run_callback(number: int) -> None:
 
 
 def subscribe_report(thread_id: int, stream: Handle) -> int:
+    """Names the thread that will run the stream's callbacks (`aclrtSubscribeReport`)."""
     return status("aclrtSubscribeReport", size(thread_id), handle(stream))
 
 
 def unsubscribe_report(thread_id: int, stream: Handle) -> int:
+    """Undoes `subscribe_report` (`aclrtUnSubscribeReport`)."""
     return status("aclrtUnSubscribeReport", size(thread_id), handle(stream))
 
 
 def launch_callback(
     fn: Callable[[Any], object], user_data_list: Any, block_type: int, stream: Handle
 ) -> int:
-    """`fn` gets the list as its one argument."""
+    """Queues the call `fn(user_data_list)` on the stream (`aclrtLaunchCallback`).
+
+    With a `block_type` of 1 the stream waits until the call has returned, and with 0 it goes on.
+    """
     if not callable(fn):
         raise TypeError(f"the callback is a {type(fn).__name__}, not a function")
     number = next(_numbers)
@@ -54,22 +59,29 @@ def launch_callback(
 
 
 def process_report(timeout: int) -> int:
+    """Runs this thread's callbacks, waiting up to `timeout` ms for one (`aclrtProcessReport`).
+
+    A timeout of -1 waits without limit.
+    """
     timeout = int32(timeout)
     start = time.monotonic()
     while True:
         if threading.current_thread() in _stopping:
             raise SystemExit
         waited = int((time.monotonic() - start) * 1000)
-        left = _SLICE_MS + 1 if timeout == -1 else max(timeout - waited, min(timeout, 0))
-        ret = status("aclrtProcessReport", min(left, _SLICE_MS))
-        # A thread is started before it is subscribed.
+        left = _POLL_MS + 1 if timeout == -1 else max(timeout - waited, min(timeout, 0))
+        ret = status("aclrtProcessReport", min(left, _POLL_MS))
+        # Programs start this thread before they subscribe it, so allow a second for that.
         may_come = ret == _REPORT_TIMEOUT or (ret == _NOT_SUBSCRIBED and waited < 1000)
-        if left <= _SLICE_MS or not may_come:
+        if left <= _POLL_MS or not may_come:
             return ret
 
 
 def start_thread(fn: Callable[[Any], object], args_list: Any) -> tuple[int, int]:
-    """`fn` gets the list as its one argument."""
+    """Calls `fn(args_list)` on a new thread, and returns `(thread_id, ret)`.
+
+    Pass the id to `acl.rt.subscribe_report`, and call `acl.rt.process_report` in `fn`.
+    """
     if not callable(fn):
         raise TypeError(f"the thread's function is a {type(fn).__name__}, not a function")
 
@@ -85,7 +97,7 @@ def start_thread(fn: Callable[[Any], object], args_list: Any) -> tuple[int, int]
 
 
 def stop_thread(thread_id: int) -> int:
-    """The thread ends at its next process_report, if not by itself."""
+    """Ends a thread from `start_thread` at its next `process_report`, and waits up to 5 seconds."""
     thread = _threads.pop(thread_id, None)
     if thread is None:
         return refuse(

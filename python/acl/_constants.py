@@ -1,4 +1,4 @@
-"""The tutorial's named constants. Real pyACL has none."""
+"""The named constants that tutorials use, such as `acl.ACL_SUCCESS`. Huawei's module has none."""
 
 import functools
 import re
@@ -17,7 +17,7 @@ _ALIASES = {
 
 @functools.cache
 def constants() -> dict[str, int]:
-    """Read from the C headers, so that the numbers stand in one place."""
+    """Reads them from the C headers, so that each number is written in one place."""
     values = {"MDL_INPUT": 0, "MDL_OUTPUT": 1}
     for header in (PACKAGE / "include" / "acl").rglob("*.h"):
         for name, value in re.findall(r"\b(ACL_\w+) = (-?\w+)", header.read_text()):

@@ -1,31 +1,33 @@
-"""What a model takes and gives, through pyACL's handles or the tutorial's ModelDesc."""
+"""Describes a model's inputs and outputs, through a handle or a tutorial's `ModelDesc`."""
 
 import ctypes
 from typing import Any
 
 from acl._library import (
     Handle,
-    dialect,
+    call_with_output,
     fail,
     handle,
     int32,
     last_error,
     number,
-    produce,
+    report_tutorial_form,
     size,
     status,
     string,
     text,
 )
 
-MOST_DIMS = 128
+MAX_DIMS = 128
 
 
 class IODims(ctypes.Structure):
+    """The C struct `aclmdlIODims`."""
+
     _fields_ = (
         ("name", ctypes.c_char * 128),
         ("count", ctypes.c_size_t),
-        ("dims", ctypes.c_int64 * MOST_DIMS),
+        ("dims", ctypes.c_int64 * MAX_DIMS),
     )
 
     def to_dict(self) -> dict[str, Any]:
@@ -36,21 +38,26 @@ class IODims(ctypes.Structure):
 def desc_handle(model_desc: Handle) -> ctypes.c_void_p:
     if not isinstance(model_desc, ModelDesc):
         return handle(model_desc)
-    dialect("a load's second result as a description", "use acl.mdl.create_desc and get_desc")
+    report_tutorial_form(
+        "a load's second result as a description", "use acl.mdl.create_desc and get_desc"
+    )
     if model_desc._cause:
         fail(f"there is no model to describe, since the load failed: {model_desc._cause}")
     return handle(model_desc._handle)
 
 
 def create_desc() -> int:
+    """Returns an empty model description, for `get_desc` to fill (`aclmdlCreateDesc`)."""
     return number("aclmdlCreateDesc")
 
 
 def get_desc(model_desc: Handle, model_id: int) -> int:
+    """Fills the description with a loaded model's inputs and outputs (`aclmdlGetDesc`)."""
     return status("aclmdlGetDesc", desc_handle(model_desc), int32(model_id))
 
 
 def destroy_desc(model_desc: Handle) -> int:
+    """Destroys the description. The model stays loaded (`aclmdlDestroyDesc`)."""
     ret = status("aclmdlDestroyDesc", desc_handle(model_desc))
     if isinstance(model_desc, ModelDesc):
         model_desc._is_alive = False
@@ -58,7 +65,9 @@ def destroy_desc(model_desc: Handle) -> int:
 
 
 def _index(function: str, model_desc: Handle, name: str) -> tuple[int, int]:
-    return produce(function, ctypes.c_size_t, desc_handle(model_desc), text(name), position=2)
+    return call_with_output(
+        function, ctypes.c_size_t, desc_handle(model_desc), text(name), position=2
+    )
 
 
 def _dims(function: str, model_desc: Handle, index: int) -> Any:
@@ -72,75 +81,94 @@ def _dims(function: str, model_desc: Handle, index: int) -> Any:
 
 
 def get_num_inputs(model_desc: Handle) -> int:
+    """The number of buffers that an input dataset needs (`aclmdlGetNumInputs`)."""
     return number("aclmdlGetNumInputs", desc_handle(model_desc))
 
 
 def get_input_size_by_index(model_desc: Handle, index: int) -> int:
+    """The bytes to allocate for an input; 0 if that has no bound (`aclmdlGetInputSizeByIndex`)."""
     return number("aclmdlGetInputSizeByIndex", desc_handle(model_desc), size(index))
 
 
 def get_input_name_by_index(model_desc: Handle, index: int) -> str:
+    """An input's name in the original model (`aclmdlGetInputNameByIndex`)."""
     return string("aclmdlGetInputNameByIndex", desc_handle(model_desc), size(index))
 
 
 def get_input_index_by_name(model_desc: Handle, name: str) -> tuple[int, int]:
+    """Returns `(index, ret)` for the input of that name (`aclmdlGetInputIndexByName`)."""
     return _index("aclmdlGetInputIndexByName", model_desc, name)
 
 
 def get_input_data_type(model_desc: Handle, index: int) -> int:
+    """An input's element type, as an `aclDataType` number (`aclmdlGetInputDataType`)."""
     return status("aclmdlGetInputDataType", desc_handle(model_desc), size(index))
 
 
 def get_input_format(model_desc: Handle, index: int) -> int:
+    """An input's layout, as an `aclFormat` number (`aclmdlGetInputFormat`)."""
     return status("aclmdlGetInputFormat", desc_handle(model_desc), size(index))
 
 
 def get_input_dims(model_desc: Handle, index: int) -> Any:
-    """({"name", "dimCount", "dims"}, ret); but of a ModelDesc, a plain list."""
+    """Returns `({"name", "dimCount", "dims"}, ret)` for an input (`aclmdlGetInputDims`).
+
+    For a `ModelDesc` it returns just the list of sizes, and raises `upslope.Error` on failure.
+    """
     return _dims("aclmdlGetInputDims", model_desc, index)
 
 
 def get_num_outputs(model_desc: Handle) -> int:
+    """The number of buffers that an output dataset needs (`aclmdlGetNumOutputs`)."""
     return number("aclmdlGetNumOutputs", desc_handle(model_desc))
 
 
 def get_output_size_by_index(model_desc: Handle, index: int) -> int:
+    """The bytes to allocate for an output; 0 if that is unknown (`aclmdlGetOutputSizeByIndex`)."""
     return number("aclmdlGetOutputSizeByIndex", desc_handle(model_desc), size(index))
 
 
 def get_output_name_by_index(model_desc: Handle, index: int) -> str:
+    """An output's name in the original model (`aclmdlGetOutputNameByIndex`)."""
     return string("aclmdlGetOutputNameByIndex", desc_handle(model_desc), size(index))
 
 
 def get_output_index_by_name(model_desc: Handle, name: str) -> tuple[int, int]:
+    """Returns `(index, ret)` for the output of that name (`aclmdlGetOutputIndexByName`)."""
     return _index("aclmdlGetOutputIndexByName", model_desc, name)
 
 
 def get_output_data_type(model_desc: Handle, index: int) -> int:
+    """An output's element type, as an `aclDataType` number (`aclmdlGetOutputDataType`)."""
     return status("aclmdlGetOutputDataType", desc_handle(model_desc), size(index))
 
 
 def get_output_format(model_desc: Handle, index: int) -> int:
+    """An output's layout, as an `aclFormat` number (`aclmdlGetOutputFormat`)."""
     return status("aclmdlGetOutputFormat", desc_handle(model_desc), size(index))
 
 
 def get_output_dims(model_desc: Handle, index: int) -> Any:
-    """({"name", "dimCount", "dims"}, ret); but of a ModelDesc, a plain list."""
+    """An output's shape, in the form that `get_input_dims` returns (`aclmdlGetOutputDims`)."""
     return _dims("aclmdlGetOutputDims", model_desc, index)
 
 
 def get_input_dims_v2(model_desc: Handle, index: int) -> Any:
+    """As `get_input_dims`, but with an NV12 image's shape in memory (`aclmdlGetInputDimsV2`)."""
     return _dims("aclmdlGetInputDimsV2", model_desc, index)
 
 
 def get_cur_output_dims(model_desc: Handle, index: int) -> Any:
+    """As `get_output_dims`, but for the latest gear or run (`aclmdlGetCurOutputDims`)."""
     return _dims("aclmdlGetCurOutputDims", model_desc, index)
 
 
 class ModelDesc(int):
-    """A load's second result: pyACL's status code, and at once the tutorial's description.
+    """The second result of a load: a status code that also describes the model.
 
-    It counts an open batch size as 1.
+    pyACL returns `(model_id, ret)`, where tutorials expect `(model_id, description)`, so this
+    integer serves as both. As a description, it gives shapes as plain lists and counts a dynamic
+    batch size as 1. If the load failed, using it so raises `upslope.Error`.
     """
 
     _handle = 0

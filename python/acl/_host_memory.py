@@ -1,4 +1,4 @@
-"""The addresses of Python's own objects."""
+"""Gives out the addresses of Python objects, and remembers the objects behind the latest ones."""
 
 import ctypes
 import os
@@ -6,9 +6,9 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
-# Clients keep an address after its object has gone, so the latest objects are kept for them.
-_MOST_KEPT = 64
-_MOST_KEPT_BYTES = 128 << 20
+# Programs use an address after dropping its object, so the latest objects are kept alive.
+_MAX_KEPT = 64
+_MAX_KEPT_BYTES = 128 << 20
 
 _kept: OrderedDict[int, tuple[object, int]] = OrderedDict()
 _lock = threading.RLock()
@@ -18,7 +18,7 @@ os.register_at_fork(
 
 
 class _Buffer(ctypes.Structure):
-    """Py_buffer. ctypes' own way to an address refuses read-only objects."""
+    """CPython's Py_buffer. ctypes' own `from_buffer` refuses read-only objects such as bytes."""
 
     _fields_ = (
         ("address", ctypes.c_size_t),
@@ -42,20 +42,20 @@ def span_of(holder: Any) -> tuple[int, int]:
 
 
 def lend(holder: Any) -> int:
-    """Gives the object's address to the program."""
+    """Returns the object's address, and keeps the object alive for a while."""
     address, size = span_of(holder)
     with _lock:
-        # Views of one array may start at the same address, and any of them may be meant.
+        # Several views of one array may start at this address, so keep the largest.
         earlier = _kept.pop(address, (None, -1))
         _kept[address] = earlier if earlier[1] > size else (holder, size)
         total = sum(kept_size for _, kept_size in _kept.values())
-        while len(_kept) > _MOST_KEPT or (total > _MOST_KEPT_BYTES and len(_kept) > 1):
+        while len(_kept) > _MAX_KEPT or (total > _MAX_KEPT_BYTES and len(_kept) > 1):
             total -= _kept.popitem(last=False)[1][1]
     return address
 
 
 def size_at(address: int) -> int | None:
-    """The size of the object that starts there, if it is known and not part of a larger one."""
+    """The size of the object at that address; None if it is unknown, or may be part of more."""
     holder, size = _kept.get(address, (None, None))
     is_view = isinstance(holder, memoryview) or getattr(holder, "base", None) is not None
     return None if is_view or isinstance(holder, bytearray) else size

@@ -1,4 +1,4 @@
-"""Calls into libascendcl, with Python's values checked on the way."""
+"""Calls into libascendcl through ctypes, and converts Python's values to C's safely."""
 
 import ctypes
 import importlib.util
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn, SupportsIndex
 
-# The tutorial passes on what create_context returned, without unpacking it.
+# A tuple is a tutorial form: the `(handle, ret)` of create_context, passed on without unpacking.
 Handle = SupportsIndex | tuple[int, int] | None
 FilePath = str | bytes | os.PathLike[str]
 
@@ -36,7 +36,7 @@ def _caller() -> bytes:
 
 
 def call(name: str, result_type: Any, *arguments: Any) -> Any:
-    """Other Python threads run meanwhile."""
+    """Calls the named C function, with the GIL released."""
     function = _functions.get(name)
     if function is None:
         function = _library[name]
@@ -52,11 +52,12 @@ def call(name: str, result_type: Any, *arguments: Any) -> Any:
 
 
 def status(name: str, *arguments: Any) -> int:
+    """Calls a function that returns an `int`: a status code or an enumerator."""
     return int(call(name, ctypes.c_int, *arguments))
 
 
 def number(name: str, *arguments: Any) -> int:
-    """For a function that returns a size, an address or a handle."""
+    """Calls a function that returns a size, an address or a handle."""
     return int(call(name, ctypes.c_size_t, *arguments))
 
 
@@ -64,14 +65,15 @@ def string(name: str, *arguments: Any) -> str:
     return (call(name, ctypes.c_char_p, *arguments) or b"").decode(errors="replace")
 
 
-def produce(name: str, kind: Any, *arguments: Any, position: int = 0) -> tuple[Any, int]:
-    """For a function with one out-parameter, of that kind and at that position."""
+def call_with_output(name: str, kind: Any, *arguments: Any, position: int = 0) -> tuple[Any, int]:
+    """Calls a function with one out-parameter of type `kind`, and returns `(value, ret)`."""
     result = kind()
     ret = status(name, *arguments[:position], ctypes.byref(result), *arguments[position:])
     return result.value, ret
 
 
 def refuse(function: str, message: str, code: int = INVALID_PARAM) -> int:
+    """Fails as the C function would: logs the message, keeps it, and returns the code."""
     return status("upslopeAclRefuse", text(function), code, text(message))
 
 
@@ -86,16 +88,17 @@ def fail(message: str) -> NoReturn:
 
 
 def report(finding: str) -> None:
+    """Reports something that would fail on a board, if UPSLOPE_ACL_CHECK is set."""
     if IS_CHECKING:
         call("upslopeAclReport", None, text(finding))
 
 
-def dialect(form: str, real_form: str) -> None:
+def report_tutorial_form(form: str, real_form: str) -> None:
     report(f"{form} exists only in the tutorial's dialect; on a board, {real_form}")
 
 
 def _clamped(value: SupportsIndex, lowest: int, highest: int) -> int:
-    """ctypes would wrap a number that is too large round to one that looks valid."""
+    """Clamps to a C type's range. ctypes would wrap a large number to one that looks valid."""
     return max(lowest, min(operator.index(value), highest))
 
 
@@ -113,7 +116,7 @@ def size(value: SupportsIndex) -> ctypes.c_size_t:
 
 def address_in(value: Handle) -> int:
     if isinstance(value, tuple) and len(value) == 2:
-        dialect("passing (handle, ret) as a handle", "unpack it first")
+        report_tutorial_form("passing (handle, ret) as a handle", "unpack it first")
         value = value[0]
     return 0 if value is None else size(value).value
 

@@ -8,76 +8,90 @@ from acl import _host_memory
 from acl._library import (
     Handle,
     address_in,
-    dialect,
+    call_with_output,
     handle,
     int32,
-    produce,
     refuse,
     report,
+    report_tutorial_form,
     status,
 )
 from acl._library import size as size_t
 
 
 def malloc(size: int, policy: int = 0, *, device_id: int | None = None) -> tuple[int, int]:
+    """Allocates `size` bytes of device memory, and returns `(address, ret)` (`aclrtMalloc`).
+
+    Every `policy` gives the same memory. `device_id` is a tutorial form, which allocates on that
+    device in place of the current context's.
+    """
     if device_id is None:
-        return produce("aclrtMalloc", ctypes.c_size_t, size_t(size), int32(policy))
-    dialect("acl.rt.malloc's device_id", "the second argument is a policy")
-    return produce("upslopeAclMallocOn", ctypes.c_size_t, size_t(size), int32(device_id))
+        return call_with_output("aclrtMalloc", ctypes.c_size_t, size_t(size), int32(policy))
+    report_tutorial_form("acl.rt.malloc's device_id", "the second argument is a policy")
+    return call_with_output("upslopeAclMallocOn", ctypes.c_size_t, size_t(size), int32(device_id))
 
 
 def malloc_cached(size: int, policy: int = 0) -> tuple[int, int]:
-    return produce("aclrtMallocCached", ctypes.c_size_t, size_t(size), int32(policy))
+    """The same as `malloc` here (`aclrtMallocCached`)."""
+    return call_with_output("aclrtMallocCached", ctypes.c_size_t, size_t(size), int32(policy))
 
 
 def malloc_host(size: int) -> tuple[int, int]:
-    return produce("aclrtMallocHost", ctypes.c_size_t, size_t(size))
+    """Returns `(address, ret)` of host memory for asynchronous copies (`aclrtMallocHost`)."""
+    return call_with_output("aclrtMallocHost", ctypes.c_size_t, size_t(size))
 
 
 def free(dev_ptr: Handle) -> int:
+    """Frees memory from `malloc` or `malloc_cached` (`aclrtFree`)."""
     return status("aclrtFree", handle(dev_ptr))
 
 
 def free_host(host_ptr: Handle) -> int:
+    """Frees memory from `malloc_host` (`aclrtFreeHost`)."""
     return status("aclrtFreeHost", handle(host_ptr))
 
 
 def mem_flush(dev_ptr: Handle, size: int) -> int:
+    """Only checks that the range is valid, since there is no cache to flush (`aclrtMemFlush`)."""
     return status("aclrtMemFlush", handle(dev_ptr), size_t(size))
 
 
 def mem_invalidate(dev_ptr: Handle, size: int) -> int:
+    """Only checks that the range is valid, as `mem_flush` does (`aclrtMemInvalidate`)."""
     return status("aclrtMemInvalidate", handle(dev_ptr), size_t(size))
 
 
 def get_mem_info(attr: int) -> tuple[int, int, int]:
+    """Returns `(free, total, ret)` in bytes for the current device (`aclrtGetMemInfo`)."""
     unused, total = ctypes.c_size_t(), ctypes.c_size_t()
     ret = status("aclrtGetMemInfo", int32(attr), ctypes.byref(unused), ctypes.byref(total))
     return unused.value, total.value, ret
 
 
-class _End(NamedTuple):
-    """One end of a copy."""
+class _Endpoint(NamedTuple):
+    """The source or the destination of a copy."""
 
     address: int
-    size: int | None  # where Python knows it
-    view: memoryview | None  # when the object itself was given
+    size: int | None  # None unless it is a Python object's memory
+    view: memoryview | None  # None if an address was given, rather than the object
 
     def is_smaller_than(self, count: int) -> bool:
         return self.size is not None and self.size < count
 
 
-def _end_of(value: Any) -> _End:
+def _endpoint_of(value: Any) -> _Endpoint:
     is_number = isinstance(value, int) or getattr(value, "ndim", None) == 0
     if is_number or value is None or isinstance(value, tuple):
         address = address_in(value)
-        return _End(address, _host_memory.size_at(address), None)
+        return _Endpoint(address, _host_memory.size_at(address), None)
     view = memoryview(value)
-    dialect("an array or bytes as an address", "use acl.util.bytes_to_ptr or numpy_to_ptr")
-    return _End(*_host_memory.span_of(view), view)
+    report_tutorial_form(
+        "an array or bytes as an address", "use acl.util.bytes_to_ptr or numpy_to_ptr"
+    )
+    return _Endpoint(*_host_memory.span_of(view), view)
 
 
-def _check_destination(target: _End, count: int) -> int:
+def _check_destination(target: _Endpoint, count: int) -> int:
     if target.view is not None and target.view.readonly:
         return refuse("aclrtMemcpy", "the destination is read-only; use a bytearray or an array")
     if target.is_smaller_than(count):
@@ -88,7 +102,7 @@ def _check_destination(target: _End, count: int) -> int:
 
 
 def _copy(dst: Any, dest_max: int, src: Any, count: int, kind: int, *stream: Handle) -> int:
-    target, source = _end_of(dst), _end_of(src)
+    target, source = _endpoint_of(dst), _endpoint_of(src)
     if ret := _check_destination(target, count):
         return ret
     if source.is_smaller_than(count):
@@ -96,7 +110,7 @@ def _copy(dst: Any, dest_max: int, src: Any, count: int, kind: int, *stream: Han
             return status(
                 "upslopeAclRefuseCopy", b"source", size_t(count), size_t(source.size or 0)
             )
-        # Public clients copy a model's largest gear out of the bytes of a smaller one.
+        # Published programs pass the size of the largest gear with the data of a smaller one.
         finding = f"aclrtMemcpy is to read {count} bytes from an object of {source.size}"
         report(finding)
         warnings.warn(f"{finding}, and copies only those", RuntimeWarning, stacklevel=3)
@@ -110,17 +124,28 @@ def _copy(dst: Any, dest_max: int, src: Any, count: int, kind: int, *stream: Han
 
 
 def memcpy(dst: Any, dest_max: int, src: Any, count: int, kind: int) -> int:
-    """Each end is an address; in the tutorial's dialect, it may be an array or bytes."""
+    """Copies `count` bytes from `src` to `dst`, which has room for `dest_max` (`aclrtMemcpy`).
+
+    `kind` is 0 for host to host, 1 for host to device, 2 for device to host, 3 for device to
+    device, or 4 to go by the addresses. Passing an array or bytes in place of an address is a
+    tutorial form.
+
+    If `src` is the address of a Python object that is shorter than `count`, only that object is
+    copied, with a warning.
+    """
     return _copy(dst, dest_max, src, count, kind)
 
 
 def memcpy_async(dst: Any, dest_max: int, src: Any, count: int, kind: int, stream: Handle) -> int:
-    """Host memory that is not from `malloc_host` is copied before the call returns."""
+    """Queues a `memcpy` on the stream (`aclrtMemcpyAsync`).
+
+    With host memory that is not from `malloc_host`, the copy finishes before the call returns.
+    """
     return _copy(dst, dest_max, src, count, kind, stream)
 
 
 def _fill(dev_ptr: Handle, max_count: int, value: int, count: int, *stream: Handle) -> int:
-    target = _end_of(address_in(dev_ptr))
+    target = _endpoint_of(address_in(dev_ptr))
     return _check_destination(target, count) or status(
         "aclrtMemsetAsync" if stream else "aclrtMemset",
         *(handle(target.address), size_t(max_count), int32(value), size_t(count)),
@@ -129,8 +154,10 @@ def _fill(dev_ptr: Handle, max_count: int, value: int, count: int, *stream: Hand
 
 
 def memset(dev_ptr: Handle, max_count: int, value: int, count: int) -> int:
+    """Sets `count` bytes to `value`, in memory with room for `max_count` (`aclrtMemset`)."""
     return _fill(dev_ptr, max_count, value, count)
 
 
 def memset_async(dev_ptr: Handle, max_count: int, value: int, count: int, stream: Handle) -> int:
+    """Queues a `memset` on the stream (`aclrtMemsetAsync`)."""
     return _fill(dev_ptr, max_count, value, count, stream)

@@ -9,14 +9,14 @@ from acl._library import (
     FilePath,
     Handle,
     address_in,
-    dialect,
+    call_with_output,
     fail,
     handle,
     int32,
     last_error,
     number,
-    produce,
     refuse,
+    report_tutorial_form,
     size,
     status,
     text,
@@ -25,26 +25,34 @@ from acl._library import (
 
 def _load(function: str, source: list[Any], *memory: Any) -> tuple[int, ModelDesc]:
     if not status("upslopeAclHasAnyContext"):
-        dialect("loading a model with no device set", "call acl.rt.set_device first")
+        report_tutorial_form("loading a model with no device set", "call acl.rt.set_device first")
         status("aclrtSetDevice", 0)
-    model_id, ret = produce(function, ctypes.c_uint32, *source, *memory, position=len(source))
+    model_id, ret = call_with_output(
+        function, ctypes.c_uint32, *source, *memory, position=len(source)
+    )
     if ret and _session.load_raises:
         fail(last_error())
     return -1 if ret else model_id, describe_load(model_id, ret)
 
 
 def load_from_file(model_path: FilePath) -> tuple[int, ModelDesc]:
-    """(model_id, ret), and (-1, ret) if it fails."""
+    """Loads an .om file from Upslope's atc, and returns `(model_id, ret)` (`aclmdlLoadFromFile`).
+
+    `ret` is a `ModelDesc`. A failure gives the id -1, or after `acl.init(dict)` raises
+    `upslope.Error`. In a process with no context, a load first sets device 0, as tutorials expect.
+    """
     return _load("aclmdlLoadFromFile", [text(model_path)])
 
 
 def load_from_mem(model: Handle, model_size: int) -> tuple[int, ModelDesc]:
+    """As `load_from_file`, from the address and size of the file's bytes (`aclmdlLoadFromMem`)."""
     return _load("aclmdlLoadFromMem", [handle(model), size(model_size)])
 
 
 def load_from_file_with_mem(
     model_path: FilePath, work_ptr: Handle, work_size: int, weight_ptr: Handle, weight_size: int
 ) -> tuple[int, ModelDesc]:
+    """As `load_from_file`, with memory sized by `query_size` (`aclmdlLoadFromFileWithMem`)."""
     memory = handle(work_ptr), size(work_size), handle(weight_ptr), size(weight_size)
     return _load("aclmdlLoadFromFileWithMem", [text(model_path)], *memory)
 
@@ -57,6 +65,7 @@ def load_from_mem_with_mem(
     weight_ptr: Handle,
     weight_size: int,
 ) -> tuple[int, ModelDesc]:
+    """As `load_from_mem`, with work and weight memory (`aclmdlLoadFromMemWithMem`)."""
     memory = handle(work_ptr), size(work_size), handle(weight_ptr), size(weight_size)
     return _load("aclmdlLoadFromMemWithMem", [handle(model), size(model_size)], *memory)
 
@@ -68,62 +77,79 @@ def _query_size(function: str, *source: Any) -> tuple[int, int, int]:
 
 
 def query_size(model_path: FilePath) -> tuple[int, int, int]:
+    """Returns `(work_size, weight_size, ret)`: the bytes that a model needs (`aclmdlQuerySize`)."""
     return _query_size("aclmdlQuerySize", text(model_path))
 
 
 def query_size_from_mem(model: Handle, model_size: int) -> tuple[int, int, int]:
+    """As `query_size`, from the address and size of the file's bytes (`aclmdlQuerySizeFromMem`)."""
     return _query_size("aclmdlQuerySizeFromMem", handle(model), size(model_size))
 
 
 def unload(model_id: int) -> int:
+    """Releases a model. Runs that are under way still finish (`aclmdlUnload`)."""
     return status("aclmdlUnload", int32(model_id))
 
 
 def destroy_model(model_id: int) -> int:
-    dialect("acl.mdl.destroy_model", "call acl.mdl.unload")
+    """The tutorial form of `unload`."""
+    report_tutorial_form("acl.mdl.destroy_model", "call acl.mdl.unload")
     return unload(model_id)
 
 
 def execute(model_id: int, input: Handle, output: Handle) -> int:
+    """Runs the model on the dataset `input`, and fills the dataset `output` (`aclmdlExecute`)."""
     return status("aclmdlExecute", int32(model_id), handle(input), handle(output))
 
 
 def execute_async(model_id: int, input: Handle, output: Handle, stream: Handle) -> int:
+    """Queues a run on the stream. Synchronize it before reading outputs (`aclmdlExecuteAsync`)."""
     return status("aclmdlExecuteAsync", int32(model_id), *map(handle, (input, output, stream)))
 
 
 def create_dataset() -> int:
+    """Returns an empty list of buffers, for a model's inputs or outputs (`aclmdlCreateDataset`)."""
     return number("aclmdlCreateDataset")
 
 
 def destroy_dataset(dataset: Handle) -> int:
+    """Destroys the dataset, but neither its buffers nor their memory (`aclmdlDestroyDataset`)."""
     return status("aclmdlDestroyDataset", handle(dataset))
 
 
 def add_dataset_buffer(dataset: Handle, data_buffer: Handle) -> tuple[int, int]:
+    """Appends a buffer to the dataset, and returns `(dataset, ret)` (`aclmdlAddDatasetBuffer`)."""
     ret = status("aclmdlAddDatasetBuffer", handle(dataset), handle(data_buffer))
     return address_in(dataset), ret
 
 
 def add_dataset_tensor(dataset: Handle, side: int, data_buffer: Handle) -> int:
-    dialect("acl.mdl.add_dataset_tensor", "call acl.mdl.add_dataset_buffer")
+    """The tutorial form of `add_dataset_buffer`, which returns just `ret`.
+
+    `side` must be `acl.MDL_INPUT` or `acl.MDL_OUTPUT`; both do the same.
+    """
+    report_tutorial_form("acl.mdl.add_dataset_tensor", "call acl.mdl.add_dataset_buffer")
     if int32(side) not in (0, 1):
         return refuse("aclmdlAddDatasetBuffer", f"{side} is not acl.MDL_INPUT or acl.MDL_OUTPUT")
     return add_dataset_buffer(dataset, data_buffer)[1]
 
 
 def get_dataset_num_buffers(dataset: Handle) -> int:
+    """The number of buffers that were added to the dataset (`aclmdlGetDatasetNumBuffers`)."""
     return number("aclmdlGetDatasetNumBuffers", handle(dataset))
 
 
 def get_dataset_buffer(dataset: Handle, index: int) -> int:
+    """The dataset's buffer at `index`, or 0 if there is none (`aclmdlGetDatasetBuffer`)."""
     return number("aclmdlGetDatasetBuffer", handle(dataset), size(index))
 
 
 def set_dataset_tensor_desc(dataset: Handle, tensor_desc: Handle, index: int) -> tuple[int, int]:
+    """Gives a dynamic input its shape; returns `(dataset, ret)` (`aclmdlSetDatasetTensorDesc`)."""
     ret = status("aclmdlSetDatasetTensorDesc", handle(dataset), handle(tensor_desc), size(index))
     return address_in(dataset), ret
 
 
 def get_dataset_tensor_desc(dataset: Handle, index: int) -> int:
+    """A buffer's description, with an output's shape after a run (`aclmdlGetDatasetTensorDesc`)."""
     return number("aclmdlGetDatasetTensorDesc", handle(dataset), size(index))

@@ -1,4 +1,4 @@
-"""Initialization, in pyACL's form and in the tutorial's."""
+"""Initialization, versions and logging."""
 
 import ctypes
 import json
@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from acl._library import FilePath, call, dialect, status, string, text
+from acl._library import FilePath, call, report_tutorial_form, status, string, text
 
-# A program that gave init a dict is in the tutorial's dialect, and does not check a load's result.
+# Set once init gets a dict. Such a program follows a tutorial, and never checks a load's status.
 load_raises = False
 
 
@@ -18,13 +18,17 @@ def _config_value(value: Any) -> Any:
 
 
 def init(config: FilePath | Mapping[str, Any] | None = None, option: int | None = None) -> int:
-    """Takes the path of a JSON file, or the tutorial's dict. `option` changes nothing."""
+    """Initializes AscendCL, with the settings in the JSON file `config` if given (`aclInit`).
+
+    A dict of settings is a tutorial form. That call may be repeated, sets the device if the dict
+    has "acl.device_id", and makes failed loads raise `upslope.Error`. `option` has no effect.
+    """
     global load_raises
     if option is not None:
-        dialect("acl.init's option", "leave it out")
+        report_tutorial_form("acl.init's option", "leave it out")
     if not isinstance(config, Mapping):
         return status("aclInit", None if config is None else text(config))
-    dialect("acl.init with a dict", "give the path of a JSON file, or nothing")
+    report_tutorial_form("acl.init with a dict", "give the path of a JSON file, or nothing")
     as_json = json.dumps(dict(config), default=_config_value)
     if ret := status("upslopeAclConfigure", as_json.encode()):
         return ret
@@ -35,26 +39,31 @@ def init(config: FilePath | Mapping[str, Any] | None = None, option: int | None 
 
 
 def finalize() -> int:
+    """Undoes `init`, which may then be called again (`aclFinalize`)."""
     global load_raises
     load_raises = False
     return status("aclFinalize")
 
 
 def get_version() -> tuple[int, int, int, int]:
+    """Returns `(major, minor, patch, ret)` of the AscendCL interface (`aclrtGetVersion`)."""
     major, minor, patch = (ctypes.c_int32() for _ in range(3))
     ret = status("aclrtGetVersion", *map(ctypes.byref, (major, minor, patch)))
     return major.value, minor.value, patch.value, ret
 
 
 def get_soc_name() -> str:
+    """The `--soc_version` of the model loaded last, or else "UpslopeCPU" (`aclrtGetSocName`)."""
     return string("aclrtGetSocName")
 
 
 def get_recent_err_msg() -> str | None:
+    """Returns and clears this thread's last error message, or None (`aclGetRecentErrMsg`)."""
     return string("aclGetRecentErrMsg") or None
 
 
 def app_log(level: int, message: str) -> None:
+    """Logs a message, at a level from 0 for debug to 3 for error (`aclAppLog`)."""
     frame = sys._getframe(1)
     place = text(frame.f_code.co_name), text(frame.f_code.co_filename), frame.f_lineno
     call("aclAppLog", None, level, *place, b"%s", text(message))

@@ -1,4 +1,8 @@
-"""Loading, describing and running models."""
+"""Loading, describing and running models.
+
+A *dataset* is the list of buffers for a run's inputs or outputs. A *gear* is one of the sets of
+input shapes that a model was compiled for, by one of atc's `--dynamic_*` flags.
+"""
 
 from acl._description import (
     create_desc,

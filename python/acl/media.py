@@ -1,4 +1,4 @@
-"""Of DVPP, only its memory."""
+"""The memory calls of DVPP, a board's image and video hardware. The rest is not supported."""
 
 from typing import NoReturn
 
@@ -9,10 +9,12 @@ __all__ = ["dvpp_free", "dvpp_malloc"]
 
 
 def dvpp_malloc(size: int) -> tuple[int, int]:
+    """Returns `(address, ret)` for ordinary device memory, as `acl.rt.malloc` (`acldvppMalloc`)."""
     return _memory.malloc(size)
 
 
 def dvpp_free(dev_ptr: Handle) -> int:
+    """Frees memory from `dvpp_malloc` (`acldvppFree`)."""
     return _memory.free(dev_ptr)
 
 

@@ -1,4 +1,4 @@
-"""Between addresses and Python's objects, and threads for callbacks."""
+"""Conversions between addresses and Python objects, and threads for callbacks."""
 
 import ctypes
 import math
@@ -29,24 +29,29 @@ _NUMPY_TYPES: dict[int, np.dtype[Any]] = {
 
 
 def bytes_to_ptr(data: bytes | bytearray | memoryview) -> int:
-    """The address of the object's own storage."""
+    """The address of the object's own bytes, with no copy.
+
+    Keep the object while you use the address. For programs that do not, the latest 64 objects are
+    kept alive, up to 128 MiB in all.
+    """
     return _host_memory.lend(data)
 
 
 def numpy_to_ptr(array: NDArray[Any]) -> int:
-    """The address of the array's own storage."""
+    """As `bytes_to_ptr`, for an array. One that is not contiguous raises `ValueError`."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"expected a NumPy array, not a {type(array).__name__}")
     return _host_memory.lend(array)
 
 
 def numpy_contiguous_to_ptr(array: NDArray[Any]) -> tuple[int, NDArray[Any]]:
+    """Returns `(address, array)`, where the array is a copy if the given one is not contiguous."""
     contiguous = np.asarray(array, order="C")
     return numpy_to_ptr(contiguous), contiguous
 
 
 class _Loan:
-    """Memory for NumPy to view. It stays valid while the view lasts, even if it is freed."""
+    """Memory for NumPy to view. It stays valid while the view lasts, even after it is freed."""
 
     def __init__(self, ptr: Handle, size: int) -> None:
         self._loan = 0
@@ -78,11 +83,16 @@ def _view(ptr: Handle, size: int) -> NDArray[np.uint8]:
 
 
 def ptr_to_bytes(ptr: Handle, size: int) -> bytes:
+    """A copy of `size` bytes at the address. A range that is not valid raises an exception."""
     return _view(ptr, operator.index(size)).tobytes()
 
 
 def ptr_to_numpy(ptr: Handle, shape: Sequence[int], type: int) -> NDArray[Any]:
-    """A view of the memory. `type` is NumPy's number for it, not ACL's: 11 is float32."""
+    """An array of that shape over the memory at the address, which stays valid after a free.
+
+    `type` is NumPy's number for the element type, not AscendCL's: 11 is float32, 23 is float16, 2
+    is uint8, 5 is int32 and 7 is int64.
+    """
     dtype = _NUMPY_TYPES.get(operator.index(type))
     if dtype is None:
         raise ValueError(f"{type} is not one of NumPy's type numbers; float32 is 11, uint8 is 2")

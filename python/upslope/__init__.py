@@ -1,4 +1,14 @@
-"""Tensors with gradients, and a compiler and runtime for neural networks on ordinary CPUs."""
+"""Tensors with gradients, and a compiler and runtime for neural networks.
+
+- To run a model, `compile` it to an .om file and open that as a `Model`.
+- To compute with tensors, call the operators, which are here and in `upslope.ops`.
+  `Tensor.backward` differentiates them, and a `Function` adds one with a gradient of its own.
+- To train, use `nn`, `optim` and `utils.data`, then `export` the result.
+
+The element types are `bool`, `uint8` to `uint64`, `int8` to `int64`, `float16`, `bfloat16`,
+`float32` and `float64`. `short`, `int`, `long`, `half`, `float` and `double` are other names for
+`int16`, `int32`, `int64`, `float16`, `float32` and `float64`.
+"""
 
 import copyreg
 import math
@@ -55,7 +65,7 @@ dtype = DType
 
 inf, nan, pi = math.inf, math.nan, math.pi
 
-# So that a process pool can take `model.run`.
+# A process pool pickles `model.run`, and a pickled layer may hold an operator.
 copyreg.pickle(type(Model.run.__get__(0)), lambda run: (getattr, (run.__self__, run.__name__)))
-copyreg.pickle(type(ops.add), lambda operator: operator.__name__)  # layers may hold one
+copyreg.pickle(type(ops.add), lambda operator: operator.__name__)
 del copyreg, math

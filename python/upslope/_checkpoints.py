@@ -1,4 +1,8 @@
-"""Safetensors files. What is not a tensor is JSON in the metadata: see docs/training.md."""
+"""`save` and `load`.
+
+A checkpoint is a safetensors file. The nesting of the saved value, and every part of it that is not
+a tensor, is JSON in the file's metadata. docs/training.md specifies the format.
+"""
 
 import functools
 import itertools
@@ -20,18 +24,18 @@ _VERSION = 1
 _ENTRY = "upslope.checkpoint"
 
 
-class _Outliner:
-    """Puts a value in JSON's terms, and collects what does not fit there."""
+class _Encoder:
+    """Converts a value to JSON data, with a name in place of each tensor or array."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, Any] = {}
-        # The `_metadata` of each module's state, by the number of its dict.
+        # The `_metadata` of each `state_dict()`, keyed by how many dicts come before it.
         self.versions: dict[int, Any] = {}
         self._dicts = 0
 
-    def outline(self, value: Any, path: str) -> Any:
+    def encode(self, value: Any, path: str) -> Any:
         def inner(key: object, item: Any) -> Any:
-            return self.outline(item, f"{path}.{key}" if path else str(key))
+            return self.encode(item, f"{path}.{key}" if path else str(key))
 
         if isinstance(value, np.generic):
             value = value.item()
@@ -55,19 +59,20 @@ class _Outliner:
         raise Error(f"cannot save '{path}', of type {type(value).__name__}; save {advice}")
 
 
-def _filled(entry: dict[str, Any], reader: _safetensors.Reader, device: str) -> Any:
+def _decode(entry: dict[str, Any], reader: _safetensors.Reader, device: str) -> Any:
+    """Rebuilds the value that `_Encoder` converted, reading its tensors from the file."""
     numbers = itertools.count()
 
     @functools.cache
     def read(kind: str, name: str) -> Any:
         return reader.read(name).to(device) if kind == "tensor" else reader.read(name).numpy()
 
-    def fill(outline: Any) -> Any:
-        if isinstance(outline, list):
-            return [fill(item) for item in outline]
-        if not isinstance(outline, dict):
-            return outline
-        ((kind, content),) = outline.items()
+    def fill(encoded: Any) -> Any:
+        if isinstance(encoded, list):
+            return [fill(item) for item in encoded]
+        if not isinstance(encoded, dict):
+            return encoded
+        ((kind, content),) = encoded.items()
         if kind in ("tensor", "array"):
             return read(kind, content)
         if kind == "dict" and (metadata := entry.get("versions", {}).get(str(next(numbers)))):
@@ -79,19 +84,24 @@ def _filled(entry: dict[str, Any], reader: _safetensors.Reader, device: str) -> 
     try:
         return fill(entry["value"])
     finally:
-        read.cache_clear()  # `fill` refers to itself, so only a collection would free the tensors
+        read.cache_clear()  # `fill` is in a reference cycle, which would keep the tensors alive
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
-    """Writes tensors, arrays, numbers and text, in any nest of dicts, lists and tuples.
+    """Writes a checkpoint: tensors, arrays, numbers and text, nested in dicts, lists and tuples.
 
-    The file is replaced whole or not at all.
+    The file is in the safetensors format, and is replaced whole or not at all. Any other object
+    raises `Error`, so save the `state_dict()` of a module or an optimiser, not the object itself.
+
+    ```python
+    up.save({"model": model.state_dict(), "epoch": 3}, "run.safetensors")
+    ```
     """
-    outliner = _Outliner()
-    entry = {"version": _VERSION, "value": outliner.outline(obj, "")}
-    if outliner.versions:
-        entry["versions"] = outliner.versions
-    _safetensors.write(path, outliner.tensors, {_ENTRY: json.dumps(entry)})
+    encoder = _Encoder()
+    entry = {"version": _VERSION, "value": encoder.encode(obj, "")}
+    if encoder.versions:
+        entry["versions"] = encoder.versions
+    _safetensors.write(path, encoder.tensors, {_ENTRY: json.dumps(entry)})
 
 
 def _read(file: IO[bytes], device: str) -> Any:
@@ -107,7 +117,7 @@ def _read(file: IO[bytes], device: str) -> Any:
         entry = json.loads(reader.metadata[_ENTRY])
         if entry["version"] > _VERSION:
             raise Error("a later release wrote this checkpoint; update Upslope")
-        return _filled(entry, reader, device)
+        return _decode(entry, reader, device)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Error("the checkpoint's metadata is damaged") from None
 
@@ -115,9 +125,11 @@ def _read(file: IO[bytes], device: str) -> Any:
 def load(
     path: str | os.PathLike[str], map_location: str | None = None, *, weights_only: bool = True
 ) -> Any:
-    """Reads what `save` wrote, or any safetensors file as a dict. It never runs code.
+    """Reads a checkpoint that `save` wrote, or any other safetensors file as a dict of tensors.
 
-    Tensors come on the CPU, or on the device `map_location`. `weights_only` changes nothing.
+    Tensors are placed on the device `map_location`, or else on the CPU. Loading never runs code
+    from the file, whatever `weights_only` says: a pickle, such as `torch.save` writes, raises
+    `Error`.
     """
     try:
         with Path(path).open("rb") as file:

@@ -1,3 +1,5 @@
+"""`compile`. The library compiles files; a live PyTorch module is first exported to ONNX here."""
+
 import inspect
 import os
 import sys
@@ -60,19 +62,28 @@ def compile(
     example_inputs: Any = None,
     log: str = "error",
 ) -> None:
-    """Compiles a model to an .om file.
+    """Compiles a model to the .om file `output`.
 
-    `model` is an ONNX file, a TensorFlow SavedModel or frozen graph, a torch.export file, a MindIR
-    file, a Caffe .prototxt with its `weight` file, or a PyTorch module with `example_inputs`.
-    PyTorch's and TensorFlow's loaders can run code from a file, so give only those that you trust.
+    - `model`: an ONNX file, a TensorFlow SavedModel or frozen graph, a torch.export file, a MindIR
+      file, a Caffe .prototxt, or a PyTorch module. PyTorch's and TensorFlow's loaders can run code
+      from a file, so give only files that you trust.
+    - `shapes`: replaces the shapes of the named inputs. -1 or None stands for any size.
+    - `precision`: "fp32", "fp16", "bf16", "int8" or "int8-dynamic".
+    - `calibration`: sample inputs, which "int8" needs. It is a folder of images, .npy or .npz
+      files, a JSON file of settings, or an iterable of input dicts. With samples, the error against
+      fp32 is printed on standard error.
+    - `optimize`: False turns the compiler's passes off, which only "fp32" allows.
+    - `op_file`: a JSON list of custom operators.
+    - `weight`: a Caffe model's .caffemodel file.
+    - `example_inputs`: the arguments on which a PyTorch module is traced.
+    - `log`: "debug" shows what another framework's converter prints.
 
-    `precision` is "fp32", "fp16", "bf16", "int8" or "int8-dynamic". `calibration` has the samples
-    that int8 needs: a folder, a JSON file of settings, or an iterable of input dicts. With samples,
-    the error against fp32 is reported on standard error.
+    A model that cannot be compiled raises `Error`, and leaves an earlier file at `output` as it
+    was.
 
-    `shapes` replaces the shapes of inputs; -1 stands for any size. `optimize=False` turns the
-    compiler's passes off. `op_file` is a JSON list of custom operators. `log="debug"` shows what a
-    converter prints.
+    ```python
+    up.compile("resnet50.onnx", "resnet50.om", shapes={"input": (-1, 3, 224, 224)})
+    ```
     """
     options = shapes, precision, calibration, optimize, op_file, weight, log == "debug"
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):

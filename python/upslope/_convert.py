@@ -1,6 +1,7 @@
-"""Other frameworks' models to ONNX, by their own converters.
+"""Converts other frameworks' models to ONNX, with each framework's own converter.
 
-The library runs this file in a process of its own, in any Python: it imports nothing of Upslope's.
+The library runs this file in a separate process, which may be any Python, so it imports nothing
+from Upslope. It writes model.onnx into the given folder, or on failure a file named `cause`.
 """
 
 import argparse
@@ -18,10 +19,11 @@ OPSET = 18
 
 
 class RefusalError(Exception):
-    """Its message is complete."""
+    """An error whose message is written for the user, and is shown as it is."""
 
 
-def need(extra: str, *names: str) -> list[Any]:
+def require(extra: str, *names: str) -> list[Any]:
+    """Imports the modules, or says which extra of the package installs them."""
     try:
         return [importlib.import_module(name) for name in names]
     except ModuleNotFoundError as error:
@@ -32,14 +34,14 @@ def need(extra: str, *names: str) -> list[Any]:
 
 
 def cause_of(error: BaseException) -> str:
-    """In a line or two. Converters wrap the real error in pages of advice."""
+    """The root cause, in a line or two. Converters wrap it in pages of advice."""
     if isinstance(error, RefusalError):
         return str(error)
     while error.__cause__ is not None:
         error = error.__cause__
     lines = [line.strip()[:300] for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines()]
-    wordy = [line for line in lines if re.search(r"\w", line)]
-    return f"its converter failed: {type(error).__name__}: " + " ".join(wordy[:2])
+    nonblank = [line for line in lines if re.search(r"\w", line)]
+    return f"its converter failed: {type(error).__name__}: " + " ".join(nonblank[:2])
 
 
 def rename(graph: Any, names: Mapping[str, str]) -> None:
@@ -54,19 +56,23 @@ def rename(graph: Any, names: Mapping[str, str]) -> None:
 
 
 def adopt_name(graph: Any, shapes: Shapes) -> None:
-    """Frameworks make up the name of a sole input, so a shape that is given may name it."""
+    """Renames a sole input after the one given shape, since frameworks make up that name."""
     if len(graph.input) == len(shapes) == 1:
         rename(graph, {graph.input[0].name: next(iter(shapes))})
 
 
 def frozen_graph_edges(graph: Any, outputs: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The input and output tensors of a frozen graph. By default, each unread node is an output."""
+
     def node_of(name: str) -> str:
         return name.lstrip("^").split(":")[0]
 
     nodes = {node.name: node for node in graph.node}
     read = {node_of(name) for node in graph.node for name in node.input}
-    idle = ("Assert", "Const", "NoOp", "Placeholder")
-    ends = list(outputs) or [n.name for n in graph.node if n.name not in read and n.op not in idle]
+    never_outputs = ("Assert", "Const", "NoOp", "Placeholder")
+    ends = list(outputs) or [
+        n.name for n in graph.node if n.name not in read and n.op not in never_outputs
+    ]
     if unknown := [name for name in ends if node_of(name) not in nodes]:
         raise RefusalError(f"the graph has no node '{unknown[0]}'")
     needed, waiting = set(), [*map(node_of, ends)]
@@ -83,8 +89,8 @@ def frozen_graph_edges(graph: Any, outputs: Sequence[str]) -> tuple[list[str], l
 
 
 def looks_scalar(placeholder: Any) -> bool:
-    """Tools strip attributes that have their default, and reading one would add it, as a scalar."""
-    if "shape" not in placeholder.attr:
+    """Whether the placeholder declares a shape with no axes."""
+    if "shape" not in placeholder.attr:  # reading a missing attribute would add it, as a scalar
         return False
     shape = placeholder.attr["shape"].shape
     return not shape.unknown_rank and not shape.dim
@@ -92,7 +98,7 @@ def looks_scalar(placeholder: Any) -> bool:
 
 def has_unknown_rank(graph: Any, placeholder: Any) -> bool:
     if looks_scalar(placeholder):
-        # Up to this version of the format, TensorFlow wrote an unknown shape so too.
+        # Up to GraphDef version 21, an unknown shape was also written as an empty one.
         return bool(graph.versions.producer <= 21)
     return "shape" not in placeholder.attr or placeholder.attr["shape"].shape.unknown_rank
 
@@ -100,8 +106,8 @@ def has_unknown_rank(graph: Any, placeholder: Any) -> bool:
 def convert_graph(
     graph: Any, starts: list[str], ends: list[str], shapes: Shapes, names: Mapping[str, str]
 ) -> Any:
-    """`names` has what the model calls those of its tensors that a signature renames."""
-    (convert,) = need("tensorflow", "tf2onnx.convert")
+    """Converts a GraphDef. `names` maps tensor names to those of a SavedModel's signature."""
+    (convert,) = require("tensorflow", "tf2onnx.convert")
     placeholders = {f"{node.name}:0": node for node in graph.node if node.op == "Placeholder"}
     unranked = [s for s in starts if s in placeholders and has_unknown_rank(graph, placeholders[s])]
     known, missing = {}, []
@@ -113,8 +119,8 @@ def convert_graph(
         else:
             known[start] = [None if size < 0 else size for size in sizes]
     advice = f"the model has no shape for {missing}; give each with --shape or --input_shape"
-    # Beside other inputs, those are mostly scalars such as keep_prob, as the converter assumes.
-    # So may an empty shape be, in an old graph.
+    # The converter takes an input with no shape for a scalar. That is usually right beside other
+    # inputs (keep_prob, for example), and may be right for an empty shape in an old graph.
     if (
         missing
         and len(missing) == len(starts)
@@ -132,7 +138,7 @@ def convert_graph(
 
 
 def takes_unknown_rank(saved_model: Path) -> bool:
-    (schema,) = need("tensorflow", "tensorflow.core.protobuf.saved_model_pb2")
+    (schema,) = require("tensorflow", "tensorflow.core.protobuf.saved_model_pb2")
     return any(
         tensor.tensor_shape.unknown_rank
         for graph in schema.SavedModel.FromString(saved_model.read_bytes()).meta_graphs
@@ -145,7 +151,7 @@ def from_tensorflow(
     kind: str, source: Path, target: Path, shapes: Shapes, outputs: Sequence[str]
 ) -> None:
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
-    tf, convert, onnx = need("tensorflow", "tensorflow", "tf2onnx.convert", "onnx")
+    tf, convert, onnx = require("tensorflow", "tensorflow", "tf2onnx.convert", "onnx")
     if kind != "saved_model":
         graph = tf.compat.v1.GraphDef.FromString(source.read_bytes())
         model = convert_graph(graph, *frozen_graph_edges(graph, outputs), shapes, {})
@@ -166,12 +172,12 @@ def from_tensorflow(
 
 
 def export_torch(program: Any, arguments: Any, target: Path, **options: Any) -> None:
-    torch, _ = need("torch", "torch", "onnxscript")
+    torch, _ = require("torch", "torch", "onnxscript")
     torch.onnx.export(program, arguments, target, dynamo=True, verbose=False, **options)
 
 
 def from_torch(source: Path, target: Path, shapes: Shapes) -> None:
-    torch, onnx = need("torch", "torch", "onnx")
+    torch, onnx = require("torch", "torch", "onnx")
     with source.open("rb") as file:
         export_torch(torch.export.load(file), (), target)
     model = onnx.load(target, load_external_data=False)
@@ -181,7 +187,7 @@ def from_torch(source: Path, target: Path, shapes: Shapes) -> None:
 
 
 def check_traced_shapes(graph: Any, shapes: Shapes) -> None:
-    """A traced graph has its example's sizes in its constants."""
+    """Refuses a shape that differs from the traced one, whose sizes are constants in the graph."""
     for value in graph.input:
         traced = [dim.dim_value or -1 for dim in value.type.tensor_type.shape.dim]
         if any(
@@ -195,7 +201,9 @@ def check_traced_shapes(graph: Any, shapes: Shapes) -> None:
 
 
 def from_mindspore(source: Path, target: Path, shapes: Shapes) -> None:
-    mindspore, schema, onnx = need("mindspore", "mindspore", "mindspore.train.mind_ir_pb2", "onnx")
+    mindspore, schema, onnx = require(
+        "mindspore", "mindspore", "mindspore.train.mind_ir_pb2", "onnx"
+    )
     names, examples = [], []
     for value in schema.ModelProto.FromString(source.read_bytes()).graph.input:
         names.append(value.name.rsplit(":")[-1])
@@ -207,7 +215,7 @@ def from_mindspore(source: Path, target: Path, shapes: Shapes) -> None:
             )
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.tensor[0].data_type)
         examples.append(mindspore.Tensor(importlib.import_module("numpy").zeros(sizes, dtype)))
-    os.chdir(target.parent)  # it leaves files in the current folder when it fails
+    os.chdir(target.parent)  # MindSpore leaves files in the current folder when it fails
     if source.suffix != ".mindir":
         Path("model.mindir").symlink_to(source)
         source = Path("model.mindir")
@@ -217,7 +225,7 @@ def from_mindspore(source: Path, target: Path, shapes: Shapes) -> None:
     rename(model.graph, dict(zip((value.name for value in model.graph.input), names, strict=True)))
     adopt_name(model.graph, shapes)
     check_traced_shapes(model.graph, shapes)
-    target.unlink()  # it is read-only
+    target.unlink()  # MindSpore wrote it read-only
     onnx.save(model, target)
 
 

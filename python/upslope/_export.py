@@ -1,3 +1,5 @@
+"""`export`. This file names the inputs and outputs; the library traces, checks and writes."""
+
 import contextlib
 import inspect
 import os
@@ -19,7 +21,7 @@ _PACKAGE = str(Path(__file__).parent)
 
 
 def _replace_tensors(value: Any, name: str, replace: Callable[[str, Tensor], Any]) -> Any:
-    """The same nest of dicts, lists and tuples, with what `replace` makes of each tensor."""
+    """Copies nested dicts, lists and tuples, with `replace(name, tensor)` for each tensor."""
     if isinstance(value, Tensor | np.ndarray):
         return replace(name, as_tensor(value))
     prefix = f"{name}_" if name else ""
@@ -67,7 +69,7 @@ def _axis_names(name: str, axes: Axes) -> dict[int, str]:
 
 
 def _restore_modes(module: Module, modes: dict[int, bool], is_root: bool = False) -> None:
-    """By calls, parents first, since an override of `train` may do more than set the flag."""
+    """Calls `train` or `eval`, parents first, since an override may do more than set the flag."""
     mode = modes.get(id(module), module.training)
     if is_root or mode != module.training:
         if mode:
@@ -95,6 +97,7 @@ def _in_eval_mode(function: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _pointing_at_the_line() -> Iterator[None]:
+    """Adds the user's source line to an error that is raised while tracing."""
     try:
         yield
     except Exception as error:
@@ -130,11 +133,25 @@ def export(
     output_names: Sequence[str] | None = None,
     op_file: str | os.PathLike[str] | None = None,
 ) -> None:
-    """Writes a function, or a module in eval mode, as an .om file; or as ONNX if `path` says so.
+    """Traces a function or a module, and writes it as an .om file, or as ONNX if `path` says so.
 
-    `example_inputs` is a tensor, a tuple of arguments, or a dict of keyword arguments. Inputs are
-    named after the arguments. `dynamic_axes` lists an input's axes of any size, or names their
-    sizes: `{"x": {0: "batch"}}`. The file is checked against the function on the examples.
+    A module is traced in eval mode. The result is run on the examples and compared with the
+    function before anything is written.
+
+    - `example_inputs`: a tensor, a tuple of arguments, or a dict of keyword arguments.
+    - `dynamic_axes`: for each input, the axes that may have any size, as in `{"x": [0]}` or, with
+      names, `{"x": {0: "batch"}}`. Equal names mean equal sizes.
+    - `input_names`, `output_names`: by default inputs are named after the arguments, and outputs
+      are called `output`, or by the keys of a returned dict.
+    - `op_file`: a JSON list of the custom operators that the function uses.
+
+    What a file could not repeat raises `Error`, with the source line: reading a value that depends
+    on the inputs, reading a dynamic size as a number, or writing to a tensor from outside the call.
+    Move such code into a `Function` that has a `symbolic` method.
+
+    ```python
+    up.export(model, up.randn(1, 3, 32, 32), "model.om", dynamic_axes={"input": {0: "batch"}})
+    ```
     """
     by_keyword = isinstance(example_inputs, Mapping)
     if by_keyword:

@@ -1,3 +1,5 @@
+"""The Python half of `Function`. python/bindings/python_node.cpp makes and records the calls."""
+
 import functools
 import inspect
 from collections.abc import Callable
@@ -15,10 +17,14 @@ FunctionCtx = Context
 
 
 class _SymbolicGraph:
-    """What a Function's `symbolic` gets first."""
+    """The `g` that a Function's `symbolic(g, *args)` receives."""
 
     def op(self, name: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """Applies an ONNX operator. Attributes end in _i, _f, _s or _t, by their kind."""
+        """Applies an ONNX operator, or a custom one such as "com.example::Swish".
+
+        An attribute's name ends in its type: `_i` for integers, `_f` for floats, `_s` for a string
+        and `_t` for a tensor.
+        """
         values = {}
         for key, value in attributes.items():
             convert: Any = {"_i": int, "_f": float, "_s": str, "_t": as_tensor}.get(key[-2:])
@@ -31,12 +37,32 @@ class _SymbolicGraph:
 
 
 class Function:
-    """An operator with a gradient of its own. Subclass it, and call `apply`.
+    """The base of an operator with a gradient of its own.
 
-    `forward(ctx, *args)` runs unrecorded. `backward(ctx, *grads)` gets a gradient for each output,
-    and returns one for each argument, or None. With a `setup_context(ctx, inputs, output)`, forward
-    takes no `ctx`. If there is a `symbolic(g, *args)`, an export calls that in place of forward.
-    All are static methods.
+    Define these static methods in a subclass, and call its `apply`:
+
+    - `forward(ctx, *args)` computes the result.
+    - `backward(ctx, *grads)` computes the gradients. It may be named `vjp` instead.
+    - `setup_context(ctx, inputs, output)` is optional. It fills the `Context`, and `forward` then
+      takes no `ctx`.
+    - `symbolic(g, *args)` is optional. `export` calls it in place of `forward`. It may use
+      Upslope's operators, and ONNX's as in `g.op("LeakyRelu", x, alpha_f=0.1)`.
+
+    ```python
+    class Cube(up.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x**3
+
+        @staticmethod
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            return grad * 3 * x**2
+
+
+    Cube.apply(up.randn(3, requires_grad=True)).sum().backward()
+    ```
     """
 
     _has_setup_context = False
@@ -53,21 +79,33 @@ class Function:
         raise Error(f"call {type(self).__name__}.apply(...), not an instance of the class")
 
     if TYPE_CHECKING:
+        # Each subclass chooses its own parameters, which a type checker must not compare.
         forward: Callable[..., Any]
         backward: Callable[..., Any]
 
         @classmethod
-        def apply(cls, *args: Any, **kwargs: Any) -> Any: ...
+        def apply(cls, *args: Any, **kwargs: Any) -> Any:
+            """Calls `forward`, and records the call so that gradients go through `backward`."""
 
     else:
         apply = classmethod(_core._apply)
 
         @classmethod
         def forward(cls, *args: Any, **kwargs: Any) -> Any:
+            """Override it to compute the result from `ctx` and the arguments of `apply`.
+
+            It runs unrecorded, may take any arguments, and returns a value or a tuple of them.
+            """
             raise NotImplementedError(f"{cls.__name__} does not define forward")
 
         @classmethod
         def backward(cls, ctx: Context, *grads: Any) -> Any:
+            """Override it to turn a gradient for each output into one for each argument.
+
+            Return None for an argument that has none, and a list or dict of the same form for one
+            that holds tensors. A broadcast gradient is summed to its argument's shape, and cast
+            to its type.
+            """
             raise NotImplementedError(f"{cls.__name__} does not define backward")
 
     @classmethod
@@ -76,7 +114,7 @@ class Function:
 
     @classmethod
     def _bind(cls, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """Gives keywords and defaults their positions, by which gradients are matched."""
+        """Binds keywords and defaults to positions, since gradients are matched by position."""
         context = () if cls._has_setup_context else (None,)
         bound = _signature(cls.forward).bind(*context, *args, **kwargs)
         bound.apply_defaults()
@@ -87,7 +125,10 @@ _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
 def once_differentiable(backward: Callable[..., T]) -> Callable[..., T]:
-    """Marks a backward that cannot be differentiated, so that trying to is an error."""
+    """Decorates a Function's `backward` that cannot itself be differentiated.
+
+    It then runs unrecorded, and a second derivative through it raises `Error`.
+    """
 
     @functools.wraps(backward)
     def wrapper(ctx: Context, *grads: Any) -> T:
@@ -101,9 +142,10 @@ def once_differentiable(backward: Callable[..., T]) -> Callable[..., T]:
 def checkpoint(
     function: Callable[..., T], *args: Any, use_reentrant: bool | None = None, **kwargs: Any
 ) -> T:
-    """Calls the function, keeps nothing of what it saves, and calls it again during backward.
+    """Calls `function(*args, **kwargs)`, and saves memory by calling it again during backward.
 
-    The second call draws the same random numbers. `use_reentrant` is accepted and changes nothing.
+    The tensors that the first call would save for backward are dropped. The second call draws the
+    same random numbers, and raises `Error` if its values differ. `use_reentrant` has no effect.
     """
     result: T = _core._checkpoint(function, args, kwargs)
     return result

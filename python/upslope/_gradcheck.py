@@ -26,7 +26,7 @@ def _tensors_in(results: object) -> Iterator[Tensor]:
             yield from _tensors_in(part)
 
 
-def _is_real(value: object) -> bool:
+def _is_floating(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
@@ -40,32 +40,32 @@ def _name_of(function: object) -> str:
 
 
 class _Check:
-    """Works on float64 copies, so that the caller's tensors and their `grad` stay as they are."""
+    """One comparison. It works on float64 copies, so the caller's tensors are left unchanged."""
 
     def __init__(self, function: Callable[..., Any], inputs: Any, check: str) -> None:
         self._function = function
         self._title = f"{check} of {_name_of(function)}"
         self._random_state = _core.get_rng_state()
         self.inputs = [
-            ops.tensor(x.double(), requires_grad=x.requires_grad) if _is_real(x) else x
+            ops.tensor(x.double(), requires_grad=x.requires_grad) if _is_floating(x) else x
             for x in _as_tuple(inputs)
         ]
-        self.varied = [i for i, x in enumerate(self.inputs) if _is_real(x) and x.requires_grad]
+        self.varied = [i for i, x in enumerate(self.inputs) if _is_floating(x) and x.requires_grad]
         if not self.varied:
             raise Error(f"{self._title}: no input requires a gradient")
 
     def outputs(self, inputs: Sequence[Any]) -> list[Tensor]:
-        """Each call draws the same random numbers, and gets clones that it may change."""
+        """The floating results. Each call gets the same random numbers, and its own clones."""
         _core.set_rng_state(self._random_state)
         with enable_grad():
-            results = self._function(*(x.clone() if _is_real(x) else x for x in inputs))
+            results = self._function(*(x.clone() if _is_floating(x) else x for x in inputs))
         tensors = list(_tensors_in(results))
         if not tensors:
             raise Error(f"{self._title}: the result holds no tensor, so there is nothing to check")
-        return [y for y in tensors if _is_real(y)]
+        return [y for y in tensors if _is_floating(y)]
 
     def _recorded_jacobians(self, y: Tensor) -> list[Array]:
-        """For each varied input, a row for each of y's elements."""
+        """The Jacobian of `y` by each varied input, from one backward pass for each row."""
         varied = [self.inputs[i] for i in self.varied]
         jacobians = [np.zeros((y.numel(), x.numel())) for x in varied]
         for row in range(y.numel() if y.requires_grad else 0):
@@ -76,7 +76,7 @@ class _Check:
         return jacobians
 
     def _differences(self, index: int, eps: float) -> Iterator[list[Array]]:
-        """For each element of that input, each output's derivative."""
+        """For each element of input `index`, the central difference of each output."""
         x = self.inputs[index]
         for element in range(x.numel()):
             sides = []
@@ -92,7 +92,7 @@ class _Check:
         if eps == 0:
             raise Error(f"{self._title}: eps is the step of the differences, and cannot be 0")
         outputs = self.outputs(self.inputs)
-        # As in PyTorch, an output that is marked non-differentiable is left out.
+        # An output that is marked non-differentiable is not checked.
         checked = [i for i, y in enumerate(outputs) if y.requires_grad] or range(len(outputs))
         recorded = {i: self._recorded_jacobians(outputs[i]) for i in checked}
         for column, index in enumerate(self.varied):
@@ -132,7 +132,19 @@ def gradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """Checks the gradient of each input that requires one, computing in float64."""
+    """Checks the gradients of `func(*inputs)` against central differences with the step `eps`.
+
+    Each input that requires a gradient is checked, on a float64 copy. A derivative passes if it is
+    within `atol + rtol * abs(difference)`. The function is called twice for each input element, so
+    keep the inputs small.
+
+    Returns True if all pass. Otherwise it raises `Error`, naming the input, the element and both
+    values, or returns False if `raise_exception` is off.
+
+    ```python
+    up.gradcheck(up.tanh, up.randn(5, requires_grad=True))
+    ```
+    """
     check = _Check(func, inputs, "gradcheck")
     mismatch = check.first_mismatch(eps, atol, rtol, _names("input", len(check.inputs)))
     return _verdict(mismatch, raise_exception)
@@ -147,7 +159,11 @@ def gradgradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """Checks the derivatives of the backward pass, by the inputs and by the incoming gradients."""
+    """Checks second derivatives, by running `gradcheck` on the backward pass of `func`.
+
+    That pass is differentiated by the inputs and by `grad_outputs`, the gradients that it starts
+    from. By default those are random numbers from a fixed seed.
+    """
     forward = _Check(func, inputs, "gradgradcheck")
     count = len(forward.inputs)
     if grad_outputs is None:
@@ -164,7 +180,7 @@ def gradgradcheck(
         gradients = _core.grad(
             outputs, varied, values[count:], create_graph=True, materialize_grads=True
         )
-        # A gradient with no history claims to be constant, which must be checked too.
+        # A gradient with no history has a derivative of zero, and that must be checked too.
         return tuple(g if g.requires_grad else g.requires_grad_() for g in gradients)
 
     backward.__name__ = _name_of(func)
@@ -174,6 +190,6 @@ def gradgradcheck(
 
 
 def numerical_gradient_check(func: Callable[..., Any], input: Any, eps: float = 1e-5) -> bool:
-    """`gradcheck` for one tensor or several, of any floating type, requiring gradients or not."""
-    inputs = [x.detach().requires_grad_() if _is_real(x) else x for x in _as_tuple(input)]
+    """Runs `gradcheck` on every floating input, whether or not it requires a gradient."""
+    inputs = [x.detach().requires_grad_() if _is_floating(x) else x for x in _as_tuple(input)]
     return gradcheck(func, inputs, eps=eps)

@@ -1,4 +1,4 @@
-"""The commands of an installed package: each hands over to the program inside it."""
+"""The entry points of the installed commands. Each executes a program in the package's bin/."""
 
 import os
 import signal

@@ -1,3 +1,5 @@
+"""Context managers that turn gradient recording and anomaly detection on and off."""
+
 import functools
 import inspect
 from collections.abc import Callable, Generator
@@ -34,7 +36,7 @@ class _GradMode:
             with mode():
                 return function(*args, **kwargs)
 
-        # The caller's own mode must hold while a generator is paused.
+        # A generator gets the mode only while it runs, and not while it is paused at a yield.
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             steps = function(*args, **kwargs)
             resume, sent = steps.send, None
@@ -54,19 +56,31 @@ class _GradMode:
 
 
 class no_grad(_GradMode):
-    """Stops this thread's operators from being recorded. A context manager or a decorator."""
+    """Stops this thread from recording operators for backward, in a block or a decorated function.
+
+    Results computed inside do not require gradients, and nothing is saved for them.
+
+    ```python
+    with up.no_grad():
+        predictions = model(images)
+    ```
+    """
 
     _enables = False
 
 
 class enable_grad(_GradMode):
-    """Records again, inside `no_grad` or a Function."""
+    """Turns recording back on inside `no_grad` or a Function. It is used as `no_grad` is."""
 
     _enables = True
 
 
 class set_grad_enabled:
-    """Sets this thread's mode at once. As a context manager, it restores the old one at the end."""
+    """Turns this thread's recording on or off, as soon as it is called.
+
+    As a context manager, it restores the earlier mode when the block ends. As a decorator, it
+    applies only during each call.
+    """
 
     def __init__(self, mode: bool) -> None:
         self._previous, self._mode = _core.is_grad_enabled(), bool(mode)
@@ -84,9 +98,10 @@ class set_grad_enabled:
 
 
 class detect_anomaly:
-    """Makes backward stop at the first NaN, and show the forward line behind it.
+    """A context manager that makes backward raise at the first NaN, and show the line behind it.
 
-    It applies to all threads, and slows each recorded call. Put the forward pass inside it too.
+    Put the forward pass inside it too, since that is where the lines are noted. It applies to all
+    threads, and slows each recorded call.
     """
 
     def __enter__(self) -> None:

@@ -6,9 +6,11 @@ from upslope._core import Error, Tensor
 
 
 class Extremes(NamedTuple):
+    """What `max`, `min`, `sort` and `topk` return along an axis: values, and their positions."""
+
     values: Tensor
     indices: Tensor
 
 
 class SubscriptError(Error, IndexError):
-    """Python code expects IndexError from a subscript, and Upslope's users expect Error."""
+    """A bad subscript. Python's protocols expect an IndexError, and Upslope's users an Error."""

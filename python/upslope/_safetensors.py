@@ -1,6 +1,6 @@
-"""Reads and writes safetensors files a piece at a time, so that no second copy is ever in memory.
+"""Reads and writes safetensors files in chunks, so that no second copy is ever in memory.
 
-The library's own functions take and return whole files, so it only checks a file's header.
+The safetensors library reads and writes only whole files, so it is used just to check a header.
 """
 
 import ctypes
@@ -23,26 +23,26 @@ _TYPE_NAMES = {"BOOL": "bool", "BF16": "bfloat16"} | {
     if (letter, bits) != ("F", 8)
 }
 _TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
-_PIECE_ELEMENTS = 1 << 18
-_LONGEST_HEADER = 100_000_000  # readers refuse more
+_CHUNK_ELEMENTS = 1 << 18
+_MAX_HEADER_BYTES = 100_000_000  # the safetensors library refuses a longer header
 
 
 def _memory_of(tensor: Tensor) -> memoryview:
-    """Of a contiguous tensor on the CPU, which must outlive it. NumPy has no bfloat16."""
+    """The bytes of a contiguous CPU tensor, which must outlive them. NumPy has no bfloat16."""
     size = tensor.numel() * tensor.element_size()
     return memoryview((ctypes.c_char * size).from_address(tensor.data_ptr() if size else 0))
 
 
-def _pieces(value: Any, axis: int = 0) -> Iterator[bytes]:
+def _chunks(value: Any, axis: int = 0) -> Iterator[bytes]:
     """The bytes of a tensor or an array, in row-major order."""
     count = math.prod(value.shape)
-    if count <= _PIECE_ELEMENTS:
-        piece = ops.as_tensor(value).cpu().contiguous()
-        yield _memory_of(piece).tobytes()
+    if count <= _CHUNK_ELEMENTS:
+        chunk = ops.as_tensor(value).cpu().contiguous()
+        yield _memory_of(chunk).tobytes()
         return
-    rows = max(_PIECE_ELEMENTS * value.shape[axis] // count, 1)
+    rows = max(_CHUNK_ELEMENTS * value.shape[axis] // count, 1)
     for start in range(0, value.shape[axis], rows):
-        yield from _pieces(value[(*[slice(None)] * axis, slice(start, start + rows))], axis + 1)
+        yield from _chunks(value[(*[slice(None)] * axis, slice(start, start + rows))], axis + 1)
 
 
 def write(
@@ -64,21 +64,21 @@ def write(
         header[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    if len(text) > _LONGEST_HEADER:
+    if len(text) > _MAX_HEADER_BYTES:
         raise Error(
-            "what is not in tensors takes over 100 MB; put long lists of numbers in tensors"
+            "the values that are not tensors take over 100 MB; put long lists of numbers in tensors"
         )
 
     def content() -> Iterator[bytes]:
         yield len(text).to_bytes(8, "little") + text
         for name in names:
-            yield from _pieces(values[name])
+            yield from _chunks(values[name])
 
     _core._replace_file(path, content())
 
 
 class Reader:
-    """An open file, which has a name and can seek."""
+    """Reads tensors from an open file, which must have a name and be seekable."""
 
     def __init__(self, file: IO[bytes]) -> None:
         import safetensors
@@ -111,7 +111,7 @@ class Reader:
         self._file.seek(self._data_start + self._entries[name]["data_offsets"][0])
         if self._file.readinto(memory) != memory.nbytes:
             raise Error(f"the file was cut short while '{name}' was read")
-        if code == "BOOL":  # any byte but 0 is true, and kernels count on 1
+        if code == "BOOL":  # a file may store true as any nonzero byte, but kernels expect 1
             flags = np.frombuffer(memory, np.uint8)
             np.minimum(flags, 1, out=flags)
         return tensor

@@ -1,4 +1,4 @@
-"""Gradients, under the names that `torch.autograd` has."""
+"""Automatic differentiation: backward passes, custom Functions, and checks of gradients."""
 
 import sys
 
@@ -14,7 +14,7 @@ from upslope._modes import (
     set_grad_enabled,
 )
 
-# PyTorch's Functions import once_differentiable from torch.autograd.function.
+# Functions that are ported from PyTorch import once_differentiable from autograd.function.
 sys.modules[f"{__name__}.function"] = function
 
 __all__ = [

@@ -33,20 +33,28 @@ class _Prepared(BackendRep):
 
 
 def supports_device(device: str) -> bool:
+    """Whether `device` is "CPU" or "CPU:0", the only device that this backend offers."""
     return device.upper() in ("CPU", "CPU:0")
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    """Compiles the model in memory, and returns an object whose `run(inputs)` gives its outputs.
+
+    The inputs are a dict, a list in the model's order, or the only input. Further keywords have no
+    effect.
+    """
     if not supports_device(device):
         raise _core.Error(f"there is no device {device!r}; the devices are: CPU")
     return _Prepared(model)
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+    """Prepares the model, runs it once, and returns a tuple of its outputs."""
     return prepare(model, device).run(inputs)
 
 
 def run_node(node: onnx.NodeProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+    """Runs one node on a list of arrays, in the newest opset or in `opset_version=`."""
     feed = dict(zip(filter(None, node.input), map(np.asanyarray, inputs), strict=True))
     sources = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)

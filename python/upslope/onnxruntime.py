@@ -1,4 +1,12 @@
-"""ONNX Runtime's interface on Upslope: `import upslope.onnxruntime as ort`."""
+"""A part of ONNX Runtime's Python interface, running on Upslope's CPU kernels.
+
+```python
+import upslope.onnxruntime as ort
+
+session = ort.InferenceSession("model.onnx")
+outputs = session.run(None, {"input": array})
+```
+"""
 
 import enum
 import os
@@ -32,6 +40,8 @@ _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
 class GraphOptimizationLevel(enum.IntEnum):
+    """The values of `SessionOptions.graph_optimization_level`. Upslope optimises under each."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -40,13 +50,15 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """The values of `SessionOptions.execution_mode`. Operators run one at a time under each."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
 @dataclass
 class RunOptions:
-    """`terminate` stops runs. The rest set ONNX Runtime's log, and change nothing."""
+    """Options for `InferenceSession.run`. `terminate` stops runs; the rest have no effect."""
 
     log_severity_level: int = 2
     log_verbosity_level: int = 0
@@ -57,7 +69,7 @@ class RunOptions:
 
     @property
     def terminate(self) -> bool:
-        """While it is set, each run with these options raises, also one that is under way."""
+        """While True, runs with these options raise `Error`, even those that are under way."""
         return bool(self._stop_flag[0])
 
     @terminate.setter
@@ -66,7 +78,12 @@ class RunOptions:
 
 
 class SessionOptions:
-    """`intra_op_num_threads` caps each run. The rest tune ONNX Runtime, and change nothing."""
+    """Options for an `InferenceSession`, set as attributes.
+
+    `intra_op_num_threads` caps the threads of each run; 0 sets no cap. The other attributes tune
+    ONNX Runtime, and have no effect here. Asking for a profile or an optimised file gives a
+    warning.
+    """
 
     def __init__(self) -> None:
         self.intra_op_num_threads = 0
@@ -84,14 +101,22 @@ class SessionOptions:
         self._entries: dict[str, str] = {}
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """Stores a setting for `get_session_config_entry`. No setting affects Upslope."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
+        """Returns a stored setting, or raises `KeyError`."""
         return self._entries[key]
 
 
 @dataclass(frozen=True)
 class NodeArg:
+    """An input or output of a session.
+
+    `type` reads like "tensor(float)". In `shape`, a size that is not fixed is the name that the
+    model gives it, or else None.
+    """
+
     name: str
     type: str
     shape: list[int | str | None]
@@ -99,6 +124,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a model's file says of its origin. `custom_metadata_map` has its key-value pairs."""
+
     producer_name: str
     graph_name: str
     graph_description: str
@@ -114,7 +141,11 @@ def _as_array(rows: list[Any], dtype: Any) -> Any:
 
 
 class InferenceSession:
-    """Takes an ONNX or .om file, by its path or as bytes."""
+    """A model that is ready to run, from an ONNX or .om file given by its path or as bytes.
+
+    It always runs on the CPU, and warns if `providers` leaves out "CPUExecutionProvider".
+    `provider_options` has no effect.
+    """
 
     def __init__(
         self,
@@ -142,12 +173,15 @@ class InferenceSession:
         self._output_numbers = {info.name: i for i, info in enumerate(self._model.outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
+        """The name, type and shape of each input that `run` needs."""
         return [self._describe(info) for info in self._model.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
+        """The name, type and shape of each output, in the order in which `run` returns them."""
         return [self._describe(info) for info in self._model.outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
+        """The model's producer, names, descriptions, version and custom metadata."""
         keys = "producer_name", "graph_name", "graph_description", "domain", "description"
         return ModelMetadata(
             **{key: self._origin.get(key, "") for key in keys},
@@ -156,9 +190,11 @@ class InferenceSession:
         )
 
     def get_providers(self) -> list[str]:
+        """Always `["CPUExecutionProvider"]`."""
         return [_PROVIDER]
 
     def get_session_options(self) -> SessionOptions:
+        """The options that the session was made with. Changing them now has no effect."""
         return self._options
 
     def run(
@@ -167,7 +203,11 @@ class InferenceSession:
         input_feed: Mapping[str, ArrayLike],
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
-        """No names means all the outputs. A nested list takes its input's type."""
+        """Runs the model, and returns the named outputs; with None or an empty list, all of them.
+
+        A nested list in `input_feed` is converted to its input's type. An array is never converted:
+        a wrong name, shape or type raises `upslope.Error`.
+        """
         for name in output_names or ():
             if name not in self._output_numbers:
                 known = ", ".join(map(repr, self._output_numbers))
@@ -187,7 +227,7 @@ class InferenceSession:
         return [outputs[self._output_numbers[name]] for name in output_names or ()] or outputs
 
     def _describe(self, info: TensorInfo) -> NodeArg:
-        """An open size has the name that the file gave it, or else None."""
+        """A size that is not fixed gets the name that the file gave it, or else None."""
 
         kind = _TYPE_NAMES.get(str(info.dtype), str(info.dtype))
         shape = [
@@ -198,12 +238,14 @@ class InferenceSession:
 
 
 def get_available_providers() -> list[str]:
+    """Always `["CPUExecutionProvider"]`. For a GPU, use `upslope.Model` with a `device`."""
     return [_PROVIDER]
 
 
 def get_device() -> str:
+    """Always "CPU"."""
     return "CPU"
 
 
 def set_default_logger_severity(severity: int) -> None:
-    """Upslope logs nothing here."""
+    """Has no effect, since sessions log nothing."""

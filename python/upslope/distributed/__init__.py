@@ -1,4 +1,9 @@
-"""Training on many processes, started by `mpirun -n N python train.py`. It needs upslope[mpi]."""
+"""Data-parallel training on several processes, over MPI.
+
+It needs `pip install 'upslope[mpi]'` and an MPI library. Start the job with
+`mpirun -n N python train.py`; each process is a *rank*. All ranks must call the same collectives in
+the same order. If one raises, exits early or makes another call, the job ends with an error.
+"""
 
 from upslope.distributed._collectives import ReduceOp as ReduceOp
 from upslope.distributed._collectives import all_gather as all_gather

@@ -1,3 +1,5 @@
+"""The collectives: calls that all ranks make together."""
+
 import enum
 import zlib
 from typing import Any
@@ -9,6 +11,8 @@ from upslope.distributed._world import world
 
 
 class ReduceOp(enum.Enum):
+    """How `all_reduce` combines elements: `SUM`, `AVG`, `PRODUCT`, `MIN` or `MAX`."""
+
     SUM = "SUM"
     AVG = "AVG"
     PRODUCT = "PROD"
@@ -17,7 +21,7 @@ class ReduceOp(enum.Enum):
 
 
 def check_agreement(call: str) -> None:
-    """MPI itself would hang or mix up data."""
+    """Raises unless all ranks pass the same text. On a mismatch MPI would hang or mix up data."""
     job, digest = world(), zlib.crc32(call.encode())
     extremes = np.array([digest, -digest], np.int64)
     job.wait(job.start("Iallreduce", job.mpi.IN_PLACE, extremes, job.mpi.MAX))
@@ -35,7 +39,7 @@ def _for_sending(tensor: Tensor, call: str) -> Any:
 
 
 def broadcast(tensor: Tensor, src: int = 0) -> None:
-    """Gives the tensor the values that it has on rank `src`."""
+    """Overwrites the tensor on every rank with its values on rank `src`."""
     job, array = world(), _for_sending(tensor, f"broadcast from {src}")
     if not 0 <= src < job.size:
         raise Error(f"broadcast: there is no rank {src} among {job.size}")
@@ -44,7 +48,11 @@ def broadcast(tensor: Tensor, src: int = 0) -> None:
 
 
 def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
-    """Combines the ranks' tensors, in place."""
+    """Combines the ranks' tensors element by element, and overwrites each with the result.
+
+    The tensors must have one shape and type. `ReduceOp.AVG` needs a floating type. The write is not
+    recorded for backward.
+    """
     job, array = world(), _for_sending(tensor, f"all_reduce with {op.name}")
     averages = op is ReduceOp.AVG
     if averages and not tensor.is_floating_point():
@@ -55,7 +63,10 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
 
 
 def all_gather(tensor_list: list[Tensor], tensor: Tensor) -> None:
-    """Fills the list's tensors with each rank's."""
+    """Copies rank i's `tensor` into `tensor_list[i]`, on every rank.
+
+    The list must hold one tensor of that shape for each rank.
+    """
     job, array = world(), _for_sending(tensor, "all_gather")
     if len(tensor_list) != job.size:
         raise Error(f"all_gather: the list needs {job.size} tensors, not {len(tensor_list)}")
@@ -68,4 +79,5 @@ def all_gather(tensor_list: list[Tensor], tensor: Tensor) -> None:
 
 
 def barrier() -> None:
+    """Waits until every rank has called it."""
     check_agreement("barrier")

@@ -1,3 +1,5 @@
+"""Averages gradients over the ranks, in buckets that are sent while backward still runs."""
+
 import contextlib
 import weakref
 from collections.abc import Iterator
@@ -14,36 +16,49 @@ from upslope.nn._module import Module
 
 
 class _Bucket:
-    """The gradients of some parameters, and then for each the number of ranks that have one."""
+    """The gradients of several parameters in one array, which is all-reduced in one call.
+
+    The array ends in one count for each parameter: after the sum, the number of ranks that have a
+    gradient for it. A parameter that no rank used thus keeps a `grad` of None.
+    """
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
         sizes = [parameter.numel() for parameter in parameters]
         is_double = any(parameter.element_size() == 8 for parameter in parameters)
         self.array = np.zeros(sum(sizes) + len(sizes), np.float64 if is_double else np.float32)
-        self.holders = self.array[sum(sizes) :]
+        self.rank_counts = self.array[sum(sizes) :]
         parts = from_numpy(self.array[: sum(sizes)]).split(sizes)
         self.parts = [part.view(p.shape) for part, p in zip(parts, parameters, strict=True)]
         self.ready: set[int] = set()
 
     def send(self) -> tuple[int, Any]:
         for index, (parameter, part) in enumerate(zip(self.parameters, self.parts, strict=True)):
-            self.holders[index] = parameter.grad is not None
+            self.rank_counts[index] = parameter.grad is not None
             part.copy_(0 if parameter.grad is None else parameter.grad.detach())
         job = world()
         return job.start("Iallreduce", job.mpi.IN_PLACE, self.array, job.mpi.SUM)
 
     def deliver(self) -> None:
-        for parameter, part, holders in zip(self.parameters, self.parts, self.holders, strict=True):
-            if holders:
+        for parameter, part, count in zip(
+            self.parameters, self.parts, self.rank_counts, strict=True
+        ):
+            if count:
                 parameter.grad = (part / world().size).to(parameter)
 
 
 class DistributedDataParallel(Module):
-    """Starts from rank 0's weights, and makes backward average the gradients over the ranks.
+    """Wraps a module, so that backward averages its gradients over the ranks.
 
-    A bucket is sent as soon as backward has filled it. Parameters may go unused on any rank, so
-    `find_unused_parameters` changes nothing. Each rank keeps its own buffers from then on.
+    Making it copies rank 0's parameters and buffers to all ranks. From then on each rank keeps its
+    own buffers, such as batch-norm statistics. The wrapped module is the attribute `module`.
+
+    Gradients are sent in buckets of about `bucket_cap_mb` MiB, each as soon as backward has filled
+    it. A parameter may go unused on any rank, so `find_unused_parameters` has no effect.
+
+    ```python
+    model = up.distributed.DistributedDataParallel(model)
+    ```
     """
 
     def __init__(
@@ -52,8 +67,8 @@ class DistributedDataParallel(Module):
         super().__init__()
         self.module = module
         state = dict([*module.named_parameters(), *module.named_buffers()])
-        outline = [(name, x.shape, x.requires_grad) for name, x in state.items()]
-        check_agreement(f"DistributedDataParallel with buckets of {bucket_cap_mb} MB on {outline}")
+        summary = [(name, x.shape, x.requires_grad) for name, x in state.items()]
+        check_agreement(f"DistributedDataParallel with buckets of {bucket_cap_mb} MB on {summary}")
         for tensor in state.values():
             broadcast(tensor)
 
@@ -76,6 +91,7 @@ class DistributedDataParallel(Module):
                 weakref.finalize(self, hook.remove)
 
     def _hook_for(self, bucket: _Bucket) -> Any:
+        """A hook that holds only weak references, so that the wrapper can be freed."""
         note, filling = weakref.WeakMethod(self._note_gradient), weakref.ref(bucket)
         return lambda parameter: (note() or (lambda *_: None))(filling(), parameter)
 
@@ -86,7 +102,7 @@ class DistributedDataParallel(Module):
             self._is_in_backward = True
             _core._after_backward(self._finish)
         bucket.ready.add(id(parameter))
-        # In one order on every rank.
+        # Every rank must send the buckets in the same order.
         for waiting in self._buckets[len(self._sent) :]:
             if len(waiting.ready) < len(waiting.parameters):
                 break
@@ -101,13 +117,17 @@ class DistributedDataParallel(Module):
         self._sent, self._is_in_backward = [], False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the wrapped module. Raises `Error` if the last backward pass failed half way."""
         if self._is_in_backward:
             raise _core.Error("the last backward failed half way, so the ranks are out of step")
         return self.module(*args, **kwargs)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Inside, gradients accumulate on each rank; the next backward outside averages them."""
+        """A context manager in which backward only accumulates each rank's own gradients.
+
+        The next backward pass outside it averages the accumulated sums.
+        """
         before, self._synchronizes = self._synchronizes, False
         try:
             yield

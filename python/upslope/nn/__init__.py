@@ -1,4 +1,9 @@
-"""Layers under PyTorch's names, with its parameter names and layouts."""
+"""Layers, losses and containers, with PyTorch's names, parameter names and weight layouts.
+
+Each is a `Module`. Most hold the parameters and settings for a function in `nn.functional`, which
+describes the computation. Where a layer takes `device` and `dtype`, they are those of its
+parameters.
+"""
 
 from upslope.nn import functional as functional
 from upslope.nn import init as init

@@ -1,61 +1,83 @@
+"""Activation layers."""
+
 from upslope._core import Tensor
 from upslope._operators import zeros
 from upslope.nn import functional as F
 from upslope.nn._module import Module, Parameter
 
 
-class _MayWrite(Module):
+class _OptionallyInPlace(Module):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
 
 
-class ReLU(_MayWrite):
+class ReLU(_OptionallyInPlace):
+    """Replaces negative elements with 0: `functional.relu` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
 
 
-class ReLU6(_MayWrite):
+class ReLU6(_OptionallyInPlace):
+    """Clamps each element to the range 0 to 6: `functional.relu6` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.relu6(input, self.inplace)
 
 
-class SiLU(_MayWrite):
+class SiLU(_OptionallyInPlace):
+    """Computes `x * sigmoid(x)`, also called swish: `functional.silu` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.silu(input, self.inplace)
 
 
-class Mish(_MayWrite):
+class Mish(_OptionallyInPlace):
+    """Computes `x * tanh(softplus(x))`: `functional.mish` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.mish(input, self.inplace)
 
 
-class Hardsigmoid(_MayWrite):
+class Hardsigmoid(_OptionallyInPlace):
+    """A piecewise linear sigmoid: `functional.hardsigmoid` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardsigmoid(input, self.inplace)
 
 
-class Hardswish(_MayWrite):
+class Hardswish(_OptionallyInPlace):
+    """Computes `x * hardsigmoid(x)`: `functional.hardswish` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardswish(input, self.inplace)
 
 
 class Sigmoid(Module):
+    """Maps each element to between 0 and 1: `functional.sigmoid` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.sigmoid(input)
 
 
 class Tanh(Module):
+    """Maps each element to between -1 and 1: `functional.tanh` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.tanh(input)
 
 
 class LogSigmoid(Module):
+    """The logarithm of the sigmoid, without overflow: `functional.logsigmoid` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.logsigmoid(input)
 
 
 class LeakyReLU(Module):
+    """Scales negative elements by `negative_slope`: `functional.leaky_relu` as a layer."""
+
     _shown = ("negative_slope", "inplace")
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -68,6 +90,8 @@ class LeakyReLU(Module):
 
 
 class ELU(Module):
+    """Bends negative elements smoothly toward `-alpha`: `functional.elu` as a layer."""
+
     _shown = ("alpha", "inplace")
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -80,6 +104,8 @@ class ELU(Module):
 
 
 class Hardtanh(Module):
+    """Clamps each element from `min_val` to `max_val`: `functional.hardtanh` as a layer."""
+
     _shown = ("min_val", "max_val", "inplace")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
@@ -93,6 +119,8 @@ class Hardtanh(Module):
 
 
 class GELU(Module):
+    """The Gaussian error linear unit: `functional.gelu` as a layer."""
+
     _shown = ("approximate",)
 
     def __init__(self, approximate: str = "none") -> None:
@@ -104,6 +132,8 @@ class GELU(Module):
 
 
 class Softplus(Module):
+    """A smooth ReLU, whose corner `beta` sharpens: `functional.softplus` as a layer."""
+
     _shown = ("beta",)
 
     def __init__(self, beta: float = 1.0) -> None:
@@ -115,6 +145,8 @@ class Softplus(Module):
 
 
 class GLU(Module):
+    """Gates the first half of axis `dim` with the second half: `functional.glu` as a layer."""
+
     _shown = ("dim",)
 
     def __init__(self, dim: int = -1) -> None:
@@ -126,6 +158,8 @@ class GLU(Module):
 
 
 class Softmax(Module):
+    """Turns scores into probabilities along `dim`: `functional.softmax` as a layer."""
+
     _shown = ("dim",)
 
     def __init__(self, dim: int | None = None) -> None:
@@ -137,6 +171,8 @@ class Softmax(Module):
 
 
 class LogSoftmax(Module):
+    """Turns scores into log-probabilities along `dim`: `functional.log_softmax` as a layer."""
+
     _shown = ("dim",)
 
     def __init__(self, dim: int | None = None) -> None:
@@ -148,6 +184,12 @@ class LogSoftmax(Module):
 
 
 class PReLU(Module):
+    """A leaky ReLU whose slopes are learned: `functional.prelu` as a layer.
+
+    `weight` holds `num_parameters` slopes, which start at `init`: one in all, or one for each
+    channel on axis 1.
+    """
+
     def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
         super().__init__()
         self.num_parameters, self.init = num_parameters, init

@@ -1,3 +1,5 @@
+"""Multi-head attention, and the transformer encoder that is built on it."""
+
 import copy
 import functools
 import inspect
@@ -16,8 +18,8 @@ from upslope.nn._module import Module, Parameter
 from upslope.nn._normalization import LayerNorm
 
 
-def _additive(mask: Tensor | None, like: Tensor) -> Tensor | None:
-    """In a mask of bools or of uint8, true hides a key."""
+def _additive_mask(mask: Tensor | None, like: Tensor) -> Tensor | None:
+    """Converts a mask to one that is added to the scores. True, or nonzero, becomes -inf."""
     if mask is None or mask.is_floating_point():
         return mask
     if mask.dtype.name not in ("bool", "uint8"):
@@ -29,19 +31,35 @@ def _additive(mask: Tensor | None, like: Tensor) -> Tensor | None:
 
 
 def _attend(
-    scores: Tensor, mask: Tensor | None, values: Tensor, dropped: float
+    scores: Tensor, mask: Tensor | None, values: Tensor, dropout_p: float
 ) -> tuple[Tensor, Tensor]:
-    """The weighted values, and the weights."""
+    """Attention that also returns its weights, which the fused operator does not."""
     if mask is None:
-        weights = F.dropout(scores.softmax(-1), dropped)
+        weights = F.dropout(scores.softmax(-1), dropout_p)
         return weights @ values, weights
     # The softmax of a wholly hidden row is NaN, which would reach every parameter's gradient.
     is_hidden = (mask == -math.inf).all(-1, keepdim=True)
-    weights = F.dropout((scores + mask.masked_fill(is_hidden, 0)).softmax(-1), dropped)
+    weights = F.dropout((scores + mask.masked_fill(is_hidden, 0)).softmax(-1), dropout_p)
     return (weights @ values).masked_fill(is_hidden, 0), weights.masked_fill(is_hidden, 0)
 
 
 class MultiheadAttention(Module):
+    """Attention with `num_heads` heads, between learned input and output projections.
+
+    `embed_dim` is the width of the queries and of the output, and must be a multiple of
+    `num_heads`. `kdim` and `vdim` are the widths of the keys and the values, if those differ.
+    `dropout` applies to the attention weights, in training mode.
+
+    Inputs are `[length, batch, width]`, or with `batch_first` `[batch, length, width]`, or just
+    `[length, width]`.
+
+    ```python
+    attention = nn.MultiheadAttention(64, 8, batch_first=True)
+    x = up.randn(2, 10, 64)
+    output, _ = attention(x, x, x, need_weights=False)
+    ```
+    """
+
     _shown = ("embed_dim", "num_heads")
 
     def __init__(
@@ -68,13 +86,13 @@ class MultiheadAttention(Module):
 
         self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
         widths = embed_dim, self.kdim, self.vdim
-        self._qkv_same_embed_dim = is_joined = len(set(widths)) == 1
+        self._qkv_same_embed_dim = is_packed = len(set(widths)) == 1
         self.register_parameter(
-            "in_proj_weight", weight(3 * embed_dim, embed_dim) if is_joined else None
+            "in_proj_weight", weight(3 * embed_dim, embed_dim) if is_packed else None
         )
         for name, width in zip("qkv", widths, strict=True):
             self.register_parameter(
-                f"{name}_proj_weight", None if is_joined else weight(embed_dim, width)
+                f"{name}_proj_weight", None if is_packed else weight(embed_dim, width)
             )
         biases = Parameter(ops.zeros(3 * embed_dim, device=device, dtype=dtype))
         self.register_parameter("in_proj_bias", biases if bias else None)
@@ -90,11 +108,11 @@ class MultiheadAttention(Module):
 
     @composite
     def _in_projection(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        joined, bias = self.in_proj_weight, self.in_proj_bias
-        if joined is not None and query is key is value:
-            return list(F.linear(query, joined, bias).chunk(3, -1))
-        apart = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        weights = apart if joined is None else joined.chunk(3)
+        packed, bias = self.in_proj_weight, self.in_proj_bias
+        if packed is not None and query is key is value:
+            return list(F.linear(query, packed, bias).chunk(3, -1))
+        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        weights = separate if packed is None else packed.chunk(3)
         biases = [None] * 3 if bias is None else bias.chunk(3)
         return list(map(F.linear, (query, key, value), weights, biases))
 
@@ -109,16 +127,25 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """Returns the output and, if they are needed, the attention weights.
+        """Returns the output, and the attention weights or None.
 
-        A query that the masks leave no key has weights of zero.
+        - `key_padding_mask`: `[batch, keys]`.
+        - `attn_mask`: `[queries, keys]`, or `[batch * num_heads, queries, keys]`.
+        - `need_weights`: False returns None for them, and uses the fused
+          `functional.scaled_dot_product_attention`.
+        - `average_attn_weights`: averages the weights over the heads, to `[batch, queries, keys]`.
+        - `is_causal`: hides from each query the keys that come after it. If `attn_mask` is given
+          too, it must be that same mask.
+
+        A bool or uint8 mask hides a key where it is true, and a floating one is added to the
+        scores. A query whose keys are all hidden has weights of zero.
         """
-        positions = 1 if self.batch_first and query.ndim == 3 else 0
+        length_axis = 1 if self.batch_first and query.ndim == 3 else 0
         q, k, v = (
-            x.unflatten(-1, (self.num_heads, self.head_dim)).movedim(positions, -2)
+            x.unflatten(-1, (self.num_heads, self.head_dim)).movedim(length_axis, -2)
             for x in self._in_projection(query, key, value)
         )
-        mask, padding = _additive(attn_mask, q), _additive(key_padding_mask, q)
+        mask, padding = _additive_mask(attn_mask, q), _additive_mask(key_padding_mask, q)
         if mask is not None and mask.ndim == 3:
             mask = mask.unflatten(0, q.shape[:-2])
         if is_causal and mask is None and (need_weights or padding is not None):
@@ -128,16 +155,16 @@ class MultiheadAttention(Module):
                 padding[..., None, None, :] if mask is None else mask + padding[..., None, None, :]
             )
 
-        dropped, weights = self.dropout if self.training else 0.0, None
+        dropout_p, weights = self.dropout if self.training else 0.0, None
         if need_weights:
             scores = (q * self.head_dim**-0.5) @ k.mT
-            heads, weights = _attend(scores, mask, v, dropped)
+            heads, weights = _attend(scores, mask, v, dropout_p)
             weights = weights.mean(-3) if average_attn_weights else weights
         else:
             heads = F.scaled_dot_product_attention(
-                q, k, v, mask, dropped, is_causal and padding is None
+                q, k, v, mask, dropout_p, is_causal and padding is None
             )
-        return self.out_proj(heads.movedim(-2, positions).flatten(-2)), weights
+        return self.out_proj(heads.movedim(-2, length_axis).flatten(-2)), weights
 
 
 def _as_function(activation: str | Callable[[Tensor], Tensor]) -> Any:
@@ -149,6 +176,16 @@ def _as_function(activation: str | Callable[[Tensor], Tensor]) -> Any:
 
 
 class TransformerEncoderLayer(Module):
+    """Self-attention and then a two-layer MLP, each with a residual connection and a layer norm.
+
+    - `d_model`, `nhead`, `batch_first`: the `embed_dim`, `num_heads` and `batch_first` of its
+      `MultiheadAttention`.
+    - `dim_feedforward`: the MLP's hidden width.
+    - `activation`: the MLP's, as "relu", "gelu" or a function.
+    - `norm_first`: normalises each block's input (pre-norm), not the sum after it (post-norm).
+    - `bias`: False leaves the biases out of the projections and the norms.
+    """
+
     def __init__(
         self,
         d_model: int,
@@ -194,7 +231,8 @@ class TransformerEncoderLayer(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        masks = _additive(src_mask, src), _additive(src_key_padding_mask, src)
+        """Returns a tensor of `src`'s shape. The masks are as in `MultiheadAttention.forward`."""
+        masks = _additive_mask(src_mask, src), _additive_mask(src_key_padding_mask, src)
 
         def attend(x: Tensor) -> Any:
             return self._sa_block(x, *masks, is_causal=is_causal)
@@ -206,7 +244,7 @@ class TransformerEncoderLayer(Module):
 
 @functools.lru_cache(maxsize=64)
 def _takes_keywords(forward: Callable[..., Any]) -> bool:
-    """PyTorch passes the masks by name. A layer written for Upslope 0.1 may name them otherwise."""
+    """Whether the masks can be passed by name. A subclass may have renamed the parameters."""
     try:
         inspect.signature(forward).bind_partial(src_mask=0, src_key_padding_mask=0, is_causal=0)
     except TypeError:
@@ -215,7 +253,11 @@ def _takes_keywords(forward: Callable[..., Any]) -> bool:
 
 
 class TransformerEncoder(Module):
-    """Copies of one layer. `enable_nested_tensor` is accepted and changes nothing."""
+    """A stack of `num_layers` copies of `encoder_layer`, followed by `norm` if it is given.
+
+    The copies all start with that layer's weights. Padded length_axis are computed like the others,
+    and `enable_nested_tensor` has no effect.
+    """
 
     def __init__(
         self,
@@ -235,7 +277,8 @@ class TransformerEncoder(Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        mask, padding = _additive(mask, src), _additive(src_key_padding_mask, src)
+        """Passes `src` through the layers, and gives each the same masks."""
+        mask, padding = _additive_mask(mask, src), _additive_mask(src_key_padding_mask, src)
         options = {"src_mask": mask, "src_key_padding_mask": padding, "is_causal": bool(is_causal)}
         for layer in self.layers:
             src = (

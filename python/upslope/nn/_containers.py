@@ -1,3 +1,5 @@
+"""Modules that hold other modules, or parameters."""
+
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -8,6 +10,8 @@ S = TypeVar("S", bound="_Sequence")
 
 
 class _Sequence(Module):
+    """The list methods, over a table of a Module whose keys are the positions as text."""
+
     def _items(self) -> dict[str, Any]:
         return self._modules
 
@@ -32,6 +36,7 @@ class _Sequence(Module):
         self._put(list(self._items())[index], item)
 
     def append(self: S, item: Any) -> S:
+        """Adds an item at the end, and returns the container."""
         number = len(self)
         while str(number) in self._items():  # a slice keeps its names
             number += 1
@@ -39,13 +44,21 @@ class _Sequence(Module):
         return self
 
     def extend(self: S, items: Iterable[Any]) -> S:
+        """Appends each of the items, and returns the container."""
         for item in items:
             self.append(item)
         return self
 
 
 class Sequential(_Sequence):
-    """Calls modules in turn. It takes them one after another, or in a dict that names them."""
+    """Calls modules in turn, each on the output of the one before.
+
+    It takes the modules as arguments, or in one dict that names them. It can be indexed and sliced.
+
+    ```python
+    model = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
+    ```
+    """
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         super().__init__()
@@ -56,7 +69,7 @@ class Sequential(_Sequence):
             self.extend(modules)
 
     def _like(self, items: dict[str, Any]) -> "Sequential":
-        """A slice keeps its class, unless that is made from something other than modules."""
+        """A slice has the same class, unless a subclass's constructor takes other arguments."""
         return (type(self) if type(self).__init__ is Sequential.__init__ else Sequential)(items)
 
     def forward(self, input: Any) -> Any:
@@ -66,12 +79,16 @@ class Sequential(_Sequence):
 
 
 class ModuleList(_Sequence):
+    """A list of submodules. Those in a plain list would be neither trained nor saved."""
+
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(modules or ())
 
 
 class ParameterList(_Sequence):
+    """A list of parameters that belong to a module. Plain tensors are wrapped in `Parameter`."""
+
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
         self.extend(values or ())
@@ -84,6 +101,8 @@ class ParameterList(_Sequence):
 
 
 class ModuleDict(Module):
+    """A dict of submodules. Those in a plain dict would be neither trained nor saved."""
+
     def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
         super().__init__()
         for name, module in dict(modules or {}).items():
@@ -102,10 +121,13 @@ class ModuleDict(Module):
         return iter(self._modules)
 
     def keys(self) -> Iterable[str]:
+        """The names, in the order in which they were added."""
         return self._modules.keys()
 
     def values(self) -> Iterable[Any]:
+        """The modules, in the order in which they were added."""
         return self._modules.values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
+        """The `(name, module)` pairs, in the order in which they were added."""
         return self._modules.items()

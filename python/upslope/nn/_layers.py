@@ -1,3 +1,5 @@
+"""Linear and embedding layers, dropout, and layers that only reshape."""
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,20 +12,20 @@ from upslope.nn._module import Module, Parameter
 
 
 class Weighted(Module):
-    """A weight and perhaps a bias, which start uniform within 1 / sqrt(inputs to an output)."""
+    """The base of linear and convolution layers: a weight, and perhaps a bias."""
 
     def __init__(
         self, shape: Sequence[int], biases: int | None, device: str | None, dtype: DType | None
     ) -> None:
         super().__init__()
-        # Zeros, since an override of reset_parameters may leave one of them out.
+        # Zeros, in case an override of reset_parameters does not set both.
         self.weight = Parameter(zeros(shape, device=device, dtype=dtype))
         self.register_parameter(
             "bias", None if biases is None else Parameter(self.weight.new_zeros(biases))
         )
 
     def reset_parameters(self) -> None:
-        """Draws the weight and the bias afresh."""
+        """Draws the weight and the bias uniformly from within `1 / sqrt(fan_in)` of zero."""
         bound = max(math.prod(self.weight.shape[1:]), 1) ** -0.5
         for parameter in (self.weight, self.bias):
             if parameter is not None:
@@ -31,6 +33,12 @@ class Weighted(Module):
 
 
 class Linear(Weighted):
+    """A fully connected layer, `x @ weight.T + bias`: `functional.linear` with learned parameters.
+
+    It maps `[..., in_features]` to `[..., out_features]`. `weight` is
+    `[out_features, in_features]`, and `bias` is `[out_features]`, or None with `bias=False`.
+    """
+
     _shown = ("in_features", "out_features")
 
     def __init__(
@@ -50,6 +58,12 @@ class Linear(Weighted):
 
 
 class Embedding(Module):
+    """A learned table of vectors, looked up by index: `functional.embedding` as a layer.
+
+    `weight` is `[num_embeddings, embedding_dim]`. The row `padding_idx` starts at zero and gets no
+    gradient.
+    """
+
     _shown = ("num_embeddings", "embedding_dim")
 
     def __init__(
@@ -70,6 +84,7 @@ class Embedding(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the table from the standard normal distribution, and zeroes the padding row."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             init.zeros_(self.weight[self.padding_idx])
@@ -79,6 +94,8 @@ class Embedding(Module):
 
 
 class Identity(Module):
+    """Returns its input. It ignores its arguments, so it can stand in for any other layer."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
@@ -87,6 +104,8 @@ class Identity(Module):
 
 
 class Dropout(Module):
+    """In training, zeroes each element with probability `p`: `functional.dropout` as a layer."""
+
     _shown = ("p", "inplace")
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
@@ -99,11 +118,15 @@ class Dropout(Module):
 
 
 class Dropout2d(Dropout):
+    """Zeroes whole channels, in training mode: `functional.dropout2d` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`, by default all but the batch axis."""
+
     _shown = ("start_dim", "end_dim")
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
@@ -116,6 +139,8 @@ class Flatten(Module):
 
 
 class Unflatten(Module):
+    """Splits axis `dim` into axes of the sizes `unflattened_size`: `unflatten` as a layer."""
+
     _shown = ("dim", "unflattened_size")
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:

@@ -1,9 +1,13 @@
+"""Losses as layers. Each is called as `loss(input, target)`."""
+
 from upslope._core import Tensor
 from upslope.nn import functional as F
 from upslope.nn._module import Module
 
 
 class MSELoss(Module):
+    """The squared difference of input and target: `functional.mse_loss` as a layer."""
+
     _shown = ("reduction",)
 
     def __init__(self, *, reduction: str = "mean") -> None:
@@ -15,6 +19,8 @@ class MSELoss(Module):
 
 
 class L1Loss(Module):
+    """The absolute difference of input and target: `functional.l1_loss` as a layer."""
+
     _shown = ("reduction",)
 
     def __init__(self, *, reduction: str = "mean") -> None:
@@ -26,6 +32,8 @@ class L1Loss(Module):
 
 
 class HuberLoss(Module):
+    """Quadratic up to an error of `delta`, then linear: `functional.huber_loss` as a layer."""
+
     _shown = ("reduction", "delta")
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
@@ -38,6 +46,8 @@ class HuberLoss(Module):
 
 
 class SmoothL1Loss(Module):
+    """The L1 loss, rounded off within `beta` of zero: `functional.smooth_l1_loss` as a layer."""
+
     _shown = ("reduction", "beta")
 
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
@@ -50,6 +60,8 @@ class SmoothL1Loss(Module):
 
 
 class NLLLoss(Module):
+    """The classification loss of log-probabilities: `functional.nll_loss` as a layer."""
+
     _shown = ("ignore_index", "reduction")
 
     def __init__(
@@ -67,6 +79,8 @@ class NLLLoss(Module):
 
 
 class CrossEntropyLoss(Module):
+    """The classification loss of raw scores: `functional.cross_entropy` as a layer."""
+
     _shown = ("ignore_index", "reduction", "label_smoothing")
 
     def __init__(
@@ -95,6 +109,8 @@ class CrossEntropyLoss(Module):
 
 
 class BCELoss(Module):
+    """The two-class loss of probabilities: `functional.binary_cross_entropy` as a layer."""
+
     _shown = ("reduction",)
 
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
@@ -107,6 +123,8 @@ class BCELoss(Module):
 
 
 class BCEWithLogitsLoss(Module):
+    """The two-class loss of logits: `functional.binary_cross_entropy_with_logits` as a layer."""
+
     _shown = ("reduction",)
 
     def __init__(
@@ -128,6 +146,8 @@ class BCEWithLogitsLoss(Module):
 
 
 class KLDivLoss(Module):
+    """The Kullback-Leibler divergence, from log-probabilities: `functional.kl_div` as a layer."""
+
     _shown = ("reduction", "log_target")
 
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:

@@ -1,3 +1,5 @@
+"""Normalisation layers."""
+
 from collections.abc import Sequence
 
 from upslope._core import DType, Error, Tensor
@@ -29,7 +31,7 @@ class _Normalization(Module):
 
 
 class _BatchNorm(_Normalization):
-    _version = 2  # as in PyTorch, whose version 1 had no num_batches_tracked
+    _version = 2  # PyTorch's number for a state that has num_batches_tracked
     _shown = ("num_features", "eps", "momentum")
     _ranks: tuple[int, ...]
 
@@ -55,7 +57,7 @@ class _BatchNorm(_Normalization):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
-        """Forgets the batches seen so far."""
+        """Sets the running mean to 0, the running variance to 1, and the count of batches to 0."""
         if self.track_running_stats:
             init.zeros_(self.running_mean)
             init.ones_(self.running_var)
@@ -87,14 +89,30 @@ class _BatchNorm(_Normalization):
 
 
 class BatchNorm1d(_BatchNorm):
+    """Batch norm of `[batch, channels]` or `[batch, channels, length]`. See `BatchNorm2d`."""
+
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
+    """Normalises each channel of `[batch, channels, height, width]`, with `functional.batch_norm`.
+
+    In training mode it uses the batch's mean and variance, and updates the buffers `running_mean`
+    and `running_var`. In eval mode it uses those.
+
+    - `num_features`: the number of channels.
+    - `momentum`: the weight of each new batch in the running statistics. None weighs all batches
+      equally.
+    - `affine`: adds a learned `weight` and `bias` for each channel.
+    - `track_running_stats`: False keeps no statistics, and uses the batch's in eval mode too.
+    """
+
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
+    """Batch norm of `[batch, channels, depth, height, width]`. See `BatchNorm2d`."""
+
     _ranks = (5,)
 
 
@@ -103,6 +121,11 @@ def _as_tuple(shape: int | Sequence[int]) -> tuple[int, ...]:
 
 
 class LayerNorm(_Normalization):
+    """Normalises over the last axes, of sizes `normalized_shape`, with `functional.layer_norm`.
+
+    With `elementwise_affine` it learns a `weight` of that shape, and a `bias` unless `bias=False`.
+    """
+
     _shown = ("normalized_shape", "eps")
 
     def __init__(
@@ -126,6 +149,12 @@ class LayerNorm(_Normalization):
 
 
 class RMSNorm(_Normalization):
+    """Divides by the root mean square over the last axes, with `functional.rms_norm`.
+
+    Those axes have the sizes `normalized_shape`. With `elementwise_affine` it learns a `weight` of
+    that shape.
+    """
+
     _shown = ("normalized_shape", "eps")
 
     def __init__(
@@ -146,6 +175,11 @@ class RMSNorm(_Normalization):
 
 
 class GroupNorm(_Normalization):
+    """Normalises each sample in `num_groups` groups of channels, with `functional.group_norm`.
+
+    With `affine` it learns a `weight` and a `bias` for each of the `num_channels` channels.
+    """
+
     _shown = ("num_groups", "num_channels", "eps")
 
     def __init__(

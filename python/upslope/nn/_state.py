@@ -9,17 +9,19 @@ from upslope._core import Error, Tensor
 from upslope._operators import as_tensor
 
 _EXTRA_STATE = "_extra_state"
-# In a module's metadata, for the pass that looks for faults and changes nothing.
+# Set in `local_metadata` during the dry run, which looks for mismatches and copies nothing.
 _ONLY_CHECKS = "only_checks"
 
 
 class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict` returns: the keys that the state lacked, and those left unused."""
+
     missing_keys: list[str]
     unexpected_keys: list[str]
 
 
 class _Stateful:
-    """Each step is a method with PyTorch's name and arguments, which a subclass may override."""
+    """Saves and loads in steps that have PyTorch's names and arguments, for subclasses' sake."""
 
     _parameters: dict[str, Any]
     _buffers: dict[str, Tensor | None]
@@ -29,11 +31,11 @@ class _Stateful:
     _version = 1
 
     def get_extra_state(self) -> Any:
-        """Override it, and `set_extra_state`, to keep any other value in `state_dict`."""
+        """Override it, with `set_extra_state`, to keep a value of any kind in `state_dict`."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_extra_state")
 
     def set_extra_state(self, state: Any) -> None:
-        """`load_state_dict` calls an override with what `get_extra_state` returned."""
+        """Override it to restore, during `load_state_dict`, what `get_extra_state` returned."""
         raise NotImplementedError(f"{type(self).__name__} does not define set_extra_state")
 
     def _save_to_state_dict(
@@ -47,9 +49,10 @@ class _Stateful:
     def state_dict(
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
-        """The parameters, persistent buffers and extra state by name.
+        """The parameters, persistent buffers and extra state, keyed by `prefix` and dotted path.
 
-        The tensors share the module's memory. They are added to `destination`, if it is given.
+        The tensors share the module's memory, and are detached unless `keep_vars` is set. They are
+        added to `destination`, if it is given.
         """
         if destination is None:
             destination = OrderedDict()
@@ -102,13 +105,17 @@ class _Stateful:
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> IncompatibleKeys:
-        """Copies tensors or arrays in by name. If anything does not fit, no tensor changes."""
+        """Copies tensors or arrays into the parameters and buffers of the same names.
+
+        A wrong shape raises `Error`, and so does a missing or unexpected key if `strict` is set. No
+        tensor has changed then. Returns the `missing_keys` and the `unexpected_keys`.
+        """
         modules = list(_tree(self))
         methods = ("state_dict", "_load_from_state_dict")
         if not any(_overrides(module, method) for module in modules for method in methods):
             _load(self, state_dict, strict, only_checks=True)
             return _load(self, state_dict, strict, only_checks=False)
-        # An override cannot be asked whether the state fits, so keep a way back.
+        # An override may not honour a dry run, so copy the tensors and restore them on failure.
         tensors = [tensor.detach() for m in modules for tensor in _own_state(m).values()]
         copies = [tensor.clone() for tensor in tensors]
         tables = [(t, dict(t)) for m in modules for t in (m._parameters, m._buffers)]
@@ -138,7 +145,7 @@ def _add_state_to(
     if _overrides(module, "state_dict"):
         taken = inspect.signature(module.state_dict).parameters
         if "destination" not in taken and all(p.kind != p.VAR_KEYWORD for p in taken.values()):
-            # Such an override can only return its state.
+            # This override takes no destination, so merge what it returns.
             own = (
                 module.state_dict(keep_vars=keep_vars)
                 if "keep_vars" in taken
@@ -179,7 +186,7 @@ def _load(
     visit(root, dict(state), "")
     required = missing
     if (missing or unexpected) and any(_overrides(m, "state_dict") for m in _tree(root)):
-        # What an override leaves out need not be there, and what it adds can be loaded.
+        # An override of state_dict may drop keys, which are then optional, or add its own.
         own = root.state_dict()
         required = [key for key in missing if key in own]
         unexpected = [key for key in unexpected if not _load_added(root, key, own, state)]
@@ -195,7 +202,10 @@ def _load(
 def _load_added(
     root: _Stateful, key: str, own: Mapping[str, Any], state: Mapping[str, Any]
 ) -> bool:
-    """Whether the value reached the module; it does not if `state_dict` gave out a copy."""
+    """Loads an entry that an override of `state_dict` adds, and returns whether that worked.
+
+    It does not if the override returns a copy of the module's tensor.
+    """
     if key not in state or not isinstance(own.get(key), Tensor):
         return False
     value = as_tensor(state[key]).to(own[key])

@@ -1,3 +1,5 @@
+"""Layers that slide a window over their input: convolution, pooling and resizing."""
+
 from collections.abc import Sequence
 
 from upslope._core import DType, Error, Tensor
@@ -12,7 +14,7 @@ class _Convolution(Weighted):
     _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "groups")
     _axes: int
 
-    def _each(self, sizes: Sizes) -> tuple[int, ...]:
+    def _per_axis(self, sizes: Sizes) -> tuple[int, ...]:
         return tuple(sizes) if isinstance(sizes, Sequence) else (sizes,) * self._axes
 
     def _set_up(
@@ -28,8 +30,12 @@ class _Convolution(Weighted):
                 f"{channels[0]} and {channels[1]} channels do not split into {groups} groups"
             )
         self.in_channels, self.out_channels = channels
-        self.kernel_size = self._each(kernel_size)
-        self.stride, self.dilation, self.groups = self._each(stride), self._each(dilation), groups
+        self.kernel_size = self._per_axis(kernel_size)
+        self.stride, self.dilation, self.groups = (
+            self._per_axis(stride),
+            self._per_axis(dilation),
+            groups,
+        )
 
 
 class _Conv(_Convolution):
@@ -48,14 +54,14 @@ class _Conv(_Convolution):
         dtype: DType | None = None,
     ) -> None:
         self._set_up((in_channels, out_channels), kernel_size, stride, dilation, groups)
-        self.padding = padding if isinstance(padding, str) else self._each(padding)
+        self.padding = padding if isinstance(padding, str) else self._per_axis(padding)
         if (
             isinstance(padding, str)
             and padding != "valid"
             and (padding != "same" or max(self.stride) > 1)
         ):
             raise Error(
-                f"the padding is numbers, 'valid', or with a stride of 1 'same'; not '{padding}'"
+                f"the padding is numbers, 'valid', or 'same' with a stride of 1; not '{padding}'"
             )
         self.padding_mode = padding_mode
         shape = (out_channels, in_channels // groups, *self.kernel_size)
@@ -98,7 +104,7 @@ class _ConvTranspose(_Convolution):
         dtype: DType | None = None,
     ) -> None:
         self._set_up((in_channels, out_channels), kernel_size, stride, dilation, groups)
-        self.padding, self.output_padding = self._each(padding), self._each(output_padding)
+        self.padding, self.output_padding = self._per_axis(padding), self._per_axis(output_padding)
         shape = (in_channels, out_channels // groups, *self.kernel_size)
         super().__init__(shape, out_channels if bias else None, device, dtype)
         self.reset_parameters()
@@ -174,84 +180,135 @@ class _AdaptivePool(Module):
 
 
 class Conv1d(_Conv):
+    """A convolution of `[batch, channels, length]`, with `functional.conv1d`. See `Conv2d`."""
+
     _axes = 1
 
 
 class Conv2d(_Conv):
+    """A convolution of `[batch, channels, height, width]`: `functional.conv2d` as a layer.
+
+    `weight` is `[out_channels, in_channels / groups, *kernel_size]`, and `bias` is
+    `[out_channels]`, or None with `bias=False`. Both channel counts must be multiples of `groups`.
+
+    - `kernel_size`, `stride`, `padding`, `dilation`: one number, or one for each spatial axis.
+      `padding` may also be "valid" for none, or with a stride of 1 "same", to keep the size.
+    - `padding_mode`: "zeros", or a mode of `functional.pad`: "reflect", "replicate" or "circular".
+    """
+
     _axes = 2
 
 
 class Conv3d(_Conv):
+    """A convolution over three spatial axes, with `functional.conv3d`. See `Conv2d`."""
+
     _axes = 3
 
 
 class ConvTranspose1d(_ConvTranspose):
+    """`functional.conv_transpose1d` as a layer, for one spatial axis. See `ConvTranspose2d`."""
+
     _axes = 1
 
 
 class ConvTranspose2d(_ConvTranspose):
+    """A transposed convolution, which upsamples: `functional.conv_transpose2d` as a layer.
+
+    `weight` is `[in_channels, out_channels / groups, *kernel_size]`, and `bias` is
+    `[out_channels]`, or None with `bias=False`. Each size is one number, or one for each spatial
+    axis.
+    """
+
     _axes = 2
 
 
 class ConvTranspose3d(_ConvTranspose):
+    """`functional.conv_transpose3d` as a layer, for three spatial axes. See `ConvTranspose2d`."""
+
     _axes = 3
 
 
 class MaxPool1d(_MaxPool):
+    """The maximum of each window on the last axis: `functional.max_pool1d` as a layer."""
+
     _axes = 1
 
 
 class MaxPool2d(_MaxPool):
+    """The maximum of each window on the last two axes: `functional.max_pool2d` as a layer."""
+
     _axes = 2
 
 
 class MaxPool3d(_MaxPool):
+    """The maximum of each window on the last three axes: `functional.max_pool3d` as a layer."""
+
     _axes = 3
 
 
 class AvgPool1d(_AvgPool):
+    """The mean of each window on the last axis: `functional.avg_pool1d` as a layer."""
+
     _axes = 1
 
 
 class AvgPool2d(_AvgPool):
+    """The mean of each window on the last two axes: `functional.avg_pool2d` as a layer."""
+
     _axes = 2
 
 
 class AvgPool3d(_AvgPool):
+    """The mean of each window on the last three axes: `functional.avg_pool3d` as a layer."""
+
     _axes = 3
 
 
 class AdaptiveAvgPool1d(_AdaptivePool):
+    """Averages the last axis to `output_size`: `functional.adaptive_avg_pool1d` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool1d(input, self.output_size)
 
 
 class AdaptiveAvgPool2d(_AdaptivePool):
+    """Averages the last two axes to `output_size`: `functional.adaptive_avg_pool2d` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(input, self.output_size)
 
 
 class AdaptiveAvgPool3d(_AdaptivePool):
+    """Averages the last 3 axes to `output_size`: `functional.adaptive_avg_pool3d` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool3d(input, self.output_size)
 
 
 class AdaptiveMaxPool1d(_AdaptivePool):
+    """Max-pools the last axis to `output_size`: `functional.adaptive_max_pool1d` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_max_pool1d(input, self.output_size)
 
 
 class AdaptiveMaxPool2d(_AdaptivePool):
+    """Max-pools the last two axes to `output_size`: `functional.adaptive_max_pool2d` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_max_pool2d(input, self.output_size)
 
 
 class AdaptiveMaxPool3d(_AdaptivePool):
+    """Max-pools the last 3 axes to `output_size`: `functional.adaptive_max_pool3d` as a layer."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_max_pool3d(input, self.output_size)
 
 
 class Upsample(Module):
+    """Resizes to `size` or by `scale_factor`: `functional.interpolate` as a layer."""
+
     _shown = ("size", "scale_factor", "mode", "align_corners")
 
     def __init__(

@@ -21,7 +21,11 @@ def clip_grad_norm_(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scales the gradients so that their joint norm is at most `max_norm`. Returns what it was."""
+    """Scales the gradients in place, so that their joint norm is at most `max_norm`.
+
+    Returns the norm that they had, taken as one vector. `norm_type` is its order, which may be
+    infinite. With `error_if_nonfinite`, a norm that is NaN or infinite raises `Error`.
+    """
     gradients = _gradients(parameters)
     if not gradients:
         return tensor(0.0)
@@ -37,5 +41,6 @@ def clip_grad_norm_(
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Clamps each element of the gradients, in place, to within `clip_value` of zero."""
     for gradient in _gradients(parameters):
         gradient.clamp_(-clip_value, clip_value)

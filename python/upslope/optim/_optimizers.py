@@ -1,3 +1,5 @@
+"""The optimisers' options and state. The updates themselves are fused loops in the library."""
+
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -14,10 +16,15 @@ _FLOAT32 = _core._dtype_named("float32")
 
 
 class Optimizer:
-    """Holds groups of parameters, each with its own options, and a state for each parameter."""
+    """The base of optimisers. A subclass passes its options as `defaults`, and defines `step`.
+
+    `params` is an iterable of leaf tensors, or of groups: dicts with the tensors under "params",
+    and any options in which they differ from `defaults`. The groups are kept in `param_groups`,
+    where a change to an option applies from the next step. `state` maps each parameter to a dict.
+    """
 
     # The parts of a parameter's state that are float32 even if the parameter has 16 bits.
-    _wide_state: tuple[str, ...] = ()
+    _float32_state: tuple[str, ...] = ()
 
     def __init__(self, params: Parameters, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -34,6 +41,11 @@ class Optimizer:
             self.add_param_group(group)
 
     def add_param_group(self, param_group: Group) -> None:
+        """Adds a group: a dict with tensors under "params", and any options of its own.
+
+        The dict itself is filled in and kept. A tensor that is not a leaf, or that the optimiser
+        already has, raises `Error`.
+        """
         given = param_group["params"]
         group = self.defaults | param_group
         group["params"] = [given] if isinstance(given, Tensor) else list(given)
@@ -47,22 +59,27 @@ class Optimizer:
                 raise Error("a parameter is listed twice, so it would take two steps")
             seen.add(id(parameter))
         self._check_options(group)
-        param_group.update(group)  # the caller's dict is the group, so later changes to it count
+        param_group.update(group)  # the caller may go on changing options through its dict
         self.param_groups.append(param_group)
 
     def _check_options(self, group: Group) -> None:
-        """Only an optimiser itself knows what its options may be."""
+        """A subclass raises here if one of the group's options is out of range."""
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Sets each parameter's `grad` to None, or with `set_to_none=False` fills it with zeros."""
         for parameter in self._parameters():
             if parameter.grad is not None:
                 parameter.grad = None if set_to_none else parameter.grad.detach().zero_()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates the parameters that have a gradient. Returns what `closure` does."""
+        """Updates each parameter that has a gradient, in place.
+
+        `closure`, if given, is called first, with recording on, to compute the loss and the
+        gradients. Its result is returned.
+        """
         with enable_grad():
             loss = None if closure is None else closure()
         for group in self.param_groups:
@@ -73,7 +90,10 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} does not define step")
 
     def state_dict(self) -> dict[str, Any]:
-        """In PyTorch's form, with a number for each parameter. It shares the state's memory."""
+        """The "state" and the "param_groups", with each parameter replaced by its position.
+
+        The tensors in it share the optimiser's memory.
+        """
         numbers = {id(parameter): number for number, parameter in enumerate(self._parameters())}
         return {
             "state": {
@@ -88,6 +108,11 @@ class Optimizer:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restores the state and the options from a copy of what `state_dict` returned.
+
+        Parameters are matched by position. It raises `Error` if the groups' sizes differ, or if the
+        state is that of another kind of optimiser.
+        """
         saved = state_dict["param_groups"]
         sizes = [
             [len(group["params"]) for group in groups] for groups in (saved, self.param_groups)
@@ -102,7 +127,7 @@ class Optimizer:
                 state[key] = copy.deepcopy(value)
             else:
                 state[parameter] = {
-                    name: _restored(item, parameter, name in self._wide_state)
+                    name: _restored(item, parameter, name in self._float32_state)
                     for name, item in value.items()
                 }
         groups, old_state = self.param_groups, self.state
@@ -123,16 +148,16 @@ class Optimizer:
         vars(self).update(state)
 
 
-def _restored(value: Any, parameter: Tensor, is_wide: bool) -> Any:
-    """A copy of a part of a parameter's state, which is never rounded to 16 bits."""
+def _restored(value: Any, parameter: Tensor, is_float32_state: bool) -> Any:
+    """Copies one entry of a saved state to its parameter's device, never rounding to 16 bits."""
     if type(value) in (list, tuple):
-        return type(value)(_restored(item, parameter, is_wide) for item in value)
+        return type(value)(_restored(item, parameter, is_float32_state) for item in value)
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
     value = value.detach()
     if value.shape != parameter.shape:
         return value.clone()
-    if is_wide:
+    if is_float32_state:
         return value.to(parameter.device, _state_type(parameter), copy=True)
     if value.is_floating_point() and parameter.element_size() > 2 and value.element_size() > 2:
         return value.to(parameter, copy=True)
@@ -158,9 +183,20 @@ def _check_common_options(group: Group, names: tuple[str, ...]) -> None:
 
 
 class SGD(Optimizer):
-    """Each step is fused, whatever `foreach` and `fused` say."""
+    """Stochastic gradient descent, with optional momentum.
 
-    _wide_state = ("momentum_buffer",)
+    ```text
+    g = grad + weight_decay * p
+    buffer = momentum * buffer + (1 - dampening) * g    (just g, on the first step)
+    p -= lr * buffer                                    (just g, without momentum)
+    ```
+
+    `nesterov` steps by `g + momentum * buffer` instead, and needs momentum and no dampening.
+    `maximize` negates `grad`. The buffer of a 16-bit parameter is float32. Every step is fused, so
+    `foreach` and `fused` have no effect.
+    """
+
+    _float32_state = ("momentum_buffer",)
 
     def __init__(
         self,
@@ -189,7 +225,7 @@ class SGD(Optimizer):
         _check_common_options(group, ("lr", "momentum", "weight_decay"))
 
     def _step_group(self, group: Group, parameters: list[Any]) -> None:
-        by_novelty = defaultdict(list)
+        by_first_step = defaultdict(list)
         for parameter in parameters:
             operands, is_first = [parameter, parameter.grad], False
             if group["momentum"]:
@@ -197,16 +233,28 @@ class SGD(Optimizer):
                 if is_first := state.get("momentum_buffer") is None:
                     state["momentum_buffer"] = _new_state(parameter)
                 operands.append(state["momentum_buffer"])
-            by_novelty[is_first].append(operands)
+            by_first_step[is_first].append(operands)
         names = "lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize"
-        for is_first, states in by_novelty.items():
+        for is_first, states in by_first_step.items():
             _core._sgd_step(states, is_first=is_first, **{name: group[name] for name in names})
 
 
 class Adam(Optimizer):
-    """Each step is fused, whatever `foreach` and `fused` say."""
+    """Gradient descent that scales each element's step by running moments of its gradient.
 
-    _wide_state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    ```text
+    g = grad + weight_decay * p
+    m = beta1 * m + (1 - beta1) * g
+    v = beta2 * v + (1 - beta2) * g**2
+    p -= lr * (m / (1 - beta1**step)) / (sqrt(v / (1 - beta2**step)) + eps)
+    ```
+
+    `amsgrad` divides by the largest `v` so far. `maximize` negates `grad`. `decoupled_weight_decay`
+    decays as `AdamW` does. The moments of a 16-bit parameter are float32. Every step is fused, so
+    `foreach` and `fused` have no effect.
+    """
+
+    _float32_state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
     def __init__(
         self,
@@ -243,7 +291,7 @@ class Adam(Optimizer):
             raise Error(f"the betas must be from 0 to below 1, not {group['betas']}")
 
     def _step_group(self, group: Group, parameters: list[Any]) -> None:
-        moments = self._wide_state[: 3 if group["amsgrad"] else 2]
+        moments = self._float32_state[: 3 if group["amsgrad"] else 2]
         by_step = defaultdict(list)
         for parameter in parameters:
             state = self.state[parameter]
@@ -266,7 +314,10 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters, rather than adding to the gradients."""
+    """`Adam` with decoupled weight decay.
+
+    Each step multiplies the parameter by `1 - lr * weight_decay`, and adds nothing to its gradient.
+    """
 
     def __init__(
         self,
@@ -294,5 +345,5 @@ class AdamW(Adam):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for group in self.param_groups:  # even if the state is a plain Adam's
+        for group in self.param_groups:  # also when a plain Adam saved the state
             group["decoupled_weight_decay"] = True

@@ -10,7 +10,7 @@ import numpy as np
 
 from upslope._core import Tensor
 
-# Schedules may refer to each other.
+# The ids of the schedules that are being saved, since schedules may refer to each other in a cycle.
 _being_saved: ContextVar[tuple[int, ...]] = ContextVar("being_saved", default=())
 
 
@@ -49,7 +49,7 @@ def attributes_of(owner: object) -> dict[str, Any]:
 
 
 def _restored(current: Any, saved: Any) -> Any:
-    """The saved value, in the kind of object that is there now."""
+    """Converts a saved value to the type of the attribute that it replaces."""
     if _is_schedule(current):
         current.load_state_dict(saved)
         return current

@@ -1,4 +1,8 @@
-"""Schedules of the learning rate. All but LambdaLR scale the rate that they find, so they stack."""
+"""Schedules of the learning rate. Call a schedule's `step` after each step or epoch of training.
+
+A group's *initial rate* is the one that it had before any schedule. All schedules but `LambdaLR`
+scale the rate that they find, so they can be stacked, and they keep a change made by hand.
+"""
 
 import bisect
 import inspect
@@ -22,7 +26,11 @@ __all__ = [
 
 
 class LRScheduler:
-    """A subclass defines `get_lr`, from `last_epoch` and from `base_lrs` or the current rates."""
+    """The base of schedules. A subclass defines `get_lr`.
+
+    `last_epoch` counts the calls of `step`, and `base_lrs` has each group's initial rate. Making a
+    schedule sets the rates of step `last_epoch + 1`, so pass the last finished step to resume.
+    """
 
     _is_initial = False
     _get_lr_called_within_step = False
@@ -45,6 +53,7 @@ class LRScheduler:
             self._is_initial = False
 
     def _follow_groups(self) -> None:
+        """Notes the initial rates of the groups that were added since the last call."""
         added = self.optimizer.param_groups[len(self.base_lrs) :]
         if added:
             self.base_lrs = [*self.base_lrs, *(g.setdefault("initial_lr", g["lr"]) for g in added)]
@@ -64,15 +73,18 @@ class LRScheduler:
         self._last_lr = rates
 
     def get_lr(self) -> list[float]:
-        """The rates for step `last_epoch`, one for each group."""
+        """Computes each group's rate for step `last_epoch`. `get_last_lr` only reads them."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
 
     def get_last_lr(self) -> list[float]:
-        """The rates that this schedule last set."""
+        """The rates that this schedule last set, one for each group."""
         return list(self._last_lr) if hasattr(self, "_last_lr") else self._group_rates()
 
     def step(self, epoch: int | None = None) -> None:
-        """Sets the next rates; or those of step `epoch`, whatever the rates are now."""
+        """Advances one step, and sets the optimiser's rates.
+
+        With `epoch`, it jumps to that step and computes the rates from the initial ones.
+        """
         self._step_count += 1
         self._update_lr(epoch)
 
@@ -89,7 +101,7 @@ class LRScheduler:
         return self.get_lr()
 
     def _recompute_rates(self) -> None:
-        """Sets the rates of step `last_epoch`, if they follow from the first ones alone."""
+        """Sets the rates of step `last_epoch`, unless the formula depends on the current rates."""
         self._follow_groups()
         before, rates = self._group_rates(), list(self._get_closed_form_lr())
         self._set_group_rates(rates)
@@ -97,24 +109,27 @@ class LRScheduler:
             self._set_group_rates(before)
 
     def state_dict(self) -> dict[str, Any]:
-        """The attributes that are data, a subclass's too, and the optimiser's rates."""
+        """A copy of the optimiser's rates, and of those attributes that are data."""
         return attributes_of(self) | {"_optimizer_lrs": self._group_rates()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Sets the optimiser's rates too, since making a schedule may have changed them."""
+        """Restores the saved attributes, such as `T_max`, and also the optimiser's rates."""
         state = dict(state_dict)
         rates = state.pop("_optimizer_lrs", state.get("_last_lr"))
         set_attributes(self, state)
         if rates is not None:
             for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
                 group["lr"] = rate
-        elif "last_epoch" in state:  # Upslope 0.1 kept only this and base_lrs
+        elif "last_epoch" in state:  # a state from Upslope 0.1 has only this and base_lrs
             self._step_count = self.last_epoch + 1
             self._recompute_rates()
 
 
 class LambdaLR(LRScheduler):
-    """Multiplies the first rates by a function of the step, or by one for each group."""
+    """Sets each rate to the initial one times `lr_lambda(step)`.
+
+    `lr_lambda` is one function, or a list with one for each group.
+    """
 
     def __init__(
         self,
@@ -139,7 +154,7 @@ class LambdaLR(LRScheduler):
         return [rate * factor(self.last_epoch) for rate, factor in pairs]
 
     def state_dict(self) -> dict[str, Any]:
-        """It also holds the attributes of those functions that are callable objects."""
+        """The schedule's state, with the attributes of each callable object in `lr_lambda`."""
         functions = [None if inspect.isroutine(f) else attributes_of(f) for f in self.lr_lambdas]
         return super().state_dict() | {"lr_lambdas": functions}
 
@@ -151,9 +166,10 @@ class LambdaLR(LRScheduler):
 
 
 class _Curve(LRScheduler):
-    """Moves each rate as a curve moves: its height above `_curve_floor` changes in the same ratio.
+    """A schedule that follows `floor + (initial rate - floor) * factor(step)`.
 
-    A rate that is on the curve is computed from the first one, so no rounding errors add up.
+    A rate that is on that curve is computed from the formula, so rounding errors do not add up. If
+    something else has moved it, its height above the floor changes in the same ratio as the factor.
     """
 
     def _curve_factor(self, step: int) -> float:
@@ -172,7 +188,7 @@ class _Curve(LRScheduler):
             self._curve_factor(step - 1),
             self._curve_factor(step),
         )
-        if before == after or self._is_initial:  # made with a last_epoch, it keeps the rate
+        if before == after or self._is_initial:  # a resumed schedule keeps the rate it finds
             return rate
         if before == 0:
             return rate + (base - floor) * after
@@ -183,7 +199,7 @@ class _Curve(LRScheduler):
         wanted = self._on_curve(base, step)
         if step == 0 and (self._is_initial or self._get_lr_called_within_step or rate != wanted):
             return self._on_curve(rate, 0)
-        # A resumed optimiser, or a caller who only asks for the rates, has taken this step already.
+        # This step is already applied if the optimiser was resumed, or get_lr was called directly.
         if rate == wanted and (self._is_initial or not self._get_lr_called_within_step):
             return rate
         if rate == self._on_curve(base, step - 1):
@@ -205,7 +221,7 @@ class _Curve(LRScheduler):
 
 
 class StepLR(_Curve):
-    """Multiplies the rates by `gamma` at every `step_size` steps."""
+    """Multiplies the rates by `gamma` once in every `step_size` steps."""
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
@@ -221,7 +237,10 @@ class StepLR(_Curve):
 
 
 class LinearLR(_Curve):
-    """Scales the rates by a factor that goes in a line from `start_factor` to `end_factor`."""
+    """Scales the rates by a factor that moves linearly from `start_factor` to `end_factor`.
+
+    It gets there in `total_iters` steps, and then stays.
+    """
 
     def __init__(
         self,
@@ -244,7 +263,7 @@ def _half_cosine(share: float) -> float:
 
 
 class CosineAnnealingLR(_Curve):
-    """Falls along a cosine to `eta_min` in `T_max` steps, and then rises again."""
+    """Lowers the rates along half a cosine to `eta_min` in `T_max` steps. They then rise again."""
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
@@ -260,9 +279,11 @@ class CosineAnnealingLR(_Curve):
 
 
 class WarmupCosineLR(LRScheduler):
-    """Rises in a line to the first rates, falls along a cosine to `eta_min`, and stays there.
+    """A linear warm-up, followed by a cosine decay.
 
-    It starts from each group's `initial_lr`. A later change to a rate scales the rest of its curve.
+    The rates rise to their initial values in `warmup_steps` steps, fall to `eta_min` at step
+    `total_steps`, and stay there. If something else changes a rate, the rest of its curve is scaled
+    to match.
     """
 
     def __init__(
@@ -300,7 +321,11 @@ class WarmupCosineLR(LRScheduler):
 
 
 class SequentialLR(LRScheduler):
-    """At each milestone the next schedule starts from its beginning."""
+    """Runs schedules of one optimiser in turn, and switches at the steps in `milestones`.
+
+    Each starts at its own step 0, from the initial rates. There must be one milestone fewer than
+    schedules.
+    """
 
     def __init__(
         self,
@@ -320,23 +345,23 @@ class SequentialLR(LRScheduler):
             self._recompute_rates()
             return
         self._set_group_rates(self.base_lrs)  # making the schedules has changed them
-        first = self._in_charge()[0]
+        first = self._active_schedule()[0]
         first.last_epoch = -1
         first._take_first_step()
         self._last_lr = self._group_rates()
 
-    def _in_charge(self) -> tuple[LRScheduler, int]:
-        """The schedule in charge, and its own step."""
+    def _active_schedule(self) -> tuple[LRScheduler, int]:
+        """The schedule that applies now, and the number of steps since its milestone."""
         index = bisect.bisect_right(self._milestones, self.last_epoch)
         return self._schedulers[index], self.last_epoch - [0, *self._milestones][index]
 
     def get_lr(self) -> list[float]:
-        return self._in_charge()[0].get_lr()
+        return self._active_schedule()[0].get_lr()
 
     def step(self, epoch: int | None = None) -> None:
         self._follow_groups()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        schedule, step = self._in_charge()
+        schedule, step = self._active_schedule()
         if epoch is None and step > 0:
             schedule.step()
         elif isinstance(schedule, SequentialLR):
@@ -346,7 +371,7 @@ class SequentialLR(LRScheduler):
         self._last_lr = self._group_rates()
 
     def _recompute_rates(self) -> None:
-        schedule, step = self._in_charge()
+        schedule, step = self._active_schedule()
         schedule.last_epoch, schedule.base_lrs = step, list(self.base_lrs)
         schedule._recompute_rates()
         self._last_lr = self._group_rates()

@@ -1,1 +1,3 @@
+"""Helpers for training. `upslope.utils.data` has datasets and loaders."""
+
 from upslope.utils import data as data

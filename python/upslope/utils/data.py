@@ -16,14 +16,17 @@ __all__ = ["DataLoader", "Dataset", "DistributedSampler", "TensorDataset", "defa
 
 
 class Dataset:
-    """Anything with `__len__` and `__getitem__` will do."""
+    """An optional base for datasets. Any object with `__len__` and `__getitem__` is one.
+
+    If it also has `__getitems__(keys)`, a `DataLoader` fetches each batch's samples with that.
+    """
 
     def __class_getitem__(cls, item: object) -> type:
         return cls
 
 
 class TensorDataset(Dataset):
-    """Tensors or arrays, each with one entry for each sample along its first axis."""
+    """A dataset over tensors or arrays of equal length. Sample i is a tuple of row i of each."""
 
     def __init__(self, *tensors: Any) -> None:
         self.tensors = tuple(map(ops.as_tensor, tensors))
@@ -38,9 +41,10 @@ class TensorDataset(Dataset):
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stacks samples. Dicts and named tuples keep their type, and other sequences become lists.
+    """Stacks a list of samples into a batch, along a new first axis.
 
-    Python's floats become float64, as in PyTorch.
+    Tensors, arrays and numbers become one tensor, of float64 for Python's floats. Strings stay a
+    list. Dicts, named tuples and other sequences are collated field by field, the last into a list.
     """
     first = batch[0]
     if isinstance(first, Tensor | np.ndarray):
@@ -49,7 +53,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return list(batch)
     if isinstance(first, Mapping):
         columns = {key: default_collate([sample[key] for sample in batch]) for key in first}
-        if not isinstance(first, dict | UserDict):  # a copy of another kind may share its items
+        if not isinstance(first, dict | UserDict):  # a copy of another Mapping may share storage
             return columns
         collated = copy.copy(first)
         for key, column in columns.items():
@@ -70,7 +74,7 @@ def _is_whole_number(key: Any) -> bool:
 
 
 class _EpochKeys:
-    """The keys of one pass over a dataset: the known ones, and then those of `unread`."""
+    """The keys that are left of one epoch: the array `rest`, then what `unread` still yields."""
 
     def __init__(self, known: Any, unread: Iterator[Any] | None = None) -> None:
         if isinstance(known, list):
@@ -79,7 +83,7 @@ class _EpochKeys:
         self.rest, self.unread = known, unread
 
     def take(self, count: int) -> Any:
-        """The next keys, as an array. There are fewer only at the end."""
+        """The next `count` keys, as an array; fewer at the end of the epoch."""
         keys, self.rest = self.rest[:count], self.rest[count:]
         if self.unread is not None:
             more = np.fromiter(itertools.islice(self.unread, count - len(keys)), object)
@@ -90,7 +94,20 @@ class _EpochKeys:
 
 
 class DataLoader:
-    """Shuffles with Upslope's random numbers. `num_workers` and `pin_memory` change nothing."""
+    """Iterates over a dataset in batches, on the caller's thread.
+
+    - `shuffle`: takes the samples in a new random order in each epoch, which `manual_seed` fixes.
+    - `sampler`: an iterable of the dataset's keys, which sets the order instead. If it has a
+      length, it is read whole when an epoch starts.
+    - `collate_fn`: makes a batch from a list of samples. The default is `default_collate`.
+    - `drop_last`: leaves out a last batch that is smaller than `batch_size`.
+    - `num_workers` and `pin_memory` have no effect.
+
+    ```python
+    for images, labels in DataLoader(TensorDataset(x, y), batch_size=32, shuffle=True):
+        ...
+    ```
+    """
 
     def __init__(
         self,
@@ -127,7 +144,8 @@ class DataLoader:
             return _EpochKeys(
                 (ops.randperm if self.shuffle else ops.arange)(len(self.dataset)).numpy()
             )
-        # Reading ahead lets a checkpoint hold the order. A sampler may outlast its own length.
+        # Reading ahead lets a checkpoint hold the order. One more key is asked for, to find a
+        # sampler that yields more than its length.
         keys = iter(self.sampler)
         count = len(self.sampler) if isinstance(self.sampler, Sized) else -1
         known = list(itertools.islice(keys, count + 1))
@@ -152,7 +170,10 @@ class DataLoader:
         return self.batch_size if self.drop_last else 1
 
     def state_dict(self) -> dict[str, Any]:
-        """The samples that are left of this epoch."""
+        """The keys that are left of this epoch, for a checkpoint in the middle of one.
+
+        Raises `Error` if they are not known, as with a sampler that has no length.
+        """
         if self._epoch_keys.unread is not None:
             raise Error(
                 "the rest of this epoch is not known, so it cannot be saved; give the sampler a "
@@ -163,14 +184,18 @@ class DataLoader:
         return {"rest": rest.tolist() if rest.dtype == object else ops.tensor(rest)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """The next pass gives the rest of that epoch, if there is any."""
+        """Makes the next iteration finish the saved epoch, if any of it was left."""
         rest = state_dict["rest"]
         self._epoch_keys = _EpochKeys(rest if isinstance(rest, list) else np.array(rest))
         self._resumes = len(rest) > 0
 
 
 class DistributedSampler:
-    """One rank's share of a dataset. The shares have one length, so a few samples may repeat."""
+    """A sampler that yields one rank's share of a dataset.
+
+    `num_replicas` and `rank` default to the job's. All shares have one length: a few samples are
+    repeated to that end, or with `drop_last` left out. `seed` must be the same on every rank.
+    """
 
     def __init__(
         self,
@@ -189,11 +214,11 @@ class DistributedSampler:
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
-        """Each epoch has an order of its own."""
+        """Selects the shuffled order. Call it before each epoch, or they all get the same one."""
         self.epoch = epoch
 
     def __getattr__(self, name: str) -> int:
-        """`num_samples` and `total_size` follow the dataset, unless a subclass sets them."""
+        """Computes `num_samples` and `total_size` from the dataset, unless a subclass sets them."""
         if name == "total_size":
             return self.num_samples * self.num_replicas
         if name != "num_samples":
