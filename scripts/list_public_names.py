@@ -1,121 +1,85 @@
-"""Prints each name that programs may rely on. tests/data/public_names.txt is its output."""
+"""Compares the public names with their record, tests/data/public_names.txt.
 
-import importlib
-import inspect
-import itertools
-import pkgutil
+    python scripts/list_public_names.py            shows what was added, and what broke
+    python scripts/list_public_names.py --record   adds the additions to the record
+
+The record only grows: this script never changes or drops a line, so it cannot hide a break. A line
+that starts with "#" is a comment. scripts/compatibility.py explains the others.
+"""
+
+import argparse
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import acl
 import upslope
-from acl import _constants
+from compatibility import Declaration, Entry, compare
+from public_headers import declarations_in
+from public_python import python_declarations
 
 PACKAGE = Path(upslope.__path__[0])
+RECORD = Path(__file__).parents[1] / "tests" / "data" / "public_names.txt"
+# The lines above this one are frozen. New ones go below it.
+UNRELEASED = "# Added since the last release.\n"
 COMMANDS = ["compile", "run", "classify", "inspect", "bench", "compare", "devices", "env"]
 
 
-def with_parameters(name: str, function: Any) -> str:
-    if signatures := getattr(function, "__nb_signature__", None):
-        listed = (re.sub(r"\[.*?\]|->.*", "", text).partition("(")[2] for text, *_ in signatures)
-        parameters = (" ".join(re.findall(r"(\w+):", text)) for text in listed)
-        return name + "".join(f"({names})" for names in parameters)
-    if not inspect.isfunction(function) or not function.__module__.startswith(("upslope", "acl")):
-        return name
-    return f"{name}({' '.join(p for p in inspect.signature(function).parameters if p != 'self')})"
-
-
-def members_of(name: str, kind: type) -> Iterator[str]:
-    yield with_parameters(name, inspect.getattr_static(kind, "__init__"))
-    # What comes through a public base is listed there.
-    private = itertools.takewhile(lambda base: base.__name__.startswith("_"), kind.__mro__[1:])
-    inherited = list(private)[::-1]
-    for member, value in {
-        k: v for each in (*inherited, kind) for k, v in vars(each).items()
-    }.items():
-        if not member.startswith("_"):
-            yield with_parameters(f"{name}.{member}", getattr(value, "__func__", value))
-
-
-def python_names() -> Iterator[str]:
-    """A function or class with several names is spelled out under the first."""
-    modules = [
-        found.name
-        for package in (upslope, acl)
-        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-        if "._" not in found.name
-    ]
-    seen = set()
-    for module in map(importlib.import_module, ["upslope", "acl", *modules]):
-        yield module.__name__
-        for member in getattr(module, "__all__", [m for m in dir(module) if m[0] != "_"]):
-            name, value = f"{module.__name__}.{member}", getattr(module, member)
-            if inspect.ismodule(value) and value.__name__ == name:
-                continue
-            if module is upslope.nn.functional and isinstance(value, type):  # for annotations
-                continue
-            if id(value) in seen:
-                yield name
-            elif isinstance(value, type):
-                yield from members_of(name, value)
-            else:
-                yield with_parameters(name, value)
-            seen.add(id(value))
-
-
-def declarations_in(header: str) -> Iterator[str]:
-    """Those of namespaces and of the public parts of types, without their bodies."""
-    header = re.sub(r"// Internal to Upslope.*", "private:", header)
-    header = re.sub(r"//.*|/\*[\s\S]*?\*/|(?m:^#.*)", "", header).replace("= {}", "= default")
-    scopes = [True]
-    for text, end in re.findall(r"([^;{}]*?)([;{}]|private:|protected:|public:)", header):
-        words = " ".join(text.split())
-        if end == "}" and "," in words and all(scopes):
-            yield from filter(None, map(str.strip, words.split(",")))
-        elif (
-            all(scopes)
-            and words
-            and not re.match(r"namespace|extern|.*TensorImpl|(class|struct) \w+$", words)
-        ):
-            yield re.sub(r"\) : .*", ")", words)
-        if end == "{":
-            scope = r"namespace upslope|extern|(template <.*> |typedef )?(class|struct|enum) "
-            scopes.append(re.match(scope, words) is not None)
-        elif end == "}":
-            scopes.pop()
-        elif end != ";":
-            scopes[-1] = end == "public:"
-
-
-def cpp_names() -> Iterator[str]:
-    for header in (PACKAGE / "include" / "upslope").iterdir():
-        yield from (f"upslope/{header.name} {text}" for text in declarations_in(header.read_text()))
+def declarations() -> Iterator[Declaration]:
+    """All that can have a description: the names in Python, C++ and C."""
+    yield from python_declarations()
+    for folder in ("upslope", "acl"):
+        for header in (PACKAGE / "include" / folder).rglob("*.h"):
+            yield from declarations_in(header.read_text())
 
 
 def output_of(*command: str | Path) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def c_names() -> Iterator[str]:
+def exported_symbols() -> Iterator[Entry]:
     for library in ("libascendcl.so", "libacl_dvpp.so"):
         symbols = output_of("nm", "-D", "--defined-only", PACKAGE / "lib" / library)
-        yield from (f"{library} {name}" for name in re.findall(r" (acl\w+)", symbols))
-    yield from (f"acl.h {name} = {value}" for name, value in _constants.constants().items())
+        yield from (Entry(f"{library} {name}") for name in re.findall(r" (acl\w+)", symbols))
 
 
-def flags() -> Iterator[str]:
+def flags() -> Iterator[Entry]:
     for program, *words in (["atc"], ["npu-smi"], *(["upslope", c] for c in COMMANDS)):
         usage = output_of(PACKAGE / "bin" / program, *words, "--help")
         for flag in re.findall(r"(?<![\w-])--?[a-z][\w-]*", usage):
-            yield " ".join([program, *words, flag])
+            yield Entry(" ".join([program, *words, flag]))
 
 
-def public_names() -> list[str]:
-    return sorted({*python_names(), *cpp_names(), *c_names(), *flags()})
+def current_entries() -> list[Entry]:
+    return [*(found.entry for found in declarations()), *exported_symbols(), *flags()]
+
+
+def entries_in(record: str) -> list[Entry]:
+    return [Entry.parse(line) for line in record.splitlines() if line and line[0] != "#"]
+
+
+def update(record: Path, current: list[Entry], writes: bool) -> None:
+    """Prints the additions, and with `writes` records them. Exits with an error on any break."""
+    released, heading, unreleased = record.read_text().partition(UNRELEASED)
+    if not heading:
+        sys.exit(f"{record} is empty or damaged; restore it from git")
+    result = compare(entries_in(released + unreleased), current)
+    for entry in result.additions:
+        print(f"added: {entry}")
+    if result.breaks:
+        sys.exit("\n".join([*result.breaks, "These changes break programs. Nothing was recorded."]))
+    if writes:
+        lines = sorted([*unreleased.splitlines(), *map(str, result.additions)])
+        draft = record.with_suffix(".new")
+        draft.write_text(released + heading + "".join(f"{line}\n" for line in lines))
+        draft.replace(record)
 
 
 if __name__ == "__main__":
-    print("\n".join(public_names()))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--record", action="store_true", help="add the additions to the record")
+    arguments = parser.parse_args()
+    update(RECORD, current_entries(), writes=arguments.record)

@@ -1,18 +1,37 @@
 """A program written against a release works in every later one."""
 
+import hashlib
 import re
 import subprocess
-from pathlib import Path
 
-from list_public_names import PACKAGE, public_names
+import pytest
 
-RECORDED = Path(__file__).parents[1] / "data" / "public_names.txt"
+from compatibility import compare
+from list_public_names import PACKAGE, RECORD, UNRELEASED, current_entries, entries_in
+
+# Of the record's released part. Only a release changes it, by moving the heading UNRELEASED down.
+RELEASED_DIGEST = "3cc88554af547664"
 
 
-def test_the_public_names_are_the_recorded_ones():
-    recorded, current = set(RECORDED.read_text().splitlines()), set(public_names())
-    assert recorded - current == set(), "released names and parameters must stay"
-    assert current - recorded == set(), "make these private, or run scripts/list_public_names.py"
+@pytest.fixture(scope="module")
+def current():
+    return current_entries()
+
+
+def test_nothing_public_was_removed_or_changed(current):
+    if breaks := compare(entries_in(RECORD.read_text()), current).breaks:
+        pytest.fail("\n".join(["These changes break programs; undo them.", *breaks]), pytrace=False)
+
+
+def test_each_addition_is_recorded(current):
+    if additions := compare(entries_in(RECORD.read_text()), current).additions:
+        advice = "Make these private, or run: python scripts/list_public_names.py --record"
+        pytest.fail("\n".join([advice, *(f"added: {entry}" for entry in additions)]), pytrace=False)
+
+
+def test_the_record_of_the_releases_is_unchanged():
+    released = RECORD.read_text().partition(UNRELEASED)[0]
+    assert hashlib.sha256(released.encode()).hexdigest()[:16] == RELEASED_DIGEST
 
 
 def test_the_libraries_export_nothing_of_another_librarys():
