@@ -1,7 +1,8 @@
-"""ONNX's own cases for each operator. A case either passes or is refused by name."""
+"""ONNX's own cases for each operator. Each passes, or is listed with the reason for its refusal."""
 
 import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,16 +15,32 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = collect_testcases(None)
 
-REFUSALS = ("unsupported operators", "not supported", "only tensors")
+REFUSALS_FILE = Path(__file__).parents[1] / "data" / "onnx_refusals.txt"
+NEWEST_LISTED_ONNX = (1, 24)
+ONNX_RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
+# Cases that are left out, because Upslope differs from their expected results on purpose.
 DISPUTED = (
-    # It divides by what hangs over the padding too. ONNX Runtime and PyTorch do not.
+    # Its divisor counts the part of a window that lies beyond the padding. ONNX Runtime's does not.
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-    # These graphs round a sum to float16, and expect the result of not doing so.
+    # These graphs round a sum to float16, but expect the result of an unrounded sum.
     r"|logsoftmax_small_log_probability_float16_.*_expanded"
-    # These expect the very numbers that NumPy's generator draws.
+    # These expect the exact numbers that NumPy's generator draws.
     r"|bernoulli.*_expanded"
 )
-FEWEST_PASSES = 1910 if len(CASES) >= 2228 else 1478  # onnx 1.24, and 1.22
+
+
+def read_refusals():
+    """Maps the name of each listed case to the words in brackets above it."""
+    reasons = {}
+    for line in REFUSALS_FILE.read_text().splitlines():
+        if line.startswith("["):
+            reason = line[1:-1]
+        elif line and not line.startswith("#"):
+            reasons[line] = reason
+    return reasons
+
+
+EXPECTED_REFUSALS = read_refusals()
 
 
 def to_array(value):
@@ -48,17 +65,38 @@ def check(case, model, feed):
             np.testing.assert_array_equal(actual, expected)
 
 
+def problem_with(case, optimize, open_model):
+    """None if the case passes, or is refused just as the list says."""
+    reason = EXPECTED_REFUSALS.get(case.name)
+    try:
+        check(case, open_model(case.model, optimize=optimize), feed_of(case))
+    except AssertionError as error:
+        return f"the result is wrong: {error}"
+    except upslope.Error as error:
+        message = " ".join(str(error).split())
+        if reason is not None:
+            return None if reason in message else f"expected '{reason}', but got: {message}"
+        if ONNX_RELEASE > NEWEST_LISTED_ONNX:
+            return (
+                f"{message}\n  If this case is new in onnx {onnx.__version__}, support it, or "
+                f"add it to tests/data/{REFUSALS_FILE.name} and raise NEWEST_LISTED_ONNX."
+            )
+        return f"it is refused, but is not in tests/data/{REFUSALS_FILE.name}: {message}"
+    return reason and f"it now passes; remove it from tests/data/{REFUSALS_FILE.name}"
+
+
 @pytest.mark.parametrize("optimize", [True, False])
 def test_cases(optimize, open_model):
-    passes, failures = 0, {}
-    for case in CASES:
-        if re.search(DISPUTED, case.name):
-            continue
-        try:
-            check(case, open_model(case.model, optimize=optimize), feed_of(case))
-            passes += 1
-        except (upslope.Error, AssertionError) as error:
-            if not any(words in str(error) for words in REFUSALS):
-                failures[case.name] = str(error)
-    assert not failures, "\n".join(f"{name}: {text}" for name, text in failures.items())
-    assert passes >= FEWEST_PASSES
+    problems = [
+        f"{case.name}: {problem}"
+        for case in CASES
+        if not re.search(DISPUTED, case.name)
+        and (problem := problem_with(case, optimize, open_model))
+    ]
+    if problems:
+        pytest.fail("\n".join(problems), pytrace=False)
+
+
+@pytest.mark.skipif(ONNX_RELEASE != NEWEST_LISTED_ONNX, reason="other releases have other cases")
+def test_each_listed_refusal_is_a_case():
+    assert set(EXPECTED_REFUSALS) - {case.name for case in CASES} == set()
