@@ -14,11 +14,23 @@ from acl_support import run_program
 from support import make_model, node
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ENGLISH, CHINESE = ROOT / "README.md", ROOT / "README.zh-CN.md"
+PAGES = [ENGLISH, *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/tutorials/*.md")])]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def file_name(block):
+    """A Python block that starts with `# NAME.py` is a file, which the page's commands run."""
+    match = re.match(r"# (\w+\.py)\n", block)
+    return match and match[1]
+
+
+def samples(page, language):
+    """Leaves out files, and the commands that build Upslope, which have run before these tests."""
+    return [b for b in blocks(page, language) if not file_name(b) and not b.startswith("make")]
 
 
 @pytest.fixture
@@ -46,20 +58,21 @@ def run(folder, script):
 
 
 def pages_with(language):
-    chosen = [page for page in PAGES if blocks(page, language)]
+    chosen = [page for page in PAGES if samples(page, language)]
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
 
 
 @pages_with("python")
 def test_python(page, folder):
-    (folder / "sample.py").write_text("\n".join(blocks(page, "python")))
+    (folder / "sample.py").write_text("\n".join(samples(page, "python")))
     run(folder, "python sample.py")
 
 
 @pages_with("sh")
 def test_commands(page, folder):
-    """But for those that build Upslope, which is how these tests came to run."""
-    run(folder, "".join(block for block in blocks(page, "sh") if not block.startswith("make")))
+    for block in filter(file_name, blocks(page, "python")):
+        (folder / file_name(block)).write_text(block)
+    run(folder, "".join(samples(page, "sh")))
 
 
 @pages_with("cpp")
@@ -74,7 +87,7 @@ def test_the_calibration_settings(folder):
     run(folder, "upslope compile m.onnx -o m.om --precision int8 --calibration c.json")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CHINESE], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -82,3 +95,24 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [title.lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        pytest.param(r"(?ms)^```.*?^```", id="code blocks"),
+        pytest.param(r"`[^`\n]+`", id="inline code"),
+        pytest.param(r"\d+(?:\.\d+)*", id="figures"),
+        pytest.param(r"\]\((?!README)[^)]*\)", id="links"),
+        pytest.param(r"(?m)^(?:#+|-|\|) ", id="headings, items and rows"),
+    ],
+)
+def test_the_chinese_readme_matches_the_english_one(pattern):
+    def found_in(page):
+        """Comments are translated. A translation may reorder words, but only within a paragraph."""
+        text = re.sub(r" +# .*", "", page.read_text())
+        parts = [text] if "```" in pattern else re.split(r"\n(?=[-|\n])", text)
+        return [sorted(re.findall(pattern, part)) for part in parts]
+
+    assert any(found_in(ENGLISH))
+    assert found_in(CHINESE) == found_in(ENGLISH)
