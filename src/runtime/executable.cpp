@@ -39,7 +39,8 @@ Executable::Executable(Graph graph, Device& device, int threads)
     : graph_(std::make_shared<const Graph>(with_wide_weights(std::move(graph)))),
       device_(device),
       threads_(threads),
-      schedule_(graph_, device) {}
+      constants_(*graph_, device),
+      schedule_(graph_, constants_) {}
 
 DimBindings Executable::bind_sizes(std::span<const TensorType> inputs) const {
   if (inputs.size() != graph_->inputs.size()) {

@@ -36,6 +36,7 @@ class Executable {
   std::shared_ptr<const Graph> graph_;
   Device& device_;
   int threads_;
+  mutable ConstantCache constants_;
   Schedule schedule_;
 };
 

@@ -48,7 +48,7 @@ Tensor tensor_of(const Planned& constant) {
 
 class Planner {
  public:
-  Planner(DimBindings bindings, const Weights& weights)
+  Planner(DimBindings bindings, const ConstantCache& weights)
       : bindings_(std::move(bindings)), weights_(weights) {}
 
   Plan plan(const Graph& graph, std::span<const TensorType> types) {
@@ -238,7 +238,7 @@ class Planner {
   }
 
   DimBindings bindings_;
-  const Weights& weights_;
+  const ConstantCache& weights_;
   std::vector<bool> is_size_source_;
   bool must_fold_ = false;
   bool is_delivering_ = false;
@@ -262,7 +262,12 @@ Address locate(const Place& place, const RunBuffers& buffers) {
 
 }  // namespace
 
-Weights::Weights(const Graph& graph, Device& device) : device_(device) {
+ConstantCache::ConstantCache(const Graph& graph, Device& device) : device_(device) { add(graph); }
+
+void ConstantCache::add(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (node.op == &kLoopOp) add(*node.body);
+  }
   for (const Value& value : graph.values) {
     if (!value.constant.defined()) continue;
     const std::shared_ptr<Storage>& host = value.constant.impl().storage;
@@ -270,7 +275,7 @@ Weights::Weights(const Graph& graph, Device& device) : device_(device) {
   }
 }
 
-std::shared_ptr<Storage> Weights::copy_of(const std::shared_ptr<Storage>& host) const {
+std::shared_ptr<Storage> ConstantCache::copy_of(const std::shared_ptr<Storage>& host) const {
   if (is_cpu(device_)) return host;
   if (const auto found = copies_.find(host.get()); found != copies_.end()) return found->second;
   auto copy = std::make_shared<Storage>(device_, host->bytes());
@@ -279,7 +284,7 @@ std::shared_ptr<Storage> Weights::copy_of(const std::shared_ptr<Storage>& host) 
 }
 
 Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
-               const Weights& weights) {
+               const ConstantCache& weights) {
   return Planner(std::move(bindings), weights).plan(graph, inputs);
 }
 

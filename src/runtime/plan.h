@@ -40,22 +40,24 @@ struct Plan {
 };
 
 // A graph's constants on the device that it runs on. All of its plans share them.
-class Weights {
+class ConstantCache {
  public:
-  Weights(const Graph& graph, Device& device);
+  ConstantCache(const Graph& graph, Device& device);
 
   Device& device() const { return device_; }
   // The device's copy of this memory; a new one, unless it is the graph's.
   std::shared_ptr<Storage> copy_of(const std::shared_ptr<Storage>& host) const;
 
  private:
+  void add(const Graph& graph);
+
   Device& device_;
   std::map<const Storage*, std::shared_ptr<Storage>> copies_;
 };
 
 // The graph has no loop, and reads sizes only from values that follow from other sizes.
 Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
-               const Weights& weights);
+               const ConstantCache& weights);
 
 // Carries out a read_sizes node.
 std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values);

@@ -30,33 +30,54 @@ Tensor empty_stack(const TensorType& type, DimBindings& bindings) {
   return empty(sizes, type.dtype);
 }
 
+// For each value, its node if that reads only constants, as the cast of a float16 weight does.
+// Every segment that reads such a value gets its own copy of the node, and so sees a constant
+// rather than an input. The ConstantCache computes it once for all of them.
+std::vector<const Node*> find_converters(const Graph& graph) {
+  std::vector<const Node*> converters(graph.values.size(), nullptr);
+  const auto is_constant = [&](ValueId id) { return graph.values[id].constant.defined(); };
+  for (const Node& node : graph.nodes) {
+    if (node.op != nullptr && node.op->can_fold && node.outputs.size() == 1 &&
+        !node.attrs.has_named_sizes() && std::ranges::all_of(node.inputs, is_constant)) {
+      converters[node.outputs[0]] = &node;
+    }
+  }
+  return converters;
+}
+
 }  // namespace
 
-Schedule::Schedule(std::shared_ptr<const Graph> graph, Device& device) : graph_(std::move(graph)) {
+Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants)
+    : graph_(std::move(graph)) {
   cut();
   if (stages_.size() == 1) {
-    stages_[0].segment = std::make_unique<Segment>(graph_, device);
+    stages_[0].segment = std::make_unique<Segment>(graph_, constants);
     return;
   }
+  const std::vector<const Node*> converters = find_converters(*graph_);
   std::vector<size_t> last_reader(graph_->values.size(), 0);
   for (size_t index = 0; index < stages_.size(); ++index) {
     for (const Node& node : stages_[index].nodes) {
-      for (const ValueId id : node.inputs) last_reader[id] = index;
+      for (const ValueId id : node.inputs) {
+        if (converters[id] == nullptr || !stages_[index].is_segment) last_reader[id] = index;
+      }
     }
   }
-  for (const GraphOutput& output : graph_->outputs) last_reader[output.value] = stages_.size() - 1;
+  for (const auto& [name, id] : graph_->outputs) {
+    if (converters[id] == nullptr) last_reader[id] = stages_.size() - 1;
+  }
 
   for (size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (stage.is_segment) {
-      stage.segment =
-          std::make_unique<Segment>(std::make_shared<Graph>(extract(stage, last_reader)), device);
+      stage.segment = std::make_unique<Segment>(
+          std::make_shared<Graph>(extract(stage, last_reader, converters)), constants);
     } else {
       const Node& node = stage.nodes[0];
       check_input_count(*node.op, node.inputs.size());
       stage.inputs = node.inputs;
       stage.outputs = node.outputs;
-      if (node.op == &kLoopOp) stage.body = std::make_unique<Schedule>(node.body, device);
+      if (node.op == &kLoopOp) stage.body = std::make_unique<Schedule>(node.body, constants);
     }
     for (const ValueId id : stage.inputs) {
       if (last_reader[id] == index) stage.last_reads.push_back(id);
@@ -86,7 +107,8 @@ void Schedule::cut() {
 }
 
 // The stage's nodes as a graph of their own. Sets its inputs and outputs.
-Graph Schedule::extract(Stage& stage, const std::vector<size_t>& last_reader) const {
+Graph Schedule::extract(Stage& stage, const std::vector<size_t>& last_reader,
+                        const std::vector<const Node*>& converters) const {
   Graph part;
   std::unordered_map<ValueId, ValueId> new_ids;
   const auto renumber = [&](ValueId id, bool is_read) {
@@ -99,19 +121,30 @@ Graph Schedule::extract(Stage& stage, const std::vector<size_t>& last_reader) co
     }
     return entry->second;
   };
-  const auto index = static_cast<size_t>(&stage - stages_.data());
-  for (const Node& node : stage.nodes) {
+  const auto add_node = [&](const Node& node) {
     Node& copy = part.nodes.emplace_back(node);
     for (ValueId& id : copy.inputs) id = renumber(id, true);
     for (ValueId& id : copy.outputs) id = renumber(id, false);
+  };
+  const auto add_converter = [&](ValueId id) {
+    if (converters[id] != nullptr && !new_ids.contains(id)) add_node(*converters[id]);
+  };
+  const auto index = static_cast<size_t>(&stage - stages_.data());
+  for (const Node& node : stage.nodes) {
+    std::ranges::for_each(node.inputs, add_converter);
+    if (node.outputs.empty() || converters[node.outputs[0]] == nullptr) add_node(node);
     for (const ValueId id : node.outputs) {
       if (last_reader[id] <= index) continue;
+      add_converter(id);
       stage.outputs.push_back(id);
       part.outputs.push_back({node.name, new_ids[id]});
     }
   }
   if (index + 1 < stages_.size()) return part;
-  for (const auto& [name, id] : graph_->outputs) part.outputs.push_back({name, renumber(id, true)});
+  for (const auto& [name, id] : graph_->outputs) {
+    add_converter(id);
+    part.outputs.push_back({name, renumber(id, true)});
+  }
   return part;
 }
 

@@ -7,7 +7,7 @@ namespace upslope {
 // A graph, cut into segments at each loop and wherever a size depends on data.
 class Schedule {
  public:
-  Schedule(std::shared_ptr<const Graph> graph, Device& device);
+  Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants);
 
   // Null unless the whole graph is one segment.
   const Segment* whole() const { return stages_.size() == 1 ? stages_[0].segment.get() : nullptr; }
@@ -29,7 +29,8 @@ class Schedule {
   };
 
   void cut();
-  Graph extract(Stage& stage, const std::vector<size_t>& last_reader) const;
+  Graph extract(Stage& stage, const std::vector<size_t>& last_reader,
+                const std::vector<const Node*>& converters) const;
   Tensors run_node(const Stage& stage, const Tensors& inputs, DimBindings& bindings,
                    const StepObserver* observer) const;
 

@@ -13,8 +13,8 @@ constexpr size_t kMaxCachedPlans = 64;
 
 }  // namespace
 
-Segment::Segment(std::shared_ptr<const Graph> graph, Device& device)
-    : graph_(std::move(graph)), device_(device), weights_(*graph_, device) {
+Segment::Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants)
+    : graph_(std::move(graph)), device_(constants.device()), constants_(constants) {
   std::set<int64_t> codes;
   for (const Node& node : graph_->nodes) add_needed_names(node, codes);
   for (const int64_t code : codes) {
@@ -38,7 +38,7 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs
   }
   // Planned outside the lock, so that a new shape does not hold up other threads' runs.
   auto plan = std::make_shared<const Plan>(
-      make_plan(*graph_, inputs, DimBindings::inside(bindings), weights_));
+      make_plan(*graph_, inputs, DimBindings::inside(bindings), constants_));
   std::shared_ptr<const Plan> evicted;  // freed outside the lock
   const std::lock_guard lock(mutex_);
   plans_.push_front({{inputs.begin(), inputs.end()}, sizes, plan});

@@ -16,7 +16,7 @@ using StepObserver = FunctionRef<void(const Step&, double)>;
 // number of threads may use it at once.
 class Segment {
  public:
-  Segment(std::shared_ptr<const Graph> graph, Device& device);
+  Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants);
 
   std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs,
                                        DimBindings& bindings) const;
@@ -47,7 +47,7 @@ class Segment {
 
   std::shared_ptr<const Graph> graph_;
   Device& device_;
-  Weights weights_;
+  ConstantCache& constants_;
   Shape names_;  // those that plans depend on
 
   mutable Mutex mutex_;
