@@ -15,6 +15,7 @@ namespace upslope {
 namespace {
 
 Graph load_graph(const SharedBytes& file, const Path& path, const CustomOperators& custom) {
+  // An ONNX file starts with the tag of its field ir_version, whatever the file is called.
   const bool starts_as_onnx = file.text().starts_with('\x08');
   const bool is_om = looks_like_om(file) || (path.extension() == ".om" && !starts_as_onnx);
   if (!is_om && format_of(file, path) != ModelFormat::onnx)
@@ -107,6 +108,7 @@ size_t input_index(const Model& model, const std::string& name) {
   const auto found = std::ranges::find(
       graph.inputs, name, [&](ValueId id) -> const std::string& { return graph.values[id].name; });
   if (found != graph.inputs.end()) return found - graph.inputs.begin();
+  // TensorFlow calls the tensor of the input "x" "x:0".
   if (name.ends_with(":0")) return input_index(model, name.substr(0, name.size() - 2));
   std::vector<std::string> names;
   for (const TensorInfo& input : model.inputs()) names.push_back("'" + input.name + "'");
@@ -123,7 +125,7 @@ Tensors in_model_order(const Model& model, const std::map<std::string, Tensor>& 
     ordered[index] = given->second;
     ++exact_names;
   }
-  // A search for each name is quadratic, so it is kept for other spellings and for errors.
+  // Searching for each name takes quadratic time, so it is done only if some name is not exact.
   if (exact_names != inputs.size() || exact_names != ordered.size()) {
     ordered = Tensors(graph.inputs.size());
     for (const auto& [name, tensor] : inputs) ordered[input_index(model, name)] = tensor;

@@ -1,3 +1,4 @@
+// Helpers round the public Model (upslope/model.h), for the commands and the bindings.
 #pragma once
 
 #include "core/file.h"
@@ -6,7 +7,7 @@
 
 namespace upslope {
 
-// Throws if a compile of `model` must not replace `output`.
+// Throws if `output` is the model itself, or a Huawei file that a board needs.
 void check_output_path(const Path& model, const Path& output);
 
 // Throws, listing the model's inputs, if none has that name.
@@ -15,7 +16,7 @@ size_t input_index(const Model& model, const std::string& name);
 // The inputs in the model's order. Throws for a name that is missing or unknown.
 Tensors in_model_order(const Model& model, const std::map<std::string, Tensor>& inputs);
 
-// An ONNX or .om file that is in memory. It is copied.
+// Opens an ONNX or .om file that is in memory, for the CPU. The bytes are copied.
 Model open_bytes(std::span<const std::byte> bytes, int threads);
 
 }  // namespace upslope

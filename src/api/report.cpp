@@ -7,12 +7,14 @@
 
 #include "api/model.h"
 #include "core/error.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
 
-// The model's inputs with what `shapes` says, which also settles names that other inputs share.
+// The model's inputs, with the sizes from `shapes`. A named size that gets a value in one input has
+// it in all of them.
 std::vector<TensorInfo> with_shapes(const Model& model, const Shapes& shapes) {
   std::vector<TensorInfo> inputs = model.inputs();
   DimBindings bindings;
@@ -41,18 +43,32 @@ Tensor random_input(const TensorInfo& input, std::mt19937& generator) {
   return cast(values, input.dtype);
 }
 
-}  // namespace
-
-Summary summarize(const Model& model, const Shapes& shapes) {
-  const Graph& graph = model.executable().graph();
-  Summary summary;
-  for (const Node& node : graph.nodes) ++summary.operators[node.label()];
-  std::map<const void*, size_t> weights;
+// Adds the operators and the weights of a graph, and those of its loops and ifs.
+void count_contents(const Graph& graph, std::map<std::string, int>& operators,
+                    std::map<const void*, size_t>& weight_bytes) {
   for (const Value& value : graph.values) {
     if (!value.constant.defined()) continue;
-    weights[address_of(value.constant).host()] = layout_of(value.constant).bytes();
+    weight_bytes[address_of(value.constant).host()] = layout_of(value.constant).bytes();
   }
-  for (const auto& [address, bytes] : weights) summary.weight_bytes += bytes;
+  for (const Node& node : graph.nodes) {
+    if (!converts_weights(graph, node)) ++operators[node.label()];
+    if (!is_control_flow(node)) continue;
+    for (const Graph* body : node.bodies()) count_contents(*body, operators, weight_bytes);
+  }
+}
+
+}  // namespace
+
+bool converts_weights(const Graph& graph, const Node& node) {
+  return node.op == &kElementwiseOp && node.inputs.size() == 1 &&
+         graph.values[node.inputs[0]].constant.defined();
+}
+
+Summary summarize(const Model& model, const Shapes& shapes) {
+  Summary summary;
+  std::map<const void*, size_t> weight_bytes;  // by address, since graphs may share a weight
+  count_contents(model.executable().graph(), summary.operators, weight_bytes);
+  for (const auto& [address, bytes] : weight_bytes) summary.weight_bytes += bytes;
 
   TensorTypes types;
   for (const TensorInfo& input : with_shapes(model, shapes)) {
@@ -89,18 +105,19 @@ Timing time_model(const Model& model, const std::map<std::string, Tensor>& input
 
   Timing timing;
   std::vector<std::vector<double>> step_seconds;
-  std::map<const Step*, size_t> rows;  // a step in a loop has one
-  const auto note = [&](const Step& step, double seconds) {
+  std::map<const Step*, size_t> rows;  // a step that a loop repeats keeps one row
+  const auto add_time = [&](const Step& step, double seconds) {
     const auto [row, is_new] = rows.try_emplace(&step, rows.size());
     if (row->second == timing.layers.size()) {
-      timing.layers.push_back({step.name, step.label, step.output_sizes});
+      timing.layers.push_back(
+          {.name = step.name, .op = step.label, .output_sizes = step.output_sizes});
       step_seconds.emplace_back();
     }
     if (is_new) step_seconds[row->second].push_back(0);
     step_seconds[row->second].back() += seconds;
     if (timing.seconds.empty()) timing.layers[row->second].multiply_adds += step.multiply_adds;
   };
-  const StepObserver observer = note;
+  const StepObserver observer = add_time;
   constexpr int kMinRuns = 5;
   constexpr int kMaxRuns = 10'000;
   const auto deadline = Clock::now() + std::chrono::seconds(2);

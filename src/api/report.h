@@ -7,12 +7,20 @@
 
 namespace upslope {
 
+struct Graph;
+struct Node;
+
 using Shapes = std::map<std::string, Ints>;
 
+// Whether the node only converts a stored weight, such as float16 to float32. That is done once
+// rather than on each run, so reports leave the node out.
+bool converts_weights(const Graph& graph, const Node& node);
+
+// Covers the bodies of loops and ifs too.
 struct Summary {
-  std::map<std::string, int> operators;  // how many nodes have each label
-  size_t weight_bytes = 0;
-  std::optional<size_t> workspace_bytes;  // unless some size is still open
+  std::map<std::string, int> operators;   // how many nodes have each label
+  size_t weight_bytes = 0;                // as stored
+  std::optional<size_t> workspace_bytes;  // only if the model has one plan for these shapes
 };
 
 Summary summarize(const Model& model, const Shapes& shapes);
@@ -20,8 +28,8 @@ Summary summarize(const Model& model, const Shapes& shapes);
 // The compiled graph in Graphviz's language. Weights are left out.
 std::string to_dot(const Model& model);
 
-// Seeded inputs: random floats, and integers that are 0. `given` ones are kept. Sizes come from
-// the model or from `shapes`; an open first axis is 1.
+// Adds the inputs that `given` lacks: seeded random floats, or zeros for integers. Sizes come from
+// the model or from `shapes`, and a first axis that neither fixes is 1.
 std::map<std::string, Tensor> sample_inputs(const Model& model, const Shapes& shapes,
                                             std::map<std::string, Tensor> given);
 
@@ -39,7 +47,7 @@ struct Timing {
   int64_t multiply_adds = 0;
 };
 
-// With `runs` of 0, as many as take about two seconds.
+// If `runs` is 0, it runs the model for about two seconds.
 Timing time_model(const Model& model, const std::map<std::string, Tensor>& inputs, int warmup,
                   int runs);
 

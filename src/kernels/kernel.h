@@ -1,8 +1,14 @@
+// A kernel works in two phases. A `prepare_...` function takes the Operands, makes every choice,
+// and returns a Kernel. `run` then takes the addresses. An eager call does both; a plan prepares
+// once.
 #pragma once
 
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "core/device.h"
 #include "core/layout.h"
@@ -17,7 +23,15 @@ using Addresses = SmallVector<Address, 6>;
 struct Operands {
   Layouts inputs;
   Layouts outputs;
-  Device* gpu = nullptr;  // null for the CPU
+  Device* gpu = nullptr;         // null for the CPU
+  uint64_t constant_inputs = 0;  // a bit for each of the first 64
+
+  // Whether the input is a constant of a loaded model, and so may be given to Kernel::derive. No
+  // input of an eager call is.
+  bool is_constant(size_t input) const { return input < 64 && (constant_inputs >> input & 1) != 0; }
+  void mark_constant(size_t input) {
+    if (input < 64) constant_inputs |= uint64_t{1} << input;
+  }
 };
 
 // Where those operands lie for one run.
@@ -28,20 +42,40 @@ struct Launch {
   Stream& stream;
 };
 
+class Kernel;
+using KernelPtr = std::unique_ptr<Kernel>;
+
+// Another form of a constant input, such as weights that are unpacked or transformed. A model keeps
+// one for each constant, tag and layout as long as it is loaded, so none of the three may depend on
+// the sizes of the other inputs.
+struct DerivedInput {
+  size_t input = 0;
+  std::string tag;  // names the form; it must not be an operator's name
+  Layout layout;    // dense
+  KernelPtr make;   // a CPU kernel that reads the input and writes the form
+};
+
 // A computation prepared for fixed layouts. Running it changes nothing in it, so any number of
 // threads may run one kernel, each with its own scratch. Few kernels allocate as they run.
 class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual size_t scratch_bytes() const { return 0; }
-  // Whether it was asked for on a GPU, but goes through the CPU.
+  // Whether it was prepared for a GPU, but computes on the CPU.
   virtual bool falls_back() const { return false; }
   virtual void run(const Launch& launch) const = 0;
+
+  // Called while preparing. Each launch then has the form's address in place of the input's. The
+  // form is made once for all of a model's plans, and only it is uploaded to a GPU.
+  void derive(DerivedInput form) { derived_inputs_.push_back(std::move(form)); }
+  // For the planner, which has the forms made.
+  std::vector<DerivedInput> take_derived_inputs() { return std::exchange(derived_inputs_, {}); }
+
+ private:
+  std::vector<DerivedInput> derived_inputs_;
 };
 
-using KernelPtr = std::unique_ptr<Kernel>;
-
-// For a kernel that is just a function of its launch.
+// Makes a Kernel of a function that takes a Launch.
 template <typename Run>
 KernelPtr kernel_of(Run run, size_t scratch_bytes = 0) {
   struct Function final : Kernel {

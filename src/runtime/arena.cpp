@@ -25,6 +25,7 @@ class Arena {
       if (gap_bytes > bytes) add_gap(offset + bytes, gap_bytes - bytes);
       return offset;
     }
+    // No gap fits, so the arena grows, from the start of a gap at its end if there is one.
     int64_t offset = size_;
     if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
       offset = gaps_.rbegin()->first;
@@ -35,6 +36,7 @@ class Arena {
     return offset;
   }
 
+  // Merges the block with the gaps on either side.
   void give_back(int64_t offset, int64_t bytes) {
     if (gaps_.contains(offset + bytes)) bytes += remove_gap(offset + bytes);
     auto before = gaps_.lower_bound(offset);
@@ -58,8 +60,8 @@ class Arena {
   }
 
   int64_t size_ = 0;
-  std::map<int64_t, int64_t> gaps_;  // offset to bytes
-  std::set<std::pair<int64_t, int64_t>> by_size_;
+  std::map<int64_t, int64_t> gaps_;                // offset to bytes
+  std::set<std::pair<int64_t, int64_t>> by_size_;  // the same gaps, as (bytes, offset)
 };
 
 }  // namespace
@@ -67,7 +69,7 @@ class Arena {
 int64_t pack_lifetimes(std::span<Lifetime> blocks) {
   struct Event {
     int64_t step;
-    bool is_end;  // so that what ends at a step still lives when that step's blocks are placed
+    bool is_end;  // sorts ends after starts, so that a step's outputs never reuse its inputs
     size_t block;
     auto operator<=>(const Event&) const = default;
   };

@@ -1,3 +1,5 @@
+// Lays out a plan's intermediate results in one workspace, reusing the memory of those that are
+// dead.
 #pragma once
 
 #include <cstdint>

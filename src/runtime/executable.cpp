@@ -2,44 +2,30 @@
 
 #include "core/error.h"
 #include "core/threads.h"
-#include "ops/elementwise/elementwise.h"
 #include "upslope/grad_mode.h"
 
 namespace upslope {
 namespace {
 
+// `owner` is the node of the model whose body this is, or null for the model's own graph.
 void find_fallbacks(const Graph& graph, const Node* owner, std::vector<std::string>& found) {
   for (const Node& node : graph.nodes) {
     if (node.op != nullptr && node.op->has_gpu_kernel) continue;
-    if (node.body) find_fallbacks(*node.body, owner != nullptr ? owner : &node, found);
-    // What has no inputs and can fold is computed while planning.
-    if (!node.body && node.op->kernel != nullptr && !(node.inputs.empty() && node.op->can_fold)) {
-      found.push_back(
-          fmt::format("{} ({})", (owner != nullptr ? *owner : node).describe(), node.label()));
-    }
+    const Node& shown = owner != nullptr ? *owner : node;
+    for (const Graph* body : node.bodies()) find_fallbacks(*body, &shown, found);
+    if (node.body) continue;
+    const bool is_folded = node.inputs.empty() && node.op->can_fold;
+    if (node.op->kernel != nullptr && !is_folded)
+      found.push_back(fmt::format("{} ({})", shown.describe(), node.label()));
   }
-}
-
-// Weights that are stored as float16 are converted once, for all plans.
-Graph with_wide_weights(Graph graph) {
-  std::erase_if(graph.nodes, [&](const Node& node) {
-    if (node.op != &kElementwiseOp || node.inputs.size() != 1 || node.outputs.size() != 1)
-      return false;
-    const Tensor& stored = graph.values[node.inputs[0]].constant;
-    if (!stored.defined() || stored.dtype() != DType::float16) return false;
-    graph.values[node.outputs[0]].constant = call_one(*node.op, {stored}, node.attrs);
-    return true;
-  });
-  return graph;
 }
 
 }  // namespace
 
 Executable::Executable(Graph graph, Device& device, int threads)
-    : graph_(std::make_shared<const Graph>(with_wide_weights(std::move(graph)))),
-      device_(device),
+    : graph_(std::make_shared<const Graph>(std::move(graph))),
       threads_(threads),
-      constants_(*graph_, device),
+      constants_(device),
       schedule_(graph_, constants_) {}
 
 DimBindings Executable::bind_sizes(std::span<const TensorType> inputs) const {
@@ -75,7 +61,7 @@ DimBindings Executable::bind_sizes(std::span<const TensorType> inputs) const {
 
 std::vector<std::string> Executable::fallbacks() const {
   std::vector<std::string> found;
-  if (!is_cpu(device_)) find_fallbacks(*graph_, nullptr, found);
+  if (!is_cpu(device())) find_fallbacks(*graph_, nullptr, found);
   return found;
 }
 

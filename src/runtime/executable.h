@@ -4,23 +4,24 @@
 
 namespace upslope {
 
-// A graph that is ready to run, from any number of threads at once.
+// A loaded model: its graph, its constants on one device, and the schedule that runs it. Any number
+// of threads may run it at once.
 class Executable {
  public:
   // `threads` caps each run's share of the pool; 0 sets no cap.
   Executable(Graph graph, Device& device, int threads);
 
   const Graph& graph() const { return *graph_; }
-  Device& device() const { return device_; }
+  Device& device() const { return constants_.device(); }
   int threads() const { return threads_; }
 
   // The nodes that go through the CPU because the device has no kernel for them.
   std::vector<std::string> fallbacks() const;
 
-  // False for a model that has loops, or sizes that depend on its data.
+  // False for a model that has loops, ifs, or sizes that depend on its data.
   bool has_one_plan() const { return schedule_.whole() != nullptr; }
-  // Checks the inputs' types and shapes, which are in the graph's order. Plans are cached. Null
-  // unless the model has one plan.
+  // Checks the inputs' types and shapes, which are in the graph's order, and returns the cached or
+  // new plan for them. Null unless has_one_plan().
   std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs) const;
 
   // The buffers are contiguous, and on the device.
@@ -31,10 +32,10 @@ class Executable {
   std::vector<Tensor> run(TensorSpan inputs, const StepObserver* observer = nullptr) const;
 
  private:
+  // Checks the inputs against the graph's, and gives each named size its value.
   DimBindings bind_sizes(std::span<const TensorType> inputs) const;
 
   std::shared_ptr<const Graph> graph_;
-  Device& device_;
   int threads_;
   mutable ConstantCache constants_;
   Schedule schedule_;

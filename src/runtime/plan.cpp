@@ -1,9 +1,17 @@
+// The planner walks the graph once, with every size known. A view only changes a layout. A node
+// with a kernel becomes a step, and its outputs get blocks of the workspace. A composite without a
+// kernel is replaced by its body. At the end the blocks are packed by their lifetimes.
+//
+// A node that reads only constants is folded, so that no run repeats it. If its result is the same
+// for every input shape, the model's ConstantCache computes it once for all plans. If it depends on
+// a size, as arange(length) does, it is computed here and freed with the plan.
 #include "runtime/plan.h"
 
 #include <algorithm>
 
 #include "core/error.h"
 #include "ops/control.h"
+#include "ops/dispatch/launch.h"
 #include "ops/elementwise/elementwise.h"
 #include "runtime/arena.h"
 #include "upslope/ops.h"
@@ -17,13 +25,31 @@ using Area = Place::Area;
 struct Planned {
   Layout layout;
   Place place;
-  std::shared_ptr<Storage> storage;  // of a constant
+  std::shared_ptr<Storage> storage;  // of a constant that belongs to this plan alone
+  bool depends_on_sizes = false;     // another input shape may give this constant another value
+
+  bool is_constant() const { return place.area == Area::constant || place.area == Area::cache; }
+  // Whether it is the same constant in every plan.
+  bool is_shared() const { return place.area == Area::cache && !depends_on_sizes; }
+  ConstantView view() const {
+    return {.id = place.index, .offset = place.address.offset, .layout = layout};
+  }
 };
 
-// What follows from sizes alone is computed while planning, unless the plan would grow large by it.
-constexpr int64_t kMaxFoldedElements = 4096;
+Planned in_cache(ConstantId id, const Layout& layout, int64_t offset = 0) {
+  return {.layout = layout,
+          .place = {.area = Area::cache, .index = id, .address = {.offset = offset}}};
+}
 
-// The nodes whose results some read_sizes node needs, and which so fold at any size.
+// A result of up to this many elements is always folded.
+constexpr int64_t kSmallFoldElements = 4096;
+
+// A larger one may take this many times the memory of its inputs, which rules out broadcasts. The
+// CPU widens float16 once, but leaves int8 weights small. A GPU has no kernels for int8, so it
+// keeps those as float32 too.
+int64_t max_fold_growth(const Device& device) { return is_cpu(device) ? 2 : 4; }
+
+// Marks the nodes that a read_sizes node depends on. They must be folded, whatever their size.
 std::vector<bool> find_size_sources(const Graph& graph) {
   std::vector<bool> is_needed(graph.values.size());
   std::vector<bool> is_source(graph.nodes.size());
@@ -37,29 +63,20 @@ std::vector<bool> find_size_sources(const Graph& graph) {
   return is_source;
 }
 
-Planned as_constant(const Tensor& tensor) {
-  return {layout_of(tensor), {Area::constant, 0, address_of(tensor)}, tensor.impl().storage};
-}
-
-Tensor tensor_of(const Planned& constant) {
-  if (!constant.storage) fail("a size depends on data that is not there yet");
-  return tensor_over(constant.storage, constant.layout, constant.place.address.offset);
-}
-
 class Planner {
  public:
-  Planner(DimBindings bindings, const ConstantCache& weights)
-      : bindings_(std::move(bindings)), weights_(weights) {}
+  Planner(DimBindings bindings, ConstantCache& cache)
+      : bindings_(std::move(bindings)), cache_(cache), device_(cache.device()) {}
 
   Plan plan(const Graph& graph, std::span<const TensorType> types) {
     std::vector<Planned> inputs;
     for (const TensorType& type : types) {
-      inputs.push_back(
-          {contiguous_layout(type.dtype, to_sizes(type.shape)), {Area::input, inputs.size(), {}}});
+      inputs.push_back({.layout = contiguous_layout(type.dtype, to_sizes(type.shape)),
+                        .place = {.area = Area::input, .index = inputs.size()}});
     }
     is_size_source_ = find_size_sources(graph);
     const std::vector<Planned> outputs = add_graph(graph, inputs, nullptr);
-    is_delivering_ = true;
+    is_adding_outputs_ = true;
     for (size_t index = 0; index < outputs.size(); ++index) {
       // Callers size their buffers by what the file declares.
       const auto& [name, id] = graph.outputs[index];
@@ -69,25 +86,24 @@ class Planner {
         fail("the file is damaged: '{}' comes out as {} {}, not {} {}", name, layout.dtype,
              layout.sizes, declared.dtype, declared.shape);
       }
-      deliver(outputs[index], index, name);
+      add_output(outputs[index], index, name);
     }
-    plan_.workspace_bytes = pack_lifetimes(blocks_);
-    for (Step& step : plan_.steps) {
-      for (Place& place : step.inputs) settle(place);
-      for (Place& place : step.outputs) settle(place);
-      settle(step.scratch);
-    }
+    assign_addresses();
     return std::move(plan_);
   }
 
  private:
-  // `owner` is the composite whose body this is, if any.
+  // `owner` is the node of the model whose body this is, or null for the model's own graph.
   std::vector<Planned> add_graph(const Graph& graph, const std::vector<Planned>& inputs,
                                  const Node* owner) {
     std::vector<Planned> values(graph.values.size());
     for (size_t id = 0; id < values.size(); ++id) {
       const Tensor& constant = graph.values[id].constant;
-      if (constant.defined()) values[id] = as_constant(constant);
+      if (!constant.defined()) continue;
+      const TensorImpl& impl = constant.impl();
+      values[id] = in_cache(cache_.add(impl.storage), impl.layout, impl.offset);
+      // There is room for two forms of each weight.
+      fold_budget_ += 2 * max_fold_growth(device_) * static_cast<int64_t>(impl.layout.bytes());
     }
     for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
 
@@ -110,9 +126,10 @@ class Planner {
     return outputs;
   }
 
+  // `owner` is the node of the model that this one is, or is a part of. Steps take its name.
   std::vector<Planned> add_node(const Node& node, const std::vector<Planned>& inputs,
-                                const Node& top) {
-    if (node.op == &kLoopOp) fail("a composite cannot hold a loop");
+                                const Node& owner) {
+    if (is_control_flow(node)) fail("a composite cannot hold a loop or an if");
     if (node.op == &kReadSizesOp) {
       check_input_count(*node.op, inputs.size());
       for (const auto& [name, size] : values_of_names(node, tensor_of(inputs[0]))) {
@@ -122,22 +139,23 @@ class Planner {
       return {};
     }
     if (node.op != nullptr && node.op->shape_rule != nullptr) {
-      const Attrs attrs = node.attrs.bound(bindings_);
-      if (node.op->view != nullptr) return {add_view(*node.op, attrs, inputs, top.name)};
-      if (auto outputs = add_kernel(*node.op, attrs, inputs, top.name)) return *outputs;
+      if (node.op->view != nullptr) return {add_view(*node.op, node.attrs, inputs, owner.name)};
+      if (auto outputs = add_kernel(*node.op, node.attrs, inputs, owner.name)) return *outputs;
     }
-    return add_graph(*node.body, inputs, &top);
+    return add_graph(*node.body, inputs, &owner);
   }
 
-  Planned add_view(const Op& op, const Attrs& attrs, const std::vector<Planned>& inputs,
+  Planned add_view(const Op& op, const Attrs& unbound, const std::vector<Planned>& inputs,
                    const std::string& name) {
+    const Attrs attrs = unbound.bound(bindings_);
     const Ints sizes = lay_out_operands(op, layouts_of(inputs), attrs).outputs[0].sizes;
-    const Planned& input = inputs[0];
-    std::optional<View> view = op.view(input.layout, sizes, attrs);
-    if (!view) return add_view(op, attrs, {add_contiguous_copy(input, name)}, name);
-    Planned result{std::move(view->layout), input.place, input.storage};
+    std::optional<View> view = op.view(inputs[0].layout, sizes, attrs);
+    if (!view) return add_view(op, unbound, {add_contiguous_copy(inputs[0], name)}, name);
+    Planned result = inputs[0];
+    result.layout = std::move(view->layout);
     result.place.address.offset +=
-        view->offset * static_cast<int64_t>(item_size(input.layout.dtype));
+        view->offset * static_cast<int64_t>(item_size(result.layout.dtype));
+    result.depends_on_sizes = result.depends_on_sizes || unbound.has_named_sizes();
     return result;
   }
 
@@ -147,43 +165,71 @@ class Planner {
     return layouts;
   }
 
-  std::optional<std::vector<Planned>> add_kernel(const Op& op, const Attrs& attrs,
+  // Returns nothing if the operator's body must run instead.
+  std::optional<std::vector<Planned>> add_kernel(const Op& op, const Attrs& unbound,
                                                  std::vector<Planned> inputs,
                                                  const std::string& name) {
     for (Planned& input : inputs) {
       if (op.needs_contiguous_inputs && !input.layout.is_contiguous())
         input = add_contiguous_copy(input, name);
     }
+    const Attrs attrs = unbound.bound(bindings_);
     Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
-    const auto is_small = [](const Layout& out) { return out.count() <= kMaxFoldedElements; };
-    const bool folds =
-        op.can_fold && !is_delivering_ &&
-        (must_fold_ || std::ranges::all_of(operands.outputs, is_small)) &&
-        std::ranges::all_of(inputs, [](const Planned& input) { return input.storage != nullptr; });
-    if (!folds && !is_cpu(weights_.device())) operands.gpu = &weights_.device();
+    const bool is_shared =
+        !unbound.has_named_sizes() && std::ranges::all_of(inputs, &Planned::is_shared);
+    const bool folds = op.can_fold && !is_adding_outputs_ &&
+                       std::ranges::all_of(inputs, &Planned::is_constant) &&
+                       (must_fold_ || is_worth_folding(operands, is_shared));
+    if (!folds) {
+      if (!is_cpu(device_)) operands.gpu = &device_;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (inputs[i].is_shared()) operands.mark_constant(i);
+      }
+    }
     KernelPtr kernel = prepare_kernel(op, operands, attrs);
     if (!kernel) return std::nullopt;
-    if (folds) return fold(*kernel, inputs, operands.outputs);
+    if (folds && !is_shared) return fold_for_this_plan(*kernel, inputs, operands.outputs);
+    if (folds) {
+      return fold_in_cache({.operation = std::string(op.name),
+                            .attrs = attrs,
+                            .outputs = operands.outputs,
+                            .kernel = std::move(kernel),
+                            .node = name},
+                           inputs);
+    }
 
+    for (DerivedInput& form : kernel->take_derived_inputs()) {
+      inputs[form.input] = fold_in_cache({.operation = std::move(form.tag),
+                                          .outputs = {form.layout},
+                                          .kernel = std::move(form.make),
+                                          .node = name},
+                                         {inputs[form.input]})[0];
+    }
     const std::string label = label_of(op, attrs) + (kernel->falls_back() ? " (on the cpu)" : "");
-    Step step{.kernel = std::move(kernel),
-              .name = name,
-              .label = label,
-              .output_sizes = operands.outputs[0].sizes,
-              .multiply_adds = op.multiply_adds != nullptr ? op.multiply_adds(operands) : 0};
+    return add_step({.kernel = std::move(kernel),
+                     .name = name,
+                     .label = label,
+                     .output_sizes = operands.outputs[0].sizes,
+                     .multiply_adds = op.multiply_adds != nullptr ? op.multiply_adds(operands) : 0},
+                    inputs, operands.outputs);
+  }
+
+  std::vector<Planned> add_step(Step step, const std::vector<Planned>& inputs,
+                                const Layouts& layouts) {
     for (const Planned& input : inputs) {
-      step.inputs.push_back(input.place);
-      if (input.storage) {
-        const auto& copy = plan_.constants.emplace_back(weights_.copy_of(input.storage));
-        step.inputs.back().address.handle = copy->address().handle;
-      }
-      if (input.place.area == Area::workspace) {
-        blocks_[input.place.index].last_step = std::ssize(plan_.steps);
+      Place& place = step.inputs.emplace_back(input.place);
+      if (place.area == Area::workspace) {
+        blocks_[place.index].last_step = std::ssize(plan_.steps);
+      } else if (place.area == Area::constant) {
+        plan_.constants.push_back(upload(input.storage, device_));
+        place.address.handle = plan_.constants.back()->address().handle;
+      } else if (place.area == Area::cache && cache_handles_.try_emplace(place.index).second) {
+        fold_budget_ -= static_cast<int64_t>(cache_.folded_bytes(place.index));
       }
     }
     std::vector<Planned> outputs;
-    for (const Layout& layout : operands.outputs) {
-      outputs.push_back({layout, new_block(layout.bytes())});
+    for (const Layout& layout : layouts) {
+      outputs.push_back({.layout = layout, .place = new_block(layout.bytes())});
       step.outputs.push_back(outputs.back().place);
     }
     step.scratch = new_block(step.kernel->scratch_bytes());
@@ -191,18 +237,51 @@ class Planner {
     return outputs;
   }
 
-  static std::vector<Planned> fold(const Kernel& kernel, const std::vector<Planned>& inputs,
-                                   const Layouts& layouts) {
-    Addresses from;
-    for (const Planned& input : inputs) from.push_back(input.place.address);
-    std::vector<Planned> outputs;
-    Addresses to;
-    for (const Layout& layout : layouts) {
-      to.push_back(outputs.emplace_back(as_constant(allocate_tensor(layout))).place.address);
+  // A folded result stays in memory, where a step's result shares the workspace with others. So a
+  // large one is folded only if all plans share it, and it is about as large as its inputs.
+  bool is_worth_folding(const Operands& operands, bool is_shared) const {
+    const auto is_small = [](const Layout& out) { return out.count() <= kSmallFoldElements; };
+    if (std::ranges::all_of(operands.outputs, is_small)) return true;
+    if (!is_shared || fold_budget_ <= 0) return false;
+    size_t max_bytes = 0;
+    for (const Layout& input : operands.inputs) {
+      // An expanded input reaches less memory than it has elements, and a slice more.
+      const auto [before, after] = extent_of(input);
+      max_bytes += max_fold_growth(device_) * std::min<size_t>(before + after, input.bytes());
     }
-    const Storage scratch(cpu_device(), kernel.scratch_bytes());
-    kernel.run({from, to, scratch.address(), cpu_device().default_stream()});
+    return std::ranges::all_of(operands.outputs,
+                               [&](const Layout& out) { return out.bytes() <= max_bytes; });
+  }
+
+  std::vector<Planned> fold_in_cache(Fold fold, const std::vector<Planned>& inputs) {
+    for (const Planned& input : inputs) fold.inputs.push_back(input.view());
+    const Layouts layouts = fold.outputs;
+    ConstantId id = cache_.add(std::move(fold));
+    std::vector<Planned> outputs;
+    for (const Layout& layout : layouts) outputs.push_back(in_cache(id++, layout));
     return outputs;
+  }
+
+  std::vector<Planned> fold_for_this_plan(const Kernel& kernel, const std::vector<Planned>& inputs,
+                                          const Layouts& layouts) {
+    Tensors tensors;
+    for (const Planned& input : inputs) tensors.push_back(tensor_of(input));
+    std::vector<Planned> outputs;
+    for (const Tensor& output : launch(kernel, tensors, layouts, cpu_device())) {
+      outputs.push_back({.layout = layout_of(output),
+                         .place = {.area = Area::constant},
+                         .storage = output.impl().storage,
+                         .depends_on_sizes = true});
+    }
+    return outputs;
+  }
+
+  // A constant's elements, on the CPU.
+  Tensor tensor_of(const Planned& value) {
+    if (!value.is_constant()) fail("a size depends on data that is known only when the model runs");
+    const ConstantId id = value.place.index;
+    return tensor_over(value.storage ? value.storage : cache_.fetch({&id, 1}, cpu_device())[0],
+                       value.layout, value.place.address.offset);
   }
 
   Planned add_contiguous_copy(const Planned& value, const std::string& name) {
@@ -212,12 +291,14 @@ class Planner {
 
   Place new_block(size_t bytes) {
     const int64_t step = std::ssize(plan_.steps);
-    blocks_.push_back({static_cast<int64_t>(bytes), step, step});
-    return {Area::workspace, blocks_.size() - 1, {}};
+    blocks_.push_back(
+        {.bytes = static_cast<int64_t>(bytes), .first_step = step, .last_step = step});
+    return {.area = Area::workspace, .index = blocks_.size() - 1};
   }
 
-  // A block that holds just this output, in order, is the caller's buffer. Others are copied there.
-  void deliver(Planned value, size_t index, const std::string& name) {
+  // If a workspace block holds exactly this value, row-major, the caller's buffer takes the place
+  // of that block. Any other value is first copied into such a block.
+  void add_output(Planned value, size_t index, const std::string& name) {
     const bool fills_block =
         value.place.area == Area::workspace && value.layout.is_contiguous() &&
         !output_of_block_.contains(value.place.index) &&
@@ -228,23 +309,48 @@ class Planner {
     plan_.outputs.push_back(contiguous_layout(value.layout.dtype, value.layout.sizes));
   }
 
-  void settle(Place& place) const {
+  // Packs the workspace, and fetches all the constants at once so that they share intermediates.
+  void assign_addresses() {
+    plan_.workspace_bytes = pack_lifetimes(blocks_);
+    std::vector<ConstantId> ids;
+    ids.reserve(cache_handles_.size());
+    for (const auto& [id, handle] : cache_handles_) ids.push_back(id);
+    const std::vector<std::shared_ptr<Storage>> fetched = cache_.fetch(ids, device_);
+    for (size_t i = 0; i < ids.size(); ++i) cache_handles_[ids[i]] = fetched[i]->address().handle;
+    plan_.constants.insert(plan_.constants.end(), fetched.begin(), fetched.end());
+    for (Step& step : plan_.steps) {
+      for (Place& place : step.inputs) assign_address(place);
+      for (Place& place : step.outputs) assign_address(place);
+      assign_address(step.scratch);
+    }
+  }
+
+  void assign_address(Place& place) const {
+    if (place.area == Area::cache) {
+      place.area = Area::constant;
+      place.address.handle = cache_handles_.at(place.index);
+    }
     if (place.area != Area::workspace) return;
     if (const auto output = output_of_block_.find(place.index); output != output_of_block_.end()) {
-      place = {Area::output, output->second, place.address};
+      place = {.area = Area::output, .index = output->second, .address = place.address};
     } else {
       place.address.offset += blocks_[place.index].offset;
     }
   }
 
   DimBindings bindings_;
-  const ConstantCache& weights_;
+  ConstantCache& cache_;
+  Device& device_;
   std::vector<bool> is_size_source_;
   bool must_fold_ = false;
-  bool is_delivering_ = false;
+  bool is_adding_outputs_ = false;  // each run must fill its outputs, so no copy is folded
+  // The bytes of folded constants that steps may still read. It stops a graph that derives many
+  // results from one weight from keeping them all.
+  int64_t fold_budget_ = 0;
   Plan plan_;
   std::vector<Lifetime> blocks_;
   std::map<size_t, size_t> output_of_block_;
+  std::map<ConstantId, void*> cache_handles_;  // of the blocks that steps read; set at the end
 };
 
 Address locate(const Place& place, const RunBuffers& buffers) {
@@ -262,30 +368,9 @@ Address locate(const Place& place, const RunBuffers& buffers) {
 
 }  // namespace
 
-ConstantCache::ConstantCache(const Graph& graph, Device& device) : device_(device) { add(graph); }
-
-void ConstantCache::add(const Graph& graph) {
-  for (const Node& node : graph.nodes) {
-    if (node.op == &kLoopOp) add(*node.body);
-  }
-  for (const Value& value : graph.values) {
-    if (!value.constant.defined()) continue;
-    const std::shared_ptr<Storage>& host = value.constant.impl().storage;
-    copies_.emplace(host.get(), copy_of(host));
-  }
-}
-
-std::shared_ptr<Storage> ConstantCache::copy_of(const std::shared_ptr<Storage>& host) const {
-  if (is_cpu(device_)) return host;
-  if (const auto found = copies_.find(host.get()); found != copies_.end()) return found->second;
-  auto copy = std::make_shared<Storage>(device_, host->bytes());
-  transfer(device_, copy->address(), cpu_device(), host->address(), host->bytes());
-  return copy;
-}
-
 Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
-               const ConstantCache& weights) {
-  return Planner(std::move(bindings), weights).plan(graph, inputs);
+               ConstantCache& constants) {
+  return Planner(std::move(bindings), constants).plan(graph, inputs);
 }
 
 std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values) {

@@ -1,19 +1,28 @@
+// A plan is a graph made ready for one set of input shapes: a list of prepared kernels, each with
+// the places of its operands. Running it needs no shape rule and no allocation.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/constant_cache.h"
 
 namespace upslope {
 
 // Where an operand lies, in terms that hold for every run.
 struct Place {
-  enum class Area : uint8_t { constant, input, output, workspace };
+  enum class Area : uint8_t {
+    constant,
+    input,
+    output,
+    workspace,
+    cache,  // only while planning: a constant that the ConstantCache has yet to be asked for
+  };
 
   Area area = Area::constant;
-  size_t index = 0;  // of the input or output; while planning, of the workspace's block
-  Address address;   // all of it for a constant, else only the offset
+  size_t index = 0;  // of the input or output; while planning, the workspace block or ConstantId
+  Address address;   // complete for a constant; otherwise only its offset is set
 };
 
 // One kernel launch.
@@ -30,38 +39,24 @@ struct Step {
   int64_t multiply_adds = 0;
 };
 
-// How to run a graph for one set of input shapes. It never changes once made.
+// It never changes once made, so any number of threads may run it at once.
 struct Plan {
   std::vector<Step> steps;
   std::vector<Layout> outputs;  // contiguous, as the inputs must be
   size_t workspace_bytes = 0;
-  std::vector<std::shared_ptr<Storage>> constants;  // some were computed while planning
-  std::vector<std::pair<Dim, Dim>> names;           // the sizes that were read while planning
+  std::vector<std::shared_ptr<Storage>> constants;  // the memory of those that the steps read
+  std::vector<std::pair<Dim, Dim>> names;           // each size that a read_sizes node defined
 };
 
-// A graph's constants on the device that it runs on. All of its plans share them.
-class ConstantCache {
- public:
-  ConstantCache(const Graph& graph, Device& device);
-
-  Device& device() const { return device_; }
-  // The device's copy of this memory; a new one, unless it is the graph's.
-  std::shared_ptr<Storage> copy_of(const std::shared_ptr<Storage>& host) const;
-
- private:
-  void add(const Graph& graph);
-
-  Device& device_;
-  std::map<const Storage*, std::shared_ptr<Storage>> copies_;
-};
-
-// The graph has no loop, and reads sizes only from values that follow from other sizes.
+// The graph must have no loop or if, and its read_sizes nodes may read only values that follow from
+// constants and sizes. Schedule cuts a model into such graphs.
 Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
-               const ConstantCache& weights);
+               ConstantCache& constants);
 
-// Carries out a read_sizes node.
+// Carries out a read_sizes node: pairs each name that it defines with an element of `values`.
 std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values);
 
+// The memory of one run.
 struct RunBuffers {
   std::span<const Address> inputs;
   std::span<const Address> outputs;

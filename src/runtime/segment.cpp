@@ -41,7 +41,7 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs
       make_plan(*graph_, inputs, DimBindings::inside(bindings), constants_));
   std::shared_ptr<const Plan> evicted;  // freed outside the lock
   const std::lock_guard lock(mutex_);
-  plans_.push_front({{inputs.begin(), inputs.end()}, sizes, plan});
+  plans_.push_front({.inputs = {inputs.begin(), inputs.end()}, .sizes = sizes, .plan = plan});
   if (plans_.size() > kMaxCachedPlans) {
     evicted = std::move(plans_.back().plan);
     plans_.pop_back();
@@ -90,9 +90,10 @@ void Segment::run(const Plan& plan, std::span<const Address> inputs,
                   std::span<const Address> outputs, const StepObserver* observer) const {
   using Clock = std::chrono::steady_clock;
   Workspace workspace = borrow_workspace(plan.workspace_bytes);
-  const RunBuffers buffers{inputs, outputs, workspace.memory->address()};
+  const RunBuffers buffers{
+      .inputs = inputs, .outputs = outputs, .workspace = workspace.memory->address()};
   Stream& stream = *workspace.stream;
-  stream.wait_for(device_.default_stream());
+  stream.wait_for(device_.default_stream());  // where inputs and constants were uploaded
   for (const Step& step : plan.steps) {
     check_interrupt();
     const auto start = observer == nullptr ? Clock::time_point() : Clock::now();

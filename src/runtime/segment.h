@@ -9,37 +9,39 @@
 
 namespace upslope {
 
-// Hears how many seconds each step took.
+// Called after each step with the seconds that it took.
 using StepObserver = FunctionRef<void(const Step&, double)>;
 
-// A graph whose sizes are all known before it starts, with its plans and idle workspaces. Any
-// number of threads may use it at once.
+// A part of a model in which every size is known before it starts. It caches a plan for each input
+// shape, and lends each run a workspace. Any number of threads may use it at once.
 class Segment {
  public:
   Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants);
 
+  // `bindings` has the value of every named size that the graph's nodes use.
   std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs,
                                        DimBindings& bindings) const;
 
   // The buffers are contiguous.
   void run(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs,
            const StepObserver* observer) const;
-  // Adds the sizes that the segment reads to `bindings`.
+  // The outputs are on the device. Adds the sizes that read_sizes nodes define to `bindings`.
   Tensors run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const;
-  // Call once after each run of the whole model, which may run a segment many times or not at all.
+  // Frees idle workspaces that recent runs had no use for. Call it once after each run of the whole
+  // model, which may run a segment many times or not at all.
   void trim_workspaces() const;
 
  private:
   struct CachedPlan {
     TensorTypes inputs;
-    Shape sizes;
+    Shape sizes;  // the values of `names_`
     std::shared_ptr<const Plan> plan;
   };
 
   // Each run has a stream of its own, so that runs from several threads overlap on a GPU.
   struct Workspace {
     std::unique_ptr<Storage> memory;
-    std::unique_ptr<Stream> stream;  // it ends its work before the memory goes
+    std::unique_ptr<Stream> stream;  // destroyed first, which waits for its work on the memory
   };
 
   Workspace borrow_workspace(size_t bytes) const;
@@ -48,13 +50,13 @@ class Segment {
   std::shared_ptr<const Graph> graph_;
   Device& device_;
   ConstantCache& constants_;
-  Shape names_;  // those that plans depend on
+  Shape names_;  // the named sizes that a plan depends on
 
   mutable Mutex mutex_;
-  mutable std::list<CachedPlan> plans_;  // the last used first
+  mutable std::list<CachedPlan> plans_;  // the most recently used first
   mutable std::vector<Workspace> idle_workspaces_;
   mutable std::array<size_t, 8> recent_needs_{};  // the workspace bytes of the last runs
-  mutable size_t current_need_ = 0;
+  mutable size_t current_need_ = 0;               // the largest workspace of the run under way
 };
 
 }  // namespace upslope

@@ -82,6 +82,22 @@ def test_a_transformer_layer(device, tmp_path):
         upslope.Model(path, device).run({"tokens": np.array([[50]])})
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8-dynamic"])
+def test_no_run_converts_the_weights(precision, device, tmp_path):
+    """The kernel for 3 rows reads packed weights, and the library for 600 reads plain ones."""
+    nodes = [node("Gemm", "x w b", "p"), node("Add", "p r", "s"), node("Relu", "s")]
+    weights = {"w": normal(150, 200), "b": normal(200)}
+    source = make_model(nodes, {"x": ["n", 150], "r": ["n", 200]}, weights=weights)
+    path = compiled(source, tmp_path, precision=precision)
+    feeds = [{"x": normal(rows, 150), "r": normal(rows, 200)} for rows in (3, 600)]
+    assert_matches_the_cpu(path, device, *feeds)
+    for rows in (3, 600):
+        options = f"--device={device}", f"--shape=x:{rows},150", "--runs=1", "--warmup=0"
+        steps = json.loads(run_cli("bench", path, *options, "--profile", "--json").stdout)["layers"]
+        assert {step["shape"][0] for step in steps} == {rows}
+        assert len(steps) == 1 or precision in ("bf16", "int8-dynamic")
+
+
 def test_rare_operators_fall_back_and_are_shown(device, tmp_path):
     nodes = [node("Relu", "x", "r"), node("Unique", "r", name="rare")]
     path = compiled(make_model(nodes, {"x": [9]}), tmp_path)

@@ -20,7 +20,7 @@ TEST(Segment, ThreadsShareItWhileItsPlansAndWorkspacesComeAndGo) {
     builder.add_output("y", sum(x * 2 + arange(length)));
     return std::make_shared<const Graph>(builder.finish());
   }();
-  ConstantCache constants(*graph, cpu_device());
+  ConstantCache constants(cpu_device());
   const Segment segment(graph, constants);
   const auto serve = [&](int64_t thread) {
     for (int64_t round = 0; round < 100; ++round) {

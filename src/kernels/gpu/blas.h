@@ -1,4 +1,4 @@
-// Large products, by cuBLAS or CLBlast.
+// Large GEMMs, by cuBLAS or CLBlast.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -8,7 +8,8 @@ namespace upslope::gpu {
 // Whether a matmul is large enough for the library, and of a type that it takes.
 bool is_for_blas(const Operands& operands);
 
-// Null if the operands' strides do not suit the library.
-KernelPtr prepare_blas(const Operands& operands);
+// Multiplies a launch's first two inputs into its first output. Null if their strides do not suit
+// the library.
+KernelPtr prepare_blas(const Layout& left, const Layout& right, const Layout& output);
 
 }  // namespace upslope::gpu

@@ -1,4 +1,4 @@
-// The CUDA driver, with cuBLAS for large products if it is there.
+// The CUDA driver, with cuBLAS for large GEMMs if it is there.
 #include <array>
 
 #include "kernels/gpu/cuda_api.h"
@@ -27,70 +27,75 @@ void check(int status, const char* action) {
   fail("CUDA cannot {}: {}", action, reason != nullptr ? reason : std::to_string(status));
 }
 
-// A device's pointers can be added to, though the host cannot follow them.
+// A CUDA handle is a device pointer, so the offset can be added as it is on the host.
 void* pointer_to(Address address) { return address.host(); }
 
 class CudaStream final : public GpuStream {
  public:
   CudaStream(GpuDevice& device, void* context) : GpuStream(device), context_(context) {
-    check(entered().cuStreamCreate(&stream_, CudaDriver::kNonBlockingStream), "make a stream");
+    check(in_context().cuStreamCreate(&stream_, CudaDriver::kNonBlockingStream), "create a stream");
   }
   ~CudaStream() override {
     if (is_inherited()) return;
-    entered().cuStreamSynchronize(stream_);
+    in_context().cuStreamSynchronize(stream_);
     if (blas_ != nullptr) if_present<CuBlas>()->cublasDestroy_v2(blas_);
     cu().cuStreamDestroy_v2(stream_);
   }
 
-  void synchronize() override { check(entered().cuStreamSynchronize(stream_), "finish its work"); }
+  void synchronize() override {
+    check(in_context().cuStreamSynchronize(stream_), "finish its work");
+  }
 
   void wait_for(Stream& other) override {
     void* event = nullptr;
-    check(entered().cuEventCreate(&event, CudaDriver::kUntimedEvent), "make an event");
+    check(in_context().cuEventCreate(&event, CudaDriver::kUntimedEvent), "create an event");
     const std::unique_ptr<void, int (*)(void*)> owner(event, cu().cuEventDestroy_v2);
     check(cu().cuEventRecord(event, static_cast<CudaStream&>(other).stream_), "record an event");
     check(cu().cuStreamWaitEvent(stream_, event, 0), "wait for an event");
   }
 
-  // Pageable memory is staged before the call returns, but another library may have pinned this.
+  // The caller may reuse `from` at once. CUDA copies pageable memory before it returns, but another
+  // library may have pinned this memory, so the call waits unless it is a single number.
   void write(Address to, const void* from, size_t bytes) override {
-    check(entered().cuMemcpyHtoDAsync_v2(pointer_to(to), from, bytes, stream_), "write");
+    check(in_context().cuMemcpyHtoDAsync_v2(pointer_to(to), from, bytes, stream_),
+          "copy to the device");
     if (bytes > sizeof(double)) synchronize();
   }
 
   void read(void* to, Address from, size_t bytes) override {
-    check(entered().cuMemcpyDtoHAsync_v2(to, pointer_to(from), bytes, stream_), "read");
+    check(in_context().cuMemcpyDtoHAsync_v2(to, pointer_to(from), bytes, stream_),
+          "copy from the device");
     synchronize();
   }
 
   void copy(Address to, Address from, size_t bytes) override {
-    check(entered().cuMemcpyDtoDAsync_v2(pointer_to(to), pointer_to(from), bytes, stream_), "copy");
+    check(in_context().cuMemcpyDtoDAsync_v2(pointer_to(to), pointer_to(from), bytes, stream_),
+          "copy");
   }
 
   void launch(void* kernel, int64_t groups, std::span<const std::byte> block,
               std::span<void*> buffers) override {
     SmallVector<void*, 12> arguments{const_cast<std::byte*>(block.data())};
     for (void*& buffer : buffers) arguments.push_back(static_cast<void*>(&buffer));
-    check(entered().cuLaunchKernel(kernel, groups, 1, 1, kGroupSize, 1, 1, 0, stream_,
-                                   arguments.data(), nullptr),
+    check(in_context().cuLaunchKernel(kernel, groups, 1, 1, kGroupSize, 1, 1, 0, stream_,
+                                      arguments.data(), nullptr),
           "launch a kernel");
   }
 
   // cuBLAS is column-major, so it is asked for the transpose: b' x a'.
-  void multiply(const Gemm& gemm) override {
+  void run_gemm(const Gemm& gemm) override {
     const CuBlas& blas = *if_present<CuBlas>();
     const std::lock_guard lock(blas_mutex_);
-    entered();
+    in_context();
     if (blas_ == nullptr &&
         (blas.cublasCreate_v2(&blas_) != 0 || blas.cublasSetStream_v2(blas_, stream_) != 0)) {
       fail("cuBLAS cannot start; the device may be out of memory");
     }
     const auto call = [&]<typename T>(auto* function, T one, T zero) {
-      const auto& [dtype, batch, rows, columns, depth, a, b, out] = gemm;
-      return function(blas_, b.is_transposed, a.is_transposed, columns, rows, depth, &one,
-                      pointer_to(b.address), b.stride, b.batch_stride, pointer_to(a.address),
-                      a.stride, a.batch_stride, &zero, pointer_to(out.address), out.stride,
-                      out.batch_stride, batch);
+      const auto& [dtype, batch, m, n, k, a, b, out] = gemm;
+      return function(blas_, b.is_transposed, a.is_transposed, n, m, k, &one, pointer_to(b.address),
+                      b.stride, b.batch_stride, pointer_to(a.address), a.stride, a.batch_stride,
+                      &zero, pointer_to(out.address), out.stride, out.batch_stride, batch);
     };
     const int status = gemm.dtype == DType::float32
                            ? call(blas.cublasSgemmStridedBatched, 1.0F, 0.0F)
@@ -99,8 +104,8 @@ class CudaStream final : public GpuStream {
   }
 
  private:
-  // Each thread has a current context of its own, which other libraries change too.
-  const CudaDriver& entered() const {
+  // Makes our context current. That setting is per thread, and other libraries change it too.
+  const CudaDriver& in_context() const {
     cu().cuCtxSetCurrent(context_);
     return cu();
   }
@@ -134,11 +139,11 @@ class CudaDevice final : public GpuDevice {
   bool has_float64() const override { return true; }
   bool has_blas() const override { return if_present<CuBlas>() != nullptr; }
   std::unique_ptr<Stream> new_stream() override {
-    return std::make_unique<CudaStream>(*this, enter());
+    return std::make_unique<CudaStream>(*this, enter_context());
   }
 
  private:
-  void* enter() {
+  void* enter_context() {
     refuse_if_inherited();
     std::call_once(has_context_, [&] {
       check(cu().cuDevicePrimaryCtxRetain(&context_, id_), "open the device");
@@ -156,13 +161,13 @@ class CudaDevice final : public GpuDevice {
   }
 
   void* allocate_block(size_t bytes) override {
-    enter();
+    enter_context();
     void* pointer = nullptr;
     return cu().cuMemAlloc_v2(&pointer, bytes) == 0 ? pointer : nullptr;
   }
 
   void free_block(void* handle) override {
-    enter();
+    enter_context();
     cu().cuMemFree_v2(handle);
   }
 
@@ -178,7 +183,7 @@ class CudaDevice final : public GpuDevice {
   }
 
   void* load(const std::string& binary) override {
-    enter();
+    enter_context();
     void* module = nullptr;
     void* kernel = nullptr;
     return cu().cuModuleLoadData(&module, binary.data()) == 0 &&
@@ -222,7 +227,7 @@ std::string compile_for_cuda(const std::string& source, int architecture) {
     get(program, text.data());
     return text;
   };
-  // Products fuse with sums only where a kernel says so, as on the CPU.
+  // A multiply and an add become an FMA only where the source calls fma(), as on the CPU.
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
   const std::array options{target.c_str(), "--fmad=false", "-w"};
   if (nvrtc().nvrtcCompileProgram(program, options.size(), options.data()) != 0) {

@@ -9,7 +9,7 @@
 namespace upslope::gpu {
 namespace {
 
-// Eight sizes for each power of two, so that at most an eighth is wasted.
+// Rounds up to one of eight sizes for each power of two, so that at most an eighth is wasted.
 size_t size_class_of(size_t bytes) {
   const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
   return (std::max<size_t>(bytes, 1) + step - 1) / step * step;
@@ -57,7 +57,7 @@ void* GpuDevice::allocate(size_t bytes) {
   const size_t size = size_class_of(bytes);
   const std::lock_guard lock(memory_mutex_);
   if (const auto idle = idle_blocks_.extract(size)) return idle.mapped();
-  // Some drivers promise more than there is, and fail only when it is used.
+  // Some drivers allocate more memory than the device has, and fail only when it is used.
   const auto try_to_allocate = [&] {
     return size <= memory_bytes() - held_bytes_ ? allocate_block(size) : nullptr;
   };

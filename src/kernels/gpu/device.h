@@ -1,4 +1,5 @@
-// What the drivers share, and the little that each must supply.
+// The base classes of the CUDA and OpenCL drivers. They hold what both need: a cache of freed
+// memory, a cache of compiled kernels, and the flag through which a kernel reports bad data.
 #pragma once
 
 #include <atomic>
@@ -14,13 +15,13 @@
 
 namespace upslope::gpu {
 
-// Every kernel runs in groups of this many threads.
+// Every kernel runs in work groups (CUDA's blocks) of this many threads.
 inline constexpr int64_t kGroupSize = 256;
 
 // What a kernel may write to its stream's fault flag.
 enum class Fault : uint8_t { none, index, division };
 
-// Row-major out = a x b, for each of a batch. Strides count elements.
+// A batch of row-major GEMMs: out [m, n] = a [m, k] x b [k, n]. Strides count elements.
 struct Gemm {
   struct Matrix {
     Address address;
@@ -31,9 +32,9 @@ struct Gemm {
 
   DType dtype = DType::float32;
   int64_t batch = 1;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  int64_t depth = 0;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
   Matrix a;
   Matrix b;
   Matrix out;
@@ -48,14 +49,15 @@ class GpuStream : public Stream {
   // A kernel's arguments are a block of bytes, and then buffers.
   virtual void launch(void* kernel, int64_t groups, std::span<const std::byte> block,
                       std::span<void*> buffers) = 0;
-  virtual void multiply(const Gemm& gemm) = 0;
+  // By cuBLAS or CLBlast. The device must have has_blas().
+  virtual void run_gemm(const Gemm& gemm) = 0;
 
-  // For a kernel that is about to be launched.
+  // The buffer that a kernel writes its Fault to. The next check_faults then reads it back.
   void* fault_flag();
   void check_faults() override;
 
  protected:
-  // If so, a destructor must leave the driver alone.
+  // GpuDevice::is_inherited. If it is true, a destructor must not call the driver.
   bool is_inherited() const;
 
  private:
@@ -66,13 +68,15 @@ class GpuStream : public Stream {
 
 class GpuDevice : public Device {
  public:
-  // Freed blocks are kept for reuse. That is safe while work on them is in the default stream, or
-  // in one that waits for it first and is synchronized before the blocks are freed.
+  // Freed blocks are reused without waiting for the device. That is safe for work on the default
+  // stream. Any other stream must first wait for that one, and be synchronized before its blocks
+  // are freed.
   void* allocate(size_t bytes) override;
   void release(void* handle) noexcept override;
   Stream& default_stream() override;
 
-  // Compiled once, and kept on disk. `source` defines the kernel `run`, and needs no prelude.
+  // Compiles a source once, and caches it on disk. It must define the kernel `run`; the driver puts
+  // its prelude in front.
   void* kernel_for(const std::string& source);
 
   // Whether this process was forked from the one that started the driver. The driver's threads are
@@ -88,7 +92,7 @@ class GpuDevice : public Device {
   // Null if the memory is exhausted.
   virtual void* allocate_block(size_t bytes) = 0;
   virtual void free_block(void* handle) = 0;
-  // Tells apart all that would compile a source differently.
+  // Describes all that affects a compiled kernel besides its source, as a key for the disk cache.
   virtual std::string compiler_identity() const = 0;
   virtual std::string compile(const std::string& source) = 0;
   // Null if the driver refuses the binary.

@@ -8,6 +8,7 @@
 namespace upslope::gpu {
 namespace {
 
+// Each iteration computes WIDTH neighbouring elements.
 constexpr const char* kBody = R"(
   FOR_EACH(i, count) {
     LOAD
@@ -16,10 +17,13 @@ constexpr const char* kBody = R"(
   }
 )";
 
+}  // namespace
+
 std::optional<Dispatch> dispatch_program(const Operands& operands, const Program& program,
-                                         DType compute, std::vector<Operand> all,
+                                         DType compute, const std::vector<Operand>& inputs,
                                          const Operand& output) {
-  const size_t input_count = all.size();
+  const size_t input_count = inputs.size();
+  std::vector<Operand> all = inputs;
   all.push_back(output);
   Source source(operands);
   Layouts layouts;
@@ -38,7 +42,8 @@ std::optional<Dispatch> dispatch_program(const Operands& operands, const Program
 
   std::vector<std::string> values;
   for (size_t i = 0; i < input_count; ++i) {
-    load += source.load_run(fmt::format("x{}", i), layouts[i].dtype, width, innermost.strides[i]);
+    load +=
+        source.load_vector(fmt::format("x{}", i), layouts[i].dtype, width, innermost.strides[i]);
     values.push_back(converted(fmt::format("x{}_values[k]", i), layouts[i].dtype, compute));
   }
   const std::string out = fmt::format("x{}", input_count);
@@ -49,11 +54,9 @@ std::optional<Dispatch> dispatch_program(const Operands& operands, const Program
   source.define("COMPUTE",
                 source.evaluate(program, compute, values, "result") +
                     fmt::format(" {}_values[k] = {};", out, converted("result", compute, dtype)));
-  source.define("STORE", source.store_run(out, dtype, width));
+  source.define("STORE", source.store_vector(out, dtype, width));
   return source.finish(groups_for(loops.iterations()), kBody);
 }
-
-}  // namespace
 
 DType bits_type(DType dtype) {
   const size_t bytes = item_size(dtype);

@@ -17,8 +17,9 @@ bool divides(ScalarOp op) {
   return op == div || op == floor_divide || op == remainder || op == fmod;
 }
 
-// In these, the operands are a, b and c, and the result is r.
-std::string_view on_any_numbers(ScalarOp op) {
+// In a formula, the operands are a, b and c, and the result is r. This one gives those that suit
+// floats and integers alike, and else an empty string.
+std::string_view common_formula(ScalarOp op) {
   switch (op) {
     case sign:
       return "r = a > 0 ? 1 : a < 0 ? -1 : a;";
@@ -45,7 +46,7 @@ std::string_view on_any_numbers(ScalarOp op) {
   }
 }
 
-std::string on_reals(ScalarOp op) {
+std::string float_formula(ScalarOp op) {
   switch (op) {
     case neg:
       return "r = -a;";
@@ -79,8 +80,8 @@ std::string on_reals(ScalarOp op) {
   }
 }
 
-// Arithmetic is unsigned, so that it wraps.
-std::string on_integers(ScalarOp op) {
+// The arithmetic is unsigned, so that overflow wraps and is not undefined.
+std::string integer_formula(ScalarOp op) {
   const auto division = [](std::string_view by_minus_one, std::string_view usual) {
     return fmt::format(
         "if (b == 0) {{ *fault = {}; r = 0; }} else r = b < 0 && b + 1 == 0 ? {} : {};",
@@ -139,7 +140,7 @@ std::string converted(const std::string& value, DType from, DType to) {
     return fmt::format("{}_of_f32((f32){})", to == DType::float16 ? "f16" : "bf16", value);
   }
   if (is_floating(from) && !is_floating(to)) {
-    return fmt::format("({}){}_of_real({})", type_name(to), to == DType::uint64 ? "u64" : "i64",
+    return fmt::format("({}){}_of_float({})", type_name(to), to == DType::uint64 ? "u64" : "i64",
                        value);
   }
   return fmt::format("({}){}", type_name(to), value);
@@ -177,8 +178,8 @@ std::string statements_of(const Program& program, DType compute,
     text += fmt::format("{0} t{1}; {{ {0} r", type, index);
     for (int i = 0; i < info(op).arity; ++i)
       text += fmt::format(", {} = t{}", "abc"[i], operands[i]);
-    std::string formula(on_any_numbers(op));
-    if (formula.empty()) formula = is_floating(compute) ? on_reals(op) : on_integers(op);
+    std::string formula(common_formula(op));
+    if (formula.empty()) formula = is_floating(compute) ? float_formula(op) : integer_formula(op);
     text += fmt::format("; {} t{} = r; }} ", formula, index++);
   }
   return text + fmt::format("{} = t{}; }}", result, index - 1);

@@ -1,11 +1,18 @@
-// Matmul, convolution and pooling. Each sees its output as [group, row, column]: a row is a pixel,
-// and a column a channel. A matmul is a convolution with a window of one.
+// Matmul, convolution and pooling on a GPU.
+//
+// Matmul and convolution share one implicit GEMM. It sees the output as [group, row, column]: for a
+// convolution a row (M) is an output pixel and a column (N) an output channel, and K runs over the
+// taps of the window times the input channels. A matmul is a convolution with a window of one tap.
+// Depthwise convolution and pooling have no sum over channels, and share a simpler kernel. Large
+// matmuls go to cuBLAS or CLBlast instead.
 #include <algorithm>
 #include <cmath>
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/gpu/blas.h"
+#include "kernels/gpu/elementwise.h"
 #include "kernels/gpu/formulas.h"
 #include "kernels/gpu/kernels.h"
 #include "kernels/gpu/source.h"
@@ -30,61 +37,62 @@ constexpr const char* kMacros = R"(
   FIND_SAMPLE((row) / output_x / output_y / output_z)
 )";
 
-// A group computes 64 x 64 outputs, 4 x 4 in each thread, from 16 products at a time.
+// A work group computes a tile of 64 x 64 outputs, with 4 x 4 accumulators in each thread. It
+// stages 16 steps of K at a time in shared memory.
 constexpr const char* kTiled = R"(
-  SHARED Value left[16][65];
-  SHARED Value right[16][64];
+  SHARED Value a_tile[16][65];
+  SHARED Value b_tile[16][64];
   const Index column_tiles = (columns + 63) / 64, row_tiles = (rows + 63) / 64;
   const Index first_column = (Index)GROUP % column_tiles * 64;
   const Index first_row = (Index)GROUP / column_tiles % row_tiles * 64;
   const Index group = (Index)GROUP / column_tiles / row_tiles;
-  const int across = THREAD % 16, down = THREAD / 16;
+  const int thread_x = THREAD % 16, thread_y = THREAD / 16;
   Index input_at = 0, weights_at = 0;
   FIND_GROUP
   Index ats[4], zs[4], ys[4], xs[4];
-  Value sums[4][4];
+  Value accumulators[4][4];
   for (int i = 0; i < 4; ++i) {
-    WINDOW_OF(min(first_row + down + 16 * i, rows - 1))
+    WINDOW_OF(min(first_row + thread_y + 16 * i, rows - 1))
     ats[i] = input_at + at; zs[i] = z; ys[i] = y; xs[i] = x;
-    for (int j = 0; j < 4; ++j) sums[i][j] = 0;
+    for (int j = 0; j < 4; ++j) accumulators[i][j] = 0;
   }
-  for (Index start = 0; start < taps * depth; start += 16) {
+  for (Index start = 0; start < taps * channels; start += 16) {
     {
-      const Index k = start + across;
-      TAP_OF(k / depth)
-      const Index step = TAP_IN_INPUT + k % depth * input_channel;
+      const Index k = start + thread_x;
+      TAP_OF(k / channels)
+      const Index step = TAP_IN_INPUT + k % channels * input_channel;
       for (int i = 0; i < 4; ++i) {
-        const bool is_there = k < taps * depth && IS_INSIDE(zs[i], ys[i], xs[i]);
-        left[across][down + 16 * i] = is_there ? INPUT(ats[i] + step) : 0;
+        const bool is_valid = k < taps * channels && IS_INSIDE(zs[i], ys[i], xs[i]);
+        a_tile[thread_x][thread_y + 16 * i] = is_valid ? INPUT(ats[i] + step) : 0;
       }
     }
     {
-      const Index k = start + down;
-      TAP_OF(k / depth)
-      const Index step = weights_at + TAP_IN_WEIGHTS + k % depth * weights_channel;
+      const Index k = start + thread_y;
+      TAP_OF(k / channels)
+      const Index step = weights_at + TAP_IN_WEIGHTS + k % channels * weights_channel;
       for (int j = 0; j < 4; ++j) {
-        const Index column = first_column + across + 16 * j;
-        right[down][across + 16 * j] = k < taps * depth && column < columns ? WEIGHT(step + COLUMN_IN_WEIGHTS(column)) : 0;
+        const Index column = first_column + thread_x + 16 * j;
+        b_tile[thread_y][thread_x + 16 * j] = k < taps * channels && column < columns ? WEIGHT(step + COLUMN_IN_WEIGHTS(column)) : 0;
       }
     }
     BARRIER;
     for (int k = 0; k < 16; ++k) {
       for (int i = 0; i < 4; ++i) {
-        for (int j = 0; j < 4; ++j) sums[i][j] = fma(left[k][down + 16 * i], right[k][across + 16 * j], sums[i][j]);
+        for (int j = 0; j < 4; ++j) accumulators[i][j] = fma(a_tile[k][thread_y + 16 * i], b_tile[k][thread_x + 16 * j], accumulators[i][j]);
       }
     }
     BARRIER;
   }
   for (int i = 0; i < 4; ++i) {
     for (int j = 0; j < 4; ++j) {
-      const Index row = first_row + down + 16 * i, column = first_column + across + 16 * j;
-      const Value sum = sums[i][j];
+      const Index row = first_row + thread_y + 16 * i, column = first_column + thread_x + 16 * j;
+      const Value sum = accumulators[i][j];
       if (row < rows && column < columns) { STORE }
     }
   }
 )";
 
-// Each column reads only the same channel of the input.
+// One thread for each output, which reads only its own channel of the input.
 constexpr const char* kChannelwise = R"(
   FOR_EACH(i, rows * columns) {
     const Index group = 0, row = i / columns, column = i % columns;
@@ -94,16 +102,18 @@ constexpr const char* kChannelwise = R"(
       TAP_OF(tap)
       if (!IS_INSIDE(z, y, x)) continue;
       const Value element = INPUT(at + TAP_IN_INPUT + column * input_channel);
-      FOLD
+      ACCUMULATE
     }
     STORE
   }
 )";
 
 constexpr int64_t kTile = 64;
+constexpr size_t kWeightsInput = 1;
 constexpr size_t kBiasInput = 2;
 
-// How the weights lie, packed or not.
+// The strides of the weights. Output channel c is at panel c / 16 and lane c % 16, which describes
+// plain weights as well as packed ones.
 struct WeightStrides {
   int64_t panel = 0;
   int64_t lane = 0;
@@ -111,23 +121,24 @@ struct WeightStrides {
   Ints window;
 };
 
-class Product {
+// Builds the source and the arguments of either kernel. Call the add_ functions, then one finish_.
+class GemmBuilder {
  public:
-  Product(const Operands& operands, DType compute)
+  GemmBuilder(const Operands& operands, DType compute)
       : source(operands), operands_(operands), compute_(compute) {
     source.define("Value", type_name(compute));
     source.add_operand("input", inputs_of(operands)[0]);
     source.define("INPUT(at)", converted("input[at]", operands.inputs[0].dtype, compute));
   }
 
-  // The lists have an entry for each spatial axis, which are the last of the input and the output.
+  // The spatial axes are the last of the input and of the output. The kernel always has three.
   void add_window(const Window& window, const Ints& weights = {}) {
     const Layout& input = operands_.inputs[0];
     const auto add = [&](std::string_view name, const Ints& values, int64_t otherwise) {
       for (size_t back = 0; back < 3; ++back) {
-        const bool is_there = back < std::min(window.size.size(), values.size());
+        const bool has_axis = back < std::min(window.size.size(), values.size());
         source.add_value(fmt::format("{}_{}", name, "xyz"[back]),
-                         is_there ? values[values.size() - 1 - back] : otherwise);
+                         has_axis ? values[values.size() - 1 - back] : otherwise);
       }
     };
     add("window", window.size, 1);
@@ -150,7 +161,7 @@ class Product {
     add_window(window, strides.window);
   }
 
-  // `samples` has the input's axes that rows run over, other than the window's.
+  // `samples` has the axes of the input that the rows run over, apart from the spatial ones.
   void add_input_rows(const Layout& samples, int64_t channel_stride) {
     source.add_value("input_channel", channel_stride);
     source.define(
@@ -159,6 +170,7 @@ class Product {
                           std::vector<std::string>{"at"}));
   }
 
+  // Defines STORE, which adds the bias, applies the epilogue and writes one output.
   // `arrange` turns a layout of the output's shape into [groups..., rows..., column].
   template <typename Arrange>
   void add_store(const ProgramPtr& epilogue, int64_t group_rank, int64_t channel_axis,
@@ -201,8 +213,8 @@ class Product {
   }
 
   // `groups` has the layouts of the input and the weights along the group axes.
-  KernelPtr finish_tiled(const Layouts& groups, int64_t depth) {
-    source.add_value("depth", depth);
+  KernelPtr finish_tiled(const Layouts& groups, int64_t channels) {
+    source.add_value("channels", channels);
     source.define("FIND_GROUP",
                   source.offsets_at("group", LoopNest(groups, axis_range(0, groups[0].rank())),
                                     std::vector<std::string>{"input_at", "weights_at"}));
@@ -210,13 +222,13 @@ class Product {
                                       kTiled, kMacros)});
   }
 
-  KernelPtr finish_channelwise(const std::string& identity, std::string_view fold) {
+  KernelPtr finish_channelwise(const std::string& identity, std::string_view accumulate) {
     source.define("IDENTITY", identity);
-    source.define("FOLD", fold);
+    source.define("ACCUMULATE", accumulate);
     return sequence_of({source.finish(groups_for(rows_ * columns_), kChannelwise, kMacros)});
   }
 
-  // For [batch, channels, spatial...].
+  // Adds the rows and the store for an input and an output of [batch, channels, spatial...].
   void add_images(const ProgramPtr& epilogue, int64_t groups) {
     const Layout& input = operands_.inputs[0];
     add_input_rows(permuted_layout(input, {0}), input.strides[1]);
@@ -245,13 +257,53 @@ Layout leading_axes(const Layout& layout, int64_t dropped, const Layout& output,
                           Ints(output.sizes.begin(), output.sizes.begin() + count));
 }
 
+// A fused matmul by the library, with a second launch that applies the bias and the epilogue in
+// place. The library cannot read panels, so the kernel derives a plain [K, N] matrix from them.
+KernelPtr prepare_fused_blas(const Operands& operands, const Program& epilogue) {
+  if (!operands.is_constant(kWeightsInput)) return nullptr;
+  // From [1, panel, K, lane] to [1, K, panel, lane], whose rows end in the last panel's padding.
+  const Layout by_row = permuted_layout(operands.inputs[kWeightsInput], {0, 2, 1, 3});
+  const Layout unpacked = contiguous_layout(by_row.dtype, by_row.sizes);
+  const Operand output = output_of(operands);
+  const Layout matrix{.dtype = unpacked.dtype,
+                      .sizes = {unpacked.sizes[1], output.layout.sizes.back()},
+                      .strides = {unpacked.strides[1], 1}};
+  KernelPtr gemm = prepare_blas(operands.inputs[0], matrix, output.layout);
+  if (!gemm) return nullptr;
+
+  std::vector<Operand> inputs = inputs_of(operands);
+  std::rotate(inputs.begin() + kBiasInput, inputs.begin() + kBiasInput + 1, inputs.end());
+  inputs.erase(inputs.begin());
+  inputs[0] = output;  // then the epilogue's further inputs, and last the bias
+  std::vector<Expr> arguments = input_exprs(epilogue.input_count());
+  arguments[0] = arguments[0] + Expr::input(epilogue.input_count());
+  const ProgramPtr biased =
+      make_program(epilogue.name(), epilogue.input_count() + 1, epilogue(arguments));
+  KernelPtr finish =
+      sequence_of({dispatch_program(operands, *biased, output.layout.dtype, inputs, output)});
+  if (!finish) return nullptr;
+
+  KernelPtr kernel =
+      kernel_of([gemm = std::move(gemm), finish = std::move(finish)](const Launch& launch) {
+        gemm->run(launch);
+        finish->run(launch);
+      });
+  kernel->derive({.input = kWeightsInput,
+                  .tag = "row-major weights",
+                  .layout = unpacked,
+                  .make = std::make_unique<cpu::ElementwiseKernel>(
+                      identity_program(), compute_type(by_row.dtype), Layouts{by_row}, unpacked)});
+  return kernel;
+}
+
 }  // namespace
 
 KernelPtr prepare_matmul(const Operands& operands, const ProgramPtr& epilogue) {
-  // The body of a fused product unpacks the weights, and so gets to the library.
   if (is_for_blas(operands)) {
-    if (epilogue) return nullptr;
-    if (KernelPtr kernel = prepare_blas(operands)) return kernel;
+    // If that gives null, the fused matmul's body runs, whose plain matmul comes back here.
+    if (epilogue) return prepare_fused_blas(operands, *epilogue);
+    KernelPtr kernel = prepare_blas(operands.inputs[0], operands.inputs[1], operands.outputs[0]);
+    if (kernel) return kernel;
   }
   const Layout& input = operands.inputs[0];
   const Layout& weights = operands.inputs[1];
@@ -261,15 +313,16 @@ KernelPtr prepare_matmul(const Operands& operands, const ProgramPtr& epilogue) {
   const int64_t group_rank = epilogue || weights.rank() == 2 ? 0 : output.rank() - 2;
   const Layout starts = leading_axes(input, 1, output, output.rank() - 1);
 
-  Product product(operands, compute_type(output.dtype));
-  product.add_weights(
-      {epilogue ? weights.strides[1] : kPanelWidth * last, last, *(weights.strides.end() - 2), {}},
-      {});
-  product.add_input_rows(permuted_layout(starts, axis_range(group_rank, starts.rank())),
+  GemmBuilder builder(operands, compute_type(output.dtype));
+  builder.add_weights({.panel = epilogue ? weights.strides[1] : kPanelWidth * last,
+                       .lane = last,
+                       .channel = *(weights.strides.end() - 2)},
+                      {});
+  builder.add_input_rows(permuted_layout(starts, axis_range(group_rank, starts.rank())),
                          input.strides.back());
-  product.add_store(epilogue, group_rank, output.rank() - 1,
+  builder.add_store(epilogue, group_rank, output.rank() - 1,
                     [](const Layout& layout) { return layout; });
-  return product.finish_tiled(
+  return builder.finish_tiled(
       {permuted_layout(starts, axis_range(0, group_rank)),
        group_rank == 0 ? Layout{} : leading_axes(weights, 2, output, group_rank)},
       input.sizes.back());
@@ -280,34 +333,36 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
   const Ints& strides = operands.inputs[1].strides;
   const Layout& output = operands.outputs[0];
   const bool is_packed = problem.epilogue != nullptr;
-  Product product(operands, compute_type(output.dtype));
-  product.add_weights(
-      is_packed ? WeightStrides{strides[1],
-                                strides.back(),
-                                *(strides.end() - 2),
-                                {strides.begin() + 2, strides.end() - 2}}
-                : WeightStrides{kPanelWidth * strides[0], strides[0], strides[1], strides},
-      problem.window);
+  GemmBuilder builder(operands, compute_type(output.dtype));
+  builder.add_weights(is_packed ? WeightStrides{.panel = strides[1],
+                                                .lane = strides.back(),
+                                                .channel = *(strides.end() - 2),
+                                                .window = {strides.begin() + 2, strides.end() - 2}}
+                                : WeightStrides{.panel = kPanelWidth * strides[0],
+                                                .lane = strides[0],
+                                                .channel = strides[1],
+                                                .window = strides},
+                      problem.window);
   if (is_depthwise(problem.groups, input.sizes[1], output.sizes[1])) {
-    product.add_images(problem.epilogue, 1);
-    return product.finish_channelwise(
+    builder.add_images(problem.epilogue, 1);
+    return builder.finish_channelwise(
         "0", "sum = fma(element, WEIGHT(TAP_IN_WEIGHTS + COLUMN_IN_WEIGHTS(column)), sum);");
   }
-  product.add_images(problem.epilogue, problem.groups);
-  const int64_t depth = input.sizes[1] / problem.groups;
+  builder.add_images(problem.epilogue, problem.groups);
+  const int64_t channels = input.sizes[1] / problem.groups;
   const int64_t group_stride = strides[0] * (is_packed ? 1 : output.sizes[1] / problem.groups);
-  return product.finish_tiled({{input.dtype, {problem.groups}, {depth * input.strides[1]}},
+  return builder.finish_tiled({{input.dtype, {problem.groups}, {channels * input.strides[1]}},
                                {input.dtype, {problem.groups}, {group_stride}}},
-                              depth);
+                              channels);
 }
 
 KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands) {
   const DType compute = compute_type(operands.outputs[0].dtype);
-  Product product(operands, compute);
-  product.add_window(window);
-  product.add_images(nullptr, 1);
-  if (kind == Pooling::sum) return product.finish_channelwise("0", "sum += element;");
-  return product.finish_channelwise(literal(-INFINITY, compute),
+  GemmBuilder builder(operands, compute);
+  builder.add_window(window);
+  builder.add_images(nullptr, 1);
+  if (kind == Pooling::sum) return builder.finish_channelwise("0", "sum += element;");
+  return builder.finish_channelwise(literal(-INFINITY, compute),
                                     "if (sum < element || element != element) sum = element;");
 }
 

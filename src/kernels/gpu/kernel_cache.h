@@ -7,7 +7,8 @@
 
 namespace upslope::gpu {
 
-// One compiled kernel on disk, with its source beside it. A cache that cannot be used is no error.
+// One compiled kernel in the disk cache, with its source beside it. The binary's file starts with a
+// checksum. If the cache cannot be read or written, kernels are simply compiled again.
 class CacheEntry {
  public:
   CacheEntry(const std::string& compiler, const std::string& source);

@@ -1,4 +1,4 @@
-// Each is prepared for `operands.gpu`, and gives null if that device cannot take it.
+// The GPU's kernels. Each is prepared for `operands.gpu`, and is null if that device cannot run it.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -10,7 +10,7 @@ KernelPtr prepare_elementwise(const Program& program, DType compute, const Opera
 // The outputs have the reduced axes, with size 1.
 KernelPtr prepare_reduce(const ReduceProblem& problem, const Operands& operands);
 
-// `epilogue` is null unless it is fused.
+// `epilogue` is null for a plain matmul, whose weights are not packed.
 KernelPtr prepare_matmul(const Operands& operands, const ProgramPtr& epilogue);
 KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands);
 KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands);

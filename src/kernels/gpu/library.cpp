@@ -13,7 +13,7 @@ Library::Library(std::initializer_list<const char*> names, const char* advice) {
 }
 
 void* Library::find(const char* name) const {
-  // As if it were linked: what is preloaded, such as Oclgrind, comes first.
+  // A preloaded library, such as Oclgrind, takes precedence, as it would if this one were linked.
   void* symbol = dlsym(RTLD_DEFAULT, name);
   if (symbol == nullptr) symbol = dlsym(handle_, name);
   if (symbol == nullptr) fail("the GPU's libraries are too old: they have no {}", name);

@@ -10,7 +10,8 @@ namespace upslope::gpu {
 // A shared library that is looked for at run time, and then stays loaded.
 class Library {
  public:
-  // Takes the first of these that loads. Throws `advice` if none does.
+  // Loads the first of `names` that it can. If there is none, throws an error that ends in
+  // `advice`.
   Library(std::initializer_list<const char*> names, const char* advice);
 
   template <typename Function>
@@ -24,7 +25,7 @@ class Library {
   void* handle_ = nullptr;
 };
 
-// The one table of a library's functions; null if it cannot be loaded.
+// The process's table of an optional library's functions; null if the library cannot be loaded.
 template <typename Functions>
 const Functions* if_present() {
   static const Functions* const functions = []() -> const Functions* {

@@ -1,4 +1,4 @@
-// The OpenCL driver, with CLBlast for large products if it is there.
+// The OpenCL driver, with CLBlast for large GEMMs if it is there.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <clblast_c.h>
@@ -69,7 +69,7 @@ cl_mem buffer_of(Address address) { return static_cast<cl_mem>(address.handle); 
 
 struct LoadedKernel {
   cl_kernel kernel;
-  std::mutex mutex;  // its arguments are part of it
+  std::mutex mutex;  // OpenCL stores the arguments in the kernel object
 };
 
 class ClStream final : public GpuStream {
@@ -77,7 +77,7 @@ class ClStream final : public GpuStream {
   ClStream(GpuDevice& device, cl_context context, cl_device_id id) : GpuStream(device) {
     cl_int status = 0;
     queue_ = cl().clCreateCommandQueue(context, id, 0, &status);
-    check(status, "make a queue");
+    check(status, "create a queue");
   }
   ~ClStream() override {
     if (is_inherited()) return;
@@ -100,13 +100,13 @@ class ClStream final : public GpuStream {
   void write(Address to, const void* from, size_t bytes) override {
     check(cl().clEnqueueWriteBuffer(queue_, buffer_of(to), CL_TRUE, to.offset, bytes, from, 0,
                                     nullptr, nullptr),
-          "write");
+          "copy to the device");
   }
 
   void read(void* to, Address from, size_t bytes) override {
     check(cl().clEnqueueReadBuffer(queue_, buffer_of(from), CL_TRUE, from.offset, bytes, to, 0,
                                    nullptr, nullptr),
-          "read");
+          "copy from the device");
   }
 
   void copy(Address to, Address from, size_t bytes) override {
@@ -132,19 +132,20 @@ class ClStream final : public GpuStream {
           "launch a kernel");
   }
 
-  void multiply(const Gemm& gemm) override {
-    const auto turn = [](const Gemm::Matrix& m) {
+  void run_gemm(const Gemm& gemm) override {
+    const auto transposition = [](const Gemm::Matrix& m) {
       return m.is_transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
     };
-    const auto first = [&](const Gemm::Matrix& m) {
+    const auto offset_of = [&](const Gemm::Matrix& m) {
       return m.address.offset / item_size(gemm.dtype);
     };
     const auto call = [&](auto* function) {
-      return function(CLBlastLayoutRowMajor, turn(gemm.a), turn(gemm.b), gemm.rows, gemm.columns,
-                      gemm.depth, 1, buffer_of(gemm.a.address), first(gemm.a), gemm.a.stride,
-                      gemm.a.batch_stride, buffer_of(gemm.b.address), first(gemm.b), gemm.b.stride,
-                      gemm.b.batch_stride, 0, buffer_of(gemm.out.address), first(gemm.out),
-                      gemm.out.stride, gemm.out.batch_stride, gemm.batch, &queue_, nullptr);
+      return function(CLBlastLayoutRowMajor, transposition(gemm.a), transposition(gemm.b), gemm.m,
+                      gemm.n, gemm.k, 1, buffer_of(gemm.a.address), offset_of(gemm.a),
+                      gemm.a.stride, gemm.a.batch_stride, buffer_of(gemm.b.address),
+                      offset_of(gemm.b), gemm.b.stride, gemm.b.batch_stride, 0,
+                      buffer_of(gemm.out.address), offset_of(gemm.out), gemm.out.stride,
+                      gemm.out.batch_stride, gemm.batch, &queue_, nullptr);
     };
     const ClBlast& blas = *if_present<ClBlast>();
     check(gemm.dtype == DType::float32 ? call(blas.CLBlastSgemmStridedBatched)
@@ -206,10 +207,11 @@ class ClDevice final : public GpuDevice {
   }
 
   const char* options() const {
-    const bool can_be_exact = (property_of<cl_device_fp_config>(id_, CL_DEVICE_SINGLE_FP_CONFIG) &
-                               CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
-    return can_be_exact ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt"
-                        : "-w -cl-std=CL1.2";
+    const bool rounds_correctly =
+        (property_of<cl_device_fp_config>(id_, CL_DEVICE_SINGLE_FP_CONFIG) &
+         CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+    return rounds_correctly ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt"
+                            : "-w -cl-std=CL1.2";
   }
 
   using OwnedProgram = std::unique_ptr<_cl_program, decltype(&clReleaseProgram)>;
@@ -229,12 +231,12 @@ class ClDevice final : public GpuDevice {
     size_t size = 0;
     check(
         cl().clGetProgramInfo(program.get(), CL_PROGRAM_BINARY_SIZES, sizeof(size), &size, nullptr),
-        "size a binary");
+        "find the size of a kernel's binary");
     std::string binary(size, '\0');
     char* data = binary.data();
     check(cl().clGetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof(data),
                                 static_cast<void*>(&data), nullptr),
-          "give a binary");
+          "read a kernel's binary");
     return binary;
   }
 
@@ -257,18 +259,18 @@ class ClDevice final : public GpuDevice {
   cl_context context_ = nullptr;
 };
 
-// Real GPUs come first.
+// GPUs come first, before devices such as PoCL's that run on the CPU.
 std::vector<Device*> find_devices() {
-  constexpr cl_uint kMax = 64;
-  std::array<cl_platform_id, kMax> platforms{};
+  constexpr cl_uint kMaxFound = 64;
+  std::array<cl_platform_id, kMaxFound> platforms{};
   cl_uint platform_count = 0;
-  cl().clGetPlatformIDs(kMax, platforms.data(), &platform_count);
+  cl().clGetPlatformIDs(kMaxFound, platforms.data(), &platform_count);
   std::vector<cl_device_id> ids;
-  for (cl_platform_id platform : std::span(platforms).first(std::min(platform_count, kMax))) {
-    std::array<cl_device_id, kMax> own{};
+  for (cl_platform_id platform : std::span(platforms).first(std::min(platform_count, kMaxFound))) {
+    std::array<cl_device_id, kMaxFound> own{};
     cl_uint count = 0;
-    cl().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, kMax, own.data(), &count);
-    ids.insert(ids.end(), own.begin(), own.begin() + std::min(count, kMax));
+    cl().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, kMaxFound, own.data(), &count);
+    ids.insert(ids.end(), own.begin(), own.begin() + std::min(count, kMaxFound));
   }
   std::erase_if(ids, [](cl_device_id id) {
     return property_of<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) < kGroupSize;

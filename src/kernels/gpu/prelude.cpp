@@ -61,10 +61,10 @@ typedef unsigned int u32;
 #define I64_MAX ((i64)(U64_MAX >> 1))
 #define I64_MIN (-I64_MAX - 1)
 #define TWO_TO_63 9223372036854775808.0f
-#define i64_of_real(x) \
+#define i64_of_float(x) \
   ((x) != (x) ? 0 : (x) >= TWO_TO_63 ? I64_MAX : (x) <= -TWO_TO_63 ? I64_MIN : (i64)(x))
-#define u64_of_real(x) \
-  ((x) >= 2 * TWO_TO_63 ? U64_MAX : (x) >= TWO_TO_63 ? (u64)(x) : (u64)i64_of_real(x))
+#define u64_of_float(x) \
+  ((x) >= 2 * TWO_TO_63 ? U64_MAX : (x) >= TWO_TO_63 ? (u64)(x) : (u64)i64_of_float(x))
 #define FOR_EACH(i, count) \
   for (Index i = (Index)GROUP * GROUP_SIZE + THREAD; i < (count); i += (Index)GROUPS * GROUP_SIZE)
 

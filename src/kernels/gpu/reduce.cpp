@@ -1,6 +1,7 @@
-// A group's threads form `lanes` for each of several outputs. Each lane folds its share of the
-// elements, and then the lanes are merged. With few outputs, several groups share each, and a
-// second launch of the same body merges what they found.
+// Reductions on a GPU. A work group handles several outputs, with `lanes` threads for each. A lane
+// accumulates every lanes-th element into a State, and a tree then merges the lanes' states. If
+// there are too few outputs to fill the device, `splits` groups divide each output between them,
+// and a second launch of the same body merges their partial states.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -25,12 +26,12 @@ constexpr const char* kBody = R"(
   const int per_group = GROUP_SIZE / (int)lanes;
   const int lane_step = is_strided ? per_group : 1;
   const int lane = is_strided ? THREAD / per_group : THREAD % (int)lanes;
-  const Index share = (Index)GROUP % shares;
-  const Index output = (Index)GROUP / shares * per_group + (is_strided ? THREAD % per_group : THREAD / (int)lanes);
+  const Index split = (Index)GROUP % splits;
+  const Index output = (Index)GROUP / splits * per_group + (is_strided ? THREAD % per_group : THREAD / (int)lanes);
   State state = state_of(IDENTITY);
   if (output < outputs) {
     FIND_ROW
-    for (Index i = share * lanes + lane; i < length; i += shares * lanes) { FOLD }
+    for (Index i = split * lanes + lane; i < length; i += splits * lanes) { ACCUMULATE }
   }
 #ifdef SHUFFLE_DOWN
   if (!is_strided && lanes <= 32) {
@@ -50,12 +51,14 @@ constexpr const char* kBody = R"(
   if (output < outputs && lane == 0) { STORE }
 )";
 
-// The extra part is the excess of exp_sum, or a position. Equal infinities have no difference.
+// For exp_sum and logsumexp, `value` is the maximum m and `extra` is sum(exp(x - m)) - 1. Equal
+// maxima are tested for, since inf - inf is NaN.
 constexpr const char* kMergeExpSums =
-    "const bool b_leads = b.value > a.value || b.value != b.value; "
-    "const State high = b_leads ? b : a, low = b_leads ? a : b; "
+    "const bool b_is_max = b.value > a.value || b.value != b.value; "
+    "const State high = b_is_max ? b : a, low = b_is_max ? a : b; "
     "const Value scale = low.value == high.value ? 1 : exp(low.value - high.value); "
     "return state_of(high.value, high.extra + (low.extra + 1) * scale);";
+// For argmax and argmin, `extra` is the position. NaN wins, and the first position wins a tie.
 constexpr const char* kMergePositions =
     "const bool a_is_nan = a.value != a.value, b_is_nan = b.value != b.value; "
     "const bool ties = a.value == b.value || (a_is_nan && b_is_nan); "
@@ -66,29 +69,32 @@ constexpr int64_t kWantedGroups = 512;
 constexpr int64_t kMinPerThread = 16;
 constexpr int64_t kWarp = 32;
 
+// How a launch divides the work among its threads.
 struct Grid {
   int64_t outputs = 0;
-  int64_t length = 0;
-  bool is_strided = false;  // neighbouring threads then take neighbouring outputs
+  int64_t length = 0;  // the iterations that one output takes
+  // The innermost axis is not reduced. Neighbouring threads then take neighbouring outputs, so that
+  // their loads coalesce.
+  bool is_strided = false;
   int64_t lanes = 1;
-  int64_t shares = 1;
+  int64_t splits = 1;
 
-  int64_t groups() const { return ceil_div(outputs, kGroupSize / lanes) * shares; }
+  int64_t groups() const { return ceil_div(outputs, kGroupSize / lanes) * splits; }
 };
 
-int64_t power_of_two_from(int64_t count) {
+int64_t next_power_of_two(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
 }
 
-Grid grid_for(int64_t outputs, int64_t length, bool is_strided, bool may_share) {
-  Grid grid{outputs, length, is_strided};
-  const int64_t most = is_strided ? kGroupSize / std::min(power_of_two_from(outputs), kWarp)
-                       : length <= kWarp * kMinPerThread ? kWarp
-                                                         : kGroupSize;
-  grid.lanes = std::min(most, power_of_two_from(ceil_div(length, 2)));
-  // A second launch costs as much as folding a few hundred elements in each thread.
-  if (may_share && length > 16 * kMinPerThread * grid.lanes) {
-    grid.shares =
+Grid grid_for(int64_t outputs, int64_t length, bool is_strided, bool may_split) {
+  Grid grid{.outputs = outputs, .length = length, .is_strided = is_strided};
+  const int64_t max_lanes = is_strided ? kGroupSize / std::min(next_power_of_two(outputs), kWarp)
+                            : length <= kWarp * kMinPerThread ? kWarp
+                                                              : kGroupSize;
+  grid.lanes = std::min(max_lanes, next_power_of_two(ceil_div(length, 2)));
+  // A second launch costs as much as accumulating a few hundred elements in each thread.
+  if (may_split && length > 16 * kMinPerThread * grid.lanes) {
+    grid.splits =
         std::min(ceil_div(kWantedGroups, grid.groups()), length / (kMinPerThread * grid.lanes));
   }
   return grid;
@@ -100,8 +106,8 @@ class Reducer {
       : problem_(problem), operands_(operands) {
     for (const Layout& input : operands.inputs)
       layouts_.push_back(broadcast_layout(input, problem.sizes));
-    const Layout& leader = *std::ranges::max_element(operands.inputs, {}, &Layout::count);
-    for (const int64_t axis : axis_order(broadcast_layout(leader, problem.sizes))) {
+    const Layout& largest = *std::ranges::max_element(operands.inputs, {}, &Layout::count);
+    for (const int64_t axis : axis_order(broadcast_layout(largest, problem.sizes))) {
       const bool is_reduced = std::ranges::binary_search(problem.axes, axis);
       (is_reduced ? reduced_ : kept_).push_back(axis);
       if (problem.sizes[axis] > 1) is_strided_ = !is_reduced;
@@ -116,18 +122,18 @@ class Reducer {
     const Grid grid = grid_for(operands_.outputs[0].count(), loops.iterations(), is_strided_, true);
 
     Source first = start(grid);
-    fold_elements(first, loops, innermost, width);
-    if (grid.shares == 1) return sequence_of({finish_outputs(first, grid)});
+    accumulate_elements(first, loops, innermost, width);
+    if (grid.splits == 1) return sequence_of({finish_outputs(first, grid)});
     add_partials(first, grid);
     first.define("STORE",
-                 "values[output * shares + share] = state.value; extras[output * shares + share] = "
+                 "values[output * splits + split] = state.value; extras[output * splits + split] = "
                  "state.extra;");
 
-    const Grid merging = grid_for(grid.outputs, grid.shares, false, false);
+    const Grid merging = grid_for(grid.outputs, grid.splits, false, false);
     Source second = start(merging);
     add_partials(second, grid);
     second.define("FIND_ROW", "");
-    second.define("FOLD",
+    second.define("ACCUMULATE",
                   "state = merged(state, state_of(values[output * length + i], extras[output * "
                   "length + i]));");
     return sequence_of(
@@ -142,20 +148,21 @@ class Reducer {
   DType extra_type() const {
     return finds_position(problem_.kind) ? DType::int64 : problem_.compute;
   }
-  static int64_t partial_bytes(const Grid& grid) { return grid.outputs * grid.shares * 8; }
+  static int64_t partial_bytes(const Grid& grid) { return grid.outputs * grid.splits * 8; }
 
+  // The arguments of the first state_of, and the body of `merged`.
   std::pair<std::string, std::string> identity_and_merge() const {
     using enum Reduction;
     const Reduction kind = problem_.kind;
     const DType compute = problem_.compute;
-    const bool seeks_least = kind == min || kind == argmin;
-    const std::string bound = !seeks_least && compute == DType::uint64
+    const bool finds_min = kind == min || kind == argmin;
+    const std::string bound = !finds_min && compute == DType::uint64
                                   ? "0"
-                                  : literal(seeks_least ? INFINITY : -INFINITY, compute);
+                                  : literal(finds_min ? INFINITY : -INFINITY, compute);
     if (is_exponential()) return {bound + ", -1", kMergeExpSums};
     if (finds_position(kind))
       return {bound + ", I64_MAX",
-              fmt::format(fmt::runtime(kMergePositions), seeks_least ? '<' : '>')};
+              fmt::format(fmt::runtime(kMergePositions), finds_min ? '<' : '>')};
     const ScalarOp op = kind == max    ? ScalarOp::maximum
                         : kind == min  ? ScalarOp::minimum
                         : kind == prod ? ScalarOp::mul
@@ -180,41 +187,42 @@ class Reducer {
     source.add_value("length", grid.length);
     source.add_value("is_strided", grid.is_strided ? 1 : 0);
     source.add_value("lanes", grid.lanes);
-    source.add_value("shares", grid.shares);
+    source.add_value("splits", grid.splits);
     return source;
   }
 
-  void fold_elements(Source& source, const LoopNest& loops, const LoopAxis& innermost,
-                     int64_t width) const {
+  void accumulate_elements(Source& source, const LoopNest& loops, const LoopAxis& innermost,
+                           int64_t width) const {
     std::vector<std::string> rows;
     std::vector<std::string> offsets;
     std::vector<std::string> values;
     std::string find_row;
-    std::string fold;
+    std::string accumulate;
     std::string load;
     for (const Operand& input : inputs_of(operands_)) {
       const size_t i = input.slot.index;
       const std::string name = fmt::format("x{}", i);
       source.add_operand(name, input);
       find_row += fmt::format("Index {} = 0; ", rows.emplace_back(name + "_row"));
-      fold += fmt::format("Index {} = {}; ", offsets.emplace_back(name + "_at"), rows.back());
-      load += source.load_run(name, input.layout.dtype, width, innermost.strides[i]);
+      accumulate += fmt::format("Index {} = {}; ", offsets.emplace_back(name + "_at"), rows.back());
+      load += source.load_vector(name, input.layout.dtype, width, innermost.strides[i]);
       values.push_back(converted(name + "_values[k]", input.layout.dtype, problem_.compute));
     }
     source.define("FIND_ROW",
                   find_row + source.offsets_at("output", LoopNest(layouts_, kept_), rows));
-    fold += source.offsets_at("i", loops, offsets) + load;
+    accumulate += source.offsets_at("i", loops, offsets) + load;
     source.define(
-        "FOLD",
-        fold + fmt::format(
-                   "for (int k = 0; k < {}; ++k) {{ {} state = merged(state, state_of(element, "
-                   "{})); }}",
-                   width, source.evaluate(*problem_.load, problem_.compute, values, "element"),
-                   finds_position(problem_.kind) ? fmt::format("(i64)i * {} + k", width) : "0"));
+        "ACCUMULATE",
+        accumulate +
+            fmt::format(
+                "for (int k = 0; k < {}; ++k) {{ {} state = merged(state, state_of(element, "
+                "{})); }}",
+                width, source.evaluate(*problem_.load, problem_.compute, values, "element"),
+                finds_position(problem_.kind) ? fmt::format("(i64)i * {} + k", width) : "0"));
   }
 
   void add_partials(Source& source, const Grid& grid) const {
-    const Ints sizes{grid.outputs * grid.shares};
+    const Ints sizes{grid.outputs * grid.splits};
     source.add_operand("values", {{Slot::scratch}, contiguous_layout(problem_.compute, sizes)});
     source.add_operand("extras", {{Slot::scratch, 0, partial_bytes(grid)},
                                   contiguous_layout(extra_type(), sizes)});
@@ -251,7 +259,8 @@ class Reducer {
   const ReduceProblem& problem_;
   const Operands& operands_;
   Layouts layouts_;
-  Ints kept_;  // both in the inputs' order in memory
+  // The axes that stay and those that are reduced, in the largest input's order in memory.
+  Ints kept_;
   Ints reduced_;
   bool is_strided_ = false;
 };

@@ -8,9 +8,10 @@
 namespace upslope::gpu {
 namespace {
 
-// The least that OpenCL promises.
+// The size of a kernel's arguments that every OpenCL device accepts.
 constexpr size_t kMaxArgumentBytes = 1024;
-// Below this a kernel's time is all launch, so it is better to share one than to specialise it.
+// A kernel on fewer elements spends its time in being launched. It is not vectorized, and its loops
+// are padded to kSharedRank axes, so that small calls share a few compiled kernels.
 constexpr int64_t kSmallCount = 4096;
 constexpr int64_t kSharedRank = 4;
 
@@ -79,8 +80,8 @@ void Source::define(std::string_view macro, std::string_view text) {
 std::string Source::offsets_at(const std::string& iteration, const LoopNest& loops,
                                std::span<const std::string> variables) {
   auto axes = loops.axes();
-  const int64_t fewest = largest_ < kSmallCount ? kSharedRank : 1;
-  while (std::ssize(axes) < fewest) axes.push_back({1, Ints(variables.size(), 0)});
+  const int64_t min_rank = largest_ < kSmallCount ? kSharedRank : 1;
+  while (std::ssize(axes) < min_rank) axes.push_back({1, Ints(variables.size(), 0)});
   const auto argument = [&](int64_t value) {
     std::string name = fmt::format("n{}", dispatch_.values.size());
     add_value(name, value);
@@ -103,20 +104,21 @@ std::string Source::evaluate(const Program& program, DType compute,
   return statements_of(program, compute, inputs, result);
 }
 
-std::string Source::as_quad(const std::string& name, DType dtype) {
+std::string Source::if_aligned(const std::string& name, DType dtype) {
   macros_ += fmt::format("typedef struct ALIGNED({}) {{ {} v[4]; }} {}_quad;\n",
                          std::min<size_t>(4 * item_size(dtype), 16), type_name(dtype), name);
   return fmt::format("if ((size_t)({0} + {0}_at) % {1} == 0)", name,
                      std::min<size_t>(4 * item_size(dtype), 16));
 }
 
-std::string Source::load_run(const std::string& name, DType dtype, int64_t width, int64_t stride) {
+std::string Source::load_vector(const std::string& name, DType dtype, int64_t width,
+                                int64_t stride) {
   const std::string each =
       fmt::format("for (int k = 0; k < {1}; ++k) {0}_values[k] = {0}[{0}_at{2}]; ", name, width,
                   width > 1 && stride != 0 ? " + k" : "");
   const std::string declaration = fmt::format("{} {}_values[{}]; ", type_name(dtype), name, width);
   if (width == 1 || stride == 0) return declaration + each;
-  return declaration + as_quad(name, dtype) +
+  return declaration + if_aligned(name, dtype) +
          fmt::format(
              " {{ const {0}_quad quad = *(GLOBAL {0}_quad*)({0} + {0}_at); "
              "for (int k = 0; k < 4; ++k) {0}_values[k] = quad.v[k]; }} else ",
@@ -124,11 +126,11 @@ std::string Source::load_run(const std::string& name, DType dtype, int64_t width
          each;
 }
 
-std::string Source::store_run(const std::string& name, DType dtype, int64_t width) {
+std::string Source::store_vector(const std::string& name, DType dtype, int64_t width) {
   std::string each =
       fmt::format("for (int k = 0; k < {1}; ++k) {0}[{0}_at + k] = {0}_values[k]; ", name, width);
   if (width == 1) return each;
-  return as_quad(name, dtype) +
+  return if_aligned(name, dtype) +
          fmt::format(
              " {{ {0}_quad quad; for (int k = 0; k < 4; ++k) quad.v[k] = {0}_values[k]; "
              "*(GLOBAL {0}_quad*)({0} + {0}_at) = quad; }} else ",
@@ -144,7 +146,7 @@ std::optional<Dispatch> Source::finish(int64_t groups, std::string_view body,
   const size_t buffers = dispatch_.slots.size();
   std::string parameters;
   for (size_t i = 0; i < buffers; ++i) parameters += fmt::format(", GLOBAL u8* buffer{}", i);
-  // With room to spare, since a loop's counter runs past its end.
+  // The limit is 2^30 rather than 2^31, since a loop's counter steps past its end.
   const bool fits_32_bits = std::max(largest_, groups * kGroupSize) < int64_t{1} << 30;
   const std::string text = fmt::format(
       "typedef {} Index;\ntypedef struct {{ i64 offsets[{}]; i64 values[{}]; }} Block;\n{}{}\n"

@@ -1,4 +1,6 @@
-// Puts a kernel together. Sizes and strides are its arguments, so one source serves many shapes.
+// Generates a GPU kernel's source. A kernel is a fixed body with macros in it; its `prepare`
+// defines those macros and names the operands through a Source. Sizes and strides are passed as
+// arguments, so that one compiled kernel serves many shapes.
 #pragma once
 
 #include <optional>
@@ -10,7 +12,7 @@
 
 namespace upslope::gpu {
 
-// Where in a launch an operand is.
+// Which of a Launch's addresses an operand lies at.
 struct Slot {
   enum Area : uint8_t { input, output, scratch } area = input;
   size_t index = 0;
@@ -38,7 +40,7 @@ struct Dispatch {
   bool can_fault = false;
 };
 
-// Null if a dispatch is missing.
+// A kernel that launches the dispatches in order. Null if any of them is missing.
 KernelPtr sequence_of(const std::vector<std::optional<Dispatch>>& dispatches,
                       size_t scratch_bytes = 0);
 
@@ -46,7 +48,7 @@ class Source {
  public:
   explicit Source(const Operands& operands) : device_(static_cast<GpuDevice&>(*operands.gpu)) {}
 
-  // These make a name that the body can use. An operand's is a pointer to its first element.
+  // Each declares a name that the body can use. An operand's name points to its first element.
   void add_operand(const std::string& name, const Operand& operand);
   void add_value(const std::string& name, int64_t value);
   void define(std::string_view macro, std::string_view text);
@@ -59,26 +61,29 @@ class Source {
   std::string evaluate(const Program& program, DType compute, std::span<const std::string> inputs,
                        std::string_view result);
   // Statements that declare the array `name`_values, with `width` elements from `name`_at on.
-  std::string load_run(const std::string& name, DType dtype, int64_t width, int64_t stride);
+  std::string load_vector(const std::string& name, DType dtype, int64_t width, int64_t stride);
   // The reverse, for adjacent elements.
-  std::string store_run(const std::string& name, DType dtype, int64_t width);
+  std::string store_vector(const std::string& name, DType dtype, int64_t width);
 
-  // Nothing if the device cannot take such a kernel. `functions` come before it.
+  // Compiles `body`, with `functions` in front of it. Gives nothing if the device cannot run the
+  // kernel: it needs float64, or has too many arguments or groups.
   std::optional<Dispatch> finish(int64_t groups, std::string_view body,
                                  std::string_view functions = "");
 
  private:
-  std::string as_quad(const std::string& name, DType dtype);
+  // Declares a vector type of four elements, and returns an `if` that tests its alignment.
+  std::string if_aligned(const std::string& name, DType dtype);
 
   GpuDevice& device_;
   Dispatch dispatch_;
   std::string macros_;
   std::string declarations_;
-  int64_t largest_ = 0;
+  int64_t largest_ = 0;  // of all sizes and offsets, which decides the width of Index
   bool can_fault_ = false;
 };
 
-// Enough groups for one thread each, up to what fills any device; FOR_EACH covers the rest.
+// The work groups for one thread per item, but no more than fill any device. FOR_EACH loops over
+// the remaining items.
 int64_t groups_for(int64_t count);
 
 // How many neighbours a thread takes along the innermost loop: 4, as one vector, if it can.

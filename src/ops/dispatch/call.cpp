@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "ops/dispatch/devices.h"
 #include "ops/dispatch/fold_budget.h"
-#include "ops/dispatch/long_kernel.h"
+#include "ops/dispatch/launch.h"
 #include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
@@ -30,6 +30,7 @@ Tensor take_view(const Op& op, const Tensor& input, const Attrs& attrs) {
     }
     return result;
   }
+  // Strides cannot express the view, so it is taken from a contiguous copy.
   const Tensor copy =
       allocate_tensor(contiguous_layout(input.dtype(), input.sizes()), device_of(input));
   overwrite(copy, input);
@@ -50,30 +51,11 @@ Tensors run_now(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   if (Device* gpu = find_gpu(inputs)) return run_on(*gpu, op, inputs, attrs);
 
   Layouts layouts;
-  Addresses input_addresses;
-  int64_t elements = 0;
-  for (const Tensor& input : inputs) {
-    elements += layout_of(input).count();
-    layouts.push_back(layout_of(input));
-    input_addresses.push_back(address_of(input));
-  }
-  Operands operands = lay_out_operands(op, std::move(layouts), attrs);
+  for (const Tensor& input : inputs) layouts.push_back(layout_of(input));
+  const Operands operands = lay_out_operands(op, std::move(layouts), attrs);
   const KernelPtr kernel = prepare_kernel(op, operands, attrs);
   if (!kernel) return op.body(inputs, attrs);
-
-  Tensors outputs;
-  Addresses output_addresses;
-  for (Layout& layout : operands.outputs) {
-    elements += layout.count();
-    outputs.push_back(allocate_tensor(std::move(layout)));
-    inherit_independence(outputs.back(), inputs);
-    output_addresses.push_back(address_of(outputs.back()));
-  }
-  const Storage scratch(cpu_device(), kernel->scratch_bytes());
-  const LongKernelScope blocking(inputs, elements);
-  kernel->run(
-      {input_addresses, output_addresses, scratch.address(), cpu_device().default_stream()});
-  return outputs;
+  return launch(*kernel, inputs, operands.outputs, cpu_device());
 }
 
 }  // namespace

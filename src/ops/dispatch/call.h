@@ -1,3 +1,5 @@
+// The path of an operator call. Autograd sees it first, if an input needs a gradient. It then runs
+// at once, or, while a graph is being built, goes to the thread's Tracer and becomes a node.
 #pragma once
 
 #include "core/function_ref.h"
@@ -18,27 +20,29 @@ class Tracer {
   virtual EagerTracer* as_eager() { return nullptr; }
 };
 
-// Receives every call and write of code that was written to run at once.
+// Traces eager code, for export. It receives every call, on constants too, and every in-place
+// write.
 class EagerTracer : public Tracer {
  public:
   EagerTracer* as_eager() final { return this; }
 
   virtual void write(const Tensor& target, const Tensor& value) = 0;
-  // A stand-in for a tensor that the code has just made, and so may write to.
+  // A traced proxy for a tensor that the code has just made, and so may write to.
   virtual Tensor adopt(const Tensor& fresh) = 0;
-  // Its data, if that follows from constants alone; else the tensor itself.
+  // The tensor's data, if that follows from constants alone; else the tensor itself.
   virtual Tensor known(const Tensor& tensor) = 0;
   // What the tensor is when the code runs on the example inputs.
   virtual Tensor example_of(const Tensor& tensor) = 0;
-  // Calls a pure function that tells constants from traced tensors, as an importer does.
+  // Calls a pure function that must see which inputs are constants, such as an ONNX lowering.
   virtual Tensors apply(TensorSpan inputs, FunctionRef<Tensors(TensorSpan)> function) = 0;
 };
 
-// Null if nothing, or no eager code, is being traced.
+// This thread's tracer; null if nothing is being traced.
 Tracer* tracer();
+// The same, but null unless it traces eager code.
 EagerTracer* eager_tracer();
 
-// The tensor with its data, if a stand-in has any.
+// EagerTracer::known for a proxy; any other tensor is returned as it is.
 inline Tensor known(const Tensor& tensor) {
   EagerTracer* const eager = is_traced(tensor) ? eager_tracer() : nullptr;
   return eager != nullptr ? eager->known(tensor) : tensor;
@@ -56,11 +60,11 @@ class TracerScope {
   Tracer* previous_;
 };
 
-// Autograd's way into operator calls.
+// The hooks that autograd installs, since this layer cannot call up into it.
 struct Recorder {
   // Runs the operator, and gives its outputs their history.
   Tensors (*call)(const Op& op, TensorSpan inputs, const Attrs& attrs) = nullptr;
-  // For the one operator that is often too small to be worth making its attributes.
+  // Gives history to an elementwise result. Small ones are computed without building any Attrs.
   void (*record_elementwise)(const ProgramPtr& program, DType compute, TensorSpan inputs,
                              const Tensor& output) = nullptr;
 };
@@ -79,12 +83,13 @@ Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs);
 // The same, but autograd sees at most the operators in a composite's body.
 Tensors call_unrecorded(const Op& op, TensorSpan inputs, const Attrs& attrs);
 
-// Passes Storage::is_independent on to a new tensor that was computed from `inputs`.
+// Sets Storage::is_independent on a new tensor if all its floating `inputs` have it.
 void inherit_independence(const Tensor& output, TensorSpan inputs);
 
-// Work on fewer elements than this ends sooner than a BlockingScope would.
+// Work on fewer elements takes less time than releasing and retaking Python's interpreter lock.
 inline constexpr int64_t kLongCallElements = 32 * 1024;
 
+// `call`, for an operator with one output.
 inline Tensor call_one(const Op& op, const Tensors& inputs, const Attrs& attrs = {}) {
   return std::move(call(op, inputs, attrs)[0]);
 }

@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/threads.h"
+#include "ops/dispatch/launch.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
@@ -13,7 +14,8 @@
 namespace upslope {
 namespace {
 
-// Writing a kernel's source takes longer than a small kernel runs, so calls that recur are kept.
+// Generating a kernel's source takes longer than a small kernel runs, so each thread caches the
+// calls that it has prepared.
 struct PreparedCall {
   const Op* op = nullptr;
   Attrs attrs;
@@ -22,9 +24,10 @@ struct PreparedCall {
   bool is_in_place = false;
 };
 
+// `target` is the layout of an output that exists, or null.
 const PreparedCall& prepare(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs,
                             const Layout* target) {
-  constexpr size_t kMaxKept = 4096;
+  constexpr size_t kMaxCachedCalls = 4096;
   thread_local std::unordered_multimap<size_t, PreparedCall> calls;
   Layouts layouts;
   size_t hash = std::hash<const void*>()(
@@ -33,57 +36,48 @@ const PreparedCall& prepare(Device& gpu, const Op& op, TensorSpan inputs, const 
     layouts.push_back(layout_of(input));
     for (const int64_t size : input.sizes()) hash = hash * 1000003 + size;
   }
-  for (auto [kept, end] = calls.equal_range(hash); kept != end; ++kept) {
-    const PreparedCall& call = kept->second;
+  for (auto [entry, end] = calls.equal_range(hash); entry != end; ++entry) {
+    const PreparedCall& call = entry->second;
     if (call.op == &op && call.operands.gpu == &gpu && call.operands.inputs == layouts &&
         call.attrs == attrs && call.is_in_place == (target != nullptr) &&
         (target == nullptr || call.operands.outputs[0] == *target)) {
       return call;
     }
   }
-  if (calls.size() == kMaxKept) calls.clear();
+  if (calls.size() == kMaxCachedCalls) calls.clear();
   Operands operands =
       target != nullptr ? Operands{layouts, {*target}} : lay_out_operands(op, layouts, attrs);
   operands.gpu = &gpu;
   const BlockingScope compiling;
   KernelPtr kernel = prepare_kernel(op, operands, attrs);
   return calls
-      .emplace(hash,
-               PreparedCall{&op, attrs, std::move(operands), std::move(kernel), target != nullptr})
+      .emplace(hash, PreparedCall{.op = &op,
+                                  .attrs = attrs,
+                                  .operands = std::move(operands),
+                                  .kernel = std::move(kernel),
+                                  .is_in_place = target != nullptr})
       ->second;
 }
 
-void launch(const PreparedCall& call, TensorSpan inputs, TensorSpan outputs) {
-  Addresses from;
-  Addresses to;
-  for (const Tensor& input : inputs) from.push_back(address_of(input));
-  for (const Tensor& output : outputs) to.push_back(address_of(output));
-  Device& gpu = *call.operands.gpu;
-  const size_t scratch_bytes = call.kernel->scratch_bytes();
-  const Storage scratch(scratch_bytes > 0 ? gpu : cpu_device(), scratch_bytes);
-  call.kernel->run({from, to, scratch.address(), gpu.default_stream()});
-  gpu.default_stream().check_faults();
-}
-
-[[noreturn]] void refuse_mix(const Op& op, const Attrs& attrs, const Device& first,
-                             const Device& second) {
+[[noreturn]] void refuse_mixed_devices(const Op& op, const Attrs& attrs, const Device& first,
+                                       const Device& second) {
   fail("{}: the tensors are on different devices, {} and {}; move one with .to()",
        label_of(op, attrs), first.name(), second.name());
 }
 
-Tensors brought_to(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs) {
+Tensors copy_inputs_to(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs) {
   const GradMode unrecorded(false);
-  const bool has_reals = std::ranges::any_of(
+  const bool has_floats = std::ranges::any_of(
       inputs, [&](const Tensor& x) { return is_floating(x.dtype()) && &device_of(x) == &gpu; });
   Tensors moved;
   for (Tensor input : inputs) {
     if (&device_of(input) != &gpu) {
       // An expanded number has strides of 0 only.
       const bool is_single = std::ranges::count(input.strides(), 0) == input.rank();
-      const bool selects =
-          !is_floating(input.dtype()) && (has_reals || &op == &kGatherOp || &op == &kScatterOp);
-      if (!is_cpu(device_of(input)) || !(is_single || selects))
-        refuse_mix(op, attrs, gpu, device_of(input));
+      const bool is_index_or_mask =
+          !is_floating(input.dtype()) && (has_floats || &op == &kGatherOp || &op == &kScatterOp);
+      if (!is_cpu(device_of(input)) || !(is_single || is_index_or_mask))
+        refuse_mixed_devices(op, attrs, gpu, device_of(input));
       // A plain number is float64, which not every GPU has.
       if (input.impl().is_number && attrs.has("compute"))
         input = cast(input, attrs.get<DType>("compute"));
@@ -117,16 +111,10 @@ Tensor to_device(const Tensor& x, const std::string& device) {
 }
 
 Tensors run_on(Device& gpu, const Op& op, TensorSpan given, const Attrs& attrs) {
-  const Tensors inputs = brought_to(gpu, op, given, attrs);
+  const Tensors inputs = copy_inputs_to(gpu, op, given, attrs);
   const PreparedCall& call = prepare(gpu, op, inputs, attrs, nullptr);
   if (!call.kernel) return op.body(inputs, attrs);
-  Tensors outputs;
-  for (const Layout& layout : call.operands.outputs) {
-    outputs.push_back(allocate_tensor(layout, gpu));
-    inherit_independence(outputs.back(), given);
-  }
-  launch(call, inputs, outputs);
-  return outputs;
+  return launch(*call.kernel, inputs, call.operands.outputs, gpu);
 }
 
 void run_into(const Tensor& target, const Op& op, TensorSpan given, const Attrs& attrs) {
@@ -134,12 +122,12 @@ void run_into(const Tensor& target, const Op& op, TensorSpan given, const Attrs&
   if (attrs.get<ProgramPtr>("program")->is_identity() && &device_of(given[0]) != &device) {
     return overwrite(target, mirror_on(device, given[0]));
   }
-  if (is_cpu(device)) refuse_mix(op, attrs, device, *find_gpu(given));
-  const Tensors inputs = brought_to(device, op, given, attrs);
+  if (is_cpu(device)) refuse_mixed_devices(op, attrs, device, *find_gpu(given));
+  const Tensors inputs = copy_inputs_to(device, op, given, attrs);
   const PreparedCall& call = prepare(device, op, inputs, attrs, &layout_of(target));
   if (call.kernel->falls_back())
     fail("{}: {} cannot do this in place", label_of(op, attrs), device.name());
-  launch(call, inputs, {&target, 1});
+  launch_into(*call.kernel, inputs, {&target, 1}, device);
 }
 
 }  // namespace upslope

@@ -5,9 +5,10 @@
 
 namespace upslope {
 
-// device. It is no part of any graph.
+// Copies its input to the device that the attribute `device` names. It never becomes a graph's
+// node.
 extern const Op kToDeviceOp;
-// x itself if it is there. Gradients flow back.
+// Returns x itself if it is there already. Gradients flow back through the copy.
 Tensor to_device(const Tensor& x, Device& device);
 
 // The GPU that one of the tensors is on; null if all are on the CPU.
@@ -19,7 +20,8 @@ inline Device* find_gpu(TensorSpan tensors) {
   return nullptr;
 }
 
-// Single numbers, indices and masks follow the other operands there; other tensors are refused.
+// Runs the operator on the GPU. Single numbers, indices and masks on the CPU are copied there; any
+// other tensor on another device is refused.
 Tensors run_on(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs);
 // The same for an elementwise program, into a tensor that exists. A plain copy may cross devices.
 void run_into(const Tensor& target, const Op& op, TensorSpan inputs, const Attrs& attrs);

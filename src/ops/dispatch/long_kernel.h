@@ -5,8 +5,8 @@
 
 namespace upslope {
 
-// Lets the host's other threads run during a large kernel. One of them may move an input to other
-// memory meanwhile, so the memory that the kernel reads is held here.
+// Releases Python's interpreter lock during a large kernel. Another thread may then give an input
+// tensor new storage, so the scope keeps alive the storage that the kernel reads.
 class LongKernelScope {
  public:
   LongKernelScope(TensorSpan inputs, int64_t elements)
