@@ -1,3 +1,5 @@
+// Arithmetic on sizes. Every result is brought to a canonical form, which dim_table.h describes, so
+// that two sizes that are equal as polynomials are the same Dim.
 #include "core/dim.h"
 
 #include <algorithm>
@@ -11,9 +13,34 @@
 namespace upslope {
 namespace {
 
-using Monomial = std::vector<int64_t>;           // codes of atoms, sorted; empty for the constant
-using Polynomial = std::map<Monomial, int64_t>;  // to coefficients, none of them zero
+// A total order on sizes that depends only on what they say. The order of DimCodes would not do: it
+// is the order in which the process first met the expressions, and it would reach .om files.
+// Expressions come before numbers, and names are in alphabetical order.
+bool comes_before(Dim a, Dim b) {
+  if (a == b) return false;
+  if (a.is_number()) return b.is_number() && a.number() < b.number();
+  if (b.is_number()) return true;
+  const DimParts& first = expression_of(a).parts;
+  const DimParts& second = expression_of(b).parts;
+  if (first.op != second.op) return first.op < second.op;
+  if (first.op == DimOp::name) return first.name < second.name;
+  return first.left != second.left ? comes_before(first.left, second.left)
+                                   : comes_before(first.right, second.right);
+}
 
+// A product of atoms, sorted by comes_before. The constant term's is empty.
+using Monomial = std::vector<Dim>;
+
+struct MonomialOrder {
+  bool operator()(const Monomial& a, const Monomial& b) const {
+    return std::ranges::lexicographical_compare(a, b, comes_before);
+  }
+};
+
+// The coefficient of each monomial. None is zero.
+using Polynomial = std::map<Monomial, int64_t, MonomialOrder>;
+
+// Rounds toward minus infinity.
 int64_t divide_down(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
@@ -33,10 +60,10 @@ void add_terms_of(Dim dim, Polynomial& polynomial) {
   auto [coefficient, product] = split_coefficient(dim);
   Monomial monomial;
   while (expression_of(product).parts.op == DimOp::multiply) {
-    monomial.push_back(DimCode::of(expression_of(product).parts.right));
+    monomial.push_back(expression_of(product).parts.right);
     product = expression_of(product).parts.left;
   }
-  monomial.push_back(DimCode::of(product));
+  monomial.push_back(product);
   std::ranges::reverse(monomial);
   add_term(polynomial, monomial, coefficient);
 }
@@ -51,8 +78,7 @@ Dim atom(DimOp op, Dim left, Dim right) { return intern({op, "", left, right}); 
 
 Dim product_of(const Monomial& monomial) {
   Dim product = 1;
-  for (const int64_t code : monomial) {
-    const Dim factor = DimCode::to_dim(code);
+  for (const Dim factor : monomial) {
     product = product == 1 ? factor : intern({DimOp::multiply, "", product, factor});
   }
   return product;
@@ -60,28 +86,30 @@ Dim product_of(const Monomial& monomial) {
 
 Dim to_dim(const Polynomial& polynomial) {
   Dim sum = 0;
-  for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term)  // constant last
+  // In reverse, so that the constant is added last and no partial sum holds it.
+  for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term)
     sum = add_multiple(sum, product_of(term->first), term->second);
   return sum;
 }
 
 // The quotient, if `divisor` is one term that divides every term of `dividend`.
 std::optional<Dim> divide_exactly(Dim dividend, Dim divisor) {
-  const Polynomial below = polynomial_of(divisor);
-  if (below.size() != 1) return std::nullopt;
-  const auto& [factors, scale] = *below.begin();
+  const Polynomial divisor_terms = polynomial_of(divisor);
+  if (divisor_terms.size() != 1) return std::nullopt;
+  const auto& [factors, scale] = *divisor_terms.begin();
   Polynomial quotient;
   for (const auto& [monomial, coefficient] : polynomial_of(dividend)) {
-    if (coefficient % scale != 0 || !std::ranges::includes(monomial, factors)) return std::nullopt;
+    if (coefficient % scale != 0 || !std::ranges::includes(monomial, factors, comes_before))
+      return std::nullopt;
     Monomial rest;
-    std::ranges::set_difference(monomial, factors, std::back_inserter(rest));
+    std::ranges::set_difference(monomial, factors, std::back_inserter(rest), comes_before);
     quotient[rest] = coefficient / scale;
   }
   return to_dim(quotient);
 }
 
-// Brings chains of strided windows to the one form (size + c) // d, so that two branches of a
-// network that end at the same size are seen to.
+// Collapses nested divisions, as a chain of strided convolutions makes, into (size + c) // d. Two
+// paths through a network that end at the same size then have the same formula for it.
 Dim divide_by_number(Dim dividend, int64_t divisor) {
   Polynomial whole;
   Polynomial rest;
@@ -106,8 +134,8 @@ Dim divide_by_number(Dim dividend, int64_t divisor) {
   return to_dim(whole) + atom(DimOp::floor_div, remainder, divisor);
 }
 
-Dim symmetric_atom(DimOp op, Dim a, Dim b) {
-  return DimCode::of(a) < DimCode::of(b) ? atom(op, a, b) : atom(op, b, a);
+Dim commutative_atom(DimOp op, Dim a, Dim b) {
+  return comes_before(a, b) ? atom(op, a, b) : atom(op, b, a);
 }
 
 Dim broadcast(Dim a, Dim b) {
@@ -117,10 +145,10 @@ Dim broadcast(Dim a, Dim b) {
   for (const auto& [whole, part] : {std::pair(a, b), std::pair(b, a)}) {
     const DimParts parts = parts_of(whole);
     if (parts.op == DimOp::broadcast && (parts.left == part || parts.right == part)) return whole;
-    // As for a slice of a table of positions: it is 1 only if `part` is.
+    // min(part, c) with c > 1, the length of a slice of a position table, is 1 only if `part` is.
     if (parts.op == DimOp::min && parts.left == part && surely_less(1, parts.right)) return part;
   }
-  return symmetric_atom(DimOp::broadcast, a, b);
+  return commutative_atom(DimOp::broadcast, a, b);
 }
 
 std::string as_factor(Dim dim) {
@@ -128,13 +156,12 @@ std::string as_factor(Dim dim) {
   return op == DimOp::add || op == DimOp::floor_div ? "(" + to_string(dim) + ")" : to_string(dim);
 }
 
-// The order of a sum's tree means nothing to a reader.
+// Prints the terms in alphabetical order, not in the hash order of the sum's tree.
 std::string sum_to_string(Dim sum) {
   const auto [variable, constant] = split_constant(sum);
-  const Polynomial polynomial = polynomial_of(variable);
   std::vector<Dim> terms;
-  for (auto term = polynomial.rbegin(); term != polynomial.rend(); ++term)
-    terms.push_back(product_of(term->first) * term->second);
+  for (const auto& [monomial, coefficient] : polynomial_of(variable))
+    terms.push_back(product_of(monomial) * coefficient);
   std::string text = join(terms, " + ");
   if (constant == 0) return text;
   return fmt::format("{} {} {}", text, constant < 0 ? '-' : '+', std::abs(constant));
@@ -172,10 +199,11 @@ Dim operator*(Dim a, Dim b) {
   for (const auto& [left, left_coefficient] : polynomial_of(a)) {
     for (const auto& [right, right_coefficient] : right_terms) {
       Monomial both;
-      std::ranges::merge(left, right, std::back_inserter(both));
+      std::ranges::merge(left, right, std::back_inserter(both), comes_before);
       add_term(product, both, multiply_checked(left_coefficient, right_coefficient));
     }
-    if (std::ssize(product) > 2 * kMaxTerms) fail_too_many_terms();  // some may yet cancel
+    // Twice the limit, since later terms may cancel some of these.
+    if (std::ssize(product) > 2 * kMaxTerms) fail_too_many_terms();
   }
   return to_dim(product);
 }
@@ -206,7 +234,7 @@ Dim combine(DimOp op, Dim left, Dim right) {
       }
       if (surely_not_negative(right - left)) return op == DimOp::min ? left : right;
       if (surely_not_negative(left - right)) return op == DimOp::min ? right : left;
-      return symmetric_atom(op, left, right);
+      return commutative_atom(op, left, right);
     case DimOp::broadcast:
       return broadcast(left, right);
     default:
@@ -244,9 +272,10 @@ std::string to_string(Dim dim) {
       return fmt::format("min({}, {})", left, right);
     case DimOp::max:
       return fmt::format("max({}, {})", left, right);
-    default:
-      return fmt::format("broadcast({}, {})", left, right);
+    case DimOp::broadcast:
+      break;
   }
+  return fmt::format("broadcast({}, {})", left, right);
 }
 
 std::string to_string(const Shape& shape) { return "[" + join(shape) + "]"; }

@@ -28,12 +28,12 @@ uint64_t hash_of(const DimParts& parts) {
   return mix(hash);
 }
 
-// Everything but the hash, and the key of a product, which is its hash.
+// Fills in every field but the hash, and the key where that is the hash. `intern` adds those.
 Expression describe(const DimParts& parts) {
   Expression expression{parts};
   if (parts.op == DimOp::name) return expression;
   const auto& [op, name, left, right] = parts;
-  // A coefficient or a constant is no term of its own.
+  // A coefficient or an added constant does not count as a term.
   const int32_t terms_of_number = op == DimOp::add || op == DimOp::multiply ? 0 : 1;
   expression.terms = 0;
   for (const Dim operand : {left, right}) {
@@ -52,10 +52,10 @@ Expression describe(const DimParts& parts) {
   return expression;
 }
 
-// Every expression that this process has met.
+// Append-only. A symbolic Dim's code is kFirstCode plus its position here.
 class ExpressionTable {
  public:
-  // Needs no lock: whoever has a Dim got it after its entry was made.
+  // Needs no lock: an entry is complete before its Dim is handed out, and never moves.
   const Expression& at(Dim dim) const {
     const auto position = static_cast<uint64_t>(DimCode::of(dim) - kFirstCode) + 1;
     return starts_[std::bit_width(position | 1) - 1][position - std::bit_floor(position)];
@@ -115,9 +115,9 @@ Dim make_term(int64_t coefficient, Dim product) {
   return coefficient == 1 ? product : intern({DimOp::multiply, "", coefficient, product});
 }
 
-// From here on, a sum has no constant and may be 0.
+// In the three functions below, a sum has no constant term, and 0 is the empty sum.
 
-// The keys of the two must part at a higher bit than those within either.
+// Makes a tree node over two sums, whose keys must differ in a bit above both their branching bits.
 Dim join_sums(Dim a, Dim b) {
   if (a == 0) return b;
   if (b == 0) return a;

@@ -1,11 +1,14 @@
-// How Dims are stored, for dim.cpp.
+// The process-wide table of interned size expressions. Only dim.cpp uses it.
 //
 // A symbolic Dim is a polynomial with integer coefficients. Its variables, called atoms, are names
 // and the operations that a polynomial cannot express (floor division, min, max, broadcast).
 //
-// A term is a product of atoms, or a number times one. A sum of terms is a Patricia tree of `add`
-// nodes, keyed by the hash of each term's product, and then a constant. So equal sums have equal
-// trees, and a sum that differs from another in one term shares all but log(terms) nodes with it.
+// A term is a product of atoms, perhaps with a coefficient. A sum of terms is a Patricia tree of
+// `add` nodes, keyed by the hash of each term's product. A constant is added by one more node on
+// top. So equal sums have equal trees, and two sums that differ in one term share all but about
+// log(terms) nodes.
+//
+// .om files store these trees, so their form must not depend on what else is in the table.
 #pragma once
 
 #include "core/dim.h"
@@ -17,9 +20,9 @@ inline constexpr int64_t kMaxTerms = 2000;
 
 struct Expression {
   DimParts parts;
-  // No other expression has the same. It does not depend on what else the process has met.
+  // Computed from the expression's contents. A collision is rehashed, so it is unique.
   uint64_t hash = 0;
-  // The key of a term, or of a sum's first term.
+  // The key in the Patricia tree: the hash of a term's product, or the key of a sum's first term.
   uint64_t key = 0;
   // Of a sum: the highest bit in which the keys of its two halves differ. Zero for a term.
   uint64_t branching_bit = 0;
@@ -30,7 +33,7 @@ struct Expression {
 
 // `dim` is not a number. Expressions never change or move.
 const Expression& expression_of(Dim dim);
-// The parts must be in canonical form.
+// Finds or adds the expression. The parts must be in canonical form.
 Dim intern(const DimParts& parts);
 
 [[noreturn]] void fail_too_many_terms();
@@ -38,14 +41,14 @@ Dim intern(const DimParts& parts);
 int64_t add_checked(int64_t a, int64_t b);
 int64_t multiply_checked(int64_t a, int64_t b);
 
-// A size is `variable + constant`; the first is 0 for a number.
+// A size as `variable + constant`. For a plain number, `variable` is 0.
 struct Offset {
   Dim variable;
   int64_t constant;
 };
 Offset split_constant(Dim dim);
 
-// A term is `coefficient * product`.
+// A term as `coefficient * product`.
 struct Term {
   int64_t coefficient;
   Dim product;

@@ -67,7 +67,19 @@ TEST(Dim, TheLongestSumTakesFewEntries) {
 TEST(Dim, PrintsASumWithItsConstantLast) {
   const Dim rows = Dim::named("rows");
   const Dim columns = Dim::named("columns");
-  EXPECT_EQ(to_string(rows * columns * 4 + columns - 3), "columns + 4 * rows * columns - 3");
+  EXPECT_EQ(to_string(rows * columns * 4 + columns - 3), "columns + 4 * columns * rows - 3");
+}
+
+TEST(Dim, AFormulaDoesNotDependOnWhichNameCameFirst) {
+  const auto formula = [](Dim a, Dim b) {
+    return to_string(min(b, a) * floor_div(b, 2) * floor_div(a, 2) + b * a + b + a);
+  };
+  const Dim a1 = Dim::named("a1");
+  const Dim b1 = Dim::named("b1");
+  const Dim b2 = Dim::named("b2");
+  const Dim a2 = Dim::named("a2");
+  EXPECT_EQ(formula(a1, b1), "a1 + a1 * b1 + b1 + (a1 // 2) * (b1 // 2) * min(a1, b1)");
+  EXPECT_EQ(formula(a2, b2), "a2 + a2 * b2 + b2 + (a2 // 2) * (b2 // 2) * min(a2, b2)");
 }
 
 TEST(DimBindings, AnInnerScopeSeesAndHidesTheOuter) {
