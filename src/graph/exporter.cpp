@@ -11,17 +11,17 @@
 
 namespace upslope {
 
-// Neither tensor's elements ever change.
+// What a proxy stands for. A write replaces `value` and `example`; it never changes their elements.
 struct Exporter::State {
-  Tensor value;  // the builder's, or a constant
+  Tensor value;  // a traced tensor of the builder, or a constant
   Tensor example;
-  bool is_captured = false;  // its memory outlives the call
+  bool is_captured = false;  // the tensor has data of its own, which outlives the traced call
 
-  // For a view: how it was taken.
+  // A view is `op` with `attrs`, applied to `source`.
   StatePtr source;
   const Op* op = nullptr;
   Attrs attrs;
-  // A base counts its writes, and a view those that it has seen.
+  // For a base: how often it has been written to. For a view: the base's count when it was taken.
   uint64_t writes = 0;
 
   State& base() {
@@ -39,8 +39,9 @@ bool is_plain_copy(const Op& op, TensorSpan inputs, const Attrs& attrs) {
          attrs.get<DType>("dtype") == inputs[0].dtype();
 }
 
-// What the source of a view becomes when the view becomes `part`.
-Tensor put_back(const Op& op, const Attrs& attrs, const Tensor& source, const Tensor& part) {
+// The inverse of a view: returns `source` with the viewed elements replaced by `part`.
+Tensor write_through_view(const Op& op, const Attrs& attrs, const Tensor& source,
+                          const Tensor& part) {
   if (&op == &kSliceOp) {
     return insert(source, part, attrs.get<Shape>("starts"), attrs.get<Shape>("steps"));
   }
@@ -64,8 +65,9 @@ Tensor Exporter::add_input(const std::string& name, const Shape& shape, const Te
   for (int64_t axis = 0; axis < example.rank(); ++axis) {
     if (!shape[axis].is_number()) example_sizes_.bind(shape[axis], example.dim(axis));
   }
-  return proxy(std::make_shared<State>(
-      State{builder_.add_input(name, {example.dtype(), shape}), mirror_on(cpu_device(), example)}));
+  return proxy(
+      std::make_shared<State>(State{.value = builder_.add_input(name, {example.dtype(), shape}),
+                                    .example = mirror_on(cpu_device(), example)}));
 }
 
 void Exporter::add_output(const std::string& name, const Tensor& tensor) {
@@ -91,7 +93,8 @@ Exporter::StatePtr Exporter::state_of(const Tensor& tensor) {
   const bool may_change = impl.storage->has_outside_writers();
   const TracerScope untraced(nullptr);
   Tensor constant = mirror_on(cpu_device(), may_change ? clone(tensor.detach()) : tensor.detach());
-  auto state = std::make_shared<State>(State{constant, constant, true});
+  auto state =
+      std::make_shared<State>(State{.value = constant, .example = constant, .is_captured = true});
   if (!may_change && !impl.is_number) captured_[tensor.shared_impl()] = state;
   return state;
 }
@@ -104,9 +107,8 @@ void Exporter::refresh(State& view) {
   view.writes = view.base().writes;
 }
 
-// `is_fixed` says that constant inputs make constant outputs.
 Tensors Exporter::run_both(TensorSpan inputs, Function on_examples, Function on_values,
-                           bool is_fixed) {
+                           bool can_fold) {
   Tensors values;
   Tensors examples;
   for (const Tensor& input : inputs) {
@@ -114,7 +116,7 @@ Tensors Exporter::run_both(TensorSpan inputs, Function on_examples, Function on_
     values.push_back(alias_of(state->value));
     examples.push_back(alias_of(state->example));
     values.back().impl().is_number = examples.back().impl().is_number = input.impl().is_number;
-    // The builder knows a constant again by its address.
+    // Pass the tensor itself where possible: the builder deduplicates constants by their address.
     if (!input.impl().is_number && !state->value.impl().is_number) values.back() = state->value;
   }
   const GradMode unrecorded(false);
@@ -123,23 +125,25 @@ Tensors Exporter::run_both(TensorSpan inputs, Function on_examples, Function on_
     examples = on_examples(examples);
   }
   const TracerScope building(&builder_);
-  values = is_fixed && std::ranges::none_of(values, is_traced) ? examples : on_values(values);
+  values = can_fold && std::ranges::none_of(values, is_traced) ? examples : on_values(values);
   Tensors outputs;
   for (size_t i = 0; i < values.size(); ++i) {
     for (int64_t axis = 0; axis < values[i].rank(); ++axis) {
       const Dim size = example_sizes_.apply(values[i].dim(axis));
       if (parts_of(size).op == DimOp::name) example_sizes_.bind(size, examples[i].dim(axis));
     }
-    outputs.push_back(proxy(std::make_shared<State>(State{values[i], examples[i]})));
+    outputs.push_back(
+        proxy(std::make_shared<State>(State{.value = values[i], .example = examples[i]})));
   }
   return outputs;
 }
 
 Tensors Exporter::apply(TensorSpan inputs, Function function) {
-  return run_both(inputs, function, function, false);
+  return run_both(inputs, function, function, /*can_fold=*/false);
 }
 
 Tensors Exporter::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  // The parts of a split are views, so each is recorded as a slice of its own.
   if (&op == &kSplitOp) return op.body(inputs, attrs);
   const auto on_examples = [&](TensorSpan examples) -> Tensors {
     if (&op == &kReadSizesOp) {
@@ -154,7 +158,7 @@ Tensors Exporter::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   };
   const auto on_values = [&](TensorSpan values) {
     if (is_plain_copy(op, values, attrs)) return Tensors{values[0]};
-    const std::string name = fmt::format("{}_{}", label_of(op, attrs), ++nodes_);
+    const std::string name = fmt::format("{}_{}", label_of(op, attrs), ++node_count_);
     builder_.set_node_name(name);
     Tensors results = builder_.record(op, values, attrs);
     if (!results.empty()) builder_.set_value_name(results[0], name);
@@ -165,8 +169,12 @@ Tensors Exporter::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   if (op.view == nullptr) return outputs;
   const StatePtr source = state_of(inputs[0]);
   State& view = *std::static_pointer_cast<State>(outputs[0].impl().stands_for);
+  // A reshape may have had to copy, and is then no view.
   if (view.example.impl().storage == source->example.impl().storage) {
-    view = {view.value, view.example, false, source, &op, attrs, source->base().writes};
+    view.source = source;
+    view.op = &op;
+    view.attrs = attrs;
+    view.writes = source->base().writes;
     outputs[0].impl().storage = inputs[0].impl().storage;
   }
   return outputs;
@@ -184,10 +192,10 @@ void Exporter::write(const Tensor& target, const Tensor& value) {
     if (layout_of(state->example).repeats_elements()) {
       fail("several elements of the tensor are one in memory, as after expand; write to a clone");
     }
-    part = put_back(*state->op, state->attrs, proxy(state->source), part);
+    part = write_through_view(*state->op, state->attrs, proxy(state->source), part);
   }
   const StatePtr written = state_of(part);
-  // The order in memory decides which reshapes are views, so it must stay.
+  // The new example keeps the old one's memory order, which decides whether a reshape is a view.
   const TracerScope untraced(nullptr);
   const Layout& before = layout_of(state->example);
   const Tensor example =
@@ -201,7 +209,7 @@ void Exporter::write(const Tensor& target, const Tensor& value) {
 Tensor Exporter::adopt(const Tensor& fresh) {
   if (is_traced(fresh)) return fresh;
   const Tensor constant = mirror_on(cpu_device(), fresh.detach());
-  return proxy(std::make_shared<State>(State{constant, constant}));
+  return proxy(std::make_shared<State>(State{.value = constant, .example = constant}));
 }
 
 Tensor Exporter::example_of(const Tensor& tensor) { return state_of(tensor)->example; }

@@ -7,14 +7,18 @@
 
 namespace upslope {
 
-// Turns eager code into a graph. The code gets stand-ins, and each call on them is both recorded
-// and run on examples, which show what is a view of what. A write gives the base a new value, and
-// its other views are taken again when they are next used.
+// Turns eager code into a graph by tracing it.
+//
+// The code runs on proxy tensors. Each call on them is recorded as a node, and is also run on
+// example data. The examples have real strides, so they show which results are views.
+//
+// A graph has no mutation, so in-place writes are functionalized: a write to a view gives its base
+// a new value, and the base's other views are taken again when they are next used.
 class Exporter final : public EagerTracer {
  public:
   explicit Exporter(CustomOperators custom) : custom_(std::move(custom)) {}
 
-  // Each of the shape's names takes its value from the example.
+  // Returns a proxy. Each named size in `shape` takes its example value from `example`.
   Tensor add_input(const std::string& name, const Shape& shape, const Tensor& example);
   void add_output(const std::string& name, const Tensor& tensor);
   Graph finish() { return builder_.finish(); }
@@ -35,15 +39,18 @@ class Exporter final : public EagerTracer {
   using Function = FunctionRef<Tensors(TensorSpan)>;
 
   Tensor proxy(StatePtr state) const;
-  // Up to date with the writes to its base.
+  // The state of a proxy, or of a captured tensor with data, after all writes to its base so far.
   StatePtr state_of(const Tensor& tensor);
+  // Takes the view again if its base has been written to.
   void refresh(State& view);
-  Tensors run_both(TensorSpan inputs, Function on_examples, Function on_values, bool is_fixed);
+  // Makes one call on the examples and on the graph's values, and returns proxies for the results.
+  // With `can_fold`, a call on constants alone is not recorded: its results become constants.
+  Tensors run_both(TensorSpan inputs, Function on_examples, Function on_values, bool can_fold);
 
   CustomOperators custom_;
   uint64_t trace_ = new_trace();
   DimBindings example_sizes_;
-  int64_t nodes_ = 0;
+  int64_t node_count_ = 0;
   std::unordered_map<std::shared_ptr<TensorImpl>, StatePtr> captured_;
   GradMode unrecorded_{false};
   GraphBuilder builder_;
