@@ -1,4 +1,4 @@
-"""What the files in data/format_v1 were compiled from. Those files never change."""
+"""What the files in data/format_v1 and data/format_v2 were compiled from. They never change."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 from support import make_model, node
 
 FOLDER = Path(__file__).parent / "data" / "format_v1"
+FOLDER_V2 = FOLDER.with_name("format_v2")
 UNARY = (
     "Neg Abs Sign Relu Floor Ceil Round Exp Sin Cos Tanh Sigmoid Erf Atan HardSwish Softplus Elu"
 )
@@ -109,6 +110,64 @@ def network():
     weights = {"first": ramp(18, 3, 3, 3), "bias": ramp(18), "depthwise": ramp(18, 1, 3, 3)}
     weights |= {"rows": [0, 18, 12], "gain": ramp(12), "projection": ramp(12, 20) / 16}
     return make_model(nodes, {"x": ["n", 3, 6, 8]}, weights=weights)
+
+
+def causal():
+    """Attention with a causal_offset, which is the open length of the past."""
+    nodes = [
+        node("Slice", "x last end two", "new"),
+        node("Attention", "new new new _ x x", "y keys values", is_causal=1),
+    ]
+    nodes[1].input[3] = ""
+    weights = {"last": [-3], "end": [1000], "two": [2]}
+    return make_model(nodes, {"x": ["n", 2, "h", 4]}, weights=weights, opset=23)
+
+
+def composites():
+    """Stored with optimize=False, which keeps the composites that the compiler would inline."""
+    nodes = [
+        node("BatchNormalization", "x gain shift shift gain", "a"),
+        node(
+            "BatchNormalization",
+            "a gain shift old_mean old_variance",
+            "b mean variance",
+            training_mode=1,
+        ),
+        node("Split", "b lengths", "c d", axis=2),
+        node("LogSoftmax", "d"),
+        node("Relu", "x", "positive"),
+        node("NonZero", "positive", "where"),
+    ]
+    weights = {"gain": ramp(3) + 1, "shift": ramp(3), "lengths": [1, 4]}
+    weights |= {
+        "old_mean": ramp(3) * 2,
+        "old_variance": ramp(3) + 2,
+    }  # ONNX Runtime writes to these
+    return make_model(nodes, {"x": ["n", 3, 5]}, ["y", "c", "where"], weights)
+
+
+def branches():
+    """Nested Ifs whose branches differ in size. Version 1 holds each as a pair of loops."""
+
+    def choice(condition, output, *sides):
+        then, otherwise = (
+            helper.make_graph(
+                [side], "branch", [], [helper.make_empty_tensor_value_info(side.output[0])]
+            )
+            for side in sides
+        )
+        return node("If", condition, output, then_branch=then, else_branch=otherwise)
+
+    inner = choice("large", "inner", node("MatMul", "x m", "p"), node("Identity", "x", "same"))
+    nodes = [
+        node("ReduceSum", "x", "total", keepdims=0),
+        node("Greater", "total zero", "positive"),
+        node("Greater", "total twenty", "large"),
+        choice("positive", "chosen", inner, node("Concat", "x x", "twice", axis=0)),
+        node("Neg", "chosen"),
+    ]
+    weights = {"m": ramp(4, 5), "zero": np.float32(0), "twenty": np.float32(20)}
+    return make_model(nodes, {"x": ["n", 4]}, weights=weights)
 
 
 def feed_of(model, rng):

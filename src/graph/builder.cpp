@@ -11,7 +11,7 @@
 namespace upslope {
 namespace {
 
-Graph trace_body(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+Graph trace_composite(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   check_input_count(op, inputs.size());
   GraphBuilder builder;
   Tensors parameters;
@@ -23,8 +23,8 @@ Graph trace_body(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   return builder.finish();
 }
 
-// The sizes that are left when axes that only repeat their elements are cut to 1.
-Shape distinct_shape(const Layout& layout) {
+// The tensor's shape with each broadcast axis, whose stride is 0, cut to 1.
+Shape unbroadcast_shape(const Layout& layout) {
   Shape shape = to_shape(layout.sizes);
   for (int64_t axis = 0; axis < layout.rank(); ++axis) {
     if (layout.strides[axis] == 0 && layout.sizes[axis] > 1) shape[axis] = 1;
@@ -39,8 +39,8 @@ uint64_t new_trace() {
   return next++;
 }
 
-GraphBuilder::GraphBuilder(bool captures)
-    : trace_(new_trace()), captures_(captures), outer_(tracer()), scope_(this) {}
+GraphBuilder::GraphBuilder(bool can_capture)
+    : trace_(new_trace()), can_capture_(can_capture), outer_(tracer()), scope_(this) {}
 
 GraphBuilder& GraphBuilder::current() {
   auto* builder = dynamic_cast<GraphBuilder*>(tracer());
@@ -48,8 +48,9 @@ GraphBuilder& GraphBuilder::current() {
   return *builder;
 }
 
+// The outermost builder counts, so the names are unique in a model and the same in every compile.
 Dim GraphBuilder::new_size() {
-  return outer_ != nullptr ? outer_->new_size() : Dim::named(fmt::format("?{}", ++new_sizes_));
+  return outer_ != nullptr ? outer_->new_size() : Dim::named(fmt::format("?{}", ++new_size_count_));
 }
 
 Tensor GraphBuilder::add_value(Value value) {
@@ -62,7 +63,7 @@ Tensor GraphBuilder::add_value(Value value) {
 }
 
 Tensor GraphBuilder::add_input(const std::string& name, const TensorType& type) {
-  Tensor input = add_value({name, type, {}});
+  Tensor input = add_value({.name = name, .type = type});
   graph_.inputs.push_back(input.impl().value);
   return input;
 }
@@ -71,10 +72,11 @@ void GraphBuilder::add_output(const std::string& name, const Tensor& tensor) {
   graph_.outputs.push_back({name, value_of(tensor)});
 }
 
+// A broadcast constant is stored without its repeats, and expanded by a node.
 Tensor GraphBuilder::add_constant(const Tensor& tensor) {
-  const Shape distinct = distinct_shape(layout_of(tensor));
-  if (distinct == tensor.shape()) return add_value({"", type_of(tensor), tensor});
-  return expand(add_constant(crop(tensor, Shape(tensor.rank(), 0), distinct)), tensor.shape());
+  const Shape stored = unbroadcast_shape(layout_of(tensor));
+  if (stored == tensor.shape()) return add_value({.type = type_of(tensor), .constant = tensor});
+  return expand(add_constant(crop(tensor, Shape(tensor.rank(), 0), stored)), tensor.shape());
 }
 
 void GraphBuilder::set_value_name(const Tensor& tensor, const std::string& name) {
@@ -86,7 +88,7 @@ void GraphBuilder::set_value_name(const Tensor& tensor, const std::string& name)
 ValueId GraphBuilder::value_of(const Tensor& tensor) {
   if (is_traced(tensor)) {
     if (tensor.impl().trace == trace_) return tensor.impl().value;
-    if (!captures_) fail("a tensor of another graph is used in this one");
+    if (!can_capture_) fail("a tensor of another graph is used in this one");
     const auto [entry, is_new] =
         captured_ids_.try_emplace({tensor.impl().trace, tensor.impl().value});
     if (is_new) {
@@ -102,7 +104,7 @@ ValueId GraphBuilder::value_of(const Tensor& tensor) {
 }
 
 Tensors GraphBuilder::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
-  Node node{std::string(op.name), &op, attrs, node_name_, {}, {}, nullptr};
+  Node node{.op_name = std::string(op.name), .op = &op, .attrs = attrs, .name = node_name_};
   TensorTypes output_types;
   if (op.shape_rule != nullptr) {
     TensorTypes input_types;
@@ -110,7 +112,7 @@ Tensors GraphBuilder::record(const Op& op, TensorSpan inputs, const Attrs& attrs
     output_types = infer_types(op, input_types, attrs);
   }
   if (op.body != nullptr) {
-    node.body = std::make_shared<Graph>(trace_body(op, inputs, attrs));
+    node.body = std::make_shared<Graph>(trace_composite(op, inputs, attrs));
     for (size_t i = output_types.size(); i < node.body->outputs.size(); ++i) {
       output_types.push_back(node.body->values[node.body->outputs[i].value].type);
     }
@@ -126,7 +128,7 @@ Tensors GraphBuilder::append(Node node, TensorSpan inputs,
   for (const Tensor& input : inputs) node.inputs.push_back(value_of(input));
   Tensors outputs;
   for (const TensorType& type : output_types) {
-    outputs.push_back(add_value({"", type, {}}));
+    outputs.push_back(add_value({.type = type}));
     node.outputs.push_back(outputs.back().impl().value);
   }
   graph_.nodes.push_back(std::move(node));

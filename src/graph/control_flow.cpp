@@ -13,54 +13,63 @@ namespace {
 
 struct TracedBody {
   Graph graph;
-  Tensors captured;
-  TensorTypes outputs;
+  Tensors captured;  // the enclosing graph's tensors for the body's last inputs
+  TensorTypes output_types;
 };
 
 Tensor as_scalar(const Tensor& x, DType dtype) { return reshape(cast(x, dtype), {}); }
 
-TracedBody trace_body(const TensorTypes& carried, LoopBody body) {
+// `trace` adds the body's own inputs to the builder, and returns its outputs.
+TracedBody trace_body(FunctionRef<Tensors(GraphBuilder&)> trace) {
   const std::string name = GraphBuilder::current().node_name();
-  GraphBuilder builder(true);
+  GraphBuilder builder(/*can_capture=*/true);
   builder.set_node_name(name);
-  const Tensor iteration = builder.add_input("", {DType::int64, {}});
-  LoopState state{builder.add_input("", {DType::boolean, {}})};
-  for (const TensorType& type : carried) state.carried.push_back(builder.add_input("", type));
-  state = body(iteration, state);
-  if (state.carried.size() != carried.size()) {
-    fail("the body gives {} values to carry on, not {}", state.carried.size(), carried.size());
-  }
-  Tensors outputs{as_scalar(state.goes_on, DType::boolean)};
-  outputs.append(state.carried.begin(), state.carried.end());
-  outputs.append(state.stacked.begin(), state.stacked.end());
   TracedBody traced;
-  for (const Tensor& output : outputs) {
+  for (const Tensor& output : trace(builder)) {
     builder.add_output("", output);
-    traced.outputs.push_back(type_of(output));
+    traced.output_types.push_back(type_of(output));
   }
   traced.captured = builder.captured();
   traced.graph = builder.finish();
   return traced;
 }
 
-// Whether the size has a value only while the body runs.
-bool is_local(Dim size, const Graph& body, const Shape& changing) {
-  return std::ranges::any_of(names_in(size), [&](Dim name) {
-    const auto defines = [&](const Node& node) {
-      return (node.op == &kReadSizesOp || node.op == &kLoopOp) &&
-             std::ranges::count(node.attrs.get<Shape>("names"), name) > 0;
-    };
-    return std::ranges::count(changing, name) > 0 || std::ranges::any_of(body.nodes, defines);
+TracedBody trace_loop_body(const TensorTypes& carried, LoopBody body) {
+  return trace_body([&](GraphBuilder& builder) {
+    const Tensor iteration = builder.add_input("", {DType::int64, {}});
+    LoopState state{.condition = builder.add_input("", {DType::boolean, {}})};
+    for (const TensorType& type : carried) state.carried.push_back(builder.add_input("", type));
+    state = body(iteration, state);
+    if (state.carried.size() != carried.size()) {
+      fail("the loop's body returns {} carried value(s), but takes {}", state.carried.size(),
+           carried.size());
+    }
+    Tensors outputs{as_scalar(state.condition, DType::boolean)};
+    outputs.append(state.carried.begin(), state.carried.end());
+    outputs.append(state.stacked.begin(), state.stacked.end());
+    return outputs;
   });
 }
 
+// Whether the size has a value only while the body runs. `changing` names the carried sizes that
+// differ between iterations.
+bool is_local(Dim size, const Graph& body, const Shape& changing) {
+  return std::ranges::any_of(names_in(size), [&](Dim name) {
+    const auto defines_it = [&](const Node& node) {
+      return std::ranges::count(defined_sizes(node), name) > 0;
+    };
+    return std::ranges::count(changing, name) > 0 || std::ranges::any_of(body.nodes, defines_it);
+  });
+}
+
+// Makes a new named size, and appends it to `names`.
 Dim add_name(Shape& names) {
   names.push_back(tracer()->new_size());
   return names.back();
 }
 
-// Gives a name to each carried size that the body changes. Returns whether there was one.
-bool loosen(TensorTypes& carried, std::span<const TensorType> next, Shape& names) {
+// Replaces each carried size that the body changes by a new name. Returns whether there was one.
+bool name_changing_sizes(TensorTypes& carried, std::span<const TensorType> next, Shape& names) {
   const size_t before = names.size();
   for (size_t i = 0; i < carried.size(); ++i) {
     if (next[i].dtype != carried[i].dtype || next[i].rank() != carried[i].rank()) {
@@ -79,7 +88,7 @@ bool loosen(TensorTypes& carried, std::span<const TensorType> next, Shape& names
 LoopState add_loop(TracedBody body, Tensors inputs, const TensorTypes& carried, Shape names) {
   const Shape changing = names;
   const Dim iterations = add_name(names);
-  TensorTypes types = body.outputs;
+  TensorTypes types = body.output_types;
   std::ranges::copy(carried, types.begin() + 1);
   for (TensorType& type : std::span(types).subspan(1 + carried.size())) {
     for (Dim& size : type.shape) {
@@ -97,35 +106,38 @@ LoopState add_loop(TracedBody body, Tensors inputs, const TensorTypes& carried, 
                       .body = std::make_shared<Graph>(std::move(body.graph))},
                      inputs, types);
   const Tensor* stacked = outputs.begin() + 1 + carried.size();
-  return {outputs[0], {outputs.begin() + 1, stacked}, {stacked, outputs.end()}};
+  return {.condition = outputs[0],
+          .carried = {outputs.begin() + 1, stacked},
+          .stacked = {stacked, outputs.end()}};
 }
 
-// A branch is a loop that runs at most once, and stacks its results. Each is then flattened, and
-// is empty unless the branch ran.
-struct Branch {
-  Tensors results;
-  std::vector<Shape> shapes;  // where a size is local to the branch, it is 0 unless the branch ran
-  Dim runs;
-};
-
-Branch trace_branch(const Tensor& is_taken, FunctionRef<Tensors()> branch) {
-  const LoopState end = trace_loop(is_taken, {}, [&](const Tensor&, const LoopState&) {
-    return LoopState{.stacked = branch()};
-  });
-  Branch traced;
-  for (const Tensor& result : end.stacked) {
-    traced.runs = result.dim(0);
-    traced.shapes.push_back(result.shape());
-    traced.shapes.back().erase(0);
-    traced.results.push_back(flatten(result));
+// The types of an if's outputs. Each size on which the branches disagree gets a new name. That
+// covers every size that is local to one branch, since the other cannot mention it.
+TensorTypes merge_branch_types(TensorTypes types, const TensorTypes& others, Shape& names) {
+  if (types.size() != others.size()) {
+    fail("the branches differ in their number of outputs: {} and {}", types.size(), others.size());
   }
-  return traced;
+  for (size_t i = 0; i < types.size(); ++i) {
+    auto& [dtype, shape] = types[i];
+    if (dtype != others[i].dtype || shape.size() != others[i].shape.size()) {
+      fail(
+          "branches that differ in type or rank are not supported: they give {} {} and {} {}; "
+          "if the condition follows from a size, fix that size with --shape",
+          dtype, shape, others[i].dtype, others[i].shape);
+    }
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] != others[i].shape[axis]) shape[axis] = add_name(names);
+    }
+  }
+  return types;
 }
 
 }  // namespace
 
+// The body is traced again until the carried types are a fixed point of it.
 LoopState trace_loop(const Tensor& max_iterations, const LoopState& start, LoopBody body) {
-  Tensors inputs{as_scalar(max_iterations, DType::int64), as_scalar(start.goes_on, DType::boolean)};
+  Tensors inputs{as_scalar(max_iterations, DType::int64),
+                 as_scalar(start.condition, DType::boolean)};
   TensorTypes carried;
   for (const Tensor& value : start.carried) {
     inputs.push_back(value);
@@ -133,8 +145,8 @@ LoopState trace_loop(const Tensor& max_iterations, const LoopState& start, LoopB
   }
   Shape names;
   while (true) {
-    TracedBody traced = trace_body(carried, body);
-    if (!loosen(carried, std::span(traced.outputs).subspan(1), names)) {
+    TracedBody traced = trace_loop_body(carried, body);
+    if (!name_changing_sizes(carried, std::span(traced.output_types).subspan(1), names)) {
       return add_loop(std::move(traced), inputs, carried, names);
     }
   }
@@ -150,30 +162,32 @@ LoopState trace_counted_loop(Dim iterations, const Tensors& carried, LoopBody bo
   return end;
 }
 
-Tensors trace_if(const Tensor& condition, FunctionRef<Tensors()> if_true,
-                 FunctionRef<Tensors()> if_false) {
-  const Branch first = trace_branch(condition, if_true);
-  const Branch second = trace_branch(logical_not(condition), if_false);
-  if (first.results.size() != second.results.size())
-    fail("the branches differ in their number of outputs");
-  Tensors outputs;
-  for (size_t i = 0; i < first.results.size(); ++i) {
-    Shape shape = first.shapes[i];
-    const Shape& other = second.shapes[i];
-    if (shape.size() != other.size() || first.results[i].dtype() != second.results[i].dtype()) {
-      fail(
-          "branches that differ in type or rank are not supported: they give {} {} and {} {}; if "
-          "the "
-          "condition follows from a size, fix that size with --shape",
-          first.results[i].dtype(), shape, second.results[i].dtype(), other);
-    }
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] != other[axis])
-        shape[axis] = first.runs * shape[axis] + second.runs * other[axis];
-    }
-    outputs.push_back(reshape(cat({first.results[i], second.results[i]}), shape));
+Tensors trace_if(const Tensor& condition, FunctionRef<Tensors()> then_branch,
+                 FunctionRef<Tensors()> else_branch) {
+  Tensors inputs{as_scalar(condition, DType::boolean)};
+  // Both branches take the same inputs: what the then-branch captures, and after that what only the
+  // else-branch does.
+  TracedBody first = trace_body([&](GraphBuilder&) { return then_branch(); });
+  TracedBody second = trace_body([&](GraphBuilder& builder) {
+    for (const Tensor& tensor : first.captured) builder.value_of(tensor);
+    return else_branch();
+  });
+  for (const Tensor& tensor : std::span(second.captured).subspan(first.captured.size())) {
+    first.graph.inputs.push_back(static_cast<ValueId>(first.graph.values.size()));
+    first.graph.values.push_back({.type = type_of(tensor)});
   }
-  return outputs;
+  inputs.append(second.captured.begin(), second.captured.end());
+
+  Shape names;
+  const TensorTypes types = merge_branch_types(first.output_types, second.output_types, names);
+  GraphBuilder& builder = GraphBuilder::current();
+  return builder.append({.op_name = std::string(kIfOp.name),
+                         .op = &kIfOp,
+                         .attrs = {{"names", names}},
+                         .name = builder.node_name(),
+                         .body = std::make_shared<Graph>(std::move(first.graph)),
+                         .else_body = std::make_shared<Graph>(std::move(second.graph))},
+                        inputs, types);
 }
 
 }  // namespace upslope

@@ -1,4 +1,7 @@
-// Loops and branches, traced into the graph that is being built.
+// Traces loops and branches into the graph that is being built.
+//
+// A body is traced into a graph of its own. The tensors of enclosing graphs that it uses are
+// captured: they become further inputs of the body, and of the loop or if node.
 #pragma once
 
 #include "core/function_ref.h"
@@ -7,20 +10,23 @@
 namespace upslope {
 
 struct LoopState {
-  Tensor goes_on = true;
-  Tensors carried;  // their sizes may change from one iteration to the next, but not their ranks
-  Tensors stacked;  // a slice from each iteration; in the end, all of them along a new first axis
+  // The loop ends once this is false.
+  Tensor condition = true;
+  // Passed from each iteration to the next. Their sizes may change, but not their types or ranks.
+  Tensors carried;
+  // From the body: one iteration's slices. From the loop: all slices, along a new first axis.
+  Tensors stacked;
 };
 
-// The body may be traced more than once. `iteration` is a 0-d int64 tensor.
+// The body may be traced more than once. `iteration` is a 0-d int64 tensor that counts from 0.
 using LoopBody = FunctionRef<LoopState(const Tensor& iteration, const LoopState& state)>;
 
 LoopState trace_loop(const Tensor& max_iterations, const LoopState& start, LoopBody body);
-// For a loop that never ends early, so that the stacked outputs' sizes are known.
+// For a loop that never ends early, so that the length of its stacked outputs is known.
 LoopState trace_counted_loop(Dim iterations, const Tensors& carried, LoopBody body);
 
-// Only the chosen branch runs.
-Tensors trace_if(const Tensor& condition, FunctionRef<Tensors()> if_true,
-                 FunctionRef<Tensors()> if_false);
+// Only the chosen branch runs. The branches' outputs must agree in type and rank, but not in size.
+Tensors trace_if(const Tensor& condition, FunctionRef<Tensors()> then_branch,
+                 FunctionRef<Tensors()> else_branch);
 
 }  // namespace upslope

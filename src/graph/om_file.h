@@ -1,3 +1,4 @@
+// Reads and writes .om files. docs/om-format.md specifies the format.
 #pragma once
 
 #include "core/file.h"
@@ -5,7 +6,8 @@
 
 namespace upslope {
 
-// Writes the whole file or leaves what was there.
+// Writes the oldest format version that can hold the graph. If that fails, `path` is left as it
+// was.
 void write_om(const Graph& graph, const Path& path);
 
 // Verifies every checksum. The graph's constants point into `file`, and keep it alive.

@@ -1,3 +1,4 @@
+// What the reader and the writer of .om files share: the header, the versions and the checksums.
 #pragma once
 
 #include <xxhash.h>
@@ -8,21 +9,30 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <string_view>
 
 namespace upslope {
 
 static_assert(std::endian::native == std::endian::little, ".om files are mapped as little-endian");
 
 inline constexpr std::array<char, 8> kOmMagic = {'\x89', 'U', 'P', 'S', 'L', 'O', 'P', 'E'};
-inline constexpr uint32_t kOmVersion = 1;
+
+// Version 2 is version 1 with a list of required features. A file that requires none is written as
+// version 1, so that the first release can read it.
+inline constexpr uint32_t kOmFirstVersion = 1;
+inline constexpr uint32_t kOmNewestVersion = 2;
+// The features that this release has. Each is a primitive that is newer than version 1, by its
+// name.
+inline constexpr std::array<std::string_view, 1> kOmFeatures = {"if"};
+
 inline constexpr int64_t kOmAlignment = 64;
-// What a stored size is when it stands for the first entry of the table of expressions.
+// A stored size of kOmFirstExpression + i refers to entry i of the table of expressions.
 inline constexpr int64_t kOmFirstExpression = std::numeric_limits<int64_t>::min();
 
-// The graph section follows it, and the weights follow that.
+// The file starts with this header. The graph section follows, and then the weights section.
 struct OmHeader {
   std::array<char, 8> magic = kOmMagic;
-  uint32_t version = kOmVersion;
+  uint32_t version = kOmFirstVersion;
   uint32_t reserved = 0;
   uint64_t file_bytes = 0;
   uint64_t graph_bytes = 0;  // with its padding

@@ -1,3 +1,6 @@
+// Turns a mapped .om file into a graph. The file is untrusted: the checksums catch damage, the
+// FlatBuffers verifier checks the offsets, and OmReader checks that the graph is well formed. The
+// operators' shape rules check types and attributes later, when a plan is made.
 #include <algorithm>
 #include <cstring>
 
@@ -15,8 +18,10 @@ namespace {
 namespace om = upslope_om;
 
 constexpr std::string_view kHuaweiMagic = "IMOD";
-// Entries may share a text or a list, so what they come to is not bounded by the file's size.
-constexpr size_t kOmMostSharing = size_t{64} << 20;
+// Many entries of a FlatBuffer may point at one string or list, so a small file could expand into a
+// huge graph. The graph in memory may take this many bytes, plus a multiple of its section's size.
+constexpr size_t kBaseMemoryBudget = size_t{64} << 20;
+constexpr size_t kMemoryBudgetPerByte = 64;
 constexpr size_t kMaxAttributes = 1024;
 
 void require(bool condition, std::string_view problem) {
@@ -45,9 +50,9 @@ OmHeader read_header(const SharedBytes& file) {
   check_length(sizeof(header));
   std::memcpy(&header, file.bytes.data(), sizeof(header));
   require(header.header_checksum == checksum_of(header), "the header fails its checksum");
-  if (header.version != kOmVersion) {
-    fail("the file has format version {}, and this release reads version {}; update Upslope",
-         header.version, kOmVersion);
+  if (header.version < kOmFirstVersion || header.version > kOmNewestVersion) {
+    fail("the file has format version {}, and this release reads versions {} to {}; update Upslope",
+         header.version, kOmFirstVersion, kOmNewestVersion);
   }
   check_length(header.file_bytes);
   const uint64_t room = file.bytes.size() - sizeof(header);
@@ -67,37 +72,68 @@ DType dtype_from(int64_t number) {
   return static_cast<DType>(number);
 }
 
+// Whether a composite's kernel may stand in for its stored body. An attribute that this release
+// does not know could change the result, and then only the body is sure to be right.
+bool knows_attribute(const Op& composite, const om::Attr& attr) {
+  if (attr.kind() > om::AttrKind::MAX) return false;
+  // Without a shape rule there is no kernel: the body runs anyway.
+  if (composite.shape_rule == nullptr) return true;
+  const std::string name = attr.name()->str();
+  return !name.empty() && std::ranges::count(composite.attributes, name) > 0;
+}
+
 class OmReader {
  public:
   OmReader(const om::Model& model, size_t graph_bytes, SharedBytes weights)
       : model_(model),
         weights_(std::move(weights)),
-        bytes_left_(kOmMostSharing + 64 * graph_bytes) {}
+        bytes_left_(kBaseMemoryBudget + kMemoryBudgetPerByte * graph_bytes) {}
 
   Graph read() {
-    verify_weights();
+    check_features();
+    read_blobs();
     for (const om::Expression* stored : *model_.expressions()) {
       const auto op = static_cast<DimOp>(stored->op());
       expressions_.push_back(
           op == DimOp::name ? Dim::named(text_of(stored->name()))
                             : combine(op, dim_from(stored->left()), dim_from(stored->right())));
     }
-    Graph graph = graph_from(*model_.graph(), 0);
+    Graph graph = graph_from(*model_.graph(), {});
     graph.metadata = entries_from(model_.metadata());
     graph.origin = entries_from(model_.origin());
     return graph;
   }
 
  private:
+  // Where a graph lies in the model.
+  struct Nesting {
+    int depth = 0;
+    bool is_in_composite = false;
+  };
+
+  // Takes from the memory budget.
   void spend(size_t bytes) {
-    require(bytes <= bytes_left_, "its graph repeats itself beyond measure");
+    require(bytes <= bytes_left_, "its graph repeats itself too often to fit in memory");
     bytes_left_ -= bytes;
+  }
+
+  // This comes first: whatever else is unknown in such a file, the feature is the cause.
+  void check_features() {
+    if (model_.required_features() == nullptr) return;
+    std::vector<std::string> missing;
+    for (const flatbuffers::String* stored : *model_.required_features()) {
+      const std::string feature = text_of(stored);
+      if (std::ranges::count(kOmFeatures, feature) == 0) missing.push_back("'" + feature + "'");
+    }
+    if (missing.empty()) return;
+    fail("the file needs the feature{} {}, which this release does not have; update Upslope",
+         missing.size() > 1 ? "s" : "", join(missing));
   }
 
   template <typename T>
   const flatbuffers::Vector<T>& list_of(const flatbuffers::Vector<T>* list) {
     require(list != nullptr, "a list is missing");
-    // The verifier checks only that the length in front is aligned.
+    // The verifier checks the alignment of a list's length, but not that of its elements.
     constexpr size_t kStep = std::is_pointer_v<T> ? alignof(int64_t) : sizeof(T);
     require(list->size() == 0 || reinterpret_cast<uintptr_t>(list->Data()) % kStep == 0,
             "a list is misaligned");
@@ -122,7 +158,9 @@ class OmReader {
     return entries;
   }
 
-  void verify_weights() {
+  // Verifies every blob. All the constants that use one then share its Storage, so that a device
+  // gets one copy of it.
+  void read_blobs() {
     const size_t size = weights_.bytes.size();
     uint64_t end = 0;
     for (const om::Blob* blob : list_of(model_.blobs())) {
@@ -130,6 +168,8 @@ class OmReader {
                   blob->offset() <= size && blob->bytes() <= size - blob->offset(),
               "a weight lies outside it");
       end = blob->offset() + blob->bytes();
+      blobs_.push_back(std::make_shared<Storage>(weights_.bytes.data() + blob->offset(),
+                                                 blob->bytes(), weights_.owner));
     }
     parallel_for(model_.blobs()->size(), [&](int64_t index, int) {
       const om::Blob& blob = *model_.blobs()->Get(index);
@@ -154,16 +194,15 @@ class OmReader {
   }
 
   Value value_from(const om::Value& stored) {
-    Value value{
-        text_of(stored.name()), {dtype_from(stored.dtype()), shape_from(stored.shape())}, {}};
+    Value value{.name = text_of(stored.name()),
+                .type = {dtype_from(stored.dtype()), shape_from(stored.shape())}};
     check_rank(value.type.shape.size());
     if (stored.blob() < 0) return value;
-    require(static_cast<size_t>(stored.blob()) < model_.blobs()->size(), "a weight is missing");
-    const om::Blob& blob = *model_.blobs()->Get(stored.blob());
+    require(static_cast<size_t>(stored.blob()) < blobs_.size(), "a weight is missing");
+    const std::shared_ptr<Storage>& blob = blobs_[stored.blob()];
     Layout layout = contiguous_layout(value.type.dtype, to_sizes(value.type.shape));
-    require(layout.bytes() == blob.bytes(), "a weight's size does not match its shape");
-    value.constant =
-        borrow_tensor(weights_.bytes.data() + blob.offset(), std::move(layout), weights_.owner);
+    require(layout.bytes() == blob->bytes(), "a weight's size does not match its shape");
+    value.constant = tensor_over(blob, std::move(layout));
     return value;
   }
 
@@ -183,50 +222,69 @@ class OmReader {
     switch (stored.kind()) {
       case om::AttrKind::Integer:
         return stored.integer();
-      case om::AttrKind::Real:
+      case om::AttrKind::Float:
         return stored.real();
       case om::AttrKind::Text:
         return text_of(stored.text());
-      case om::AttrKind::Type:
+      case om::AttrKind::DType:
         return dtype_from(stored.integer());
       case om::AttrKind::Sizes:
         return shape_from(stored.sizes());
-      case om::AttrKind::Formula:
+      case om::AttrKind::Program:
         return program_from(stored.program());
     }
     fail("the attribute '{}' is of a kind unknown to this release; update Upslope",
          stored.name()->str());
   }
 
-  Node node_from(const om::Node& stored, int nesting) {
-    if (nesting == 0) check_node_count(++nodes_);
-    Node node{
-        text_of(stored.op()),      find_op(stored.op()->str()), {},     text_of(stored.name()),
-        ids_from(stored.inputs()), ids_from(stored.outputs()),  nullptr};
-    require(node.outputs.empty() == (node.op == &kReadSizesOp), "a node has no outputs");
+  void read_bodies(const om::Node& stored, Nesting nesting, Node& node) {
+    const bool is_if = node.op == &kIfOp;
+    require((stored.else_body() != nullptr) == is_if, "an else-branch is missing or misplaced");
+    require(!nesting.is_in_composite || !is_control_flow(node), "a composite holds control flow");
     if (stored.body() == nullptr) {
       if (node.op == nullptr) {
         fail("the operator '{}' is unknown to this release; update Upslope", node.op_name);
       }
-      require(node.op->body == nullptr && node.op != &kLoopOp, "a composite has no body");
-    } else {
-      node.body = std::make_shared<Graph>(graph_from(*stored.body(), nesting + 1));
-      require(node.body->inputs.size() == node.inputs.size() &&
-                  node.body->outputs.size() == node.outputs.size(),
+      require(node.op->body == nullptr && !is_control_flow(node), "a node has no body");
+      return;
+    }
+    const Nesting inner{.depth = nesting.depth + 1, .is_in_composite = !is_control_flow(node)};
+    node.body = std::make_shared<Graph>(graph_from(*stored.body(), inner));
+    if (is_if) node.else_body = std::make_shared<Graph>(graph_from(*stored.else_body(), inner));
+    for (const Graph* body : node.bodies()) {
+      // A branch does not take the condition.
+      require(body->inputs.size() + (is_if ? 1 : 0) == node.inputs.size() &&
+                  body->outputs.size() == node.outputs.size(),
               "a body does not fit its node");
     }
+  }
+
+  Node node_from(const om::Node& stored, Nesting nesting) {
+    if (nesting.depth == 0) check_node_count(++node_count_);
+    Node node{.op_name = text_of(stored.op()),
+              .op = find_op(stored.op()->str()),
+              .name = text_of(stored.name()),
+              .inputs = ids_from(stored.inputs()),
+              .outputs = ids_from(stored.outputs())};
+    require(node.outputs.empty() == (node.op == &kReadSizesOp), "a node has no outputs");
+    read_bodies(stored, nesting, node);
     if (node.op == nullptr) return node;
     if (stored.attrs()->size() > kMaxAttributes) {
       fail("{} has {} attributes, over the limit of {}", node.describe(), stored.attrs()->size(),
            kMaxAttributes);
     }
-    for (const om::Attr* attr : list_of(stored.attrs()))
-      node.attrs.set(text_of(attr->name()), attr_from(*attr));
+    const auto& attrs = list_of(stored.attrs());
+    for (const om::Attr* attr : attrs) {
+      if (node.op->body == nullptr || knows_attribute(*node.op, *attr)) continue;
+      node.op = nullptr;
+      return node;
+    }
+    for (const om::Attr* attr : attrs) node.attrs.set(text_of(attr->name()), attr_from(*attr));
     return node;
   }
 
-  Graph graph_from(const om::Graph& stored, int nesting) {
-    if (nesting > kMaxStoredNesting)
+  Graph graph_from(const om::Graph& stored, Nesting nesting) {
+    if (nesting.depth > kMaxStoredNesting)
       fail("its graphs are nested over the limit of {} deep", kMaxStoredNesting);
     spend(sizeof(Graph) + stored.values()->size() * sizeof(Value) +
           stored.nodes()->size() * sizeof(Node));
@@ -238,11 +296,11 @@ class OmReader {
     }
     const auto use = [&](ValueId id) {
       require(static_cast<size_t>(id) < is_defined.size() && is_defined[id],
-              "a value is used before it is made");
+              "a value is used before it is defined");
     };
     const auto define = [&](ValueId id) {
       require(static_cast<size_t>(id) < is_defined.size() && !is_defined[id],
-              "a value is made twice");
+              "a value is defined twice");
       is_defined[id] = true;
     };
     graph.inputs = ids_from(stored.inputs());
@@ -261,8 +319,9 @@ class OmReader {
 
   const om::Model& model_;
   SharedBytes weights_;
+  std::vector<std::shared_ptr<Storage>> blobs_;
   size_t bytes_left_;
-  int64_t nodes_ = 0;
+  int64_t node_count_ = 0;
   std::vector<Dim> expressions_;
 };
 

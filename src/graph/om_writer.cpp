@@ -1,3 +1,4 @@
+// Serializes a graph as a FlatBuffer, and its constants as blobs in the weights section.
 #include <algorithm>
 #include <unordered_map>
 
@@ -14,8 +15,8 @@ using flatbuffers::Offset;
 
 size_t padded(size_t bytes) { return round_up(static_cast<int64_t>(bytes), kOmAlignment); }
 
-// Children are built in separate statements, since the order in which a call's arguments are
-// evaluated would otherwise decide the file's bytes.
+// A table's children are added in separate statements. C++ leaves the order of a call's arguments
+// open, and that order would decide the file's bytes.
 class OmWriter {
  public:
   explicit OmWriter(const Graph& graph) {
@@ -31,13 +32,16 @@ class OmWriter {
                                   code_of(parts.left), code_of(parts.right));
     });
     const auto blobs = buffer_.CreateVectorOfStructs(blobs_);
-    buffer_.Finish(om::CreateModel(buffer_, root, expressions, blobs, metadata, origin));
+    const auto add_feature = [&](const std::string& name) { return add_text(name); };
+    const auto features = features_.empty() ? 0 : add_each(features_, add_feature);
+    buffer_.Finish(om::CreateModel(buffer_, root, expressions, blobs, metadata, origin, features));
   }
 
   void write(const Path& path) const {
     std::vector<std::byte> graph(padded(buffer_.GetSize()));
     std::memcpy(graph.data(), buffer_.GetBufferPointer(), buffer_.GetSize());
-    OmHeader header{.file_bytes = sizeof(OmHeader) + graph.size() + weights_bytes_,
+    OmHeader header{.version = features_.empty() ? kOmFirstVersion : kOmNewestVersion,
+                    .file_bytes = sizeof(OmHeader) + graph.size() + weights_bytes_,
                     .graph_bytes = graph.size(),
                     .graph_checksum = om_checksum(graph),
                     .weights_bytes = weights_bytes_};
@@ -71,6 +75,8 @@ class OmWriter {
     return buffer_.CreateSharedString(text);
   }
 
+  // The size as the file stores it. Expressions are numbered in the order of their first use, each
+  // after its operands.
   int64_t code_of(Dim dim) {
     if (dim.is_number()) return dim.number();
     if (const auto known = codes_.find(DimCode::of(dim)); known != codes_.end()) {
@@ -87,7 +93,7 @@ class OmWriter {
     return add_each(shape, [&](Dim dim) { return code_of(dim); });
   }
 
-  // Equal bytes are stored once.
+  // Returns the index of the constant's blob. Constants with equal bytes share one, in any body.
   int add_blob(const Tensor& constant) {
     const Tensor weight = contiguous(constant);
     const std::span<const std::byte> bytes = bytes_of(weight);
@@ -130,14 +136,16 @@ class OmWriter {
   }
 
   Offset<om::Node> add_node(const Node& node) {
+    if (std::ranges::count(kOmFeatures, node.op_name) > 0) features_.insert(node.op_name);
     const auto op = add_text(node.op_name);
     const auto name = add_text(node.name);
     const auto attrs = add_each(std::span(node.attrs.begin(), node.attrs.end()),
                                 [&](const Attr& attr) { return add_attr(attr); });
     const auto inputs = buffer_.CreateVector(node.inputs);
     const auto outputs = buffer_.CreateVector(node.outputs);
-    return om::CreateNode(buffer_, op, name, attrs, inputs, outputs,
-                          node.body ? add_graph(*node.body) : 0);
+    const auto body = node.body ? add_graph(*node.body) : 0;
+    const auto else_body = node.else_body ? add_graph(*node.else_body) : 0;
+    return om::CreateNode(buffer_, op, name, attrs, inputs, outputs, body, else_body);
   }
 
   Offset<om::Graph> add_graph(const Graph& graph) {
@@ -157,11 +165,12 @@ class OmWriter {
 
   flatbuffers::FlatBufferBuilder buffer_;
   std::vector<DimParts> expressions_;
-  std::unordered_map<int64_t, int64_t> codes_;
+  std::unordered_map<int64_t, int64_t> codes_;  // from this process's DimCode to the file's
   std::vector<om::Blob> blobs_;
-  std::vector<Tensor> weights_;
+  std::vector<Tensor> weights_;  // the data of each blob
   std::unordered_map<uint64_t, int> blob_of_checksum_;
   uint64_t weights_bytes_ = 0;
+  std::set<std::string> features_;  // those that the file requires
 };
 
 }  // namespace

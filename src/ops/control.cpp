@@ -7,9 +7,10 @@
 namespace upslope {
 namespace {
 
-// "To the end" is written as the largest integer, which sums of sizes could not hold.
-constexpr int64_t kFarthest = int64_t{1} << 48;
-// Each gets a name, which the process keeps.
+// Models write "to the end" as the largest int64, which would overflow arithmetic on sizes. So
+// integers are clamped to this magnitude.
+constexpr int64_t kMaxMagnitude = int64_t{1} << 48;
+// Each size that is read gets a name, and the process never frees a name.
 constexpr int64_t kMaxSizes = 16384;
 
 Tensor as_list(const Tensor& values) {
@@ -41,9 +42,9 @@ Shape read_sizes(const Tensor& values) {
   return sizes;
 }
 
-// A name is never negative, so each integer is the difference of two.
+// A named size is never negative, so x is read as two of them: relu(x) - relu(-x).
 Shape read_integers(const Tensor& values) {
-  const Tensor list = clamp(as_list(values), -kFarthest, kFarthest);
+  const Tensor list = clamp(as_list(values), -kMaxMagnitude, kMaxMagnitude);
   const Shape parts = read_sizes(relu(cat({list, -list})));
   Shape integers;
   for (size_t i = 0; i < parts.size() / 2; ++i)

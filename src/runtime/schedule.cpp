@@ -10,7 +10,7 @@
 namespace upslope {
 namespace {
 
-// Gives the sizes that are plain names their values in these tensors.
+// Where a value's declared size is a plain name, binds that name to the tensor's actual size.
 void bind_names(const Graph& graph, std::span<const ValueId> ids, TensorSpan tensors,
                 DimBindings& bindings) {
   for (size_t i = 0; i < tensors.size(); ++i) {
@@ -22,7 +22,8 @@ void bind_names(const Graph& graph, std::span<const ValueId> ids, TensorSpan ten
   }
 }
 
-// Of a loop that never ran: sizes that only its body could have told are 0.
+// A stacked output of a loop that never ran. Its first size is 0, and so is any size that only the
+// body could have determined.
 Tensor empty_stack(const TensorType& type, DimBindings& bindings) {
   Ints sizes;
   for (const Dim size : bindings.apply(type.shape))
@@ -45,16 +46,30 @@ std::vector<const Node*> find_converters(const Graph& graph) {
   return converters;
 }
 
+// Whether the planner computes the node itself once its inputs are known.
+bool can_fold(const Node& node) {
+  return node.op != nullptr ? node.op->can_fold : std::ranges::all_of(node.body->nodes, can_fold);
+}
+
+bool is_sole_owner(const Tensor& tensor) {
+  return tensor.shared_impl().use_count() == 1 && tensor.impl().storage.use_count() == 1;
+}
+
 }  // namespace
 
 Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants)
-    : graph_(std::move(graph)) {
-  cut();
-  if (stages_.size() == 1) {
-    stages_[0].segment = std::make_unique<Segment>(graph_, constants);
+    : Schedule(std::move(graph), constants, /*is_body=*/false) {}
+
+Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body)
+    : graph_(std::move(graph)), device_(constants.device()) {
+  cut_into_stages();
+  if (!is_body && std::ranges::all_of(stages_, &Stage::is_segment)) {
+    stages_.clear();
+    whole_ = std::make_unique<Segment>(graph_, constants);
     return;
   }
   const std::vector<const Node*> converters = find_converters(*graph_);
+  // The index of the last stage that is handed each value. The graph's outputs outlive all stages.
   std::vector<size_t> last_reader(graph_->values.size(), 0);
   for (size_t index = 0; index < stages_.size(); ++index) {
     for (const Node& node : stages_[index].nodes) {
@@ -63,21 +78,21 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants)
       }
     }
   }
-  for (const auto& [name, id] : graph_->outputs) {
-    if (converters[id] == nullptr) last_reader[id] = stages_.size() - 1;
-  }
+  for (const GraphOutput& output : graph_->outputs) last_reader[output.value] = stages_.size();
 
   for (size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (stage.is_segment) {
       stage.segment = std::make_unique<Segment>(
-          std::make_shared<Graph>(extract(stage, last_reader, converters)), constants);
+          std::make_shared<Graph>(extract_segment(stage, last_reader, converters)), constants);
     } else {
       const Node& node = stage.nodes[0];
       check_input_count(*node.op, node.inputs.size());
       stage.inputs = node.inputs;
       stage.outputs = node.outputs;
-      if (node.op == &kLoopOp) stage.body = std::make_unique<Schedule>(node.body, constants);
+      for (const std::shared_ptr<const Graph>& body : {node.body, node.else_body}) {
+        if (body) stage.bodies.push_back(Schedule(body, constants, /*is_body=*/true));
+      }
     }
     for (const ValueId id : stage.inputs) {
       if (last_reader[id] == index) stage.last_reads.push_back(id);
@@ -85,30 +100,36 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants)
   }
 }
 
-// Sizes that follow from constants and other sizes need no cut: a plan works them out.
-void Schedule::cut() {
+// A read_sizes node needs no cut if its input follows from constants and other sizes within the
+// same segment, since the planner then computes that input.
+void Schedule::cut_into_stages() {
   const std::span<const Node> nodes = graph_->nodes;
-  std::vector<size_t> planned_in(graph_->values.size(), SIZE_MAX);  // by the segment's first node
-  size_t first = 0;
+  size_t first = 0;  // the current segment's first node
+  const auto end_segment = [&](size_t end) {
+    if (end > first)
+      stages_.push_back({.nodes = nodes.subspan(first, end - first), .is_segment = true});
+  };
+  // For each value that the planner can compute: the `first` of the segment where it does.
+  std::vector<size_t> planned_in(graph_->values.size(), SIZE_MAX);
   for (size_t index = 0; index < nodes.size(); ++index) {
     const Node& node = nodes[index];
     const bool needs_data = std::ranges::any_of(node.inputs, [&](ValueId id) {
       return planned_in[id] != first && !graph_->values[id].constant.defined();
     });
-    if (node.op == &kLoopOp || (node.op == &kReadSizesOp && needs_data)) {
-      if (index > first) stages_.push_back({nodes.subspan(first, index - first), true});
-      stages_.push_back({nodes.subspan(index, 1), false});
+    if (is_control_flow(node) || (node.op == &kReadSizesOp && needs_data)) {
+      end_segment(index);
+      stages_.push_back({.nodes = nodes.subspan(index, 1)});
       first = index + 1;
-    } else if (!needs_data && (node.op == nullptr || node.op->can_fold)) {
+    } else if (!needs_data && can_fold(node)) {
       for (const ValueId id : node.outputs) planned_in[id] = first;
     }
   }
-  stages_.push_back({nodes.subspan(first), true});
+  end_segment(nodes.size());
 }
 
-// The stage's nodes as a graph of their own. Sets its inputs and outputs.
-Graph Schedule::extract(Stage& stage, const std::vector<size_t>& last_reader,
-                        const std::vector<const Node*>& converters) const {
+// Returns the stage's nodes as a graph of their own, and sets the stage's inputs and outputs.
+Graph Schedule::extract_segment(Stage& stage, const std::vector<size_t>& last_reader,
+                                const std::vector<const Node*>& converters) const {
   Graph part;
   std::unordered_map<ValueId, ValueId> new_ids;
   const auto renumber = [&](ValueId id, bool is_read) {
@@ -123,8 +144,8 @@ Graph Schedule::extract(Stage& stage, const std::vector<size_t>& last_reader,
   };
   const auto add_node = [&](const Node& node) {
     Node& copy = part.nodes.emplace_back(node);
-    for (ValueId& id : copy.inputs) id = renumber(id, true);
-    for (ValueId& id : copy.outputs) id = renumber(id, false);
+    for (ValueId& id : copy.inputs) id = renumber(id, /*is_read=*/true);
+    for (ValueId& id : copy.outputs) id = renumber(id, /*is_read=*/false);
   };
   const auto add_converter = [&](ValueId id) {
     if (converters[id] != nullptr && !new_ids.contains(id)) add_node(*converters[id]);
@@ -140,75 +161,108 @@ Graph Schedule::extract(Stage& stage, const std::vector<size_t>& last_reader,
       part.outputs.push_back({node.name, new_ids[id]});
     }
   }
-  if (index + 1 < stages_.size()) return part;
-  for (const auto& [name, id] : graph_->outputs) {
-    add_converter(id);
-    part.outputs.push_back({name, renumber(id, true)});
-  }
   return part;
 }
 
 Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const {
-  if (const Segment* segment = whole()) return segment->run(inputs, bindings, observer);
-  std::vector<Tensor> values(graph_->values.size());
-  for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs[i]] = inputs[i];
-  Tensors results;
-  for (const Stage& stage : stages_) {
-    Tensors operands;
-    for (const ValueId id : stage.inputs) {
-      operands.push_back(values[id].defined() ? values[id] : graph_->values[id].constant);
+  if (whole_) return whole_->run(inputs, bindings, observer);
+  Tensors outputs = run_stages(inputs, std::move(bindings), observer);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Tensor& output = outputs[i];
+    // Callers size their buffers by what the file declares.
+    const auto& [name, id] = graph_->outputs[i];
+    const TensorType& declared = graph_->values[id].type;
+    if (output.dtype() != declared.dtype || output.rank() != declared.rank()) {
+      fail("the file is damaged: '{}' comes out as {} {}, not {} {}", name, output.dtype(),
+           output.shape(), declared.dtype, declared.shape);
     }
-    for (const ValueId id : stage.last_reads) values[id] = {};
-    results = stage.is_segment
-                  ? stage.segment->run(operands, bindings, observer)
-                  : with_context([&] { return stage.nodes[0].describe(); },
-                                 [&] { return run_node(stage, operands, bindings, observer); });
-    if (results.size() < stage.outputs.size()) fail("a node has the wrong number of outputs");
-    for (size_t i = 0; i < stage.outputs.size(); ++i) values[stage.outputs[i]] = results[i];
+    output = contiguous(output);
+    if (!is_sole_owner(output)) output = clone(output);
   }
-  return results;
+  return outputs;
 }
 
 void Schedule::trim_workspaces() const {
+  if (whole_) whole_->trim_workspaces();
   for (const Stage& stage : stages_) {
     if (stage.segment) stage.segment->trim_workspaces();
-    if (stage.body) stage.body->trim_workspaces();
+    for (const Schedule& body : stage.bodies) body.trim_workspaces();
   }
+}
+
+Tensors Schedule::run_stages(TensorSpan inputs, DimBindings bindings,
+                             const StepObserver* observer) const {
+  std::vector<Tensor> values(graph_->values.size());
+  const auto tensor_of = [&](ValueId id) -> const Tensor& {
+    return values[id].defined() ? values[id] : graph_->values[id].constant;
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs[i]] = inputs[i];
+  for (const Stage& stage : stages_) {
+    Tensors operands;
+    for (const ValueId id : stage.inputs) operands.push_back(tensor_of(id));
+    for (const ValueId id : stage.last_reads) values[id] = {};
+    Tensors results =
+        stage.is_segment
+            ? stage.segment->run(operands, bindings, observer)
+            : with_context([&] { return stage.nodes[0].describe(); },
+                           [&] { return run_node(stage, operands, bindings, observer); });
+    if (results.size() != stage.outputs.size()) fail("a node has the wrong number of outputs");
+    for (size_t i = 0; i < results.size(); ++i) values[stage.outputs[i]] = std::move(results[i]);
+  }
+  Tensors outputs;
+  for (const GraphOutput& output : graph_->outputs) outputs.push_back(tensor_of(output.value));
+  return outputs;
 }
 
 Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBindings& bindings,
                            const StepObserver* observer) const {
   const Node& node = stage.nodes[0];
+  Tensors outputs;
   if (node.op == &kReadSizesOp) {
     for (const auto& [name, size] : values_of_names(node, inputs[0])) bindings.bind(name, size);
-    return {};
+  } else if (node.op == &kIfOp) {
+    const Schedule& branch = stage.bodies[inputs[0].item() != 0 ? 0 : 1];
+    outputs =
+        branch.run_stages(std::span(inputs).subspan(1), DimBindings::inside(bindings), observer);
+  } else {
+    outputs = run_loop(stage, inputs, bindings, observer);
   }
-  const auto passed_on =
-      static_cast<size_t>(node.attrs.integer("carried")) + 1;  // with the condition
-  if (passed_on == 0 || passed_on >= inputs.size() || passed_on > node.outputs.size()) {
+  bind_names(*graph_, node.outputs, outputs, bindings);
+  return outputs;
+}
+
+// `state` is first the node's inputs: (max iterations, condition, carried..., invariants...). It
+// then serves as the body's inputs, with the iteration's number in the first place.
+Tensors Schedule::run_loop(const Stage& stage, Tensors state, DimBindings& bindings,
+                           const StepObserver* observer) const {
+  const Node& node = stage.nodes[0];
+  // The body's first outputs, the condition and the carried values, are the next iteration's
+  // inputs.
+  const auto fed_back = static_cast<size_t>(node.attrs.integer("carried")) + 1;
+  if (fed_back == 0 || fed_back >= state.size() || fed_back > node.outputs.size()) {
     fail("the loop carries more values than it has");
   }
-  Tensors state = inputs;
-  std::vector<std::vector<Tensor>> slices(node.outputs.size() - passed_on);
-  const double most = inputs[0].item();
-  for (int64_t iteration = 0; static_cast<double>(iteration) < most && state[1].item() != 0;
-       ++iteration) {
+  std::vector<std::vector<Tensor>> slices(node.outputs.size() - fed_back);
+  const double max_iterations = state[0].item();
+  for (int64_t iteration = 0;
+       static_cast<double>(iteration) < max_iterations && state[1].item() != 0; ++iteration) {
     check_interrupt();
     state[0] = tensor<int64_t>({iteration}, {});
     DimBindings local = DimBindings::inside(bindings);
-    bind_names(*node.body, node.body->inputs, std::span(state).first(1 + passed_on), local);
-    const Tensors next = stage.body->run(state, std::move(local), observer);
-    std::copy_n(next.begin(), passed_on, state.begin() + 1);
-    for (size_t i = 0; i < slices.size(); ++i) slices[i].push_back(next[passed_on + i]);
+    bind_names(*node.body, node.body->inputs, std::span(state).first(1 + fed_back), local);
+    const Tensors next = stage.bodies[0].run_stages(state, std::move(local), observer);
+    std::copy_n(next.begin(), fed_back, state.begin() + 1);
+    // A slice that the body only handed on may still be on the CPU.
+    for (size_t i = 0; i < slices.size(); ++i)
+      slices[i].push_back(mirror_on(device_, next[fed_back + i]));
   }
-  Tensors outputs(state.begin() + 1, state.begin() + 1 + passed_on);
+  Tensors outputs(state.begin() + 1, state.begin() + 1 + fed_back);
   for (const std::vector<Tensor>& parts : slices) {
     const TensorType& type = graph_->values[node.outputs[outputs.size()]].type;
     outputs.push_back(parts.empty()       ? empty_stack(type, bindings)
                       : parts.size() == 1 ? unsqueeze(parts[0], 0)
                                           : stack(parts));
   }
-  bind_names(*graph_, node.outputs, outputs, bindings);
   return outputs;
 }
 

@@ -4,38 +4,55 @@
 
 namespace upslope {
 
-// A graph, cut into segments at each loop and wherever a size depends on data.
+// Runs a graph whose course may depend on its data.
+//
+// A plan needs every size in advance. So the graph is cut into stages at each loop, each if, and
+// each size that is read from data. The nodes between two cuts are a Segment, which has plans of
+// its own. The nodes at the cuts are interpreted here, and each of their bodies is a Schedule too.
+// Stages and bodies hand tensors to one another without copying them.
 class Schedule {
  public:
   Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants);
 
   // Null unless the whole graph is one segment.
-  const Segment* whole() const { return stages_.size() == 1 ? stages_[0].segment.get() : nullptr; }
+  const Segment* whole() const { return whole_.get(); }
 
+  // Each output is contiguous, and shares no memory with an input, a constant or another output.
   Tensors run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const;
-  // Of every segment, in loops too.
+  // Calls Segment::trim_workspaces on every segment, in bodies too.
   void trim_workspaces() const;
 
  private:
-  // A segment, or else one node: a loop, with its body, or one that reads sizes.
+  // Either a segment, or one node that is interpreted: a loop, an if, or a read_sizes.
   struct Stage {
     std::span<const Node> nodes;
     bool is_segment = false;
     std::unique_ptr<Segment> segment;
-    std::unique_ptr<Schedule> body;
+    std::vector<Schedule> bodies;  // in the order of Node::bodies
     std::vector<ValueId> inputs;
     std::vector<ValueId> outputs;
-    std::vector<ValueId> last_reads;
+    std::vector<ValueId> last_reads;  // the inputs that nothing needs after this stage
   };
 
-  void cut();
-  Graph extract(Stage& stage, const std::vector<size_t>& last_reader,
-                const std::vector<const Node*>& converters) const;
+  // A body is never run as `whole_`, which would copy the inputs that it returns unchanged.
+  Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body);
+
+  void cut_into_stages();
+  Graph extract_segment(Stage& stage, const std::vector<size_t>& last_reader,
+                        const std::vector<const Node*>& converters) const;
+
+  // An output may be one of the inputs, a constant, or another output.
+  Tensors run_stages(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const;
+  // Adds the sizes that the node defines to `bindings`.
   Tensors run_node(const Stage& stage, const Tensors& inputs, DimBindings& bindings,
+                   const StepObserver* observer) const;
+  Tensors run_loop(const Stage& stage, Tensors state, DimBindings& bindings,
                    const StepObserver* observer) const;
 
   std::shared_ptr<const Graph> graph_;
-  std::vector<Stage> stages_;  // the last is a segment, whose outputs are the graph's
+  Device& device_;
+  std::unique_ptr<Segment> whole_;
+  std::vector<Stage> stages_;  // empty if there is a `whole_`
 };
 
 }  // namespace upslope

@@ -1,12 +1,22 @@
 """Subgraphs, functions, and sizes that depend on data."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
 import upslope
-from support import assert_matches_onnxruntime, make_model, node
+from ops.test_custom import op_file  # noqa: F401
+from support import (
+    assert_close,
+    assert_matches_onnxruntime,
+    make_model,
+    node,
+    open_onnxruntime,
+    run_cli,
+)
 
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 RNG = np.random.default_rng(0)
@@ -22,7 +32,7 @@ WEIGHTS = {
 }
 FEEDS = [
     {"x": RNG.standard_normal((n, 12), np.float32) + shift}
-    for n, shift in ((3, 1), (1, -9), (5, 0))
+    for n, shift in ((3, 1), (1, -9), (5, 0), (2, 3))
 ]
 
 
@@ -52,6 +62,77 @@ GRAPHS = {
     "branches of different sizes": [
         *IS_POSITIVE,
         branch("c", "y", [node("MatMul", "x w", "p")], [node("Concat", "x x", "j", axis=0)]),
+    ],
+    "branches that compute nothing": [
+        *IS_POSITIVE,
+        branch("c", "y", [node("Identity", "x", "p")], [node("Identity", "w", "q")]),
+    ],
+    "branches that capture different values": [
+        *IS_POSITIVE,
+        node("Exp", "x", "e"),
+        node("Neg", "x", "minus"),
+        branch("c", "y", [node("Sub", "e x", "p")], [node("Sum", "minus total e", "q")]),
+    ],
+    "a branch with several outputs": [
+        *IS_POSITIVE,
+        node(
+            "If",
+            "c",
+            "a b unused",
+            then_branch=graph(
+                [node("Neg", "x", "p"), node("Identity", "p", "p2"), node("Abs", "x", "p3")],
+                "p p2 p3",
+            ),
+            else_branch=graph(
+                [node("Abs", "w", "q"), node("Identity", "x", "q2"), node("Abs", "w", "q3")],
+                "q q2 q3",
+            ),
+        ),
+        node("Concat", "a b", axis=0),
+    ],
+    "a branch whose size depends on data": [
+        *IS_POSITIVE,
+        branch("c", "found", KEPT, [node("NonZero", "x", "q")]),
+        node("Concat", "found found", axis=1),
+    ],
+    "only a branch's sizes are used": [
+        *IS_POSITIVE,
+        branch("c", "chosen", [node("Neg", "x", "p")], [node("Neg", "w", "q")]),
+        node("Shape", "chosen"),
+    ],
+    "a branch and a loop in branches": [
+        *IS_POSITIVE,
+        node("Greater", "total limit", "large"),
+        branch(
+            "large",
+            "y",
+            [loop("three yes x", "grown", [node("Concat", "v x", "next", axis=0)], "on next", "v")],
+            [branch("c", "inner", [node("MatMul", "x w", "p")], [node("Neg", "w", "q")])],
+        ),
+    ],
+    "a branch changes the size of a loop's value": [
+        loop(
+            "three yes x",
+            "y",
+            [
+                node("ReduceL1", "v", "s", keepdims=0),
+                node("Less", "s limit", "small"),
+                branch(
+                    "small", "next", [node("Concat", "v w", "j", axis=0)], [node("Neg", "v", "q")]
+                ),
+            ],
+            "on next",
+            "v",
+        ),
+    ],
+    "a loop that stacks what it was handed": [
+        loop(
+            "three yes x",
+            "last y",
+            [node("Add", "v x", "next"), node("Identity", "v", "before")],
+            "on next before",
+            "v",
+        )
     ],
     "a branch that would fail is not run": [
         node("Size", "x", "size"),
@@ -145,11 +226,60 @@ GRAPHS = {
 }
 
 
+def model_named(name):
+    return make_model(GRAPHS[name], {"x": ["n", 12]}, weights=WEIGHTS)
+
+
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_matches_onnxruntime(name, optimize, open_model):
-    source = make_model(GRAPHS[name], {"x": ["n", 12]}, weights=WEIGHTS)
+    source = model_named(name)
     assert_matches_onnxruntime(source, open_model(source, optimize=optimize), FEEDS + FEEDS)
+
+
+def test_a_size_on_which_the_branches_agree_stays_known(open_model):
+    (output,) = open_model(model_named("branches that capture different values")).outputs
+    assert list(output.shape) == ["n", 12]
+
+
+def test_a_profile_shows_only_the_branch_that_ran(compile_model):
+    choice = branch("c", "y", [node("Neg", "x", "p")], [node("Abs", "x", "q", name="taken")])
+    path = compile_model(make_model([choice], {"x": [3], "c": np.array(False)}))
+    report = json.loads(run_cli("bench", path, "--profile", "--runs=1", "--json").stdout)
+    assert [layer["name"] for layer in report["layers"]] == ["taken"]
+
+
+def test_custom_operators_run_in_both_branches(op_file, compile_model):  # noqa: F811
+    betas = {True: 1.0, False: 3.0}
+    sides = ([node("Swish", "x", f"s{b}", domain="com.example", beta=b)] for b in betas.values())
+    x = FEEDS[0]["x"]
+    source = make_model([branch("c", "y", *sides)], {"x": x, "c": np.array(True)})
+    source.opset_import.append(helper.make_opsetid("com.example", 1))
+    model = upslope.Model(compile_model(source, op_file=op_file), op_file=op_file)
+    for condition, beta in betas.items():
+        assert_close(model.run({"x": x, "c": np.array(condition)})[0], x / (1 + np.exp(-beta * x)))
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_weight_that_several_bodies_use_is_stored_once(optimize, compile_model):
+    weight = RNG.standard_normal((256, 256), np.float32)
+    repeat = loop("three yes x", "repeated", [node("MatMul", "v big", "next")], "on next", "v")
+    nodes = [*IS_POSITIVE, branch("c", "y", [node("MatMul", "x big", "p")], [repeat])]
+    source = make_model(nodes, {"x": [2, 256]}, weights=WEIGHTS | {"big": weight})
+    assert compile_model(source, optimize=optimize).stat().st_size < 1.1 * weight.nbytes
+
+
+@pytest.mark.parametrize("direction", ["forward", "bidirectional"])
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_recurrent_weights_are_quantized(op, gates, direction, compile_model, rng):
+    shape = (1 if direction == "forward" else 2, gates * 192, 192)
+    weights = {name: rng.standard_normal(shape, np.float32) / 20 for name in ("w", "r")}
+    layer = node(op, "x w r", hidden_size=192, direction=direction)
+    source = make_model([layer], {"x": [3, 1, 192]}, weights=weights)
+    path = compile_model(source, precision="int8-dynamic")
+    assert path.stat().st_size < 0.35 * 2 * weights["w"].nbytes
+    feed = {"x": rng.standard_normal((3, 1, 192), np.float32)}
+    assert_close(upslope.Model(path).run(feed)[0], open_onnxruntime(source)(feed)[0], 0.05)
 
 
 def test_sizes_that_are_worked_out_again_in_each_layer_stay_short(open_model):

@@ -32,12 +32,12 @@ const char* __asan_default_options() {
   return "allocator_may_return_null=1:max_allocation_size_mb=1024";
 }
 
-size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 
-size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsigned seed) {
   const std::string mutant =
       seed % 4 == 0 ? "" : mutant_of({reinterpret_cast<const char*>(data), size}, seed);
-  if (mutant.empty() || mutant.size() > most) return LLVMFuzzerMutate(data, size, most);
+  if (mutant.empty() || mutant.size() > max_size) return LLVMFuzzerMutate(data, size, max_size);
   std::ranges::copy(mutant, data);
   return mutant.size();
 }

@@ -16,6 +16,7 @@ namespace {
 
 using Random = std::minstd_rand;
 
+// A small integer, or one next to a power of two.
 int64_t odd_integer(Random& random) {
   if (random() % 3 != 0) return static_cast<int64_t>(random() % 10) - 3;
   const auto power =
@@ -23,7 +24,7 @@ int64_t odd_integer(Random& random) {
   return static_cast<int64_t>((random() % 4 == 0 ? 0 - power : power) - random() % 2);
 }
 
-float odd_real(Random& random) {
+float odd_float(Random& random) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   return std::array{
       0.F, -1.F, 0.3F, 2.5F, 1e-30F, 1e9F, 1e19F, -1e30F, kInfinity, NAN}[random() % 10];
@@ -43,15 +44,17 @@ void rearrange(List& list, Random& random) {
   list = List(items.begin(), items.end());
 }
 
+// Overwrites one aligned word with an odd number.
 void scribble(std::span<char> bytes, Random& random) {
   const int64_t integer = odd_integer(random);
-  const float real = odd_real(random);
+  const float real = odd_float(random);
   const size_t size = bytes.size() % 8 == 0 && random() % 3 != 0 ? 8 : 4;
   if (bytes.size() < size) return;
   const void* value = size == 4 && random() % 2 == 0 ? static_cast<const void*>(&real) : &integer;
   std::memcpy(&bytes[random() % (bytes.size() / size) * size], value, size);
 }
 
+// A field of a protobuf message, as it is on the wire.
 struct Field {
   uint64_t tag = 0;
   uint64_t number = 0;
@@ -74,7 +77,7 @@ std::string varint(uint64_t number) {
   return static_cast<char>(number | 128) + varint(number >> 7);
 }
 
-// None if it is not a message.
+// Returns no fields if the text is not a protobuf message.
 std::vector<Field> split_fields(std::string_view text) {
   std::vector<Field> fields;
   while (!text.empty()) {
@@ -97,7 +100,7 @@ std::string mutate_message(std::string_view message, Random& random) {
     scribble(bytes, random);
     return bytes;
   }
-  // The longer of two, which favours what has more inside it.
+  // Takes the longer of two random fields, so that nested messages are changed more often.
   Field* const first = &fields[random() % fields.size()];
   Field* const second = &fields[random() % fields.size()];
   Field& field = first->bytes.size() > second->bytes.size() ? *first : *second;
@@ -150,17 +153,19 @@ void mutate(Graph& graph, Random& random) {
   if (choice == 1)
     return node.inputs.push_back(static_cast<ValueId>(random() % graph.values.size()));
   if (choice == 2 && node.body) {
-    auto body = std::make_shared<Graph>(*node.body);
+    auto& chosen = node.else_body && random() % 2 == 0 ? node.else_body : node.body;
+    auto body = std::make_shared<Graph>(*chosen);
     mutate(*body, random);
-    node.body = body;
-    if (random() % 2 == 0) node.op_name = "unknown";
+    chosen = body;
+    // Under an unknown name, a composite's changed body runs instead of its kernel.
+    if (!is_control_flow(node) && random() % 2 == 0) node.op_name = "unknown";
     return;
   }
   if (node.attrs.begin() == node.attrs.end()) return;
   Attr attr = node.attrs.begin()[random() % (node.attrs.end() - node.attrs.begin())];
   if (auto* sizes = std::get_if<Shape>(&attr.value)) mutate(*sizes, random);
   if (auto* number = std::get_if<int64_t>(&attr.value)) *number = odd_integer(random);
-  if (auto* real = std::get_if<double>(&attr.value)) *real = odd_real(random);
+  if (auto* real = std::get_if<double>(&attr.value)) *real = odd_float(random);
   if (auto* dtype = std::get_if<DType>(&attr.value))
     *dtype = static_cast<DType>(random() % kDTypeCount);
   node.attrs.set(attr.name, attr.value);

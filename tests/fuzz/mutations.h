@@ -1,4 +1,5 @@
-// Changes that keep a file well formed. Those to bytes alone seldom get past its parser.
+// Structure-aware mutations, which keep a file well formed. Random changes to its bytes would
+// seldom get past the parser.
 #pragma once
 
 #include <string>

@@ -30,7 +30,7 @@ constexpr std::string_view kNetwork = R"(
   layer { name: "pool" type: "Pooling" bottom: "x" top: "y" pooling_param { kernel_size: 2 } }
   layer { name: "soft" type: "Softmax" bottom: "z" top: "w" })";
 
-// A model may loop for ever, which is no fault.
+// Stops a model that loops for ever, which is not a bug.
 struct TimeIsUp : std::exception {};
 
 Path as_file(const std::string& name, std::string_view content) {
@@ -61,7 +61,7 @@ void compile_and_exercise(const ModelSource& source, size_t seed) {
   exercise(Model(std::make_shared<Executable>(std::move(graph), cpu_device(), 1)), seed);
 }
 
-// So that the checks behind the checksums are reached.
+// Recomputes a mutated file's checksums, so that the checks behind them are reached.
 void mend_checksums(std::span<std::byte> file) {
   OmHeader header;
   if (file.size() < sizeof(header)) return;
@@ -139,7 +139,7 @@ void fuzz_om(std::string_view input) {
 }
 
 void fuzz_onnx(std::string_view input) {
-  // Other starts could be another framework's, whose converter is not ours to test.
+  // A file that starts otherwise could go to another framework's converter, which is not ours.
   if (!input.starts_with('\x08')) return;
   compile_and_exercise(ModelSource(as_file("m.onnx", input), {}, false), input.size());
 }

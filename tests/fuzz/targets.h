@@ -7,7 +7,7 @@
 
 namespace upslope::fuzz {
 
-// In a folder that lasts as long as the process.
+// A path in a temporary folder that is removed when the process ends.
 Path scratch(const std::string& name);
 
 // Hands `input` to the parser of that name, and runs whatever loads. Only an Error may refuse it.

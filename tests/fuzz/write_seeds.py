@@ -14,10 +14,11 @@ from onnx import ModelProto, TensorProto, numpy_helper
 import upslope as up
 from caffe_support import write_network
 from frontends.test_caffe import NETWORKS
+from frontends.test_control_flow import GRAPHS, model_named
 from frontends.test_onnx_cases import CASES, feed_of
 
 LARGEST = 24_000
-ODD_MODELS = 2000  # others each time, since all of them would take the whole run
+ODD_MODELS = 2000  # a new sample each time, since all of them would take the whole run
 INTEGERS = [-(2**63), -1, 0, 5000, 2**31, 2**63 - 1]
 REALS = [np.nan, -1, 0, 1e-30, 1e19, np.inf]
 AIPP = [
@@ -39,7 +40,11 @@ FLAGS = [
 
 
 def onnx_models():
-    """Also with all inputs but the first as weights, which is how most models give them."""
+    """The control-flow tests' models, and ONNX's own cases.
+
+    Each case comes a second time with all inputs but the first as weights, as in real models.
+    """
+    yield from (model_named(name).SerializeToString() for name in GRAPHS)
     for case in CASES:
         yield case.model.SerializeToString()
         others = list(feed_of(case).items())[1:]
@@ -56,7 +61,7 @@ def with_each(values, replacements):
 
 
 def odd_versions(model):
-    """Changes `model` in one way for each step."""
+    """Changes `model` in place, in one odd way before each yield."""
     node = model.graph.node[0]
     for attribute in node.attribute:
         original = attribute.SerializeToString()
@@ -94,7 +99,7 @@ def odd_versions(model):
 
 
 def odd_models(models):
-    """From one model for each operator and set of attributes."""
+    """The odd versions of one model for each operator and set of attributes."""
     chosen = {}
     for model in map(ModelProto.FromString, models):
         if len(model.graph.node) == 1:

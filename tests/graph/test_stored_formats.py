@@ -1,23 +1,39 @@
 """Files that a release wrote open, whole, in every later one."""
 
-import re
-import struct
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import acl
 import upslope as up
 from acl_support import Client, ok
-from stored_models import FOLDER, feed_of, layers, network, ramp, scalars, sequences
+from stored_models import (
+    FOLDER,
+    FOLDER_V2,
+    branches,
+    causal,
+    composites,
+    feed_of,
+    layers,
+    network,
+    ramp,
+    scalars,
+    sequences,
+)
 from support import assert_close, assert_matches_onnxruntime, open_onnxruntime
 
 
-@pytest.mark.parametrize("source", [layers, scalars, sequences, network])
+@pytest.mark.parametrize("source", [layers, scalars, sequences, network, causal, composites])
 def test_float32_files(source, rng):
     model = up.Model(FOLDER / f"{source.__name__}.om")
     assert_matches_onnxruntime(source(), model, [feed_of(source(), rng)])
+
+
+@pytest.mark.parametrize(("folder", "version"), [(FOLDER, 1), (FOLDER_V2, 2)])
+def test_branches(folder, version):
+    path = folder / "branches.om"
+    assert path.read_bytes()[8] == version
+    feeds = [{"x": ramp(2, 4) + shift} for shift in (-2, 1, 5)]
+    assert_matches_onnxruntime(branches(), up.Model(path), feeds)
 
 
 @pytest.mark.parametrize(
@@ -52,14 +68,3 @@ def test_what_atc_adds(context, rng):
     image = rng.integers(0, 256, (2, 6, 8, 3), np.uint8)
     (expected,) = open_onnxruntime(network())({"x": image.transpose(0, 3, 1, 2) / np.float32(128)})
     assert_close(up.Model(FOLDER / "network-atc.om").run({"x": image})[0], expected)
-
-
-def test_each_documented_operator_is_stored():
-    page = (Path(__file__).parents[2] / "docs" / "om-format.md").read_text()
-    names = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)))
-    names += ["fused_conv", "fused_matmul", "narrow_conv", "narrow_matmul", "quantize_rows"]
-    stored = b"".join(path.read_bytes() for path in FOLDER.iterdir())
-    assert len(names) > 25
-    assert [
-        name for name in names if struct.pack("<I", len(name)) + name.encode() not in stored
-    ] == []

@@ -1,4 +1,5 @@
-// Each primitive as ONNX nodes. A composite is written by its body, unless ONNX has it.
+// Writes a graph as ONNX. Each primitive has a rule that writes it as ONNX nodes. A composite is
+// written as its body, unless it has a rule too because ONNX has the same operator.
 #include "frontends/onnx/export/export.h"
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "frontends/onnx/export/writer.h"
+#include "ops/control.h"
 #include "ops/conv/window.h"
 #include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
@@ -16,6 +18,7 @@ namespace {
 
 using Value = Writer::Value;
 
+// The node that a rule writes.
 struct Call {
   Writer& add;
   const Attrs& attrs;
@@ -31,7 +34,8 @@ struct Call {
   }
 };
 
-// No names means that the body is to be written instead.
+// Returns the names of the outputs, or none if the rule does not cover this node. A composite's
+// body is then written instead.
 using Rule = Names (*)(const Call&);
 
 Names write_reduce(const Call& call) {
@@ -40,14 +44,14 @@ Names write_reduce(const Call& call) {
   const DType compute = options.compute;
   const Name x = add.run_program(options.load ? *options.load : *identity_program(), call.inputs,
                                  compute, compute);
-  const int64_t keeps = options.keepdim ? 1 : 0;
+  const int64_t keepdim = options.keepdim ? 1 : 0;
   const auto reduce = [&](const char* op, const Name& input, int64_t keepdims) {
     return add(op, {input, add.sizes(to_shape(options.axes))},
                {{"keepdims", keepdims}, {"noop_with_empty_axes", int64_t{1}}});
   };
   if (options.kind == Reduction::exp_sum) {
     const Name top = reduce("ReduceMax", x, 1);
-    const Name total = reduce("ReduceSum", add("Exp", {add("Sub", {x, top})}), keeps);
+    const Name total = reduce("ReduceSum", add("Exp", {add("Sub", {x, top})}), keepdim);
     return {add.reshaped(top, call.outputs[0].shape), add("Sub", {total, add.number(1, compute)})};
   }
   constexpr std::array kNames = {"ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax",
@@ -55,9 +59,9 @@ Names write_reduce(const Call& call) {
   const char* op = kNames.at(static_cast<size_t>(options.kind));
   if (finds_position(options.kind)) {
     if (options.axes.empty()) return {add.number(0, DType::int64)};
-    return {add(op, {x}, {{"axis", options.axes[0]}, {"keepdims", keeps}})};
+    return {add(op, {x}, {{"axis", options.axes[0]}, {"keepdims", keepdim}})};
   }
-  const Value result{reduce(op, x, keeps), {compute, call.outputs[0].shape}};
+  const Value result{reduce(op, x, keepdim), {compute, call.outputs[0].shape}};
   return {add.run_program(options.finish ? *options.finish : *identity_program(), {&result, 1},
                           compute, options.dtype)};
 }
@@ -85,7 +89,8 @@ Name sliced(Writer& add, const Name& x, const Shape& starts, const Shape& shape,
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (starts[axis] == 0 && steps[axis] == 1 && shape[axis] == whole[axis]) continue;
     const Dim last = starts[axis] + (shape[axis] - 1) * steps[axis];
-    // Going backward, an end of -1 would mean the last element.
+    // With a negative step the end is counted from the back: ONNX reads -1 as the last element, not
+    // as the place before the first.
     const Dim end = surely_less(0, steps[axis]) ? starts[axis] + shape[axis] * steps[axis]
                                                 : last - 1 - whole[axis];
     const std::array<Dim, 4> entries = {starts[axis], end, axis, steps[axis]};
@@ -97,16 +102,17 @@ Name sliced(Writer& add, const Name& x, const Shape& starts, const Shape& shape,
   return add("Slice", inputs);
 }
 
-// ONNX's releases disagree on a last window that hangs over, so that is padded and cut here. And
-// ONNX Runtime refuses pads as long as the window, which a dilated one may have.
+// In two cases the input is padded by a node of its own. ONNX's releases disagree on ceil_mode, so
+// that is written as extra padding and a crop. And ONNX Runtime refuses pads as long as the window,
+// which a dilated window may have.
 Names write_pool(const Call& call) {
   Writer& add = call.add;
   Sliding sliding = sliding_of(call.attrs);
   const Ints window = call.attrs.integers("window");
   const bool is_max = call.attrs.get<std::string>("kind") == "max";
-  const bool hangs_over = call.attrs.integer("ceil_mode") != 0;
+  const bool ceil_mode = call.attrs.integer("ceil_mode") != 0;
   const auto& [dtype, shape] = call.outputs[0];
-  bool pads_first = hangs_over;
+  bool pads_first = ceil_mode;
   for (size_t i = 0; i < window.size(); ++i)
     pads_first |= !surely_less(max(sliding.pads_before[i], sliding.pads_after[i]), window[i]);
   Name x = call.input(0);
@@ -115,7 +121,7 @@ Names write_pool(const Call& call) {
     for (size_t i = 0; i < window.size(); ++i) {
       pads[i + 2] = std::exchange(sliding.pads_before[i], 0);
       pads[shape.size() + i + 2] =
-          std::exchange(sliding.pads_after[i], 0) + (hangs_over ? sliding.strides[i] - 1 : 0);
+          std::exchange(sliding.pads_after[i], 0) + (ceil_mode ? sliding.strides[i] - 1 : 0);
     }
     x = add("Pad", {x, add.sizes(pads), add.number(is_max ? -INFINITY : 0, dtype)});
   }
@@ -125,19 +131,21 @@ Names write_pool(const Call& call) {
     attributes.push_back({"dilations", sliding.dilations});
   if (!is_max) attributes.push_back({"count_include_pad", int64_t{1}});
   x = add(is_max ? "MaxPool" : "AveragePool", {x}, attributes);
-  if (hangs_over) {
+  if (ceil_mode) {
     x = add("Slice", {x, add.sizes(Shape(shape.size(), 0)), add.sizes(shape)});
   }
-  const auto taps = static_cast<double>(product(call.shape("window")).number());
-  return {is_max ? x : add("Mul", {x, add.number(taps, dtype)})};
+  const auto window_size = static_cast<double>(product(call.shape("window")).number());
+  return {is_max ? x : add("Mul", {x, add.number(window_size, dtype)})};
 }
 
+// 0, 1, 2... in that shape.
 Name positions(Writer& add, const Shape& shape) {
   const Name count = add.reshaped(add.sizes({product(shape)}), {});
   const Name list = add("Range", {add.number(0, DType::int64), count, add.number(1, DType::int64)});
   return shape.size() == 1 ? list : add.reshaped(list, shape);
 }
 
+// A Pad if the base is one constant repeated, else a scatter into the flattened base.
 Names write_insert(const Call& call) {
   Writer& add = call.add;
   const Shape& whole = call.outputs[0].shape;
@@ -157,7 +165,7 @@ Names write_insert(const Call& call) {
                        whole)};
 }
 
-// The indices from `first` on, as coordinates along a new last axis.
+// Stacks the inputs from `first` on along a new last axis, as GatherND and ScatterND take indices.
 Name coordinates(const Call& call, size_t first) {
   Writer& add = call.add;
   Shape joint;
@@ -190,7 +198,7 @@ Names write_random(const Call& call) {
   const DType dtype = call.outputs[0].dtype;
   const DType drawn = compute_type(dtype);
   Attributes attributes{{"dtype", int64_t{element_type_of(drawn)}}};
-  if (call.attrs.has("seed")) {  // the importer keeps the bits of ONNX's number
+  if (call.attrs.has("seed")) {  // the importer stores ONNX's float seed as the bits of a double
     attributes.push_back(
         {"seed", static_cast<float>(std::bit_cast<double>(call.attrs.integer("seed")))});
   }
@@ -308,40 +316,63 @@ const std::map<std::string, Rule>& rules() {
   return table;
 }
 
-std::vector<Value> write_graph(Writer& writer, const Graph& graph,
-                               const std::vector<Value>& inputs) {
+std::vector<Value> write_graph(Writer& writer, const Graph& graph, std::span<const Value> inputs);
+
+// ONNX's branches take no inputs. They read the captured values by name.
+Names write_if(const Call& call, const upslope::Node& node) {
+  Writer& add = call.add;
+  const auto write_branch = [&](const char* attribute, const Graph& branch) {
+    return add.subgraph(
+        attribute, [&] { return write_graph(add, branch, std::span(call.inputs).subspan(1)); });
+  };
+  proto::AttributeProto then_branch = write_branch("then_branch", *node.body);
+  proto::AttributeProto else_branch = write_branch("else_branch", *node.else_body);
+  Names outputs = add.add_node("If", {call.input(0)}, {}, call.outputs.size());
+  *add.last_node().add_attribute() = std::move(then_branch);
+  *add.last_node().add_attribute() = std::move(else_branch);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    add.define_sizes_by_shape(outputs[i], call.outputs[i]);
+  return outputs;
+}
+
+Names write_node(const Call& call, const upslope::Node& node) {
+  if (node.op == &kIfOp) return write_if(call, node);
+  const auto rule = rules().find(node.op_name);
+  Names names = rule == rules().end() ? Names{} : rule->second(call);
+  if (!names.empty()) return names;
+  if (!node.body || is_control_flow(node))
+    fail("{} cannot be written as ONNX; export to an .om file", node.label());
+  for (const Value& result : write_graph(call.add, *node.body, call.inputs))
+    names.push_back(call.add.name_of(result));
+  return names;
+}
+
+std::vector<Value> write_graph(Writer& writer, const Graph& graph, std::span<const Value> inputs) {
   std::vector<Value> values;
   values.reserve(graph.values.size());
-  for (const auto& value : graph.values) values.push_back({"", value.type, value.constant});
+  for (const auto& value : graph.values)
+    values.push_back({.type = value.type, .constant = value.constant});
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
-  std::map<ValueId, Tensor> fillings;  // of the tensors that repeat one constant
+  // The scalar of each value that is one constant expanded. An insert into one is a Pad.
+  std::map<ValueId, Tensor> fill_values;
 
   for (const upslope::Node& node : graph.nodes) {
-    Call call{writer, node.attrs, {}, {}};
+    Call call{.add = writer, .attrs = node.attrs};
     for (const ValueId id : node.inputs) call.inputs.push_back(values[id]);
     for (const ValueId id : node.outputs) call.outputs.push_back(values[id].type);
-    if (node.op_name == "read_sizes") {
-      const Shape& names = call.shape("names");
-      for (int64_t i = 0; i < std::ssize(names); ++i)
-        writer.define_size(names[i], call.input(0), i, false);
+    if (node.op == &kReadSizesOp) {
+      writer.define_sizes_by_elements(call.input(0), call.shape("names"));
       continue;
     }
     const Tensor first = call.inputs.empty() ? Tensor() : call.inputs[0].constant;
     if (node.op_name == "expand" && first.defined() && first.numel() == 1)
-      fillings[node.outputs[0]] = reshape(first, {});
-    if (node.op_name == "insert" && fillings.contains(node.inputs[0]) &&
+      fill_values[node.outputs[0]] = reshape(first, {});
+    if (node.op_name == "insert" && fill_values.contains(node.inputs[0]) &&
         call.shape("steps") == Shape(call.outputs[0].rank(), 1))
-      call.inputs[0].constant = fillings[node.inputs[0]];
+      call.inputs[0].constant = fill_values[node.inputs[0]];
 
-    const auto rule = rules().find(node.op_name);
-    const Names names = rule == rules().end() ? Names{} : rule->second(call);
-    if (names.empty() && !node.body)
-      fail("{} cannot be written as ONNX; export to an .om file", node.label());
-    const std::vector<Value> results =
-        names.empty() ? write_graph(writer, *node.body, call.inputs) : std::vector<Value>{};
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      values[node.outputs[i]].name = names.empty() ? writer.name_of(results[i]) : names[i];
-    }
+    const Names names = write_node(call, node);
+    for (size_t i = 0; i < node.outputs.size(); ++i) values[node.outputs[i]].name = names[i];
   }
   std::vector<Value> outputs;
   outputs.reserve(graph.outputs.size());
@@ -349,7 +380,7 @@ std::vector<Value> write_graph(Writer& writer, const Graph& graph,
   return outputs;
 }
 
-// Some runtimes warn of them.
+// Drops the nodes and initializers that nothing reads, of which some runtimes warn.
 void remove_unread(proto::GraphProto& graph) {
   std::set<std::string> read;
   for (const auto& output : graph.output()) read.insert(output.name());
@@ -357,13 +388,16 @@ void remove_unread(proto::GraphProto& graph) {
   const auto erase_if = [](auto& list, const auto& predicate) {
     list.erase(std::remove_if(list.begin(), list.end(), predicate), list.end());
   };
-  const auto is_idle = [&](const proto::NodeProto& node) {
+  const auto is_unused = [&](const proto::NodeProto& node) {
     return std::ranges::all_of(node.output(), is_unread);
   };
   for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
-    if (!is_idle(*node)) read.insert(node->input().begin(), node->input().end());
+    if (is_unused(*node)) continue;
+    visit_nested(*node, [&](const proto::NodeProto& reader) {
+      read.insert(reader.input().begin(), reader.input().end());
+    });
   }
-  erase_if(*graph.mutable_node(), is_idle);
+  erase_if(*graph.mutable_node(), is_unused);
   erase_if(*graph.mutable_initializer(),
            [&](const auto& tensor) { return is_unread(tensor.name()); });
 }
@@ -381,8 +415,7 @@ std::string export_onnx(const Graph& graph) {
     const auto& [name, type, constant] = graph.values[id];
     describe(*out.add_input(), name, type);
     inputs.push_back({name, type});
-    for (int64_t axis = 0; axis < type.rank(); ++axis)
-      writer.define_size(type.shape[axis], name, axis, true);
+    writer.define_sizes_by_shape(name, type);
   }
   const std::vector<Writer::Value> outputs = write_graph(writer, graph, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -1,4 +1,4 @@
-// An elementwise program as ONNX nodes.
+// Writes an elementwise program as ONNX nodes, one instruction at a time.
 #include <numbers>
 
 #include "core/dtype.h"
@@ -32,14 +32,15 @@ class ProgramWriter {
  private:
   Name number(double value) { return add_.number(value, compute_); }
 
+  // The result has the sign of the divisor. On floats, ONNX's Mod offers only that of the dividend.
   Name remainder(const Name& a, const Name& b) {
     if (!is_floating(compute_)) return add_("Mod", {a, b});
     const Name rest = add_("Mod", {a, b}, {{"fmod", int64_t{1}}});
-    const Name crosses = add_("Less", {add_("Mul", {rest, add_("Sign", {b})}), number(0)});
-    return add_("Where", {crosses, add_("Add", {rest, b}), rest});
+    const Name has_wrong_sign = add_("Less", {add_("Mul", {rest, add_("Sign", {b})}), number(0)});
+    return add_("Where", {has_wrong_sign, add_("Add", {rest, b}), rest});
   }
 
-  // Near 0 the sum would lose x's digits, and there the series is exact enough.
+  // Near 0, 1 + x would round away most of x, so x - x^2 / 2 + x^3 / 3 is used there.
   Name log1p(const Name& x) {
     const Name tail = add_("Mul", {x, add_("Sub", {add_("Div", {x, number(3)}), number(0.5)})});
     const Name limit = number(compute_ == DType::float32 ? 1e-2 : 1e-4);
@@ -51,8 +52,8 @@ class ProgramWriter {
   Name arithmetic(ScalarOp op, const Names& inputs) {
     const Name& a = inputs[0];
     const Name& b = inputs[inputs.size() > 1 ? 1 : 0];
-    const bool is_real = is_floating(compute_);
-    // No default, so that the compiler names an operation that is missing here.
+    const bool is_float = is_floating(compute_);
+    // No default case: the C++ compiler then warns of a new operation that is missing here.
     switch (op) {
       case ScalarOp::input:
       case ScalarOp::constant:
@@ -116,12 +117,12 @@ class ProgramWriter {
       case ScalarOp::where:
         return add_("Where", inputs);
       case ScalarOp::relu:
-        return is_real ? add_("Relu", inputs) : add_("Max", {a, number(0)});
+        return is_float ? add_("Relu", inputs) : add_("Max", {a, number(0)});
       case ScalarOp::ne:
         return add_("Not", {add_("Equal", inputs)});
       case ScalarOp::trunc:
         return add_("Mul", {add_("Floor", {add_("Abs", {a})}), add_("Sign", {a})});
-      case ScalarOp::expm1:  // this form does not cancel
+      case ScalarOp::expm1:  // tanh(x / 2) * (exp(x) + 1), since exp(x) - 1 cancels near 0
         return add_("Mul", {add_("Tanh", {add_("Mul", {a, number(0.5)})}),
                             add_("Add", {add_("Exp", {a}), number(1)})});
       case ScalarOp::log1p:
@@ -142,7 +143,7 @@ class ProgramWriter {
         return add_("Mod", inputs, {{"fmod", int64_t{1}}});
       case ScalarOp::floor_divide: {
         const Name quotient = add_("Div", {add_("Sub", {a, remainder(a, b)}), b});
-        return is_real ? add_("Round", {quotient}) : quotient;
+        return is_float ? add_("Round", {quotient}) : quotient;
       }
       case ScalarOp::clamp:
         return add_("Min", {add_("Max", {a, b}), inputs[2]});

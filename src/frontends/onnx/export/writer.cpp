@@ -35,7 +35,7 @@ struct AttributeSetter {
   }
 };
 
-// It came with opset 19, in which all else that Upslope writes means the same.
+// AveragePool has dilations since opset 19. Every other node that is written means the same there.
 bool is_dilated_average(const proto::NodeProto& node) {
   return node.op_type() == "AveragePool" &&
          std::ranges::count(node.attribute(), "dilations", &proto::AttributeProto::name) > 0;
@@ -48,6 +48,13 @@ void add_attributes(proto::NodeProto& node, const Attributes& attributes) {
     proto::AttributeProto& out = *node.add_attribute();
     out.set_name(name);
     out.set_type(std::visit(AttributeSetter{out}, value));
+  }
+}
+
+void visit_nested(const proto::NodeProto& node, FunctionRef<void(const proto::NodeProto&)> visit) {
+  visit(node);
+  for (const proto::AttributeProto& attribute : node.attribute()) {
+    for (const proto::NodeProto& inner : attribute.g().node()) visit_nested(inner, visit);
   }
 }
 
@@ -64,8 +71,13 @@ void describe(proto::ValueInfoProto& info, const std::string& name, const Tensor
 
 std::string serialize(proto::ModelProto& model) {
   std::set<std::string> domains{""};
-  for (const proto::NodeProto& node : model.mutable_graph()->node()) domains.insert(node.domain());
-  const bool needs_19 = std::ranges::any_of(model.graph().node(), is_dilated_average);
+  bool needs_19 = false;
+  for (const proto::NodeProto& outer : model.graph().node()) {
+    visit_nested(outer, [&](const proto::NodeProto& node) {
+      domains.insert(node.domain());
+      needs_19 = needs_19 || is_dilated_average(node);
+    });
+  }
   for (const std::string& domain : domains) {
     auto& opset = *model.add_opset_import();
     opset.set_domain(domain);
@@ -81,7 +93,7 @@ std::string serialize(proto::ModelProto& model) {
 
 Names Writer::add_node(const std::string& op, const Names& inputs, const Attributes& attributes,
                        size_t output_count) {
-  proto::NodeProto& node = *graph_.add_node();
+  proto::NodeProto& node = *graph_->add_node();
   node.set_op_type(op);
   for (const Name& input : inputs) node.add_input(input);
   add_attributes(node, attributes);
@@ -90,10 +102,26 @@ Names Writer::add_node(const std::string& op, const Names& inputs, const Attribu
   return {node.output().begin(), node.output().end()};
 }
 
+proto::AttributeProto Writer::subgraph(const std::string& attribute,
+                                       FunctionRef<std::vector<Value>()> write) {
+  proto::AttributeProto result;
+  result.set_name(attribute);
+  result.set_type(proto::AttributeProto::GRAPH);
+  proto::GraphProto* const outer = std::exchange(graph_, result.mutable_g());
+  const std::map<int64_t, Name> outer_sizes = sizes_;
+  graph_->set_name(attribute);
+  // ONNX wants each output to be computed by a node of the subgraph itself.
+  for (const Value& output : write())
+    describe(*graph_->add_output(), (*this)("Identity", {name_of(output)}), output.type);
+  sizes_ = outer_sizes;  // those computed inside are not visible outside
+  graph_ = outer;
+  return result;
+}
+
 Name Writer::constant(const Tensor& tensor) {
   const auto [entry, is_new] = constants_.try_emplace(tensor.shared_impl());
   if (is_new) {
-    proto::TensorProto& out = *graph_.add_initializer();
+    proto::TensorProto& out = *main_graph_.add_initializer();
     out.set_name(entry->second = new_name("constant"));
     fill(out, tensor);
   }
@@ -114,8 +142,14 @@ Name Writer::as(const Value& value, DType dtype) {
               dtype);
 }
 
-void Writer::define_size(Dim name, const Name& source, int64_t index, bool is_shape) {
-  size_sources_.try_emplace(DimCode::of(name), SizeSource{source, index, is_shape});
+void Writer::define_sizes_by_shape(const Name& tensor, const TensorType& type) {
+  for (int64_t axis = 0; axis < type.rank(); ++axis)
+    size_sources_.try_emplace(DimCode::of(type.shape[axis]), SizeSource{tensor, axis, true});
+}
+
+void Writer::define_sizes_by_elements(const Name& list, const Shape& names) {
+  for (int64_t i = 0; i < std::ssize(names); ++i)
+    size_sources_.try_emplace(DimCode::of(names[i]), SizeSource{list, i, false});
 }
 
 Name Writer::size(Dim dim) {
@@ -136,16 +170,20 @@ Name Writer::size(Dim dim) {
         return add("Add", {a, b});
       case DimOp::multiply:
         return add("Mul", {a, b});
-      case DimOp::floor_div:  // ONNX's own rounds toward zero
+      case DimOp::floor_div:  // ONNX's Div rounds toward zero
         return add("Div",
                    {surely_not_negative(parts.left) ? a : add("Sub", {a, add("Mod", {a, b})}), b});
       case DimOp::min:
         return add("Min", {a, b});
       case DimOp::max:
         return add("Max", {a, b});
-      default:
+      case DimOp::broadcast:
         return add("Where", {add("Equal", {a, sizes({1})}), b, a});
+      case DimOp::number:
+      case DimOp::name:
+        break;
     }
+    fail("the size {} cannot be written as ONNX; export to an .om file", dim);
   };
   return sizes_[DimCode::of(dim)] = compute();
 }
@@ -160,6 +198,7 @@ Name Writer::sizes(const Shape& shape) {
   return entries.size() == 1 ? entries[0] : (*this)("Concat", entries, {{"axis", int64_t{0}}});
 }
 
+// A single symbolic size is written as -1, which keeps the shape a constant.
 Name Writer::reshaped(const Name& name, const Shape& shape) {
   const auto is_open = [](Dim dim) { return !dim.is_number(); };
   if (std::ranges::count_if(shape, is_open) > 1 || std::ranges::count(shape, Dim(0)) > 0) {

@@ -1,3 +1,4 @@
+// ONNX's If, Loop and Scan, as the `if` and `loop` primitives.
 #include "frontends/onnx/lower/lowerings.h"
 #include "graph/control_flow.h"
 #include "ops/movement/movement.h"
@@ -23,9 +24,11 @@ Tensors joined(Tensors first, const Tensors& second) {
   return first;
 }
 
+// Splits a body's outputs into the carried values and the slices to stack.
 LoopState state_of(std::span<const Operand> outputs, size_t carried) {
   if (outputs.size() < carried) fail("the body has too few outputs");
-  return {true, as_tensors(outputs.first(carried)), as_tensors(outputs.subspan(carried))};
+  return {.carried = as_tensors(outputs.first(carried)),
+          .stacked = as_tensors(outputs.subspan(carried))};
 }
 
 Outputs lower_if(const Node& node) {
@@ -40,28 +43,32 @@ Outputs lower_if(const Node& node) {
 
 Outputs lower_loop(const Node& node) {
   if (!node.has_input(0) && !node.has_input(1))
-    fail("it has no count and no condition, and so no end");
+    fail("the loop has neither a trip count nor a condition, so it would never end");
   const auto body = [&](const Tensor& iteration, const LoopState& state) {
     const Outputs outputs = node.subgraph(
-        "body", as_outputs(joined({iteration, state.goes_on}, state.carried)), {iteration});
+        "body", as_outputs(joined({iteration, state.condition}, state.carried)), {iteration});
     if (outputs.empty()) fail("the body has no outputs");
     LoopState next = state_of(std::span(outputs).subspan(1), state.carried.size());
-    if (node.has_input(1)) next.goes_on = outputs[0].data();
+    // Without a condition input, ONNX ignores the one that the body returns.
+    if (node.has_input(1)) next.condition = outputs[0].data();
     return next;
   };
-  const LoopState end =
-      trace_loop(node.scalar_input(0, INT64_MAX),
-                 {node.scalar_input(1, true), inputs_between(node, 2, node.input_count())}, body);
+  const Tensor max_iterations = node.scalar_input(0, INT64_MAX);
+  const LoopState start{.condition = node.scalar_input(1, true),
+                        .carried = inputs_between(node, 2, node.input_count())};
+  const LoopState end = trace_loop(max_iterations, start, body);
   return as_outputs(joined(end.carried, end.stacked));
 }
 
+// An entry of an optional list attribute, or 0.
 int64_t entry_of(const Node& node, const std::string& list, size_t index) {
   const Ints values = node.integers(list, Ints{});
   return index < values.size() ? values[index] : 0;
 }
 
-// `outer` has the counter of the loop over the batch, if there is one.
-Tensors scan(const Node& node, const Tensors& start, Tensors sequences, const Tensors& outer = {}) {
+// `batch_counter` holds the counter of opset 8's loop over the batch, and is empty otherwise.
+Tensors scan(const Node& node, const Tensors& start, Tensors sequences,
+             const Tensors& batch_counter = {}) {
   for (size_t i = 0; i < sequences.size(); ++i) {
     sequences[i] = movedim(sequences[i], entry_of(node, "scan_input_axes", i), 0);
     if (entry_of(node, node.opset() < 9 ? "directions" : "scan_input_directions", i) != 0)
@@ -70,7 +77,7 @@ Tensors scan(const Node& node, const Tensors& start, Tensors sequences, const Te
   const auto body = [&](const Tensor& iteration, const LoopState& state) {
     Tensors inputs = state.carried;
     for (const Tensor& sequence : sequences) inputs.push_back(index_select(sequence, 0, iteration));
-    return state_of(node.subgraph("body", as_outputs(inputs), joined(outer, {iteration})),
+    return state_of(node.subgraph("body", as_outputs(inputs), joined(batch_counter, {iteration})),
                     start.size());
   };
   LoopState end = trace_counted_loop(sequences[0].dim(0), start, body);

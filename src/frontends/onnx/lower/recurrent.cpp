@@ -1,3 +1,8 @@
+// ONNX's RNN, GRU and LSTM. Each direction is one GEMM of the whole input sequence by W, and then a
+// loop over time whose body multiplies the hidden state by R.
+//
+// The body captures R, B and P whole and slices them itself. Those slices do not depend on the
+// iteration, so the compiler folds them, and can then pack and quantize R like any other weight.
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "graph/control_flow.h"
@@ -8,44 +13,51 @@
 namespace upslope::onnx {
 namespace {
 
+// The inputs of all three operators, by ONNX's names. Only LSTM has the last two.
+enum Input : uint8_t { kX, kW, kR, kB, kSequenceLengths, kInitialH, kInitialC, kPeepholes };
+
 // One direction of an RNN, GRU or LSTM node.
 class Layer {
  public:
-  Layer(const Node& node, int64_t direction, const std::vector<std::string>& usual_activations)
+  Layer(const Node& node, int64_t direction, const std::vector<std::string>& default_activations)
       : node_(node),
         direction_(direction),
-        activations_(node.has("activations") ? node.texts("activations") : usual_activations),
-        first_activation_(node.has("activations") ? direction * usual_activations.size() : 0) {
-    if (activations_.size() < first_activation_ + usual_activations.size())
+        activations_(node.has("activations") ? node.texts("activations") : default_activations),
+        first_activation_(node.has("activations") ? direction * default_activations.size() : 0) {
+    if (activations_.size() < first_activation_ + default_activations.size())
       fail("there are too few activations");
   }
 
   const Node& node() const { return node_; }
   // This direction's part of an input.
-  Tensor weights(size_t index) const { return select(node_.input(index), 0, direction_); }
-  Dim width() const { return node_.input(2).dim(2); }
+  Tensor weights(Input input) const { return select(node_.input(input), 0, direction_); }
+  Dim hidden_size() const { return node_.input(kR).dim(2); }
 
+  // The part of `all` that belongs to `count` gates, from gate `first` on.
   Tensor gates(const Tensor& all, int64_t axis, int64_t first, int64_t count = 1) const {
-    return narrow(all, axis, width() * first, width() * count);
+    return narrow(all, axis, hidden_size() * first, hidden_size() * count);
   }
 
-  // The bias of the input's product, 0, or of the state's, 1.
-  Tensor bias(int64_t which) const {
-    const Dim length = node_.input(1).dim(1);
-    return node_.has_input(3) ? narrow(weights(3), 0, length * which, length)
-                              : repeated(0, {length}, node_.input(0).dtype());
+  // The half of B that is added to the product with W, or with R.
+  Tensor bias_for(Input matrix) const {
+    const Dim length = node_.input(kW).dim(1);
+    return node_.has_input(kB) ? narrow(weights(kB), 0, matrix == kW ? Dim(0) : length, length)
+                               : repeated(0, {length}, node_.input(kX).dtype());
   }
 
-  Tensor from_state(const Tensor& state, int64_t first, int64_t count) const {
-    return matmul(state, transpose(gates(weights(2), 0, first, count), 0, 1)) +
-           gates(bias(1), 0, first, count);
+  // The hidden state times R, plus its bias, for `count` gates from gate `first` on.
+  Tensor recurrent_term(const Tensor& hidden, int64_t first, int64_t count) const {
+    return matmul(hidden, transpose(gates(weights(kR), 0, first, count), 0, 1)) +
+           gates(bias_for(kR), 0, first, count);
   }
 
   Tensor clipped(const Tensor& x) const {
     return node_.has("clip") ? clamp(x, -node_.real("clip"), node_.real("clip")) : x;
   }
 
-  // The activations that have parameters take them from two lists, in turn.
+  // Applies this direction's activation number `which`. Each activation that has parameters takes
+  // the next entries of activation_alpha and activation_beta, so the earlier ones are replayed on a
+  // dummy value to skip theirs.
   Tensor apply(size_t which, const Tensor& x) const {
     std::map<std::string, size_t> taken;
     const auto next = [&](const char* name, double fallback) -> double {
@@ -66,81 +78,86 @@ class Layer {
   size_t first_activation_;
 };
 
-// From the input's product with its weights, and the state, to the next state.
+// Computes one time step's next state. `input` is that step's x times W, plus its bias.
 using Cell = Tensors (*)(const Layer& layer, const Tensor& input, const Tensors& state);
 
 Tensors rnn_cell(const Layer& layer, const Tensor& input, const Tensors& state) {
-  return {layer.apply(0, layer.clipped(input + layer.from_state(state[0], 0, 1)))};
+  return {layer.apply(0, layer.clipped(input + layer.recurrent_term(state[0], 0, 1)))};
 }
 
+// The gates are in the order update, reset, hidden.
 Tensors gru_cell(const Layer& layer, const Tensor& input, const Tensors& state) {
   const Tensor& hidden = state[0];
-  const Tensor both =
-      layer.apply(0, layer.clipped(layer.gates(input, 1, 0, 2) + layer.from_state(hidden, 0, 2)));
+  const Tensor both = layer.apply(
+      0, layer.clipped(layer.gates(input, 1, 0, 2) + layer.recurrent_term(hidden, 0, 2)));
   const Tensor update = layer.gates(both, 1, 0);
   const Tensor reset = layer.gates(both, 1, 1);
-  const Tensor recalled = layer.node().flag("linear_before_reset")
-                              ? reset * layer.from_state(hidden, 2, 1)
-                              : layer.from_state(reset * hidden, 2, 1);
-  return {(1 - update) * layer.apply(1, layer.clipped(layer.gates(input, 1, 2) + recalled)) +
+  const Tensor candidate_term = layer.node().flag("linear_before_reset")
+                                    ? reset * layer.recurrent_term(hidden, 2, 1)
+                                    : layer.recurrent_term(reset * hidden, 2, 1);
+  return {(1 - update) * layer.apply(1, layer.clipped(layer.gates(input, 1, 2) + candidate_term)) +
           update * hidden};
 }
 
 // The gates are in the order input, output, forget, cell.
 Tensors lstm_cell(const Layer& layer, const Tensor& input, const Tensors& state) {
-  const Tensor sums = input + layer.from_state(state[0], 0, 4);
-  const auto gate = [&](int64_t index, const Tensor& memory) {
+  const Tensor sums = input + layer.recurrent_term(state[0], 0, 4);
+  const auto gate = [&](int64_t index, const Tensor& cell) {
     Tensor sum = layer.gates(sums, 1, index);
-    if (layer.node().has_input(7)) sum = sum + layer.gates(layer.weights(7), 0, index) * memory;
+    if (layer.node().has_input(kPeepholes))
+      sum = sum + layer.gates(layer.weights(kPeepholes), 0, index) * cell;
     return layer.apply(0, layer.clipped(sum));
   };
-  const Tensor admitted = gate(0, state[1]);
-  const Tensor kept = layer.node().flag("input_forget") ? 1 - admitted : gate(2, state[1]);
-  const Tensor memory =
-      kept * state[1] + admitted * layer.apply(1, layer.clipped(layer.gates(sums, 1, 3)));
-  return {gate(1, memory) * layer.apply(2, memory), memory};
+  const Tensor input_gate = gate(0, state[1]);
+  const Tensor forget_gate = layer.node().flag("input_forget") ? 1 - input_gate : gate(2, state[1]);
+  const Tensor cell =
+      forget_gate * state[1] + input_gate * layer.apply(1, layer.clipped(layer.gates(sums, 1, 3)));
+  return {gate(1, cell) * layer.apply(2, cell), cell};
 }
 
 // Returns the hidden state at each time, and then the last state.
 Tensors run_direction(const Layer& layer, Cell cell, const Tensor& x, const Tensors& start,
                       bool is_reversed) {
-  const Tensor inputs = matmul(x, transpose(layer.weights(1), 0, 1)) + layer.bias(0);
-  const Tensor lengths = layer.node().optional_input(4);
+  const Tensor inputs = matmul(x, transpose(layer.weights(kW), 0, 1)) + layer.bias_for(kW);
+  const Tensor lengths = layer.node().optional_input(kSequenceLengths);
   const auto step = [&](const Tensor& iteration, const LoopState& state) {
     const Tensor time = is_reversed ? size_tensor(x.dim(0) - 1) - iteration : iteration;
     Tensors next = cell(layer, index_select(inputs, 0, time), state.carried);
     for (size_t i = 0; i < next.size(); ++i) next[i] = reshape(next[i], state.carried[i].shape());
-    if (!lengths.defined()) return LoopState{true, next, {next[0]}};
+    if (!lengths.defined()) return LoopState{.carried = next, .stacked = {next[0]}};
+    // Past the end of its sequence, a sample outputs zeros and keeps its state.
     const Tensor is_live = lt(time, reshape(lengths, {x.dim(1), 1}));
     const Tensor output = where(is_live, next[0], 0);
     for (size_t i = 0; i < next.size(); ++i) next[i] = where(is_live, next[i], state.carried[i]);
-    return LoopState{true, next, {output}};
+    return LoopState{.carried = next, .stacked = {output}};
   };
   LoopState end = trace_counted_loop(x.dim(0), start, step);
   end.carried.insert(0, is_reversed ? flip(end.stacked[0], 0) : end.stacked[0]);
   return end.carried;
 }
 
-Lowering recurrent(Cell cell, size_t states, const std::vector<std::string>& activations) {
+Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>& activations) {
   return [=](const Node& node) {
     node.ignore({"hidden_size", "activation_alpha", "activation_beta"});
     const bool is_batch_first = node.flag("layout");
+    // Swaps the batch axis with the one before it where the layout asks for that.
     const auto swapped = [&](const Tensor& t) { return is_batch_first ? transpose(t, 0, 1) : t; };
-    const Tensor x = swapped(node.input(0));
+    const Tensor x = swapped(node.input(kX));
     if (x.rank() != 3) fail("the input {} must have 3 axes", x.shape());
-    const std::string way = node.choice("direction", {"forward", "reverse", "bidirectional"});
-    std::vector<std::vector<Tensor>> results(1 + states);
-    for (int64_t direction = 0; direction < (way == "bidirectional" ? 2 : 1); ++direction) {
+    const std::string directions =
+        node.choice("direction", {"forward", "reverse", "bidirectional"});
+    std::vector<std::vector<Tensor>> results(1 + state_count);
+    for (int64_t direction = 0; direction < (directions == "bidirectional" ? 2 : 1); ++direction) {
       const Layer layer(node, direction, activations);
-      const Shape shape{x.dim(1), layer.width()};
+      const Shape shape{x.dim(1), layer.hidden_size()};
       Tensors start;
-      for (size_t index = 5; index < 5 + states; ++index) {
+      for (size_t index = kInitialH; index < kInitialH + state_count; ++index) {
         start.push_back(node.has_input(index)
                             ? reshape(select(swapped(node.input(index)), 0, direction), shape)
                             : repeated(0, shape, x.dtype()));
       }
       const Tensors parts =
-          run_direction(layer, cell, x, start, way == "reverse" || direction == 1);
+          run_direction(layer, cell, x, start, directions == "reverse" || direction == 1);
       for (size_t i = 0; i < parts.size(); ++i) results[i].push_back(parts[i]);
     }
     Outputs outputs{{movedim(stack(results[0], 1), 2, is_batch_first ? 0 : 2)}};
