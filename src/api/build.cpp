@@ -1,9 +1,9 @@
 #include "api/build.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "api/compare.h"
+#include "compiler/bodies.h"
 #include "compiler/passes.h"
 
 namespace upslope {
@@ -12,28 +12,43 @@ namespace {
 constexpr int kReportedBatches = 8;
 constexpr size_t kReportedLayers = 5;
 
-Graph runnable(Graph graph, const CustomOperators& custom) {
-  bind_custom_operators(graph, custom);
-  return graph;
-}
-
-void check_float_layers(const Graph& graph, const FloatLayers& layers) {
-  for (const std::string& name : layers) {
-    if (std::ranges::count(graph.nodes, name, &Node::name) == 0)
+// The layers that the user named, and all those inside a loop or an if that they named.
+FloatLayers find_float_layers(const Graph& model, const FloatLayers& named) {
+  FloatLayers layers;
+  const auto add_all = [&](const Graph& graph, const std::string&) {
+    for (const Node& node : graph.nodes) layers.insert(node.name);
+  };
+  visit_graphs(model, [&](const Graph& graph, const std::string&) {
+    for (const Node& node : graph.nodes) {
+      if (!named.contains(node.name)) continue;
+      layers.insert(node.name);
+      if (!is_control_flow(node)) continue;
+      for (const Graph* body : node.bodies()) visit_graphs(*body, add_all);
+    }
+  });
+  for (const std::string& name : named) {
+    if (!layers.contains(name))
       fail("float_layers: the model has no layer '{}'; `upslope bench --profile` lists them", name);
   }
+  return layers;
 }
 
-std::string report_error(const Graph& exact, const Graph& lowered, const Calibration& calibration) {
-  const Comparison comparison(Executable(lowered, cpu_device(), 0),
-                              Executable(exact, cpu_device(), 0));
+// Runs both builds on the first batches of samples, and says where and how far they differ.
+std::string report_error(const Executable& exact, const Executable& lowered,
+                         const Calibration& calibration) {
+  Comparison comparison(lowered, exact);
+  // Each error is averaged over the batches that reach the tensor.
   std::vector<TensorGap> gaps;
+  std::vector<int> counts;
   int batches = 0;
-  for_each_sample(calibration, exact, "comparing with fp32", [&](const Tensors& inputs) {
-    const std::vector<TensorGap> more = comparison.run(inputs, inputs);
-    if (batches++ == 0) gaps = more;
-    for (size_t i = 0; i < gaps.size(); ++i)
-      gaps[i].rms_error += (more[i].rms_error - gaps[i].rms_error) / batches;
+  for_each_sample(calibration, exact.graph(), "comparing with fp32", [&](const Tensors& inputs) {
+    const std::vector<TensorGap> latest = comparison.run(inputs, inputs);
+    if (batches++ == 0) gaps = latest;
+    counts.resize(gaps.size());
+    for (size_t i = 0; i < gaps.size(); ++i) {
+      if (latest[i].was_computed)
+        gaps[i].rms_error += (latest[i].rms_error - gaps[i].rms_error) / ++counts[i];
+    }
     return batches < kReportedBatches;
   });
 
@@ -41,13 +56,41 @@ std::string report_error(const Graph& exact, const Graph& lowered, const Calibra
       "Error against fp32, as a share of its root mean square, on the first {} batch(es):\n",
       batches);
   for (const TensorGap& gap : gaps) {
-    if (std::ranges::count(exact.outputs, gap.name, &GraphOutput::name) > 0)
+    if (std::ranges::count(exact.graph().outputs, gap.name, &GraphOutput::name) > 0)
       text += fmt::format("  {:6.2f}%  output '{}'\n", 100 * gap.rms_error, gap.name);
   }
   text += "The layers at which it grows most, which float_layers can keep in fp32:\n";
   for (const auto& [growth, gap] : worst_layers(gaps, kReportedLayers))
     text += fmt::format("  {:+6.2f}%  {} ({})\n", 100 * growth, gap->node, gap->op);
   return text;
+}
+
+std::string report_uncalibrated(const std::set<std::string>& layers) {
+  if (layers.empty()) return "";
+  return fmt::format(
+      "The samples never reach these layers, or give them only zeros, so their inputs are "
+      "quantized dynamically:\n  {}\n",
+      join(layers, "\n  "));
+}
+
+// From a simplified model to a fused one. Only int8 may begin the report.
+Build lower_precision(const Graph& model, Precision precision, const Calibration& calibration,
+                      const CustomOperators& custom) {
+  const FloatLayers kept = find_float_layers(model, calibration.float_layers);
+  if (precision == Precision::int8) {
+    // The corrections come first, since they tell a weight that is not finite from a bad sample.
+    const BiasCorrections corrections = measure_bias_corrections(calibration, model, kept, custom);
+    const Ranges ranges = measure_ranges(calibration, model, kept, custom);
+    const Int8Model quantized = to_int8(model, ranges, corrections, kept);
+    return {.graph = fuse(quantize_embeddings(quantized.graph, kept)),
+            .report = report_uncalibrated(quantized.uncalibrated_layers)};
+  }
+  if (precision == Precision::dynamic_int8)
+    return {fuse(quantize_embeddings(to_dynamic_int8(model, kept), kept))};
+  if (precision == Precision::bf16) return {fuse(to_bfloat16(model, kept))};
+  Graph fused = fuse(model);
+  if (precision == Precision::half_preview) fused = round_results_to_float16(fused, kept);
+  return {to_float16_weights(fused, kept)};
 }
 
 }  // namespace
@@ -78,27 +121,12 @@ Build build(Graph graph, Precision precision, const Calibration& calibration,
     return {optimize(std::move(graph))};
   }
   graph = simplify(std::move(graph));
-  const FloatLayers& kept = calibration.float_layers;
-  check_float_layers(graph, kept);
-  Graph lowered;
-  if (precision == Precision::int8) {
-    const Graph probes = runnable(rounding_losses(graph, kept), custom);
-    const auto ranges =
-        measure_ranges(calibration, runnable(graph, custom), values_to_calibrate(graph, kept));
-    const Tensors losses = mean_outputs(calibration, probes, "correcting biases");
-    lowered = fuse(quantize_embeddings(to_int8(graph, ranges, losses, kept), kept));
-  } else if (precision == Precision::dynamic_int8) {
-    lowered = fuse(quantize_embeddings(to_dynamic_int8(graph, kept), kept));
-  } else if (precision == Precision::bf16) {
-    lowered = fuse(to_bfloat16(graph, kept));
-  } else {
-    lowered = fuse(graph);
-    if (precision == Precision::half_preview) lowered = round_results_to_half(lowered, kept);
-    lowered = halve_weights(lowered, kept);
+  Build built = lower_precision(graph, precision, calibration, custom);
+  if (calibration.has_samples()) {
+    built.report +=
+        report_error(runnable(fuse(graph), custom), runnable(built.graph, custom), calibration);
   }
-  if (!calibration.has_samples()) return {lowered};
-  return {lowered,
-          report_error(runnable(fuse(graph), custom), runnable(lowered, custom), calibration)};
+  return built;
 }
 
 }  // namespace upslope

@@ -1,3 +1,4 @@
+// Takes an imported graph through the compiler, in the precision that the user asked for.
 #pragma once
 
 #include "api/calibration.h"
@@ -11,10 +12,11 @@ Precision precision_named(const std::string& name);
 
 struct Build {
   Graph graph;
-  std::string report;  // of its error against fp32, if there were samples
+  std::string report;  // the text that gives its error against fp32; empty without samples
 };
 
-// Optimises an imported graph, in that precision.
+// Simplifies the graph, calibrates it if the precision is int8, lowers its precision, and fuses it.
+// compiler/precision/precision.h explains each precision.
 Build build(Graph graph, Precision precision, const Calibration& calibration,
             const CustomOperators& custom);
 

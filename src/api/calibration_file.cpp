@@ -1,3 +1,4 @@
+// Reads the settings of a calibration: the JSON file that docs/precision.md describes.
 #include <algorithm>
 
 #include "api/calibration.h"
@@ -47,6 +48,7 @@ void read_keys(const Json& object,
   }
 }
 
+// For a setting that must be one of two words.
 bool is_second(const Json& value, std::string_view first, std::string_view second) {
   const std::string word = to_lower(trim(value.get<std::string>()));
   if (word != first && word != second) fail("'{}' is not '{}' or '{}'", word, first, second);
@@ -58,7 +60,7 @@ std::vector<T> one_or_more(const Json& value) {
   return value.is_array() ? value.get<std::vector<T>>() : std::vector<T>{value.get<T>()};
 }
 
-int64_t side(const Json& value, int64_t lowest) {
+int64_t image_side(const Json& value, int64_t lowest) {
   if (!value.is_number_integer() || value < lowest || value > 16384)
     fail("it must be a whole number from {} to 16384", lowest);
   return value.get<int64_t>();
@@ -66,8 +68,8 @@ int64_t side(const Json& value, int64_t lowest) {
 
 void read_preprocessing(const Json& object, ImageOptions& images) {
   read_keys(object, {{"bgr", [&](const Json& value) { images.bgr = value.get<bool>(); }},
-                     {"crop", [&](const Json& value) { images.crop = side(value, 1); }},
-                     {"resize", [&](const Json& value) { images.resize = side(value, 0); }},
+                     {"crop", [&](const Json& value) { images.crop = image_side(value, 1); }},
+                     {"resize", [&](const Json& value) { images.resize = image_side(value, 0); }},
                      {"mean", [&](const Json& value) { images.mean = one_or_more<float>(value); }},
                      {"std", [&](const Json& value) { images.std = one_or_more<float>(value); }},
                      {"interpolation", [&](const Json& value) {
@@ -79,7 +81,7 @@ void read_preprocessing(const Json& object, ImageOptions& images) {
 
 Calibration read_settings(const Path& path) {
   Calibration calibration;
-  bool keeps_all = false;
+  bool is_minmax = false;
   read_keys(
       parse_json(decode_text(map_file(path))),
       {{"samples",
@@ -89,7 +91,7 @@ Calibration read_settings(const Path& path) {
                               std::back_inserter(calibration.files));
         }},
        {"preprocessing", [&](const Json& value) { read_preprocessing(value, calibration.images); }},
-       {"method", [&](const Json& value) { keeps_all = is_second(value, "percentile", "minmax"); }},
+       {"method", [&](const Json& value) { is_minmax = is_second(value, "percentile", "minmax"); }},
        {"percentile",
         [&](const Json& value) {
           calibration.percentile = value.get<double>();
@@ -100,7 +102,7 @@ Calibration read_settings(const Path& path) {
           for (const std::string& name : one_or_more<std::string>(value))
             calibration.float_layers.insert(name);
         }}});
-  if (keeps_all) calibration.percentile = 100;
+  if (is_minmax) calibration.percentile = 100;
   return calibration;
 }
 

@@ -5,43 +5,112 @@
 #include <sstream>
 
 #include "api/model.h"
+#include "compiler/bodies.h"
 #include "compiler/precision/precision.h"
 #include "core/error.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/gemm/quantized.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
 
-using Names = std::map<std::string, ValueId>;
+// Of a tensor in a loop, only this many iterations are kept, which bounds the memory.
+constexpr size_t kMaxIterations = 16;
 
-Names computed_values(const Graph& graph) {
+using Names = std::map<std::string, const Value*>;
+
+// The model's outputs, and the named values that its nodes compute, at any depth.
+Names computed_values(const Graph& model) {
   Names names;
-  for (const auto& [name, id] : graph.outputs) names.emplace(name, id);
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.outputs) {
-      if (!graph.values[id].name.empty()) names.emplace(graph.values[id].name, id);
+  for (const auto& [name, id] : model.outputs) names.emplace(name, &model.values[id]);
+  visit_graphs(model, [&](const Graph& graph, const std::string& scope) {
+    for (const Node& node : graph.nodes) {
+      for (const ValueId id : node.outputs) {
+        const Value& value = graph.values[id];
+        if (!value.name.empty()) names.emplace(scope + value.name, &value);
+      }
     }
-  }
+  });
   return names;
 }
 
-std::unique_ptr<Executable> exposing(const Executable& model, const std::vector<TensorGap>& gaps) {
-  Graph graph = model.graph();
-  const Names names = computed_values(graph);
-  graph.outputs.clear();
-  for (const TensorGap& gap : gaps) graph.outputs.push_back({gap.name, names.at(gap.name)});
-  return std::make_unique<Executable>(std::move(graph), model.device(), model.threads());
-}
+// Lists the gaps in the order in which a model computes them, and finds each one's sources.
+class GapLister {
+ public:
+  // The positions of the nearest gaps that a value is computed from, or of its own.
+  using Sources = std::set<size_t>;
 
-// The real numbers that it stands for.
-Tensor as_real(const Graph& graph, const std::string& name, const Tensor& values) {
-  const auto steps = graph.origin.find(steps_key(name));
+  GapLister(const Graph& first, const Graph& second) {
+    const Names second_names = computed_values(second);
+    for (const auto& [name, value] : computed_values(first)) {
+      if (second_names.contains(name)) unlisted_.emplace(value, name);
+    }
+    std::vector<Sources> outputs = add_graph(first, std::vector<Sources>(first.inputs.size()));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      add_value(first.values[first.outputs[i].value], "", "copy", outputs[i]);
+  }
+
+  const std::vector<TensorGap>& gaps() const { return gaps_; }
+
+ private:
+  void add_value(const Value& value, const std::string& node, const std::string& op,
+                 Sources& sources) {
+    while (const auto entry = unlisted_.extract(&value)) {
+      gaps_.push_back({.name = entry.mapped(),
+                       .node = node,
+                       .op = op,
+                       .sources = {sources.begin(), sources.end()}});
+      sources = {gaps_.size() - 1};
+    }
+  }
+
+  // From the sources of the graph's inputs to those of its outputs.
+  std::vector<Sources> add_graph(const Graph& graph, std::span<const Sources> inputs) {
+    std::vector<Sources> sources(graph.values.size());
+    for (size_t i = 0; i < inputs.size(); ++i) sources[graph.inputs[i]] = inputs[i];
+    for (const Node& node : graph.nodes) {
+      std::vector<Sources> read;
+      read.reserve(node.inputs.size());
+      for (const ValueId id : node.inputs) read.push_back(sources[id]);
+      const auto add_to_output = [&](size_t output, const Sources& more) {
+        sources[node.outputs[output]].insert(more.begin(), more.end());
+      };
+      if (is_control_flow(node)) {
+        for (const Graph* body : node.bodies()) {
+          const auto returned = add_graph(*body, std::span(read).subspan(body_input_offset(node)));
+          for (size_t i = 0; i < returned.size(); ++i) add_to_output(i, returned[i]);
+        }
+      }
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        for (const Sources& more : read) add_to_output(i, more);
+        add_value(graph.values[node.outputs[i]], node.name, node.label(), sources[node.outputs[i]]);
+      }
+    }
+    std::vector<Sources> outputs;
+    outputs.reserve(graph.outputs.size());
+    for (const GraphOutput& output : graph.outputs) outputs.push_back(sources[output.value]);
+    return outputs;
+  }
+
+  std::multimap<const Value*, std::string> unlisted_;  // an output may give a value a second name
+  std::vector<TensorGap> gaps_;
+};
+
+// The first `count` values of a tensor, joined into one, as the real numbers that they stand for.
+Tensor as_float64(const Graph& model, const std::string& name, std::vector<Tensor> values,
+                  size_t count) {
+  values.resize(count);
+  if (count > 1) {
+    for (Tensor& value : values) value = flatten(value);
+  }
+  const Tensor joined = count > 1 ? cat(values) : values[0];
+  const auto quantization = model.origin.find(quantization_key(name));
   double scale = 1;
-  double zero = 0;
-  if (values.dtype() == DType::uint8 && steps != graph.origin.end())
-    std::istringstream(steps->second) >> scale >> zero;
-  return dequantize(values, scale, zero, DType::float64);
+  double zero_point = 0;
+  if (joined.dtype() == DType::uint8 && quantization != model.origin.end())
+    std::istringstream(quantization->second) >> scale >> zero_point;
+  return dequantize(joined, scale, zero_point, DType::float64);
 }
 
 double rms_error_between(const Tensor& first, const Tensor& second) {
@@ -64,45 +133,46 @@ double error_between(const Tensor& first, const Tensor& second) {
   return gap == 0 ? 0 : gap / amax(where(isfinite(a), maximum(abs(a), abs(b)), 0)).item();
 }
 
-Comparison::Comparison(const Executable& first, const Executable& second) {
-  const Graph& graph = first.graph();
-  const Names second_names = computed_values(second.graph());
-  std::multimap<ValueId, std::string> shared;
-  for (const auto& [name, id] : computed_values(graph)) {
-    if (second_names.contains(name)) shared.emplace(id, name);
-  }
-  if (shared.empty())
-    fail("the models have no tensor of one name; compare two builds of one model");
-
-  std::vector<std::set<size_t>> nearest(graph.values.size());
-  const auto add = [&](ValueId id, const std::string& node, const std::string& op) {
-    while (const auto entry = shared.extract(id)) {
-      gaps_.push_back({.name = entry.mapped(),
-                       .node = node,
-                       .op = op,
-                       .sources = {nearest[id].begin(), nearest[id].end()}});
-      nearest[id] = {gaps_.size() - 1};
-    }
-  };
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.outputs) {
-      for (const ValueId input : node.inputs)
-        nearest[id].insert(nearest[input].begin(), nearest[input].end());
-      add(id, node.name, node.label());
-    }
-  }
-  for (const GraphOutput& output : graph.outputs) add(output.value, "", "copy");
-  models_[0] = exposing(first, gaps_);
-  models_[1] = exposing(second, gaps_);
+Comparison::Comparison(const Executable& first, const Executable& second)
+    : gaps_(GapLister(first.graph(), second.graph()).gaps()) {
+  if (gaps_.empty()) fail("the models have no tensor of one name; compare two builds of one model");
+  add_probes(first, sides_[0]);
+  add_probes(second, sides_[1]);
 }
 
-std::vector<TensorGap> Comparison::run(TensorSpan first_inputs, TensorSpan second_inputs) const {
-  const std::vector<Tensor> ours = models_[0]->run(first_inputs);
-  const std::vector<Tensor> theirs = models_[1]->run(second_inputs);
+void Comparison::add_probes(const Executable& model, Side& side) {
+  const Names names = computed_values(model.graph());
+  std::multimap<const Value*, size_t> gaps_of;
+  for (size_t i = 0; i < gaps_.size(); ++i) gaps_of.emplace(names.at(gaps_[i].name), i);
+  Graph probed = for_each_graph(model.graph(), [&](const Graph& graph) {
+    Graph result = graph;
+    for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+      while (const auto entry = gaps_of.extract(&graph.values[id])) {
+        probes_.add(result, id, [&side, gap = entry.mapped()](const Tensor& x) {
+          if (side.seen[gap].size() < kMaxIterations)
+            overwrite(side.seen[gap].emplace_back(empty(x.sizes(), x.dtype())), x);
+        });
+      }
+    }
+    return result;
+  });
+  side.model = std::make_unique<Executable>(std::move(probed), model.device(), model.threads());
+}
+
+std::vector<TensorGap> Comparison::run(TensorSpan first_inputs, TensorSpan second_inputs) {
+  for (Side& side : sides_) side.seen.assign(gaps_.size(), {});
+  sides_[0].model->run(first_inputs);
+  sides_[1].model->run(second_inputs);
   std::vector<TensorGap> gaps = gaps_;
   for (size_t i = 0; i < gaps.size(); ++i) {
-    const Tensor first = as_real(models_[0]->graph(), gaps[i].name, ours[i]);
-    const Tensor second = as_real(models_[1]->graph(), gaps[i].name, theirs[i]);
+    const size_t count = std::min(sides_[0].seen[i].size(), sides_[1].seen[i].size());
+    if (count == 0) continue;
+    const auto values_in = [&](Side& side) {
+      return as_float64(side.model->graph(), gaps[i].name, std::move(side.seen[i]), count);
+    };
+    const Tensor first = values_in(sides_[0]);
+    const Tensor second = values_in(sides_[1]);
+    gaps[i].was_computed = true;
     gaps[i].error = error_between(first, second);
     gaps[i].rms_error = rms_error_between(first, second);
     gaps[i].has_nan[0] = any(isnan(first)).item() != 0;
@@ -113,8 +183,19 @@ std::vector<TensorGap> Comparison::run(TensorSpan first_inputs, TensorSpan secon
 
 std::vector<TensorGap> compare_models(const Model& first, const Model& second,
                                       const std::map<std::string, Tensor>& inputs) {
-  return Comparison(first.executable(), second.executable())
-      .run(in_model_order(first, inputs), in_model_order(second, inputs));
+  const std::vector<TensorGap> all_gaps =
+      Comparison(first.executable(), second.executable())
+          .run(in_model_order(first, inputs), in_model_order(second, inputs));
+  std::vector<TensorGap> gaps;
+  std::vector<size_t> new_positions;
+  for (const TensorGap& gap : all_gaps) {
+    new_positions.push_back(gaps.size());
+    if (!gap.was_computed) continue;
+    std::vector<size_t>& sources = gaps.emplace_back(gap).sources;
+    std::erase_if(sources, [&](size_t source) { return !all_gaps[source].was_computed; });
+    for (size_t& source : sources) source = new_positions[source];
+  }
+  return gaps;
 }
 
 std::vector<std::pair<double, const TensorGap*>> worst_layers(const std::vector<TensorGap>& gaps,

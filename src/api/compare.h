@@ -1,40 +1,54 @@
-// Two builds of one model, tensor by tensor.
+// Compares two builds of one model, tensor by tensor, for `upslope compare` and for the report of a
+// compile in a lower precision. Tensors are paired by name, in the bodies of loops and ifs too.
 #pragma once
 
+#include "compiler/probes.h"
 #include "runtime/executable.h"
 #include "upslope/model.h"
 
 namespace upslope {
 
-// The largest difference over the largest finite value; infinite if shapes or NaNs differ.
+// The largest difference, divided by the largest finite value; infinite if shapes or NaNs differ.
 double error_between(const Tensor& first, const Tensor& second);
 
+// How far one tensor differs between the two builds.
 struct TensorGap {
-  std::string name;
-  std::string node;  // the one that makes it in the first model
+  std::string name;  // inside a body, it starts with the body's scope (compiler/bodies.h)
+  std::string node;  // the node that computes it in the first model
   std::string op;
-  double error = 0;
-  double rms_error = 0;  // as a share of the second's root mean square
+  bool was_computed = false;  // false if either model skipped the body that holds it
+  double error = 0;           // by error_between
+  double rms_error = 0;       // as a share of the second's root mean square
   bool has_nan[2] = {};
-  std::vector<size_t> sources;  // the earlier gaps that it is computed from
+  std::vector<size_t> sources;  // the positions of the nearest gaps that it is computed from
 };
 
-// Covers each tensor that both have under one name, in the order in which the first makes them.
+// Covers each tensor that both have under one name, in the order in which the first computes them.
+// A tensor in a loop is compared over the first few iterations together.
 class Comparison {
  public:
   Comparison(const Executable& first, const Executable& second);
 
-  std::vector<TensorGap> run(TensorSpan first_inputs, TensorSpan second_inputs) const;
+  std::vector<TensorGap> run(TensorSpan first_inputs, TensorSpan second_inputs);
 
  private:
+  struct Side {
+    std::unique_ptr<Executable> model;      // with a probe for each gap
+    std::vector<std::vector<Tensor>> seen;  // for each gap, its values in the current run
+  };
+
+  void add_probes(const Executable& model, Side& side);
+
   std::vector<TensorGap> gaps_;
-  std::unique_ptr<Executable> models_[2];
+  Probes probes_;
+  Side sides_[2];
 };
 
+// The gaps of the tensors that both models compute for these inputs.
 std::vector<TensorGap> compare_models(const Model& first, const Model& second,
                                       const std::map<std::string, Tensor>& inputs);
 
-// Those whose rms_error is furthest above that of their sources, with how far.
+// The gaps whose rms_error is furthest above that of their sources, each with that growth.
 std::vector<std::pair<double, const TensorGap*>> worst_layers(const std::vector<TensorGap>& gaps,
                                                               size_t count);
 

@@ -1,3 +1,4 @@
+// Draws a compiled graph for `upslope inspect --dot`. A loop or an if is one box.
 #include "api/model.h"
 #include "api/report.h"
 #include "core/dot.h"
@@ -9,7 +10,8 @@ namespace upslope {
 std::string to_dot(const Model& model) {
   const Graph& graph = model.executable().graph();
   std::string text = "digraph {\n  node [shape=box]\n";
-  std::vector<std::string> makers(graph.values.size());
+  std::vector<std::string> producers(
+      graph.values.size());  // the id of each value's box, if it has one
   int count = 0;
   const auto add = [&](const std::string& label, const std::vector<ValueId>& inputs,
                        std::string_view style) {
@@ -17,18 +19,18 @@ std::string to_dot(const Model& model) {
     text += fmt::format("  {} [label={}{}]\n", id, dot_quoted(label), style);
     for (const ValueId input : inputs) {
       const auto& [dtype, shape] = graph.values[input].type;
-      if (makers[input].empty()) continue;
-      text += fmt::format("  {} -> {} [label={}]\n", makers[input], id,
+      if (producers[input].empty()) continue;
+      text += fmt::format("  {} -> {} [label={}]\n", producers[input], id,
                           dot_quoted(printable(fmt::format("{} {}", dtype, shape))));
     }
     return id;
   };
   for (const ValueId id : graph.inputs)
-    makers[id] = add(printable(graph.values[id].name), {}, ", style=rounded");
+    producers[id] = add(printable(graph.values[id].name), {}, ", style=rounded");
   for (const Node& node : graph.nodes) {
     const std::string id =
         add(printable(node.label()) + "\n" + printable(node.name), node.inputs, "");
-    for (const ValueId output : node.outputs) makers[output] = id;
+    for (const ValueId output : node.outputs) producers[output] = id;
   }
   for (const auto& [name, value] : graph.outputs) add(printable(name), {value}, ", style=rounded");
   return text + "}\n";

@@ -7,13 +7,14 @@
 namespace upslope {
 namespace {
 
-// A result that outgrows its inputs by more than this is better computed than stored.
+// A result that has this many more elements than its inputs is better computed than stored.
 constexpr int64_t kMaxGrowth = 1 << 20;
 
 bool is_worth_folding(const Graph& graph, const Node& node, const Tensors& inputs) {
   if (std::ranges::any_of(inputs, is_traced) || node.attrs.has_named_sizes()) return false;
-  if (!node.op->can_fold || (runs(node, dequantizing_program()) && inputs[0].rank() > 1))
-    return false;
+  if (!node.op->can_fold) return false;
+  // use_integer_gemms wants quantized weights as they are. A bias has only one axis.
+  if (runs(node, dequantizing_program()) && inputs[0].rank() > 1) return false;
   Dim growth = 0;
   for (const ValueId id : node.outputs) growth = growth + product(graph.values[id].type.shape);
   for (const Tensor& input : inputs) growth = growth - input.numel();

@@ -1,3 +1,6 @@
+// Recognizes attention as exporters write it out, and replaces it by one node, whose kernel never
+// stores the whole matrix of scores. The match runs backward from the second matmul. The steps
+// between the first matmul and the softmax (a scale, masks) become the node's `score` program.
 #include <algorithm>
 #include <cmath>
 
@@ -19,12 +22,12 @@ constexpr size_t kMaxSteps = 12;
 
 // matmul(softmax(steps(matmul(queries, keys))), values)
 struct Match {
-  const Node* product = nullptr;
-  std::vector<std::pair<const Node*, ValueId>> steps;  // each with the input that is the score
+  const Node* first_matmul = nullptr;
+  std::vector<std::pair<const Node*, ValueId>> steps;  // each with its input that holds the scores
   bool zeroes_nan = false;
-  // Exporters merge the batch and head axes for the products, and part them for the mask.
+  // Exporters merge the batch and head axes for the matmuls, and split them for the mask.
   bool is_reshaped = false;
-  std::optional<Shape> masked_shape;
+  std::optional<Shape> masked_shape;  // if so, the shape of the scores where the masks apply
 };
 
 class Matcher {
@@ -35,7 +38,7 @@ class Matcher {
     if (node.op != &kMatmulOp) return std::nullopt;
     Match match;
     ValueId weights = behind_reshapes(node.inputs[0], match);
-    if (!is_private(weights)) return std::nullopt;
+    if (!has_one_reader(weights)) return std::nullopt;
     if (const auto source = before_zeroing_nan(weights)) {
       match.zeroes_nan = true;
       weights = *source;
@@ -43,16 +46,17 @@ class Matcher {
     const Node* softmax = patterns_.uses().producer(weights);
     if (softmax == nullptr || softmax->op != &kSoftmaxOp ||
         softmax->attrs.integers("axes") != Ints{patterns_.type_of(weights).rank() - 1} ||
-        !find_product(softmax->inputs[0], match)) {
+        !find_first_matmul(softmax->inputs[0], match)) {
       return std::nullopt;
     }
-    const auto dtype = patterns_.type_of(match.product->outputs[0]).dtype;
+    const auto dtype = patterns_.type_of(match.first_matmul->outputs[0]).dtype;
     return dtype == patterns_.type_of(node.outputs[0]).dtype && fits_reshapes(match, node)
                ? std::optional(match)
                : std::nullopt;
   }
 
-  // A scale of at most 1 on an operand of the first product, which then moves into the kernel.
+  // If an operand of the first matmul is x times a number of at most 1, returns x, and multiplies
+  // `scale` by the number, for the kernel to apply.
   ValueId before_scale(ValueId value, double& scale) const {
     const auto [number, factors] = patterns_.as_product(value);
     if (factors.size() != 1 || !(std::abs(number) <= 1 && std::abs(number) > 1e-6) ||
@@ -65,12 +69,14 @@ class Matcher {
 
  private:
   const Shape& shape_of(ValueId value) const { return patterns_.type_of(value).shape; }
-  bool is_private(ValueId value) const { return patterns_.uses().sole_reader(value) != nullptr; }
+  bool has_one_reader(ValueId value) const {
+    return patterns_.uses().sole_reader(value) != nullptr;
+  }
 
-  // Only those that leave each matrix as it is.
+  // Looks back through the reshapes that only regroup the batch axes.
   ValueId behind_reshapes(ValueId value, Match& match) const {
     const Node* node = patterns_.uses().producer(value);
-    if (node == nullptr || node->op != &kReshapeOp || !is_private(value)) return value;
+    if (node == nullptr || node->op != &kReshapeOp || !has_one_reader(value)) return value;
     const Shape& from = shape_of(node->inputs[0]);
     const Shape& to = shape_of(value);
     if (!have_equal_matrices(from, to)) return value;
@@ -78,7 +84,7 @@ class Matcher {
     return behind_reshapes(node->inputs[0], match);
   }
 
-  // where(isnan(x), 0, x)
+  // x, if the value is where(isnan(x), 0, x).
   std::optional<ValueId> before_zeroing_nan(ValueId value) const {
     const Node* choice = patterns_.uses().producer(value);
     if (choice == nullptr || single_op(*choice) != ScalarOp::where) return std::nullopt;
@@ -91,14 +97,15 @@ class Matcher {
     return matches ? std::optional(x) : std::nullopt;
   }
 
-  bool find_product(ValueId scores, Match& match, size_t depth = 0) const {
+  // Follows the scores back through elementwise steps. Leaves `match` alone if that fails.
+  bool find_first_matmul(ValueId scores, Match& match, size_t depth = 0) const {
     Match tried = match;
     scores = behind_reshapes(scores, tried);
     const Node* node = patterns_.uses().producer(scores);
-    if (node == nullptr || !is_private(scores) || depth > kMaxSteps) return false;
+    if (node == nullptr || !has_one_reader(scores) || depth > kMaxSteps) return false;
     if (node->op == &kMatmulOp) {
       match = std::move(tried);
-      match.product = node;
+      match.first_matmul = node;
       return true;
     }
     const DType dtype = patterns_.type_of(scores).dtype;
@@ -108,7 +115,7 @@ class Matcher {
       const bool is_score = patterns_.type_of(input).dtype == dtype &&
                             std::ranges::count(node->inputs, input) == 1 &&
                             may_be_equal(shape_of(input), shape_of(scores));
-      if (!is_score || !find_product(input, tried, depth + 1)) continue;
+      if (!is_score || !find_first_matmul(input, tried, depth + 1)) continue;
       tried.steps.emplace_back(node, input);
       match = std::move(tried);
       return true;
@@ -116,7 +123,8 @@ class Matcher {
     return false;
   }
 
-  // All is then done in the one shape that the masks are for, so nothing may broadcast but them.
+  // With reshapes, the fused node works in the one shape that the masks are for. That is right
+  // only if all masks agree on it, and nothing but a mask broadcasts. Sets `masked_shape`.
   bool fits_reshapes(Match& match, const Node& last) const {
     if (!match.is_reshaped) return true;
     for (const auto& [step, score] : match.steps) {
@@ -128,8 +136,8 @@ class Matcher {
       if (match.masked_shape && *match.masked_shape != shape_of(score)) return false;
       match.masked_shape = shape_of(score);
     }
-    if (!match.masked_shape) match.masked_shape = shape_of(match.product->outputs[0]);
-    return std::ranges::all_of(std::array{match.product, &last}, [&](const Node* node) {
+    if (!match.masked_shape) match.masked_shape = shape_of(match.first_matmul->outputs[0]);
+    return std::ranges::all_of(std::array{match.first_matmul, &last}, [&](const Node* node) {
       const Shape& a = shape_of(node->inputs[0]);
       const Shape& b = shape_of(node->inputs[1]);
       return std::equal(a.begin(), a.end() - 2, b.begin(), b.end() - 2);
@@ -149,6 +157,7 @@ bool adds_zeros(const Graph& graph, const Node& step, ValueId score) {
   return mask.defined() && surely_all(eq(mask, 0));
 }
 
+// Composes the steps into the options' `score` program.
 void add_steps(const Graph& graph, const Match& match, const NewValues& values,
                AttentionOptions& options) {
   Expr score = Expr::input(0);
@@ -180,7 +189,7 @@ Graph fuse_attention(const Graph& graph) {
     if (!match) return std::nullopt;
     AttentionOptions options{.zeroes_nan = match->zeroes_nan};
     Tensors operands;
-    for (const ValueId id : match->product->inputs)
+    for (const ValueId id : match->first_matmul->inputs)
       operands.push_back(values[matcher.before_scale(id, options.scale)]);
     operands.push_back(values[node.inputs[1]]);
     for (Tensor& operand : operands) {

@@ -1,3 +1,5 @@
+// Merges elementwise nodes into one program, so that what passes between them stays in registers.
+// A group ends in an elementwise node, or in a reduction, whose `load` program it then becomes.
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -23,13 +25,15 @@ struct Group {
   Shape shape;
 };
 
-const ProgramPtr& program_in(const Node& node) {
+// Of an elementwise node or a reduction.
+ProgramPtr program_in(const Node& node) {
   if (node.op == &kElementwiseOp) return node.attrs.get<ProgramPtr>("program");
-  return node.attrs.has("load") ? node.attrs.get<ProgramPtr>("load") : identity_program();
+  const ProgramPtr load = reduce_options(node.attrs).load;
+  return load ? load : identity_program();
 }
 
 // Whether storing the node's result leaves it as it was in the register. The rounding of a 16-bit
-// result may be skipped, unless rounding is all that the node is for.
+// result may be skipped, unless the node is a cast, whose whole purpose is that rounding.
 bool can_stay_in_register(const Node& node) {
   const DType stored = node.attrs.get<DType>("dtype");
   const ScalarOp last = program_in(node)->instructions().back().op;
@@ -81,7 +85,7 @@ std::optional<double> as_immediate(const Value& value) {
   return number;
 }
 
-// The program, and the values that are its inputs.
+// The group's program, and the values that are its inputs.
 std::pair<ProgramPtr, std::vector<ValueId>> merge_programs(const Graph& graph, const Group& group,
                                                            bool embeds_constants) {
   std::map<ValueId, Expr> formulas;
@@ -97,10 +101,11 @@ std::pair<ProgramPtr, std::vector<ValueId>> merge_programs(const Graph& graph, c
       }
       operands.push_back(formulas.at(id));
     }
-    const ProgramPtr& program = program_in(*member);
+    const ProgramPtr program = program_in(*member);
     formulas.emplace(member->outputs[0], (*program)(operands));
     if (program != identity_program()) names.push_back(program->name());
   }
+  // The inputs alone decide the result's shape, so a constant that adds axes must remain one.
   if (embeds_constants && (inputs.empty() || joint_shape(graph, inputs) != group.shape)) {
     return merge_programs(graph, group, false);
   }
@@ -117,7 +122,8 @@ Graph fuse_groups(const Graph& graph, bool with_reductions) {
     if (node.op == &kReduceOp && group->second.members.size() == 1) return std::nullopt;
     const auto [program, ids] = merge_programs(graph, group->second, true);
     const Tensors inputs = values.of(ids);
-    if (std::ranges::none_of(inputs, is_traced)) return std::nullopt;  // too large to fold
+    // fold_constants left these because the result is too large to store. A call would fold them.
+    if (std::ranges::none_of(inputs, is_traced)) return std::nullopt;
     Attrs attrs = node.attrs;
     attrs.set(node.op == &kReduceOp ? "load" : "program", program);
     return call(*node.op, inputs, attrs);

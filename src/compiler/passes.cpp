@@ -1,18 +1,30 @@
 #include "compiler/passes.h"
 
+#include "compiler/bodies.h"
+
 namespace upslope {
 
 Graph simplify(Graph graph) {
-  for (const auto pass : {inline_composites, fold_constants, use_integer_gemms, simplify_views,
-                          optimize_loops, recognize_logsumexp, recognize_layer_norm,
-                          recognize_activations, fuse_attention, pack_weights, hoist_slices}) {
-    graph = pass(graph);
-  }
+  graph = for_each_graph(graph, [](const Graph& given) {
+    Graph result = inline_composites(given);
+    forward_unchanged_values(result);
+    result = fold_constants(result);
+    sink_dequantizers(result);
+    result = use_integer_gemms(result);
+    sink_constants(result);
+    for (const auto pass : {simplify_views, recognize_logsumexp, recognize_layer_norm,
+                            recognize_activations, fuse_attention, pack_weights, hoist_slices}) {
+      result = pass(result);
+    }
+    return result;
+  });
   return graph;
 }
 
 Graph fuse(Graph graph) {
-  for (const auto pass : {fuse_elementwise, fuse_epilogues, fuse_reductions}) graph = pass(graph);
+  graph = for_each_graph(graph, [](const Graph& given) {
+    return fuse_reductions(fuse_epilogues(fuse_elementwise(given)));
+  });
   return graph;
 }
 

@@ -27,6 +27,7 @@ std::optional<ValueId> Patterns::base_of(ValueId value, int power) const {
   const Node* node = uses_.producer(value);
   if (node == nullptr || node->op != &kElementwiseOp || node->inputs.size() != 1)
     return std::nullopt;
+  // pow with a small integer exponent is the program x, x * x, (x * x) * x, and so on.
   const std::vector<Instruction>& code = node->attrs.get<ProgramPtr>("program")->instructions();
   bool is_power = std::ssize(code) == power && type_of(node->inputs[0]) == type_of(value);
   for (int i = 1; is_power && i < power; ++i) {
@@ -44,21 +45,21 @@ std::optional<Patterns::Shifted> Patterns::as_shifted(ValueId value) const {
   return std::nullopt;
 }
 
-void Patterns::add_factors(ValueId value, ValueId whole, int depth, Product& product) const {
+void Patterns::add_factors(ValueId value, ValueId atom, int depth, Product& product) const {
   constexpr int kMaxDepth = 4;
-  if (value == whole || depth == kMaxDepth) return product.factors.push_back(value);
+  if (value == atom || depth == kMaxDepth) return product.factors.push_back(value);
   if (const Node* node = made_by(value, ScalarOp::mul)) {
     for (size_t i = 0; i < 2; ++i) {
       const std::optional<double> number = number_in(*node, i);
       product.number *= number.value_or(1);
-      if (!number) add_factors(node->inputs[i], whole, depth + 1, product);
+      if (!number) add_factors(node->inputs[i], atom, depth + 1, product);
     }
     return;
   }
   const Node* quotient = made_by(value, ScalarOp::div);
   if (const auto divisor = quotient != nullptr ? number_in(*quotient, 1) : std::nullopt) {
     product.number /= *divisor;
-    return add_factors(quotient->inputs[0], whole, depth + 1, product);
+    return add_factors(quotient->inputs[0], atom, depth + 1, product);
   }
   for (const int power : {2, 3}) {
     if (const auto base = base_of(value, power)) {
@@ -69,9 +70,9 @@ void Patterns::add_factors(ValueId value, ValueId whole, int depth, Product& pro
   product.factors.push_back(value);
 }
 
-Patterns::Product Patterns::as_product(ValueId value, ValueId whole) const {
+Patterns::Product Patterns::as_product(ValueId value, ValueId atom) const {
   Product product;
-  add_factors(value, whole, 0, product);
+  add_factors(value, atom, 0, product);
   std::ranges::sort(product.factors);
   return product;
 }

@@ -4,7 +4,7 @@
 
 namespace upslope {
 
-// Questions about how a graph's floating values are made, for passes that recognise formulas.
+// Questions about how a graph's floating-point values are made, for passes that recognize formulas.
 class Patterns {
  public:
   explicit Patterns(const Graph& graph) : graph_(graph), uses_(graph) {}
@@ -21,19 +21,20 @@ class Patterns {
     ValueId rest;
     double number;
   };
-  // If the value is something plus a number.
+  // The two terms, if the value is another value plus a number.
   std::optional<Shifted> as_shifted(ValueId value) const;
 
   struct Product {
     double number = 1;
     std::vector<ValueId> factors;  // sorted
   };
-  // The value with its multiplications, and its divisions by numbers, taken apart. `whole` stays.
-  Product as_product(ValueId value, ValueId whole = -1) const;
+  // The value as a number times factors, found by looking through multiplications, small powers
+  // and divisions by numbers. The value `atom` is kept as one factor, however it is made.
+  Product as_product(ValueId value, ValueId atom = -1) const;
 
  private:
   std::optional<double> number_in(const Node& node, size_t input) const;
-  void add_factors(ValueId value, ValueId whole, int depth, Product& product) const;
+  void add_factors(ValueId value, ValueId atom, int depth, Product& product) const;
 
   const Graph& graph_;
   Uses uses_;

@@ -1,3 +1,5 @@
+// Recognizes SiLU, and both forms of GELU, with their factors in any order:
+//   x * sigmoid(x),  0.5 * x * (1 + erf(x / sqrt(2))),  0.5 * x * (1 + tanh(a cubic in x))
 #include <cmath>
 #include <numbers>
 

@@ -1,3 +1,5 @@
+// Recognizes (x - mean(x)) / sqrt(mean((x - mean(x)) ^ 2) + epsilon), with an optional constant
+// weight and bias. The match runs backward from the last node.
 #include "compiler/passes.h"
 #include "compiler/patterns.h"
 #include "ops/reduce/normalization.h"
@@ -18,7 +20,7 @@ class Matcher {
  public:
   explicit Matcher(const Graph& graph) : graph_(graph), patterns_(graph) {}
 
-  // The normalised value, maybe times a weight, maybe plus a bias.
+  // The normalized value, maybe times a weight, maybe plus a bias.
   std::optional<Match> ending_at(ValueId value) const {
     const auto weighted = [&](ValueId inner) {
       const auto match = beside_constant(inner, ScalarOp::mul, &Match::weight,
@@ -30,6 +32,7 @@ class Matcher {
   }
 
  private:
+  // Matches op(constant, something that `inner` matches), and records the constant as `role`.
   std::optional<Match> beside_constant(ValueId value, ScalarOp op,
                                        std::optional<ValueId> Match::* role,
                                        FunctionRef<std::optional<Match>(ValueId)> inner) const {
@@ -48,6 +51,7 @@ class Matcher {
     return std::nullopt;
   }
 
+  // The node that makes the value, if it is a plain mean that keeps its axes.
   const Node* mean_behind(ValueId value) const {
     const Node* node = patterns_.uses().producer(value);
     if (node == nullptr || node->op != &kReduceOp) return nullptr;
@@ -59,10 +63,10 @@ class Matcher {
 
   // x - mean(x)
   std::optional<Match> centred(ValueId value) const {
-    const Node* gap = patterns_.made_by(value, ScalarOp::sub);
-    const Node* mean = gap != nullptr ? mean_behind(gap->inputs[1]) : nullptr;
-    if (mean == nullptr || mean->inputs[0] != gap->inputs[0]) return std::nullopt;
-    return Match{gap->inputs[0], mean->attrs.integers("axes")};
+    const Node* difference = patterns_.made_by(value, ScalarOp::sub);
+    const Node* mean = difference != nullptr ? mean_behind(difference->inputs[1]) : nullptr;
+    if (mean == nullptr || mean->inputs[0] != difference->inputs[0]) return std::nullopt;
+    return Match{.x = difference->inputs[0], .axes = mean->attrs.integers("axes")};
   }
 
   // centred / sqrt(mean(centred ^ 2) + epsilon)
@@ -70,18 +74,19 @@ class Matcher {
     const Node* quotient = patterns_.made_by(value, ScalarOp::div);
     const Node* root =
         quotient != nullptr ? patterns_.made_by(quotient->inputs[1], ScalarOp::sqrt) : nullptr;
-    const auto padded = root != nullptr ? patterns_.as_shifted(root->inputs[0]) : std::nullopt;
-    const Node* variance = padded ? mean_behind(padded->rest) : nullptr;
+    const auto with_epsilon =
+        root != nullptr ? patterns_.as_shifted(root->inputs[0]) : std::nullopt;
+    const Node* variance = with_epsilon ? mean_behind(with_epsilon->rest) : nullptr;
     const auto squared =
         variance != nullptr ? patterns_.base_of(variance->inputs[0], 2) : std::nullopt;
-    if (!squared || !padded) return std::nullopt;
+    if (!squared || !with_epsilon) return std::nullopt;
     std::optional<Match> match = centred(quotient->inputs[0]);
     const std::optional<Match> again = centred(*squared);
     if (!match || !again || again->x != match->x || again->axes != match->axes ||
         variance->attrs.integers("axes") != match->axes) {
       return std::nullopt;
     }
-    match->epsilon = padded->number;
+    match->epsilon = with_epsilon->number;
     return match;
   }
 

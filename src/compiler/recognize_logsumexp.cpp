@@ -1,3 +1,5 @@
+// Recognizes a logsumexp that is written out. The one reduction that replaces it reads x once, and
+// cannot overflow.
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
 #include "ops/movement/views.h"
@@ -36,23 +38,23 @@ class Matcher {
     return Match{exp->inputs[0], sum->attrs.integers("axes")};
   }
 
-  // top + log(sum(exp(x - top))), where top is x's maximum over the same axes.
-  std::optional<Match> shifted(ValueId top, ValueId log) const {
+  // maximum + log(sum(exp(x - maximum))), where the maximum is x's, over the same axes.
+  std::optional<Match> shifted(ValueId maximum, ValueId log) const {
     const std::optional<Match> inner = plain(behind_reshapes(log));
-    const Node* gap = inner ? uses_.producer(inner->x) : nullptr;
-    if (gap == nullptr || single_op(*gap) != ScalarOp::sub) return std::nullopt;
-    const ValueId x = gap->inputs[0];
-    const Node* max = behind_reshapes(gap->inputs[1]);
-    if (!is_reduction(max, Reduction::max) || max != behind_reshapes(top) || max->inputs[0] != x ||
-        max->attrs.integers("axes") != inner->axes) {
+    const Node* difference = inner ? uses_.producer(inner->x) : nullptr;
+    if (difference == nullptr || single_op(*difference) != ScalarOp::sub) return std::nullopt;
+    const ValueId x = difference->inputs[0];
+    const Node* max = behind_reshapes(difference->inputs[1]);
+    if (!is_reduction(max, Reduction::max) || max != behind_reshapes(maximum) ||
+        max->inputs[0] != x || max->attrs.integers("axes") != inner->axes) {
       return std::nullopt;
     }
-    // Each maximum must meet its own row, both when it is taken off and when it is added back.
+    // Each row must get its own maximum, both where that is subtracted and where it is added back.
     Shape kept = shape_of(x);
     for (const int64_t axis : inner->axes) kept[axis] = 1;
     const bool is_aligned = shape_of(inner->x) == shape_of(x) &&
-                            line_up(shape_of(gap->inputs[1]), kept) &&
-                            line_up(shape_of(top), shape_of(log));
+                            line_up(shape_of(difference->inputs[1]), kept) &&
+                            line_up(shape_of(maximum), shape_of(log));
     return is_aligned ? std::optional(Match{x, inner->axes}) : std::nullopt;
   }
 

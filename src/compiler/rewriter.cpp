@@ -1,5 +1,7 @@
 #include "compiler/rewriter.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/interrupt.h"
 #include "ops/dispatch/fold_budget.h"
@@ -73,6 +75,13 @@ Tensors keep_node(const Graph& graph, const Node& node, const Tensors& inputs) {
   TensorTypes types;
   for (const ValueId id : node.outputs) types.push_back(graph.values[id].type);
   return GraphBuilder::current().append(node, inputs, types);
+}
+
+bool is_identity_view(const Graph& graph, const Node& node) {
+  if (node.op == &kPermuteOp) return std::ranges::is_sorted(node.attrs.integers("order"));
+  // A slice of the whole shape may still reverse an axis.
+  return node.op->view != nullptr && node.op != &kSliceOp &&
+         graph.values[node.outputs[0]].type.shape == graph.values[node.inputs[0]].type.shape;
 }
 
 ValueId before_reshapes(const Uses& uses, ValueId value) {

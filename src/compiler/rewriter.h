@@ -1,3 +1,6 @@
+// How a pass is written. Graphs are not edited in place: `rewrite` replays a graph into a new one,
+// node by node, and the pass may answer for any node by calling ordinary operators on the new
+// values. The rest of this file is for looking at the old graph in order to decide.
 #pragma once
 
 #include <optional>
@@ -7,7 +10,7 @@
 
 namespace upslope {
 
-// Who makes and who reads each value of a graph.
+// The producer and the readers of each value of a graph.
 class Uses {
  public:
   explicit Uses(const Graph& graph);
@@ -52,19 +55,24 @@ Graph rewrite(const Graph& graph, Replace replace);
 // Adds the node as it is, but on these inputs.
 Tensors keep_node(const Graph& graph, const Node& node, const Tensors& inputs);
 
-// The value that this one is a reshaping of, or itself.
+// Whether the node is a view that gives its input as it is, such as a reshape to the same shape.
+bool is_identity_view(const Graph& graph, const Node& node);
+
+// The value at the start of the chain of reshapes that makes this one; itself if there is none.
 ValueId before_reshapes(const Uses& uses, ValueId value);
 
-// Whether the last two axes are the same.
+// Whether the last two axes have the same sizes.
 bool have_equal_matrices(const Shape& a, const Shape& b);
 
-// The number in a constant of one element, unless its rank would add axes to `rank`.
+// The number in a constant of one element. Nothing if the constant has more than `rank` axes, since
+// broadcasting with it would then change a shape.
 std::optional<double> scalar_in(const Value& value, int64_t rank);
 
-// The operand as a vector over the channels, if it is a constant that varies along them alone.
+// An operand that broadcasts to `output`, as a vector with an entry for each channel. Undefined
+// unless it is a constant that varies along the channels alone.
 Tensor by_channel(const Value& operand, const TensorType& output, int64_t channel_axis);
 
-// Whether it is an elementwise node with that very program.
+// Whether it is an elementwise node with that Program object, not merely an equal one.
 bool runs(const Node& node, const ProgramPtr& program);
 
 // The operation of an elementwise node that applies just one to its inputs, in their order.

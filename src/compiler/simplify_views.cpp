@@ -22,22 +22,20 @@ Graph simplify_views(const Graph& graph) {
   const Uses uses(graph);
   const auto shape_of = [&](ValueId id) -> const Shape& { return graph.values[id].type.shape; };
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    if (node.op->view == nullptr) return std::nullopt;
+    if (is_identity_view(graph, node)) return Tensors{values[node.inputs[0]]};
+    if (node.op != &kReshapeOp) return std::nullopt;
     const ValueId input = node.inputs[0];
     const Shape& shape = shape_of(node.outputs[0]);
-    const bool does_nothing = node.op == &kPermuteOp
-                                  ? std::ranges::is_sorted(node.attrs.integers("order"))
-                                  : node.op != &kSliceOp && shape == shape_of(input);
-    if (does_nothing) return Tensors{values[input]};
-    if (node.op != &kReshapeOp) return std::nullopt;
 
-    // PyTorch merges the batch axes to transpose the keys, which would take a copy.
-    if (const Node* turn = uses.producer(input); turn != nullptr && transposes_matrices(*turn)) {
-      const ValueId source = before_reshapes(uses, turn->inputs[0]);
-      if (have_equal_matrices(shape_of(source), shape_of(turn->inputs[0])) &&
+    // To transpose attention's keys, PyTorch merges the batch axes, transposes, and splits them
+    // again. The merge would take a copy, and a transpose alone takes none.
+    if (const Node* permute = uses.producer(input);
+        permute != nullptr && transposes_matrices(*permute)) {
+      const ValueId source = before_reshapes(uses, permute->inputs[0]);
+      if (have_equal_matrices(shape_of(source), shape_of(permute->inputs[0])) &&
           is_traced(values[source])) {
-        const Tensor turned = transpose(values[source], -2, -1);
-        return Tensors{turned.shape() == shape ? turned : reshape(turned, shape)};
+        const Tensor transposed = transpose(values[source], -2, -1);
+        return Tensors{transposed.shape() == shape ? transposed : reshape(transposed, shape)};
       }
     }
     const ValueId source = before_reshapes(uses, input);

@@ -1,38 +1,76 @@
-// The passes that lower a graph's precision.
+// The passes that lower a model's precision. api/build.cpp calls them in order. Each covers the
+// whole model, with the bodies of its loops and ifs.
+//
+// They start from a simplified graph, in which each GEMM with constant weights is one fused node.
+//
+//   fp16          stores the weights as float16. The arithmetic stays float32.
+//   bf16          multiplies bfloat16 inputs by bfloat16 weights, and accumulates in float32.
+//   int8-dynamic  multiplies uint8 inputs by int8 weights, and accumulates in int32. Each row of
+//                 the input gets its scale as the model runs.
+//   int8          is the same, but each input has one scale and zero point, which calibration fixes
+//                 beforehand. That also lets activations stay 8-bit between convolutions.
+//
+// A quantized number q stands for (q - zero point) * scale. Weights have a scale for each output
+// channel, and a zero point of 0. ops/gemm/quantized.h has the arithmetic.
+//
+// Calibration (api/calibration.h) runs the float32 model on samples, and measures two things:
+//
+//   1. The range of each activation that will be quantized, which gives its scale and zero point.
+//   2. A bias correction for each GEMM. Rounding the weights changes the result by x * (w - rounded
+//      w). Few inputs average zero, so that error has a mean, which is added to the bias.
+//
+// A body that the samples never reach has neither, so its GEMMs are quantized dynamically.
+//
+// A model that arrives quantized needs none of this: see use_integer_gemms in compiler/passes.h.
 #pragma once
 
-#include "graph/graph.h"
+#include "compiler/probes.h"
 
 namespace upslope {
 
-// Names of products that stay in float32.
+// The names of the nodes that must stay in float32.
 using FloatLayers = std::set<std::string>;
 
+// Always includes 0 before outliers are cut off.
 struct ValueRange {
   double low = 0;
   double high = 0;
 };
 
-// Rounding its weights to bytes makes each product lose a little. Few inputs average zero, so much
-// of the loss is the same for all of them, and the bias can make up for it. The outputs of this
-// graph are the mean loss by channel, for each product in turn.
-Graph rounding_losses(const Graph& graph, const FloatLayers& kept);
+// What calibration has measured. The keys are values of the simplified model, in any of its graphs.
+using Ranges = std::map<const Value*, ValueRange>;
+using BiasCorrections = std::map<const Value*, Tensor>;  // by the GEMM's output
 
-// These come between simplify and fuse. The first lists the values whose ranges the second needs.
+// The activations of this one graph whose ranges to_int8 needs.
 std::vector<ValueId> values_to_calibrate(const Graph& graph, const FloatLayers& kept);
-Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
-              const Tensors& mean_losses, const FloatLayers& kept);
-// Matmuls only. Each row of their inputs is scaled by its own largest value as the model runs.
-Graph to_dynamic_int8(const Graph& graph, const FloatLayers& kept);
-Graph to_bfloat16(const Graph& graph, const FloatLayers& kept);
-// Stores large tables as bytes, with a scale for each row.
-Graph quantize_embeddings(const Graph& graph, const FloatLayers& kept);
 
-// These come last. The first stores packed weights and embeddings as float16.
-Graph halve_weights(const Graph& graph, const FloatLayers& kept);
-Graph round_results_to_half(const Graph& graph, const FloatLayers& kept);
+// The model with a probe for each GEMM that to_int8 will quantize. Each time that the GEMM runs,
+// `observe` gets its output Value, and the mean error by channel that rounding its weights causes.
+using ErrorObserver = std::function<void(const Value& output, const Tensor& mean_error)>;
+Graph probe_rounding_errors(const Graph& model, const FloatLayers& kept, Probes& probes,
+                            const ErrorObserver& observe);
 
-// The key in Graph::origin of "scale zero" for the uint8 value that has a real value's name.
-inline std::string steps_key(const std::string& value) { return "quantized:" + value; }
+struct Int8Model {
+  Graph graph;
+  std::set<std::string> uncalibrated_layers;  // the GEMMs that fell back to dynamic quantization
+};
+
+// These four come between simplify and fuse.
+Int8Model to_int8(const Graph& model, const Ranges& ranges, const BiasCorrections& corrections,
+                  const FloatLayers& kept);
+// Quantizes matmuls only.
+Graph to_dynamic_int8(const Graph& model, const FloatLayers& kept);
+// Stores each large embedding table as int8, with a scale for each row.
+Graph quantize_embeddings(const Graph& model, const FloatLayers& kept);
+Graph to_bfloat16(const Graph& model, const FloatLayers& kept);
+
+// These two come after fuse. The first stores packed weights and embedding tables as float16.
+Graph to_float16_weights(const Graph& model, const FloatLayers& kept);
+// Rounds each node's result to float16 and back, to preview the accuracy of a board.
+Graph round_results_to_float16(const Graph& model, const FloatLayers& kept);
+
+// The key in Graph::origin that holds "SCALE ZERO_POINT" for a uint8 value that has taken over the
+// name of a float32 one. Inside a body, the name starts with its scope (compiler/bodies.h).
+inline std::string quantization_key(const std::string& name) { return "quantized:" + name; }
 
 }  // namespace upslope

@@ -1,10 +1,12 @@
+// int8 and int8-dynamic: chooses the scales, and replaces fused GEMMs by quantized ones.
+// precision.h has the overview.
 #include <algorithm>
+#include <cmath>
 
-#include "compiler/precision/precision.h"
-#include "compiler/rewriter.h"
+#include "compiler/bodies.h"
+#include "compiler/precision/lower_gemms.h"
 #include "core/error.h"
 #include "ops/conv/conv.h"
-#include "ops/conv/pool.h"
 #include "ops/gemm/matmul.h"
 #include "ops/gemm/quantized.h"
 #include "upslope/ops.h"
@@ -12,188 +14,196 @@
 namespace upslope {
 namespace {
 
-bool is_product(const Graph& graph, const Node& node, const FloatLayers& kept) {
-  if ((node.op != &kFusedConvOp && node.op != &kFusedMatmulOp) || kept.contains(node.name))
-    return false;
-  const Tensor& packed = graph.values[node.inputs[1]].constant;
-  return packed.defined() && packed.dtype() == DType::float32 &&
-         !graph.values[node.inputs[0]].constant.defined() &&
-         packed.numel() / packed.size(0) / packed.size(1) / packed.size(-1) <= kMaxInt8K;
-}
+// How many products a kernel may accumulate in int16 (ops/gemm/quantized.h). Four is faster than
+// two, but costs half a bit of each weight, which only bias correction wins back.
+constexpr int64_t kCalibratedInt16Products = 4;
+constexpr int64_t kDynamicInt16Products = 2;
 
-// Sums of four cost half a bit of the weights, which only a correction from samples wins back.
-constexpr int64_t kCalibratedShortSums = 4;
-constexpr int64_t kDynamicShortSums = 2;
+// A dynamically quantized input is symmetric about this.
+constexpr int kDynamicZeroPoint = 128;
 
-// The weights, and a scale for each column that broadcasts with them.
-std::pair<Tensor, Tensor> round_to_bytes(const Tensor& packed, int64_t short_sums) {
-  const Tensor reach = same_sign_weight_sums(packed, short_sums);
-  if (all(isfinite(reach)).item() == 0) fail("a weight is not finite, so it cannot be quantised");
-  Shape by_column = packed.shape();
-  std::fill(by_column.begin() + 2, by_column.end() - 1, 1);
-  // Rounding may add a half to each weight of a sum.
-  const Tensor scales =
-      reshape(maximum(reach / (kMaxInt16WeightSum - short_sums / 2), 1e-30), by_column);
-  return {quantize(packed, scales, 0, DType::int8), scales};
-}
-
-QuantizedOperands with_int8_weights(const Node& node, const NewValues& values, int64_t short_sums) {
-  const auto [bytes, scales] = round_to_bytes(values[node.inputs[1]], short_sums);
-  const Tensor& bias = values[node.inputs[2]];
-  return {
-      .packed = bytes, .scales = by_packed_channel(flatten(scales, 2), bias.dim(0)), .bias = bias};
-}
-
-// The values that are held narrow: the products' inputs, and a convolution's result that waits
-// to be added to a later one's.
-std::vector<bool> find_narrow_values(const Graph& graph,
-                                     FunctionRef<bool(const Node&)> is_narrowed) {
-  const Uses uses(graph);
-  std::vector<bool> is_narrow(graph.values.size());
-  const auto is_conv = [&](const Node* node) {
-    return node != nullptr && node->op == &kFusedConvOp && is_narrowed(*node);
-  };
-  for (const Node& node : graph.nodes) {
-    if (is_narrowed(node)) is_narrow[node.inputs[0]] = true;
-    if (single_op(node) != ScalarOp::add) continue;
-    const std::array branches = {uses.producer(node.inputs[0]), uses.producer(node.inputs[1])};
-    if (std::ranges::all_of(branches, is_conv) && branches[0] != branches[1])
-      is_narrow[std::ranges::min(branches)->outputs[0]] = true;
-  }
-  return is_narrow;
-}
-
-struct Narrowing {
-  FunctionRef<bool(const Node&)> is_narrowed;
-  FunctionRef<Tensor(ValueId, const Tensor&)> narrow;
-  FunctionRef<Tensor(ValueId, const Tensor&)> widen;
-  FunctionRef<Tensor(const Node&, const Tensor& x, const NewValues&)> multiply;
+struct QuantizedWeights {
+  Tensor values;  // int8, packed as the float32 ones were
+  Tensor scales;  // one for each output channel, shaped to broadcast with the values
 };
 
-// Between convolutions a value exists only in its narrow form, which a residual add also reads.
-// A transformer's residual stream would lose too much so, and stays wide, as outputs do.
-Graph narrow_graph(const Graph& graph, const Narrowing& how) {
-  const Uses uses(graph);
-  const std::vector<bool> is_narrow = find_narrow_values(graph, how.is_narrowed);
-  std::vector<Tensor> narrowed(graph.values.size());
-  const auto needs_wide = [&](const Node* reader) {
-    return reader == nullptr || reader->op == &kFusedMatmulOp ||
-           (reader->op == &kFusedConvOp && !how.is_narrowed(*reader));
-  };
-  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    const auto narrow_input = [&](ValueId id) {
-      return narrowed[id].defined() ? narrowed[id] : narrowed[id] = how.narrow(id, values[id]);
-    };
-    std::optional<Tensors> results;
-    if (how.is_narrowed(node)) results = {how.multiply(node, narrow_input(node.inputs[0]), values)};
-    if (node.outputs.size() != 1 || !is_narrow[node.outputs[0]]) return results;
-    const ValueId id = node.outputs[0];
-    if (std::ranges::any_of(uses.readers(id), needs_wide)) return results;
+// Each channel gets the smallest scale at which its int16 sums cannot saturate.
+QuantizedWeights quantize_weights(const Tensor& packed, int64_t int16_products) {
+  const Tensor largest_sums = same_sign_weight_sums(packed, int16_products);
+  if (all(isfinite(largest_sums)).item() == 0)
+    fail("a weight is not finite, so it cannot be quantized");
+  // Rounding may add a half to each weight of a sum.
+  const int64_t limit = kMaxInt16WeightSum - int16_products / 2;
+  Shape per_channel = packed.shape();
+  std::fill(per_channel.begin() + 2, per_channel.end() - 1, 1);
+  const Tensor scales = reshape(maximum(largest_sums / limit, 1e-30), per_channel);
+  return {.values = quantize(packed, scales, 0, DType::int8), .scales = scales};
+}
 
-    const auto compute = [&] {
-      return results ? (*results)[0] : keep_node(graph, node, values.of(node.inputs))[0];
-    };
-    if (node.op == &kPoolOp && node.attrs.get<std::string>("kind") == "max") {
-      narrowed[id] = call_one(kPoolOp, {how.narrow(id, values[node.inputs[0]])}, node.attrs);
-    } else {
-      narrowed[id] = how.narrow(id, compute());
-    }
-    values.builder().set_value_name(narrowed[id], graph.values[id].name);
-    return Tensors{how.widen(id, narrowed[id])};
+// The operands of a fused GEMM's quantized form, all but those that describe x.
+QuantizedOperands weight_operands(const Node& gemm, const NewValues& values,
+                                  int64_t int16_products) {
+  const QuantizedWeights weights = quantize_weights(values[gemm.inputs[1]], int16_products);
+  const Tensor& bias = values[gemm.inputs[2]];
+  return {.packed = weights.values,
+          .scales = unpack_per_channel(flatten(weights.scales, 2), bias.dim(0)),
+          .bias = bias};
+}
+
+struct Quantization {
+  double scale = 1;
+  double zero_point = 0;
+};
+
+// Spreads the 256 levels of uint8 over the range. One level is exactly 0, which pads convolutions.
+Quantization quantization_for(const ValueRange& range) {
+  const double low = std::min(range.low, 0.0);
+  const double high = std::max(range.high, 0.0);
+  const auto scale = static_cast<float>(std::max((high - low) / 255, 1e-20));
+  return {.scale = scale, .zero_point = std::round(-low / scale)};
+}
+
+Graph quantize_statically(const Graph& graph, NodeFilter is_quantized, const Ranges& ranges,
+                          const BiasCorrections& corrections) {
+  const auto quantization_of = [&](ValueId id) {
+    return quantization_for(ranges.at(&graph.values[id]));
+  };
+  const auto from_float32 = [&](ValueId id, const Tensor& x) {
+    const auto [scale, zero_point] = quantization_of(id);
+    return quantize(x, scale, zero_point, DType::uint8);
+  };
+  const auto to_float32 = [&](ValueId id, const Tensor& x) {
+    const auto [scale, zero_point] = quantization_of(id);
+    return dequantize(x, scale, zero_point, DType::float32);
+  };
+  const auto gemm = [&](const Node& node, const Tensor& x, const NewValues& values) {
+    const auto [scale, zero_point] = quantization_of(node.inputs[0]);
+    QuantizedOperands operands = weight_operands(node, values, kCalibratedInt16Products);
+    operands.x = x;
+    operands.x_scale = scale;
+    operands.x_zero_point = zero_point;
+    operands.bias = operands.bias + corrections.at(&graph.values[node.outputs[0]]);
+    return quantized_gemm(operands, node.attrs);
+  };
+  return lower_gemms(graph, {.is_lowered = is_quantized,
+                             .from_float32 = from_float32,
+                             .to_float32 = to_float32,
+                             .gemm = gemm});
+}
+
+// A window spans many pixels, so each sample of the batch gets one scale, where a matmul has one
+// for each row. The kernel takes only one for the whole batch, so the scales are applied after it.
+Tensor dynamic_conv(const Tensor& x, QuantizedOperands operands, const Attrs& attrs) {
+  const Tensor scales = maximum(amax(abs(x), axis_range(1, x.rank()), true), 1e-30) / 127;
+  const Tensor bias = operands.bias;
+  operands.x = quantize(x, scales, kDynamicZeroPoint, DType::uint8);
+  operands.bias = zeros(bias.shape());
+  return quantized_gemm(operands, attrs) * scales + along_channels(bias, x.rank());
+}
+
+Graph quantize_dynamically(const Graph& graph, NodeFilter is_quantized, int64_t int16_products) {
+  std::map<ValueId, Tensors> quantized_inputs;  // shared by the matmuls that read one value
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    if (!is_quantized(node)) return std::nullopt;
+    const Tensor& x = values[node.inputs[0]];
+    QuantizedOperands operands = weight_operands(node, values, int16_products);
+    operands.x_zero_point = kDynamicZeroPoint;
+    if (node.op == &kFusedConvOp) return Tensors{dynamic_conv(x, operands, node.attrs)};
+    Tensors& rows = quantized_inputs[node.inputs[0]];
+    if (rows.empty()) rows = quantize_rows(x);
+    operands.x = rows[0];
+    operands.x_scale = rows[1];
+    return Tensors{quantized_gemm(operands, node.attrs)};
   });
 }
 
-// Zero must be exact, since it pads.
-std::pair<double, double> steps_of(const ValueRange& range) {
-  const double low = std::min(range.low, 0.0);
-  const auto scale = static_cast<float>(std::max((std::max(range.high, 0.0) - low) / 255, 1e-20));
-  return {scale, std::round(-low / scale)};
+// The mean by output channel of x * (weights - rounded weights).
+Tensor mean_rounding_error(const Graph& graph, const Node& gemm, Tensors inputs) {
+  const QuantizedWeights rounded = quantize_weights(inputs[1], kCalibratedInt16Products);
+  inputs[1] = inputs[1] - dequantize(rounded.values, rounded.scales, 0, DType::float32);
+  inputs[2] = zeros(inputs[2].shape());
+  Tensor error = keep_node(graph, gemm, inputs)[0];
+  error = unsqueeze(gemm.op == &kFusedConvOp ? movedim(error, 1, -1) : error, 0);
+  return mean(error, axis_range(0, error.rank() - 1));
+}
+
+// `upslope compare` needs these in order to read a uint8 value as the numbers that it stands for.
+void record_quantization(const Graph& model, const Ranges& ranges, Metadata& origin) {
+  visit_graphs(model, [&](const Graph& graph, const std::string& scope) {
+    for (const Value& value : graph.values) {
+      if (!ranges.contains(&value)) continue;
+      const auto [scale, zero_point] = quantization_for(ranges.at(&value));
+      origin[quantization_key(scope + value.name)] = fmt::format("{} {}", scale, zero_point);
+    }
+  });
 }
 
 }  // namespace
 
 std::vector<ValueId> values_to_calibrate(const Graph& graph, const FloatLayers& kept) {
-  const std::vector<bool> is_narrow =
-      find_narrow_values(graph, [&](const Node& node) { return is_product(graph, node, kept); });
+  const std::vector<bool> is_quantized =
+      find_lowered_values(graph, [&](const Node& node) { return can_lower(graph, node, kept); });
   std::vector<ValueId> ids;
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
-    if (is_narrow[id]) ids.push_back(id);
+    if (is_quantized[id]) ids.push_back(id);
   }
   return ids;
 }
 
-Graph rounding_losses(const Graph& graph, const FloatLayers& kept) {
-  Graph probes =
-      rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-        if (!is_product(graph, node, kept)) return std::nullopt;
-        Tensors inputs = values.of(node.inputs);
-        const auto [bytes, scales] = round_to_bytes(inputs[1], kCalibratedShortSums);
-        inputs[1] = inputs[1] - dequantize(bytes, scales, 0, DType::float32);
-        inputs[2] = zeros(inputs[2].shape());
-        Tensor lost = keep_node(graph, node, inputs)[0];
-        lost = unsqueeze(node.op == &kFusedConvOp ? movedim(lost, 1, -1) : lost, 0);
-        values.builder().add_output(fmt::format("loss {}", node.outputs[0]),
-                                    mean(lost, axis_range(0, lost.rank() - 1)));
-        return std::nullopt;
-      });
-  probes.outputs.resize(probes.outputs.size() - graph.outputs.size());
-  return probes;
-}
-
-Graph to_int8(const Graph& graph, const std::map<ValueId, ValueRange>& ranges,
-              const Tensors& mean_losses, const FloatLayers& kept) {
-  size_t product = 0;
-  Graph result = narrow_graph(
-      graph, {[&](const Node& node) { return is_product(graph, node, kept); },
-              [&](ValueId id, const Tensor& x) {
-                const auto [scale, zero] = steps_of(ranges.at(id));
-                return quantize(x, scale, zero, DType::uint8);
-              },
-              [&](ValueId id, const Tensor& x) {
-                const auto [scale, zero] = steps_of(ranges.at(id));
-                return dequantize(x, scale, zero, DType::float32);
-              },
-              [&](const Node& node, const Tensor& x, const NewValues& values) {
-                QuantizedOperands operands = with_int8_weights(node, values, kCalibratedShortSums);
-                operands.x = x;
-                operands.bias = operands.bias + mean_losses[product++];
-                std::tie(operands.x_scale, operands.x_zero) = steps_of(ranges.at(node.inputs[0]));
-                return quantized_gemm(operands, node.attrs);
-              }});
-  for (const auto& [id, range] : ranges) {
-    const auto [scale, zero] = steps_of(range);
-    result.origin[steps_key(graph.values[id].name)] = fmt::format("{} {}", scale, zero);
-  }
-  return result;
-}
-
-Graph to_dynamic_int8(const Graph& graph, const FloatLayers& kept) {
-  std::map<ValueId, Tensors> quantized;
-  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    if (node.op != &kFusedMatmulOp || !is_product(graph, node, kept)) return std::nullopt;
-    Tensors& rows = quantized[node.inputs[0]];
-    if (rows.empty()) rows = quantize_rows(values[node.inputs[0]]);
-    QuantizedOperands operands = with_int8_weights(node, values, kDynamicShortSums);
-    std::tie(operands.x, operands.x_scale, operands.x_zero) = std::tuple(rows[0], rows[1], 128);
-    return Tensors{quantized_gemm(operands, node.attrs)};
+Graph probe_rounding_errors(const Graph& model, const FloatLayers& kept, Probes& probes,
+                            const ErrorObserver& observe) {
+  return for_each_graph(model, [&](const Graph& graph) {
+    // Each error is first an output, ahead of the graph's own, so that the rewrite keeps it.
+    std::vector<const Value*> gemm_outputs;
+    Graph probed =
+        rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+          if (!can_lower(graph, node, kept)) return std::nullopt;
+          values.builder().add_output("", mean_rounding_error(graph, node, values.of(node.inputs)));
+          gemm_outputs.push_back(&graph.values[node.outputs[0]]);
+          return std::nullopt;
+        });
+    for (size_t i = 0; i < gemm_outputs.size(); ++i) {
+      probes.add(
+          probed, probed.outputs[i].value,
+          [observe, output = gemm_outputs[i]](const Tensor& error) { observe(*output, error); });
+    }
+    probed.outputs.erase(probed.outputs.begin(), probed.outputs.begin() + std::ssize(gemm_outputs));
+    return probed;
   });
 }
 
-Graph to_bfloat16(const Graph& graph, const FloatLayers& kept) {
-  return narrow_graph(
-      graph, {[&](const Node& node) {  // a word holds two input channels of one group
-                return is_product(graph, node, kept) &&
-                       (node.op == &kFusedMatmulOp || node.attrs.integer("groups") == 1 ||
-                        graph.values[node.inputs[1]].constant.size(-2) % 2 == 0);
-              },
-              [](ValueId, const Tensor& x) { return cast(x, DType::bfloat16); },
-              [](ValueId, const Tensor& x) { return cast(x, DType::float32); },
-              [](const Node& node, const Tensor& x, const NewValues& values) {
-                return quantized_gemm({.x = x,
-                                       .packed = cast(values[node.inputs[1]], DType::bfloat16),
-                                       .bias = values[node.inputs[2]]},
-                                      node.attrs);
-              }});
+Int8Model to_int8(const Graph& model, const Ranges& ranges, const BiasCorrections& corrections,
+                  const FloatLayers& kept) {
+  Int8Model result;
+  result.graph = for_each_graph(model, [&](const Graph& graph) {
+    // An empty range in a body means that the samples never ran the GEMM, or ran it only on zeros,
+    // as a recurrent layer's first step does. Such a range would clip every later input to 0.
+    const auto is_calibrated = [&](const Node& node) {
+      if (!can_lower(graph, node, kept)) return false;
+      const ValueRange& range = ranges.at(&graph.values[node.inputs[0]]);
+      return &graph == &model || range.low < range.high;
+    };
+    Graph quantized = quantize_statically(graph, is_calibrated, ranges, corrections);
+
+    const auto is_left = [&](const Node& node) { return can_lower(quantized, node, kept); };
+    if (std::ranges::none_of(quantized.nodes, is_left)) return quantized;
+    for (const Node& node : quantized.nodes) {
+      if (is_left(node)) result.uncalibrated_layers.insert(node.name);
+    }
+    // The weights are rounded as calibrated ones are, so that a shared weight is stored once.
+    return quantize_dynamically(quantized, is_left, kCalibratedInt16Products);
+  });
+  record_quantization(model, ranges, result.graph.origin);
+  return result;
+}
+
+Graph to_dynamic_int8(const Graph& model, const FloatLayers& kept) {
+  return for_each_graph(model, [&](const Graph& graph) {
+    const auto is_quantized = [&](const Node& node) {
+      return node.op == &kFusedMatmulOp && can_lower(graph, node, kept);
+    };
+    return quantize_dynamically(graph, is_quantized, kDynamicInt16Products);
+  });
 }
 
 }  // namespace upslope

@@ -31,23 +31,26 @@ TensorTypes conv_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   return {{dtype, shape}};
 }
 
+// The window's axes start at 2 in both forms of the weights. Packed ones have two more after them.
+template <bool kIsFused>
 KernelPtr conv_kernel(const Operands& operands, const Attrs& attrs) {
   const Ints& weights = operands.inputs[1].sizes;
-  const bool is_fused = attrs.has("epilogue") && operands.inputs.size() >= kFusedInputs;
-  const Ints size(weights.begin() + 2, weights.end() - (is_fused ? 2 : 0));
+  const Ints size(weights.begin() + 2, weights.end() - (kIsFused ? 2 : 0));
   const auto prepare = operands.gpu != nullptr ? gpu::prepare_conv : cpu::prepare_conv;
-  return prepare({window_of(size, attrs), attrs.integer("groups"),
-                  is_fused ? attrs.get<ProgramPtr>("epilogue") : nullptr},
+  return prepare({.window = window_of(size, attrs),
+                  .groups = attrs.integer("groups"),
+                  .epilogue = kIsFused ? attrs.get<ProgramPtr>("epilogue") : nullptr},
                  operands);
 }
 
 int64_t multiply_adds(const Operands& operands) {
   const Shape weights = to_shape(operands.inputs[1].sizes);
   const int packed = operands.inputs.size() >= kFusedInputs ? 1 : 0;
-  const Dim depth = product({weights.begin() + 1 + packed, weights.end() - packed});
-  return (depth * operands.outputs[0].count()).number();
+  const Dim k = product({weights.begin() + 1 + packed, weights.end() - packed});
+  return (k * operands.outputs[0].count()).number();
 }
 
+// Depthwise filters are packed as one group, so that a panel holds 16 channels rather than one.
 int64_t packed_groups(int64_t groups, Dim channels_in_group, Dim out_channels) {
   return is_depthwise(groups, (channels_in_group * groups).number(), out_channels.number())
              ? 1
@@ -69,17 +72,17 @@ TensorTypes fused_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
 }
 
 Tensors biased_body(TensorSpan inputs, const Attrs& attrs) {
-  const Tensor product = call_one(kConvOp, {inputs[0], inputs[1]}, attrs);
-  return {product + along_channels(inputs[2], product.rank())};
+  const Tensor result = call_one(kConvOp, {inputs[0], inputs[1]}, attrs);
+  return {result + along_channels(inputs[2], result.rank())};
 }
 
 Tensors fused_body(TensorSpan inputs, const Attrs& attrs) {
   const Tensor& packed = inputs[1];
   const Tensor& bias = inputs[2];
   const Tensor filters = unpack_panels(packed, floor_div(bias.dim(0), packed.dim(0)));
-  const Tensor product = conv(inputs[0], movedim(flatten(filters, 0, 1), -1, 1), {},
-                              sliding_of(attrs), attrs.integer("groups"));
-  return {apply_epilogue(product, along_channels(bias, product.rank()), inputs, attrs)};
+  const Tensor result = conv(inputs[0], movedim(flatten(filters, 0, 1), -1, 1), {},
+                             sliding_of(attrs), attrs.integer("groups"));
+  return {apply_epilogue(result, along_channels(bias, result.rank()), inputs, attrs)};
 }
 
 }  // namespace
@@ -88,7 +91,7 @@ const Op kConvOp{
     .name = "conv",
     .min_inputs = 2,
     .shape_rule = conv_rule,
-    .kernel = conv_kernel,
+    .kernel = conv_kernel<false>,
     .output_order = prefer_channels_last,
     .multiply_adds = multiply_adds,
     .has_gpu_kernel = true,
@@ -99,7 +102,7 @@ const Op kBiasedConvOp{
     .min_inputs = 3,
     .shape_rule = conv_rule,
     .body = biased_body,
-    .kernel = conv_kernel,
+    .kernel = conv_kernel<false>,
     .output_order = prefer_channels_last,
 };
 
@@ -110,11 +113,13 @@ const Op kFusedConvOp{
     .attributes = {"strides", "dilations", "pads_before", "pads_after", "groups", "epilogue"},
     .shape_rule = fused_rule,
     .body = fused_body,
-    .kernel = conv_kernel,
+    .kernel = conv_kernel<true>,
     .output_order = prefer_channels_last,
     .label = [](const Attrs& attrs) { return fused_label("conv", attrs); },
     .multiply_adds = multiply_adds,
     .has_gpu_kernel = true,
+    .weights_input = 1,
+    .epilogue = EpilogueKind::keeps_dtype,
 };
 
 static const OpRegistration kRegistration{&kConvOp, &kFusedConvOp};

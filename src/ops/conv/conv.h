@@ -7,9 +7,10 @@ namespace upslope {
 
 // Attributes: those of Sliding, and groups.
 extern const Op kConvOp;
-// The same with a bias, which spares an eager call a pass over the result. No graph holds it.
+// The same with a bias, which saves an eager call a second pass over the result. No graph holds it.
 extern const Op kBiasedConvOp;
-// The attributes of kConvOp, and epilogue.
+// The fused form (ops/gemm/packing.h), which the compiler makes. Attributes: those of kConvOp, and
+// epilogue.
 extern const Op kFusedConvOp;
 
 // `weights` are [out channels, in channels / groups, window...]; `bias` may be undefined.

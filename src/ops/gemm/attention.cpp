@@ -1,3 +1,5 @@
+// Attention as one composite. Its body computes the whole matrix of scores; its CPU kernel works
+// through that a few queries at a time.
 #include "ops/gemm/attention.h"
 
 #include <limits>
@@ -14,6 +16,7 @@
 namespace upslope {
 namespace {
 
+// Queries, keys and values. The further inputs of the score program follow them.
 constexpr size_t kOwnInputs = 3;
 
 AttentionOptions options_of(const Attrs& attrs) {
@@ -43,12 +46,14 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
 
 KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
   const AttentionOptions options = options_of(attrs);
-  AttentionProblem problem{options.scale, options.score, {}, options.zeroes_nan};
+  AttentionProblem problem{
+      .scale = options.scale, .score = options.score, .zeroes_nan = options.zeroes_nan};
   if (options.causal_offset) problem.causal_offset = options.causal_offset->number();
   return cpu::prepare_attention(problem, operands);
 }
 
-// Heads that were cut from one row are joined into one again, which then needs no copy.
+// The output is laid out as the queries are. Heads that are views of one projection can then be
+// merged again without a copy.
 Ints follow_queries(std::span<const Layout> inputs, const Ints& sizes, const Attrs&) {
   Ints order = axis_order(inputs[0]);
   const int64_t rank = std::ssize(sizes);
@@ -63,6 +68,18 @@ int64_t multiply_adds(const Operands& operands) {
   return (scores * (operands.inputs[0].sizes.back() + width)).number();
 }
 
+// Queries are independent, and each needs all of the keys and values.
+std::optional<SlicedCall> slice_rule(std::span<const TensorType> inputs, const Attrs& attrs,
+                                     const Shape& output, const AxisSlice& slice) {
+  const Shape& queries = inputs[0].shape;
+  if (slice.axis != std::ssize(output) - 2 || queries[queries.size() - 2] != output[slice.axis])
+    return std::nullopt;
+  SlicedCall call{.attrs = attrs, .whole_inputs = {1, 2}};
+  if (const std::optional<Dim> offset = options_of(attrs).causal_offset)
+    call.attrs.set("causal_offset", Shape{*offset + slice.start});
+  return call;
+}
+
 }  // namespace
 
 const Op kAttentionOp{
@@ -75,14 +92,15 @@ const Op kAttentionOp{
     .kernel = make_kernel,
     .output_order = follow_queries,
     .multiply_adds = multiply_adds,
+    .slice_rule = slice_rule,
 };
 static const OpRegistration kRegistration{&kAttentionOp};
 
 Tensor attention_scores(const Tensor& queries, const Tensor& keys,
                         const AttentionOptions& options) {
   const DType compute = compute_type(queries.dtype());
-  const Tensor wide = cast(queries, compute);
-  Tensors inputs{matmul(options.scale == 1 ? wide : wide * options.scale, keys)};
+  const Tensor converted = cast(queries, compute);
+  Tensors inputs{matmul(options.scale == 1 ? converted : converted * options.scale, keys)};
   inputs.append(options.score_inputs.begin(), options.score_inputs.end());
   Tensor scores = options.score->is_identity()
                       ? inputs[0]
@@ -95,7 +113,8 @@ Tensor attention_scores(const Tensor& queries, const Tensor& keys,
 }
 
 Tensor attention_weights(const Tensor& scores, const AttentionOptions& options) {
-  // Nearly every batch has a near-certain row, which would cost a further pass over all the scores.
+  // Softmax's gradient takes a further pass over all the scores to be accurate in a row where one
+  // weight is nearly 1. Almost every batch has such a row, so `quick_gradient` skips that pass.
   Tensor weights =
       is_recorded({&scores, 1})
           ? call_one(kSoftmaxOp, {scores},

@@ -4,11 +4,13 @@
 
 namespace upslope {
 
+// softmax(score(scale * queries x keys, ...)) x values. The attributes mirror AttentionOptions.
 extern const Op kAttentionOp;
 
 struct AttentionOptions {
   double scale = 1;  // of the queries
-  // Makes each score from its product and the `score_inputs`, such as masks.
+  // Computes each score from the dot product of a query and a key, and from the `score_inputs`,
+  // such as masks.
   ProgramPtr score = identity_program();
   Tensors score_inputs;
   std::optional<Dim> causal_offset;  // query i sees the keys up to i plus this
@@ -19,7 +21,8 @@ struct AttentionOptions {
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options);
 
-// The steps on the way, for those who need the whole matrix.
+// The two steps of its body, for callers that need the whole matrix: the masked scores, and their
+// softmax.
 Tensor attention_scores(const Tensor& queries, const Tensor& keys, const AttentionOptions& options);
 Tensor attention_weights(const Tensor& scores, const AttentionOptions& options);
 

@@ -61,7 +61,14 @@ int64_t multiply_adds(const Operands& operands) {
   return (Dim(operands.outputs[0].count()) * operands.inputs[0].sizes.back()).number();
 }
 
-// Exact, and with no temporary: the products are made as the sum loads them.
+// The rows of x are independent, and each needs all of the weights and the bias.
+std::optional<SlicedCall> fused_slice_rule(std::span<const TensorType>, const Attrs& attrs,
+                                           const Shape& output, const AxisSlice& slice) {
+  if (slice.axis == std::ssize(output) - 1) return std::nullopt;
+  return SlicedCall{.attrs = attrs, .whole_inputs = {1, 2}};
+}
+
+// A sum that multiplies as it loads, so it is exact and needs no temporary.
 Tensor integer_matmul(const Tensor& a, const Tensor& b, DType dtype) {
   return reduce(Tensors{unsqueeze(a, -1), unsqueeze(b, -3)}, {Reduction::sum,
                                                               {-2},
@@ -103,6 +110,9 @@ const Op kFusedMatmulOp{
     .label = [](const Attrs& attrs) { return fused_label("matmul", attrs); },
     .multiply_adds = multiply_adds,
     .has_gpu_kernel = true,
+    .weights_input = 1,
+    .epilogue = EpilogueKind::keeps_dtype,
+    .slice_rule = fused_slice_rule,
 };
 
 static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp};
@@ -114,12 +124,12 @@ Tensor linear(const Tensor& x, const Tensor& weights, const Tensor& bias) {
     fail("linear: the input is {}, but weights of {} need a last axis of {}", x.shape(),
          weights.shape(), weights.rank() == 0 ? 0 : weights.dim(-1));
   }
-  const Tensor turned = transpose(weights, 0, 1);
-  if (!bias.defined()) return matmul(x, turned);
+  const Tensor transposed = transpose(weights, 0, 1);
+  if (!bias.defined()) return matmul(x, transposed);
   const bool is_plain = tracer() == nullptr && x.rank() >= 2 && is_floating(x.dtype()) &&
                         weights.dtype() == x.dtype() &&
                         type_of(bias) == TensorType{x.dtype(), {weights.dim(0)}};
-  return is_plain ? call_one(kBiasedMatmulOp, {x, turned, bias}) : matmul(x, turned) + bias;
+  return is_plain ? call_one(kBiasedMatmulOp, {x, transposed, bias}) : matmul(x, transposed) + bias;
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

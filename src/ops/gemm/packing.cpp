@@ -56,9 +56,9 @@ Tensor apply_epilogue(const Tensor& product, const Tensor& bias, TensorSpan inpu
                      operands, compute_type(product.dtype()), product.dtype());
 }
 
-std::string fused_label(std::string_view product, const Attrs& attrs) {
+std::string fused_label(std::string_view gemm, const Attrs& attrs) {
   const Program& epilogue = *attrs.get<ProgramPtr>("epilogue");
-  return std::string(product) + (epilogue.is_identity() ? "" : "+" + epilogue.name());
+  return std::string(gemm) + (epilogue.is_identity() ? "" : "+" + epilogue.name());
 }
 
 }  // namespace upslope

@@ -1,7 +1,5 @@
 #include "ops/gemm/quantized.h"
 
-#include <cmath>
-
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/integer_range.h"
@@ -17,118 +15,138 @@
 namespace upslope {
 namespace {
 
-constexpr DType kReal = DType::float32;
+enum class Gemm : uint8_t { matmul, conv };
 
-int64_t in_one_word(DType dtype) { return 4 / static_cast<int64_t>(item_size(dtype)); }
-bool is_conv(const Attrs& attrs) { return attrs.has("groups"); }
-const Op& wide_op(const Attrs& attrs) { return is_conv(attrs) ? kFusedConvOp : kFusedMatmulOp; }
+// The operator that does the same in float32.
+const Op& float_op(Gemm gemm) { return gemm == Gemm::conv ? kFusedConvOp : kFusedMatmulOp; }
 
+// A dot-product instruction reads a 32-bit word: 4 bytes or 2 bfloat16, consecutive along K. So the
+// packed [..., K, 16] of the float32 GEMMs becomes [..., words, 16, elements of a word] here.
+int64_t elements_per_word(DType dtype) { return 4 / static_cast<int64_t>(item_size(dtype)); }
+
+Tensor pack_words(const Tensor& packed) {
+  const int64_t word = elements_per_word(packed.dtype());
+  const Tensor padded = pad_axis(packed, -2, 0, round_up(packed.size(-2), word) - packed.size(-2));
+  return contiguous(transpose(split_axis(padded, -2, {-1, word}), -2, -1));
+}
+
+Tensor unpack_words(const Tensor& words, int64_t k) {
+  return narrow(flatten(transpose(words, -2, -1), -3, -2), -2, 0, k);
+}
+
+// Checks what is particular to low precision, and leaves the rest to the float32 operator's rule.
+template <Gemm kGemm>
 TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   const auto& [dtype, x] = inputs[kQuantizedX];
-  const auto& [weight_type, packed] = inputs[kQuantizedWeights];
+  const auto& [weight_type, words] = inputs[kQuantizedWeights];
   const Shape& channels = inputs[kQuantizedBias].shape;
-  const int64_t depth = attrs.integer("depth");
-  Shape each_row = x;
-  if (!x.empty()) each_row.back() = 1;
+  const int64_t k = attrs.integer("depth");
+  Shape per_row = x;
+  if (!x.empty()) per_row.back() = 1;
   const TensorType& x_scale = inputs[kQuantizedXScale];
   const bool fits =
       (dtype == DType::uint8 ? weight_type == DType::int8
                              : dtype == DType::bfloat16 && weight_type == dtype) &&
-      packed.size() >= 5 && packed.back() == in_one_word(dtype) && depth > 0 &&
-      packed[packed.size() - 3] == ceil_div(Dim(depth), in_one_word(dtype)) &&
-      inputs[kQuantizedBias].dtype == kReal &&
-      inputs[kQuantizedScales] == TensorType{kReal, channels} &&
+      words.size() >= 5 && words.back() == elements_per_word(dtype) && k > 0 &&
+      words[words.size() - 3] == ceil_div(Dim(k), elements_per_word(dtype)) &&
+      inputs[kQuantizedBias].dtype == DType::float32 &&
+      inputs[kQuantizedScales] == TensorType{DType::float32, channels} &&
       inputs[kQuantizedSums] == TensorType{DType::int32, channels} &&
-      inputs[kQuantizedXZero] == TensorType{DType::uint8, {}} && x_scale.dtype == kReal &&
-      (x_scale.rank() == 0 || (!is_conv(attrs) && may_be_equal(x_scale.shape, each_row)));
+      inputs[kQuantizedXZero] == TensorType{DType::uint8, {}} && x_scale.dtype == DType::float32 &&
+      (x_scale.rank() == 0 || (kGemm == Gemm::matmul && may_be_equal(x_scale.shape, per_row)));
   if (!fits)
-    fail("{} {} and {} {} are not the operands of a narrow product", dtype, x, weight_type, packed);
+    fail("{} {} and {} {} are not the operands of a quantized GEMM", dtype, x, weight_type, words);
 
-  Shape wide(packed.begin(), packed.end() - 1);
-  wide[wide.size() - 2] = depth;
-  TensorTypes fused{{kReal, x}, {kReal, wide}, inputs[kQuantizedBias]};
+  Shape packed(words.begin(), words.end() - 1);
+  packed[packed.size() - 2] = k;
+  TensorTypes fused{{DType::float32, x}, {DType::float32, packed}, inputs[kQuantizedBias]};
   fused.append(inputs.begin() + kQuantizedInputs, inputs.end());
-  return {{attrs.get<DType>("dtype"), wide_op(attrs).shape_rule(fused, attrs)[0].shape}};
+  return {{attrs.get<DType>("dtype"), float_op(kGemm).shape_rule(fused, attrs)[0].shape}};
 }
 
+// The formula of quantized.h, in float32. It is what runs on a device that has no kernel.
+template <Gemm kGemm>
 Tensors body(TensorSpan inputs, const Attrs& attrs) {
-  const Tensor weights = narrow(flatten(transpose(inputs[kQuantizedWeights], -2, -1), -3, -2), -2,
-                                0, attrs.integer("depth"));
+  const Tensor weights = unpack_words(inputs[kQuantizedWeights], attrs.integer("depth"));
   const Tensor& bias = inputs[kQuantizedBias];
   Attrs plain = attrs;
   plain.set("epilogue", identity_program());
-  const Tensor sums = call_one(wide_op(attrs),
-                               {dequantize(inputs[kQuantizedX], 1, inputs[kQuantizedXZero], kReal),
-                                contiguous(cast(weights, kReal)), zeros(bias.shape())},
-                               plain);
-  const auto spread = [&](const Tensor& values) {
-    return is_conv(attrs) ? along_channels(values, sums.rank()) : values;
+  const Tensor sums =
+      call_one(float_op(kGemm),
+               {dequantize(inputs[kQuantizedX], 1, inputs[kQuantizedXZero], DType::float32),
+                contiguous(cast(weights, DType::float32)), zeros(bias.shape())},
+               plain);
+  const auto per_channel = [&](const Tensor& values) {
+    return kGemm == Gemm::conv ? along_channels(values, sums.rank()) : values;
   };
-  Tensors operands{sums * inputs[kQuantizedXScale] * spread(inputs[kQuantizedScales]) +
-                   spread(bias)};
+  Tensors operands{sums * inputs[kQuantizedXScale] * per_channel(inputs[kQuantizedScales]) +
+                   per_channel(bias)};
   operands.append(inputs.begin() + kQuantizedInputs, inputs.end());
-  return {
-      elementwise(attrs.get<ProgramPtr>("epilogue"), operands, kReal, attrs.get<DType>("dtype"))};
+  return {elementwise(attrs.get<ProgramPtr>("epilogue"), operands, DType::float32,
+                      attrs.get<DType>("dtype"))};
 }
 
+template <Gemm kGemm>
 KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
   ConvProblem problem{.epilogue = attrs.get<ProgramPtr>("epilogue")};
-  if (is_conv(attrs)) {
+  if (kGemm == Gemm::conv) {
     const Ints& weights = operands.inputs[kQuantizedWeights].sizes;
     problem.window = window_of({weights.begin() + 2, weights.end() - 3}, attrs);
     problem.groups = attrs.integer("groups");
   }
-  return cpu::prepare_quantized_gemm(
-      problem, attrs.has("short_sums") ? attrs.integer("short_sums") : 1, operands);
+  const int64_t int16_products = attrs.has("short_sums") ? attrs.integer("short_sums") : 1;
+  return cpu::prepare_quantized_gemm(problem, int16_products, operands);
 }
 
-// The inputs are those of QuantizedInput. Attributes: those of the fused product; depth, the input
-// channels of a group; dtype, which the epilogue may make narrow again; and perhaps short_sums.
-Op quantized_op(std::string_view name) {
-  return {.name = name,
-          .min_inputs = kQuantizedInputs,
-          .max_inputs = Program::kMaxInstructions,
-          .attributes = {"strides", "dilations", "pads_before", "pads_after", "groups", "epilogue",
-                         "depth", "dtype", "short_sums"},
-          .shape_rule = shape_rule,
-          .body = body,
-          .kernel = make_kernel,
-          .output_order =
-              [](std::span<const Layout>, const Ints& sizes, const Attrs& attrs) {
-                return is_conv(attrs) ? channels_last_order(std::ssize(sizes))
-                                      : axis_range(0, std::ssize(sizes));
-              },
-          .label =
-              [](const Attrs& attrs) {
-                return fused_label(is_conv(attrs) ? "narrow_conv" : "narrow_matmul", attrs);
-              },
-          .multiply_adds =
-              [](const Operands& operands) {
-                const Shape weights = to_shape(operands.inputs[kQuantizedWeights].sizes);
-                const Dim depth =
-                    floor_div(product({weights.begin() + 2, weights.end()}), kPanelWidth);
-                return (depth * operands.outputs[0].count()).number();
-              }};
+int64_t multiply_adds(const Operands& operands) {
+  const Shape weights = to_shape(operands.inputs[kQuantizedWeights].sizes);
+  const Dim k = floor_div(product({weights.begin() + 2, weights.end()}), kPanelWidth);
+  return (k * operands.outputs[0].count()).number();
 }
 
-int64_t longest_short_sums(const Tensor& packed) {
-  const Tensor weights = cast(packed, kReal);
-  const auto fits = [&](int64_t count) {
-    return surely_all(le(same_sign_weight_sums(weights, count), kMaxInt16WeightSum));
-  };
-  if (!fits(2)) return 1;
-  return fits(4) ? 4 : 2;
-}
+// The inputs of both are those of QuantizedInput (kernels/problems.h). Their attributes are the
+// float32 operator's, and:
+//   depth       the input channels of a group, before they were padded to whole words
+//   dtype       the output's type; an epilogue that quantizes makes it uint8
+//   short_sums  how many products may be accumulated in int16; absent for bfloat16
+const Op kQuantizedMatmulOp{
+    .name = "narrow_matmul",
+    .min_inputs = kQuantizedInputs,
+    .max_inputs = Program::kMaxInstructions,
+    .attributes = {"epilogue", "depth", "dtype", "short_sums"},
+    .shape_rule = shape_rule<Gemm::matmul>,
+    .body = body<Gemm::matmul>,
+    .kernel = make_kernel<Gemm::matmul>,
+    .label = [](const Attrs& attrs) { return fused_label("narrow_matmul", attrs); },
+    .multiply_adds = multiply_adds,
+    .epilogue = EpilogueKind::sets_dtype,
+};
+
+const Op kQuantizedConvOp{
+    .name = "narrow_conv",
+    .min_inputs = kQuantizedInputs,
+    .max_inputs = Program::kMaxInstructions,
+    .attributes = {"strides", "dilations", "pads_before", "pads_after", "groups", "epilogue",
+                   "depth", "dtype", "short_sums"},
+    .shape_rule = shape_rule<Gemm::conv>,
+    .body = body<Gemm::conv>,
+    .kernel = make_kernel<Gemm::conv>,
+    .output_order = [](std::span<const Layout>, const Ints& sizes,
+                       const Attrs&) { return channels_last_order(std::ssize(sizes)); },
+    .label = [](const Attrs& attrs) { return fused_label("narrow_conv", attrs); },
+    .multiply_adds = multiply_adds,
+    .epilogue = EpilogueKind::sets_dtype,
+};
 
 const Op kQuantizeRowsOp{
     .name = "quantize_rows",
     .shape_rule =
         [](std::span<const TensorType> inputs, const Attrs&) {
-          Shape each_row = inputs[0].shape;
-          if (each_row.empty() || inputs[0].dtype != kReal)
+          Shape per_row = inputs[0].shape;
+          if (per_row.empty() || inputs[0].dtype != DType::float32)
             fail("quantize_rows: needs rows of float32");
-          each_row.back() = 1;
-          return TensorTypes{{DType::uint8, inputs[0].shape}, {kReal, each_row}};
+          per_row.back() = 1;
+          return TensorTypes{{DType::uint8, inputs[0].shape}, {DType::float32, per_row}};
         },
     .body =
         [](TensorSpan inputs, const Attrs&) {
@@ -140,69 +158,83 @@ const Op kQuantizeRowsOp{
     .needs_contiguous_inputs = true,
 };
 
+const OpRegistration kRegistration{&kQuantizedConvOp, &kQuantizedMatmulOp, &kQuantizeRowsOp};
+
+// How many products these int8 weights allow in one int16 sum: 4, 2, or just 1.
+int64_t safe_int16_products(const Tensor& packed) {
+  const Tensor weights = cast(packed, DType::float32);
+  const auto fits = [&](int64_t count) {
+    return surely_all(le(same_sign_weight_sums(weights, count), kMaxInt16WeightSum));
+  };
+  if (!fits(2)) return 1;
+  return fits(4) ? 4 : 2;
+}
+
 }  // namespace
 
-const Op kQuantizedConvOp = quantized_op("narrow_conv");
-const Op kQuantizedMatmulOp = quantized_op("narrow_matmul");
-static const OpRegistration kRegistration{&kQuantizedConvOp, &kQuantizedMatmulOp, &kQuantizeRowsOp};
-
-Tensor by_packed_channel(const Tensor& values, Dim channels) {
+Tensor unpack_per_channel(const Tensor& values, Dim channels) {
   return flatten(unpack_panels(values, floor_div(channels, values.dim(0))));
 }
 
-Tensor same_sign_weight_sums(const Tensor& packed, int64_t short_sums) {
-  const int64_t depth = packed.size(-2);
-  const int64_t words = short_sums / 2;
-  const Tensor padded = pad_axis(packed, -2, 0, round_up(depth, 4 * words) - depth);
+// Along K, the sums of 2 products are (0, 1), (2, 3), and so on. Those of 4 join the same halves of
+// two words: (0, 1, 4, 5), (2, 3, 6, 7), and so on.
+Tensor same_sign_weight_sums(const Tensor& packed, int64_t int16_products) {
+  const int64_t k = packed.size(-2);
+  const int64_t words = int16_products / 2;
+  const Tensor padded = pad_axis(packed, -2, 0, round_up(k, 4 * words) - k);
   const Tensor rows = flatten(padded, 2, -2);
+  // [group, panel, run of words, word, half, byte, 16]. One int16 sum spans `word` and `byte`.
   const Tensor sets = split_axis(rows, 2, {rows.size(2) / (4 * words), words, 2, 2});
-  // The larger of the positive and the negative weights' sum.
+  // With positive weights that total p and negative ones that total -n, max(p, n) is
+  // (p + n + |p - n|) / 2.
   return amax(sum(abs(sets), {3, 5}) + abs(sum(sets, {3, 5})), {2, 3}) / 2;
 }
 
 Tensor quantized_gemm(const QuantizedOperands& operands, Attrs attrs) {
-  const auto& [x, x_scale, x_zero, packed, scales, bias] = operands;
-  const int64_t word = in_one_word(x.dtype());
-  const int64_t depth = packed.size(-2);
-  const Tensor padded = pad_axis(packed, -2, 0, round_up(depth, word) - depth);
-  const Tensor sums =
-      x.dtype() == DType::uint8
-          ? by_packed_channel(sum(packed, axis_range(2, packed.rank() - 1)), bias.dim(0))
+  const auto& [x, x_scale, x_zero_point, packed, scales, bias] = operands;
+  const bool is_integer_gemm = x.dtype() == DType::uint8;
+  // The kernel multiplies x as it is, and then subtracts the zero point times these.
+  const Tensor weight_sums =
+      is_integer_gemm
+          ? unpack_per_channel(sum(packed, axis_range(2, packed.rank() - 1)), bias.dim(0))
           : zeros(bias.shape());
-  if (x.dtype() == DType::uint8) attrs.set("short_sums", longest_short_sums(packed));
-  attrs.set("depth", depth);
-  attrs.set("dtype", kReal);
+  if (is_integer_gemm) attrs.set("short_sums", safe_int16_products(packed));
+  attrs.set("depth", packed.size(-2));
+  attrs.set("dtype", DType::float32);
   attrs.set("epilogue", identity_program());
-  return call_one(is_conv(attrs) ? kQuantizedConvOp : kQuantizedMatmulOp,
-                  {x, contiguous(transpose(split_axis(padded, -2, {-1, word}), -2, -1)),
-                   contiguous(cast(bias, kReal)), full(bias.shape(), scales),
-                   cast(sums, DType::int32), cast(x_scale, kReal), cast(x_zero, DType::uint8)},
+  const bool has_window = packed.rank() > 4;  // a matmul's are [1, panel, K, 16]
+  return call_one(has_window ? kQuantizedConvOp : kQuantizedMatmulOp,
+                  {x, pack_words(packed), contiguous(cast(bias, DType::float32)),
+                   full(bias.shape(), scales), cast(weight_sums, DType::int32),
+                   cast(x_scale, DType::float32), cast(x_zero_point, DType::uint8)},
                   attrs);
 }
 
 const ProgramPtr& quantizing_program() {
-  static const ProgramPtr program = make_program<5>(
-      "quantize",
-      [](const Expr& x, const Expr& scale, const Expr& zero, const Expr& low, const Expr& high) {
-        return scalar::clamp(scalar::round(x / scale) + zero, low, high);
+  static const ProgramPtr program =
+      make_program<5>("quantize", [](const Expr& x, const Expr& scale, const Expr& zero_point,
+                                     const Expr& low, const Expr& high) {
+        return scalar::clamp(scalar::round(x / scale) + zero_point, low, high);
       });
   return program;
 }
 
 const ProgramPtr& dequantizing_program() {
-  static const ProgramPtr program = make_program<3>(
-      "dequantize",
-      [](const Expr& x, const Expr& scale, const Expr& zero) { return (x - zero) * scale; });
+  static const ProgramPtr program =
+      make_program<3>("dequantize", [](const Expr& x, const Expr& scale, const Expr& zero_point) {
+        return (x - zero_point) * scale;
+      });
   return program;
 }
 
-Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype) {
+Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point, DType dtype) {
   if (!is_integer(dtype)) fail("quantizing to {} is not supported", dtype);
   const auto [lowest, highest] = range_of(dtype);
-  return elementwise(quantizing_program(), Tensors{x, scale, zero, lowest, highest}, kReal, dtype);
+  return elementwise(quantizing_program(), Tensors{x, scale, zero_point, lowest, highest},
+                     DType::float32, dtype);
 }
 
-Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype) {
+Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point, DType dtype) {
   return elementwise(dequantizing_program(), {x, scale, zero}, dtype);
 }
 

@@ -1,3 +1,6 @@
+// ONNX's quantized operators. Each is lowered to quantize and dequantize nodes round an ordinary
+// floating-point GEMM, which is right as it stands. The compiler then recognizes that pattern and
+// runs it on integers (compiler/precision/integer_gemms.cpp).
 #include <cmath>
 
 #include "core/dtype.h"
@@ -14,10 +17,11 @@
 namespace upslope::onnx {
 namespace {
 
-Tensor real(const Tensor& x) { return cast(x, DType::float32); }
+Tensor as_float32(const Tensor& x) { return cast(x, DType::float32); }
 
-// A scale or a zero point, for the whole tensor, each index along an axis, or each block there.
-Tensor spread(const Tensor& values, const Tensor& x, int64_t axis, int64_t block = 0) {
+// Shapes a scale or a zero point to broadcast against x. It may have one entry for the whole
+// tensor, one for each index along the axis, or one for each block of indices there.
+Tensor broadcastable(const Tensor& values, const Tensor& x, int64_t axis, int64_t block = 0) {
   if (!values.defined()) return 0;
   if (block > 0) return narrow(repeat_each(values, axis, block), axis, 0, x.dim(axis));
   if (product(values.shape()) == 1) return reshape(values, {});
@@ -25,19 +29,20 @@ Tensor spread(const Tensor& values, const Tensor& x, int64_t axis, int64_t block
                            : along_axis(values, wrap_axis("quantize", axis, x.rank()), x.rank());
 }
 
-Tensor saturate(const Tensor& x, const Tensor& zero, DType dtype) {
-  return quantize(x, 1, zero, dtype);
+Tensor round_and_saturate(const Tensor& x, const Tensor& zero_point, DType dtype) {
+  return quantize(x, 1, zero_point, dtype);
 }
 
-// Weights must reach the compiler as the integers that they are.
-Tensor unfolded(const Tensor& x) {
+// An operator on a plain constant would run at once, but weights must reach the compiler as
+// integers.
+Tensor as_graph_constant(const Tensor& x) {
   auto* builder = dynamic_cast<GraphBuilder*>(tracer());
   return builder != nullptr && !is_traced(x) && x.rank() > 1 ? builder->add_constant(x) : x;
 }
 
 Tensor parameter_of(const Node& node, size_t index) {
-  return spread(node.optional_input(index), node.input(0), node.integer("axis", 1),
-                node.integer("block_size", 0));
+  return broadcastable(node.optional_input(index), node.input(0), node.integer("axis", 1),
+                       node.integer("block_size", 0));
 }
 
 Tensor lower_quantize(const Node& node) {
@@ -48,14 +53,14 @@ Tensor lower_quantize(const Node& node) {
       node.dtype("output_dtype", node.has_input(2) ? node.input(2).dtype() : DType::uint8);
   if (precision == DType::float32)
     return quantize(node.input(0), scale, parameter_of(node, 2), dtype);
-  const Tensor ratio =
-      cast(real(cast(node.input(0), precision)) / real(cast(scale, precision)), precision);
-  return saturate(real(ratio), parameter_of(node, 2), dtype);
+  const Tensor ratio = cast(
+      as_float32(cast(node.input(0), precision)) / as_float32(cast(scale, precision)), precision);
+  return round_and_saturate(as_float32(ratio), parameter_of(node, 2), dtype);
 }
 
 Tensor lower_dequantize(const Node& node) {
   const Tensor scale = parameter_of(node, 1);
-  return dequantize(unfolded(node.input(0)), scale, parameter_of(node, 2),
+  return dequantize(as_graph_constant(node.input(0)), scale, parameter_of(node, 2),
                     node.dtype("output_dtype", floating_type(scale.dtype())));
 }
 
@@ -64,15 +69,15 @@ Outputs lower_dynamic_quantize(const Node& node) {
   const Tensor low = minimum(amin(x), 0);
   const Tensor span = maximum(amax(x), 0) - low;
   const Tensor scale = where(eq(span, 0), 1, span / 255);
-  const Tensor zero = saturate(-low / scale, 0, DType::uint8);
-  return {{quantize(x, scale, zero, DType::uint8)}, {scale}, {zero}};
+  const Tensor zero_point = round_and_saturate(-low / scale, 0, DType::uint8);
+  return {{quantize(x, scale, zero_point, DType::uint8)}, {scale}, {zero_point}};
 }
 
-// float64 holds these sums exactly, and has a tiled kernel.
-Tensor centred(const Node& node, size_t index, size_t zero_index, int64_t axis) {
+// In float64, which holds a GEMM's integer sums exactly, and has a fast kernel.
+Tensor minus_zero_point(const Node& node, size_t index, size_t zero_point_index, int64_t axis) {
   const Tensor x = node.input(index);
-  return dequantize(unfolded(x), 1, spread(node.optional_input(zero_index), x, axis),
-                    DType::float64);
+  return dequantize(as_graph_constant(x), 1,
+                    broadcastable(node.optional_input(zero_point_index), x, axis), DType::float64);
 }
 
 Tensor integer_conv(const Node& node, const Tensor& x, const Tensor& weights, const Tensor& bias) {
@@ -83,11 +88,13 @@ Tensor integer_conv(const Node& node, const Tensor& x, const Tensor& weights, co
               node.integer("group", 1));
 }
 
-// The inputs of both QLinear operators start: x, scale, zero, weights, scale, zero, scale, zero.
+// The inputs of both QLinear operators start with x, its scale and zero point; the weights, their
+// scale and zero point; and the output's scale and zero point.
 Tensor requantize(const Node& node, const Tensor& sums, int64_t row_axis, int64_t column_axis) {
-  const Tensor scale = real(spread(node.input(1), sums, row_axis)) *
-                       real(spread(node.input(4), sums, column_axis)) / real(node.scalar_input(6));
-  return saturate(real(sums) * scale, node.scalar_input(7), node.input(7).dtype());
+  const Tensor scale = as_float32(broadcastable(node.input(1), sums, row_axis)) *
+                       as_float32(broadcastable(node.input(4), sums, column_axis)) /
+                       as_float32(node.scalar_input(6));
+  return round_and_saturate(as_float32(sums) * scale, node.scalar_input(7), node.input(7).dtype());
 }
 
 }  // namespace
@@ -99,22 +106,25 @@ Tensor saturating_cast(const Tensor& x, DType dtype) {
 
 void add_quantization_lowerings(Lowerings& table) {
   table["ConvInteger"] = one_output([](const Node& node) {
-    return cast(integer_conv(node, centred(node, 0, 2, 1), centred(node, 1, 3, 0), {}),
-                DType::int32);
+    return cast(
+        integer_conv(node, minus_zero_point(node, 0, 2, 1), minus_zero_point(node, 1, 3, 0), {}),
+        DType::int32);
   });
   table["DequantizeLinear"] = one_output(lower_dequantize);
   table["DynamicQuantizeLinear"] = lower_dynamic_quantize;
   table["MatMulInteger"] = one_output([](const Node& node) {
-    return cast(matmul(centred(node, 0, 2, -2), centred(node, 1, 3, -1)), DType::int32);
+    return cast(matmul(minus_zero_point(node, 0, 2, -2), minus_zero_point(node, 1, 3, -1)),
+                DType::int32);
   });
   table["QLinearConv"] = one_output([](const Node& node) {
-    return requantize(
-        node,
-        integer_conv(node, centred(node, 0, 2, 1), centred(node, 3, 5, 0), node.optional_input(8)),
-        1, 1);
+    return requantize(node,
+                      integer_conv(node, minus_zero_point(node, 0, 2, 1),
+                                   minus_zero_point(node, 3, 5, 0), node.optional_input(8)),
+                      1, 1);
   });
   table["QLinearMatMul"] = one_output([](const Node& node) {
-    return requantize(node, matmul(centred(node, 0, 2, -2), centred(node, 3, 5, -1)), -2, -1);
+    return requantize(
+        node, matmul(minus_zero_point(node, 0, 2, -2), minus_zero_point(node, 3, 5, -1)), -2, -1);
   });
   table["QuantizeLinear"] = one_output(lower_quantize);
 }
