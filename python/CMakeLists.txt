@@ -20,12 +20,23 @@ endforeach()
 
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/acl ${UPSLOPE_PACKAGE_DIR}/../acl SYMBOLIC)
 
-set(stubs ${UPSLOPE_PACKAGE_DIR}/_core.pyi ${UPSLOPE_PACKAGE_DIR}/_operators.pyi)
+# The operators' docstrings are the /// comments on their C++ declarations.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS
+     ${PROJECT_SOURCE_DIR}/include/upslope/ops/*.h ${PROJECT_SOURCE_DIR}/src/ops/*.h)
+set(descriptions ${UPSLOPE_PACKAGE_DIR}/_descriptions.py)
+add_custom_command(
+  OUTPUT ${descriptions}
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_descriptions.py ${descriptions}
+          ${headers}
+  DEPENDS ${headers} write_descriptions.py)
+
+set(stubs _core.pyi _functional.pyi _operators.pyi)
+list(TRANSFORM stubs PREPEND ${UPSLOPE_PACKAGE_DIR}/)
 add_custom_command(
   OUTPUT ${stubs}
   COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py $<TARGET_FILE:_core>
-  DEPENDS _core write_stubs.py)
+  DEPENDS _core ${descriptions} write_stubs.py upslope/_help.py)
 add_custom_target(stubs ALL DEPENDS ${stubs})
 
 install(TARGETS _core LIBRARY DESTINATION .)
-install(FILES ${stubs} DESTINATION .)
+install(FILES ${descriptions} ${stubs} DESTINATION .)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 import upslope as up
+from upslope.nn import functional as F
 
 erf = np.vectorize(math.erf)
 
@@ -44,10 +45,16 @@ def weighted_loss(x, smoothing=0.0):
     return -(log_softmax(x[rows], 1) * wanted * WEIGHT).sum() / WEIGHT[CLASSES[rows]].sum()
 
 
-def loss(x, **options):
-    return up.cross_entropy(
-        x, *(up.tensor(v, device=x.device) for v in (CLASSES, WEIGHT)), **options
-    )
+def loss(x, function=up.cross_entropy, **options):
+    return function(x, *(up.tensor(v, device=x.device) for v in (CLASSES, WEIGHT)), **options)
+
+
+def huber(error, delta):
+    return np.where(abs(error) < delta, error**2 / 2, delta * (abs(error) - delta / 2))
+
+
+def binary_loss(logits, target, pos_weight=1):
+    return -pos_weight * target * np.log(sigmoid(logits)) - (1 - target) * np.log(sigmoid(-logits))
 
 
 def windows(x, size, stride=1, pad=0, gap=1, fill=0.0):
@@ -125,6 +132,11 @@ CASES = {
     "tanh gelu": ("6", lambda x: up.gelu(x, "tanh"), lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))),
     "hardsigmoid": ("6", lambda x: up.hardsigmoid(2 * x), lambda x: (x / 3 + 0.5).clip(0, 1)),
     "hardswish": ("6", up.hardswish, lambda x: x * (x / 6 + 0.5).clip(0, 1)),
+    "mish": ("6", F.mish, lambda x: x * np.tanh(np.log1p(np.exp(x)))),
+    "logsigmoid": ("6", F.logsigmoid, lambda x: np.log(sigmoid(x))),
+    "hardtanh": ("6", lambda x: F.hardtanh(x) + F.relu6(4 * x), lambda x: x.clip(-1, 1) + (4 * x).clip(0, 6)),
+    "prelu": ("2,3,2 3", F.prelu, lambda x, w: np.where(x > 0, x, x * w[:, None])),
+    "glu": ("4,2", lambda x: F.glu(x, 0), lambda x: x[:2] * sigmoid(x[2:])),
     "matmul": ("2,1,3,4 2,4,2", lambda x, y: x @ y),
     "matmul by one matrix": ("2,3,4 4,2", lambda x, y: x @ y),
     "matmul of vectors": ("3 2,3,4 4", lambda x, y, z: x @ y @ z),
@@ -151,6 +163,13 @@ CASES = {
     "cross_entropy": ("4,3", loss, weighted_loss),
     "smoothed": ("4,3", lambda x: loss(x, label_smoothing=0.2), lambda x: weighted_loss(x, 0.2)),
     "soft targets": ("2,3,2 +2,3,2", up.cross_entropy, lambda x, p: -(log_softmax(x, 1) * p).sum(1).mean()),
+    "nll_loss": ("4,3", lambda x: loss(x.log_softmax(1), F.nll_loss), weighted_loss),
+    "mse and l1": ("2,3 2,3", lambda x, y: F.mse_loss(x, y) + F.l1_loss(x, y, reduction="sum"), lambda x, y: ((x - y) ** 2).mean() + abs(x - y).sum()),
+    "huber": ("6 6", lambda x, y: F.huber_loss(x, y, "none", 2) + F.smooth_l1_loss(x, y, beta=2), lambda x, y: huber(x - y, 2) + huber(x - y, 2).mean() / 2),
+    "binary_cross_entropy": ("2,3 2,3 3", lambda x, y, w: F.binary_cross_entropy(x.sigmoid(), y.sigmoid(), w), lambda x, y, w: (binary_loss(x, sigmoid(y)) * w).mean()),
+    "with logits": ("2,3 2,3 3", lambda x, y, w: F.binary_cross_entropy_with_logits(x, y, pos_weight=w), lambda x, y, w: binary_loss(x, y, w).mean()),
+    "kl_div": ("2,3 +2,3", lambda x, p: F.kl_div(x, p, reduction="batchmean"), lambda x, p: (p * (np.log(p) - x)).sum() / 2),
+    "cosine_similarity": ("2,3 3", F.cosine_similarity, lambda x, y: x @ y / np.linalg.norm(x, axis=1) / np.linalg.norm(y)),
     "reshape": ("2,3", lambda x: x.T.reshape(2, -1) * x.reshape((2, 3))),
     "view": ("2,3", lambda x: x.view(3, 2).view_as(x), lambda x: x),
     "flatten": ("2,3,2", lambda x: x.flatten(1).unflatten(1, (2, 3)), lambda x: x.reshape(2, 2, 3)),

@@ -1,4 +1,5 @@
-// All of Upslope's C++ API.
+/// @file
+/// All of Upslope's C++ API.
 #pragma once
 
 #include "upslope/autograd.h"

@@ -101,14 +101,20 @@ Shape shape_from(const nb::args& arguments) {
 
 void bind_dtype(nb::module_& module) {
   const auto name_of = [](const DTypeObject& self) { return std::string(to_string(self.dtype)); };
-  nb::class_<DTypeObject>(module, "DType", "The type of a tensor's elements.")
-      .def_prop_ro("name", name_of)
-      .def_prop_ro("itemsize", [](const DTypeObject& self) { return item_size(self.dtype); })
-      .def_prop_ro("is_floating_point",
-                   [](const DTypeObject& self) { return is_floating(self.dtype); })
+  nb::class_<DTypeObject>(module, "DType",
+                          "The type of a tensor's elements, such as `upslope.float32`.\n\n"
+                          "It compares equal to NumPy's type and to its name, and an argument that "
+                          "takes it takes those too.")
+      .def_prop_ro("name", name_of, "NumPy's name for the type, such as 'float32'.")
+      .def_prop_ro(
+          "itemsize", [](const DTypeObject& self) { return item_size(self.dtype); },
+          "The size of one element, in bytes.")
+      .def_prop_ro(
+          "is_floating_point", [](const DTypeObject& self) { return is_floating(self.dtype); },
+          "Whether it is float16, bfloat16, float32 or float64.")
       .def_prop_ro(
           "dtype", [=](const DTypeObject& self) { return numpy().attr("dtype")(name_of(self)); },
-          "NumPy's type, by which NumPy takes this one.")
+          "The same type as NumPy's, which lets NumPy take this object as a `dtype`.")
       .def(
           "__eq__",
           [](const DTypeObject& self, nb::handle other) { return to_dtype(other) == self.dtype; },

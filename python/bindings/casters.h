@@ -43,10 +43,10 @@ std::optional<DType> to_dtype(nb::handle object);
 std::optional<Dim> to_dim(nb::handle object);
 nb::object wrap(Dim dim);
 bool is_dynamic_size(nb::handle object);
-// Undefined unless it is one.
+// Undefined unless the object is a dynamic size.
 Tensor dynamic_size_as_tensor(nb::handle object);
 
-// Each takes one, or a sequence of them.
+// Each takes one integer, or a sequence of them.
 std::optional<Ints> to_ints(nb::handle object);
 std::optional<Shape> to_dims(nb::handle object);
 // The arguments of zeros(2, 3), or of zeros((2, 3)).
@@ -61,7 +61,8 @@ nb::tuple to_tuple(const Range& items) {
   return result;
 }
 
-// For nanobind's casters, which may not throw.
+// Sets `value` if `convert` gives one. An exception counts as no match, since a caster may not
+// throw.
 template <typename Value, typename Convert>
 bool try_convert(Value& value, const Convert& convert) noexcept {
   try {

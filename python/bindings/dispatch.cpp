@@ -6,11 +6,10 @@
 #include <cstddef>
 #include <map>
 
-#include "bindings/operator_traits.h"
-
 namespace upslope::python {
 namespace {
 
+// The operators whose overrides this thread is bypassing.
 thread_local std::vector<const Operator*> suspended;
 // For each overridden operator, the Function whose `apply` the override is, if it is one.
 std::map<const Operator*, nb::handle> overriding_classes;
@@ -37,7 +36,7 @@ const char* lasting_text(nb::handle name) {
   return text;
 }
 
-// An operator that is a step of another leaves the name to that one.
+// An operator that is called inside another keeps the outer one's name, which the user wrote.
 autograd::Caller caller_for(const char* op, bool allows_writes) {
   const autograd::Caller& outer = autograd::current_caller();
   if (outer.op == nullptr) return {outer.layer, op, allows_writes};
@@ -60,10 +59,6 @@ void collect_tensors(PyObject* object, SmallVector<const Tensor*, 6>& tensors) {
        std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object))) {
     if (const Tensor* tensor = find_tensor(item)) tensors.push_back(tensor);
   }
-}
-
-bool is_strided_batch(const Tensor* tensor) {
-  return tensor->rank() > 2 && !is_traced(*tensor) && !apparent_layout(*tensor).is_contiguous();
 }
 
 nb::object present_results(nb::object returned, ResultOrder order, Inputs inputs) {
@@ -89,12 +84,10 @@ PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t count
         PyVectorcall_NARGS(count) + (names != nullptr ? PyTuple_GET_SIZE(names) : 0);
     SmallVector<const Tensor*, 6> inputs;
     for (PyObject* argument : std::span(arguments, total)) collect_tensors(argument, inputs);
-    const bool allows_writes = op.allows_writes || (op.allows_strided_writes &&
-                                                    std::ranges::any_of(inputs, is_strided_batch));
-    const autograd::CallerScope scope(caller_for(op.name, allows_writes));
+    const autograd::CallerScope scope(caller_for(op.name, op.traits.allows_writes(inputs)));
     const nb::object renamed = names != nullptr ? with_torch_names(names) : nb::object();
     PyObject* const returned = PyObject_Vectorcall(op.builtin, arguments, count, renamed.ptr());
-    return returned != nullptr ? present_results(nb::steal(returned), op.order, inputs)
+    return returned != nullptr ? present_results(nb::steal(returned), op.traits.order, inputs)
                                : nb::object();
   });
 }
@@ -104,29 +97,42 @@ PyObject* bind_to_tensor(PyObject* self, PyObject* instance, PyObject*) {
                                                     : PyMethod_New(self, instance);
 }
 
-// Its name, its documentation and its signature are the built-in's.
+// Docstrings and signatures are put together in Python, and only when they are asked for.
+PyObject* from_help_module(const char* function, PyObject* op) {
+  return translating_errors(
+      [&] { return nb::module_::import_("upslope._help").attr(function)(nb::handle(op)); });
+}
+
+PyObject* get_doc(PyObject* self, void*) { return from_help_module("docstring_of", self); }
+
 PyObject* get_attribute(PyObject* self, PyObject* name) {
-  for (const char* borrowed : {"__doc__", "__name__", "__qualname__", "__nb_signature__"}) {
-    if (PyUnicode_CompareWithASCIIString(name, borrowed) == 0) {
-      return PyObject_GetAttr(reinterpret_cast<Operator*>(self)->builtin, name);
-    }
-  }
+  const auto& op = *reinterpret_cast<Operator*>(self);
+  const auto is = [&](const char* text) {
+    return PyUnicode_CompareWithASCIIString(name, text) == 0;
+  };
+  if (is("__name__") || is("__qualname__")) return PyUnicode_FromString(op.name);
+  if (is("__module__")) return PyUnicode_FromString(op.module);
+  if (is("__nb_signature__")) return PyObject_GetAttr(op.builtin, name);
+  if (is("__signature__")) return from_help_module("signature_of", self);
   return PyObject_GenericGetAttr(self, name);
 }
 
 PyObject* describe(PyObject* self) {
-  const nb::object name = nb::getattr(self, "__name__", nb::none());
-  return PyUnicode_FromFormat("<operator upslope.%S>", name.ptr());
+  const auto& op = *reinterpret_cast<Operator*>(self);
+  return PyUnicode_FromFormat("<operator %s.%s>", op.module, op.name);
 }
 
 PyTypeObject* operator_type() {
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Operator, call), READONLY, nullptr}, {}};
+  // help() bypasses get_attribute when it reads __doc__.
+  static PyGetSetDef properties[] = {{"__doc__", get_doc, nullptr, nullptr, nullptr}, {}};
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
                                 {Py_tp_descr_get, reinterpret_cast<void*>(bind_to_tensor)},
                                 {Py_tp_getattro, reinterpret_cast<void*>(get_attribute)},
                                 {Py_tp_repr, reinterpret_cast<void*>(describe)},
                                 {Py_tp_members, members},
+                                {Py_tp_getset, properties},
                                 {0, nullptr}};
   static PyType_Spec specification = {"upslope.Operator", sizeof(Operator), 0,
                                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL |
@@ -143,16 +149,16 @@ bool Operator::is_overridden() const {
   return override != nullptr && std::ranges::count(suspended, this) == 0;
 }
 
-Operator& make_operator(nb::handle name, nb::handle builtin, ResultOrder order) {
+Operator& make_operator(nb::handle name, const char* module, nb::handle builtin,
+                        ResultOrder order) {
   Operator* op = PyObject_New(Operator, operator_type());
   if (op == nullptr) throw nb::python_error();
   op->call = call_operator;
   op->builtin = builtin.inc_ref().ptr();
   op->override = nullptr;
   op->name = lasting_text(name);
-  op->allows_writes = allows_writes_after(op->name);
-  op->allows_strided_writes = allows_writes_to_strided_batches(op->name);
-  op->order = result_order_of(op->name, order);
+  op->module = module;
+  op->traits = traits_of(op->name, order);
   return *op;
 }
 
@@ -164,8 +170,8 @@ Operator* find_operator(nb::handle object) {
 nb::object set_override(Operator& op, nb::handle override) {
   overriding_classes.erase(&op);
   if (!override.is_none()) {
-    const nb::object bound =
-        nb::getattr(override, "func", override);  // as functools.partial has it
+    // A functools.partial holds its callable as `func`.
+    const nb::object bound = nb::getattr(override, "func", override);
     overriding_classes[&op] = nb::getattr(bound, "__self__", nb::none());
   }
   PyObject* previous =
@@ -180,7 +186,7 @@ nb::object call_as_layer(nb::handle name, nb::handle function, nb::handle args, 
 nb::object call_as_operator(nb::handle name, nb::handle function, nb::handle args,
                             nb::handle kwargs) {
   const char* const op = lasting_text(name);
-  return call_as(caller_for(op, allows_writes_after(op)), function, args, kwargs);
+  return call_as(caller_for(op, traits_of(op).allows_writes({})), function, args, kwargs);
 }
 
 Operators operators_served_by(nb::handle function_class) {

@@ -4,40 +4,40 @@
 
 #include "autograd/caller.h"
 #include "bindings/casters.h"
-#include "bindings/memory_order.h"
+#include "bindings/operator_traits.h"
 
 namespace upslope::python {
 
+// A Python object that calls a nanobind function, or the user's override of it.
 struct Operator {
   PyObject base;
   vectorcallfunc call;
   PyObject* builtin;
   PyObject* override;  // may be null
   const char* name;
-  bool allows_writes;
-  bool allows_strided_writes;
-  ResultOrder order;
+  const char* module;  // the public one in which pickle finds it
+  OperatorTraits traits;
 
   bool is_overridden() const;
   nb::handle object() { return &base; }
 };
 
 // Operators last as long as the process. `order` is the usual one in the operator's family.
-Operator& make_operator(nb::handle name, nb::handle builtin, ResultOrder order);
+Operator& make_operator(nb::handle name, const char* module, nb::handle builtin, ResultOrder order);
 // Null if the object is something else.
 Operator* find_operator(nb::handle object);
-// None removes it. Returns the one that it replaces.
+// Sets the operator's override, or with None removes it. Returns the previous one, or None.
 nb::object set_override(Operator& op, nb::handle override);
 
-// Each calls the function, under the name that errors about its steps will give.
+// Each calls a Python function so that errors in backward name it, and not the operators inside it.
 nb::object call_as_layer(nb::handle name, nb::handle function, nb::handle args, nb::handle kwargs);
 nb::object call_as_operator(nb::handle name, nb::handle function, nb::handle args,
                             nb::handle kwargs);
 
 using Operators = SmallVector<const Operator*, 2>;
 
-// The operators that a Function must reach the built-ins of: those that it overrides, and those
-// whose overrides are running on this thread.
+// The operators whose overrides a Function's own calls must bypass, or it would call itself: those
+// that it overrides, and those whose overrides are running on this thread.
 Operators operators_served_by(nb::handle function_class);
 
 // While it lives, this thread's calls of these operators reach the built-ins.

@@ -10,12 +10,12 @@
 
 namespace upslope {
 
-// The result that a storage was made for, as it lies and as it appears.
+// The actual and the apparent layout of the result that a storage was made for.
 struct ApparentOrder {
   Layout actual;
   int64_t offset;  // in bytes
   Layout apparent;
-  std::vector<std::weak_ptr<TensorImpl>> tensors;
+  std::vector<std::weak_ptr<TensorImpl>> tensors;  // those in the storage that Python has got
 
   // Where the element at this byte of the storage appears to be, in elements.
   int64_t locate(int64_t byte) const {
@@ -31,7 +31,8 @@ struct ApparentOrder {
     return position;
   }
 
-  // A view is taken only where the apparent strides allow it, so its first steps tell them all.
+  // A view's apparent layout. A view is taken only where the apparent strides allow it, so each of
+  // its strides is the apparent distance from its first element to the next along that axis.
   Layout layout_of(const TensorImpl& view) const {
     Layout layout = view.layout;
     if (layout.count() == 0) return layout;
@@ -67,7 +68,8 @@ bool appears_channels_last(const Tensor* tensor) {
          std::ranges::is_sorted(axis_order(moved));
 }
 
-// Of two axes, the first input that runs along both decides which is the inner one.
+// The axes from outermost to innermost. For each pair, the first input that is broadcast along
+// neither decides which is the inner one.
 Ints order_like(Inputs inputs, const Ints& sizes) {
   SmallVector<Ints, 3> strides;
   for (const Tensor* input : inputs) {
@@ -97,6 +99,15 @@ Ints order_like(Inputs inputs, const Ints& sizes) {
 Ints wanted_order(const Ints& sizes, ResultOrder order, Inputs inputs) {
   const auto rank = std::ssize(sizes);
   if (order == ResultOrder::like_inputs) return order_like(inputs, sizes);
+  if (order == ResultOrder::like_target) {
+    SmallVector<const Tensor*, 6> swapped(inputs.begin(), inputs.end());
+    if (swapped.size() > 1) std::swap(swapped[0], swapped[1]);
+    return order_like(swapped, sizes);
+  }
+  if (order == ResultOrder::like_first_input) {
+    return inputs.empty() ? axis_range(0, rank)
+                          : order_like(inputs.first(1), apparent_layout(*inputs[0]).sizes);
+  }
   if (order == ResultOrder::like_inputs_with_dense_rows) {
     const Ints like = order_like(inputs, sizes);
     return rank > 0 && like.back() == rank - 1 ? like : axis_range(0, rank);
@@ -135,7 +146,7 @@ Tensor present(const Tensor& result, ResultOrder order, Inputs inputs) {
   TensorImpl& impl = result.impl();
   const auto shares = [&](const Tensor* input) { return input->impl().storage == impl.storage; };
   if (!impl.storage || std::ranges::any_of(inputs, shares)) return {};
-  // That it is a view of a temporary is the operator's own business.
+  // If the result is a view of one of the operator's temporaries, hide that from Python.
   if (impl.base.use_count() == 1 && !impl.is_stale()) {
     impl.base = nullptr;
     impl.view_origin = nullptr;
@@ -217,8 +228,8 @@ Tensor apparent_view(const Tensor& x, const Shape& sizes) {
   TensorImpl& impl = x.impl();
   if (result.impl().storage == impl.storage || is_traced(result)) return result;
 
-  // PyTorch would refuse the rest, but released programs rely on it. First, a view that only the
-  // actual order allows makes that order the apparent one.
+  // PyTorch would refuse the two cases below, but released programs rely on them. First, if the
+  // actual order allows the view, that order becomes the apparent one.
   if (reshaped_layout(impl.layout, result.sizes())) {
     impl.storage->apparent_order = nullptr;
     return reshape(x, sizes);
@@ -228,7 +239,8 @@ Tensor apparent_view(const Tensor& x, const Shape& sizes) {
     fail("view: {} with strides {} cannot be seen as {} without a copy; use reshape", x.shape(),
          apparent_layout(x).strides, sizes);
   }
-  // Second, a channels-last tensor moves to the copy, or else both become read-only.
+  // Second, x is channels-last and has been copied. If nothing else shares x's memory, x moves into
+  // the copy. Otherwise both become read-only, so that they cannot diverge.
   if (impl.base || !is_alone(impl)) {
     impl.storage->is_read_only = result.impl().storage->is_read_only = true;
     return result;

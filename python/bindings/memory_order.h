@@ -18,7 +18,12 @@ namespace upslope::python {
 // How PyTorch lays out an operator's result.
 enum class ResultOrder : uint8_t {
   row_major,
+  // The order of the inputs' strides, as they are broadcast. Where two disagree, the first decides.
   like_inputs,
+  // The same, but the second input decides before the first, as a loss's target may.
+  like_target,
+  // The order of the first input, whose sizes need not be the result's.
+  like_first_input,
   // Row-major, unless the last axis stays the innermost.
   like_inputs_with_dense_rows,
   // Row-major, unless the first input, or every input, is channels-last.
@@ -28,23 +33,23 @@ enum class ResultOrder : uint8_t {
 
 using Inputs = std::span<const Tensor* const>;
 
-// Gives an operator's result its apparent order, unless it shares an input's memory. Returns a
-// tensor to use instead, as an export may need, or else an undefined one.
+// Gives an operator's result its apparent order, unless it shares an input's memory. Usually it
+// returns an undefined tensor; during an export it may return a copy to use in the result's place.
 Tensor present(const Tensor& result, ResultOrder order, Inputs inputs);
-// A gradient that Python has no hold on yet appears row-major, or in the order of its `owner`.
+// Makes a gradient that Python has not yet seen appear row-major, or in the order of its `owner`.
 void present_gradient(const Tensor& gradient, const Tensor* owner = nullptr);
-// For each tensor that Python gets hold of, so that it can follow its elements when they move.
+// Registers a tensor that Python has got, so that materialize_order() can repoint it.
 void track(const Tensor& tensor);
 
-// During an export, that of the tensor's example.
+// The strides that Python sees. During an export, they are those of the tensor's example.
 Layout apparent_layout(const Tensor& tensor);
 // Moves the elements into their apparent order, and every view of them too.
 void materialize_order(const Tensor& tensor);
 
-// Each gives a view exactly if the apparent strides allow one.
+// contiguous() and a reshape, which give a view exactly if the apparent strides allow one.
 Tensor apparent_contiguous(const Tensor& x);
 Tensor apparent_reshape(const Tensor& x, FunctionRef<Tensor(const Tensor&)> reshape_it);
-// Never gives a copy that can part from x.
+// Tensor.view. It never gives a writable copy, whose values could silently diverge from x's.
 Tensor apparent_view(const Tensor& x, const Shape& sizes);
 
 }  // namespace upslope::python

@@ -2,37 +2,58 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <unordered_map>
 
 namespace upslope::python {
 namespace {
 
-bool is_among(std::string_view op, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, op) != names.end();
-}
+template <typename Trait>
+class TraitTable {
+ public:
+  TraitTable(std::initializer_list<std::pair<Trait, std::initializer_list<const char*>>> rows) {
+    for (const auto& [trait, names] : rows) {
+      for (const char* name : names) traits_.emplace(name, trait);
+    }
+  }
+
+  Trait of(std::string_view op, Trait usual) const {
+    const auto found = traits_.find(op);
+    return found != traits_.end() ? found->second : usual;
+  }
+
+ private:
+  std::unordered_map<std::string_view, Trait> traits_;
+};
 
 }  // namespace
 
-ResultOrder result_order_of(std::string_view op, ResultOrder usual) {
-  const bool converts =
-      is_among(op, {"as_tensor", "bfloat16", "bool", "byte", "cpu", "cuda", "double", "float",
-                    "half", "int", "long", "short", "to", "type", "type_as"});
-  if (converts || is_among(op, {"argsort", "clone", "dropout", "flip", "sort"}))
-    return ResultOrder::like_inputs;
-  if (is_among(op, {"batch_norm", "group_norm", "rms_norm"}))
-    return ResultOrder::channels_last_like_first;
-  if (op == "scaled_dot_product_attention") return ResultOrder::like_inputs_with_dense_rows;
-  if (op == "cat") return ResultOrder::channels_last_like_all;
-  return op == "masked_fill" ? ResultOrder::row_major : usual;
+bool OperatorTraits::has_strided_batch(Inputs inputs) {
+  return std::ranges::any_of(inputs, [](const Tensor* x) {
+    return x->rank() > 2 && !is_traced(*x) && !apparent_layout(*x).is_contiguous();
+  });
 }
 
-bool allows_writes_after(std::string_view op) {
-  return op.find("max_pool") != std::string_view::npos ||
-         is_among(op, {"cross_entropy", "einsum", "expm1", "in_projection", "reciprocal", "rsqrt",
-                       "tan"});
-}
-
-bool allows_writes_to_strided_batches(std::string_view op) {
-  return is_among(op, {"linear", "matmul"});
+OperatorTraits traits_of(std::string_view op, ResultOrder family_order) {
+  static const TraitTable<ResultOrder> orders{
+      {ResultOrder::row_major, {"cosine_similarity", "masked_fill", "one_hot"}},
+      {ResultOrder::like_inputs, {"argsort", "clone", "dropout", "flip", "sort"}},
+      {ResultOrder::like_inputs,
+       {"as_tensor", "bfloat16", "bool", "byte", "cpu", "cuda", "double", "float", "half", "int",
+        "long", "short", "to", "type", "type_as"}},
+      {ResultOrder::like_inputs_with_dense_rows, {"scaled_dot_product_attention"}},
+      {ResultOrder::like_first_input, {"glu"}},
+      {ResultOrder::like_target, {"binary_cross_entropy", "kl_div"}},
+      {ResultOrder::channels_last_like_first, {"batch_norm", "group_norm", "rms_norm"}},
+      {ResultOrder::channels_last_like_all, {"cat"}}};
+  static const TraitTable<LaterWrites> writes{
+      {LaterWrites::allowed,
+       {"cross_entropy", "einsum", "expm1", "in_projection", "reciprocal", "rsqrt", "tan"}},
+      {LaterWrites::allowed,
+       {"max_pool1d", "max_pool2d", "max_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d",
+        "adaptive_max_pool3d"}},
+      {LaterWrites::allowed_for_strided_batches, {"linear", "matmul"}},
+      {LaterWrites::allowed_when_reflected, {"div"}}};
+  return {orders.of(op, family_order), writes.of(op, LaterWrites::refused)};
 }
 
 }  // namespace upslope::python

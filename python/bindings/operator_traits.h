@@ -1,4 +1,5 @@
-// What PyTorch's operators promise beyond their values, where ours would differ by themselves.
+// What PyTorch's operators promise beyond their values: the memory order of the result, and which
+// tensors may be changed before backward. Only an operator that differs from its family is listed.
 #pragma once
 
 #include <string_view>
@@ -7,12 +8,32 @@
 
 namespace upslope::python {
 
-// `usual` is that of the operator's family.
-ResultOrder result_order_of(std::string_view op, ResultOrder usual);
+// Some of our operators save an input or a result for backward that PyTorch's do not. A program
+// written for PyTorch may then change that tensor in place, so it must be copied first.
+enum class LaterWrites : uint8_t {
+  refused,  // PyTorch saves the same tensors
+  allowed,
+  // Only if a batch of matrices is not row-major, since PyTorch then saves a copy.
+  allowed_for_strided_batches,
+  // Only in the form `2 / x`, which to PyTorch is a reciprocal and does not save x.
+  allowed_when_reflected,
+};
 
-// Whether it saves an input or a result that PyTorch's does not, which programs may then change.
-bool allows_writes_after(std::string_view op);
-// The same, but only of a batch that is not row-major, which PyTorch's copies.
-bool allows_writes_to_strided_batches(std::string_view op);
+struct OperatorTraits {
+  ResultOrder order = ResultOrder::row_major;
+  LaterWrites later_writes = LaterWrites::refused;
+
+  // For a call by name, with these tensors as its arguments.
+  bool allows_writes(Inputs inputs) const {
+    return later_writes == LaterWrites::allowed ||
+           (later_writes == LaterWrites::allowed_for_strided_batches && has_strided_batch(inputs));
+  }
+
+ private:
+  static bool has_strided_batch(Inputs inputs);
+};
+
+// `family_order` is the usual one in the file that binds the operator.
+OperatorTraits traits_of(std::string_view op, ResultOrder family_order = ResultOrder::row_major);
 
 }  // namespace upslope::python

@@ -1,11 +1,10 @@
-// Publishes the operators: as the module upslope._operators, as methods, and as Python's operators.
+// Publishes the operators: in the modules upslope._operators and upslope._functional, as methods of
+// Tensor, and as symbols such as +.
 #include "bindings/operators.h"
 
 #include <array>
-#include <cmath>
 
 #include "bindings/dispatch.h"
-#include "core/integer_range.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -15,11 +14,11 @@ using Binary = Tensor (*)(const Tensor&, const Tensor&);
 
 nb::module_ new_module(const char* name) { return nb::steal<nb::module_>(PyModule_New(name)); }
 
-void publish(const nb::module_& scope, ResultOrder order,
-             std::initializer_list<nb::handle> targets) {
+void publish(const nb::module_& scope, ResultOrder order, std::initializer_list<nb::handle> targets,
+             const char* public_module = "upslope") {
   for (const auto [name, builtin] : nb::cast<nb::dict>(scope.attr("__dict__"))) {
     if (PyCallable_Check(builtin.ptr()) == 0) continue;
-    const nb::handle op = make_operator(name, builtin, order).object();
+    const nb::handle op = make_operator(name, public_module, builtin, order).object();
     for (const nb::handle target : targets) nb::setattr(target, name, op);
   }
 }
@@ -28,7 +27,8 @@ Operator& method_named(const std::string& name) {
   return *find_operator(tensor_type().attr(name.c_str()));
 }
 
-// An override gets numbers as they were written.
+// Evaluates `left symbol right`. It calls `builtin` directly, if there is one, which skips the
+// parsing of arguments. An override gets numbers as they were written, not as tensors.
 nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right) {
   const Tensor* first = find_tensor(left);
   const Tensor* second = find_tensor(right);
@@ -39,16 +39,17 @@ nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right
   const Tensor& b = second != nullptr ? *second : converted;
   if (!a.defined() || !b.defined()) return nb::not_implemented();
   if (builtin == nullptr || op.is_overridden()) return op.object()(left, right);
-  // To PyTorch, `2 / x` is a reciprocal, which does not save x.
-  std::optional<autograd::CallerScope> reciprocal;
-  if (first == nullptr && builtin == static_cast<Binary>(div))
-    reciprocal.emplace(autograd::Caller{autograd::current_caller().layer, nullptr, true});
+  std::optional<autograd::CallerScope> scope;
+  if (first == nullptr && op.traits.later_writes == LaterWrites::allowed_when_reflected)
+    scope.emplace(
+        autograd::Caller{.layer = autograd::current_caller().layer, .allows_writes = true});
   Tensor result = builtin(a, b);
-  Tensor replacement = present(result, op.order, std::array{&a, &b});
+  Tensor replacement = present(result, op.traits.order, std::array{&a, &b});
   return wrap(std::move(replacement.defined() ? replacement : result));
 }
 
-// CPython finds __add__ by name on each use, which costs as much as adding a few numbers does.
+// Fills the type's C slot for a symbol. Otherwise CPython would look up __add__ by name on each
+// use, which costs as much as adding a few numbers does.
 template <Binary Builtin>
 void fill_slot(binaryfunc PyNumberMethods::* slot, const std::string& name) {
   static Operator& op = method_named(name);
@@ -65,12 +66,14 @@ void define_symbol(const std::string& symbol, const std::string& name, Binary bu
   const bool takes_anything = symbol == "eq" || symbol == "ne";
   const std::string signature = fmt::format("def {}(self, other: {}, /) -> Tensor", special,
                                             takes_anything ? "object" : "Tensor | float");
+  const std::string doc =
+      fmt::format("Calls `{}({})`.", name, is_reflected ? "other, self" : "self, other");
   tensor_class().def(
       special.c_str(),
       [op = &method_named(name), builtin, is_reflected](nb::handle self, nb::handle other) {
         return is_reflected ? apply(*op, builtin, other, self) : apply(*op, builtin, self, other);
       },
-      nb::arg().none(), nb::sig(signature.c_str()));
+      nb::arg().none(), nb::sig(signature.c_str()), doc.c_str());
 }
 
 void define_symbols() {
@@ -97,7 +100,7 @@ void define_symbols() {
                                       std::pair("__invert__", "bitwise_not")}) {
     tensor_type().attr(special) = method_named(name).object();
   }
-  tensor_class().def("__pos__", [](const Tensor& x) { return x; });
+  tensor_class().def("__pos__", [](const Tensor& x) { return x; }, "The tensor itself.");
   fill_slot<add>(&PyNumberMethods::nb_add, "add");
   fill_slot<sub>(&PyNumberMethods::nb_subtract, "sub");
   fill_slot<mul>(&PyNumberMethods::nb_multiply, "mul");
@@ -106,31 +109,25 @@ void define_symbols() {
 
 }  // namespace
 
-Tensor fitting(std::string_view op, const Tensor& value, DType dtype) {
-  if (!is_integer(dtype) || !value.impl().is_number || value.dtype() == dtype || is_traced(value))
-    return value;
-  const auto [lowest, highest] = range_of(dtype);
-  const double number = std::trunc(value.item());
-  // As in PyTorch, a negative number stands for the unsigned one with the same low bits.
-  if (number >= (is_unsigned(dtype) ? -highest : lowest) && number < highest + 1) return value;
-  fail("{}: {} cannot hold {}; use a wider or a floating type", op, dtype, value.item());
-}
-
 void bind_operators(nb::module_& module) {
-  const char* const name = "upslope._operators";
-  const nb::module_ operators = new_module(name);
+  const nb::module_ operators = new_module("upslope._operators");
+  const nb::module_ functional = new_module("upslope._functional");
   for (const auto& [define, order] : {std::pair(&define_creation, ResultOrder::row_major),
                                       {define_elementwise, ResultOrder::like_inputs},
+                                      {define_functional, ResultOrder::like_inputs},
                                       {define_layers, ResultOrder::row_major},
                                       {define_reductions, ResultOrder::row_major},
                                       {define_shapes, ResultOrder::row_major},
                                       {define_subscripts, ResultOrder::row_major},
                                       {define_windows, ResultOrder::channels_last_like_first}}) {
-    Scopes scopes{new_module(name), new_module(name), new_module(name)};
+    const auto scope = [] { return new_module("upslope._operators"); };
+    Scopes scopes{scope(), scope(), scope(), scope(), scope()};
     define(scopes);
     publish(scopes.functions, order, {operators});
     publish(scopes.methods, order, {tensor_type()});
     publish(scopes.both, order, {operators, tensor_type()});
+    publish(scopes.layers, order, {operators, functional});
+    publish(scopes.functional, order, {functional}, "upslope.nn.functional");
   }
   for (const auto& [alias, original] :
        {std::pair("clip", "clamp"), std::pair("concat", "cat"), std::pair("concatenate", "cat"),
@@ -142,7 +139,8 @@ void bind_operators(nb::module_& module) {
     }
   }
   define_symbols();
-  nb::module_::import_("sys").attr("modules")[name] = operators;
+  for (const nb::module_& published : {operators, functional})
+    nb::module_::import_("sys").attr("modules")[published.attr("__name__")] = published;
 
   for (const auto& [private_name, call] :
        {std::pair("_call_as_layer", &call_as_layer), {"_call_as_operator", call_as_operator}}) {

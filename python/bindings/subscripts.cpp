@@ -1,12 +1,13 @@
+// x[...] and x[...] = value, and the operators that take indices.
 #include "autograd/writes.h"
 #include "bindings/arrays.h"
 #include "bindings/kept_values.h"
 #include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
-#include "ops/movement/movement.h"
+#include "ops/elementwise/selection.h"
+#include "ops/movement/indexing.h"
 #include "ops/movement/subscript.h"
-#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -14,7 +15,7 @@ namespace {
 
 using namespace nb::literals;
 
-// Beyond the range of an int64, it is the nearest one.
+// An integer that is beyond the range of int64 is clamped to it.
 int64_t to_position(nb::handle object) {
   const Py_ssize_t position = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -48,19 +49,6 @@ Subscript to_subscript(nb::handle key) {
   return indices;
 }
 
-template <typename Action>
-auto raising_index_error(const Action& action) {
-  try {
-    return action();
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    const nb::object type = nb::module_::import_("upslope._results").attr("SubscriptError");
-    PyErr_SetObject(type.ptr(), to_python_text(error.what()).ptr());
-    throw nb::python_error();
-  }
-}
-
 Selection select_by(const Tensor& x, nb::handle key) {
   return raising_index_error([&] {
     std::vector<Subscript> subscripts;
@@ -87,7 +75,7 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
     if (holds_tensor_needing_gradient(value))
       fail("cannot assign a list of tensors that require gradients; stack them first");
   }
-  fitting("index assignment", values, x.dtype());
+  check_representable("index assignment", values, x.dtype());
   // One value under a mask needs no list of positions, whose length would depend on the data.
   if (const Tensor* mask = find_tensor(key); mask != nullptr && is_mask(*mask) &&
                                              values.rank() == 0 && mask->shape() == x.shape() &&
@@ -107,8 +95,7 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
 }
 
 // Defines name(x, dim, index, src) and the method name_.
-template <typename Compute>
-void define_scatter(Scopes& scopes, const std::string& name, Compute compute) {
+void define_scatter(Scopes& scopes, const std::string& name, decltype(&scatter) compute) {
   scopes.both.def(name.c_str(), compute, "input"_a, "dim"_a, "index"_a, "src"_a);
   scopes.methods.def(
       (name + "_").c_str(),
@@ -119,30 +106,21 @@ void define_scatter(Scopes& scopes, const std::string& name, Compute compute) {
       "input"_a, "dim"_a, "index"_a, "src"_a);
 }
 
-template <Combine How>
-Tensor scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  if (values.rank() != 0 && values.rank() != indices.rank())
-    fail("scatter: the values {} must have as many axes as the indices {}", values.shape(),
-         indices.shape());
-  const bool fits = values.rank() == 0 || values.shape() == indices.shape();
-  return scatter_slices(x, element_indices(x, axis, indices),
-                        fits ? fitting("scatter", values, x.dtype())
-                             : crop(values, Shape(values.rank(), 0), indices.shape()),
-                        How);
-}
-
-Tensor index_add(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  return movedim(
-      scatter_slices(movedim(x, axis, 0), {&indices, 1}, movedim(values, axis, 0), Combine::add), 0,
-      axis);
-}
-
 }  // namespace
+
+void raise_index_error(const Error& error) {
+  const nb::object type = nb::module_::import_("upslope._results").attr("SubscriptError");
+  PyErr_SetObject(type.ptr(), to_python_text(error.what()).ptr());
+  throw nb::python_error();
+}
 
 void define_subscripts(Scopes& scopes) {
   tensor_class()
-      .def("__getitem__", get_item, nb::arg().none())
-      .def("__setitem__", set_item, nb::arg().none(), nb::arg());
+      .def("__getitem__", get_item, nb::arg().none(),
+           "Selects elements as NumPy does. Integers, slices, None and `...` give a view; a tensor "
+           "or a list of indices, or a mask, gives a copy.")
+      .def("__setitem__", set_item, nb::arg().none(), nb::arg(),
+           "Writes a value, which is broadcast, to the elements that the subscript selects.");
   scopes.both.def(
       "index_select",
       [](const Tensor& x, int64_t axis, const Tensor& indices) {
@@ -151,16 +129,11 @@ void define_subscripts(Scopes& scopes) {
       },
       "input"_a, "dim"_a, "index"_a);
   scopes.both.def("gather", gather, "input"_a, "dim"_a, "index"_a);
-  define_scatter(scopes, "scatter", scatter<Combine::replace>);
-  define_scatter(scopes, "scatter_add", scatter<Combine::add>);
+  define_scatter(scopes, "scatter", scatter);
+  define_scatter(scopes, "scatter_add", scatter_add);
   define_scatter(scopes, "index_add", index_add);
-  scopes.both.def(
-      "repeat_interleave",
-      [](const Tensor& x, Dim times, std::optional<int64_t> axis) {
-        if (surely_less(times, 0)) fail("repeat_interleave: repeats cannot be {}", times);
-        return clone(repeat_each(axis ? x : flatten(x), axis.value_or(0), times));
-      },
-      "input"_a, "repeats"_a, "dim"_a = nb::none());
+  scopes.both.def("repeat_interleave", repeat_interleave, "input"_a, "repeats"_a,
+                  "dim"_a = nb::none());
   scopes.both.def("nonzero", nonzero, "input"_a);
 }
 

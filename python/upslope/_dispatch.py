@@ -1,3 +1,5 @@
+"""Replacing built-in operators, and adding new ones."""
+
 import keyword
 import sys
 from collections.abc import Callable
@@ -16,6 +18,7 @@ class Registration:
         self._undo: Callable[[], object] | None = undo
 
     def remove(self) -> None:
+        """Undoes the registration. A second call does nothing."""
         undo, self._undo = self._undo, None
         if undo is not None:
             undo()
@@ -44,7 +47,9 @@ def _built_in(name: str) -> object:
 def register_function(name: str, function: Callable[..., Any]) -> Registration:
     """Sends a built-in operator's calls to `function`, whose own calls reach the built-in.
 
-    It applies to the function, the method and the symbol: `add(x, y)`, `x.add(y)` and `x + y`.
+    It applies to the function, the method and the symbol: `add(x, y)`, `x.add(y)` and `x + y`. It
+    does not apply to the in-place form, nor to what other operators and compiled models do inside.
+    The result's `remove()`, or the end of a `with` block on it, restores what was there before.
     """
     _check_callable(function)
     operator = _built_in(name)
@@ -53,7 +58,7 @@ def register_function(name: str, function: Callable[..., Any]) -> Registration:
 
 
 def unregister_function(name: str) -> None:
-    """Restores the built-in operator."""
+    """Removes the replacement that `register_function` made, and so restores the built-in."""
     if _core._set_override(_built_in(name), None) is None:
         raise Error(f"no function is registered for '{name}'")
 
@@ -67,7 +72,11 @@ def _publish(name: str, function: Callable[..., Any] | None) -> None:
 
 
 def register_operation(name: str, function: Callable[..., Any]) -> Registration:
-    """Makes `upslope.name(...)` and `upslope.ops.name(...)` call `function`."""
+    """Adds an operator: `upslope.name(...)` and `upslope.ops.name(...)` then call `function`.
+
+    The name must not be one of Upslope's own. The result's `remove()`, or the end of a `with` block
+    on it, restores what was there before.
+    """
     _check_callable(function)
     if not name.isidentifier() or keyword.iskeyword(name):
         raise Error(f"'{name}' cannot be the name of a Python function")

@@ -32,6 +32,7 @@ Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
                  {&kToDeviceOp, to_device_rule}};
     add_layer_rules(all);
+    add_loss_rules(all);
     add_movement_rules(all);
     add_reduction_rules(all);
     return all;

@@ -37,6 +37,7 @@ using Rules = std::map<const Op*, Rule>;
 
 // Each adds its family.
 void add_layer_rules(Rules& rules);
+void add_loss_rules(Rules& rules);
 void add_movement_rules(Rules& rules);
 void add_reduction_rules(Rules& rules);
 

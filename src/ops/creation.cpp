@@ -1,8 +1,11 @@
 #include "ops/creation.h"
 
+#include <cmath>
+
 #include "core/error.h"
 #include "kernels/cpu/movement/indexing.h"
 #include "kernels/gpu/kernels.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -69,6 +72,37 @@ Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
 
 Tensor arange(Dim count, DType dtype) {
   return cast(call_one(kIotaOp, {}, {{"shape", Shape{count}}}), dtype);
+}
+
+Tensor arange_of_numbers(const Tensor& start, const Tensor& end, const Tensor& step,
+                         std::optional<DType> dtype) {
+  const DType inferred = result_type(Tensors{start, end, step});
+  const DType wide = is_floating(inferred) ? DType::float64 : DType::int64;
+  const Tensor first = cast(start, wide);
+  const Tensor span = cast(end, wide) - first;
+  double count = std::ceil(span.item() / step.item());
+  if (!(std::abs(count) < 0x1p56)) fail("arange: the bounds must be finite, and the step not 0");
+  // A double cannot tell large integers apart.
+  if (wide == DType::int64) count = -floor_divide(-span, cast(step, wide)).item();
+  return cast(cast(arange(static_cast<int64_t>(std::max(count, 0.0))), wide) * step + first,
+              dtype.value_or(inferred));
+}
+
+Tensor arange_of_sizes(Dim start, Dim end, int64_t step, DType dtype) {
+  const Dim span = (end - start) * (step < 0 ? -1 : 1);
+  const Tensor counts =
+      arange(ceil_div(surely_not_negative(span) ? span : max(span, 0), std::abs(step)));
+  return cast(start == 0 && step == 1 ? counts : counts * step + size_tensor(start), dtype);
+}
+
+Tensor linspace(double start, double end, Dim steps, DType dtype) {
+  const Tensor place = arange(steps, DType::float64);
+  const Tensor last = cast(size_tensor(max(steps - 1, 1)), DType::float64);
+  return cast(where(eq(place, last), end, place * ((end - start) / last) + start), dtype);
+}
+
+Tensor eye(Dim rows, Dim columns, DType dtype) {
+  return cast(eq(unsqueeze(arange(rows), 1), arange(columns)), dtype);
 }
 
 }  // namespace upslope

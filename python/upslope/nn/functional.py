@@ -1,55 +1,28 @@
 """The layers as functions, under the names of torch.nn.functional."""
 
-import warnings as _warnings
+# Most are operators of the bindings. Those below add PyTorch's further arguments to an operator of
+# `upslope`, and call it by name, so that a user's override of it applies to them too.
 
-from upslope import _core
+import warnings as _warnings
+from collections.abc import Callable as _Callable
+from typing import TypeVar as _TypeVar
+
 from upslope import _operators as _ops
-from upslope._core import DType, Error, Tensor
-from upslope._operators import adaptive_avg_pool1d as adaptive_avg_pool1d
-from upslope._operators import adaptive_avg_pool2d as adaptive_avg_pool2d
-from upslope._operators import adaptive_avg_pool3d as adaptive_avg_pool3d
-from upslope._operators import adaptive_max_pool1d as adaptive_max_pool1d
-from upslope._operators import adaptive_max_pool2d as adaptive_max_pool2d
-from upslope._operators import adaptive_max_pool3d as adaptive_max_pool3d
-from upslope._operators import avg_pool1d as avg_pool1d
-from upslope._operators import avg_pool2d as avg_pool2d
-from upslope._operators import avg_pool3d as avg_pool3d
-from upslope._operators import batch_norm as batch_norm
-from upslope._operators import conv1d as conv1d
-from upslope._operators import conv2d as conv2d
-from upslope._operators import conv3d as conv3d
-from upslope._operators import conv_transpose1d as conv_transpose1d
-from upslope._operators import conv_transpose2d as conv_transpose2d
-from upslope._operators import conv_transpose3d as conv_transpose3d
-from upslope._operators import cross_entropy as cross_entropy
-from upslope._operators import dropout as dropout
-from upslope._operators import embedding as embedding
-from upslope._operators import gelu as gelu
-from upslope._operators import group_norm as group_norm
-from upslope._operators import interpolate as interpolate
-from upslope._operators import layer_norm as layer_norm
-from upslope._operators import linear as linear
-from upslope._operators import max_pool1d as max_pool1d
-from upslope._operators import max_pool2d as max_pool2d
-from upslope._operators import max_pool3d as max_pool3d
-from upslope._operators import pad as pad
-from upslope._operators import rms_norm as rms_norm
-from upslope._operators import scaled_dot_product_attention as scaled_dot_product_attention
+from upslope._core import DType, Tensor
+from upslope._core import Error as Error
+from upslope._functional import *  # noqa: F403
 from upslope._operators import sigmoid as sigmoid
 from upslope._operators import tanh as tanh
 from upslope.nn._composite import composite as _composite
-from upslope.nn._loss_functions import binary_cross_entropy as binary_cross_entropy
-from upslope.nn._loss_functions import (
-    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
-)
-from upslope.nn._loss_functions import huber_loss as huber_loss
-from upslope.nn._loss_functions import kl_div as kl_div
-from upslope.nn._loss_functions import l1_loss as l1_loss
-from upslope.nn._loss_functions import mse_loss as mse_loss
-from upslope.nn._loss_functions import narrowed as _narrowed
-from upslope.nn._loss_functions import nll_loss as nll_loss
-from upslope.nn._loss_functions import smooth_l1_loss as smooth_l1_loss
-from upslope.nn._loss_functions import widened as _widened
+from upslope.nn._widening import widened as _widened
+
+_Function = _TypeVar("_Function", bound=_Callable[..., Tensor])
+
+
+def _described(function: _Function) -> _Function:
+    """Puts the description of the operator of the same name before the function's own."""
+    function.__doc__ = f"{getattr(_ops, function.__name__).__doc__}\n\n{function.__doc__ or ''}"
+    return function
 
 
 def _deliver(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
@@ -61,63 +34,49 @@ def _source(input: Tensor, inplace: bool) -> Tensor:
     return input.clone() if inplace and input.requires_grad else input
 
 
+@_described
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """This is `upslope.relu`. With `inplace`, the result is written into the input."""
     return input.relu_() if inplace else _ops.relu(input)
 
 
-def hardtanh(
-    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
-) -> Tensor:
-    if min_val > max_val:
-        raise Error(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    if not (input.requires_grad and _core.is_grad_enabled()):
-        return input.clamp_(min_val, max_val) if inplace else input.clamp(min_val, max_val)
-    clamped = input.detach().clamp(min_val, max_val)  # unlike clamp, no gradient at the bounds
-    return _deliver(
-        input, _ops.where((input > min_val) & (input < max_val), input, clamped), inplace
-    )
-
-
-def relu6(input: Tensor, inplace: bool = False) -> Tensor:
-    return hardtanh(input, 0, 6, inplace)
-
-
+@_described
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """This is `upslope.leaky_relu`. With `inplace`, the result is written into the input."""
     return _deliver(input, _ops.leaky_relu(_source(input, inplace), negative_slope), inplace)
 
 
+@_described
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """This is `upslope.elu`. With `inplace`, the result is written into the input."""
     return _deliver(input, _ops.elu(_source(input, inplace), alpha), inplace)
 
 
+@_described
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """This is `upslope.silu`. With `inplace`, the result is written into the input."""
     return _deliver(input, _ops.silu(_source(input, inplace)), inplace)
 
 
+@_described
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """This is `upslope.hardsigmoid`. With `inplace`, the result is written into the input."""
     return _deliver(input, _ops.hardsigmoid(_source(input, inplace)), inplace)
 
 
+@_described
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """This is `upslope.hardswish`. With `inplace`, the result is written into the input."""
     return _deliver(input, _ops.hardswish(_source(input, inplace)), inplace)
 
 
-@_composite
-def mish(input: Tensor, inplace: bool = False) -> Tensor:
-    x = _source(input, inplace)
-    return _deliver(input, x * _ops.softplus(x).tanh(), inplace)
-
-
+@_described
 @_composite
 def softplus(input: Tensor, beta: float = 1.0) -> Tensor:
+    """This is `upslope.softplus(input * beta) / beta`: a larger `beta` is closer to `relu`."""
     if beta == 1:
         return _ops.softplus(input)
     return (_ops.softplus(_widened(input) * beta) / beta).to(input.dtype)
-
-
-@_composite
-def logsigmoid(input: Tensor) -> Tensor:
-    return -_ops.softplus(-input)
 
 
 def _softmax_axis(input: Tensor, dim: int | None, axis: int | None) -> int:
@@ -135,69 +94,17 @@ def _softmax_axis(input: Tensor, dim: int | None, axis: int | None) -> int:
     return implied
 
 
+@_described
 def softmax(
     input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None
 ) -> Tensor:
-    """Exponentials that sum to 1 along `dim`: by default 0 for one or three axes, and else 1."""
+    """This is `upslope.softmax`, but by default `dim` is 0 for one or three axes, else 1."""
     return _ops.softmax(input, _softmax_axis(input, dim, axis), dtype)
 
 
+@_described
 def log_softmax(
     input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None
 ) -> Tensor:
-    """The logarithm of `softmax`, with the same default for `dim`."""
+    """This is `upslope.log_softmax`, but by default `dim` is 0 for one or three axes, else 1."""
     return _ops.log_softmax(input, _softmax_axis(input, dim, axis), dtype)
-
-
-@_composite
-def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    channels = input.shape[min(input.ndim - 1, 1)] if input.ndim else 1
-    if isinstance(channels, int) and weight.numel() not in (1, channels):
-        raise Error(f"prelu: there are {weight.numel()} slopes for {channels} channel(s)")
-    slopes = weight.reshape([-1, *[1] * (input.ndim - 2)] if input.ndim else [])
-    return _ops.where(input > 0, input, input * slopes)
-
-
-@_composite
-def glu(input: Tensor, dim: int = -1) -> Tensor:
-    if isinstance(size := input.shape[dim], int) and size % 2 != 0:
-        raise Error(f"glu: axis {dim} has {size} elements, and must have an even number")
-    values, gates = input.chunk(2, dim)
-    return values * gates.sigmoid()
-
-
-def dropout2d(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """Drops whole channels. The input is [batch, channels, ...], whatever its number of axes."""
-    if not training or p == 0:
-        return input
-    if input.ndim < 2:
-        raise Error(f"dropout2d: needs axes for the batch and the channels, not {[*input.shape]}")
-    mask = dropout(input.new_ones(*input.shape[:2], *[1] * (input.ndim - 2)), p)
-    return input.mul_(mask) if inplace else input * mask
-
-
-@_composite
-def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
-    wide = _widened(input)
-    unit = wide / wide.norm(p, dim, keepdim=True).clamp_min(eps)
-    return unit if wide is input else unit.to(input.dtype)
-
-
-@_composite
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    if x1.shape != x2.shape or x1.dtype != x2.dtype:  # they must agree before the norms
-        x1, x2 = x1 + _ops.zeros_like(x2), x2 + _ops.zeros_like(x1)
-    first, second = (normalize(_widened(x), 2, dim, eps) for x in (x1, x2))
-    return _narrowed((first * second).sum(dim), x1)
-
-
-def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    count = int(tensor.max()) + 1 if num_classes == -1 else num_classes
-    zeros = _ops.zeros(*tensor.shape, count, dtype=tensor.long().dtype, device=tensor.device)
-    if tensor.is_floating_point():
-        raise Error(f"one_hot: needs integers, not {tensor.dtype.name}")
-    classes = tensor.long()
-    # An index below 0 would count from the end; this way it is out of range.
-    return zeros.scatter(-1, _ops.where(classes < 0, classes - count, classes).unsqueeze(-1), 1)

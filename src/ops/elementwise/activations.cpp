@@ -1,13 +1,18 @@
+#include "ops/elementwise/activations.h"
+
 #include <numbers>
 
 #include "core/dtype.h"
+#include "core/error.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/selection.h"
+#include "ops/movement/rearrange.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
 
-// Each lambda has a type of its own, and so a program of its own, made once.
+// Runs a formula as one program. Each lambda has its own type, so each gets its own static program.
 template <typename Formula, typename... Rest>
 Tensor activation(const char* name, const Formula& formula, const Tensor& x, const Rest&... rest) {
   static const ProgramPtr program = make_program<1 + sizeof...(Rest)>(name, formula);
@@ -56,13 +61,14 @@ Tensor gelu(const Tensor& x, bool tanh_approximation) {
     return activation("gelu", [](const Expr& v) { return scalar::gelu(v); }, x);
   if (!is_recorded({&x, 1}))
     return activation("gelu", [](const Expr& v) { return v * tanh_gelu_gate(v); }, x);
-  // From 30 on the gate is exactly 0 or 1. Far beyond, its gradient would be 0 times infinity.
+  // Beyond 30 the gate is exactly 0 or 1 anyway. Without the clamp, a huge input would give the
+  // gradient 0 times infinity.
   return activation(
       "gelu", [](const Expr& v) { return v * tanh_gelu_gate(scalar::clamp(v, -30, 30)); }, x);
 }
 
 Tensor softplus(const Tensor& x) {
-  // Not relu and abs, whose corners would spoil the derivatives at 0.
+  // Written with `where`, because relu and abs have a gradient of 0 at 0, where this one's is 1/2.
   const auto formula = [](const Expr& v) {
     const Expr top = scalar::where(scalar::lt(0, v), v, 0);
     return top + scalar::log1p(scalar::exp(scalar::where(scalar::lt(0, v), -v, v)));
@@ -83,6 +89,39 @@ Tensor hardsigmoid(const Tensor& x) {
 
 Tensor hardswish(const Tensor& x) {
   return activation("hardswish", [](const Expr& v) { return scalar::hardswish(v); }, x);
+}
+
+Tensor mish(const Tensor& x) { return x * tanh(softplus(x)); }
+Tensor logsigmoid(const Tensor& x) { return -softplus(-x); }
+
+Tensor hardtanh(const Tensor& x, const Tensor& low, const Tensor& high) {
+  if (low.item() > high.item())
+    fail("hardtanh: min_val {} is above max_val {}", low.item(), high.item());
+  if (!is_recorded({&x, 1})) return checked_clamp(x, low, high);
+  return where(logical_and(gt(x, low), lt(x, high)), x, clamp(x.detach(), low, high));
+}
+
+Tensor relu6(const Tensor& x) { return hardtanh(x, 0, 6); }
+
+Tensor glu(const Tensor& x, int64_t axis) {
+  if (const Dim size = x.dim(axis); size.is_number() && size.number() % 2 != 0)
+    fail("glu: axis {} has {} elements, and must have an even number", axis, size);
+  const std::vector<Tensor> halves = chunk(x, 2, axis);
+  return halves[0] * sigmoid(halves[1]);
+}
+
+Tensor broadcast_prelu(const Tensor& x, const Tensor& slopes) {
+  return where(gt(x, 0), x, x * slopes);
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight) {
+  const Dim channels = x.rank() == 0 ? 1 : x.dim(x.rank() > 1 ? 1 : 0);
+  const Dim count = product(weight.shape());
+  if (channels.is_number() && count != 1 && count != channels)
+    fail("prelu: there are {} slopes for {} channel(s)", count, channels);
+  Shape shape(x.rank() > 1 ? x.rank() - 1 : x.rank(), 1);
+  if (!shape.empty()) shape[0] = count;
+  return broadcast_prelu(x, reshape(weight, shape));
 }
 
 }  // namespace upslope

@@ -25,7 +25,7 @@ class Selection {
  public:
   Selection(const Tensor& x, std::span<const Subscript> subscripts);
 
-  // A view of x that holds them. Unless there are indices, it holds nothing else.
+  // x after the integers and slices. With no index tensors, it is exactly the selected elements.
   const Tensor& view() const { return view_; }
   bool has_indices() const { return !indices_.empty(); }
 
@@ -42,7 +42,9 @@ class Selection {
   int64_t result_axis_ = 0;  // where the indices' shape goes in the result
 };
 
-// A row for each element that is not zero, with its position.
+/// The positions of the nonzero elements, in row-major order, as int64.
+///
+/// The result has a row for each such element, and a column for each axis of the input.
 Tensor nonzero(const Tensor& x);
 
 }  // namespace upslope

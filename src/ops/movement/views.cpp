@@ -92,10 +92,7 @@ Tensors split_body(TensorSpan inputs, const Attrs& attrs) {
     fail("split: the lengths {} do not add up to {}, the size of axis {}", lengths,
          inputs[0].dim(axis), axis);
   }
-  // Where the sizes leave that open, a reshape checks it once they are known.
-  Shape shape = inputs[0].shape();
-  const Tensor whole =
-      std::exchange(shape[axis], total) == total ? inputs[0] : reshape(inputs[0], shape);
+  const Tensor whole = require_size(inputs[0], axis, total);
   Tensors parts;
   Dim start = 0;
   for (const Dim length : lengths) {
@@ -105,8 +102,8 @@ Tensors split_body(TensorSpan inputs, const Attrs& attrs) {
   return parts;
 }
 
-// A negative position counts from the end. Where the sign is open, the factor of `size` is an
-// expression that is 1 for a negative position and 0 otherwise.
+// A negative position counts from the end. The sign of a named size may be unknown, so this has no
+// branch: the factor of `size` is 1 for a negative position and 0 otherwise.
 Dim from_front(Dim position, Dim size) { return position + size * min(max(0 - position, 0), 1); }
 
 }  // namespace
@@ -134,6 +131,11 @@ void check_region(std::string_view op, const Shape& whole, const Shape& starts, 
     fail("{}: {} elements from {} in steps of {} do not fit in {}", op, shape, starts, steps,
          whole);
   }
+}
+
+Tensor require_size(const Tensor& x, int64_t axis, Dim size) {
+  Shape shape = x.shape();
+  return std::exchange(shape[axis], size) == size ? x : reshape(x, shape);
 }
 
 Tensor crop(const Tensor& x, const Shape& starts, const Shape& shape) {

@@ -6,6 +6,8 @@
 #include "core/error.h"
 #include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/formulas.h"
+#include "ops/movement/indexing.h"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/softmax.h"
 #include "upslope/ops.h"
@@ -17,9 +19,14 @@ namespace {
 struct Losses {
   Tensor values;
   Tensor shares;
+
+  Tensor reduced(const std::string& reduction) const {
+    if (reduction == "none") return values;
+    return reduction == "sum" ? sum(values) : sum(values) / sum(shares);
+  }
 };
 
-// A weight of 0 leaves out even a class whose score is -inf.
+// losses * weight, where a weight of 0 gives 0 even for the infinite loss of a score of -inf.
 Tensor weighted(const Tensor& losses, const Tensor& weight) {
   static const auto weigh = make_program<2>("weigh", [](const Expr& loss, const Expr& share) {
     const Expr is_finite = scalar::lt(scalar::abs(loss), std::numeric_limits<double>::infinity());
@@ -34,7 +41,7 @@ Tensors picked_loss_body(TensorSpan inputs, const Attrs&) {
       negative_log_softmax(gather(scores, -1, inputs[1]), exp_sum(scores, {scores.rank() - 1}))};
 }
 
-// Here and below the classes lie along the last axis, and the scores' type may be 16 bits wide.
+// In these two functions the classes lie along the last axis, and the scores may be 16-bit floats.
 Losses against_probabilities(const Tensor& scores, const Tensor& target,
                              const CrossEntropyOptions& options) {
   const Tensor logs = log_softmax(cast(scores, compute_type(scores.dtype())), -1);
@@ -91,6 +98,11 @@ Tensor negative_log_softmax(const Tensor& scores, const Tensors& parts) {
   return parts[0] - scores + log1p(parts[1]);
 }
 
+void check_reduction(std::string_view op, std::string_view reduction) {
+  if (reduction != "mean" && reduction != "sum" && reduction != "none")
+    fail("{}: the reduction '{}' is not 'mean', 'sum' or 'none'", op, reduction);
+}
+
 Tensor cross_entropy(const Tensor& scores, const Tensor& target,
                      const CrossEntropyOptions& options) {
   const auto& [weight, ignored, reduction, smoothing] = options;
@@ -98,9 +110,7 @@ Tensor cross_entropy(const Tensor& scores, const Tensor& target,
     fail("cross_entropy: the scores must be floating and have an axis of classes, not {} {}",
          scores.dtype(), scores.shape());
   }
-  if (reduction != "mean" && reduction != "sum" && reduction != "none") {
-    fail("cross_entropy: the reduction '{}' is not 'mean', 'sum' or 'none'", reduction);
-  }
+  check_reduction("cross_entropy", reduction);
   if (!(smoothing >= 0 && smoothing <= 1)) {
     fail("cross_entropy: label_smoothing must be from 0 to 1, not {}", smoothing);
   }
@@ -124,11 +134,34 @@ Tensor cross_entropy(const Tensor& scores, const Tensor& target,
          target.shape());
   }
   const Tensor by_class = movedim(scores, axis, -1);
-  const auto [values, shares] =
-      is_soft ? against_probabilities(by_class, movedim(target, axis, -1), options)
-              : against_classes(by_class, target, options);
-  if (reduction == "none") return cast(values, scores.dtype());
-  return cast(reduction == "sum" ? sum(values) : sum(values) / sum(shares), scores.dtype());
+  const Losses losses = is_soft
+                            ? against_probabilities(by_class, movedim(target, axis, -1), options)
+                            : against_classes(by_class, target, options);
+  return cast(losses.reduced(reduction), scores.dtype());
+}
+
+Tensor nll_loss(const Tensor& x, const Tensor& target, const Tensor& weight, int64_t ignore_index,
+                const std::string& reduction) {
+  check_reduction("nll_loss", reduction);
+  const int64_t axis = wrap_axis("nll_loss", x.rank() > 1 ? 1 : 0, x.rank());
+  Shape wanted = x.shape();
+  wanted.erase(axis);
+  if (!may_be_equal(target.shape(), wanted))
+    fail("nll_loss: the target must be {}, not {}", wanted, target.shape());
+  if (is_floating(target.dtype()))
+    fail("nll_loss: the target must hold class numbers, not {}", target.dtype());
+  if (weight.defined() && !may_be_equal(weight.shape(), {x.dim(axis)}))
+    fail("nll_loss: the weight is {}, for {} classes", weight.shape(), x.dim(axis));
+
+  // In a narrower type, ignore_index could wrap round to a class.
+  const Tensor given = cast(target, DType::int64);
+  const Tensor counts = ne(given, ignore_index);
+  const Tensor classes = where(counts, without_wrapping(given, x.dim(axis)), 0);
+  const Tensor picked = widen_half(squeeze(gather(x, axis, unsqueeze(classes, axis)), {axis}));
+  const Tensor shares = weight.defined()
+                            ? where(counts, index_select(widen_half(weight), 0, classes), 0)
+                            : cast(counts, picked.dtype());
+  return cast(Losses{where(counts, -picked * shares, 0), shares}.reduced(reduction), x.dtype());
 }
 
 }  // namespace upslope

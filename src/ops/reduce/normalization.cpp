@@ -15,31 +15,42 @@
 namespace upslope {
 namespace {
 
-// Two passes, since the mean of squares less the squared mean cancels badly.
+// The variance takes a second pass over x, because E[x^2] - E[x]^2 loses its digits to
+// cancellation.
 Tensor mean_square_about(const Tensor& x, const Tensor& centre, const Ints& axes, bool keepdim) {
   static const auto squared_gap = make_program<2>(
       "squared_gap",
       [](const Expr& value, const Expr& mean) { return (value - mean) * (value - mean); });
   const DType compute = centre.dtype();
-  return reduce(Tensors{x, centre},
-                {Reduction::mean, axes, keepdim, compute, compute, squared_gap, nullptr})[0];
+  return reduce(Tensors{x, centre}, {.kind = Reduction::mean,
+                                     .axes = axes,
+                                     .keepdim = keepdim,
+                                     .compute = compute,
+                                     .dtype = compute,
+                                     .load = squared_gap})[0];
 }
 
 Tensor wide_mean(const Tensor& x, const Ints& axes) {
   return reduce(Reduction::mean, x, axes, true, compute_type(floating_type(x.dtype())));
 }
 
-// Taken about the first element, the mean of equal values is exact, so that their variance is 0.
+// The first element plus the mean of the differences from it. That is exact for equal values, so
+// their variance is exactly 0.
 Tensor mean_about_first(const Tensor& x, const Ints& axes) {
   const DType compute = compute_type(floating_type(x.dtype()));
   Tensor first = x.detach();
   for (const int64_t axis : axes) first = slice(first, axis, 0, 1);
   first = cast(first, compute);
-  return first + reduce(Tensors{x, first}, {Reduction::mean, axes, true, compute, compute,
-                                            program_of(ScalarOp::sub), nullptr})[0];
+  return first + reduce(Tensors{x, first}, {.kind = Reduction::mean,
+                                            .axes = axes,
+                                            .keepdim = true,
+                                            .compute = compute,
+                                            .dtype = compute,
+                                            .load = program_of(ScalarOp::sub)})[0];
 }
 
-// The inputs are x, a weight and a bias; the last two broadcast to x.
+// The inputs are x, a weight and a bias; the last two broadcast to x. A weight that is constant
+// along the normalised axes is folded into the scale, which saves a multiply for each element.
 Tensors normalize_body(TensorSpan inputs, const Attrs& attrs) {
   static const auto by_element = make_program<5>(
       "layer_norm", [](const Expr& value, const Expr& mean, const Expr& scale, const Expr& weight,
@@ -59,22 +70,71 @@ Tensors normalize_body(TensorSpan inputs, const Attrs& attrs) {
           mean, variance};
 }
 
-// `fallback` stands for one that is undefined.
-Tensor channel_parameter(std::string_view op, const Tensor& values, const Tensor& x, int fallback) {
+// The parameter may be undefined.
+void check_per_channel(std::string_view op, const Tensor& values, const Tensor& x) {
   if (x.rank() < 2) fail("{}: the input needs a channel axis, but is {}", op, x.shape());
-  if (!values.defined()) return fallback;
-  if (values.rank() != 1 || surely_differ(values.dim(0), x.dim(1))) {
+  if (values.defined() && (values.rank() != 1 || surely_differ(values.dim(0), x.dim(1)))) {
     fail("{}: a parameter is {}, but the input {} has {} channels", op, values.shape(), x.shape(),
          x.dim(1));
   }
-  return along_channels(values, x.rank());
+}
+
+// A parameter of batch norm, shaped to broadcast against x; `fallback` if it is undefined.
+Tensor channel_parameter(const Tensor& values, const Tensor& x, int fallback) {
+  check_per_channel("batch_norm", values, x);
+  return values.defined() ? along_channels(values, x.rank()) : fallback;
+}
+
+// The last axes of x, which must have that shape.
+Ints trailing_axes(std::string_view op, const Tensor& x, const Shape& shape) {
+  const Shape whole = x.shape();
+  const int64_t first = x.rank() - std::ssize(shape);
+  if (shape.empty() || first < 0 || !may_be_equal({whole.begin() + first, whole.end()}, shape)) {
+    fail("{}: the input {} does not end in the axes {}", op, whole, shape);
+  }
+  return axis_range(first, x.rank());
+}
+
+// Normalises by the batch's own statistics, and moves the running ones toward those.
+Tensor batch_norm_in_training(const Tensor& x, const Tensor& running_mean,
+                              const Tensor& running_var, const BatchNormOptions& options) {
+  static const auto blend =
+      make_program<3>("blend", [](const Expr& old, const Expr& fresh, const Expr& share) {
+        return old + (fresh - old) * share;
+      });
+  const Tensors inputs{x, channel_parameter(options.weight, x, 1),
+                       channel_parameter(options.bias, x, 0)};
+  Ints axes = axis_range(0, x.rank());
+  axes.erase(1);
+  Shape others = x.shape();
+  others.erase(1);
+  if (product(others) == 1) {
+    fail(
+        "batch_norm: training needs more than one value for each channel, but the input is {}; "
+        "drop such a batch, or call eval()",
+        x.shape());
+  }
+  const Tensors results =
+      call(kNormalizeOp, inputs, {{"axes", to_shape(axes)}, {"epsilon", options.eps}});
+  if (product(x.shape()) == 0) return results[0];
+
+  const GradMode unrecorded(false);
+  const auto update = [&](const Tensor& running, const Tensor& fresh) {
+    copy_(running, elementwise(blend, {running, fresh, options.momentum}, running.dtype()));
+  };
+  if (running_mean.defined()) update(running_mean, flatten(results[1].detach()));
+  if (running_var.defined()) {
+    const Tensor count = cast(size_tensor(product(others)), results[2].dtype());
+    update(running_var, flatten(results[2].detach()) * (count / (count - 1)));
+  }
+  return results[0];
 }
 
 // Written as one multiply and one add, the form that folds into a convolution's weights.
 Tensors batch_norm_body(TensorSpan inputs, const Attrs& attrs) {
   const Tensor& x = inputs[0];
   const auto parameter = [&](size_t index) {
-    return cast(channel_parameter("batch_norm", inputs[index], x, 0), compute_type(x.dtype()));
+    return cast(channel_parameter(inputs[index], x, 0), compute_type(x.dtype()));
   };
   const Tensor scale = parameter(1) / sqrt(parameter(4) + attrs.get<double>("epsilon"));
   const Tensor shift = parameter(2) - parameter(3) * scale;
@@ -131,45 +191,63 @@ bool varies_along(const Tensor& operand, const Ints& axes, int64_t rank) {
   });
 }
 
-BatchStatistics batch_norm_in_training(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                       double epsilon) {
-  const Tensors inputs{x, channel_parameter("batch_norm", weight, x, 1),
-                       channel_parameter("batch_norm", bias, x, 0)};
-  Ints axes = axis_range(0, x.rank());
-  axes.erase(1);
-  Shape others = x.shape();
-  others.erase(1);
-  if (product(others) == 1) {
-    fail(
-        "batch_norm: training needs more than one value for each channel, but the input is {}; "
-        "drop such a batch, or call eval()",
-        x.shape());
-  }
-  const Tensors results =
-      call(kNormalizeOp, inputs, {{"axes", to_shape(axes)}, {"epsilon", epsilon}});
-  const Tensor count = cast(size_tensor(product(others)), results[2].dtype());
-  return {results[0], flatten(results[1].detach()),
-          flatten(results[2].detach()) * (count / (count - 1))};
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const BatchNormOptions& options) {
+  if (options.training) return batch_norm_in_training(x, running_mean, running_var, options);
+  if (!running_mean.defined() || !running_var.defined())
+    fail("batch_norm: outside training it needs the running mean and variance");
+  const auto or_filled = [&](const Tensor& parameter, double value) {
+    if (parameter.defined()) return parameter;
+    return to_device(full(running_mean.shape(), value, running_mean.dtype()),
+                     running_mean.device());
+  };
+  // Backward reads the mean, which a pass in training mode may update before then.
+  const Tensor mean = is_grad_enabled() ? clone(running_mean) : running_mean;
+  return batch_norm_with(cast(x, floating_type(x.dtype())), or_filled(options.weight, 1),
+                         or_filled(options.bias, 0), mean, running_var, options.eps);
 }
 
-Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
-                  double epsilon) {
-  const auto by_group = [&](const Tensor& values, int fallback) {
-    const Tensor shaped = channel_parameter("group_norm", values, x, fallback);
-    if (groups < 1 || surely_differ(floor_div(x.dim(1), groups) * groups, x.dim(1))) {
-      fail("group_norm: {} channels cannot be split into {} groups", x.dim(1), groups);
-    }
-    return values.defined() ? split_axis(shaped, 0, {groups, -1}) : shaped;
+Tensor normalize_groups(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
+                        double epsilon) {
+  if (groups < 1 || surely_differ(floor_div(x.dim(1), groups) * groups, x.dim(1))) {
+    fail("group_norm: {} channels cannot be split into {} groups", x.dim(1), groups);
+  }
+  const auto by_group = [&](const Tensor& values) {
+    Shape shape(x.rank(), 1);
+    shape[0] = groups;
+    shape[1] = -1;
+    return values.defined() ? reshape(values, shape) : values;
   };
-  const Tensor scale = by_group(weight, 1);
-  return flatten(layer_norm_over(split_axis(x, 1, {groups, -1}), axis_range(2, x.rank() + 1), scale,
-                                 by_group(bias, 0), epsilon),
+  const Tensor grouped = split_axis(x, 1, {groups, -1});
+  return flatten(layer_norm_over(grouped, axis_range(2, grouped.rank()), by_group(weight),
+                                 by_group(bias), epsilon),
                  1, 2);
 }
 
-Tensor rms_normalize(const Tensor& x, const Ints& axes, double epsilon) {
+Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias,
+                  double eps) {
+  for (const Tensor& parameter : {weight, bias}) check_per_channel("group_norm", parameter, x);
+  return normalize_groups(x, num_groups, weight, bias, eps);
+}
+
+Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
+  if (x.rank() < 3) fail("the input {} has no axes after the channels", x.shape());
+  return layer_norm_over(x, axis_range(2, x.rank()), along_channels(weight, x.rank()),
+                         along_channels(bias, x.rank()), epsilon);
+}
+
+Tensor rms_norm_over(const Tensor& x, const Ints& axes, const Tensor& weight, double epsilon,
+                     DType result) {
   const Tensor wide = cast(x, compute_type(floating_type(x.dtype())));
-  return wide * rsqrt(mean(square(wide), axes, true) + epsilon);
+  const Tensor scaled = wide * rsqrt(mean(square(wide), axes, true) + epsilon);
+  return cast(weight.defined() ? scaled * weight : scaled, result);
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& shape, const Tensor& weight,
+                std::optional<double> eps) {
+  return rms_norm_over(x, trailing_axes("rms_norm", x, shape), weight,
+                       eps.value_or(x.dtype() == DType::float64 ? 0x1p-52 : 0x1p-23),
+                       floating_type(x.dtype()));
 }
 
 std::pair<Tensor, Tensor> normalizing_moments(const Tensor& x, const Ints& axes, double epsilon) {
@@ -185,23 +263,19 @@ Tensor layer_norm_over(const Tensor& x, const Ints& axes, const Tensor& weight, 
 
 Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
-  const Shape whole = x.shape();
-  const int64_t first = x.rank() - std::ssize(shape);
-  if (shape.empty() || first < 0 || !may_be_equal({whole.begin() + first, whole.end()}, shape)) {
-    fail("layer_norm: the input {} does not end in the axes {}", whole, shape);
-  }
+  const Ints axes = trailing_axes("layer_norm", x, shape);
   for (const Tensor& parameter : {weight, bias}) {
     if (parameter.defined() && !may_be_equal(parameter.shape(), shape)) {
       fail("layer_norm: the weight and the bias must be {}, not {}", shape, parameter.shape());
     }
   }
-  return layer_norm_over(x, axis_range(first, x.rank()), weight, bias, eps);
+  return layer_norm_over(x, axes, weight, bias, eps);
 }
 
 Tensor var(const Tensor& x, const Ints& axes, double correction, bool keepdim) {
   static const auto correct =
-      make_program<3>("var", [](const Expr& mean_square, const Expr& count, const Expr& lost) {
-        return mean_square * (count / scalar::maximum(count - lost, 0));
+      make_program<3>("var", [](const Expr& mean_square, const Expr& count, const Expr& bessel) {
+        return mean_square * (count / scalar::maximum(count - bessel, 0));
       });
   const Ints reduced = reduction_axes("var", axes, x.rank());
   Dim count = 1;
@@ -213,8 +287,8 @@ Tensor var(const Tensor& x, const Ints& axes, double correction, bool keepdim) {
       floating_type(x.dtype()));
 }
 
-Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,
-                  const Tensor& variance, double epsilon) {
+Tensor batch_norm_with(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                       const Tensor& mean, const Tensor& variance, double epsilon) {
   return call_one(kBatchNormOp, {x, weight, bias, mean, variance}, {{"epsilon", epsilon}});
 }
 

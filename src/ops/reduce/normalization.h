@@ -1,3 +1,5 @@
+// The internals of the norms. batch_norm(), layer_norm(), group_norm() and rms_norm() themselves
+// are declared in upslope/ops.h.
 #pragma once
 
 #include "ops/dispatch/call.h"
@@ -9,34 +11,27 @@ extern const Op kLayerNormOp;
 // The same, and it also gives the mean and the variance, which have no gradient.
 extern const Op kNormalizeOp;
 
-// With fixed statistics, as at inference. The last four have an entry for each channel (axis 1).
-Tensor batch_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& mean,
-                  const Tensor& variance, double epsilon);
+// Batch norm as at inference. The last four tensors have an entry for each channel (axis 1).
+Tensor batch_norm_with(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                       const Tensor& mean, const Tensor& variance, double epsilon);
 
-// With the batch's own statistics. The weight and the bias may be undefined.
-struct BatchStatistics {
-  Tensor output;
-  Tensor mean;
-  Tensor unbiased_variance;
-};
-BatchStatistics batch_norm_in_training(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                       double epsilon);
-
-// Whether an operand that broadcasts to that rank differs along any of the axes.
+// Whether an operand that is broadcast to `rank` axes has a size other than 1 on any of `axes`.
 bool varies_along(const Tensor& operand, const Ints& axes, int64_t rank);
 
 // The mean and 1 / sqrt(variance + epsilon); with the axes kept, in x's compute type.
 std::pair<Tensor, Tensor> normalizing_moments(const Tensor& x, const Ints& axes, double epsilon);
 
-// The weight and the bias may be undefined, or anything that broadcasts to x.
+// These are the public norms with the freedom that ONNX needs: any axes, and a weight and a bias
+// that are undefined or anything that broadcasts to x.
 Tensor layer_norm_over(const Tensor& x, const Ints& axes, const Tensor& weight, const Tensor& bias,
                        double epsilon);
+Tensor rms_norm_over(const Tensor& x, const Ints& axes, const Tensor& weight, double epsilon,
+                     DType result);
 
-// The weight and the bias have an entry for each channel, or are undefined.
-Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
-                  double epsilon);
-
-// In x's compute type.
-Tensor rms_normalize(const Tensor& x, const Ints& axes, double epsilon);
+// group_norm(), whose weight and bias may also have one entry for each group.
+Tensor normalize_groups(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
+                        double epsilon);
+// Normalises each channel of each sample. The weight and the bias have an entry for each channel.
+Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon);
 
 }  // namespace upslope

@@ -65,7 +65,8 @@ TensorTypes nonzero_rule(std::span<const TensorType> inputs, const Attrs& attrs)
   return {{DType::int64, {product(attrs.get<Shape>("count"))}}};
 }
 
-// Each element goes to its place among those chosen, or else to a spare place before them.
+// A running count gives each true element its place in the result, from 1 on. The false ones are
+// all scattered to place 0, which is then cut off.
 Tensors nonzero_body(TensorSpan inputs, const Attrs& attrs) {
   const Tensor chosen = cast(inputs[0], DType::int64);
   const Dim count = product(attrs.get<Shape>("count"));
@@ -77,6 +78,13 @@ Tensors nonzero_body(TensorSpan inputs, const Attrs& attrs) {
 
 Tensor as_rows(const Tensor& x, int64_t axis) {
   return movedim(cast(x, compute_type(x.dtype())), axis, -1);
+}
+
+// `indices` still has the axis, with size 1.
+ValuesAndIndices pick_along(const Tensor& x, int64_t axis, const Tensor& indices, bool keepdim) {
+  const Tensor values = x.rank() == 0 ? clone(x) : gather(x, axis, indices);
+  const Ints dropped = keepdim || x.rank() == 0 ? Ints{} : Ints{axis};
+  return {squeeze(values, dropped), squeeze(indices, dropped)};
 }
 
 }  // namespace
@@ -107,7 +115,7 @@ static const Op kNmsOp{
     .needs_contiguous_inputs = true,
 };
 
-// The body takes several int64 for each element of the mask, and the kernel none.
+// It has a kernel to save memory: the body needs several int64 for each element of the mask.
 static const Op kNonzeroOp{
     .name = "nonzero",
     .attributes = {"count"},
@@ -122,6 +130,33 @@ static const OpRegistration kRegistration{&kArgsortOp, &kScanOp, &kNmsOp, &kNonz
 Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending) {
   const Attrs attrs{{"count", Shape{count}}, {"descending", int64_t{descending ? 1 : 0}}};
   return movedim(call_one(kArgsortOp, {as_rows(x.detach(), axis)}, attrs), -1, axis);
+}
+
+ValuesAndIndices topk(const Tensor& x, Dim k, int64_t axis, bool largest) {
+  if (surely_less(k, 0)) fail("topk: k cannot be {}", k);
+  if (x.rank() == 0) {
+    const auto [values, indices] = topk(unsqueeze(x, 0), k, axis, largest);
+    return {squeeze(values, {0}), squeeze(indices, {0})};
+  }
+  const Tensor indices = argsort(x, axis, k, largest);
+  return {gather(x, axis, indices), indices};
+}
+
+ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending) {
+  return topk(x, x.rank() == 0 ? 1 : x.dim(axis), axis, descending);
+}
+
+ValuesAndIndices max_along(const Tensor& x, int64_t axis, bool keepdim) {
+  return pick_along(x, axis, argmax(x, axis, true), keepdim);
+}
+
+ValuesAndIndices min_along(const Tensor& x, int64_t axis, bool keepdim) {
+  return pick_along(x, axis, argmin(x, axis, true), keepdim);
+}
+
+Tensor cumsum(const Tensor& x, int64_t axis, std::optional<DType> dtype) {
+  const Tensor terms = cast(x, dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64));
+  return x.rank() == 0 ? clone(terms) : scan(ScanKind::sum, terms, axis);
 }
 
 Tensor scan(ScanKind kind, const Tensor& x, int64_t axis) {
@@ -149,9 +184,8 @@ std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_
   const Shape sizes = read_sizes(lengths);
   const Shape ends = read_sizes(scan(ScanKind::sum, cast(flatten(lengths), DType::int64), 0));
   if (ends.empty()) return {};
-  Shape shape = x.shape();
-  shape[axis] = ends.back();
-  const Tensor whole = reshape(x, shape);  // fails when it runs, unless the lengths add up
+  const Tensor whole = require_size(x, axis, ends.back());
+  Shape shape = whole.shape();
   Shape starts(x.rank(), 0);
   std::vector<Tensor> parts;
   parts.reserve(sizes.size());
@@ -165,9 +199,9 @@ std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_
 
 Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tensor& max_chosen,
                            const Tensor& max_iou, const Tensor& min_score) {
-  const auto real = [](const Tensor& x) { return cast(x, DType::float32); };
-  return call_one(kNmsOp, {real(boxes), real(scores), cast(max_chosen, DType::int64), real(max_iou),
-                           real(min_score)});
+  const auto as_float = [](const Tensor& x) { return cast(x, DType::float32); };
+  return call_one(kNmsOp, {as_float(boxes), as_float(scores), cast(max_chosen, DType::int64),
+                           as_float(max_iou), as_float(min_score)});
 }
 
 }  // namespace upslope

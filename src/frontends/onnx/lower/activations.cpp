@@ -1,6 +1,7 @@
+#include "ops/elementwise/activations.h"
+
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
-#include "ops/creation.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -42,7 +43,7 @@ const std::map<std::string, Activation> kActivations = {
     {"HardSwish", plain<hardswish>},
     {"LeakyRelu",
      [](const Tensor& x, NextParameter next) { return leaky_relu(x, next("alpha", 0.01)); }},
-    {"Mish", [](const Tensor& x, NextParameter) { return x * tanh(softplus(x)); }},
+    {"Mish", plain<mish>},
     {"Relu", plain<relu>},
     {"Selu", selu},
     {"Shrink", shrink},
@@ -94,10 +95,8 @@ void add_activation_lowerings(Lowerings& table) {
   table["Clip"] = one_output(lower_clip);
   table["GeGLU"] = one_output([](const Node& node) { return lower_gelu(node) * node.input(1); });
   table["Gelu"] = one_output(lower_gelu);
-  table["PRelu"] = one_output([](const Node& node) {
-    const Tensor x = node.input(0);
-    return where(lt(x, 0), x * node.input(1), x);
-  });
+  table["PRelu"] =
+      one_output([](const Node& node) { return broadcast_prelu(node.input(0), node.input(1)); });
   table["SwiGLU"] =
       one_output([](const Node& node) { return lower_activation(node, "Swish") * node.input(1); });
 }

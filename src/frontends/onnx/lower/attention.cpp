@@ -1,5 +1,3 @@
-#include "ops/gemm/attention.h"
-
 #include <cmath>
 #include <limits>
 
@@ -8,6 +6,7 @@
 #include "frontends/onnx/lower/shared.h"
 #include "graph/control_flow.h"
 #include "ops/creation.h"
+#include "ops/gemm/dot_product_attention.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
@@ -16,35 +15,27 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-void hide_unless(AttentionOptions& options, const Tensor& is_seen) {
-  static const auto step = make_program<2>("mask", [](const Expr& score, const Expr& seen) {
-    return scalar::where(seen, score, kHidden);
-  });
-  add_score_step(options, step, is_seen);
-}
-
 // `past` keys come before the first query's own.
 void add_masks(const Node& node, AttentionOptions& options, Dim queries, Dim keys, Dim past) {
   if (node.has_input(3)) {
     const Tensor mask = node.input(3);
     const bool is_bool = mask.dtype() == DType::boolean;
     const Tensor whole = pad_axis(mask, -1, 0, keys - mask.dim(-1), is_bool ? 0.0 : kHidden);
-    is_bool ? hide_unless(options, whole)
-            : add_score_step(options, program_of(ScalarOp::add), whole);
+    add_mask(options, whole);
   }
   Tensor offset = size_tensor(past);
   if (node.has_input(6)) {
     const Tensor lengths = along_axis(node.input(6), 0, 4);
-    hide_unless(options, lt(arange(keys), lengths));
+    add_mask(options, lt(arange(keys), lengths));
     offset = lengths - size_tensor(queries);
   }
   const Tensor ahead = arange(keys) - positions_along(queries, 0, 2) - offset;
-  if (node.flag("is_causal") && node.has_input(6)) hide_unless(options, le(ahead, 0));
+  if (node.flag("is_causal") && node.has_input(6)) add_mask(options, le(ahead, 0));
   if (node.flag("is_causal") && !node.has_input(6)) options.causal_offset = past;
   if (const int64_t left = node.integer("left_window_size", -1); left >= 0)
-    hide_unless(options, ge(ahead, -left));
+    add_mask(options, ge(ahead, -left));
   if (const int64_t right = node.integer("right_window_size", -1); right >= 0)
-    hide_unless(options, le(ahead, right));
+    add_mask(options, le(ahead, right));
 }
 
 Outputs lower_attention(const Node& node) {
@@ -106,11 +97,11 @@ Tensor lower_rotary_embedding(const Node& node) {
       split_axis(narrow(x, 3, 0, width), 3, pair_axis == 4 ? Shape{-1, 2} : Shape{2, -1});
   const Tensor real = select(pairs, pair_axis, 0);
   const Tensor imaginary = select(pairs, pair_axis, 1);
-  Tensor turned = flatten(
+  Tensor rotated = flatten(
       stack({cosines * real - sines * imaginary, sines * real + cosines * imaginary}, pair_axis),
       3);
-  if (width != x.dim(3)) turned = cat({turned, narrow(x, 3, width, x.dim(3) - width)}, 3);
-  return given.rank() == 3 ? merge_heads(turned) : turned;
+  if (width != x.dim(3)) rotated = cat({rotated, narrow(x, 3, width, x.dim(3) - width)}, 3);
+  return given.rank() == 3 ? merge_heads(rotated) : rotated;
 }
 
 // The state is a matrix for each head, which each token decays and writes to.
@@ -139,9 +130,9 @@ Outputs lower_linear_attention(const Node& node) {
     };
     Tensor state =
         decays.defined() ? before.carried[0] * transpose(row(decays), 2, 3) : before.carried[0];
-    const Tensor news =
+    const Tensor update =
         rates.defined() ? row(rates) * (row(values) - matmul(row(keys), state)) : row(values);
-    state = reshape(state + transpose(row(keys), 2, 3) * news, shape);
+    state = reshape(state + transpose(row(keys), 2, 3) * update, shape);
     LoopState after{true, {state}, {matmul(index_select(queries, 0, time), state)}};
     if (node.has_output(2)) after.stacked.push_back(cast(state, start.dtype()));
     return after;

@@ -6,6 +6,7 @@
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
+#include "ops/movement/rearrange.h"
 #include "ops/random.h"
 #include "upslope/ops.h"
 
@@ -55,20 +56,13 @@ Outputs lower_range(const Node& node) {
       {cast(arange(count, compute) * cast(step, compute) + cast(start, compute), start.dtype())}};
 }
 
-// How far each element of a matrix lies above the diagonal.
-Tensor diagonals_of(const Tensor& x) {
-  return arange(x.dim(-1)) - positions_along(x.dim(-2), 0, 2);
-}
-
 Tensor lower_eye_like(const Node& node) {
   const Tensor x = node.input(0);
-  return cast(eq(diagonals_of(x), node.integer("k", 0)), node.dtype("dtype", x.dtype()));
+  return cast(eq(diagonal_offsets(x), node.integer("k", 0)), node.dtype("dtype", x.dtype()));
 }
 
 Tensor lower_trilu(const Node& node) {
-  const Tensor x = node.input(0);
-  const auto is_kept = node.flag("upper", true) ? ge : le;
-  return where(is_kept(diagonals_of(x), node.scalar_input(1, 0)), x, repeated(0, {}, x.dtype()));
+  return (node.flag("upper", true) ? triu : tril)(node.input(0), node.scalar_input(1, 0));
 }
 
 Tensor lower_one_hot(const Node& node) {
@@ -84,7 +78,7 @@ Tensor lower_one_hot(const Node& node) {
                select(values, 0, 1), select(values, 0, 0));
 }
 
-Lowering drawing(bool is_normal) {
+Lowering random_lowering(bool is_normal) {
   return one_output([=](const Node& node) {
     const Tensor like = node.optional_input(0);
     const DType dtype = node.dtype("dtype", like.defined() ? like.dtype() : DType::float32);
@@ -107,8 +101,8 @@ void add_creation_lowerings(Lowerings& table) {
   table["ConstantOfShape"] = one_output(lower_constant_of_shape);
   table["EyeLike"] = one_output(lower_eye_like);
   table["OneHot"] = one_output(lower_one_hot);
-  table["RandomNormal"] = table["RandomNormalLike"] = drawing(true);
-  table["RandomUniform"] = table["RandomUniformLike"] = drawing(false);
+  table["RandomNormal"] = table["RandomNormalLike"] = random_lowering(true);
+  table["RandomUniform"] = table["RandomUniformLike"] = random_lowering(false);
   table["Range"] = lower_range;
   table["Trilu"] = one_output(lower_trilu);
 }

@@ -7,6 +7,7 @@
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/creation.h"
+#include "ops/elementwise/formulas.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
@@ -39,8 +40,8 @@ Operand apply(const Operand& a, const Operand& b, Binary function, OnSizes on_si
   return {function(left, right)};
 }
 
-// Over any number of inputs.
-Lowering folding(Binary function, OnSizes on_sizes = nullptr) {
+// Applies a binary function to any number of inputs, from left to right.
+Lowering variadic(Binary function, OnSizes on_sizes = nullptr) {
   return [=](const Node& node) {
     Operand result = node.operand(0);
     for (size_t i = 1; i < node.input_count(); ++i) {
@@ -95,7 +96,8 @@ Outputs cast_to(const Node& node, DType dtype) {
   return {{.tensor = cast(x.data(), dtype), .hints = x.hints}};
 }
 
-// Exporters test sizes against -1 and the like. Where the answer is sure, shapes stay known.
+// Exporters compare sizes with -1 and the like. If the answer is the same whatever the named sizes
+// are, it becomes a constant, so that the shapes that follow from it stay known.
 Outputs lower_equal(const Node& node) {
   const Operand& a = node.operand(0);
   const Operand& b = node.operand(1);
@@ -124,7 +126,9 @@ Outputs lower_where(const Node& node) {
                         (a.holds_sizes ? a : b).declared)};
 }
 
-// In two steps, since 2 to the 63rd is no int64. What is shifted out altogether leaves the sign.
+// A shift is a multiplication or division by a power of 2, done in two halves because 2^63 does not
+// fit in int64. A shift by the whole width or more leaves 0, or -1 for a negative number to the
+// right.
 Tensor lower_bit_shift(const Node& node) {
   const Tensor x = node.input(0);
   const auto bits = static_cast<int64_t>(8 * item_size(x.dtype()));
@@ -138,7 +142,7 @@ Tensor lower_bit_shift(const Node& node) {
 
 void add_trigonometry(Lowerings& table) {
   using Formula = Expr (*)(const Expr&);
-  // Beyond 1e8 the square may overflow, and 1 no longer counts beside it.
+  // Beyond 1e8, x * x may overflow, and acosh and asinh both equal log(2x) to within rounding.
   static const auto or_if_large = [](const Expr& size, const Expr& usual) {
     return scalar::where(scalar::lt(size, 1e8), usual, scalar::log(size) + std::numbers::ln2);
   };
@@ -157,9 +161,8 @@ void add_trigonometry(Lowerings& table) {
        }},
       {"Atan", [](const Expr& x) { return scalar::atan(x); }},
       {"Atanh", [](const Expr& x) { return (scalar::log1p(x) - scalar::log1p(-x)) * 0.5; }},
-      {"Cosh", [](const Expr& x) { return (scalar::exp(x) + scalar::exp(-x)) * 0.5; }},
-      {"Sinh", [](const Expr& x) { return (scalar::expm1(x) - scalar::expm1(-x)) * 0.5; }},
-      {"Tan", [](const Expr& x) { return scalar::sin(x) / scalar::cos(x); }}};
+      // cosh() takes twice the exponentials, for the sake of a gradient that a model does not need.
+      {"Cosh", [](const Expr& x) { return (scalar::exp(x) + scalar::exp(-x)) * 0.5; }}};
   for (const auto& entry : formulas) {
     table[entry.first] = one_output([entry](const Node& node) {
       return apply_formula(entry.first, node.input(0), entry.second);
@@ -188,21 +191,25 @@ Tensor lower_dropout(const Node& node) {
 }  // namespace
 
 void add_elementwise_lowerings(Lowerings& table) {
-  const std::pair<const char*, Unary> unary[] = {{"Abs", abs},         {"BitwiseNot", bitwise_not},
-                                                 {"Ceil", ceil},       {"Cos", cos},
-                                                 {"Erf", erf},         {"Exp", exp},
-                                                 {"Expm1", expm1},     {"Floor", floor},
-
-                                                 {"IsNaN", isnan},     {"Log", log},
+  const std::pair<const char*, Unary> unary[] = {{"Abs", abs},
+                                                 {"BitwiseNot", bitwise_not},
+                                                 {"Ceil", ceil},
+                                                 {"Cos", cos},
+                                                 {"Erf", erf},
+                                                 {"Exp", exp},
+                                                 {"Expm1", expm1},
+                                                 {"Floor", floor},
+                                                 {"IsNaN", isnan},
+                                                 {"Log", log},
                                                  {"Log1p", log1p},
-
-                                                 {"Not", logical_not}, {"Reciprocal", reciprocal},
-
+                                                 {"Not", logical_not},
+                                                 {"Reciprocal", reciprocal},
                                                  {"Round", round},
-
-                                                 {"Sign", sign},       {"Sin", sin},
-
-                                                 {"Sqrt", sqrt}};
+                                                 {"Sign", sign},
+                                                 {"Sin", sin},
+                                                 {"Sinh", sinh},
+                                                 {"Sqrt", sqrt},
+                                                 {"Tan", tan}};
   for (const auto& entry : unary) {
     table[entry.first] =
         one_output([apply = entry.second](const Node& node) { return apply(node.input(0)); });
@@ -211,7 +218,6 @@ void add_elementwise_lowerings(Lowerings& table) {
                                                          {"BitwiseAnd", bitwise_and},
                                                          {"BitwiseOr", bitwise_or},
                                                          {"BitwiseXor", bitwise_xor},
-
                                                          {"Greater", gt},
                                                          {"GreaterOrEqual", ge},
                                                          {"Less", lt},
@@ -226,11 +232,11 @@ void add_elementwise_lowerings(Lowerings& table) {
   table["Div"] = binary(divide, divide_sizes);
   table["Mod"] = lower_mod;
   table["Pow"] = one_output(lower_pow);
-  table["Min"] = folding(minimum, min);
-  table["Max"] = folding(maximum, max);
-  table["Sum"] = folding(add);
+  table["Min"] = variadic(minimum, min);
+  table["Max"] = variadic(maximum, max);
+  table["Sum"] = variadic(add);
   table["Mean"] = one_output(
-      [](const Node& node) { return folding(add)(node)[0].data() / node.input_count(); });
+      [](const Node& node) { return variadic(add)(node)[0].data() / node.input_count(); });
   table["Where"] = lower_where;
   table["Equal"] = lower_equal;
   table["Neg"] = [](const Node& node) {

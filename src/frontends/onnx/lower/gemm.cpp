@@ -4,6 +4,7 @@
 #include "ops/creation.h"
 #include "ops/gemm/einsum.h"
 #include "ops/movement/movement.h"
+#include "ops/reduce/losses.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -33,16 +34,9 @@ Tensor lower_gemm(const Node& node) {
 }
 
 Tensor lower_likelihood_loss(const Node& node) {
-  const Tensor logs = node.input(0);
-  const Tensor counts = ne(node.input(1), node.any_integer("ignore_index", INT64_MIN));
-  const Tensor classes = where(counts, node.input(1), 0);
-  const Tensor weights = node.has_input(2) ? index_select(node.input(2), 0, classes) : Tensor(1.0);
-  const Tensor shares = where(counts, cast(weights, compute_type(logs.dtype())), 0);
-  const Tensor losses =
-      where(counts, -squeeze(gather(logs, 1, unsqueeze(classes, 1)), {1}) * shares, 0);
-  const std::string reduction = node.choice("reduction", {"mean", "sum", "none"});
-  if (reduction == "none") return cast(losses, logs.dtype());
-  return cast(reduction == "sum" ? sum(losses) : sum(losses) / sum(shares), logs.dtype());
+  return nll_loss(node.input(0), node.input(1), node.optional_input(2),
+                  node.any_integer("ignore_index", INT64_MIN),
+                  node.choice("reduction", {"mean", "sum", "none"}));
 }
 
 Tensor lower_einsum(const Node& node) {

@@ -49,7 +49,8 @@ void make_causal(AttentionOptions& options, Dim queries, Dim keys, Dim past) {
                  where(sees, 0.0, -std::numeric_limits<double>::infinity()));
 }
 
-// The heads are split, and the keys and values have their `past` in front.
+// `heads` holds the queries, keys and values, split into heads. The first `past` keys and values
+// come from earlier steps.
 Tensor attend(const Node& node, const Tensors& heads, Dim past, const Tensor& mask,
               const Tensor& bias) {
   const Tensor& queries = heads[0];
@@ -121,7 +122,7 @@ Outputs lower_skip_norm(const Node& node, bool is_simplified) {
   if (is_simplified && (node.has_output(1) || node.has_output(2)))
     fail("outputs 1 and 2 are not supported");
   const Tensor result =
-      is_simplified ? cast(rms_normalize(total, last, epsilon) * node.input(2), total.dtype())
+      is_simplified ? rms_norm_over(total, last, node.input(2), epsilon, total.dtype())
                     : layer_norm_over(total, last, node.input(2), node.optional_input(3), epsilon);
   return {{result}, {mean}, {scale}, {total}};
 }

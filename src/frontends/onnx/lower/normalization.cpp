@@ -3,9 +3,7 @@
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
-#include "ops/conv/conv.h"
 #include "ops/conv/pool.h"
-#include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -25,18 +23,19 @@ Outputs lower_batch_norm(const Node& node) {
     return {{(x - node.input(3)) * scale + node.input(2)}};
   }
   if (!node.flag("training_mode")) {
-    return {{batch_norm(x, node.input(1), node.input(2), node.input(3), node.input(4), epsilon)}};
+    return {
+        {batch_norm_with(x, node.input(1), node.input(2), node.input(3), node.input(4), epsilon)}};
   }
   Ints axes = axis_range(0, std::max<int64_t>(x.rank(), 2));
   axes.erase(1);
-  const Tensor centre = mean(widened(x), axes);
-  const Tensor spread = var(widened(x), axes, 0);
+  const Tensor batch_mean = mean(widened(x), axes);
+  const Tensor batch_variance = var(widened(x), axes, 0);
   const auto running = [&](const Tensor& old, const Tensor& now) {
     return cast(old * momentum + now * (1 - momentum), old.dtype());
   };
-  return {{batch_norm(x, node.input(1), node.input(2), centre, spread, epsilon)},
-          {running(node.input(3), centre)},
-          {running(node.input(4), spread)}};
+  return {{batch_norm_with(x, node.input(1), node.input(2), batch_mean, batch_variance, epsilon)},
+          {running(node.input(3), batch_mean)},
+          {running(node.input(4), batch_variance)}};
 }
 
 Outputs lower_layer_norm(const Node& node) {
@@ -55,31 +54,18 @@ Tensor lower_rms_norm(const Node& node) {
   node.ignore({"stash_type"});
   const Tensor x = node.input(0);
   const Ints axes = axis_range(node.axis(-1, x.rank()), x.rank());
-  return cast(rms_normalize(x, axes, node.real("epsilon", 1e-5F)) * node.input(1),
-              node.input(1).dtype());
+  return rms_norm_over(x, axes, node.input(1), node.real("epsilon", 1e-5F), node.input(1).dtype());
 }
 
 Tensor lower_instance_norm(const Node& node) {
-  const Tensor x = node.input(0);
-  if (x.rank() < 3) fail("the input {} has no axes after the channels", x.shape());
-  return layer_norm_over(x, axis_range(2, x.rank()), along_channels(node.input(1), x.rank()),
-                         along_channels(node.input(2), x.rank()), node.real("epsilon", 1e-5F));
+  return instance_norm(node.input(0), node.input(1), node.input(2), node.real("epsilon", 1e-5F));
 }
 
-// The scale and the bias are by group before opset 21, and by channel since.
+// The scale and the bias have an entry for each group before opset 21, and for each channel since.
 Tensor lower_group_norm(const Node& node) {
   node.ignore({"stash_type"});
-  const int64_t groups = node.integer("num_groups");
-  const Tensor grouped = split_axis(node.input(0), 1, {groups, -1});
-  const auto parameter = [&](size_t index) {
-    Shape shape(grouped.rank() - 1, 1);
-    shape[0] = groups;
-    shape[1] = -1;
-    return reshape(node.input(index), shape);
-  };
-  return flatten(layer_norm_over(grouped, axis_range(2, grouped.rank()), parameter(1), parameter(2),
-                                 node.real("epsilon", 1e-5F)),
-                 1, 2);
+  return normalize_groups(node.input(0), node.integer("num_groups"), node.input(1), node.input(2),
+                          node.real("epsilon", 1e-5F));
 }
 
 Tensor lower_lp_norm(const Node& node) {

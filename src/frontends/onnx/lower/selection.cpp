@@ -15,8 +15,8 @@ Outputs lower_top_k(const Node& node) {
   const Tensor x = node.input(0);
   const int64_t axis = node.axis(-1, x.rank());
   const Dim count = node.opset() < 10 ? node.integer("k") : node.count_input(1);
-  const Tensor positions = argsort(x, axis, count, node.flag("largest", true));
-  return {{gather(x, axis, positions)}, {positions}};
+  const auto [values, indices] = topk(x, count, axis, node.flag("largest", true));
+  return {{values}, {indices}};
 }
 
 Tensor lower_nonzero(const Node& node) {

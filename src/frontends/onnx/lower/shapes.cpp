@@ -7,6 +7,7 @@
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/movement/movement.h"
+#include "ops/movement/rearrange.h"
 #include "ops/reduce/sequences.h"
 #include "upslope/ops.h"
 
@@ -90,7 +91,8 @@ Tensor lower_expand(const Node& node, const Tensor& x) {
   const Shape wanted = node.counts_input(1);
   const Shape shape = broadcast_shapes("expand", x.shape(), wanted);
   if (node.is_known(1)) return expand(x, shape);
-  // Broadcasting takes it on trust that an open size fits a fixed one.
+  // Broadcasting assumes that a size read from data fits a fixed one. This expression equals the
+  // fixed size only if it does (it is 1, or the same), so a wrong size fails when the model runs.
   Shape checked = shape;
   for (size_t back = 1; back <= wanted.size(); ++back) {
     const Dim size = *(wanted.end() - back);
@@ -117,18 +119,10 @@ Tensor lower_tile(const Node& node, const Tensor& x) {
   const Shape times = node.counts_input(1);
   if (std::ssize(times) != x.rank())
     fail("the repeats {} do not fit the input {}", times, x.shape());
-  Shape spread;
-  Shape copies;
-  Shape tiled;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    for (const Dim size : {Dim(1), x.dim(axis)}) spread.push_back(size);
-    for (const Dim size : {times[axis], x.dim(axis)}) copies.push_back(size);
-    tiled.push_back(times[axis] * x.dim(axis));
-  }
-  return reshape(expand(reshape(x, spread), copies), tiled);
+  return tile(x, times);
 }
 
-// Both copy with the channels last, where convolutions want them.
+// This and its inverse make their copy channels-last, as convolutions want it.
 Tensor lower_depth_to_space(const Node& node) {
   const int64_t block = node.integer("blocksize");
   const Tensor x = movedim(node.input(0), 1, -1);
@@ -174,7 +168,8 @@ Outputs lower_split(const Node& node) {
   if (count == 0 || node.integer("num_outputs", count) != count) {
     fail("num_outputs is not the number of outputs, {}", count);
   }
-  // Lengths that are data get a name each, and a sum of thousands would be too long a formula.
+  // Each length that is data is a named size, and a sum of thousands would be too long an
+  // expression.
   constexpr int64_t kMaxSummedLengths = 64;
   if (!node.is_known(1) && count > kMaxSummedLengths)
     return as_outputs(split_by_data(x, node.input(1), axis));

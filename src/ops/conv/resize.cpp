@@ -1,0 +1,118 @@
+#include "ops/conv/resize.h"
+
+#include <map>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "ops/control.h"
+#include "ops/conv/pool.h"
+#include "ops/conv/resample.h"
+#include "ops/creation.h"
+#include "ops/elementwise/selection.h"
+#include "ops/movement/movement.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+// Cropping comes last, as in PyTorch, so the padding may mirror elements that are then cut off.
+Tensor pad_then_crop(const Tensor& x, const Shape& before, const Shape& after, Padding mode) {
+  const auto limited = [](Shape amounts, bool keeps_positive) {
+    for (Dim& amount : amounts) amount = keeps_positive ? max(amount, 0) : min(amount, 0);
+    return amounts;
+  };
+  return pad(pad_from_inside(x, limited(before, true), limited(after, true), mode),
+             limited(before, false), limited(after, false), 0);
+}
+
+Tensor resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,
+                   const std::string& mode, bool aligns_corners) {
+  const DType compute = compute_type(floating_type(x.dtype()));
+  // As in PyTorch, a linear mode leaves alone an axis that keeps its size.
+  if (mode.ends_with("linear") && size == x.dim(axis)) factor.reset();
+  const auto length = [&](Dim dim) { return cast(size_tensor(dim), compute); };
+  const Tensor steps = arange(size, compute);
+  const Tensor spacing = factor ? cast(1 / *factor, compute) : length(x.dim(axis)) / length(size);
+  if (mode.starts_with("nearest")) {
+    // Rounded to float32 as in PyTorch, so that float64 does not fall just short of a whole number.
+    const Tensor at = (mode == "nearest" ? steps : steps + 0.5) * spacing;
+    return sample_nearest(x, axis, floor(cast(at, DType::float32)));
+  }
+  const Tensor at = aligns_corners ? steps * (length(x.dim(axis) - 1) / length(max(size - 1, 1)))
+                                   : (steps + 0.5) * spacing - 0.5;
+  return cast(sample_between(cast(x, compute), axis, at,
+                             {mode == "bicubic" ? std::optional(-0.75) : std::nullopt}),
+              floating_type(x.dtype()));
+}
+
+Dim scaled_size(Dim size, double factor) {
+  if (!(factor > 0 && factor < 0x1p30))
+    fail("interpolate: the scale_factor {} is out of range", factor);
+  // A multiple of 1/64 is applied in integers, so that a named size stays an expression.
+  constexpr int64_t kFinest = 64;
+  const auto steps = static_cast<int64_t>(factor * kFinest);
+  if (static_cast<double>(steps) == factor * kFinest) return floor_div(size * steps, kFinest);
+  return read_sizes(cast(cast(size_tensor(size), DType::float64) * factor, DType::int64))[0];
+}
+
+}  // namespace
+
+Tensor pad_last_axes(const Tensor& x, const Shape& amounts, const std::string& mode, double value) {
+  if (amounts.size() % 2 != 0 || std::ssize(amounts) > 2 * x.rank())
+    fail("pad: {} is not a pair of amounts for some of the axes of {}", amounts, x.shape());
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  for (size_t i = 0; i < amounts.size() / 2; ++i) {
+    const size_t axis = x.rank() - 1 - i;
+    before[axis] = amounts[2 * i];
+    after[axis] = amounts[2 * i + 1];
+    if (mode == "reflect" && surely_less(x.shape()[axis] - 1, max(before[axis], after[axis])))
+      fail("pad: a reflection must be shorter than its axis, but {} does not fit {}", amounts,
+           x.shape());
+  }
+  const std::map<std::string, Padding> modes = {
+      {"replicate", Padding::edge}, {"reflect", Padding::reflect}, {"circular", Padding::wrap}};
+  if (mode != "constant" && !modes.contains(mode))
+    fail("pad: the mode '{}' is not 'constant', 'reflect', 'replicate' or 'circular'", mode);
+  if (mode != "constant" && value != 0)
+    fail("pad: the mode '{}' takes no value; leave it out, or use 'constant'", mode);
+  const Tensor padded = mode == "constant"
+                            ? pad(x, before, after, check_representable("pad", value, x.dtype()))
+                        : mode == "circular" ? pad_from_inside(x, before, after, Padding::wrap)
+                                             : pad_then_crop(x, before, after, modes.at(mode));
+  return padded.impl().storage == x.impl().storage ? clone(padded) : padded;
+}
+
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
+  const auto& [wanted, scale, mode, aligns_corners] = options;
+  // How many spatial axes each mode takes; 0 for any number.
+  const std::map<std::string, int64_t> axes_of = {
+      {"nearest", 0},  {"nearest-exact", 0}, {"area", 0},     {"linear", 1},
+      {"bilinear", 2}, {"bicubic", 2},       {"trilinear", 3}};
+  const int64_t axes = x.rank() - 2;
+  if (!axes_of.contains(mode)) fail("interpolate: there is no mode '{}'", mode);
+  if (axes < 1 || (axes_of.at(mode) != 0 && axes_of.at(mode) != axes))
+    fail("interpolate: the mode '{}' does not suit an input of {}", mode, x.shape());
+  if (aligns_corners && axes_of.at(mode) == 0)
+    fail("interpolate: the mode '{}' cannot align corners; leave align_corners out", mode);
+  if (wanted.has_value() == scale.has_value())
+    fail("interpolate: give either size or scale_factor");
+  Shape sizes = wanted.value_or(Shape{});
+  const std::vector<double> factors = scale.value_or(std::vector<double>());
+  if (sizes.size() == 1) sizes = Shape(axes, sizes[0]);
+  if (std::ssize(sizes) + std::ssize(factors) != axes)
+    fail("interpolate: needs one size or scale_factor, or one for each of {} axes", axes);
+  for (int64_t i = 0; i < std::ssize(factors); ++i)
+    sizes.push_back(scaled_size(x.dim(i + 2), factors[i]));
+  if (mode == "area") return adaptive_avg_pool(x, sizes);
+  Tensor result = x;
+  for (int64_t i = axes - 1; i >= 0; --i) {
+    if (surely_less(sizes[i], 1)) fail("interpolate: the result would have the sizes {}", sizes);
+    result = resize_axis(result, i + 2, sizes[i], scale ? std::optional(factors[i]) : std::nullopt,
+                         mode, aligns_corners);
+  }
+  // Gathering leaves the resized axes outermost in memory; the next layer wants channels last.
+  return movedim(contiguous(movedim(result, 1, -1)), -1, 1);
+}
+
+}  // namespace upslope

@@ -1,0 +1,109 @@
+#include "ops/elementwise/formulas.h"
+
+#include <cmath>
+
+#include "core/dtype.h"
+#include "ops/elementwise/elementwise.h"
+#include "upslope/ops.h"
+
+namespace upslope {
+namespace {
+
+bool is_16_bit_float(const Tensor& x) {
+  return is_floating(x.dtype()) && item_size(x.dtype()) == 2;
+}
+
+// Applies a formula of several operators in the compute type, and rounds once at the end.
+template <typename Formula>
+Tensor in_compute_type(const Tensor& x, const Formula& formula) {
+  const DType dtype = floating_type(x.dtype());
+  return cast(formula(cast(x, compute_type(dtype))), dtype);
+}
+
+// The quotient of two logarithms may miss a whole number, so it is corrected at the powers of the
+// base. The correction has no gradient.
+Tensor logarithm(const Tensor& input, int base) {
+  return in_compute_type(input, [base](const Tensor& x) {
+    const Tensor quotient = log(x) / std::log(base);
+    const Tensor value = quotient.detach();
+    const Tensor whole = round(value);
+    return quotient +
+           where(logical_and(isfinite(value), eq(pow(base, whole), x)), whole - value, 0);
+  });
+}
+
+// One program, because a product of float16 numbers may overflow where the whole does not.
+template <ScalarOp Op>
+Tensor add_product(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& value) {
+  static const auto program =
+      make_program<4>(Op == ScalarOp::mul ? "addcmul" : "addcdiv",
+                      [](const Expr& base, const Expr& left, const Expr& right,
+                         const Expr& factor) { return base + Expr(Op, {factor * left, right}); });
+  const Tensors operands{x, a, b, value.defined() ? value : Tensor(true)};  // true widens no type
+  const DType promoted = result_type(operands);
+  const DType dtype = Op == ScalarOp::div ? floating_type(promoted) : promoted;
+  return elementwise(program, operands, compute_type(dtype), dtype);
+}
+
+}  // namespace
+
+Tensor log2(const Tensor& x) { return logarithm(x, 2); }
+Tensor log10(const Tensor& x) { return logarithm(x, 10); }
+
+Tensor tan(const Tensor& x) {
+  return in_compute_type(x, [](const Tensor& v) { return sin(v) / cos(v); });
+}
+
+Tensor sinh(const Tensor& x) {
+  return in_compute_type(x, [](const Tensor& v) { return (expm1(v) - expm1(-v)) * 0.5; });
+}
+
+// Near 0 it is 1 + 2 sinh(x / 2)^2, since the gradients of the two exponentials would cancel.
+Tensor cosh(const Tensor& x) {
+  static const auto program = make_program<1>("cosh", [](const Expr& v) {
+    const Expr is_small = scalar::lt(scalar::abs(v), 1);
+    const Expr half = scalar::where(is_small, v, 0) * 0.5;
+    const Expr root = scalar::expm1(half) - scalar::expm1(-half);
+    return scalar::where(is_small, root * root + 2, scalar::exp(v) + scalar::exp(-v)) * 0.5;
+  });
+  return elementwise(program, {x}, floating_type(x.dtype()));
+}
+
+Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& value) {
+  return add_product<ScalarOp::mul>(x, a, b, value);
+}
+
+Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& value) {
+  return add_product<ScalarOp::div>(x, a, b, value);
+}
+
+Tensor scaled_term(const Tensor& a, const Tensor& b, const Tensor& alpha) {
+  return elementwise(program_of(ScalarOp::mul), {b, alpha},
+                     compute_type(result_type(Tensors{a, b, alpha})));
+}
+
+Tensor add_scaled(const Tensor& a, const Tensor& b, const Tensor& alpha) {
+  return cast(a + scaled_term(a, b, alpha), result_type(Tensors{a, b, alpha}));
+}
+
+Tensor sub_scaled(const Tensor& a, const Tensor& b, const Tensor& alpha) {
+  return cast(a - scaled_term(a, b, alpha), result_type(Tensors{a, b, alpha}));
+}
+
+Tensor trunc_divide(const Tensor& a, const Tensor& b) {
+  const DType dtype = result_type(Tensors{a, b});
+  // In one step, so that the gradient is 0 even where the quotient's is infinite.
+  static const auto truncated =
+      make_program<2>("div", [](const Expr& x, const Expr& y) { return scalar::trunc(x / y); });
+  return elementwise(is_floating(dtype) ? truncated : program_of(ScalarOp::div), {a, b}, dtype);
+}
+
+Tensor widen_half(const Tensor& x) { return is_16_bit_float(x) ? cast(x, DType::float32) : x; }
+
+Tensor round_to_half(const Tensor& result, const Tensor& input, const Tensor& other) {
+  const bool is_mixed = other.defined() && other.rank() > 0 && is_floating(other.dtype()) &&
+                        other.dtype() != input.dtype();
+  return is_16_bit_float(input) && !is_mixed ? cast(result, input.dtype()) : result;
+}
+
+}  // namespace upslope
