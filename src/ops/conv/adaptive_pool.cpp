@@ -1,3 +1,4 @@
+// Adaptive windows differ in size, so these pools gather each window's elements and reduce those.
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/conv/pool.h"
@@ -20,12 +21,13 @@ Ints pooled_axes(const Tensor& x, const Shape& sizes) {
 
 // Where each window starts and ends, as [count, 1].
 std::pair<Tensor, Tensor> window_bounds(Dim size, Dim count) {
-  const Tensor reach = positions_along(count, 0, 2) * size_tensor(size);
-  return {floor_divide(reach, size_tensor(count)),
-          floor_divide(reach + size_tensor(size + count - 1), size_tensor(count))};
+  const Tensor scaled = positions_along(count, 0, 2) * size_tensor(size);
+  return {floor_divide(scaled, size_tensor(count)),
+          floor_divide(scaled + size_tensor(size + count - 1), size_tensor(count))};
 }
 
-// The elements of each window along a new axis after `axis`. Short ones repeat their last.
+// The elements of each window, along a new axis after `axis`. A short window repeats its last
+// element, and `is_inside` is false at those repeats.
 Tensor windows_of(const Tensor& x, int64_t axis, Dim count, Tensor* is_inside = nullptr) {
   const auto [starts, ends] = window_bounds(x.dim(axis), count);
   const Tensor positions = starts + arange(ceil_div(x.dim(axis), count) + 1);
@@ -33,7 +35,7 @@ Tensor windows_of(const Tensor& x, int64_t axis, Dim count, Tensor* is_inside = 
   return index_select(x, axis, minimum(positions, ends - 1));
 }
 
-// Of elements that tie only the first has a gradient, as in max_pool; amax would share it.
+// Max pooling in which only the first of a tie gets the gradient. amax would share it.
 Tensor first_largest(const Tensor& x, const Shape& sizes) {
   if (product(sizes) == 1) {
     const Tensor rows = flatten(x, 2);

@@ -1,5 +1,7 @@
-// An output position is stride * q + r. For each r, the outputs are a plain convolution over q with
-// every stride-th tap, so all of them are one convolution with more channels, and no zeros are fed.
+// Transposed convolution as one plain convolution (the sub-pixel method), with no zeros inserted
+// into the input. Write an output position as stride * q + r, and call r its phase. The outputs of
+// one phase are a convolution over q with every stride-th tap of the filter. So all phases are one
+// convolution with more output channels, whose results are then interleaved.
 #include <algorithm>
 
 #include "core/error.h"
@@ -11,12 +13,13 @@
 namespace upslope {
 namespace {
 
-// With one phase the convolution is dilated itself; with more, zeros go between the taps.
+// The dilation of the plain convolution. With a stride above 1 it has none, and zeros are put
+// between the filter's taps instead.
 int64_t kept_dilation(const Sliding& sliding, int64_t axis) {
   return sliding.strides[axis] == 1 ? sliding.dilations[axis] : 1;
 }
 
-// To [group * phases... * out channels, in channels, taps...].
+// Rearranges the weights to [group * phases... * out channels, in channels, taps...].
 Tensor phase_filters(Tensor weights, const Sliding& sliding, int64_t groups) {
   const int64_t spatial = weights.rank() - 2;
   for (int64_t i = spatial - 1; i >= 0; --i) {
@@ -36,7 +39,8 @@ Tensor phase_filters(Tensor weights, const Sliding& sliding, int64_t groups) {
   return flatten(permute(split_axis(weights, 0, {groups, -1}), order), 0, spatial + 1);
 }
 
-// The copy that this takes is made with the channels last, where the next layer wants them.
+// Moves the phases from the channels into the spatial axes. That takes a copy, which is made
+// channels-last, as the next layer wants it.
 Tensor interleave_phases(const Tensor& y, const Ints& strides, int64_t groups, Dim channels) {
   const int64_t spatial = std::ssize(strides);
   Shape parts = to_shape(strides);
@@ -72,20 +76,20 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias
         weights.shape(), sliding.strides, sliding.dilations, x.shape(), groups);
   }
   const Tensor filters = phase_filters(weights, sliding, groups);
-  Sliding whole{Ints(spatial, 1), Ints(spatial, 1), {}, {}};
+  Sliding plain{Ints(spatial, 1), Ints(spatial, 1), {}, {}};
   Shape before(2, 0);
   Shape after(2, 0);
   for (int64_t i = 0; i < std::ssize(sliding.strides); ++i) {
-    whole.dilations[i] = kept_dilation(sliding, i);
-    const Dim span = (filters.dim(i + 2) - 1) * whole.dilations[i];
-    const Dim reach = (weights.dim(i + 2) - 1) * sliding.dilations[i] + 1;
-    const Dim spare = (span + 1) * sliding.strides[i] - reach + sliding.pads_after[i];
-    // The convolution makes only what is kept. Where the result is to grow it is padded further,
-    // so that the bias gets there.
+    plain.dilations[i] = kept_dilation(sliding, i);
+    const Dim span = (filters.dim(i + 2) - 1) * plain.dilations[i];
+    const Dim extent = (weights.dim(i + 2) - 1) * sliding.dilations[i] + 1;
+    const Dim spare = (span + 1) * sliding.strides[i] - extent + sliding.pads_after[i];
+    // The convolution's padding is chosen so that it computes only the outputs that are kept. Where
+    // a negative pad makes the result larger, it computes the new outputs too, which need the bias.
     const Dim more_before = max(ceil_div(0 - sliding.pads_before[i], sliding.strides[i]), 0 - span);
     const Dim more_after = max(ceil_div(0 - spare, sliding.strides[i]), 0 - span);
-    whole.pads_before.push_back(span + more_before);
-    whole.pads_after.push_back(span + more_after);
+    plain.pads_before.push_back(span + more_before);
+    plain.pads_after.push_back(span + more_after);
     before.push_back(0 - sliding.pads_before[i] - more_before * sliding.strides[i]);
     after.push_back(0 - spare - more_after * sliding.strides[i]);
   }
@@ -93,7 +97,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias
                                 ? flatten(repeat_each(reshape(bias, {groups, 1, -1}), 1,
                                                       product(to_shape(sliding.strides))))
                                 : bias;
-  const Tensor phases = conv(x, filters, phase_bias, whole, groups);
+  const Tensor phases = conv(x, filters, phase_bias, plain, groups);
   return pad(interleave_phases(phases, sliding.strides, groups, weights.dim(1)), before, after, 0);
 }
 

@@ -41,17 +41,17 @@ Tensor pool(const std::string& kind, const Tensor& x, const Ints& window, const 
   return call_one(kPoolOp, {x}, attrs);
 }
 
-// How many elements each window of `sums` counts: the same pooling, of a picture of ones.
+// How many elements each window of `sums` counts: the same pooling, of an image of ones.
 Tensor window_counts(const Tensor& x, const Tensor& sums, const Ints& window, Sliding sliding,
                      bool ceil_mode, bool counts_padding) {
-  Shape picture = x.shape();
+  Shape image = x.shape();
   Shape wanted = sums.shape();
-  picture[0] = picture[1] = wanted[0] = wanted[1] = 1;
+  image[0] = image[1] = wanted[0] = wanted[1] = 1;
   for (size_t i = 0; counts_padding && i < window.size(); ++i) {
-    picture[i + 2] = picture[i + 2] + std::exchange(sliding.pads_before[i], 0) +
-                     std::exchange(sliding.pads_after[i], 0);
+    image[i + 2] = image[i + 2] + std::exchange(sliding.pads_before[i], 0) +
+                   std::exchange(sliding.pads_after[i], 0);
   }
-  const Tensor counts = pool("sum", repeated(1, picture, sums.dtype()), window, sliding, ceil_mode);
+  const Tensor counts = pool("sum", repeated(1, image, sums.dtype()), window, sliding, ceil_mode);
   const Tensor cropped = crop(counts, Shape(x.rank(), 0), wanted);
   Device* const gpu = find_gpu({&x, 1});
   return gpu != nullptr ? to_device(cropped, *gpu) : cropped;

@@ -11,11 +11,12 @@ extern const Op kPoolOp;
 Tensor max_pool(const Tensor& x, const Ints& window, const Sliding& sliding, bool ceil_mode);
 Tensor sum_pool(const Tensor& x, const Ints& window, const Sliding& sliding, bool ceil_mode);
 
-// `counts_padding` divides by the padded elements too, though never by what hangs over them.
+// With `counts_padding` the divisor counts the padding too. It never counts the part of a window
+// that ceil_mode lets hang beyond the padding.
 Tensor avg_pool(const Tensor& x, const Ints& window, const Sliding& sliding, bool ceil_mode,
                 bool counts_padding);
 
-// Windows that together cover each of the last axes, and make `sizes` of them.
+// Pools the last axes down to `sizes`, with windows that together cover each axis.
 Tensor adaptive_avg_pool(const Tensor& x, const Shape& sizes);
 Tensor adaptive_max_pool(const Tensor& x, const Shape& sizes);
 

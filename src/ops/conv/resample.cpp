@@ -13,6 +13,7 @@ Tensor inside(const Tensor& positions, Dim size) {
   return clamp(cast(positions, DType::int64), 0, size_tensor(size - 1));
 }
 
+// Maps positions beyond the ends of an axis to the elements that the padding copies.
 Tensor folded(const Tensor& at, Dim length, Padding mode) {
   if (mode == Padding::edge) return inside(at, length);
   const Tensor size = size_tensor(length);
@@ -39,28 +40,29 @@ Tensor sample_nearest(const Tensor& x, int64_t axis, const Tensor& at) {
 }
 
 Tensor sample_between(const Tensor& x, int64_t axis, const Tensor& at, const Resampling& how) {
-  const int64_t plain_reach = how.cubic_slope ? 2 : 1;
-  const Tensor squeeze_by = how.squeeze.defined() ? how.squeeze : Tensor(1.0);
-  const Dim reach = read_sizes(cast(ceil(plain_reach / squeeze_by), DType::int64))[0];
+  const int64_t plain_radius = how.cubic_slope ? 2 : 1;
+  const Tensor scale = how.antialias_scale.defined() ? how.antialias_scale : Tensor(1.0);
+  const Dim radius = read_sizes(cast(ceil(plain_radius / scale), DType::int64))[0];
   const Tensor taps =
-      floor(at) + cast(positions_along(2 * reach, 0, 2) - size_tensor(reach - 1), at.dtype());
+      floor(at) + cast(positions_along(2 * radius, 0, 2) - size_tensor(radius - 1), at.dtype());
   const Tensor positions = inside(taps, x.dim(axis));
-  const Tensor distance = (cast(taps, x.dtype()) - at) * squeeze_by;
+  const Tensor distance = (cast(taps, x.dtype()) - at) * scale;
   Tensor weights =
       how.cubic_slope ? cubic_weight(distance, *how.cubic_slope) : linear_weight(distance);
   if (how.excludes_outside) weights = where(eq(taps, positions), weights, 0);
-  if (how.squeeze.defined() || how.excludes_outside) weights = weights / sum(weights, {0}, true);
+  if (how.antialias_scale.defined() || how.excludes_outside)
+    weights = weights / sum(weights, {0}, true);
   weights = mirror_on(device_of(x), weights);
 
-  if (reach != plain_reach) {
+  if (radius != plain_radius) {
     Shape shape(x.rank() - axis + 1, 1);
-    shape[0] = 2 * reach;
+    shape[0] = 2 * radius;
     shape[1] = at.dim(0);
     return sum(index_select(x, axis, positions) * reshape(weights, shape), {axis});
   }
   // Term by term, which keeps the input's order in memory.
   Tensor total;
-  for (int64_t tap = 0; tap < 2 * plain_reach; ++tap) {
+  for (int64_t tap = 0; tap < 2 * plain_radius; ++tap) {
     const Tensor term = index_select(x, axis, select(positions, 0, tap)) *
                         along_axis(select(weights, 0, tap), axis, x.rank());
     total = total.defined() ? total + term : term;

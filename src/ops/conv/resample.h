@@ -5,14 +5,16 @@
 
 namespace upslope {
 
-// The weight of a sample at that distance. Keys's cubic kernel has the coefficient `slope`.
+// The weight of a sample at that distance. The cubic kernel is Keys's, with `slope` as its `a`.
 Tensor linear_weight(const Tensor& distance);
 Tensor cubic_weight(const Tensor& distance, double slope);
 
 struct Resampling {
   std::optional<double> cubic_slope;  // linear if there is none
-  Tensor squeeze;                 // if defined, at most 1: it widens the kernel, against aliasing
-  bool excludes_outside = false;  // else the ends repeat
+  // If defined, the downsampling factor, at most 1. The kernel is widened by its inverse.
+  Tensor antialias_scale;
+  // Whether taps beyond the ends get no weight. Otherwise they repeat the ends.
+  bool excludes_outside = false;
 };
 
 // x at the positions `at` along one axis. Positions past the ends are taken as the ends.
@@ -20,7 +22,7 @@ Tensor sample_nearest(const Tensor& x, int64_t axis, const Tensor& at);
 Tensor sample_between(const Tensor& x, int64_t axis, const Tensor& at, const Resampling& how);
 
 enum class Padding : uint8_t { edge, reflect, wrap };
-// As pad(), with elements of x.
+// As pad(), but the padding copies elements of x.
 Tensor pad_from_inside(const Tensor& x, const Shape& before, const Shape& after, Padding mode);
 
 }  // namespace upslope

@@ -4,8 +4,8 @@
 
 namespace upslope {
 
-// Times the bytes from one line to the next, it still fits in 64 bits.
-constexpr int64_t kMaxWindowReach = 1 << 22;
+// Limits a window's extent, stride and padding, so that the kernels' byte offsets fit in 64 bits.
+constexpr int64_t kMaxWindowExtent = 1 << 22;
 
 Attrs to_attrs(const Sliding& sliding) {
   return {{"strides", to_shape(sliding.strides)},
@@ -15,8 +15,10 @@ Attrs to_attrs(const Sliding& sliding) {
 }
 
 Sliding sliding_of(const Attrs& attrs) {
-  return {attrs.integers("strides"), attrs.integers("dilations"), attrs.get<Shape>("pads_before"),
-          attrs.get<Shape>("pads_after")};
+  return {.strides = attrs.integers("strides"),
+          .dilations = attrs.integers("dilations"),
+          .pads_before = attrs.get<Shape>("pads_before"),
+          .pads_after = attrs.get<Shape>("pads_after")};
 }
 
 Window window_of(const Ints& size, const Attrs& attrs) {
@@ -47,20 +49,20 @@ Shape windowed_shape(std::string_view op, const Shape& input, const Shape& windo
     if (surely_less(before[i], 0) || surely_less(after[i], 0)) {
       fail("{}: the pads {} and {} cannot be negative", op, before, after);
     }
-    const Dim reach = (window[i] - 1) * dilations[i] + 1;
-    for (const Dim step : {reach, Dim(dilations[i]), Dim(strides[i]), before[i], after[i]}) {
-      if (surely_less(kMaxWindowReach, step)) {
+    const Dim extent = (window[i] - 1) * dilations[i] + 1;
+    for (const Dim step : {extent, Dim(dilations[i]), Dim(strides[i]), before[i], after[i]}) {
+      if (surely_less(kMaxWindowExtent, step)) {
         fail(
             "{}: the window {} with dilations {}, strides {} or pads {} and {} is over the limit "
             "of {}",
-            op, window, dilations, strides, before, after, kMaxWindowReach);
+            op, window, dilations, strides, before, after, kMaxWindowExtent);
       }
     }
-    const Dim room = input[i + 2] + before[i] + after[i] - reach;
+    const Dim room = input[i + 2] + before[i] + after[i] - extent;
     Dim& size = shape[i + 2];
     size = (ceil_mode ? ceil_div(room, strides[i]) : floor_div(room, strides[i])) + 1;
     // A window that would start in the padding after the input does not count.
-    if (ceil_mode && !surely_less(after[i] + strides[i] - 1, reach)) {
+    if (ceil_mode && !surely_less(after[i] + strides[i] - 1, extent)) {
       size = min(size, ceil_div(input[i + 2] + before[i], strides[i]));
     }
     if (surely_less(size, 1)) {

@@ -1,3 +1,4 @@
+// What convolution and pooling share: how a window slides, and the shape that this gives.
 #pragma once
 
 #include "kernels/problems.h"

@@ -17,7 +17,8 @@ bool suits_kernel(const Operands& operands) {
   return operands.outputs[0].dtype == DType::float32 && operands.inputs[0].count() > 0;
 }
 
-// A convolution itself, with the batch for channels and the gradient for weights.
+// The filters' gradient is itself a convolution of the input, in which the batch plays the
+// channels, the output's gradient plays the weights, and strides and dilations swap.
 Tensors filter_gradient_body(TensorSpan inputs, const Attrs& attrs) {
   const auto& shape = attrs.get<Shape>("shape");
   const int64_t groups = attrs.integer("groups");
@@ -55,6 +56,8 @@ const Op kFilterGradientOp{
 
 bool is_max(const Attrs& attrs) { return attrs.get<std::string>("kind") == "max"; }
 
+// Takes (x, the pooled result, its gradient), and adds up one strided slice for each tap of the
+// window. In a max pool, the first tap that equals the maximum takes all of the gradient.
 Tensors pool_gradient_body(TensorSpan inputs, const Attrs& attrs) {
   const Tensor& x = inputs[0];
   const Shape pooled = inputs[1].shape();
@@ -71,19 +74,19 @@ Tensors pool_gradient_body(TensorSpan inputs, const Attrs& attrs) {
   const Tensor padded = pad(x, before, after, -std::numeric_limits<double>::infinity());
   const Tensor nothing = repeated(0, padded.shape(), x.dtype());
   Tensor total;
-  Tensor left = inputs[2];
+  Tensor unclaimed = inputs[2];
   for (int64_t tap = 0; tap < product(to_shape(window)).number(); ++tap) {
     Shape starts(x.rank(), 0);
     for (int64_t i = std::ssize(window) - 1, rest = tap; i >= 0; rest /= window[i--]) {
       starts[i + 2] = rest % window[i] * sliding.dilations[i];
     }
-    Tensor share = left;
+    Tensor share = unclaimed;
     if (is_max(attrs)) {
       const Tensor seen =
           call_one(kSliceOp, {padded}, {{"starts", starts}, {"shape", pooled}, {"steps", steps}});
       const Tensor wins = logical_or(eq(seen, inputs[1]), isnan(seen));
-      share = where(wins, left, 0);
-      left = where(wins, 0, left);
+      share = where(wins, unclaimed, 0);
+      unclaimed = where(wins, 0, unclaimed);
     }
     const Tensor spread = insert(nothing, share, starts, steps);
     total = total.defined() ? total + spread : spread;

@@ -12,16 +12,18 @@
 namespace upslope {
 namespace {
 
-// Stands for the first open size. Arithmetic on such a number is unlikely to give another.
+// The C interface has no named sizes, so each one is passed to `infer` as a large negative number.
+// They are far apart, so arithmetic on one is unlikely to give another.
 constexpr int64_t kFirstOpenSize = -1'000'000'007;
 constexpr int64_t kOpenSizeGap = 1'000'003;
 
 // The node's own attributes are stored as bytes, under their kind and then their name.
 constexpr std::string_view kIntegers = "integers:";
-constexpr std::string_view kReals = "reals:";
+constexpr std::string_view kFloats = "reals:";
 constexpr std::string_view kText = "text:";
 
-// Holds the operator as the bytes of a pointer. Binding replaces any that a file brings.
+// The attribute that holds the loaded operator, as the bytes of a pointer. bind_custom_operator()
+// always overwrites it, so a file cannot supply one.
 constexpr std::string_view kBinding = "binding";
 
 template <typename T>
@@ -39,8 +41,8 @@ class Attributes {
       UpslopeAttribute entry{texts_.emplace_back(key.substr(colon + 1)).c_str(), bytes.size()};
       if (key.starts_with(kIntegers)) {
         entry.integers = keep(integers_, bytes, entry.count);
-      } else if (key.starts_with(kReals)) {
-        entry.reals = keep(reals_, bytes, entry.count);
+      } else if (key.starts_with(kFloats)) {
+        entry.reals = keep(floats_, bytes, entry.count);
       } else {
         entry.text = texts_.emplace_back(bytes).c_str();
       }
@@ -66,13 +68,13 @@ class Attributes {
 
   std::deque<std::string> texts_;
   std::deque<std::vector<int64_t>> integers_;
-  std::deque<std::vector<float>> reals_;
+  std::deque<std::vector<float>> floats_;
   std::vector<UpslopeAttribute> entries_;
 };
 
 using CTensors = SmallVector<UpslopeTensor, 4>;
 
-// Adds the open sizes that it meets to `open`.
+// `open` lists the named sizes that have been given a number so far; new ones are added to it.
 UpslopeTensor to_c(const TensorType& type, Shape& open) {
   if (type.rank() > UPSLOPE_MOST_AXES) fail("a tensor has over {} axes", UPSLOPE_MOST_AXES);
   UpslopeTensor tensor{onnx_code(type.dtype), static_cast<int32_t>(type.rank())};
@@ -215,7 +217,7 @@ void set_custom_attribute(Attrs& attrs, const std::string& name,
 }
 
 void set_custom_attribute(Attrs& attrs, const std::string& name, std::span<const float> reals) {
-  attrs.set(std::string(kReals) + name, to_bytes(reals));
+  attrs.set(std::string(kFloats) + name, to_bytes(reals));
 }
 
 void set_custom_text(Attrs& attrs, const std::string& name, const std::string& text) {

@@ -10,10 +10,12 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// The helpers differ in the result's type. Here it is the inputs' promoted type.
 Tensor promoting(ScalarOp op, TensorList inputs) {
   return elementwise(program_of(op), inputs, result_type(inputs));
 }
 
+// The same, but bools are refused.
 Tensor numeric(ScalarOp op, TensorList inputs) {
   const DType dtype = result_type(inputs);
   if (dtype == DType::boolean) {
@@ -22,14 +24,15 @@ Tensor numeric(ScalarOp op, TensorList inputs) {
   return elementwise(program_of(op), inputs, dtype);
 }
 
-Tensor real(const ProgramPtr& program, TensorList inputs) {
+// Integers give float32.
+Tensor floating(const ProgramPtr& program, TensorList inputs) {
   return elementwise(program, inputs, floating_type(result_type(inputs)));
 }
 
-Tensor real(ScalarOp op, TensorList inputs) { return real(program_of(op), inputs); }
+Tensor floating(ScalarOp op, TensorList inputs) { return floating(program_of(op), inputs); }
 
 Tensor rounding(ScalarOp op, const Tensor& x) {
-  return is_floating(x.dtype()) ? real(op, {x}) : clone(x);
+  return is_floating(x.dtype()) ? floating(op, {x}) : clone(x);
 }
 
 Tensor predicate(const ProgramPtr& program, Tensors inputs) {
@@ -49,14 +52,14 @@ Tensor floor(const Tensor& x) { return rounding(ScalarOp::floor, x); }
 Tensor ceil(const Tensor& x) { return rounding(ScalarOp::ceil, x); }
 Tensor round(const Tensor& x) { return rounding(ScalarOp::round, x); }
 Tensor trunc(const Tensor& x) { return rounding(ScalarOp::trunc, x); }
-Tensor sqrt(const Tensor& x) { return real(ScalarOp::sqrt, {x}); }
-Tensor exp(const Tensor& x) { return real(ScalarOp::exp, {x}); }
-Tensor expm1(const Tensor& x) { return real(ScalarOp::expm1, {x}); }
-Tensor log(const Tensor& x) { return real(ScalarOp::log, {x}); }
-Tensor log1p(const Tensor& x) { return real(ScalarOp::log1p, {x}); }
-Tensor sin(const Tensor& x) { return real(ScalarOp::sin, {x}); }
-Tensor cos(const Tensor& x) { return real(ScalarOp::cos, {x}); }
-Tensor erf(const Tensor& x) { return real(ScalarOp::erf, {x}); }
+Tensor sqrt(const Tensor& x) { return floating(ScalarOp::sqrt, {x}); }
+Tensor exp(const Tensor& x) { return floating(ScalarOp::exp, {x}); }
+Tensor expm1(const Tensor& x) { return floating(ScalarOp::expm1, {x}); }
+Tensor log(const Tensor& x) { return floating(ScalarOp::log, {x}); }
+Tensor log1p(const Tensor& x) { return floating(ScalarOp::log1p, {x}); }
+Tensor sin(const Tensor& x) { return floating(ScalarOp::sin, {x}); }
+Tensor cos(const Tensor& x) { return floating(ScalarOp::cos, {x}); }
+Tensor erf(const Tensor& x) { return floating(ScalarOp::erf, {x}); }
 
 Tensor square(const Tensor& x) {
   static const auto program = make_program<1>("square", [](const Expr& v) { return v * v; });
@@ -65,19 +68,19 @@ Tensor square(const Tensor& x) {
 
 Tensor reciprocal(const Tensor& x) {
   static const auto program = make_program<1>("reciprocal", [](const Expr& v) { return 1 / v; });
-  return real(program, {x});
+  return floating(program, {x});
 }
 
 Tensor rsqrt(const Tensor& x) {
   static const auto program =
       make_program<1>("rsqrt", [](const Expr& v) { return 1 / scalar::sqrt(v); });
-  return real(program, {x});
+  return floating(program, {x});
 }
 
 Tensor add(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::add, {a, b}); }
 Tensor sub(const Tensor& a, const Tensor& b) { return numeric(ScalarOp::sub, {a, b}); }
 Tensor mul(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::mul, {a, b}); }
-Tensor div(const Tensor& a, const Tensor& b) { return real(ScalarOp::div, {a, b}); }
+Tensor div(const Tensor& a, const Tensor& b) { return floating(ScalarOp::div, {a, b}); }
 Tensor floor_divide(const Tensor& a, const Tensor& b) {
   return numeric(ScalarOp::floor_divide, {a, b});
 }
@@ -87,18 +90,20 @@ Tensor minimum(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::mi
 Tensor maximum(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::maximum, {a, b}); }
 
 Tensor logaddexp(const Tensor& a, const Tensor& b) {
-  // Chosen by `where`, not by maximum and abs, whose corners would spoil the derivatives at a tie.
+  // max + log1p(exp(min - max)), with care that equal infinities do not give inf - inf. It is
+  // written with `where`, because maximum and abs would give wrong derivatives at a tie.
   static const auto program = make_program<2>("logaddexp", [](const Expr& x, const Expr& y) {
-    const Expr x_trails = scalar::lt(x, y);
-    const Expr top = scalar::where(x_trails, y, x);
-    const Expr rest = scalar::where(x_trails, x, y);
+    const Expr x_is_less = scalar::lt(x, y);
+    const Expr top = scalar::where(x_is_less, y, x);
+    const Expr rest = scalar::where(x_is_less, x, y);
     const Expr gap =
         scalar::where(scalar::eq(rest, kInfinity) * scalar::eq(top, rest), 0, rest - top);
-    const Expr is_void = scalar::eq(rest, -kInfinity);
-    const Expr sum = top + scalar::log1p(scalar::exp(scalar::where(is_void, -kInfinity, gap)));
-    return scalar::where(is_void * scalar::eq(top, -kInfinity), -kInfinity, sum);
+    const Expr is_minus_infinity = scalar::eq(rest, -kInfinity);
+    const Expr sum =
+        top + scalar::log1p(scalar::exp(scalar::where(is_minus_infinity, -kInfinity, gap)));
+    return scalar::where(is_minus_infinity * scalar::eq(top, -kInfinity), -kInfinity, sum);
   });
-  return real(program, {a, b});
+  return floating(program, {a, b});
 }
 
 Tensor pow(const Tensor& base, const Tensor& exponent) {

@@ -37,10 +37,12 @@ KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
                                                   operands.outputs[0]);
 }
 
-// A call on a few elements is all overhead, so where they are a plain list it needs no kernel.
+// The fast path for small tensors, where making attributes and preparing a kernel would cost more
+// than the arithmetic. It applies if each operand is a "list": a run of elements with one stride.
 constexpr int64_t kMaxListElements = 1024;
 
-// The step between elements, if they can be walked as a list of those of a row-major `whole`.
+// The operand's stride as a list, in the row-major order of the result `whole`; none if it is not
+// one.
 [[gnu::always_inline]] inline std::optional<int64_t> list_stride(const TensorImpl& operand,
                                                                  const Layout& whole) {
   const Layout& layout = operand.layout;
@@ -52,6 +54,7 @@ constexpr int64_t kMaxListElements = 1024;
   return layout.is_contiguous() ? std::optional(1) : std::nullopt;
 }
 
+// Whether the fast path applies. If so, `tiles` and `dtypes` describe the operands.
 bool find_lists(TensorSpan operands, const Layout& whole, cpu::Tiles& tiles, cpu::DTypes& dtypes) {
   for (const Tensor& operand : operands) {
     const TensorImpl& impl = operand.impl();
@@ -96,6 +99,7 @@ Tensor compute_elementwise(const ProgramPtr& program, TensorSpan inputs, DType c
   return output;
 }
 
+// Ranks bools below integers, and those below floats.
 int kind_of(DType dtype) {
   if (is_floating(dtype)) return 2;
   return dtype == DType::boolean ? 0 : 1;

@@ -1,3 +1,4 @@
+// Contracts the operands two at a time. Each pair is permuted and reshaped into a batched matmul.
 #include "ops/gemm/einsum.h"
 
 #include <algorithm>
@@ -42,11 +43,11 @@ List joined(List first, const List& second, const List& third = {}) {
   return first;
 }
 
-Labels parse_labels(std::string_view text, int64_t hidden_axes) {
+Labels parse_labels(std::string_view text, int64_t ellipsis_axes) {
   Labels labels;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text.substr(i).starts_with("...")) {
-      labels = joined(labels, axis_range(-hidden_axes, 0));
+      labels = joined(labels, axis_range(-ellipsis_axes, 0));
       i += 2;
     } else if (std::isalpha(static_cast<unsigned char>(text[i])) != 0) {
       labels.push_back(text[i]);
@@ -78,6 +79,7 @@ Term simplified(Term term, const Labels& needed) {
   return term;
 }
 
+// The labels of both terms that are still `needed` are the batch, and the others of both are K.
 Term contracted(const Term& a, const Term& b, const Labels& needed) {
   Labels batch;
   Labels inner;
@@ -89,12 +91,12 @@ Term contracted(const Term& a, const Term& b, const Labels& needed) {
   for (const int64_t label : b.labels) {
     if (!has(a.labels, label)) right.push_back(label);
   }
-  const Shape depth = broadcast_shapes("einsum", a.sizes_of(inner), b.sizes_of(inner));
+  const Shape inner_sizes = broadcast_shapes("einsum", a.sizes_of(inner), b.sizes_of(inner));
   const auto as_matrices = [&](const Term& term, const Labels& free) {
     const Tensor whole = expand(term.arranged(joined(batch, free, inner)),
-                                joined(term.sizes_of(batch), term.sizes_of(free), depth));
-    return reshape(whole,
-                   joined(term.sizes_of(batch), {product(term.sizes_of(free)), product(depth)}));
+                                joined(term.sizes_of(batch), term.sizes_of(free), inner_sizes));
+    return reshape(
+        whole, joined(term.sizes_of(batch), {product(term.sizes_of(free)), product(inner_sizes)}));
   };
   const Tensor result = matmul(as_matrices(a, left), transpose(as_matrices(b, right), -2, -1));
   Shape shape = result.shape();
@@ -104,16 +106,16 @@ Term contracted(const Term& a, const Term& b, const Labels& needed) {
 }
 
 Labels output_labels(const std::string& text, size_t arrow, const Labels& all) {
-  const int64_t hidden = all.empty() ? 0 : std::max<int64_t>(-std::ranges::min(all), 0);
+  const int64_t ellipsis_axes = all.empty() ? 0 : std::max<int64_t>(-std::ranges::min(all), 0);
   if (arrow == std::string::npos) {
-    Labels once = axis_range(-hidden, 0);
+    Labels once = axis_range(-ellipsis_axes, 0);
     for (const int64_t label : all) {
       if (label > 0 && std::ranges::count(all, label) == 1) once.push_back(label);
     }
     std::ranges::sort(once);
     return once;
   }
-  Labels labels = parse_labels(text.substr(arrow + 2), hidden);
+  Labels labels = parse_labels(text.substr(arrow + 2), ellipsis_axes);
   for (const int64_t label : labels) {
     if (!has(all, label) || std::ranges::count(labels, label) > 1) {
       fail("einsum: the result of '{}' repeats a letter, or has one that no input has", text);

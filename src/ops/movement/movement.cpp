@@ -54,7 +54,7 @@ TensorTypes insert_rule(std::span<const TensorType> inputs, const Attrs& attrs) 
   return {inputs[0]};
 }
 
-// A base that is one value repeated, as in padding, has no order of its own.
+// The result follows the base, unless that is one broadcast value, as in padding; then the patch.
 Ints insert_order(std::span<const Layout> inputs, const Ints&, const Attrs&) {
   return axis_order(inputs[std::ranges::count(inputs[0].strides, 0) > 0 ? 1 : 0]);
 }
@@ -90,7 +90,7 @@ TensorTypes scatter_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {inputs[0]};
 }
 
-// The indexed axes come first, and each slice keeps its order, so that it is one run to copy.
+// The indices' axes are outermost, and each slice keeps its source's order, so it is one copy.
 Ints gather_order(std::span<const Layout> inputs, const Ints& sizes, const Attrs&) {
   const int64_t indexed = std::ssize(inputs) - 1;
   const int64_t leading = std::ssize(sizes) - (inputs[0].rank() - indexed);
@@ -268,7 +268,7 @@ Tensor split_axis(const Tensor& x, int64_t axis, const Shape& sizes) {
   const Shape whole = x.shape();
   Shape shape(whole.begin(), whole.begin() + axis);
   for (const Dim size : sizes) {
-    // The other sizes' product is then the negative of that of all.
+    // With one size of -1, the product of the others is minus the product of them all.
     shape.push_back(size == -1 ? floor_div(whole[axis], 0 - product(sizes)) : size);
   }
   shape.append(whole.begin() + axis + 1, whole.end());

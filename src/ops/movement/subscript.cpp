@@ -39,7 +39,7 @@ Selection::Selection(const Tensor& x, std::span<const Subscript> subscripts) : v
   const auto is_ellipsis = [](const Subscript& s) { return std::holds_alternative<Ellipsis>(s); };
   if (std::ranges::count_if(subscripts, is_ellipsis) > 1) fail("an index can have only one '...'");
 
-  // As in PyTorch, an integer is applied at once, and so does not part the tensors beside it.
+  // As in PyTorch, an integer is applied first, so index tensors on both sides of it are adjacent.
   Ints indexed_axes;
   int64_t axis = 0;
   for (const Subscript& subscript : subscripts) {

@@ -88,7 +88,8 @@ Tensor reduce_user_axes(Reduction kind, const Tensor& x, const Ints& axes, bool 
   return reduce(kind, x, reduction_axes(to_string(kind), axes, x.rank()), keepdim, dtype);
 }
 
-// The extreme of no elements is the compute type's bound, which must not wrap.
+// The max or min of no elements is a bound of the compute type, int64. This clamps it to the range
+// of a smaller integer type, in which it would otherwise wrap round.
 ProgramPtr saturation(DType dtype) {
   const auto [lowest, highest] = range_of(dtype);
   return make_program("clamp", 1, scalar::clamp(Expr::input(0), lowest, highest));
@@ -136,21 +137,25 @@ Tensors reduce(TensorSpan inputs, const ReduceOptions& options) {
 }
 
 ReduceOptions reduce_options(const Attrs& attrs) {
-  return {parse_kind(attrs.get<std::string>("kind")),
-          attrs.integers("axes"),
-          attrs.integer("keepdim") != 0,
-          attrs.get<DType>("compute"),
-          attrs.get<DType>("dtype"),
-          attrs.has("load") ? attrs.get<ProgramPtr>("load") : nullptr,
-          attrs.has("finish") ? attrs.get<ProgramPtr>("finish") : nullptr};
+  return {.kind = parse_kind(attrs.get<std::string>("kind")),
+          .axes = attrs.integers("axes"),
+          .keepdim = attrs.integer("keepdim") != 0,
+          .compute = attrs.get<DType>("compute"),
+          .dtype = attrs.get<DType>("dtype"),
+          .load = attrs.has("load") ? attrs.get<ProgramPtr>("load") : nullptr,
+          .finish = attrs.has("finish") ? attrs.get<ProgramPtr>("finish") : nullptr};
 }
 
 Tensor reduce(Reduction kind, const Tensor& x, const Ints& axes, bool keepdim, DType dtype) {
   const DType compute = compute_type(is_floating(dtype) ? promote(dtype, x.dtype()) : x.dtype());
-  const bool is_narrow_extreme =
+  const bool must_saturate =
       (kind == Reduction::max || kind == Reduction::min) && !is_floating(dtype) && dtype != compute;
-  return reduce({&x, 1}, {kind, axes, keepdim, compute, dtype, nullptr,
-                          is_narrow_extreme ? saturation(dtype) : nullptr})[0];
+  return reduce({&x, 1}, {.kind = kind,
+                          .axes = axes,
+                          .keepdim = keepdim,
+                          .compute = compute,
+                          .dtype = dtype,
+                          .finish = must_saturate ? saturation(dtype) : nullptr})[0];
 }
 
 Ints reduction_axes(std::string_view op, const Ints& axes, int64_t rank) {

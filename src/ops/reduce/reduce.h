@@ -1,3 +1,5 @@
+// The reduction primitive. It may compute each element that it reads with one Program (the load),
+// and pass each result through another (the finish), so that neither needs a temporary.
 #pragma once
 
 #include "kernels/problems.h"
@@ -10,7 +12,7 @@ extern const Op kReduceOp;
 
 struct ReduceOptions {
   Reduction kind = Reduction::sum;
-  Ints axes;  // exactly these: none reduces nothing
+  Ints axes;  // unlike in sum() and the like, an empty list reduces nothing
   bool keepdim = false;
   DType compute = DType::float32;
   DType dtype = DType::float32;
@@ -21,10 +23,10 @@ struct ReduceOptions {
 Tensors reduce(TensorSpan inputs, const ReduceOptions& options);
 ReduceOptions reduce_options(const Attrs& attrs);
 
-// One tensor, in its own compute type. The result has type `dtype`.
+// Reduces one tensor, with no load. The result has type `dtype`.
 Tensor reduce(Reduction kind, const Tensor& x, const Ints& axes, bool keepdim, DType dtype);
 
-// The sorted axes that a user's list means: all of them if it is empty, and none of a 0-d tensor.
+// Wraps and sorts a user's list of axes. An empty list means all of them; a 0-d tensor has none.
 Ints reduction_axes(std::string_view op, const Ints& axes, int64_t rank);
 
 std::string_view to_string(Reduction kind);

@@ -25,25 +25,29 @@ static const OpRegistration kRegistration{&kSoftmaxOp, &kLogSoftmaxOp};
 
 Tensors exp_sum(const Tensor& x, const Ints& axes) {
   const DType compute = compute_type(floating_type(x.dtype()));
-  return reduce({&x, 1}, {Reduction::exp_sum, axes, true, compute, compute, nullptr, nullptr});
+  return reduce({&x, 1}, {.kind = Reduction::exp_sum,
+                          .axes = axes,
+                          .keepdim = true,
+                          .compute = compute,
+                          .dtype = compute});
 }
 
 Tensor softmax_from(const Tensor& x, const Tensors& parts) {
   static const auto inverse_total =
       make_program<1>("reciprocal", [](const Expr& excess) { return 1 / (excess + 1); });
   static const auto weigh =
-      make_program<3>("softmax", [](const Expr& value, const Expr& top, const Expr& scale) {
-        return scalar::exp(value - top) * scale;
+      make_program<3>("softmax", [](const Expr& value, const Expr& maximum, const Expr& scale) {
+        return scalar::exp(value - maximum) * scale;
       });
   const Tensor scale = elementwise(inverse_total, {parts[1]}, parts[1].dtype());
   return elementwise(weigh, {x, parts[0], scale}, floating_type(x.dtype()));
 }
 
-// The maximum is taken off by itself: added to the logarithm first, it would swamp it.
+// The maximum is subtracted first. In max + log(total), a large maximum would round the log away.
 Tensor log_softmax_from(const Tensor& x, const Tensors& parts) {
-  static const auto shift =
-      make_program<3>("log_softmax", [](const Expr& value, const Expr& top, const Expr& log_total) {
-        return value - top - log_total;
+  static const auto shift = make_program<3>(
+      "log_softmax", [](const Expr& value, const Expr& maximum, const Expr& log_total) {
+        return value - maximum - log_total;
       });
   return elementwise(shift, {x, parts[0], log1p(parts[1])}, floating_type(x.dtype()));
 }

@@ -1,14 +1,17 @@
+// softmax, log_softmax and logsumexp all start from one pass over the input, exp_sum().
 #pragma once
 
 #include "ops/dispatch/call.h"
 
 namespace upslope {
 
-// Attribute: axes. In eager calls, quick_gradient gives up the digits of a near-certain element.
+// Attribute: axes. An eager call may add quick_gradient, which skips the extra pass that keeps the
+// gradient accurate where a probability is near 1.
 extern const Op kSoftmaxOp;
 extern const Op kLogSoftmaxOp;
 
-// The maximum m over `axes`, and sum(exp(x - m)) - 1; with the axes kept, in x's compute type.
+// The maximum m over `axes`, and sum(exp(x - m)) - 1, both with the axes kept and in x's compute
+// type. The maximum's own term, 1, is left out so that it cannot round the small ones away.
 Tensors exp_sum(const Tensor& x, const Ints& axes);
 
 // The last step of each, from x and its exp_sum.

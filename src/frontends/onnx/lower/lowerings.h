@@ -1,3 +1,5 @@
+// A lowering turns one ONNX node into calls of Upslope's operators, which the importer's graph
+// builder records. Each file of this folder adds one family of them to a table, by ONNX name.
 #pragma once
 
 #include <functional>

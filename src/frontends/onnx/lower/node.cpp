@@ -12,7 +12,7 @@ namespace upslope::onnx {
 
 using Attribute = proto::AttributeProto;
 
-static int64_t modest(const std::string& name, int64_t value) {
+static int64_t checked_int32(const std::string& name, int64_t value) {
   if (value < -INT32_MAX || value > INT32_MAX)
     fail("the attribute '{}' has {}, over the limit of {}", name, value, INT32_MAX);
   return value;
@@ -119,7 +119,7 @@ const Attribute* Node::find(const std::string& name, Attribute::AttributeType ty
 }
 
 int64_t Node::integer(const std::string& name, std::optional<int64_t> fallback) const {
-  return modest(name, any_integer(name, fallback));
+  return checked_int32(name, any_integer(name, fallback));
 }
 
 int64_t Node::any_integer(const std::string& name, std::optional<int64_t> fallback) const {
@@ -169,7 +169,7 @@ Outputs Node::subgraph(const std::string& name, const Outputs& inputs,
 
 Ints Node::integers(const std::string& name, const std::optional<Ints>& fallback) const {
   Ints values = any_integers(name, fallback);
-  for (const int64_t value : values) modest(name, value);
+  for (const int64_t value : values) checked_int32(name, value);
   return values;
 }
 

@@ -18,7 +18,7 @@ struct Operand {
   Tensor tensor;
   bool holds_sizes = false;
   DType declared = DType::int64;  // the type that such sizes have in the model
-  // Of a list that depends on data, the entries that are known all the same.
+  // For a list that depends on data: those of its entries that are known now nevertheless.
   std::vector<std::optional<Dim>> hints;
 
   // As a tensor that operators can take.
@@ -27,7 +27,7 @@ struct Operand {
   bool is_known_sizes() const;
   // Those elements, flattened.
   Shape sizes() const;
-  // Sizes of 0 or more: those that are known now, and for the rest, `values` read when it runs.
+  // `values` as sizes of 0 or more. An entry with a hint is that; the rest are read at run time.
   Shape with_hints(const Tensor& values) const;
 };
 
@@ -39,7 +39,7 @@ using Outputs = std::vector<Operand>;
 Outputs as_outputs(TensorSpan tensors);
 
 // Lowers a node's subgraph on these inputs, into the graph that is being built. The last argument
-// has the counters of all the loops round the subgraph.
+// has the counters of all the loops around the subgraph.
 using LowerGraph = FunctionRef<Outputs(const proto::GraphProto&, const Outputs&, TensorSpan)>;
 
 // One node, as its lowering sees it.
@@ -55,7 +55,7 @@ class Node {
         iterations_(iterations) {}
 
   int64_t opset() const { return opset_; }
-  // The counters of the loops round the node, from the outermost in.
+  // The counters of the loops around the node, from the outermost in.
   TensorSpan iterations() const { return iterations_; }
 
   size_t input_count() const { return inputs_.size(); }
@@ -74,7 +74,8 @@ class Node {
   // The same for integers that cannot be negative.
   Shape counts_input(size_t index) const;
   Dim count_input(size_t index) const;
-  // Whether `name` is still an attribute. Throws if it is given as that input all the same.
+  // For a parameter that became the input `index` in opset `moved_in`: whether this node's opset
+  // is older, so that it is the attribute `name`. Throws if such a node has the input anyway.
   bool moves_later(size_t index, const std::string& name, int64_t moved_in) const;
   // A list that was the attribute `name` before opset `moved_in`, and is an input since.
   std::optional<Shape> sizes_from(size_t index, const std::string& name, int64_t moved_in) const;
@@ -96,20 +97,20 @@ class Node {
   std::string choice(const std::string& name, std::initializer_list<std::string> choices) const;
   std::vector<std::string> texts(const std::string& name) const;
   Ints integers(const std::string& name, const std::optional<Ints>& fallback = {}) const;
-  // Those two refuse what would overflow a size. These are for values, which may be any.
+  // integer() and integers() refuse more than 32 bits, which could overflow a size. These take any.
   int64_t any_integer(const std::string& name, std::optional<int64_t> fallback = {}) const;
   Ints any_integers(const std::string& name, const std::optional<Ints>& fallback = {}) const;
   std::vector<float> reals(const std::string& name) const;
   Tensor tensor(const std::string& name) const;
   int64_t axis(int64_t fallback, int64_t rank) const;
   DType dtype(const std::string& name, DType fallback) const;
-  // `counters` are those of the loops that this node makes round the subgraph.
+  // `counters` are those of the loops that this node makes around the subgraph.
   Outputs subgraph(const std::string& name, const Outputs& inputs = {},
                    const Tensors& counters = {}) const;
 
   // For attributes that make no difference here.
   void ignore(std::initializer_list<std::string> names) const { read_.insert(names); }
-  // An attribute that nothing has read might have changed the result.
+  // Throws for an attribute that the lowering has not read, since it might change the result.
   void refuse_unread_attributes() const;
 
  private:

@@ -14,6 +14,7 @@ namespace {
 
 using Unary = Tensor (*)(const Tensor&);
 
+// A reduction, with optional functions of each element before it and of each result after it.
 struct Reducer {
   Reduction kind;
   Unary before = nullptr;
@@ -22,9 +23,9 @@ struct Reducer {
 };
 
 Tensor reduce_over(const Tensor& x, const Ints& axes, bool keepdim, const Reducer& reducer) {
-  const bool is_real = reducer.after != nullptr || reducer.kind == Reduction::logsumexp;
-  DType working = reducer.before != nullptr || is_real ? compute_type(x.dtype()) : x.dtype();
-  if (is_real && !is_floating(working)) working = DType::float64;
+  const bool needs_floats = reducer.after != nullptr || reducer.kind == Reduction::logsumexp;
+  DType working = reducer.before != nullptr || needs_floats ? compute_type(x.dtype()) : x.dtype();
+  if (needs_floats && !is_floating(working)) working = DType::float64;
 
   Tensor result = reducer.before != nullptr ? reducer.before(cast(x, working)) : x;
   result = reduce(reducer.kind, result, axes, keepdim,
@@ -32,7 +33,8 @@ Tensor reduce_over(const Tensor& x, const Ints& axes, bool keepdim, const Reduce
   return cast(reducer.after != nullptr ? reducer.after(result) : result, x.dtype());
 }
 
-// Each axis becomes two, one kept and one reduced, of which one has size 1.
+// For axes that depend on data. Each axis is split into a kept one and a reduced one, and the data
+// decides which of the two gets the size and which gets 1.
 Tensor reduce_by_data(const Tensor& x, const Tensor& axes, bool keepdim, const Reducer& reducer) {
   const Tensor is_reduced = axes_mask(axes, x.rank());
   const Tensor sizes = sizes_tensor(x.shape());
@@ -57,7 +59,7 @@ Tensor lower_reduction(const Node& node, const Reducer& reducer) {
       keepdim, reducer);
 }
 
-Lowering running(ScanKind kind) {
+Lowering scan_lowering(ScanKind kind) {
   return one_output([kind](const Node& node) {
     Tensor x = node.input(0);
     const Shape shape = x.shape();
@@ -67,11 +69,11 @@ Lowering running(ScanKind kind) {
     } else {
       x = around_axis(x, node.input(1));
     }
-    const auto turned = [&](const Tensor& t) { return node.flag("reverse") ? flip(t, axis) : t; };
-    x = turned(x);
+    const auto directed = [&](const Tensor& t) { return node.flag("reverse") ? flip(t, axis) : t; };
+    x = directed(x);
     if (node.flag("exclusive"))
       x = narrow(pad_axis(x, axis, 1, 0, kind == ScanKind::prod ? 1 : 0), axis, 0, x.dim(axis));
-    return reshape(turned(scan(kind, x, axis)), shape);
+    return reshape(directed(scan(kind, x, axis)), shape);
   });
 }
 
@@ -93,7 +95,7 @@ Outputs lower_product(const Node& node) {
   return {sizes_operand({product(x.sizes())}, result.sizes(), x.declared)};
 }
 
-Lowering position(Reduction kind) {
+Lowering arg_lowering(Reduction kind) {
   return one_output([kind](const Node& node) {
     const Tensor x = node.input(0);
     const int64_t axis = wrap_axis(to_string(kind), node.integer("axis", 0), x.rank());
@@ -106,7 +108,7 @@ Lowering position(Reduction kind) {
 }
 
 // Before opset 13 these work on all the axes from `axis` on.
-Lowering normalizing(const Op& op) {
+Lowering softmax_lowering(const Op& op) {
   return one_output([&op](const Node& node) {
     const Tensor x = node.input(0);
     const bool is_old = node.opset() < 13;
@@ -133,14 +135,14 @@ void add_reduction_lowerings(Lowerings& table) {
         [reducer = entry.second](const Node& node) { return lower_reduction(node, reducer); });
   }
   table["ReduceProd"] = lower_product;
-  table["CumProd"] = running(ScanKind::prod);
-  table["CumSum"] = running(ScanKind::sum);
-  table["LogCumSumExp"] = running(ScanKind::logsumexp);
+  table["CumProd"] = scan_lowering(ScanKind::prod);
+  table["CumSum"] = scan_lowering(ScanKind::sum);
+  table["LogCumSumExp"] = scan_lowering(ScanKind::logsumexp);
   table["Hardmax"] = one_output(lower_hardmax);
-  table["ArgMax"] = position(Reduction::argmax);
-  table["ArgMin"] = position(Reduction::argmin);
-  table["Softmax"] = normalizing(kSoftmaxOp);
-  table["LogSoftmax"] = normalizing(kLogSoftmaxOp);
+  table["ArgMax"] = arg_lowering(Reduction::argmax);
+  table["ArgMin"] = arg_lowering(Reduction::argmin);
+  table["Softmax"] = softmax_lowering(kSoftmaxOp);
+  table["LogSoftmax"] = softmax_lowering(kLogSoftmaxOp);
 }
 
 }  // namespace upslope::onnx

@@ -13,10 +13,10 @@ namespace upslope::onnx {
 namespace {
 
 // Scales are float32, so coordinates are too, as ONNX Runtime's are.
-Tensor real(const Tensor& x) { return cast(x, DType::float32); }
-Tensor real(Dim size) { return real(size_tensor(size)); }
+Tensor as_float(const Tensor& x) { return cast(x, DType::float32); }
+Tensor as_float(Dim size) { return as_float(size_tensor(size)); }
 
-// Of int64 tensors. The denominator is positive.
+// An exact ratio of int64 tensors. The denominator is positive.
 struct Fraction {
   Tensor numerator;
   Tensor denominator;
@@ -46,7 +46,7 @@ Dim scaled_size(Dim size, const Tensor& scale) {
       return floor_div(size * steps, kFinest);
     }
   }
-  return read_sizes(cast(real(size) * scale, DType::int64))[0];
+  return read_sizes(cast(as_float(size) * scale, DType::int64))[0];
 }
 
 void keep_aspect_ratio(std::vector<Axis>& axes, bool may_be_smaller) {
@@ -61,7 +61,7 @@ void keep_aspect_ratio(std::vector<Axis>& axes, bool may_be_smaller) {
   for (Axis& axis : axes) {
     axis.scale = scale;
     axis.exact_step = step;
-    axis.exact_to = real(axis.from) * scale;
+    axis.exact_to = as_float(axis.from) * scale;
     axis.to = read_sizes(cast(axis.exact_to + 0.5, DType::int64))[0];
   }
 }
@@ -82,16 +82,16 @@ std::vector<Axis> read_axes(const Node& node, bool is_cropped) {
   for (int64_t i = 0; i < count; ++i) {
     Axis axis{wrap_axis("resize", listed[i], x.rank()), x.dim(listed[i])};
     if (sizes.empty()) {
-      axis.scale = real(select(scales, 0, i));
+      axis.scale = as_float(select(scales, 0, i));
       axis.to = scaled_size(axis.from, axis.scale);
-      axis.exact_to = real(axis.from) * axis.scale;
+      axis.exact_to = as_float(axis.from) * axis.scale;
     } else {
       axis.to = sizes[i];
-      axis.exact_to = real(axis.to);
-      axis.scale = axis.to == axis.from ? real(Dim(1)) : axis.exact_to / real(axis.from);
+      axis.exact_to = as_float(axis.to);
+      axis.scale = axis.to == axis.from ? as_float(Dim(1)) : axis.exact_to / as_float(axis.from);
       axis.exact_step = {size_tensor(axis.from), size_tensor(max(axis.to, 1))};
     }
-    if (is_cropped) axis.region = real(select(reshape(node.input(1), {2, count}), 1, i));
+    if (is_cropped) axis.region = as_float(select(reshape(node.input(1), {2, count}), 1, i));
     axes.push_back(axis);
   }
   const std::string policy =
@@ -103,8 +103,8 @@ std::vector<Axis> read_axes(const Node& node, bool is_cropped) {
 // Where each output element lies in the input.
 Tensor coordinates_of(const Axis& axis, const std::string& mode) {
   const Tensor steps = arange(axis.to, DType::float32);
-  const Tensor last = real(axis.from - 1);
-  const Tensor gaps = real(axis.to - 1);
+  const Tensor last = as_float(axis.from - 1);
+  const Tensor gaps = as_float(axis.to - 1);
   const Tensor is_single = le(gaps, 0);
   if (mode == "asymmetric") return steps / axis.scale;
   if (mode == "align_corners") return where(is_single, 0, steps * last / gaps);
@@ -116,11 +116,12 @@ Tensor coordinates_of(const Axis& axis, const std::string& mode) {
   }
   Tensor centres = (steps + 0.5) / axis.scale - 0.5;
   if (mode == "pytorch_half_pixel") return where(is_single, 0, centres);
-  return mode == "half_pixel" ? centres
-                              : centres + real(axis.from) / 2 * (1 - real(axis.to) / axis.exact_to);
+  return mode == "half_pixel"
+             ? centres
+             : centres + as_float(axis.from) / 2 * (1 - as_float(axis.to) / axis.exact_to);
 }
 
-// The same without rounding, which would put a whole number just short of itself.
+// The same as exact fractions. In floats, 3 may come out as 2.9999, which `floor` would make 2.
 Fraction exact_coordinates_of(const Axis& axis, const std::string& mode) {
   const Tensor steps = arange(axis.to);
   if (mode == "align_corners")
@@ -147,24 +148,24 @@ Tensor rounded(const Fraction& at, const std::string& mode) {
 Tensor rounded(const Tensor& at, const std::string& mode) {
   if (mode == "floor") return floor(at);
   if (mode == "ceil") return ceil(at);
-  constexpr double kSlack = 1e-6;  // ONNX Runtime takes what is this near a half for a half
+  constexpr double kSlack = 1e-6;  // ONNX Runtime treats a fraction this close to 0.5 as a tie
   const double threshold = mode == "round_prefer_ceil" ? -kSlack : kSlack;
-  return floor(at) + real(gt(at - floor(at) - 0.5, threshold));
+  return floor(at) + as_float(gt(at - floor(at) - 0.5, threshold));
 }
 
-Tensor nearest_positions(const Node& node, const Axis& axis, const std::string& placing) {
+Tensor nearest_positions(const Node& node, const Axis& axis, const std::string& transform) {
   if (node.opset() < 11) {
-    const Tensor at = coordinates_of(axis, placing);
+    const Tensor at = coordinates_of(axis, transform);
     return where(lt(axis.scale, 1), ceil(at), floor(at));
   }
   const std::string mode =
       node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   const bool is_exact =
-      placing == "align_corners" || (axis.exact_step && placing != "tf_crop_and_resize");
-  Tensor positions = is_exact ? rounded(exact_coordinates_of(axis, placing), mode)
-                              : rounded(coordinates_of(axis, placing), mode);
-  if (placing != "tf_half_pixel_for_nn") return positions;
-  // This placing alone would shift an axis that turns out to keep its size, such as an open batch.
+      transform == "align_corners" || (axis.exact_step && transform != "tf_crop_and_resize");
+  Tensor positions = is_exact ? rounded(exact_coordinates_of(axis, transform), mode)
+                              : rounded(coordinates_of(axis, transform), mode);
+  if (transform != "tf_half_pixel_for_nn") return positions;
+  // Only this transform would shift an axis that turns out to keep its size, such as an open batch.
   return where(eq(axis.scale, 1), arange(axis.to, positions.dtype()), positions);
 }
 
@@ -179,15 +180,16 @@ Tensor lower_resize(const Node& node) {
   node.ignore(
       {"antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "nearest_mode"});
   const std::string mode = node.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
-  const std::string placing =
+  const std::string transform =
       node.opset() < 11 ? "asymmetric"
                         : node.choice("coordinate_transformation_mode",
                                       {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
                                        "align_corners", "asymmetric", "tf_half_pixel_for_nn",
                                        "tf_crop_and_resize"});
-  const bool is_cropped = placing == "tf_crop_and_resize";
-  // ONNX's releases disagree on it. Exporters write constants, and mean what ONNX Runtime does.
-  if (placing == "align_corners" && !is_given(node, 3) && is_traced(node.input(2))) {
+  const bool is_cropped = transform == "tf_crop_and_resize";
+  // ONNX's releases disagree on align_corners with scales. Exporters write constant scales and mean
+  // what ONNX Runtime does, so only those are accepted.
+  if (transform == "align_corners" && !is_given(node, 3) && is_traced(node.input(2))) {
     fail("align_corners with scales that are not constant is not supported; give sizes instead");
   }
   const DType dtype = node.input(0).dtype();
@@ -200,14 +202,14 @@ Tensor lower_resize(const Node& node) {
   for (const Axis& axis : axes) {
     if (!is_cropped && !is_traced(axis.scale) && axis.scale.item() == 1 && axis.to == axis.from)
       continue;
-    x = mode == "nearest" ? sample_nearest(x, axis.axis, nearest_positions(node, axis, placing))
-                          : sample_between(x, axis.axis, coordinates_of(axis, placing),
+    x = mode == "nearest" ? sample_nearest(x, axis.axis, nearest_positions(node, axis, transform))
+                          : sample_between(x, axis.axis, coordinates_of(axis, transform),
                                            resampling_of(node, axis, mode == "cubic"));
     if (!is_cropped) continue;
-    const Tensor at = coordinates_of(axis, placing);
-    const Tensor strays =
-        along_axis(logical_or(lt(at, 0), gt(at, real(axis.from - 1))), axis.axis, x.rank());
-    is_outside = is_outside.defined() ? logical_or(is_outside, strays) : strays;
+    const Tensor at = coordinates_of(axis, transform);
+    const Tensor is_beyond =
+        along_axis(logical_or(lt(at, 0), gt(at, as_float(axis.from - 1))), axis.axis, x.rank());
+    is_outside = is_outside.defined() ? logical_or(is_outside, is_beyond) : is_beyond;
   }
   if (is_cropped) x = where(is_outside, cast(node.real("extrapolation_value", 0), x.dtype()), x);
   if (is_floating(dtype) || mode == "nearest") return cast(x, dtype);

@@ -1,3 +1,5 @@
+// Operators that read an image at computed points. Each point has a few taps along each axis, and
+// its value is the weighted sum over all their combinations.
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
@@ -20,7 +22,7 @@ struct Tap {
 };
 
 // `width` is 1, 2 or 4, for nearest, linear or cubic.
-std::vector<Tap> taps_round(const Tensor& at, int64_t width) {
+std::vector<Tap> taps_around(const Tensor& at, int64_t width) {
   if (width == 1) return {{round(at), 1}};
   std::vector<Tap> taps;
   for (int64_t step = 1 - width / 2; step <= width / 2; ++step) {
@@ -68,15 +70,15 @@ Tensor lower_grid_sample(const Node& node) {
   for (int64_t axis = 0; axis < spatial; ++axis) {
     const Tensor last = cast(size_tensor(x.dim(axis + 2) - 1), grid.dtype());
     const Tensor span = last + 2 * margin;
-    const auto brought_in = [&](const Tensor& at) {
+    const auto apply_padding = [&](const Tensor& at) {
       if (padding == "zeros") return at;
       if (padding == "border") return clamp(at, 0, last);
       const Tensor phase = remainder(at + margin, maximum(2 * span, 1));
       return clamp(minimum(phase, 2 * span - phase) - margin, 0, last);
     };
     const Tensor at = (select(grid, -1, spatial - 1 - axis) + 1) / 2 * span - margin;
-    axes.push_back(taps_round(width == 4 ? at : brought_in(at), width));
-    for (Tap& tap : axes.back()) tap.position = brought_in(tap.position);
+    axes.push_back(taps_around(width == 4 ? at : apply_padding(at), width));
+    for (Tap& tap : axes.back()) tap.position = apply_padding(tap.position);
   }
   const Tensor batch = positions_along(x.dim(0), 0, spatial + 1);
   return cast(movedim(sample(movedim(widened(x), 1, -1), {batch}, axes), -1, 1), x.dtype());
@@ -127,7 +129,7 @@ Tensor lower_roi_align(const Node& node) {
                       size_tensor(samples);
       const Tensor size = size_tensor(image.dim(axis + 1));
       const Tensor is_near = logical_and(ge(at, -1), le(at, size));
-      axes.push_back(taps_round(where(is_near, clamp(at, 0, size - 1), -2), 2));
+      axes.push_back(taps_around(where(is_near, clamp(at, 0, size - 1), -2), 2));
       parts.push_back(bins[axis]);
       parts.push_back(samples);
     }
@@ -160,7 +162,7 @@ Tensor lower_deform_conv(const Node& node) {
         positions_along(window[axis], 2 + axis, 6) * sliding.dilations[axis] +
         positions_along(offsets.dim(5 + axis), 4 + axis, 6) * sliding.strides[axis] -
         size_tensor(sliding.pads_before[axis]);
-    axes.push_back(taps_round(select(offsets, 4, axis) + usual, 2));
+    axes.push_back(taps_around(select(offsets, 4, axis) + usual, 2));
   }
   const Tensor image = movedim(split_axis(x, 1, {offset_groups, -1}), 2, -1);
   const Tensor mask = node.has_input(4) ? split_axis(widened(node.input(4)), 1,

@@ -7,7 +7,7 @@
 
 namespace upslope::onnx {
 
-// A function of each element, with no rounding on the way.
+// Applies a formula to each element as one program, so 16-bit floats are rounded only once.
 template <typename Formula>
 Tensor apply_formula(const char* name, const Tensor& x, const Formula& formula) {
   return elementwise(make_program<1>(name, formula), {x}, x.dtype());
@@ -30,13 +30,14 @@ Lowering moving(Move move) {
   };
 }
 
+// The list, or an error that names it.
 Shape required(const std::optional<Shape>& sizes, std::string_view name);
 
 // For each of `rank` axes, whether a list that depends on data names it.
 Tensor axes_mask(const Tensor& axes, int64_t rank);
 // The shape without those axes.
 Shape shape_without(const Shape& shape, const Tensor& axes);
-// As [all before, the axis, all after], for an axis that depends on data.
+// x reshaped to [all before, the axis, all after], for an axis that depends on data.
 Tensor around_axis(const Tensor& x, const Tensor& axis);
 
 // The strides, dilations and pads for an input of that shape.

@@ -11,15 +11,15 @@
 namespace upslope::onnx {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kTwoPi = 2 * std::numbers::pi;
 
-Tensor as_real(Dim size) { return cast(size_tensor(size), DType::float64); }
+Tensor as_float64(Dim size) { return cast(size_tensor(size), DType::float64); }
 
-// A sum of cosines of 0, 1 and 2 turns.
+// The generalised cosine window: level - first * cos(a) + second * cos(2a).
 Tensor cosine_window(const Node& node, double level, double first, double second) {
   const Dim size = node.count_input(0);
-  const Tensor angles =
-      arange(size, DType::float64) * kTurn / as_real(node.flag("periodic", true) ? size : size - 1);
+  const Tensor angles = arange(size, DType::float64) * kTwoPi /
+                        as_float64(node.flag("periodic", true) ? size : size - 1);
   return cast(level - first * cos(angles) + second * cos(angles * 2),
               node.dtype("output_datatype", DType::float32));
 }
@@ -30,8 +30,8 @@ struct Transform {
   bool is_one_sided = false;  // the spectrum has only its first half, and the signal is real
 };
 
-// Along the last axis but one, as a product with a matrix. The last has a real and an imaginary
-// part.
+// A DFT along the last axis but one, as a matmul. The last axis holds the real part, and the
+// imaginary part if there is one.
 Tensor fourier(const Tensor& x, const Transform& transform) {
   const auto [length, is_inverse, is_one_sided] = transform;
   const Dim bins = is_one_sided ? floor_div(length, 2) + 1 : length;
@@ -39,8 +39,8 @@ Tensor fourier(const Tensor& x, const Transform& transform) {
   const Tensor from = positions_along(taken, 0, 2);
   const Tensor steps = remainder(from * arange(is_inverse ? length : bins), size_tensor(length));
   const Tensor angles =
-      cast(steps, DType::float64) * (is_inverse ? kTurn : -kTurn) / as_real(length);
-  Tensor weights = is_inverse ? 1 / as_real(length) : Tensor(1.0);
+      cast(steps, DType::float64) * (is_inverse ? kTwoPi : -kTwoPi) / as_float64(length);
+  Tensor weights = is_inverse ? 1 / as_float64(length) : Tensor(1.0);
   if (is_inverse && is_one_sided)
     weights = where(eq(remainder(2 * from, size_tensor(length)), 0), weights, 2 * weights);
   const DType compute = compute_type(x.dtype());

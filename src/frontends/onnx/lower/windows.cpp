@@ -74,7 +74,8 @@ Tensor lower_conv_transpose(const Node& node) {
   return conv_transpose(x, weights, node.optional_input(2), sliding, node.integer("group", 1));
 }
 
-// For each tap and then each window, its place in the flattened image, and whether it has one.
+// Both are [taps, windows]: where each tap reads in the flattened image, and whether that is inside
+// the image and not in the padding.
 struct Taps {
   Tensor places = 0;
   Tensor is_inside = true;
@@ -101,16 +102,16 @@ Outputs lower_max_pool(const Node& node) {
   const Tensor x = node.input(0);
   const Ints window = node.integers("kernel_shape");
   const Sliding sliding = read_sliding(node, x.shape(), to_shape(window));
-  const Tensor tops = max_pool(x, window, sliding, read_ceil_mode(node));
+  const Tensor maxima = max_pool(x, window, sliding, read_ceil_mode(node));
   const bool is_column_major = node.flag("storage_order");
-  if (!node.has_output(1)) return {{tops}};
+  if (!node.has_output(1)) return {{maxima}};
 
-  const auto [places, is_inside] = find_taps(x.shape(), to_shape(window), sliding, tops.shape());
+  const auto [places, is_inside] = find_taps(x.shape(), to_shape(window), sliding, maxima.shape());
   const Tensor planes = flatten(flatten(x, 2), 0, 1);
   const Tensor candidates = index_select(planes, 1, places);
-  const Tensor is_top =
-      logical_or(eq(candidates, unsqueeze(flatten(flatten(tops, 2), 0, 1), 1)), isnan(candidates));
-  const Tensor taps = argmax(cast(logical_and(is_top, is_inside), DType::int32), 1);
+  const Tensor is_max = logical_or(eq(candidates, unsqueeze(flatten(flatten(maxima, 2), 0, 1), 1)),
+                                   isnan(candidates));
+  const Tensor taps = argmax(cast(logical_and(is_max, is_inside), DType::int32), 1);
   Tensor chosen = gather_slices(places, Tensors{taps, arange(places.dim(1))});
   if (is_column_major) {
     const Shape shape = x.shape();
@@ -118,9 +119,9 @@ Outputs lower_max_pool(const Node& node) {
     chosen = 0;
     for (size_t i = at.size(); i-- > 0;) chosen = chosen * size_tensor(shape[i + 2]) + at[i];
   }
-  return {{tops},
+  return {{maxima},
           {reshape(chosen + positions_along(planes.dim(0), 0, 2) * size_tensor(planes.dim(1)),
-                   tops.shape())}};
+                   maxima.shape())}};
 }
 
 Tensor lower_max_unpool(const Node& node) {
@@ -180,7 +181,7 @@ Outputs lower_causal_conv(const Node& node) {
   const Dim history = (weights.dim(2) - 1) * dilation;
   const Tensor whole = node.has_input(3) ? cat({node.input(3), x}, 2) : pad_axis(x, 2, history, 0);
   const auto wide = [](const Tensor& t) { return cast(t, compute_type(t.dtype())); };
-  // One more position than is needed keeps an empty input from being too small.
+  // One extra element of padding lets an empty input through the convolution; it is cut off again.
   const Tensor y = narrow(conv(wide(whole), wide(weights), node.optional_input(2),
                                {{1}, {dilation}, {0}, {1}}, weights.size(0)),
                           2, 0, x.dim(2));
@@ -210,9 +211,9 @@ Sliding read_sliding(const Node& node, const Shape& input, const Shape& window) 
   }
   for (size_t i = 0; i < spatial; ++i) {
     const Dim size = input[i + 2];
-    const Dim reach = (ceil_div(size, sliding.strides[i]) - 1) * sliding.strides[i] +
-                      (window[i] - 1) * sliding.dilations[i] + 1;
-    const Dim total = mode == "VALID" ? 0 : max(reach - size, 0);
+    const Dim extent = (ceil_div(size, sliding.strides[i]) - 1) * sliding.strides[i] +
+                       (window[i] - 1) * sliding.dilations[i] + 1;
+    const Dim total = mode == "VALID" ? 0 : max(extent - size, 0);
     sliding.pads_before[i] = mode == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2);
     sliding.pads_after[i] = total - sliding.pads_before[i];
   }
