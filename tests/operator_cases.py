@@ -112,6 +112,7 @@ CASES = {
         for name in "add divide floor_divide fmod logaddexp maximum minimum multiply remainder subtract".split()  # noqa: SIM905
     },
     "rsqrt": ("+3", up.rsqrt, lambda x: x**-0.5),
+    "xlogy": ("2,3 +3", lambda x, y: up.xlogy(x, y) + up.xlogy(0 * x, 0 * y), lambda x, y: x * np.log(y)),
     "erf": ("5", up.erf, erf),
     "numbers": ("3", lambda x: (2 - x) / 3 + 1.5 * x + 2 / x + 2**x - x % 0.7),
     "pow": ("+2,3 3", lambda x, y: x**y + x**2 + x**3 + x**-1.5 + x**0),

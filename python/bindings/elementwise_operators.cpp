@@ -189,6 +189,7 @@ void define_elementwise(Scopes& scopes) {
       {"lt", lt},
       {"ne", ne},
       {"remainder", remainder},
+      {"xlogy", xlogy},
   };
   for (const auto& [name, function] : binary) define_with_write(scopes, name, function, "other"_a);
   define_with_write(scopes, "pow", static_cast<Binary>(pow), "exponent"_a);

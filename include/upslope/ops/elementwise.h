@@ -76,6 +76,10 @@ Tensor minimum(const Tensor& a, const Tensor& b);
 Tensor maximum(const Tensor& a, const Tensor& b);
 /// `log(exp(a) + exp(b))` for each pair of elements a and b, without overflow on the way.
 Tensor logaddexp(const Tensor& a, const Tensor& b);
+/// `a * log(b)` for each pair of elements a and b, but 0 where a is 0, unless b is NaN.
+///
+/// This is the convention of entropies, in which `0 * log(0)` is 0.
+Tensor xlogy(const Tensor& a, const Tensor& b);
 /// Each element limited to the range from a lower bound to an upper one.
 ///
 /// Either bound may be left out, but not both. Where they cross, the upper one wins. The gradient

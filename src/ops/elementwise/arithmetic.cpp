@@ -106,6 +106,16 @@ Tensor logaddexp(const Tensor& a, const Tensor& b) {
   return floating(program, {a, b});
 }
 
+Tensor xlogy(const Tensor& a, const Tensor& b) {
+  // Where 0 would meet a logarithm that is not finite, y becomes 1. Replacing the product instead
+  // would leave NaN in the gradient.
+  static const auto program = make_program<2>("xlogy", [](const Expr& x, const Expr& y) {
+    const Expr has_no_log = scalar::le(y, 0) + scalar::eq(y, kInfinity);
+    return x * scalar::log(scalar::where(scalar::eq(x, 0) * has_no_log, 1, y));
+  });
+  return floating(program, {a, b});
+}
+
 Tensor pow(const Tensor& base, const Tensor& exponent) {
   static const auto squared = make_program<1>("pow", [](const Expr& v) { return v * v; });
   static const auto cubed = make_program<1>("pow", [](const Expr& v) { return v * v * v; });
