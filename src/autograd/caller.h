@@ -1,14 +1,15 @@
-// What the user called when a node was recorded. An operator may be made of others, and an error
-// must name the one that stands in the user's program.
+// The layer and the operator that the user called, as each node notes them. One operator may record
+// many nodes, and an error must name the call that appears in the user's program.
 #pragma once
 
 namespace upslope::autograd {
 
-// The names may be null, and last as long as the process.
+// Either name may be null. Both must live as long as the process.
 struct Caller {
   const char* layer = nullptr;
   const char* op = nullptr;
-  // What the operator saves may be changed in place afterwards: it is copied first.
+  // Whether the program may write to the tensors that this operator saves; see Snapshot. Set where
+  // we save a tensor and PyTorch does not, so that programs written for PyTorch still run.
   bool allows_writes = false;
 };
 

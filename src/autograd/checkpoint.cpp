@@ -5,7 +5,7 @@
 namespace upslope::autograd {
 namespace {
 
-thread_local Segment* current_segment = nullptr;
+thread_local CheckpointSegment* current_segment = nullptr;
 
 Ints versions_of(TensorSpan tensors) {
   Ints versions;
@@ -20,7 +20,7 @@ Ints versions_of(TensorSpan tensors) {
 void checkpoint(FunctionRef<void()> run, std::function<void()> rerun, TensorSpan inputs) {
   if (!is_grad_enabled()) return run();
   const Ints versions = versions_of(inputs);
-  std::make_shared<Segment>(std::move(rerun))->run_first(run);
+  std::make_shared<CheckpointSegment>(std::move(rerun))->run_first(run);
   if (versions_of(inputs) != versions) {
     fail(
         "checkpoint: the function changed an argument in place, so it cannot be run again; "
@@ -28,10 +28,10 @@ void checkpoint(FunctionRef<void()> run, std::function<void()> rerun, TensorSpan
   }
 }
 
-Segment* Segment::current() { return current_segment; }
+CheckpointSegment* CheckpointSegment::current() { return current_segment; }
 
-void Segment::run_as_current(FunctionRef<void()> run) {
-  Segment* const outer = std::exchange(current_segment, this);
+void CheckpointSegment::run_as_current(FunctionRef<void()> run) {
+  CheckpointSegment* const outer = std::exchange(current_segment, this);
   try {
     run();
   } catch (...) {
@@ -43,25 +43,25 @@ void Segment::run_as_current(FunctionRef<void()> run) {
 }
 
 // The values are held until the end, in case the function itself runs a backward pass.
-void Segment::run_first(FunctionRef<void()> run) {
+void CheckpointSegment::run_first(FunctionRef<void()> run) {
   run_as_current(run);
   values_.clear();
 }
 
-int64_t Segment::note(const SavedTensor& saved) {
-  const uint64_t print = fingerprint(saved.read(nullptr));
+uint32_t CheckpointSegment::add(const SavedTensor& saved) {
+  const uint64_t hash = fingerprint(saved.read(nullptr));
   if (!is_recomputing_) {
-    fingerprints_.push_back(print);
-  } else if (values_.size() >= fingerprints_.size() || fingerprints_[values_.size()] != print) {
+    fingerprints_.push_back(hash);
+  } else if (values_.size() >= fingerprints_.size() || fingerprints_[values_.size()] != hash) {
     fail(
-        "checkpoint: running the function again gave other values; a tensor that it reads was "
-        "changed after the forward pass, or it does not repeat itself");
+        "checkpoint: running the function again gave other values; either a tensor that it reads "
+        "was changed after the forward pass, or the function is not deterministic");
   }
   values_.push_back(saved);
-  return std::ssize(values_) - 1;
+  return static_cast<uint32_t>(values_.size() - 1);
 }
 
-void Segment::recompute() {
+void CheckpointSegment::recompute() {
   const GradMode recorded(true);
   const RandomReplay replay(random_);
   is_recomputing_ = true;
@@ -70,21 +70,21 @@ void Segment::recompute() {
   if (values_.size() != fingerprints_.size()) {
     values_.clear();
     fail(
-        "checkpoint: the function saved fewer tensors when it was run again; it must repeat "
-        "itself");
+        "checkpoint: the function saved fewer tensors when it was run again; it must do the same "
+        "work each time");
   }
 }
 
-SavedTensor Segment::value(int64_t number) {
+SavedTensor CheckpointSegment::value(uint32_t index) {
   const std::lock_guard lock(mutex_);
-  // Values may also be missing because the thread that was computing them is lost to a fork.
-  if (number >= std::ssize(values_)) recompute();
-  return values_[number];
+  // The list may also be partly filled, if the process forked while another thread was recomputing.
+  if (index >= values_.size()) recompute();
+  return values_[index];
 }
 
-void Segment::release(int64_t number) {
+void CheckpointSegment::release(uint32_t index) {
   const std::lock_guard lock(mutex_);
-  if (number < std::ssize(values_)) values_[number].release();
+  if (index < values_.size()) values_[index].release();
 }
 
 }  // namespace upslope::autograd

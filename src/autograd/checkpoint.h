@@ -1,5 +1,6 @@
-// Trades memory for time: what a stretch of the forward pass saves is dropped, and is computed
-// again when backward first asks for it.
+// Activation checkpointing, which trades time for memory. The graph of a segment of the forward
+// pass is recorded as usual, but its saved tensors are dropped. When backward first reads one, the
+// segment is run again to recompute them all.
 #pragma once
 
 #include <functional>
@@ -13,33 +14,37 @@
 
 namespace upslope::autograd {
 
-// Calls `run` now, and `rerun`, which must do the same, when it is needed. `inputs` are the
-// tensors that they take, which they must not change.
+// Calls `run` now, and `rerun` if backward needs what `run` saved. Both must compute the same
+// values, and neither may change `inputs`, the tensors that they take.
 void checkpoint(FunctionRef<void()> run, std::function<void()> rerun, TensorSpan inputs);
 
-// One such stretch. Its saved tensors are numbered in the order in which they are saved.
-class Segment : public std::enable_shared_from_this<Segment> {
+// One checkpointed segment. The two runs' saved tensors are matched by the order of saving.
+class CheckpointSegment : public std::enable_shared_from_this<CheckpointSegment> {
  public:
-  explicit Segment(std::function<void()> rerun) : rerun_(std::move(rerun)) {}
+  explicit CheckpointSegment(std::function<void()> rerun) : rerun_(std::move(rerun)) {}
 
-  // The innermost one that this thread is running, if any.
-  static Segment* current();
+  // The innermost segment that this thread is running, or null.
+  static CheckpointSegment* current();
   bool is_recomputing() const { return is_recomputing_; }
 
   void run_first(FunctionRef<void()> run);
-  int64_t note(const SavedTensor& saved);
-  SavedTensor value(int64_t number);
-  void release(int64_t number);
+  // Registers a tensor that either run saves, and returns its index. Throws if the rerun's differs
+  // from the first run's.
+  uint32_t add(const SavedTensor& saved);
+  // The saved tensor with that index; runs the segment again if it is not in memory.
+  SavedTensor value(uint32_t index);
+  void release(uint32_t index);
 
  private:
   void run_as_current(FunctionRef<void()> run);
   void recompute();
 
   std::function<void()> rerun_;
-  RandomState random_ = random_state();
+  RandomState random_ = random_state();  // so that the rerun draws the same numbers
   bool is_recomputing_ = false;
   std::vector<SavedTensor> values_;
-  // Whatever `rerun` reads may have changed meanwhile, so its results are checked against these.
+  // A hash of each tensor that the first run saved. The rerun is checked against these, since
+  // anything that it reads may have changed in between.
   std::vector<uint64_t> fingerprints_;
   RecursiveMutex mutex_;
 };

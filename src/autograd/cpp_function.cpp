@@ -1,4 +1,4 @@
-// Functions that are written in C++.
+// What upslope::Function<T>::apply runs on: a FunctionNode that is also the user's Context.
 #include <cxxabi.h>
 
 #include <cstdlib>
@@ -14,9 +14,10 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
  public:
   CppFunctionNode(const std::type_info& function, detail::Backward backward, TensorSpan arguments)
       : function_(function), backward_(backward) {
-    for (const Tensor& argument : arguments) is_tensor_.push_back(argument.defined());
+    for (const Tensor& argument : arguments) is_tensor_argument_.push_back(argument.defined());
   }
 
+  // The user's class name, without its namespaces.
   std::string name() const override {
     const std::unique_ptr<char, void (*)(void*)> full(
         abi::__cxa_demangle(function_.name(), nullptr, nullptr, nullptr), std::free);
@@ -26,12 +27,12 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
   }
 
   void save_for_backward(const Tensors& tensors) override {
-    for (const Tensor& tensor : tensors) listed_.push_back(keep({tensor}));
+    for (const Tensor& tensor : tensors) saved_slots_.push_back(keep({.tensor = tensor}));
   }
 
   Tensors saved_tensors() const override {
     Tensors tensors;
-    for (const size_t slot : listed_) tensors.push_back(read(slot));
+    for (const size_t slot : saved_slots_) tensors.push_back(read(slot));
     return tensors;
   }
 
@@ -41,6 +42,7 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
   void set_materialize_grads(bool materialize) override { materializes_grads = materialize; }
 
  private:
+  // Stands in variables_ for a Tensor, which the node saves so that writes to it are detected.
   struct Slot {
     size_t number;
   };
@@ -48,7 +50,7 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
   void set_variable(const std::string& key, std::any value) override {
     const auto* tensor = std::any_cast<Tensor>(&value);
     variables_[key] =
-        tensor != nullptr ? Slot{keep({*tensor, /*is_named=*/true})} : std::move(value);
+        tensor != nullptr ? Slot{keep({.tensor = *tensor, .is_named = true})} : std::move(value);
   }
 
   std::any variable(const std::string& key, const std::type_info& type) const override {
@@ -62,10 +64,11 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
 
   Tensors run_backward(const autograd::Step& step) override {
     Tensors gradients = backward_(*this, step.grads);
+    // Surplus gradients are allowed if they are undefined.
     while (gradients.size() > inputs.size() && !gradients.back().defined()) gradients.pop_back();
     check_count(gradients.size(), inputs.size());
     for (size_t i = 0; i < gradients.size(); ++i) {
-      if (gradients[i].defined() && !is_tensor_[i]) {
+      if (gradients[i].defined() && !is_tensor_argument_[i]) {
         fail("{}: backward returned a gradient for argument {}, which is not a tensor", name(), i);
       }
     }
@@ -74,8 +77,8 @@ class CppFunctionNode final : public autograd::FunctionNode, public Context {
 
   const std::type_info& function_;
   detail::Backward backward_;
-  SmallVector<bool, 8> is_tensor_;
-  SmallVector<size_t, 4> listed_;
+  SmallVector<bool, 8> is_tensor_argument_;
+  SmallVector<size_t, 4> saved_slots_;  // of the tensors given to save_for_backward
   std::map<std::string, std::any> variables_;
 };
 

@@ -7,7 +7,8 @@
 
 namespace upslope::autograd {
 
-// The graph behind the outputs, in Graphviz's DOT language. `names` label tensors in it.
+// The graph that produced the outputs, in Graphviz's DOT language. The node that produced a tensor
+// in `names` is labelled with that name.
 std::string to_dot(TensorSpan outputs, const std::map<std::string, Tensor>& names);
 
 }  // namespace upslope::autograd

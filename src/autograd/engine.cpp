@@ -1,5 +1,6 @@
-// A pass keeps all its state to itself and recurses nowhere, so graphs may be deep, threads may run
-// passes at once, and a Function's backward may start another.
+// The backward pass; engine.h has the overview. A pass keeps its state in itself rather than in the
+// nodes, so threads may share a graph and a Function's backward may start a nested pass. Nothing
+// here recurses, so a graph may have any depth.
 #include "autograd/engine.h"
 
 #include <algorithm>
@@ -16,10 +17,12 @@ namespace upslope {
 namespace autograd {
 namespace {
 
-// Sums a gradient down to its input's shape, and gives it its type and device.
+// Gives a gradient the shape, type and device of the node's input that it belongs to. It is summed
+// over the axes along which that input was broadcast.
 Tensor fit_to_input(Tensor gradient, const Node& node, size_t input) {
   const Edge& edge = node.inputs[input];
-  const auto& [dtype, sizes, retainer, device] = edge.node->outputs[edge.output];
+  const Node::Output& target = edge.node->outputs[edge.output];
+  const Ints& sizes = target.sizes;
   if (gradient.sizes() != sizes) {
     const int64_t added = gradient.rank() - std::ssize(sizes);
     bool fits = added >= 0;
@@ -35,11 +38,12 @@ Tensor fit_to_input(Tensor gradient, const Node& node, size_t input) {
     }
     gradient = reshape(sum(gradient, summed), to_shape(sizes));
   }
-  if (&device_of(gradient) != device) gradient = to_device(gradient, *device);
-  if (gradient.dtype() == dtype && !gradient.impl().is_number) return gradient;
-  return cast(gradient, dtype);
+  if (&device_of(gradient) != target.device) gradient = to_device(gradient, *target.device);
+  if (gradient.dtype() == target.dtype && !gradient.impl().is_number) return gradient;
+  return cast(gradient, target.dtype);
 }
 
+// total += gradient, where an undefined total is zero. Adds in place when nothing else can see it.
 void add_gradient(Tensor& total, Tensor gradient) {
   if (!total.defined()) {
     total = std::move(gradient);
@@ -50,7 +54,8 @@ void add_gradient(Tensor& total, Tensor gradient) {
   }
 }
 
-Tensor first_gradient(const Tensor& output, const Tensor& given) {
+// The gradient that a pass starts from at `output`: the caller's, or 1 for a single element.
+Tensor root_gradient(const Tensor& output, const Tensor& given) {
   if (!given.defined()) {
     if (output.numel() == 1)
       return to_device(ones(output.shape(), output.dtype()), device_of(output));
@@ -66,7 +71,7 @@ Tensor first_gradient(const Tensor& output, const Tensor& given) {
   return to_device(cast(given, output.dtype()), device_of(output));
 }
 
-// Hooks may add and remove hooks.
+// Returns copies, since a hook may add or remove hooks while it runs.
 std::vector<Hook> hooks_of(const Node& node, size_t output, bool is_after_accumulation) {
   std::vector<Hook> hooks;
   if (node.find_extras() == nullptr) return hooks;
@@ -78,8 +83,9 @@ std::vector<Hook> hooks_of(const Node& node, size_t output, bool is_after_accumu
   return hooks;
 }
 
+// Runs the gradient hooks of one output. Each may write to the gradient, or return a new one.
 void apply_hooks(const Node& node, size_t output, Tensor& gradient) {
-  for (const Hook& hook : hooks_of(node, output, false)) {
+  for (const Hook& hook : hooks_of(node, output, /*is_after_accumulation=*/false)) {
     gradient = make_exclusive(std::move(gradient));
     Tensor replacement = hook(gradient);
     if (!replacement.defined()) continue;
@@ -91,12 +97,14 @@ void apply_hooks(const Node& node, size_t output, Tensor& gradient) {
   }
 }
 
+// Adds to tensor.grad(), then runs the post-accumulate hooks, which only a leaf's node can have.
 void accumulate_and_notify(const Tensor& tensor, Tensor gradient, const Node& node) {
   accumulate_grad(tensor, std::move(gradient));
-  for (const Hook& hook : hooks_of(node, 0, true)) hook(tensor);
+  for (const Hook& hook : hooks_of(node, 0, /*is_after_accumulation=*/true)) hook(tensor);
 }
 
-Tensors call_watching_for_nan(const Step& step) {
+// Runs a node's backward, fails on a NaN, and adds the forward call site to any error.
+Tensors backward_with_anomaly_check(const Step& step) {
   const Node::Extras* extras = step.node.find_extras();
   try {
     Tensors results = step.node.backward(step);
@@ -119,35 +127,41 @@ Tensors call_watching_for_nan(const Step& step) {
   }
 }
 
-// Collects what is to run once the outermost pass on this thread has ended.
-class Ending {
+// The callbacks that after_backward() queues. Each backward() has one of these on its stack, but
+// only the outermost on a thread collects any, so a nested pass runs none.
+class FinalCallbacks {
  public:
-  Ending() : is_outermost_(current == nullptr) {
-    if (is_outermost_) current = this;
+  FinalCallbacks() {
+    if (outermost == nullptr) outermost = this;
   }
-  Ending(const Ending&) = delete;
-  Ending& operator=(const Ending&) = delete;
-  ~Ending() {
-    if (is_outermost_) current = nullptr;
+  FinalCallbacks(const FinalCallbacks&) = delete;
+  FinalCallbacks& operator=(const FinalCallbacks&) = delete;
+  ~FinalCallbacks() {
+    if (outermost == this) outermost = nullptr;
+  }
+
+  static void add(std::function<void()> callback) {
+    if (outermost == nullptr) fail("no backward pass is running");
+    outermost->queue_.push_back(std::move(callback));
   }
 
   void run() {
-    for (const auto& action : std::exchange(actions, {})) action();
+    for (const auto& callback : std::exchange(queue_, {})) callback();
   }
 
-  static inline thread_local Ending* current = nullptr;
-  std::vector<std::function<void()>> actions;
-
  private:
-  bool is_outermost_;
+  static inline thread_local FinalCallbacks* outermost = nullptr;
+  std::vector<std::function<void()>> queue_;
 };
 
-class Pass {
+// One traversal of a graph. The constructor finds the nodes and orders them; run() executes them.
+class BackwardPass {
  public:
-  // With no `wanted` tensors, gradients accumulate in all that retain them.
-  Pass(TensorSpan outputs, TensorSpan wanted, const BackwardOptions& options)
-      : mode_(options.create_graph),
-        keeps_graph_(options.retain_graph.value_or(options.create_graph)),
+  // If `wanted` is empty, the pass accumulates into every grad() that it reaches. Otherwise it runs
+  // only the nodes that lead to the wanted tensors, and changes no grad().
+  BackwardPass(TensorSpan outputs, TensorSpan wanted, const BackwardOptions& options)
+      : grad_mode_(options.create_graph),
+        retains_graph_(options.retain_graph.value_or(options.create_graph)),
         results_(wanted.size()) {
     const Tensors& given = options.grad_outputs;
     if (!given.empty() && given.size() != outputs.size()) {
@@ -162,62 +176,77 @@ class Pass {
             i);
       }
       add_gradient(task_for(root.node).grads[root.output],
-                   first_gradient(outputs[i], given.empty() ? Tensor() : given[i]));
+                   root_gradient(outputs[i], given.empty() ? Tensor() : given[i]));
     }
-    find_tasks();
+    collect_tasks();
+    std::ranges::sort(order_, std::greater(), &Task::priority);
     if (!wanted.empty()) keep_only_paths_to(wanted);
   }
 
-  // The gradients of the wanted tensors.
+  // Returns the gradient of each wanted tensor; undefined if the outputs do not depend on it.
   Tensors run() {
     for (Task* task : order_) {
       if (task->is_needed) run_task(*task);
-      task->node = nullptr;
+      task->node = nullptr;  // so that a node which only this pass holds is freed now
     }
     return std::move(results_);
   }
 
  private:
+  // This pass's state for one node.
   struct Task {
     std::shared_ptr<Node> node;
-    Tensors grads;
-    SmallVector<Task*, 2> inputs;
-    uint64_t turn = 0;  // the highest goes first
-    bool is_needed = true;
+    Tensors grads;                 // the sum so far, for each output
+    SmallVector<Task*, 2> inputs;  // null for an input that requires no gradient
+    uint64_t priority = 0;         // the highest runs first
+    bool is_needed = true;         // false if it leads to no wanted tensor
   };
 
+  // Where the gradient of a wanted tensor comes from and goes to.
+  struct Wanted {
+    size_t output;  // of its node
+    size_t result;  // an index into results_
+  };
+
+  // Finds the node's task, or creates it and appends it to order_.
   Task& task_for(const std::shared_ptr<Node>& node) {
     const auto [entry, is_new] = tasks_.try_emplace(node.get());
     Task& task = entry->second;
     if (is_new) {
       task.node = node;
       task.grads.resize(node->outputs.size());
-      task.turn = node->is_leaf() ? UINT64_MAX : 2 * node->sequence;
+      task.priority = node->is_leaf() ? UINT64_MAX : 2 * node->sequence;
       order_.push_back(&task);
     }
     return task;
   }
 
-  // The newest node goes first, and a leaf as soon as its last user has gone.
-  void find_tasks() {
+  // Creates a task for each node that the roots reach, breadth first, with order_ as the queue.
+  //
+  // A node's priority is twice its sequence number. That leaves the odd numbers for leaves, which
+  // run straight after the last node that contributes to them. A parameter's hooks thus fire as
+  // early as possible, and can overlap communication with the rest of the pass.
+  void collect_tasks() {
     for (size_t visited = 0; visited < order_.size(); ++visited) {
       Task& task = *order_[visited];
       for (const Edge& edge : task.node->inputs) {
-        task.inputs.push_back(edge.node ? &task_for(edge.node) : nullptr);
-        if (edge.node && edge.node->is_leaf()) {
-          task.inputs.back()->turn = std::min(task.inputs.back()->turn, task.turn - 1);
+        Task* const input = edge.node ? &task_for(edge.node) : nullptr;
+        task.inputs.push_back(input);
+        if (input != nullptr && edge.node->is_leaf()) {
+          input->priority = std::min(input->priority, task.priority - 1);
         }
       }
     }
-    std::ranges::sort(order_, std::greater(), &Task::turn);
   }
 
+  // Clears is_needed in each task from which no wanted tensor can be reached.
   void keep_only_paths_to(TensorSpan wanted) {
     for (size_t i = 0; i < wanted.size(); ++i) {
       const Edge& edge = history_of(wanted[i]);
       if (!edge.node) fail("grad: input {} does not require a gradient", i);
-      wanted_.emplace(edge.node.get(), std::pair(edge.output, i));
+      wanted_.emplace(edge.node.get(), Wanted{.output = edge.output, .result = i});
     }
+    // In reverse order of execution, so that a task's inputs are decided before it is.
     for (auto task = order_.rbegin(); task != order_.rend(); ++task) {
       (*task)->is_needed = wanted_.contains((*task)->node.get()) || needs_any_input(**task);
     }
@@ -228,8 +257,9 @@ class Pass {
     return std::ranges::any_of(task.inputs, is_needed);
   }
 
-  // Returns whether any output has a gradient.
-  bool deliver_outputs(Task& task) {
+  // Call when the sums of the task's outputs are complete. Runs their hooks, and hands each sum to
+  // its grad() or to results_. Returns whether any output received a gradient.
+  bool finish_output_gradients(Task& task) {
     const Node& node = *task.node;
     bool has_gradient = false;
     for (size_t output = 0; output < task.grads.size(); ++output) {
@@ -238,27 +268,31 @@ class Pass {
       has_gradient = true;
       apply_hooks(node, output, gradient);
       if (!wanted_.empty()) continue;
-      if (std::shared_ptr<TensorImpl> retainer = node.outputs[output].retainer.lock()) {
-        accumulate_and_notify(Tensor(std::move(retainer)),
+      if (std::shared_ptr<TensorImpl> owner = node.outputs[output].grad_owner.lock()) {
+        // A leaf passes nothing on, so its grad() can take over the memory instead of a copy.
+        accumulate_and_notify(Tensor(std::move(owner)),
                               node.is_leaf() ? std::exchange(gradient, {}) : gradient, node);
       }
     }
     for (auto [entry, end] = wanted_.equal_range(&node); entry != end; ++entry) {
-      results_[entry->second.second] = task.grads[entry->second.first];
+      const Wanted& wanted = entry->second;
+      results_[wanted.result] = task.grads[wanted.output];
     }
     return has_gradient;
   }
 
+  // Runs the node's backward, and adds its results to the sums of its inputs.
   void run_task(Task& task) {
     Node& node = *task.node;
-    const bool has_gradient = deliver_outputs(task);
+    const bool has_gradient = finish_output_gradients(task);
     Tensors grads = std::move(task.grads);
     if (!needs_any_input(task)) return;
     if (has_gradient) {
       SmallVector<bool, 8> needs;
       for (const Task* input : task.inputs) needs.push_back(is_needed(input));
-      const Step step{node, grads, needs};
-      Tensors results = is_anomaly_mode() ? call_watching_for_nan(step) : node.backward(step);
+      const Step step{.node = node, .grads = grads, .needs = needs};
+      Tensors results = is_anomaly_mode() ? backward_with_anomaly_check(step) : node.backward(step);
+      // A result that is one of these may now become exclusive, so that sums can reuse it.
       grads.clear();
       for (size_t input = 0; input < needs.size(); ++input) {
         if (!needs[input] || !results[input].defined()) continue;
@@ -266,16 +300,15 @@ class Pass {
                      fit_to_input(std::move(results[input]), node, input));
       }
     }
-    if (!keeps_graph_) node.release_saved();
+    if (!retains_graph_) node.release_saved();
   }
 
-  GradMode mode_;
-  bool keeps_graph_;
-  std::pmr::monotonic_buffer_resource memory_;
-  std::pmr::unordered_map<const Node*, Task> tasks_{&memory_};
-  std::vector<Task*> order_;
-  // To which of the node's outputs, and where among the results.
-  std::unordered_multimap<const Node*, std::pair<size_t, size_t>> wanted_;
+  GradMode grad_mode_;  // on if the pass is itself recorded
+  bool retains_graph_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Node*, Task> tasks_{&arena_};
+  std::vector<Task*> order_;  // of execution, once sorted
+  std::unordered_multimap<const Node*, Wanted> wanted_;
   Tensors results_;
 };
 
@@ -288,32 +321,29 @@ void backward_into(TensorSpan outputs, TensorSpan inputs, const BackwardOptions&
       distinct.push_back(input);
     }
   }
-  Ending ending;
-  Pass pass(outputs, distinct, options);
+  FinalCallbacks callbacks;
+  BackwardPass pass(outputs, distinct, options);
   Tensors gradients = pass.run();
   for (size_t i = 0; i < distinct.size(); ++i) {
     if (!gradients[i].defined()) continue;
     accumulate_and_notify(distinct[i], std::move(gradients[i]), *history_of(distinct[i]).node);
   }
-  ending.run();
+  callbacks.run();
 }
 
-void after_backward(std::function<void()> action) {
-  if (Ending::current == nullptr) fail("no backward pass is running");
-  Ending::current->actions.push_back(std::move(action));
-}
+void after_backward(std::function<void()> callback) { FinalCallbacks::add(std::move(callback)); }
 
 }  // namespace autograd
 
 void backward(const Tensors& outputs, const BackwardOptions& options) {
-  autograd::Ending ending;
-  autograd::Pass(outputs, {}, options).run();
-  ending.run();
+  autograd::FinalCallbacks callbacks;
+  autograd::BackwardPass(outputs, {}, options).run();
+  callbacks.run();
 }
 
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const BackwardOptions& options) {
   if (inputs.empty()) fail("grad: needs at least one input");
-  autograd::Pass pass(outputs, inputs, options);
+  autograd::BackwardPass pass(outputs, inputs, options);
   Tensors gradients = pass.run();
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i].defined() && !options.allow_unused) {
@@ -321,6 +351,7 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const BackwardOption
           "grad: the outputs do not depend on input {}; pass allow_unused=True if that is expected",
           i);
     }
+    // One tensor may be the gradient of several inputs, and the caller may write to each.
     gradients[i] = autograd::make_exclusive(std::move(gradients[i]));
   }
   return gradients;

@@ -12,17 +12,19 @@
 namespace upslope::autograd {
 namespace {
 
-// Even a result made of constants, as a straight-through sign is, now has a derivative.
+// Clears is_independent. A Function's output has a derivative even if forward built it from
+// constants, as a straight-through estimator does.
 void mark_dependent(const Tensor& output) {
   output.impl().storage->is_independent.store(false, std::memory_order_relaxed);
 }
 
+// The base of a view, or else the tensor itself.
 const TensorImpl* root_of(const Tensor& tensor) {
   return tensor.impl().base ? tensor.impl().base.get() : &tensor.impl();
 }
 
-// Gives `gradients` a history that fails with `reason` if a pass needs to go on to `sources`.
-// Passes that need nothing from those go through as usual.
+// Puts a guard node on `gradients`, with extra edges to `sources`. A later pass fails with `reason`
+// if it needs a gradient along one of those edges, and otherwise goes through unchanged.
 void forbid_differentiation(Tensors& gradients, std::span<const Edge> sources, std::string reason) {
   const size_t count = gradients.size();
   const auto guard = [count, reason = std::move(reason)](const Step& step) {
@@ -31,12 +33,12 @@ void forbid_differentiation(Tensors& gradients, std::span<const Edge> sources, s
     passed.resize(step.needs.size());
     return passed;
   };
-  const auto node = make_builtin("NotTwiceDifferentiable", gradients, guard);
+  const auto node = make_builtin_node("NotTwiceDifferentiable", gradients, guard);
   node->inputs.append(sources.begin(), sources.end());
   for (Tensor& gradient : gradients) {
     Edge history = node->add_output(gradient);
     if (!gradient.defined() || !is_floating(gradient.dtype())) continue;
-    gradient = copy_of(gradient);
+    gradient = detached_copy(gradient);
     gradient.impl().history = std::move(history);
   }
 }
@@ -52,7 +54,7 @@ void FunctionNode::begin(Tensors arguments) {
   if (!is_recording_) return;
   connect(tensors);
   for (const Tensor& tensor : tensors) {
-    versions_.push_back(tensor.defined() ? tensor.impl().storage->version() : 0);
+    input_versions_.push_back(tensor.defined() ? tensor.impl().storage->version() : 0);
   }
 }
 
@@ -60,13 +62,25 @@ bool FunctionNode::lies_in_input(const Tensor& tensor) const {
   return any_shares_storage(arguments_, tensor);
 }
 
+// Whether forward wrote to that input: it is marked dirty, or its storage has a new version.
 bool FunctionNode::was_changed(size_t input) const {
   const Tensor& tensor = arguments_[input];
-  if (!tensor.defined()) return false;
+  if (!tensor.defined() || input_versions_.empty()) return false;  // adopt() has no versions
   if (contains(dirty_, tensor)) return true;
-  // Of the inputs in one storage, a Function that marks any is trusted to have marked all.
-  return tensor.impl().storage->version() != versions_[input] &&
+  // Inputs in one storage share a version. If forward marked one of them, trust it to have marked
+  // all that it changed.
+  return tensor.impl().storage->version() != input_versions_[input] &&
          !any_shares_storage(dirty_, tensor);
+}
+
+// Whether forward computed the tensor under enable_grad, building a graph of its own.
+bool FunctionNode::is_from_inner_graph(const Tensor& tensor) const {
+  const Node* node = tensor.impl().history.node.get();
+  return node != nullptr && node->sequence > sequence && !contains(arguments_, tensor);
+}
+
+bool FunctionNode::is_differentiable(const Tensor& result) const {
+  return is_floating(result.dtype()) && !contains(non_differentiable_, result);
 }
 
 void FunctionNode::check_dirty_marks(TensorSpan results) const {
@@ -77,55 +91,77 @@ void FunctionNode::check_dirty_marks(TensorSpan results) const {
   }
 }
 
-// No output carries the gradient of an input that was changed and not returned. So it gets a
-// history that fails, which costs nothing unless the input is used again.
-void FunctionNode::disown_changed_inputs(TensorSpan results, TensorSpan rewritten) const {
+// The inputs that forward changed in place and returned, each once. Throws if such a write cannot
+// be recorded.
+Tensors FunctionNode::modified_inputs_among(TensorSpan results) const {
+  Tensors modified;
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const Tensor& input = arguments_[i];
+    if (!was_changed(i) || !contains(results, input) || contains(modified, input)) continue;
+    check_recordable_write(name() + " changed an input in place", input);
+    modified.push_back(input);
+  }
+  return modified;
+}
+
+// Handles the inputs that forward changed but did not return. Backward receives no gradient for
+// their new values, so each gets a history that throws if a pass reaches it. A program that never
+// uses the input again is unaffected.
+void FunctionNode::invalidate_changed_inputs(TensorSpan results, TensorSpan modified) const {
   for (size_t i = 0; i < arguments_.size(); ++i) {
     const Tensor& input = arguments_[i];
     if (!was_changed(i) || contains(results, input) || !root_of(input)->history.node) continue;
     check_recordable_write(name() + " changed an input in place", input);
-    const auto refuse = [function = name(), i](const Step&) -> Tensors {
+    const auto always_fail = [function = name(), i](const Step&) -> Tensors {
       fail(
           "{}: forward changed input {} in place, or memory that it shares, and did not return it, "
           "so its gradient is unknown; mark_dirty and return what forward changes, or change a "
           "clone",
           function, i);
     };
-    // A changed tensor that is returned covers its own views.
-    if (std::ranges::any_of(rewritten,
+    // If its base was changed and returned, the view will take its history from that.
+    if (std::ranges::any_of(modified,
                             [&](const Tensor& other) { return &other.impl() == root_of(input); })) {
       continue;
     }
     const Tensor proxy = input.detach();
     proxy.impl().history =
-        make_builtin("UnknownWriteFunction", {&input, 1}, refuse)->add_output(input);
+        make_builtin_node("UnknownWriteFunction", {&input, 1}, always_fail)->add_output(input);
     record_write(input, proxy);
   }
 }
 
-// For a result that is not a changed input.
+// Returns results[index], or an alias or copy of it, with this node as its history. Not for an
+// input that forward changed.
 Tensor FunctionNode::attach_result(TensorSpan results, size_t index) {
   const Tensor& result = results[index];
   const auto shares = [&](const Tensor& other) {
     return &other != &result && share_storage(other, result);
   };
   const auto* source = std::ranges::find_if(arguments_, shares);
-  // The caller gets memory of its own, which it may change, and the inner graph stays whole.
+
+  // Memory of an inner graph is copied: backward may differentiate that graph, and the caller may
+  // write to the output.
   const auto is_inner = [&](const Kept& kept) {
     return share_storage(kept.tensor, result) && is_from_inner_graph(kept.tensor);
   };
   if (source == arguments_.end() &&
       (is_from_inner_graph(result) || std::ranges::any_of(kept_, is_inner))) {
-    Tensor output = copy_of(result);
+    Tensor output = detached_copy(result);
     output.impl().history = {shared_from_this(), index};
     return output;
   }
+
+  // The usual case is a new tensor that nothing else refers to, which can take the history itself.
   const bool is_view = source != arguments_.end() || result.impl().history.node ||
                        std::ranges::any_of(results, shares);
   if (!is_view && !result.impl().base && !result.impl().is_number) {
     result.impl().history = {shared_from_this(), index};
     return result;
   }
+
+  // Otherwise an alias takes it, so that the result keeps its own. If the memory is shared, the
+  // alias is a view that accepts no recorded write, since that would bypass the user's backward.
   Tensor output = alias_of(result);
   output.impl().is_number = false;
   output.impl().history = {shared_from_this(), index};
@@ -136,57 +172,50 @@ Tensor FunctionNode::attach_result(TensorSpan results, size_t index) {
   return output;
 }
 
-bool FunctionNode::is_from_inner_graph(const Tensor& tensor) const {
-  const Node* node = tensor.impl().history.node.get();
-  return node != nullptr && node->sequence > sequence && !contains(arguments_, tensor);
+// Makes `results` this node's outputs. `returned` starts as a copy of them; an element is replaced
+// where the caller must get another tensor.
+void FunctionNode::record_results(TensorSpan results, Tensors& returned) {
+  const Tensors modified = modified_inputs_among(results);
+  invalidate_changed_inputs(results, modified);
+  for (const Tensor& result : results) describe_output(result);
+
+  // Record the writes first, so that results which are views see their bases' final histories.
+  for (const Tensor& input : modified) {
+    const Tensor value = input.detach();
+    if (is_differentiable(input)) {
+      value.impl().history = {shared_from_this(), position_in(results, input).value()};
+    }
+    if (is_floating(input.dtype())) record_write(input, value);
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tensor& result = results[i];
+    const bool is_recorded_write = contains(modified, result) && position_in(results, result) == i;
+    if (!result.defined() || is_recorded_write) continue;
+    if (is_differentiable(result)) {
+      returned[i] = attach_result(results, i);
+    } else if (result.impl().may_need_gradient()) {
+      returned[i] = result.detach();
+    }
+  }
+  for (const Tensor& output : returned) {
+    if (output.defined() && output.impl().may_need_gradient()) mark_dependent(output);
+  }
 }
 
 Tensors FunctionNode::finish(TensorSpan results) {
   check_dirty_marks(results);
-  // A write through NumPy leaves no trace but the mark.
+  // Forward may have written through NumPy, which does not increment the version.
   for (const Tensor& input : dirty_) input.impl().storage->note_write();
-  Tensors delivered(results.begin(), results.end());
+  Tensors returned(results.begin(), results.end());
   if (is_recording_) {
-    Tensors rewritten;
-    for (size_t i = 0; i < arguments_.size(); ++i) {
-      if (!was_changed(i) || !contains(results, arguments_[i]) ||
-          contains(rewritten, arguments_[i]))
-        continue;
-      check_recordable_write(name() + " changed an input in place", arguments_[i]);
-      rewritten.push_back(arguments_[i]);
-    }
-    disown_changed_inputs(results, rewritten);
-    for (const Tensor& result : results) describe_output(result);
-    const auto is_constant = [&](const Tensor& result) {
-      return !is_floating(result.dtype()) || contains(constants_, result);
-    };
-    // Writes first, so that the results that are views see their bases' final histories.
-    for (const Tensor& input : rewritten) {
-      const Tensor value = input.detach();
-      if (!is_constant(input))
-        value.impl().history = {shared_from_this(), position_in(results, input).value()};
-      if (is_floating(input.dtype())) record_write(input, value);
-    }
-    for (size_t i = 0; i < results.size(); ++i) {
-      const Tensor& result = results[i];
-      if (!result.defined() || (contains(rewritten, result) && position_in(results, result) == i))
-        continue;
-      if (!is_constant(result)) {
-        delivered[i] = attach_result(results, i);
-      } else if (result.impl().may_need_gradient()) {
-        delivered[i] = result.detach();
-      }
-    }
-    for (const Tensor& output : delivered) {
-      if (output.defined() && output.impl().may_need_gradient()) mark_dependent(output);
-    }
-    save_kept(results, delivered);
+    record_results(results, returned);
+    save_kept(results, returned);
   }
   is_finished_ = true;
   arguments_.clear();
   dirty_.clear();
-  constants_.clear();
-  return delivered;
+  non_differentiable_.clear();
+  return returned;
 }
 
 void FunctionNode::adopt(const Tensor& result, TensorSpan tensors) {
@@ -200,6 +229,7 @@ void FunctionNode::adopt(const Tensor& result, TensorSpan tensors) {
   if (result.impl().base) {
     result.impl().view_origin = std::make_shared<const std::string>("was returned by " + name());
   }
+  // A Context may adopt several results. Only the first call saves its tensors.
   if (std::exchange(is_finished_, true)) return;
   arguments_ = Tensors(tensors.begin(), tensors.end());
   save_kept({&result, 1}, {&result, 1});
@@ -215,6 +245,7 @@ void FunctionNode::check_count(size_t returned, size_t arguments) const {
 }
 
 Tensors FunctionNode::backward(const Step& step) {
+  // The user's backward may write to its gradients, so no other branch may share them.
   for (size_t i = 0; i < step.grads.size(); ++i) {
     Tensor& gradient = step.grads[i];
     if (gradient.defined()) {
@@ -223,19 +254,22 @@ Tensors FunctionNode::backward(const Step& step) {
       gradient = to_device(zeros(to_shape(outputs[i].sizes), outputs[i].dtype), *outputs[i].device);
     }
   }
+  // Their histories, taken before any such write, for once_differentiable.
   std::vector<Edge> sources;
   if (is_grad_enabled()) {
     for (const Tensor& gradient : step.grads) {
       if (gradient.defined()) sources.push_back(history_of(gradient));
     }
   }
-  Tensors gradients = run_backward_with_reads(step);
+  Tensors gradients = call_user_backward(step);
   step.grads.clear();
   // The Function may keep a tensor that it returns, and write to it in a later call.
   for (size_t i = 0; i < gradients.size(); ++i) {
     gradients[i] = step.needs[i] ? make_exclusive(std::move(gradients[i])) : Tensor();
   }
   if (!is_grad_enabled()) return gradients;
+
+  // This pass is recorded (create_graph). Guard against a second derivative that would lack a term.
   if (is_once_differentiable) {
     sources.insert(sources.end(), inputs.begin(), inputs.end());
     forbid_differentiation(
@@ -245,9 +279,9 @@ Tensors FunctionNode::backward(const Step& step) {
     forbid_differentiation(
         gradients, inputs,
         name() +
-            ": its backward reads a tensor that forward computed, and how that depends on the "
-            "inputs was not recorded, so the second derivative is unknown; compute it again in "
-            "backward from the saved inputs, or return it from forward as a further output");
+            ": the second derivative is unknown, because backward reads a tensor that forward "
+            "computed without recording how; compute it again in backward from the saved inputs, "
+            "or return it from forward as a further output");
   }
   return gradients;
 }

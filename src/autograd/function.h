@@ -1,5 +1,6 @@
-// What Functions share, in C++ and in Python: the checks that keep a user's gradient from going
-// wrong silently.
+// The node of a custom Function, in C++ or in Python. The user's code is opaque to autograd, so
+// this class works out afterwards what forward did to its arguments. Where the gradient cannot be
+// right, it arranges for an error rather than a wrong number.
 #pragma once
 
 #include <atomic>
@@ -8,14 +9,18 @@
 
 namespace upslope::autograd {
 
-// Use: begin(), run the user's forward with recording off, then finish().
+// To apply a Function: begin(), run the user's forward with grad mode off, then finish(). A
+// subclass supplies run_backward().
 class FunctionNode : public Node {
  public:
-  // An undefined input stands for an argument that is not a tensor.
+  // Connects the node and notes the inputs' versions. An undefined tensor stands for an argument
+  // that is not a tensor.
   void begin(Tensors arguments);
-  // Returns what the caller gets in place of `results`, in which non-tensors are undefined.
+  // Takes forward's results, with undefined tensors for those that are not tensors. Returns the
+  // tensors to give to the caller, which have this node as their history.
   Tensors finish(TensorSpan results);
-  // For a Context that was filled by hand: makes `result` an output, computed from `tensors`.
+  // result.set_creator(), which replaces begin() and finish() for a Context that was filled by
+  // hand. Makes `result` an output of this node, computed from `tensors`.
   void adopt(const Tensor& result, TensorSpan tensors);
 
   // False once begin() has found that no gradient is needed.
@@ -23,72 +28,88 @@ class FunctionNode : public Node {
   bool needs_gradient(size_t input) const { return input < inputs.size() && inputs[input].node; }
   bool is_finished() const { return is_finished_; }
 
-  // What a Context keeps is saved when forward returns.
+  // A tensor that forward has given to its Context. It becomes a SavedTensor only when forward
+  // returns, since only then is it known whether it is an output.
   struct Kept {
     Tensor tensor;
     // Kept by name, as an attribute is, rather than by save_for_backward.
     bool is_named = false;
-    // Of its storage, when the Context was given it.
+    // The version of its storage when the Context received it.
     uint64_t version = tensor.defined() ? tensor.impl().storage->version() : 0;
   };
-  // Returns the slot to read it from.
+  // Only during forward. Returns the slot to pass to read() and release().
   size_t keep(Kept kept);
-  // In one call of backward, each read of a slot gives the same tensor.
+  // Throws if the tensor was changed or released. Within one call of backward, every read of a slot
+  // returns the same tensor object.
   Tensor read(size_t slot) const;
   void release(size_t slot);
-  // Says that backward uses a tensor whose dependence on the inputs has no history.
+  // Notes that backward has read a tensor that depends on the inputs but has no history to say how.
+  // A second derivative through this node is then an error.
   void note_unrecorded_read() const { has_read_intermediate_ = true; }
 
-  // Whether it shares memory with one of forward's inputs.
+  // Whether the tensor shares a storage with one of forward's inputs. Only during forward.
   bool lies_in_input(const Tensor& tensor) const;
 
+  // ctx.mark_dirty() and ctx.mark_non_differentiable().
   void note_dirty(const Tensor& input) { dirty_.push_back(input); }
-  void note_non_differentiable(const Tensor& output) { constants_.push_back(output); }
+  void note_non_differentiable(const Tensor& output) { non_differentiable_.push_back(output); }
 
   Tensors backward(const Step& step) final;
   void release_saved() override;
 
-  bool materializes_grads = true;
+  bool materializes_grads = true;  // an unused output's gradient arrives as zeros
   bool is_once_differentiable = false;
 
  protected:
-  // The user's backward, which may write to the gradients. Gives one result for each input.
+  // Runs the user's backward, which may write to step.grads. Returns one gradient for each input.
   virtual Tensors run_backward(const Step& step) = 0;
+  // Throws unless backward returned as many gradients as forward took arguments.
   void check_count(size_t returned, size_t arguments) const;
 
  private:
   // What is known of a saved tensor beyond its values and history.
-  struct Role {
-    // Made from the inputs in a way that was not recorded.
+  struct SavedInfo {
+    // Forward computed it from the inputs, unrecorded; see note_unrecorded_read().
     bool is_intermediate = false;
-    // Backward may write to it, and a later pass sees that.
-    bool is_scratch = false;
-    // A leaf other than an input. Backward may look for a gradient in it.
+    // State of the Function's own, such as a counter: backward may write to it, and a later pass
+    // sees the new values.
+    bool is_mutable = false;
+    // A leaf that is not an input, such as a weight that forward reached by itself. Backward may
+    // differentiate with respect to it.
     bool is_leaf = false;
-    // Keeps a tensor alive where an alias or a copy would not do.
-    Tensor held;
+    // The tensor itself, in the cases where backward must get it rather than an alias or a copy.
+    Tensor keep_alive;
   };
-  class Reads;
+  class BackwardCall;
 
+  // The end of forward, in function.cpp.
   bool was_changed(size_t input) const;
-  void check_dirty_marks(TensorSpan results) const;
-  void disown_changed_inputs(TensorSpan results, TensorSpan rewritten) const;
-  Tensor attach_result(TensorSpan results, size_t index);
   bool is_from_inner_graph(const Tensor& tensor) const;
-  void save_kept(TensorSpan results, TensorSpan delivered);
-  Tensor read_first(size_t slot) const;
-  Tensors run_backward_with_reads(const Step& step);
+  bool is_differentiable(const Tensor& result) const;
+  void check_dirty_marks(TensorSpan results) const;
+  Tensors modified_inputs_among(TensorSpan results) const;
+  void invalidate_changed_inputs(TensorSpan results, TensorSpan modified) const;
+  Tensor attach_result(TensorSpan results, size_t index);
+  void record_results(TensorSpan results, Tensors& returned);
+
+  // The saved tensors, in function_context.cpp.
+  bool lies_in_input_where(const Tensor& tensor, FunctionRef<bool(size_t input)> condition) const;
+  void save_kept(TensorSpan results, TensorSpan returned);
+  SavedTensor::State saved_state(size_t slot) const override;
+  Tensor unpack(size_t slot) const;
+  Tensors call_user_backward(const Step& step);
 
   bool is_recording_ = true;
   bool is_finished_ = false;
   mutable std::atomic<bool> has_read_intermediate_ = false;
-  SmallVector<Role, 2> roles_;
-  // These last only through forward.
+  SmallVector<SavedInfo, 2> saved_info_;  // one for each element of `saved`
+
+  // These are needed only until forward has returned.
   Tensors arguments_;
-  SmallVector<uint64_t, 3> versions_;
+  SmallVector<uint64_t, 3> input_versions_;
   SmallVector<Kept, 3> kept_;
   std::vector<Tensor> dirty_;
-  std::vector<Tensor> constants_;
+  std::vector<Tensor> non_differentiable_;
 };
 
 }  // namespace upslope::autograd

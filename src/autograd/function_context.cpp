@@ -1,5 +1,6 @@
-// What a Function keeps for its backward. Each tensor comes back as it went in: an input or an
-// output is known by identity, never by the memory that it shares.
+// The tensors that a Function's forward keeps for its backward. Each is read back with the history
+// that it had: an input's own, this node's for an output, none for a detached tensor. Inputs and
+// outputs are recognised by identity, not by memory, so x.detach() is not taken for x.
 #include "autograd/function.h"
 #include "autograd/history.h"
 #include "autograd/identity.h"
@@ -7,49 +8,51 @@
 
 namespace upslope::autograd {
 
-// The tensors that one call of a Function's backward has read.
-class FunctionNode::Reads {
+// The state of one running call of a Function's backward: the saved tensors that it has read. It is
+// not stored in the node, since several threads or nested passes may run one node at once.
+class FunctionNode::BackwardCall {
  public:
-  explicit Reads(const FunctionNode& reader)
-      : node(reader), tensors(reader.saved.size()), outer_(std::exchange(current, this)) {}
-  Reads(const Reads&) = delete;
-  Reads& operator=(const Reads&) = delete;
-  ~Reads() {
-    for (size_t slot = 0; slot < lent_.size(); ++slot) end_loan(slot);
+  explicit BackwardCall(const FunctionNode& node)
+      : tensors(node.saved.size()), node_(node), outer_(std::exchange(current, this)) {}
+  BackwardCall(const BackwardCall&) = delete;
+  BackwardCall& operator=(const BackwardCall&) = delete;
+  ~BackwardCall() {
+    for (size_t slot = 0; slot < uncounted_.size(); ++slot) restore_save_count(slot);
     current = outer_;
   }
 
-  // Null unless this thread is in that node's backward.
-  static Reads* of(const FunctionNode& reader) {
-    return current != nullptr && &current->node == &reader ? current : nullptr;
+  // This thread's innermost call, if it is a call of that node; else null.
+  static BackwardCall* of(const FunctionNode& node) {
+    return current != nullptr && &current->node_ == &node ? current : nullptr;
   }
 
-  // Until the call ends, the node's own save does not keep NumPy from writing to the tensor.
-  void lend(size_t slot, Tensor scratch) {
-    lent_.resize(tensors.size());
-    if (const auto& storage = scratch.impl().storage; storage->saves > 0) {
+  // Fills a slot with a tensor that backward may write to, even through NumPy. NumPy gets saved
+  // memory read-only, so this save is taken out of Storage::saves until the call ends.
+  void set_writable(size_t slot, Tensor tensor) {
+    uncounted_.resize(tensors.size());
+    if (const auto& storage = tensor.impl().storage; storage->saves > 0) {
       --storage->saves;
-      lent_[slot] = storage;
+      uncounted_[slot] = storage;
     }
-    tensors[slot] = std::move(scratch);
+    tensors[slot] = std::move(tensor);
   }
 
-  void forget(size_t slot) {
-    if (slot < lent_.size()) end_loan(slot);
+  void release(size_t slot) {
+    if (slot < uncounted_.size()) restore_save_count(slot);
     tensors[slot] = {};
   }
 
-  const FunctionNode& node;
-  Tensors tensors;
+  Tensors tensors;  // by slot; undefined until read
 
  private:
-  void end_loan(size_t slot) {
-    if (lent_[slot]) ++std::exchange(lent_[slot], nullptr)->saves;
+  void restore_save_count(size_t slot) {
+    if (uncounted_[slot]) ++std::exchange(uncounted_[slot], nullptr)->saves;
   }
 
-  static inline thread_local Reads* current = nullptr;
-  Reads* outer_;
-  std::vector<std::shared_ptr<Storage>> lent_;
+  static inline thread_local BackwardCall* current = nullptr;
+  const FunctionNode& node_;
+  BackwardCall* outer_;
+  std::vector<std::shared_ptr<Storage>> uncounted_;  // by slot; those whose `saves` was lowered
 };
 
 size_t FunctionNode::keep(Kept kept) {
@@ -60,24 +63,30 @@ size_t FunctionNode::keep(Kept kept) {
   return kept_.size() - 1;
 }
 
-void FunctionNode::save_kept(TensorSpan results, TensorSpan delivered) {
-  const auto is_unchanged = [&](size_t input) { return versions_.empty() || !was_changed(input); };
-  const auto lies_in = [&](const Tensor& tensor, const auto& picks_input) {
-    for (size_t i = 0; i < arguments_.size(); ++i) {
-      if (share_storage(arguments_[i], tensor) && picks_input(i)) return true;
-    }
-    return false;
-  };
+// Like lies_in_input(), but counts only the inputs that meet the condition.
+bool FunctionNode::lies_in_input_where(const Tensor& tensor,
+                                       FunctionRef<bool(size_t input)> condition) const {
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    if (share_storage(arguments_[i], tensor) && condition(i)) return true;
+  }
+  return false;
+}
+
+// Turns each Kept into a SavedTensor, and decides which history it is read back with. `results` are
+// what forward returned, and `returned` what the caller gets for them.
+void FunctionNode::save_kept(TensorSpan results, TensorSpan returned) {
+  const auto is_differentiated = [&](size_t input) { return needs_gradient(input); };
+  const auto is_unchanged = [&](size_t input) { return !was_changed(input); };
   saved.reserve(kept_.size());
-  roles_.resize(kept_.size());
+  saved_info_.resize(kept_.size());
   for (const auto& [tensor, is_named, version] : kept_) {
-    Role& role = roles_[saved.size()];
+    SavedInfo& info = saved_info_[saved.size()];
     SavedTensor& slot = saved.emplace_back(tensor);
     if (!tensor.defined()) continue;
     const Storage& storage = *tensor.impl().storage;
-    const bool lies_in_differentiated =
-        lies_in(tensor, [&](size_t i) { return needs_gradient(i); });
-    // Nothing says whether backward expects such an input's old values or its new ones.
+    const bool lies_in_differentiated = lies_in_input_where(tensor, is_differentiated);
+    // Forward kept an input and then changed it without mark_dirty. Backward might expect the old
+    // values or the new ones, so reading it is an error.
     if (lies_in_differentiated && storage.version() != version &&
         !any_shares_storage(dirty_, tensor))
       slot.mark_changed();
@@ -85,67 +94,81 @@ void FunctionNode::save_kept(TensorSpan results, TensorSpan delivered) {
     const std::optional<size_t> input = position_in(arguments_, tensor);
     const std::optional<size_t> output = position_in(results, tensor);
     const bool is_input = input && is_unchanged(*input);
-    if (output && !is_input && delivered[*output].requires_grad() &&
-        (is_same(delivered[*output], tensor) || !is_from_inner_graph(tensor))) {
-      slot.output = output;
+    // An output has this node as its history, unless it belongs to an inner graph.
+    if (output && !is_input && returned[*output].requires_grad() &&
+        (is_same(returned[*output], tensor) || !is_from_inner_graph(tensor))) {
+      slot.own_output = output;
       continue;
     }
+    // An input has the history that it had when forward began.
     if (is_input && needs_gradient(*input)) {
       slot.history = inputs[*input];
       continue;
     }
 
+    // Any other tensor keeps its own history, which is usually none. That is harmless for a
+    // constant, whose derivative is zero anyway.
     slot.history = history_of(tensor);
-    const bool lies_in_output = any_shares_storage(delivered, tensor);
+    const bool lies_in_output = any_shares_storage(returned, tensor);
     const bool is_constant = !is_floating(tensor.dtype()) || storage.is_independent ||
-                             (!lies_in_differentiated && lies_in(tensor, is_unchanged));
-    role.is_intermediate = !is_constant;
-    role.is_leaf = slot.history.node && slot.history.node->is_leaf();
-    role.is_scratch = is_named && !slot.history.node && !lies_in_differentiated && !lies_in_output;
-    if (role.is_leaf || (role.is_scratch && storage.has_outside_writers())) role.held = tensor;
+                             (!lies_in_differentiated && lies_in_input_where(tensor, is_unchanged));
+    info.is_intermediate = !is_constant;
+    info.is_leaf = slot.history.node && slot.history.node->is_leaf();
+    info.is_mutable = is_named && !slot.history.node && !lies_in_differentiated && !lies_in_output;
+    if (info.is_leaf || (info.is_mutable && storage.has_outside_writers()))
+      info.keep_alive = tensor;
   }
   kept_.clear();
 }
 
-Tensor FunctionNode::read_first(size_t slot) const {
+// Stricter than for a built-in operator: a write after the tensor has moved counts as a change too.
+SavedTensor::State FunctionNode::saved_state(size_t slot) const {
+  const SavedTensor::State state = saved[slot].state();
+  const bool is_readable = state == SavedTensor::State::readable;
+  return is_readable && saved[slot].was_changed_after_move() ? SavedTensor::State::changed : state;
+}
+
+// Reads a slot, bypassing the running call's cache.
+Tensor FunctionNode::unpack(size_t slot) const {
   const std::lock_guard lock(saved_mutex_);
-  const Role& role = roles_[slot];
-  Tensor value = read_saved(slot, true);
-  if (saved[slot].was_changed_elsewhere()) refuse_changed(saved[slot]);
-  if (!role.is_leaf && !role.is_scratch) return value;
-  // A gradient or a write must reach the tensor itself, even where a copy of it was saved.
+  const SavedInfo& info = saved_info_[slot];
+  Tensor value = read_saved(slot, /*with_history=*/true);
+  if (!info.is_leaf && !info.is_mutable) return value;
+  // A gradient or a write must reach the original tensor. If a copy was saved, because NumPy shares
+  // the memory, return the original as long as it has the same values.
   Tensor original = saved[slot].original();
   if (!original.defined() || is_same(original, value)) return value;
   if (fingerprint(original) == fingerprint(value)) return original;
-  if (role.is_leaf) refuse_changed(saved[slot]);
+  if (info.is_leaf) fail_changed(saved[slot]);
   return value;
 }
 
 Tensor FunctionNode::read(size_t slot) const {
-  if (slot < kept_.size()) return kept_[slot].tensor;
-  if (roles_[slot].is_intermediate) note_unrecorded_read();
-  Reads* const reads = Reads::of(*this);
-  if (reads == nullptr) return read_first(slot);
-  if (!reads->tensors[slot].defined()) reads->tensors[slot] = read_first(slot);
-  return reads->tensors[slot];
+  if (slot < kept_.size()) return kept_[slot].tensor;  // forward is still running
+  if (saved_info_[slot].is_intermediate) note_unrecorded_read();
+  BackwardCall* const call = BackwardCall::of(*this);
+  if (call == nullptr) return unpack(slot);
+  if (!call->tensors[slot].defined()) call->tensors[slot] = unpack(slot);
+  return call->tensors[slot];
 }
 
-Tensors FunctionNode::run_backward_with_reads(const Step& step) {
-  Reads reads(*this);
-  // Scratch is checked before backward starts, since a write to one may change its neighbours'
-  // version.
-  for (size_t slot = 0; slot < roles_.size(); ++slot) {
+// Calls run_backward(), and lets it write to the mutable saved tensors.
+Tensors FunctionNode::call_user_backward(const Step& step) {
+  BackwardCall call(*this);
+  // Read them all first. Tensors in one storage share a version, so a write to one would make the
+  // others look changed.
+  for (size_t slot = 0; slot < saved_info_.size(); ++slot) {
     const std::lock_guard lock(saved_mutex_);
-    if (roles_[slot].is_scratch && saved[slot].fault() == SavedTensor::Fault::none &&
-        !saved[slot].was_changed_elsewhere()) {
-      reads.lend(slot, read_first(slot));
+    if (saved_info_[slot].is_mutable && saved_state(slot) == SavedTensor::State::readable) {
+      call.set_writable(slot, unpack(slot));
     }
   }
   Tensors gradients = run_backward(step);
+  // Save them again at their new versions, for a later pass.
   const std::lock_guard lock(saved_mutex_);
-  for (size_t slot = 0; slot < roles_.size(); ++slot) {
-    if (roles_[slot].is_scratch && reads.tensors[slot].defined())
-      saved[slot] = SavedTensor(reads.tensors[slot]);
+  for (size_t slot = 0; slot < saved_info_.size(); ++slot) {
+    if (saved_info_[slot].is_mutable && call.tensors[slot].defined())
+      saved[slot] = SavedTensor(call.tensors[slot]);
   }
   return gradients;
 }
@@ -155,11 +178,11 @@ void FunctionNode::release(size_t slot) {
     kept_[slot].tensor = {};
     return;
   }
-  if (Reads* reads = Reads::of(*this)) reads->forget(slot);
+  if (BackwardCall* call = BackwardCall::of(*this)) call->release(slot);
   const std::lock_guard lock(saved_mutex_);
   saved[slot].release();
-  roles_[slot].is_scratch = false;
-  roles_[slot].held = {};
+  saved_info_[slot].is_mutable = false;
+  saved_info_[slot].keep_alive = {};
 }
 
 void FunctionNode::release_saved() {

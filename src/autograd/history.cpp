@@ -12,29 +12,33 @@ namespace upslope {
 namespace autograd {
 namespace {
 
-// It points back at its tensor only weakly, so a gradient with a history makes no cycle.
+// The node of a leaf. It computes nothing: the engine adds its output's gradient to grad(). It
+// refers to its tensor weakly, so a grad() that has a history makes no reference cycle.
 class LeafNode final : public Node {
  public:
   std::string name() const override { return "AccumulateGrad"; }
   Tensors backward(const Step&) override { return {}; }
 };
 
+// Makes the tensor require a gradient. If it was a view, it becomes a base of its own.
 void make_leaf(const Tensor& tensor) {
   if (is_traced(tensor)) fail("gradients cannot be taken inside a model that is exported");
   TensorImpl& impl = tensor.impl();
   impl.base = nullptr;
   impl.view_origin = nullptr;
   impl.storage->is_independent = false;
+  // A leaf that was frozen gets its old node back, which its hooks and earlier graphs refer to.
   const std::shared_ptr<Node> node = impl.frozen ? std::move(impl.frozen) : make_node<LeafNode>();
   node->outputs.clear();
   impl.history = node->add_output(tensor);
-  impl.history.node->outputs[0].retainer = tensor.shared_impl();
+  impl.history.node->outputs[0].grad_owner = tensor.shared_impl();
 }
 
-// Recursive, since freeing an old gradient can run any of a user's code.
+// Guards tensor.grad(). Tensors share a fixed set of mutexes, chosen by address. They are
+// recursive, since freeing an old gradient can run arbitrary user code.
 std::unique_lock<RecursiveMutex> lock_grad(const Tensor& tensor) {
-  static std::array<RecursiveMutex, 61> stripes;
-  return std::unique_lock(stripes[reinterpret_cast<uintptr_t>(&tensor.impl()) % stripes.size()]);
+  static std::array<RecursiveMutex, 61> mutexes;
+  return std::unique_lock(mutexes[reinterpret_cast<uintptr_t>(&tensor.impl()) % mutexes.size()]);
 }
 
 const Edge& required_history(const Tensor& tensor, std::string_view action) {
@@ -46,15 +50,15 @@ const Edge& required_history(const Tensor& tensor, std::string_view action) {
 }  // namespace
 
 const Edge& history_of(const Tensor& tensor) {
-  if (tensor.impl().is_stale()) retake_view(tensor);
+  if (tensor.impl().is_stale()) rebuild_view_history(tensor);
   return tensor.impl().history;
 }
 
 void set_history(const Tensor& tensor, Edge history) {
   TensorImpl& impl = tensor.impl();
   if (impl.retains_grad) {
-    if (impl.history.node) impl.history.node->outputs[impl.history.output].retainer.reset();
-    if (history.node) history.node->outputs[history.output].retainer = tensor.shared_impl();
+    if (impl.history.node) impl.history.node->outputs[impl.history.output].grad_owner.reset();
+    if (history.node) history.node->outputs[history.output].grad_owner = tensor.shared_impl();
   }
   impl.history = std::move(history);
 }
@@ -68,7 +72,7 @@ void retain_grad(const Tensor& tensor) {
   const Edge& history = required_history(tensor, "retain_grad");
   if (history.node->is_leaf()) return;
   tensor.impl().retains_grad = true;
-  set_history(tensor, history);
+  set_history(tensor, history);  // makes the tensor its output's grad_owner
 }
 
 void accumulate_grad(const Tensor& tensor, Tensor gradient) {
@@ -103,20 +107,24 @@ void set_data(const Tensor& tensor, const Tensor& data) {
          tensor.shape(), data.dtype(), data.shape());
   }
   TensorImpl& impl = tensor.impl();
-  if (impl.storage != data.impl().storage || impl.offset != data.impl().offset) impl.base = nullptr;
-  if (impl.layout != layout_of(data)) impl.base = nullptr;
+  const bool keeps_elements = impl.storage == data.impl().storage &&
+                              impl.offset == data.impl().offset && impl.layout == layout_of(data);
+  if (!keeps_elements) impl.base = nullptr;
   if (!impl.base) impl.view_origin = nullptr;
   impl.layout = layout_of(data);
   impl.storage = data.impl().storage;
   impl.offset = data.impl().offset;
   if (history.node) impl.storage->is_independent = false;
   if (keeps_type) return;
+
+  // The type, shape or device has changed, as in module.to(). Convert grad(), or drop it.
   const Tensor gradient = std::exchange(impl.grad, {});
   if (gradient.defined() && gradient.sizes() == data.sizes()) {
     impl.grad = to_device(cast(gradient.detach(), data.dtype()), device_of(data));
   }
   if (!history.node) return;
-  history.node->outputs[0].retainer.reset();  // graphs made so far have the old shape
+  // Earlier graphs give gradients of the old type, so the leaf gets a new node with the same hooks.
+  history.node->outputs[0].grad_owner.reset();
   make_leaf(tensor);
   if (history.node->find_extras() != nullptr) impl.history.node->extras() = history.node->extras();
 }
@@ -128,7 +136,9 @@ std::function<void()> add_hook(const Tensor& tensor, Hook hook, bool is_after_ac
     fail("register_post_accumulate_grad_hook: the tensor is not a leaf");
   }
   const uint64_t key = next_key++;
-  history.node->extras().listeners[key] = {history.output, is_after_accumulation, std::move(hook)};
+  history.node->extras().listeners[key] = {.output = history.output,
+                                           .is_after_accumulation = is_after_accumulation,
+                                           .hook = std::move(hook)};
   return [key, weak = std::weak_ptr(history.node)] {
     if (const std::shared_ptr<Node> node = weak.lock()) node->extras().listeners.extract(key);
   };
@@ -141,9 +151,10 @@ bool is_exclusive(const Tensor& tensor) {
     impl.base = nullptr;
     impl.view_origin = nullptr;
   }
-  return impl.storage.use_count() == 1 && !impl.storage->has_outside_writers() &&
-         impl.storage->bytes() == impl.layout.bytes() && !impl.layout.repeats_elements() &&
-         (!impl.history.node || (is_grad_enabled() && !impl.history.node->is_leaf()));
+  if (impl.storage.use_count() != 1 || impl.storage->has_outside_writers()) return false;
+  if (impl.storage->bytes() != impl.layout.bytes() || impl.layout.repeats_elements()) return false;
+  // If it has a history, the write must be one that can be recorded.
+  return !impl.history.node || (is_grad_enabled() && !impl.history.node->is_leaf());
 }
 
 Tensor make_exclusive(Tensor tensor) {
@@ -155,9 +166,9 @@ Tensor make_exclusive(Tensor tensor) {
 
 bool Tensor::requires_grad() const {
   const TensorImpl& self = impl();
-  if (self.history.node || !self.is_stale() || self.view_origin)
-    return self.history.node != nullptr;
-  return autograd::history_of(*this).node != nullptr;
+  if (self.history.node) return true;
+  // A view may have come to require one through a write to its base.
+  return self.is_stale() && !self.view_origin && autograd::history_of(*this).node != nullptr;
 }
 
 const Tensor& Tensor::set_requires_grad(bool wanted) const {
@@ -167,7 +178,7 @@ const Tensor& Tensor::set_requires_grad(bool wanted) const {
   }
   if (!wanted) {
     impl().frozen = std::exchange(impl().history, {}).node;
-    impl().frozen->outputs[0].retainer.reset();
+    impl().frozen->outputs[0].grad_owner.reset();
   } else if (is_floating(dtype())) {
     autograd::make_leaf(*this);
   } else {

@@ -1,4 +1,5 @@
-// Whether tensors are the same object, or lie in the same memory. Any may be undefined.
+// Aliasing tests: whether tensors are the same object, or share a storage. An undefined tensor
+// matches nothing.
 #pragma once
 
 #include <algorithm>

@@ -34,7 +34,9 @@ void Node::connect(TensorSpan tensors) {
 
 void Node::describe_output(const Tensor& tensor) {
   outputs.push_back(
-      tensor.defined() ? Output{tensor.dtype(), tensor.sizes(), {}, &device_of(tensor)} : Output{});
+      tensor.defined()
+          ? Output{.dtype = tensor.dtype(), .sizes = tensor.sizes(), .device = &device_of(tensor)}
+          : Output{});
 }
 
 Edge Node::add_output(const Tensor& tensor) {
@@ -47,7 +49,7 @@ size_t Node::save(const Tensor& tensor) {
   if (tensor.defined()) {
     const Edge& history = history_of(tensor);
     if (history.node.get() == this) {
-      kept.output = history.output;
+      kept.own_output = history.output;
     } else {
       kept.history = history;
     }
@@ -57,15 +59,16 @@ size_t Node::save(const Tensor& tensor) {
 
 std::string Node::user_name() const {
   if (caller_.op == nullptr) return name();
+  // The node is the whole operator if the names agree, as "LeakyReluFunction" and "leaky_relu" do.
   std::string own = fmt::format("{}function", caller_.op);
   std::erase(own, '_');
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   return std::ranges::equal(name(), own, {}, lower, lower) ? name() : caller_.op;
 }
 
-void Node::refuse_changed(const SavedTensor& kept) const {
+void Node::fail_changed(const SavedTensor& kept) const {
   fail(
-      "{}: a tensor ({} {}) that {}{} kept for backward was changed in place afterwards; change a "
+      "{}: a tensor ({} {}) that {}{} saved for backward was changed in place afterwards; change a "
       "clone, or use an operator that is not in place{}",
       user_name(), kept.type().dtype, kept.type().shape, caller_.op != nullptr ? caller_.op : "it",
       caller_.layer != nullptr ? fmt::format(", called by {},", caller_.layer) : "",
@@ -75,17 +78,17 @@ void Node::refuse_changed(const SavedTensor& kept) const {
 Tensor Node::read_saved(size_t slot, bool with_history) const {
   const std::lock_guard lock(saved_mutex_);
   const SavedTensor& kept = saved[slot];
-  const SavedTensor::Fault fault = kept.fault();
-  if (fault == SavedTensor::Fault::changed) refuse_changed(kept);
-  if (fault == SavedTensor::Fault::released) {
+  const SavedTensor::State state = saved_state(slot);
+  if (state == SavedTensor::State::changed) fail_changed(kept);
+  if (state == SavedTensor::State::released) {
     fail(
         "{}: its saved tensors were freed by an earlier backward pass; give that pass "
         "retain_graph=True to go through the graph again",
         user_name());
   }
   if (!with_history) return kept.read(nullptr);
-  if (!kept.output) return kept.read(&kept.history);
-  const Edge own{std::const_pointer_cast<Node>(shared_from_this()), *kept.output};
+  if (!kept.own_output) return kept.read(&kept.history);
+  const Edge own{std::const_pointer_cast<Node>(shared_from_this()), *kept.own_output};
   return kept.read(&own);
 }
 

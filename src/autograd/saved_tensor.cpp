@@ -23,63 +23,65 @@ SavedTensor::SavedTensor(const Tensor& tensor, bool allows_writes) : is_defined_
   if (!is_defined_) return;
   const Storage& storage = *tensor.impl().storage;
   const bool needs_copy = storage.has_outside_writers() || &storage == about_to_change;
-  const Tensor copy = needs_copy ? copy_of(tensor) : Tensor();
+  const Tensor copy = needs_copy ? detached_copy(tensor) : Tensor();
   const TensorImpl& kept = (needs_copy ? copy : tensor).impl();
-  claim_ = Claim(kept.storage);
+  memory_ = SavedStorage(kept.storage);
   layout_ = kept.layout;
   offset_ = kept.offset;
   version_ = kept.storage->version();
   is_number_ = kept.is_number;
   original_ = tensor.shared_impl();
   if (allows_writes && !is_number_) {
-    snapshot_ = std::make_shared<Snapshot>(Snapshot{layout_, offset_, version_, {}});
+    snapshot_ = std::make_shared<Snapshot>(
+        Snapshot{.layout = layout_, .offset = offset_, .version = version_});
     append_weak(kept.storage->snapshots, snapshot_);
   }
 
-  Segment* segment = Segment::current();
+  // Under a checkpoint, the first run gives up the memory. The rerun keeps it.
+  CheckpointSegment* segment = CheckpointSegment::current();
   if (segment == nullptr || is_number_) return;
-  const int64_t number = segment->note(*this);
+  index_in_segment_ = segment->add(*this);
   if (segment->is_recomputing()) return;
   segment_ = segment->shared_from_this();
-  offset_ = number;
-  claim_ = {};
+  memory_ = {};
   snapshot_ = nullptr;
 }
 
-SavedTensor::Fault SavedTensor::fault() const {
-  if (!is_defined_) return Fault::none;
-  if (segment_) return segment_->value(offset_).fault();
-  if (snapshot_ && snapshot_->copy.defined()) return Fault::none;
-  if (!claim_.storage()) return Fault::released;
-  return claim_.storage()->version() == version_ ? Fault::none : Fault::changed;
+SavedTensor::State SavedTensor::state() const {
+  if (!is_defined_) return State::readable;
+  if (segment_) return segment_->value(index_in_segment_).state();
+  if (snapshot_ && snapshot_->copy.defined()) return State::readable;
+  if (!memory_.storage()) return State::released;
+  return memory_.storage()->version() == version_ ? State::readable : State::changed;
 }
 
-bool SavedTensor::was_changed_elsewhere() const {
-  if (!claim_.storage() || !claim_.storage()->apparent_order) return false;
+bool SavedTensor::was_changed_after_move() const {
+  if (!memory_.storage() || !memory_.storage()->apparent_order) return false;
   const std::shared_ptr<TensorImpl> original = original_.lock();
   return original && original->storage->version() != version_;
 }
 
 void SavedTensor::release() {
-  if (segment_) std::exchange(segment_, nullptr)->release(offset_);
-  claim_ = {};
+  if (segment_) std::exchange(segment_, nullptr)->release(index_in_segment_);
+  memory_ = {};
   snapshot_ = nullptr;
   history = {};
 }
 
 Tensor SavedTensor::read(const Edge* wanted) const {
   if (!is_defined_) return {};
-  if (segment_) return segment_->value(offset_).read(wanted);
+  if (segment_) return segment_->value(index_in_segment_).read(wanted);
   if (snapshot_ && snapshot_->copy.defined())
     return with_history(alias_of(snapshot_->copy), wanted);
+  // Return the very tensor that was saved, if it still has the same elements and history.
   if (std::shared_ptr<TensorImpl> original = original_.lock()) {
-    const bool is_same = original->storage == claim_.storage() && original->offset == offset_ &&
+    const bool is_same = original->storage == memory_.storage() && original->offset == offset_ &&
                          original->layout == layout_;
     if (is_same && (wanted == nullptr || (original->history == *wanted && !original->is_stale()))) {
       return Tensor(std::move(original));
     }
   }
-  Tensor alias = tensor_over(claim_.storage(), layout_, offset_);
+  Tensor alias = tensor_over(memory_.storage(), layout_, offset_);
   alias.impl().is_number = is_number_;
   return with_history(std::move(alias), wanted);
 }
@@ -94,11 +96,11 @@ void take_snapshots(const std::shared_ptr<Storage>& storage) {
   for (const std::weak_ptr<Snapshot>& weak : std::exchange(storage->snapshots, {})) {
     const std::shared_ptr<Snapshot> snapshot = weak.lock();
     if (snapshot && snapshot->version == storage->version())
-      snapshot->copy = copy_of(tensor_over(storage, snapshot->layout, snapshot->offset));
+      snapshot->copy = detached_copy(tensor_over(storage, snapshot->layout, snapshot->offset));
   }
 }
 
-Tensor copy_of(const Tensor& tensor) {
+Tensor detached_copy(const Tensor& tensor) {
   const GradMode unrecorded(false);
   return clone(tensor);
 }

@@ -1,3 +1,9 @@
+// Tensors that a node saves for its backward. Saving normally shares the memory and notes its
+// version, and a later write makes the read fail. There are three exceptions:
+// - The tensor is copied at once if its memory can change without a new version (NumPy can write
+//   to it), or is about to change (CopyOnSave).
+// - It is copied just before the first write, if the operator allows writes (Snapshot).
+// - It is dropped, and recomputed when read, under a checkpoint (checkpoint.h).
 #pragma once
 
 #include <memory>
@@ -7,9 +13,9 @@
 
 namespace upslope::autograd {
 
-class Segment;
+class CheckpointSegment;
 
-// A saved tensor that outlasts writes: the first one copies it.
+// Copy-on-write for a saved tensor. Its storage lists it, and the first write there fills `copy`.
 struct Snapshot {
   Layout layout;
   int64_t offset;
@@ -17,47 +23,52 @@ struct Snapshot {
   Tensor copy;
 };
 
-// A tensor kept for backward. It holds the memory and the history as they were, never the tensor
-// itself, so no later write to that tensor can close a cycle.
+// Holds a tensor's memory and history as they were when it was saved. It does not own the tensor: a
+// later write could give that a history which leads to the saving node, a reference cycle.
 class SavedTensor {
  public:
   SavedTensor() = default;
-  // Takes a copy if the memory can change unseen. An undefined tensor reads back as undefined.
+  // The caller sets `history` or `own_output`. An undefined tensor reads back as undefined.
   explicit SavedTensor(const Tensor& tensor, bool allows_writes = false);
 
-  // Why it cannot be read, if it cannot.
-  enum class Fault : uint8_t { none, changed, released };
-  Fault fault() const;
-  // For a tensor that was changed between being chosen and being saved.
+  enum class State : uint8_t { readable, changed, released };
+  State state() const;
+  // Makes state() report a change, for a tensor that was written to before it could be saved.
   void mark_changed() { version_ = UINT64_MAX / 2; }
   void release();
 
-  // With `history`, if that is given; else its history is unspecified.
+  // Returns the saved values, with `history` if that is not null, else with any history. Check
+  // state() first.
   Tensor read(const Edge* history) const;
 
   // The tensor that was saved, if it still exists. It may have changed in any way.
   Tensor original() const { return Tensor(original_.lock()); }
-  // Whether it has since moved into its apparent order, and was changed there.
-  bool was_changed_elsewhere() const;
+  // Whether the tensor has moved to another storage (see python/bindings/memory_order.h) and was
+  // changed there. state() does not count that, since the saved memory still has the old values.
+  bool was_changed_after_move() const;
   TensorType type() const { return layout_.type(); }
 
   Edge history;
-  // Set in place of the history for the node's own output, which would be a cycle.
-  std::optional<size_t> output;
+  // Set instead of `history` if the tensor is an output of the node that saved it, since the node
+  // must not own itself.
+  std::optional<size_t> own_output;
 
  private:
-  // Counts itself in Storage::saves.
-  class Claim {
+  // An owning pointer that counts itself in Storage::saves. While that count is not zero, NumPy
+  // gets no writable array over the storage.
+  class SavedStorage {
    public:
-    Claim() = default;
-    explicit Claim(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) { count(1); }
-    Claim(const Claim& other) : Claim(other.storage_) {}
-    Claim(Claim&& other) noexcept = default;
-    Claim& operator=(Claim other) noexcept {
+    SavedStorage() = default;
+    explicit SavedStorage(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {
+      count(1);
+    }
+    SavedStorage(const SavedStorage& other) : SavedStorage(other.storage_) {}
+    SavedStorage(SavedStorage&& other) noexcept = default;
+    SavedStorage& operator=(SavedStorage other) noexcept {
       std::swap(storage_, other.storage_);
       return *this;
     }
-    ~Claim() { count(-1); }
+    ~SavedStorage() { count(-1); }
     const std::shared_ptr<Storage>& storage() const { return storage_; }
 
    private:
@@ -67,16 +78,17 @@ class SavedTensor {
     std::shared_ptr<Storage> storage_;
   };
 
-  Claim claim_;
+  SavedStorage memory_;
   Layout layout_;
   int64_t offset_ = 0;
   uint64_t version_ = 0;
   bool is_defined_ = false;
   bool is_number_ = false;
+  uint32_t index_in_segment_ = 0;
   std::weak_ptr<TensorImpl> original_;
   std::shared_ptr<Snapshot> snapshot_;
-  // Under a checkpoint, what recomputes the tensor; `offset_` is then its number there.
-  std::shared_ptr<Segment> segment_;
+  // Set instead of memory_ under a checkpoint.
+  std::shared_ptr<CheckpointSegment> segment_;
 };
 
 // While it lives, tensors in this storage are saved as copies: a write is about to replace them.
@@ -91,11 +103,11 @@ class CopyOnSave {
   const Storage* previous_;
 };
 
-// Call before a write to the storage.
+// Fills the storage's pending Snapshots. Call it before every write.
 void take_snapshots(const std::shared_ptr<Storage>& storage);
 
 // A copy of the elements, with no history.
-Tensor copy_of(const Tensor& tensor);
+Tensor detached_copy(const Tensor& tensor);
 // A hash of the type, the shape and the values.
 uint64_t fingerprint(const Tensor& tensor);
 

@@ -12,47 +12,49 @@ namespace autograd {
 namespace {
 
 // Where a view lies in its base, so that the same part can be taken of the base's gradient.
-struct Region {
-  explicit Region(const TensorImpl& view)
-      : whole(view.base->layout),
-        part(view.layout),
+struct ViewGeometry {
+  explicit ViewGeometry(const TensorImpl& view)
+      : base_layout(view.base->layout),
+        view_layout(view.layout),
         offset(view.offset - view.base->offset),
         device(&view.storage->device()) {}
 
-  // Laid out as the base is.
-  Tensor filled_with(const Tensor& values) const {
-    const auto [before, after] = extent_of(whole);
-    Tensor buffer = tensor_over(std::make_shared<Storage>(*device, before + after), whole, before);
+  // A new tensor with the base's sizes and strides.
+  Tensor base_filled_with(const Tensor& values) const {
+    const auto [before, after] = extent_of(base_layout);
+    Tensor buffer =
+        tensor_over(std::make_shared<Storage>(*device, before + after), base_layout, before);
     copy_(buffer, values);
     return buffer;
   }
 
-  Tensor part_of(const Tensor& buffer) const {
-    Tensor view = tensor_over(buffer.impl().storage, part, buffer.impl().offset + offset);
+  // The same view, taken of a tensor from base_filled_with().
+  Tensor view_of(const Tensor& buffer) const {
+    Tensor view = tensor_over(buffer.impl().storage, view_layout, buffer.impl().offset + offset);
     set_base(view, buffer);
-    --view.impl().recorded_writes;  // stale, so that it takes its history from the buffer's
+    --view.impl().recorded_writes;  // makes it stale, so its history comes from the buffer's
     return view;
   }
 
-  Layout whole;
-  Layout part;
-  int64_t offset;  // in bytes
+  Layout base_layout;
+  Layout view_layout;
+  int64_t offset;  // of the view from the base, in bytes
   Device* device;
 };
 
 // The addresses from a tensor's lowest byte to just past its highest.
-std::pair<uintptr_t, uintptr_t> bounds_of(const TensorImpl& tensor) {
+std::pair<uintptr_t, uintptr_t> address_range(const TensorImpl& tensor) {
   const auto [before, after] = extent_of(tensor.layout);
   const auto first =
       reinterpret_cast<uintptr_t>((tensor.storage->address() + tensor.offset).host());
   return {first - before, first + after};
 }
 
-// A view that `base.data = other` has left behind is a view no longer.
-void forget_lost_base(TensorImpl& view) {
+// After `base.data = other`, a view may lie outside its base's memory. It then stops being a view.
+void unlink_if_base_moved(TensorImpl& view) {
   if (!view.base) return;
-  const auto [first, end] = bounds_of(view);
-  const auto [base_first, base_end] = bounds_of(*view.base);
+  const auto [first, end] = address_range(view);
+  const auto [base_first, base_end] = address_range(*view.base);
   const bool is_inside = first == end || (base_first <= first && end <= base_end);
   if (is_inside && view.base->storage == view.storage) return;
   view.base = nullptr;
@@ -60,35 +62,39 @@ void forget_lost_base(TensorImpl& view) {
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  // A GPU's handles are no addresses.
+  // GPU buffers have handles rather than addresses, and two of them never overlap.
   if (find_gpu(Tensors{a, b}) != nullptr && a.impl().storage != b.impl().storage) return false;
-  const auto [a_first, a_end] = bounds_of(a.impl());
-  const auto [b_first, b_end] = bounds_of(b.impl());
+  const auto [a_first, a_end] = address_range(a.impl());
+  const auto [b_first, b_end] = address_range(b.impl());
   return a_first < b_end && b_first < a_end;
 }
 
-// An operand that the write would change before it is read is copied first.
-Tensor apart_from(const Tensor& target, const Tensor& operand) {
+// Copies an operand that the write could change before it is read. The target itself needs no copy,
+// since each element is read before it is written.
+Tensor copy_if_overlapping(const Tensor& target, const Tensor& operand) {
   const bool is_target = address_of(target).host() == address_of(operand).host() &&
                          layout_of(target) == layout_of(operand);
-  return !is_target && may_overlap(target, operand) ? copy_of(operand) : operand;
+  return !is_target && may_overlap(target, operand) ? detached_copy(operand) : operand;
 }
 
-bool records_write(const Tensor& target, const Tensor& value) {
+bool must_record_write(const Tensor& target, const Tensor& value) {
   const TensorImpl& impl = target.impl();
   const bool has_history = impl.may_need_gradient() || (impl.base && impl.base->history.node) ||
                            value.impl().may_need_gradient();
   return has_history && is_floating(target.dtype()) && is_grad_enabled();
 }
 
+// The checks that apply to every write, recorded or not.
 void check_write(std::string_view op, const Tensor& target, const Tensor& value) {
   const Layout& layout = layout_of(target);
   if (target.impl().storage->is_read_only) {
     fail("{}: the tensor's memory is read-only; write to a clone", op);
   }
   if (layout.repeats_elements()) {
-    fail("{}: several elements of the tensor are one in memory, as after expand; write to a clone",
-         op);
+    fail(
+        "{}: several elements of the tensor share one memory location, as after expand; write to a "
+        "clone",
+        op);
   }
   if (value.rank() > 0 && value.sizes() != layout.sizes &&
       broadcast_shapes(op, target.shape(), value.shape()) != target.shape()) {
@@ -96,27 +102,30 @@ void check_write(std::string_view op, const Tensor& target, const Tensor& value)
   }
 }
 
-void note_write(const Tensor& target, const Tensor& value, bool keeps_old_values) {
+// Call after a write. Increments the storage's version and updates is_independent, which a
+// dependent value clears, and which only overwriting the whole storage can set.
+void note_write(const Tensor& target, const Tensor& value, bool reads_old_values) {
   Storage& storage = *target.impl().storage;
   storage.note_write();
   if (is_floating(value.dtype()) && !value.impl().storage->is_independent) {
     storage.is_independent.store(false, std::memory_order_relaxed);
-  } else if (!keeps_old_values && storage.bytes() == layout_of(target).bytes()) {
+  } else if (!reads_old_values && storage.bytes() == layout_of(target).bytes()) {
     storage.is_independent = !target.impl().history.node && !storage.has_outside_writers();
   }
 }
 
-// `is_private` says that the value is a temporary, whose history the target may take over.
-void assign(std::string_view op, const Tensor& target, const Tensor& value, bool is_private) {
+// Writes `value` to the target. `is_temporary` says that nothing else refers to the value, so the
+// target can take over its history without a further node.
+void assign(std::string_view op, const Tensor& target, const Tensor& value, bool is_temporary) {
   if (EagerTracer* eager = eager_tracer()) {
     return with_context([&] { return op; }, [&] { eager->write(target, value); });
   }
   check_write(op, target, value);
-  if (records_write(target, value)) {
+  if (must_record_write(target, value)) {
     check_recordable_write(op, target);
     Tensor fitted = cast(value, target.dtype());
     if (fitted.sizes() != target.sizes()) fitted = expand(fitted, target.shape());
-    if (is_private && !target.impl().base && history_of(fitted).node) {
+    if (is_temporary && !target.impl().base && history_of(fitted).node) {
       set_history(target, history_of(fitted));
       ++target.impl().recorded_writes;
     } else {
@@ -124,36 +133,38 @@ void assign(std::string_view op, const Tensor& target, const Tensor& value, bool
     }
   }
   take_snapshots(target.impl().storage);
-  overwrite(target, apart_from(target, value));
-  note_write(target, value, false);
+  overwrite(target, copy_if_overlapping(target, value));
+  note_write(target, value, /*reads_old_values=*/false);
 }
 
-// Unrecorded arithmetic, such as an optimiser's, needs no temporary.
-void combine(ScalarOp op, Tensor (*pure)(const Tensor&, const Tensor&), std::string_view name,
-             const Tensor& target, const Tensor& other) {
+// target = op(target, other). If nothing is recorded or converted, as in an optimiser's step, it
+// computes straight into the target. Otherwise it goes through update() and a temporary.
+void arithmetic_in_place(ScalarOp op, Tensor (*out_of_place)(const Tensor&, const Tensor&),
+                         std::string_view name, const Tensor& target, const Tensor& other) {
   const DType dtype = target.dtype();
-  if (records_write(target, other) || !is_floating(dtype) || eager_tracer() != nullptr ||
+  if (must_record_write(target, other) || !is_floating(dtype) || eager_tracer() != nullptr ||
       (other.dtype() != dtype && result_type(Tensors{target, other}) != dtype)) {
-    return update(name, target, [&] { return pure(target, other); });
+    return update(name, target, [&] { return out_of_place(target, other); });
   }
   check_write(name, target, other);
   take_snapshots(target.impl().storage);
   evaluate_into(target, program_of(op), compute_type(dtype),
-                TensorList{target, apart_from(target, other)});
-  note_write(target, other, true);
+                TensorList{target, copy_if_overlapping(target, other)});
+  note_write(target, other, /*reads_old_values=*/true);
 }
 
 }  // namespace
 
 void update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute) {
   const Tensor result = [&] {
+    // What compute() saves of the target is about to be overwritten, so it must be copied.
     const CopyOnSave old_values(*target.impl().storage);
     return compute();
   }();
-  const bool loses_kind = is_floating(result.dtype())
-                              ? !is_floating(target.dtype())
-                              : is_integer(result.dtype()) && target.dtype() == DType::boolean;
-  if (loses_kind) {
+  const bool needs_unsafe_cast =
+      is_floating(result.dtype()) ? !is_floating(target.dtype())
+                                  : is_integer(result.dtype()) && target.dtype() == DType::boolean;
+  if (needs_unsafe_cast) {
     fail("{}: the result is {}, which a tensor of {} cannot hold; cast the tensor first", op,
          result.dtype(), target.dtype());
   }
@@ -166,7 +177,7 @@ bool is_writable(const Tensor& target) {
 
 void check_recordable_write(std::string_view op, const Tensor& target) {
   TensorImpl& impl = target.impl();
-  forget_lost_base(impl);
+  unlink_if_base_moved(impl);
   const TensorImpl& root = impl.base ? *impl.base : impl;
   if (root.history.node && root.history.node->is_leaf()) {
     fail(
@@ -185,31 +196,33 @@ void check_recordable_write(std::string_view op, const Tensor& target) {
 void record_write(const Tensor& target, const Tensor& value) {
   const Tensor base = target.impl().base ? Tensor(target.impl().base) : target;
   const Tensors inputs{base, value};
+  // The overwritten elements of the base get a zero gradient, and theirs goes to the value.
   const auto replace_all = [](const Step& step) -> Tensors {
     return {step.needs[0] ? zeros(step.grad().shape(), step.grad().dtype()) : Tensor(),
             step.grad()};
   };
-  const auto replace_part = [](const Region& region) {
-    return [region](const Step& step) -> Tensors {
-      const Tensor outside = region.filled_with(step.grad());
-      const Tensor inside = clone(region.part_of(outside));
-      copy_(region.part_of(outside), 0);
+  const auto replace_part = [](const ViewGeometry& geometry) {
+    return [geometry](const Step& step) -> Tensors {
+      const Tensor outside = geometry.base_filled_with(step.grad());
+      const Tensor inside = clone(geometry.view_of(outside));
+      copy_(geometry.view_of(outside), 0);
       return {outside, inside};
     };
   };
-  const auto node = target.impl().base
-                        ? make_builtin("WriteFunction", inputs, replace_part(Region(target.impl())))
-                        : make_builtin("CopyFunction", inputs, replace_all);
+  const auto node =
+      target.impl().base
+          ? make_builtin_node("WriteFunction", inputs, replace_part(ViewGeometry(target.impl())))
+          : make_builtin_node("CopyFunction", inputs, replace_all);
   if (!node->inputs[0].node && !node->inputs[1].node) return;
   set_history(base, node->add_output(base));
   ++base.impl().recorded_writes;
 }
 
-void retake_view(const Tensor& view) {
+void rebuild_view_history(const Tensor& view) {
   static RecursiveMutex mutex;  // threads may read one view at once
   const std::lock_guard lock(mutex);
   TensorImpl& impl = view.impl();
-  forget_lost_base(impl);
+  unlink_if_base_moved(impl);
   if (!impl.is_stale()) return;
   if (impl.view_origin && impl.history.node) {
     fail("this view {}, and its base was changed in place afterwards; clone one of them first",
@@ -217,39 +230,43 @@ void retake_view(const Tensor& view) {
   }
   const Tensor base(impl.base);
   if (!impl.view_origin && base.impl().history.node) {
-    Region region(impl);
+    ViewGeometry geometry(impl);
+    // The elements along an expanded axis are one element of the base: sum their gradients.
     Ints repeated_axes;
     for (int64_t axis = 0; axis < view.rank(); ++axis) {
-      if (region.part.strides[axis] != 0 || region.part.sizes[axis] <= 1) continue;
+      if (geometry.view_layout.strides[axis] != 0 || geometry.view_layout.sizes[axis] <= 1)
+        continue;
       repeated_axes.push_back(axis);
-      region.part.sizes[axis] = 1;
+      geometry.view_layout.sizes[axis] = 1;
     }
-    const auto backward = [region, repeated_axes](const Step& step) -> Tensors {
-      const Tensor whole = region.filled_with(0);
-      copy_(region.part_of(whole),
+    const auto backward = [geometry, repeated_axes](const Step& step) -> Tensors {
+      const Tensor whole = geometry.base_filled_with(0);
+      copy_(geometry.view_of(whole),
             repeated_axes.empty() ? step.grad() : sum(step.grad(), repeated_axes, true));
       return {whole};
     };
-    set_history(view, make_builtin("ViewFunction", {&base, 1}, backward)->add_output(view));
+    set_history(view, make_builtin_node("ViewFunction", {&base, 1}, backward)->add_output(view));
   }
   impl.recorded_writes = impl.base->recorded_writes;
 }
 
 }  // namespace autograd
 
-void copy_(const Tensor& x, const Tensor& source) { autograd::assign("copy_", x, source, false); }
+void copy_(const Tensor& x, const Tensor& source) {
+  autograd::assign("copy_", x, source, /*is_temporary=*/false);
+}
 
 void add_(const Tensor& x, const Tensor& other) {
-  autograd::combine(ScalarOp::add, add, "add_", x, other);
+  autograd::arithmetic_in_place(ScalarOp::add, add, "add_", x, other);
 }
 void sub_(const Tensor& x, const Tensor& other) {
-  autograd::combine(ScalarOp::sub, sub, "sub_", x, other);
+  autograd::arithmetic_in_place(ScalarOp::sub, sub, "sub_", x, other);
 }
 void mul_(const Tensor& x, const Tensor& other) {
-  autograd::combine(ScalarOp::mul, mul, "mul_", x, other);
+  autograd::arithmetic_in_place(ScalarOp::mul, mul, "mul_", x, other);
 }
 void div_(const Tensor& x, const Tensor& other) {
-  autograd::combine(ScalarOp::div, div, "div_", x, other);
+  autograd::arithmetic_in_place(ScalarOp::div, div, "div_", x, other);
 }
 
 }  // namespace upslope

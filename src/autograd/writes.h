@@ -1,5 +1,15 @@
-// Writes in place. To autograd a write is the pure operator, and then a scatter of its result into
-// the base; the base's other views are taken again when they are next used.
+// In-place writes, and the views that they affect.
+//
+// A write is recorded as the out-of-place operator, then a scatter of its result into the target's
+// base. For v = x[2:4], v.mul_(y) gives x the history WriteFunction(x, v * y).
+//
+// A base does not know its views, so they catch up lazily. The base counts its recorded writes, and
+// a view whose own count differs is stale. When it is next used, it gets the history
+// ViewFunction(base). Both nodes work from strides and offsets, so they serve any chain of view
+// operators.
+//
+// A view with a `view_origin` (one made under no_grad, or returned by a Function) has a history
+// that does not follow from its base's. Recording a write to it is an error.
 #pragma once
 
 #include <string_view>
@@ -8,17 +18,18 @@
 
 namespace upslope::autograd {
 
-// Replaces the target's elements by the result of `compute`, which may read them.
+// An in-place operator: overwrites the target with the result of `compute`, which may read it, and
+// records the write if need be. `op` names the operator in errors.
 void update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute);
 
-// Whether the memory allows it.
+// False if the memory is read-only, or if several elements share one address.
 bool is_writable(const Tensor& target);
-// Throws, with `op` in front, unless a write to the target can be recorded.
+// Throws unless a write to the target can be recorded. The message starts with `op`.
 void check_recordable_write(std::string_view op, const Tensor& target);
-// Notes that the target's elements are now those of `value`, which has its type and shape.
+// Records that the target now holds `value`, which has its type and shape. Copies no data.
 void record_write(const Tensor& target, const Tensor& value);
 
-// Derives a stale view's history from its base's.
-void retake_view(const Tensor& view);
+// Gives a stale view a new history, derived from its base's.
+void rebuild_view_history(const Tensor& view);
 
 }  // namespace upslope::autograd

@@ -1,5 +1,5 @@
-// The gradients of the losses that are not those of their formulas.
-#include "autograd/rules.h"
+// The losses whose gradient differs from what recording their body would give.
+#include "autograd/gradients.h"
 #include "ops/reduce/pointwise_losses.h"
 #include "upslope/ops.h"
 
@@ -8,7 +8,7 @@ namespace {
 
 // The value bounds its logarithms, which would leave a probability of 0 or 1 with no gradient. As
 // in PyTorch, the gradient bounds its denominator instead.
-Tensors binary_cross_entropy_rule(const Call& call) {
+Tensors differentiate_binary_cross_entropy(const Call& call) {
   const auto backward = [](const Step& step) {
     const Tensor p = step.saved(0);
     Tensors gradients(2);
@@ -26,8 +26,8 @@ Tensors binary_cross_entropy_rule(const Call& call) {
 
 }  // namespace
 
-void add_loss_rules(Rules& rules) {
-  rules.emplace(&kBinaryCrossEntropyOp, binary_cross_entropy_rule);
+void add_loss_gradients(Formulas& formulas) {
+  formulas.emplace(&kBinaryCrossEntropyOp, differentiate_binary_cross_entropy);
 }
 
 }  // namespace upslope::autograd

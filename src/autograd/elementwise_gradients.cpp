@@ -1,4 +1,7 @@
-#include "autograd/program_gradient.h"
+// The gradients of all elementwise operators. Each is a Program of scalar operations, so one table
+// of scalar derivatives serves them all. Reverse-mode differentiation of the instructions gives one
+// backward Program for each input, which is derived once and cached in the forward Program.
+#include "autograd/elementwise_gradients.h"
 
 #include <algorithm>
 #include <limits>
@@ -11,24 +14,24 @@
 namespace upslope::autograd {
 namespace {
 
-using Partial = std::optional<Expr>;  // none where the derivative is zero
+using Partial = std::optional<Expr>;  // empty where the derivative is zero
 
-// What the gradient `g` of an operation's result `r` gives to each operand.
-std::array<Partial, 3> pull_back(ScalarOp op, const Expr& g, const Expr& r,
-                                 const std::array<Expr, 3>& operands) {
+// The derivative table: the gradient of each operand of r = op(a, b, c), given the gradient g of r.
+std::array<Partial, 3> scalar_vjp(ScalarOp op, const Expr& g, const Expr& r,
+                                  const std::array<Expr, 3>& operands) {
   using namespace scalar;
   const auto& [a, b, c] = operands;
-  const auto unless = [&](const Expr& condition, const Expr& value) {
+  const auto zero_if = [&](const Expr& condition, const Expr& value) {
     return where(condition, 0, value);
   };
-  const auto shared = [&] { return where(eq(a, b), g * 0.5, g); };
+  const auto split_on_tie = [&] { return where(eq(a, b), g * 0.5, g); };
   switch (op) {
     case ScalarOp::neg:
       return {-g};
     case ScalarOp::abs:
       return {g * sign(a)};
     case ScalarOp::relu:
-      return {unless(le(r, 0), g)};
+      return {zero_if(le(r, 0), g)};
     case ScalarOp::sqrt:
       return {g / (r * 2)};
     case ScalarOp::exp:
@@ -59,7 +62,7 @@ std::array<Partial, 3> pull_back(ScalarOp op, const Expr& g, const Expr& r,
       return {g * (erf(a * kRootHalf) * 0.5 + 0.5 + a * density)};
     }
     case ScalarOp::hardswish:
-      return {unless(le(a, -3), where(lt(a, 3), g * (a / 3 + 0.5), g))};
+      return {zero_if(le(a, -3), where(lt(a, 3), g * (a / 3 + 0.5), g))};
     case ScalarOp::add:
       return {g, g};
     case ScalarOp::sub:
@@ -73,22 +76,23 @@ std::array<Partial, 3> pull_back(ScalarOp op, const Expr& g, const Expr& r,
     case ScalarOp::fmod:
       return {g, -g * trunc(a / b)};
     case ScalarOp::pow: {
-      // A base of 1 in place of 0 keeps infinities out of the terms that are zero anyway.
+      // Where a term is zero anyway, a base of 1 replaces one of 0, to avoid 0 * inf = NaN.
       const Expr base = where(eq(a, 0) * le(0, b), 1, a);
       const Expr has_inverse = lt(abs(1 / a), std::numeric_limits<double>::infinity());
-      const Expr lowered = pow(where(eq(b, 0) * eq(has_inverse, 0), 1, a), b - 1);
-      return {g * b * lowered, g * pow(base, b) * log(base)};
+      const Expr power_below = pow(where(eq(b, 0) * eq(has_inverse, 0), 1, a), b - 1);
+      return {g * b * power_below, g * pow(base, b) * log(base)};
     }
     case ScalarOp::minimum:
-      return {unless(lt(b, a), shared()), unless(lt(a, b), shared())};
+      return {zero_if(lt(b, a), split_on_tie()), zero_if(lt(a, b), split_on_tie())};
     case ScalarOp::maximum:
-      return {unless(lt(a, b), shared()), unless(lt(b, a), shared())};
+      return {zero_if(lt(a, b), split_on_tie()), zero_if(lt(b, a), split_on_tie())};
     case ScalarOp::where:
       return {Partial(), where(a, g, 0), where(a, 0, g)};
     case ScalarOp::clamp:
       return {where(le(b, a) * le(a, c), g, 0), where(lt(a, b) * le(b, c), g, 0),
               where(lt(c, maximum(a, b)), g, 0)};
-    // Steps, and what has no real operand. There is no default, so the compiler names a new one.
+    // Step functions, and operations with no floating operand. There is no default case, so that
+    // the compiler reports a new ScalarOp that is missing here.
     case ScalarOp::input:
     case ScalarOp::constant:
     case ScalarOp::sign:
@@ -120,22 +124,26 @@ std::string function_name(std::string_view program_name) {
   return name + "Function";
 }
 
+// How to compute the gradient of one input.
 struct InputGradient {
-  // Takes the output's gradient, and then `reads`.
+  // Its inputs are the output's gradient, then the tensors that `reads` lists.
   ProgramPtr program;
-  // Forward's inputs by number; one past them is its result.
+  // Indices of forward's inputs. The index after the last input means forward's result.
   SmallVector<size_t, 4> reads;
 };
 
+// The backward programs of one forward program.
 struct Derivatives {
   explicit Derivatives(const Program& program) : name(function_name(program.name())) {
     const int count = program.input_count();
     const std::vector<Instruction>& code = program.instructions();
+    // Backward's inputs are forward's `count` inputs, its result, and the result's gradient. Values
+    // in between are recomputed from the inputs rather than saved.
     std::vector<Expr> values = program.formulas(input_exprs(count));
     values.back() = Expr::input(count);
-    std::vector<Partial> adjoints(code.size());
+    std::vector<Partial> adjoints(code.size());  // the gradient of each instruction's value
     adjoints.back() = Expr::input(count + 1);
-    std::vector<Partial> totals(count);
+    std::vector<Partial> totals(count);  // the gradient of each input
     const auto add = [](Partial& total, const Partial& term) {
       if (term) total = total ? *total + *term : *term;
     };
@@ -144,18 +152,20 @@ struct Derivatives {
       const Partial adjoint = adjoints[index];
       if (op == ScalarOp::input) add(totals[operands[0]], adjoint);
       if (!adjoint || info(op).arity == 0) continue;
-      const auto terms = pull_back(op, *adjoint, values[index],
-                                   {values[operands[0]], values[operands[1]], values[operands[2]]});
+      const auto terms =
+          scalar_vjp(op, *adjoint, values[index],
+                     {values[operands[0]], values[operands[1]], values[operands[2]]});
       for (int i = 0; i < info(op).arity; ++i) add(adjoints[operands[i]], terms.at(i));
     }
     for (const Partial& total : totals) {
-      inputs.push_back(
-          compact(*make_program(program.name() + "_backward", count + 2, total.value_or(0))));
+      inputs.push_back(without_unused_inputs(
+          *make_program(program.name() + "_backward", count + 2, total.value_or(0))));
     }
   }
 
-  // Drops the inputs that the program does not read, so that forward need not keep them.
-  static InputGradient compact(const Program& full) {
+  // Drops the inputs that the program does not read, so that forward need not save them, and moves
+  // the gradient from last place to first.
+  static InputGradient without_unused_inputs(const Program& full) {
     InputGradient result;
     std::vector<Expr> renumbered(full.input_count(), Expr::input(0));
     for (const auto& [op, operands, constant] : full.instructions()) {
@@ -179,16 +189,18 @@ class ElementwiseNode final : public Node {
 
   std::string name() const override { return derivatives().name; }
 
-  void keep_operands(TensorSpan operands, const Tensor& output) {
+  // Saves what the gradients that will be needed read, and nothing else.
+  void save_operands(TensorSpan operands, const Tensor& output) {
     for (size_t input = 0; input < inputs.size(); ++input) {
       if (!inputs[input].node) continue;
       for (const size_t read : derivatives().inputs[input].reads) {
-        if (std::ranges::count(kept_, read) > 0) continue;
-        kept_.push_back(static_cast<uint16_t>(read));
+        if (std::ranges::count(saved_operands_, read) > 0) continue;
+        saved_operands_.push_back(static_cast<uint16_t>(read));
       }
     }
-    saved.reserve(kept_.size());
-    for (const size_t read : kept_) save(read < operands.size() ? operands[read] : output);
+    saved.reserve(saved_operands_.size());
+    for (const size_t read : saved_operands_)
+      save(read < operands.size() ? operands[read] : output);
   }
 
   Tensors backward(const Step& step) override {
@@ -202,9 +214,10 @@ class ElementwiseNode final : public Node {
       }
       Tensors operands(1, step.grad());
       for (const size_t read : reads) {
-        operands.push_back(step.saved(std::ranges::find(kept_, read) - kept_.begin()));
+        operands.push_back(
+            step.saved(std::ranges::find(saved_operands_, read) - saved_operands_.begin()));
       }
-      // One that the engine will sum down is not rounded until then.
+      // The gradient of a broadcast input stays in the compute type until the engine has summed it.
       const Output& target = inputs[input].node->outputs[inputs[input].output];
       const DType dtype = target.sizes == outputs[0].sizes ? target.dtype : compute_;
       gradients[input] = elementwise(program, operands, compute_, dtype);
@@ -217,7 +230,7 @@ class ElementwiseNode final : public Node {
 
   ProgramPtr program_;
   DType compute_;
-  SmallVector<uint16_t, 4> kept_;  // which operand each saved tensor is
+  SmallVector<uint16_t, 4> saved_operands_;  // for each slot, its index as in `reads`
 };
 
 }  // namespace
@@ -231,7 +244,7 @@ void record_elementwise(const ProgramPtr& program, DType compute, TensorSpan inp
     return;
   recorded.describe_output(output);
   output.impl().history = {std::move(node), 0};
-  recorded.keep_operands(inputs, output);
+  recorded.save_operands(inputs, output);
 }
 
 }  // namespace upslope::autograd

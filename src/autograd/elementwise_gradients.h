@@ -4,7 +4,7 @@
 
 namespace upslope::autograd {
 
-// The gradient of an elementwise program is another program, derived from it once.
+// Records that `program` computed `output` from `inputs`, in the type `compute`.
 void record_elementwise(const ProgramPtr& program, DType compute, TensorSpan inputs,
                         const Tensor& output);
 

@@ -1,4 +1,5 @@
-#include "autograd/rules.h"
+// The gradients of views, and of operators that copy elements without changing them.
+#include "autograd/gradients.h"
 #include "core/error.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
@@ -9,13 +10,13 @@
 namespace upslope::autograd {
 namespace {
 
-Tensors reshape_rule(const Call& call) {
+Tensors differentiate_reshape(const Call& call) {
   return call.record("ReshapeFunction", call.run(), {}, [](const Step& step) -> Tensors {
     return {reshape(step.grad(), step.input_shape(0))};
   });
 }
 
-Tensors permute_rule(const Call& call) {
+Tensors differentiate_permute(const Call& call) {
   Tensors outputs = call.run();
   const Ints order = call.attrs.integers("order");
   Ints inverse = order;
@@ -25,7 +26,8 @@ Tensors permute_rule(const Call& call) {
       [inverse](const Step& step) -> Tensors { return {permute(step.grad(), inverse)}; });
 }
 
-Tensors expand_rule(const Call& call) {
+// The gradient passes through unchanged, since the engine sums it over the expanded axes.
+Tensors differentiate_expand(const Call& call) {
   return call.record("ExpandFunction", call.run(), {}, [](const Step& step) { return step.grads; });
 }
 
@@ -33,7 +35,7 @@ Tensor zeros_like(const Tensor& gradient, const Shape& shape) {
   return repeated(0, shape, gradient.dtype());
 }
 
-Tensors slice_rule(const Call& call) {
+Tensors differentiate_slice(const Call& call) {
   const auto backward = [starts = call.attrs.get<Shape>("starts"),
                          steps = call.attrs.get<Shape>("steps")](const Step& step) -> Tensors {
     return {insert(zeros_like(step.grad(), step.input_shape(0)), step.grad(), starts, steps)};
@@ -41,7 +43,7 @@ Tensors slice_rule(const Call& call) {
   return call.record("SliceFunction", call.run(), {}, backward);
 }
 
-Tensors insert_rule(const Call& call) {
+Tensors differentiate_insert(const Call& call) {
   const auto backward = [starts = call.attrs.get<Shape>("starts"),
                          steps = call.attrs.get<Shape>("steps"),
                          shape = call.inputs[1].shape()](const Step& step) -> Tensors {
@@ -53,7 +55,7 @@ Tensors insert_rule(const Call& call) {
   return call.record("InsertFunction", call.run(), {}, backward);
 }
 
-Tensors split_rule(const Call& call) {
+Tensors differentiate_split(const Call& call) {
   const auto backward = [axis = call.attrs.integer("axis")](const Step& step) -> Tensors {
     std::vector<Tensor> parts(step.grads.begin(), step.grads.end());
     for (size_t i = 0; i < parts.size(); ++i) {
@@ -65,7 +67,7 @@ Tensors split_rule(const Call& call) {
   return call.record("SplitFunction", call.run(), {}, backward);
 }
 
-Tensors concat_rule(const Call& call) {
+Tensors differentiate_concat(const Call& call) {
   const int64_t axis = call.attrs.integer("axis");
   Tensors outputs = call.run();
   Shape lengths;
@@ -82,7 +84,7 @@ Tensors saved_indices(const Step& step) {
   return indices;
 }
 
-Tensors gather_rule(const Call& call) {
+Tensors differentiate_gather(const Call& call) {
   const auto backward = [](const Step& step) {
     Tensors gradients(step.needs.size());
     gradients[0] = scatter_slices(zeros_like(step.grad(), step.input_shape(0)), saved_indices(step),
@@ -93,16 +95,18 @@ Tensors gather_rule(const Call& call) {
                      backward);
 }
 
-// Of several values written to one place only the last stays, and only it has a gradient.
-Tensor survivors(const Shape& whole, const Tensors& indices, const Shape& values) {
-  const Tensor turns = mirror_on(device_of(indices[0]), reshape(arange(product(values)), values));
-  return eq(gather_slices(
-                scatter_slices(repeated(0, whole, DType::int64), indices, turns, Combine::replace),
-                indices),
-            turns);
+// A mask of the scattered values that were not overwritten. Of several values with the same index
+// only the last survives, so only it has a gradient.
+Tensor is_last_write(const Shape& whole, const Tensors& indices, const Shape& values) {
+  const Tensor positions =
+      mirror_on(device_of(indices[0]), reshape(arange(product(values)), values));
+  return eq(gather_slices(scatter_slices(repeated(0, whole, DType::int64), indices, positions,
+                                         Combine::replace),
+                          indices),
+            positions);
 }
 
-Tensors scatter_rule(const Call& call) {
+Tensors differentiate_scatter(const Call& call) {
   if (call.attrs.integer("accumulate") > 1)
     fail("scatter: only replacing and adding have gradients");
   const auto backward = [adds = call.attrs.integer("accumulate") != 0](const Step& step) {
@@ -114,7 +118,7 @@ Tensors scatter_rule(const Call& call) {
     if (!step.needs[1]) return gradients;
     const Tensor picked = gather_slices(gradient, indices);
     gradients[1] =
-        adds ? picked : where(survivors(gradient.shape(), indices, picked.shape()), picked, 0);
+        adds ? picked : where(is_last_write(gradient.shape(), indices, picked.shape()), picked, 0);
     return gradients;
   };
   return call.record("IndexPutFunction", call.run(), {call.inputs.begin() + 2, call.inputs.end()},
@@ -123,16 +127,16 @@ Tensors scatter_rule(const Call& call) {
 
 }  // namespace
 
-void add_movement_rules(Rules& rules) {
-  rules.insert({{&kReshapeOp, reshape_rule},
-                {&kPermuteOp, permute_rule},
-                {&kExpandOp, expand_rule},
-                {&kSliceOp, slice_rule},
-                {&kInsertOp, insert_rule},
-                {&kSplitOp, split_rule},
-                {&kConcatOp, concat_rule},
-                {&kGatherOp, gather_rule},
-                {&kScatterOp, scatter_rule}});
+void add_movement_gradients(Formulas& formulas) {
+  formulas.insert({{&kReshapeOp, differentiate_reshape},
+                   {&kPermuteOp, differentiate_permute},
+                   {&kExpandOp, differentiate_expand},
+                   {&kSliceOp, differentiate_slice},
+                   {&kInsertOp, differentiate_insert},
+                   {&kSplitOp, differentiate_split},
+                   {&kConcatOp, differentiate_concat},
+                   {&kGatherOp, differentiate_gather},
+                   {&kScatterOp, differentiate_scatter}});
 }
 
 }  // namespace upslope::autograd

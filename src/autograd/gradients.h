@@ -1,0 +1,56 @@
+// The gradient formulas of the built-in operators. Every primitive that has a gradient needs one. A
+// composite needs none, since its body is recorded, but may have one for speed or accuracy.
+//
+// A formula runs the forward call and records a node whose backward is a lambda:
+//
+//   Tensors differentiate_reshape(const Call& call) {
+//     return call.record("ReshapeFunction", call.run(), /*saved=*/{}, [](const Step& step) {
+//       return Tensors{reshape(step.grad(), step.input_shape(0))};
+//     });
+//   }
+//
+// The lambda must get tensors from step.saved() and never capture them, or writes to them would go
+// undetected. It must use ordinary operators, so that it can be differentiated in turn.
+#pragma once
+
+#include <map>
+
+#include "autograd/history.h"
+
+namespace upslope::autograd {
+
+// An operator call that must be recorded.
+struct Call {
+  const Op& op;
+  TensorSpan inputs;
+  const Attrs& attrs;
+
+  // Computes the outputs, with no history.
+  Tensors run() const;
+  // For `saved`: input `operand`, if input `user` requires a gradient; else undefined.
+  Tensor if_needed_by(size_t user, size_t operand) const {
+    return history_of(inputs[user]).node ? inputs[operand] : Tensor();
+  }
+
+  // Records a node as the history of `outputs`, and returns them. `saved` may hold inputs, outputs
+  // and other tensors; `backward` reads saved[i] as step.saved(i).
+  template <typename Backward>
+  Tensors record(const char* name, Tensors outputs, const Tensors& saved, Backward backward) const {
+    attach(*make_builtin_node(name, inputs, std::move(backward)), outputs, saved);
+    return outputs;
+  }
+
+ private:
+  void attach(Node& node, const Tensors& outputs, const Tensors& saved) const;
+};
+
+using Formula = Tensors (*)(const Call& call);
+using Formulas = std::map<const Op*, Formula>;
+
+// Each adds the formulas of one *_gradients.cpp file to the table.
+void add_layer_gradients(Formulas& formulas);
+void add_loss_gradients(Formulas& formulas);
+void add_movement_gradients(Formulas& formulas);
+void add_reduction_gradients(Formulas& formulas);
+
+}  // namespace upslope::autograd
