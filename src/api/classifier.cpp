@@ -10,11 +10,11 @@
 namespace upslope {
 namespace {
 
-// Some models end in a softmax, and most do not.
+// Applies a softmax, unless the scores are probabilities already because the model ends in one.
 Tensor to_probabilities(const Tensor& scores) {
   if (any(isnan(scores)).item() != 0) fail("the model's scores are NaN");
-  const bool already_are = amin(scores).item() >= 0 && std::abs(sum(scores).item() - 1) < 1e-3;
-  return already_are ? scores : softmax(scores, 0);
+  const bool is_normalized = amin(scores).item() >= 0 && std::abs(sum(scores).item() - 1) < 1e-3;
+  return is_normalized ? scores : softmax(scores, 0);
 }
 
 }  // namespace
@@ -44,9 +44,10 @@ std::vector<Prediction> Classifier::classify(const Path& image, int64_t top) con
     std::vector<Prediction> predictions;
     predictions.reserve(probabilities.numel());
     for (int64_t index = 0; index < probabilities.numel(); ++index) {
-      predictions.push_back({index,
-                             labels_.empty() ? fmt::format("class {}", index) : labels_[index],
-                             probabilities.data<double>()[index]});
+      predictions.push_back(
+          {.index = index,
+           .label = labels_.empty() ? fmt::format("class {}", index) : labels_[index],
+           .probability = probabilities.data<double>()[index]});
     }
     std::ranges::stable_sort(predictions, std::greater(), &Prediction::probability);
     predictions.resize(std::min(top, std::ssize(predictions)));

@@ -20,7 +20,7 @@ class Classifier {
  public:
   Classifier(Model model, const ClassifierOptions& options);
 
-  // The likeliest classes first.
+  // The `top` most probable classes for an image file, best first.
   std::vector<Prediction> classify(const Path& image, int64_t top) const;
 
  private:

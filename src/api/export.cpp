@@ -15,7 +15,9 @@
 namespace upslope {
 namespace {
 
-Shape shape_of(const ExportInput& input, std::map<std::string, int64_t>& example_sizes) {
+// The example's shape, with named sizes on its dynamic axes. `example_sizes` collects the number
+// behind each name, on which all inputs must agree.
+Shape dynamic_shape_of(const ExportInput& input, std::map<std::string, int64_t>& example_sizes) {
   Shape shape = input.example.shape();
   for (const auto& [axis, name] : input.dynamic_axes) {
     Dim& size =
@@ -44,8 +46,8 @@ Graph trace(const Exported& function, const std::vector<ExportInput>& inputs,
   };
   proxies.reserve(inputs.size());
   for (const ExportInput& input : inputs) {
-    proxies.push_back(
-        exporter.add_input(unique(input.name), shape_of(input, example_sizes), input.example));
+    proxies.push_back(exporter.add_input(unique(input.name), dynamic_shape_of(input, example_sizes),
+                                         input.example));
   }
   for (const auto& [name, tensor] : function(proxies)) exporter.add_output(unique(name), tensor);
   return exporter.finish();
@@ -56,7 +58,8 @@ bool draws_random_numbers(const Graph& graph) {
                              [](const Node& node) { return node.op_name == "random"; });
 }
 
-// How the first output that is off differs; empty if none is. Another type or shape is an error.
+// Runs the graph on the examples, and describes the first output that is outside the tolerance.
+// Returns an empty string if there is none. Throws if a type or shape differs.
 std::string find_difference(Graph graph, const Tensors& examples, const NamedTensors& expected,
                             const CustomOperators& custom) {
   bind_custom_operators(graph, custom);
@@ -94,12 +97,14 @@ std::string export_model(const Exported& function, const std::vector<ExportInput
     examples.push_back(input.example);
     copies.push_back(clone(input.example));
   }
-  // First, so that whatever the function sets up on its first call holds real tensors.
+  // Run it before tracing, so that any state which its first call creates holds real tensors.
   NamedTensors expected = function(copies);
   if (expected.empty()) fail("export: the function returns no tensor");
   for (auto& [name, tensor] : expected) tensor = clone(tensor);
   const Graph graph = trace(function, inputs, custom);
 
+  // There are two checks. The graph as traced must match the function, or the trace is wrong. The
+  // graph as written may round differently, so a difference there is only a warning.
   const bool is_random = draws_random_numbers(graph);
   const auto difference_of = [&](const Graph& built) {
     return is_random ? "" : find_difference(built, examples, expected, custom);
@@ -128,10 +133,10 @@ std::string export_model(const Exported& function, const std::vector<ExportInput
   }
   if (is_random) return "the model draws random numbers, so its results were not checked";
   if (difference.empty()) return "";
-  return "the file rounds otherwise than the function, which magnifies that, as a sign or an "
-         "argmax "
-         "can: " +
-         difference;
+  return fmt::format(
+      "in the exported model, {}; an operator such as sign or argmax may be amplifying rounding "
+      "errors",
+      difference);
 }
 
 }  // namespace upslope

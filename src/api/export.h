@@ -11,14 +11,15 @@ namespace upslope {
 struct ExportInput {
   std::string name;
   Tensor example;
-  std::map<int64_t, std::string> dynamic_axes;  // with a name for each one's size
+  std::map<int64_t, std::string> dynamic_axes;  // from an axis to the name of its size
 };
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 using Exported = std::function<NamedTensors(const std::vector<Tensor>&)>;
 
-// Writes ONNX if the path ends in .onnx, and else an .om file; but only if the traced graph gives
-// what the function gives on the examples. Returns a warning, or nothing.
+// Traces the function and writes the model: ONNX if the path ends in .onnx, else an .om file.
+// Throws, and writes nothing, if the traced graph disagrees with the function on the examples.
+// Returns a warning for the user, or an empty string.
 std::string export_model(const Exported& function, const std::vector<ExportInput>& inputs,
                          const Path& path, const Path& op_file);
 

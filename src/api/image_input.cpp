@@ -17,9 +17,10 @@ int64_t choose_side(Dim declared, std::optional<int64_t> crop) {
   if (crop && declared != *crop) {
     fail("the crop is {}, but the model was compiled for a side of {}", *crop, declared);
   }
-  constexpr int64_t kLongestSide = 16384;
-  if (declared.number() < 1 || declared.number() > kLongestSide)
-    fail("the model takes images with a side of {}, which is not 1 to {}", declared, kLongestSide);
+  constexpr int64_t kMaxSide = 16384;
+  if (declared.number() < 1 || declared.number() > kMaxSide)
+    fail("the model takes images with a side of {}, which is outside the range 1 to {}", declared,
+         kMaxSide);
   return declared.number();
 }
 
@@ -27,7 +28,7 @@ int64_t choose_side(Dim declared, std::optional<int64_t> crop) {
 
 ImageInput::ImageInput(const std::vector<TensorInfo>& inputs, const ImageOptions& options) {
   if (inputs.size() != 1)
-    fail("images suit a model with one input, and this one has {}", inputs.size());
+    fail("only a model with one input can take images, and this one has {} inputs", inputs.size());
   input_ = inputs[0];
   const Shape& shape = input_.shape;
   if (shape.size() != 4 || (!is_channel_count(shape[1]) && !is_channel_count(shape[3]))) {
@@ -45,11 +46,12 @@ ImageInput::ImageInput(const std::vector<TensorInfo>& inputs, const ImageOptions
     if (*options.resize != 0 && *options.resize < side) {
       fail("cannot crop {} pixels from an image resized to {}", side, *options.resize);
     }
-    settings.margin = static_cast<double>(*options.resize) / static_cast<double>(side);
+    settings.resize_ratio = static_cast<double>(*options.resize) / static_cast<double>(side);
   }
   settings.interpolation = options.interpolation;
   settings.bgr = options.bgr;
   settings.grey = shape[channels_last_ ? 3 : 1] == 1;
+  // The default mean and std are for RGB, so adapt them to the channels. The user's stay as given.
   for (const auto& [values, given] :
        {std::pair(&settings.mean, &options.mean), std::pair(&settings.std, &options.std)}) {
     if (settings.grey) *values = {((*values)[0] + (*values)[1] + (*values)[2]) / 3};
@@ -82,7 +84,7 @@ std::vector<Path> find_files(const Path& path, bool (*is_wanted)(const Path&)) {
   for (fs::recursive_directory_iterator entry(path, error);
        !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
     std::error_code ignored;
-    if (entry->path().filename().string().starts_with('.')) {  // such as macOS's "._" twins
+    if (entry->path().filename().string().starts_with('.')) {  // such as macOS's "._" files
       entry.disable_recursion_pending();
     } else if (is_wanted(entry->path()) && !entry->is_directory(ignored)) {
       files.push_back(entry->path());

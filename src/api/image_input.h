@@ -17,13 +17,13 @@ struct ImageOptions {
   std::vector<float> std;
 };
 
-// The one input of a model that takes a batch of images, channels first or last.
+// Prepares images for a model whose only input is a batch of images, channels first or last.
 class ImageInput {
  public:
   ImageInput(const std::vector<TensorInfo>& inputs, const ImageOptions& options);
 
   const std::string& name() const { return input_.name; }
-  // From uint8 [height, width, RGB].
+  // Turns uint8 [height, width, RGB] into the model's input, repeated to fill a fixed batch size.
   Tensor batch_of(const Tensor& photo) const;
 
  private:
@@ -32,11 +32,14 @@ class ImageInput {
   bool channels_last_ = false;
 };
 
-// Formats that we cannot read count too, so that they are reported rather than passed over.
+// Whether the extension is an image's. That includes formats which we cannot read, so that such
+// files are reported rather than skipped.
 bool has_image_name(const Path& path);
 
-// Those in a folder and the folders below it, by name; or, for anything else, the path itself.
+// The wanted files in a folder and its subfolders, sorted by path and without hidden ones. If
+// `path` is not a folder, returns just `path`.
 std::vector<Path> find_files(const Path& path, bool (*is_wanted)(const Path&));
+// The same for images. Throws if the folder has none.
 std::vector<Path> find_images(const Path& path);
 
 }  // namespace upslope

@@ -22,21 +22,22 @@ std::string find_python() {
   if (const char* given = std::getenv("UPSLOPE_PYTHON"); given != nullptr && *given != 0)
     return given;
   if (!chosen_python().empty()) return chosen_python();
-  // A command that is linked into a virtual environment belongs with its Python.
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the kernel hands it over
+  // If this command was started from a virtual environment's bin folder, use the Python there.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): getauxval returns a pointer as an integer
   const auto* command = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   const Path beside = Path(command).parent_path() / "python3";
   return access(beside.c_str(), X_OK) == 0 && beside.has_parent_path() ? beside.string()
                                                                        : "python3";
 }
 
+// _convert.py is in the Python package, one folder above this shared library.
 Path converter_script() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(&set_converter_python), &library);
   return std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / "_convert.py";
 }
 
-std::shared_ptr<const Path> new_folder() {
+std::shared_ptr<const Path> make_temporary_folder() {
   const char* parent = std::getenv("TMPDIR");
   std::string name = fmt::format("{}/upslope-XXXXXX", parent != nullptr ? parent : "/tmp");
   if (mkdtemp(name.data()) == nullptr)
@@ -48,7 +49,7 @@ std::shared_ptr<const Path> new_folder() {
           }};
 }
 
-// Returns its status, as waitpid gives it. The child does not outlive an interruption.
+// Returns the child's status, as waitpid gives it. An interruption kills the child.
 int wait_for(pid_t child, const HeldSignals& held) {
   int status = 0;
   try {
@@ -98,17 +99,18 @@ void set_converter_python(std::string python) { chosen_python() = std::move(pyth
 
 Conversion::Conversion(ModelFormat format, const Path& source, const InputShapes& shapes,
                        const std::vector<std::string>& outputs, bool shows_log)
-    : folder_(new_folder()) {
+    : folder_(make_temporary_folder()) {
   const std::map<ModelFormat, std::string> names = {{ModelFormat::saved_model, "saved_model"},
                                                     {ModelFormat::frozen_graph, "frozen_graph"},
                                                     {ModelFormat::torch, "torch"},
                                                     {ModelFormat::mindir, "mindir"}};
-  // Run so, neither the current folder nor the script's can hide one of the framework's modules.
-  const std::string starter =
+  // Keeps the current folder and the script's folder off sys.path, where a file could shadow one of
+  // the framework's modules.
+  const std::string bootstrap =
       "import sys; sys.path.pop(0) if sys.path[0] == '' else 0; import runpy; "
       "runpy.run_path(sys.argv.pop(1), run_name='__main__')";
   std::vector<std::string> command{find_python(),    "-c",
-                                   starter,          converter_script(),
+                                   bootstrap,        converter_script(),
                                    names.at(format), std::filesystem::absolute(source),
                                    *folder_};
   for (const auto& [name, sizes] : shapes)
@@ -117,6 +119,7 @@ Conversion::Conversion(ModelFormat format, const Path& source, const InputShapes
   const int status = wait_for(start(std::move(command), shows_log, held_), held_);
 
   std::error_code ignored;
+  // The script leaves its error message in this file.
   if (const Path cause = *folder_ / "cause"; std::filesystem::exists(cause, ignored)) {
     fail("{}", map_file(cause).text());
   }

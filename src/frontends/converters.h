@@ -10,7 +10,7 @@ namespace upslope {
 // The Python to run them with, unless the environment has UPSLOPE_PYTHON.
 void set_converter_python(std::string python);
 
-// An ONNX file that lasts as long as this does.
+// Converts a model to a temporary ONNX file, which the destructor deletes.
 class Conversion {
  public:
   Conversion(ModelFormat format, const Path& source, const InputShapes& shapes,
@@ -19,7 +19,7 @@ class Conversion {
   Path model() const { return *folder_ / "model.onnx"; }
 
  private:
-  HeldSignals held_;  // until the folder is gone
+  HeldSignals held_;  // delays a fatal signal until the folder has been deleted
   std::shared_ptr<const Path> folder_;
 };
 

@@ -6,8 +6,9 @@ namespace upslope {
 
 enum class ModelFormat : uint8_t { onnx, saved_model, frozen_graph, torch, caffe, mindir };
 
-// By the content, and where that leaves it open by the extension. What is recognised and is
-// no model is refused with the lines that make one. Anything else is taken for ONNX.
+// Detects the format from the file's content, or from its extension where the content is ambiguous.
+// A known file that cannot be compiled, such as a checkpoint, is refused with the Python lines that
+// export a model from it. Anything unrecognised is assumed to be ONNX.
 ModelFormat format_of(const SharedBytes& file, const Path& path);
 
 constexpr bool is_tensorflow(ModelFormat format) {

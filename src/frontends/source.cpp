@@ -6,6 +6,7 @@
 namespace upslope {
 namespace {
 
+// The path itself or, for a folder, the file in it that shows its format.
 Path file_in(const Path& path) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(path, ignored)) return path;
@@ -24,7 +25,7 @@ ModelSource::ModelSource(const Path& path, Path weights, bool shows_log)
       file_(map_file(path_)),
       format_(format_of(file_, path_)) {
   if (!weights_.empty() && format_ != ModelFormat::caffe) {
-    fail("only a Caffe .prototxt takes a file of weights, and this is none");
+    fail("only a Caffe .prototxt takes a file of weights, and this model is not one");
   }
 }
 
@@ -41,7 +42,7 @@ Graph ModelSource::import(ImportOptions options) const {
   }
   for (const auto& [name, sizes] : std::exchange(options.shapes, {}))
     options.shapes[plain_name(name)] = sizes;
-  // What lies beyond them may be more than the converter can take.
+  // The converter cuts a frozen graph at the outputs itself, since it may not support what follows.
   const std::vector<std::string> cut = format_ == ModelFormat::frozen_graph
                                            ? std::exchange(options.outputs, {})
                                            : std::vector<std::string>{};

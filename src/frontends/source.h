@@ -5,14 +5,15 @@
 
 namespace upslope {
 
-// A model in any framework's format. Each goes by way of ONNX.
+// A model file in any supported format. Formats other than ONNX are converted to ONNX first.
 class ModelSource {
  public:
-  // `weights` is a Caffe model's. With `shows_log`, a converter prints to standard error.
+  // `weights` is a .caffemodel, or empty for other formats. With `shows_log`, a converter prints to
+  // standard error.
   ModelSource(const Path& path, Path weights, bool shows_log);
 
   ModelFormat format() const { return format_; }
-  // TensorFlow's "input:0" is "input" here.
+  // The name as the imported graph has it: TensorFlow's "input:0" becomes "input".
   std::string plain_name(std::string name) const;
 
   Graph import(ImportOptions options) const;

@@ -14,28 +14,30 @@
 namespace upslope {
 namespace {
 
-// stb would read zeros past the end of a file in memory, and say nothing.
+// Feeds stb through callbacks, so that we notice a truncated file. Reading from memory, stb would
+// silently supply zeros past the end.
 struct Source {
   std::span<const std::byte> unread;
-  bool ran_out = false;
+  bool is_truncated = false;
 
   static Source& of(void* source) { return *static_cast<Source*>(source); }
   std::span<const std::byte> take(int count) {
     const auto taken = unread.first(std::min<size_t>(unread.size(), count));
-    ran_out = ran_out || (count > 0 && taken.empty());
+    is_truncated = is_truncated || (count > 0 && taken.empty());
     unread = unread.subspan(taken.size());
     return taken;
   }
 };
 
 constexpr stbi_io_callbacks kCallbacks{
-    [](void* source, char* to, int count) {
-      const auto taken = Source::of(source).take(count);
-      std::memcpy(to, taken.data(), taken.size());
-      return static_cast<int>(taken.size());
-    },
-    [](void* source, int count) { Source::of(source).take(count); },
-    [](void* source) { return Source::of(source).unread.empty() ? 1 : 0; }};
+    .read =
+        [](void* source, char* to, int count) {
+          const auto taken = Source::of(source).take(count);
+          std::memcpy(to, taken.data(), taken.size());
+          return static_cast<int>(taken.size());
+        },
+    .skip = [](void* source, int count) { Source::of(source).take(count); },
+    .eof = [](void* source) { return Source::of(source).unread.empty() ? 1 : 0; }};
 
 }  // namespace
 
@@ -47,13 +49,14 @@ DecodedImage decode_bmp(const SharedBytes& file) {
       height == 0) {
     fail("the BMP is damaged or compressed; save it uncompressed, or as a PNG");
   }
+  // A BMP whose rows are stored top first has a negative height.
   const Tensor pixels = allocate_pixels(std::abs(int64_t{height}), width, 4);
   source = {file.bytes};
   const std::unique_ptr<stbi_uc, void (*)(void*)> decoded(
       stbi_load_from_callbacks(&kCallbacks, &source, &width, &height, nullptr, 4), stbi_image_free);
-  if (!decoded || source.ran_out) fail("the BMP is damaged or truncated");
+  if (!decoded || source.is_truncated) fail("the BMP is damaged or truncated");
   std::memcpy(address_of(pixels).host(), decoded.get(), pixels.numel());
-  return {on_white(pixels), {}};
+  return {blend_onto_white(pixels), {}};
 }
 
 }  // namespace upslope

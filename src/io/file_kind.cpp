@@ -37,7 +37,8 @@ constexpr std::array kSignatures = {
     Signature{"version https://git-lfs", 0, "a Git LFS pointer (run `git lfs pull`)"},
 };
 
-// Two letters could start any text, but the size of a header that follows has zero bytes.
+// "BM" could also start a text file, so a BMP must also have a zero at byte 17, the high byte of
+// its header's size.
 constexpr Signature kBitmap{"BM", 0, "a BMP image", FileKind::bmp};
 
 const Signature* find_signature(std::string_view content) {

@@ -12,6 +12,7 @@
 namespace upslope {
 namespace {
 
+// The EXIF orientation tag. 1, the default, means upright.
 int orientation_of(const std::vector<uint8_t>& exif) {
   if (exif.empty()) return 1;
   const std::unique_ptr<ExifData, void (*)(ExifData*)> data(
@@ -25,8 +26,9 @@ int orientation_of(const std::vector<uint8_t>& exif) {
              : exif_get_short(entry->data, order);
 }
 
-// Orientations 5 to 8 are transposed; within each four, the flips go none, across, both, down.
-Tensor turn_upright(Tensor pixels, int orientation) {
+// Orientations 1 to 4 need no flip, a horizontal one, both, and a vertical one. Orientations 5 to 8
+// need the same flips after a transpose.
+Tensor apply_orientation(Tensor pixels, int orientation) {
   if (orientation < 2 || orientation > 8) return pixels;
   if (orientation > 4) pixels = transpose(pixels, 0, 1);
   const int flips = (orientation - 1) % 4;
@@ -61,7 +63,7 @@ Tensor allocate_pixels(int64_t height, int64_t width, int64_t channels) {
   return empty({height, width, channels}, DType::uint8);
 }
 
-Tensor on_white(const Tensor& rgba) {
+Tensor blend_onto_white(const Tensor& rgba) {
   Tensor rgb = allocate_pixels(rgba.size(0), rgba.size(1), 3);
   auto* out = address_of(rgb).host<uint8_t>();
   const auto* end = rgba.data<uint8_t>() + rgba.numel();
@@ -83,7 +85,7 @@ std::vector<uint8_t> with_exif_header(std::span<const uint8_t> chunk) {
 Tensor read_image(const Path& path) {
   return about_file(path, [&] {
     const DecodedImage image = decode(map_file(path));
-    return turn_upright(image.pixels, orientation_of(image.exif));
+    return apply_orientation(image.pixels, orientation_of(image.exif));
   });
 }
 

@@ -5,8 +5,8 @@
 
 namespace upslope {
 
-// An image as uint8 [height, width, RGB], turned upright as its EXIF data asks. What is
-// transparent is shown on white.
+// Reads a JPEG, PNG, WebP or BMP file as uint8 [height, width, RGB], rotated as its EXIF data says.
+// Transparent pixels are blended onto white.
 Tensor read_image(const Path& path);
 
 }  // namespace upslope

@@ -13,17 +13,18 @@
 namespace upslope {
 namespace {
 
-// libjpeg reports an error by a call that must not return, and exceptions may not cross C code.
+// libjpeg's error callback must not return, and an exception must not pass through C code. So the
+// callback does a longjmp to guarded(), which throws.
 class JpegReader {
  public:
   JpegReader() {
     state_.err = jpeg_std_error(&errors_);
     state_.client_data = this;
-    errors_.error_exit = give_up;
+    errors_.error_exit = on_error;
     errors_.emit_message = [](j_common_ptr state, int level) {
       // Most warnings are harmless, but after these the rest of the picture would be grey.
       const int code = state->err->msg_code;
-      if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER)) give_up(state);
+      if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER)) on_error(state);
     };
     guarded([&] { jpeg_create_decompress(&state_); });
   }
@@ -55,14 +56,15 @@ class JpegReader {
   }
 
  private:
-  // `action` must hold nothing that has a destructor.
+  // Runs `action`, and turns a longjmp out of it into an exception. The jump skips destructors, so
+  // `action` must have no local variable with one.
   template <typename Action>
   void guarded(const Action& action) {
     if (setjmp(escape_) != 0) fail("the JPEG is damaged or truncated: {}", message_);
     action();
   }
 
-  static void give_up(j_common_ptr state) {
+  static void on_error(j_common_ptr state) {
     auto* reader = static_cast<JpegReader*>(state->client_data);
     state->err->format_message(state, reader->message_);
     std::longjmp(reader->escape_, 1);
@@ -77,7 +79,7 @@ class JpegReader {
     return {};
   }
 
-  // Adobe's files store how much ink is left out; others, how much is there.
+  // Adobe's files store CMYK inverted, with 255 for no ink.
   Tensor cmyk_to_rgb(const Tensor& cmyk) const {
     const Tensor light = state_.saw_Adobe_marker != 0 ? cmyk : 255 - cmyk;
     return cast(narrow(light, 2, 0, 3) * (narrow(light, 2, 3, 1) / 255) + 0.5, DType::uint8);

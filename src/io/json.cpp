@@ -7,10 +7,11 @@
 namespace upslope {
 namespace {
 
-// Strings may hold any punctuation. So the cause is the character at which the parser stopped, or
-// else a quote earlier in that line, which left a string open.
+// Throws a specific error if the parser stopped at `stop` because of full-width punctuation, which
+// Chinese input methods produce. Such punctuation is legal inside strings, so only two places
+// count: the character at `stop`, and an earlier quote on that line, which left a string unclosed.
 void refuse_full_width_at(std::string_view text, size_t stop) {
-  if (stop == 1 && text.starts_with('\xEF')) stop = 0;  // it was taken for a byte-order mark
+  if (stop == 1 && text.starts_with('\xEF')) stop = 0;  // the parser expected a BOM
   const std::string_view before = text.substr(0, stop);
   const std::string_view line = before.substr(before.rfind('\n') + 1);
   std::vector<FullWidth> causes = find_full_width(text.substr(before.size(), 3));

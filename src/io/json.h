@@ -6,7 +6,8 @@
 
 namespace upslope {
 
-// Comments are allowed, since people type these files.
+// Parses JSON, and throws an Error that says what is wrong. Comments are allowed, since these files
+// are written by hand.
 nlohmann::json parse_json(std::string_view text);
 
 }  // namespace upslope

@@ -50,7 +50,7 @@ std::string_view without_leading(std::string_view text, std::string_view charact
   return trim(text.substr(std::min(text.find_first_not_of(characters), text.size())));
 }
 
-// Past the comments and the "names =" that a Python file may start with.
+// Skips the comments and the `names =` that a Python file may start with.
 std::string_view python_value_in(std::string_view text) {
   while (text.starts_with('#'))
     text = trim(text.substr(std::min(text.find_first_of("\r\n"), text.size())));
@@ -59,7 +59,7 @@ std::string_view python_value_in(std::string_view text) {
   return rest.starts_with('=') ? trim(rest.substr(1)) : text;
 }
 
-// A label may start with a bracket too, as "[unknown]" does.
+// A bracket alone does not decide it, since a plain label such as "[unknown]" may start with one.
 bool is_dict_or_list(std::string_view text) {
   if (text.starts_with('{')) return true;
   if (!text.starts_with('[') && !text.starts_with('(')) return false;
@@ -68,7 +68,7 @@ bool is_dict_or_list(std::string_view text) {
   return first.find_first_of("\"'[](#") == 0 || first.starts_with("u'");
 }
 
-// As "0: 'tench'," does, where a dict's lines were copied without its braces.
+// Whether the text starts like "0: 'tench',", as a dict that was copied without its braces does.
 bool starts_with_entry(std::string_view text) {
   return text.starts_with("0:") && trim(text.substr(2)).find_first_of("\"'") == 0;
 }
@@ -80,7 +80,7 @@ std::vector<std::string> from_text(std::string_view text, bool is_named_json) {
   const std::string_view value = python_value_in(text);
   if (!is_dict_or_list(value)) return is_named_json ? from_json(text) : from_lines(text);
   if (Json::accept(value, /*ignore_comments=*/true)) return from_json(value);
-  // The blank lines keep the numbers in messages right.
+  // Pad with blank lines, so that an error gives the line number in the file.
   const auto skipped = std::count(text.begin(), value.begin(), '\n');
   return from_json(std::string(skipped, '\n') + python_literal_as_json(value));
 }

@@ -7,9 +7,10 @@
 
 namespace upslope {
 
-// The name of each class, from a text file with one to a line, or from JSON: a hub's config.json
-// (its id2label), a list, or an object keyed by class number. Python's literal for the last two,
-// such as {0: 'tench', 1: 'goldfish'}, will do as well.
+// Reads the name of each class. The file may be:
+// - text, with one label on each line;
+// - JSON: a Hugging Face config.json (its id2label), a list, or an object keyed by class number;
+// - a Python list or dict, such as {0: 'tench', 1: 'goldfish'}.
 std::vector<std::string> read_labels(const Path& path);
 
 }  // namespace upslope

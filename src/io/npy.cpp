@@ -40,13 +40,14 @@ DType parse_type(std::string_view descr) {
       return dtype;
     }
   }
-  fail("the array's type '{}' is not a plain number; save it as float32, say", descr);
+  fail("the array's type '{}' is not a plain number; convert it to one such as float32", descr);
 }
 
 Ints parse_shape(std::string_view text) {
   const size_t end = text.find(')');
   if (!text.starts_with('(') || end == std::string_view::npos) fail("the .npy shape is malformed");
   Ints sizes;
+  // Python 2 wrote a long integer with an L after it.
   for (size_t at = text.find_first_not_of(", L", 1); at < end;
        at = text.find_first_not_of(", L", at)) {
     int64_t size = 0;
@@ -58,20 +59,22 @@ Ints parse_shape(std::string_view text) {
   return sizes;
 }
 
+// The file holds the magic (6 bytes), the version (2), the header's length (2 in version 1, else
+// 4), the header, and the data.
 Tensor parse_npy(const SharedBytes& file) {
   if (kind_of(file) != FileKind::npy)
     fail_wrong_kind(file, "a .npy file; write one with numpy.save");
-  const auto need = [&](size_t bytes) {
+  const auto require_size = [&](size_t bytes) {
     if (file.bytes.size() < bytes) {
       fail("the file is truncated: it has {} bytes and needs {}", file.bytes.size(), bytes);
     }
   };
-  need(12);
+  require_size(12);
   const size_t length_bytes = file.bytes[6] == std::byte{1} ? 2 : 4;
   uint32_t length = 0;
   std::memcpy(&length, file.bytes.data() + 8, length_bytes);
   const size_t data_start = 8 + length_bytes + length;
-  need(data_start);
+  require_size(data_start);
 
   const std::string_view header = file.text().substr(8 + length_bytes, length);
   std::string_view descr = field(header, "descr");
@@ -82,10 +85,11 @@ Tensor parse_npy(const SharedBytes& file) {
   if (field(header, "fortran_order").starts_with("True")) std::ranges::reverse(order);
 
   const Layout layout = dense_layout(dtype, sizes, order);
-  need(data_start + layout.bytes());
+  require_size(data_start + layout.bytes());
   Tensor result = allocate_tensor(layout);
   std::byte* data = address_of(result).host();
   std::memcpy(data, file.bytes.data() + data_start, layout.bytes());
+  // Swap the bytes of big-endian elements.
   for (size_t at = 0; descr[0] == '>' && at < layout.bytes(); at += item_size(dtype)) {
     std::reverse(data + at, data + at + item_size(dtype));
   }
@@ -129,6 +133,7 @@ void write_npy(const Tensor& tensor, const Path& path) {
   std::string header =
       fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   type_code(data.dtype()), join(data.sizes()), data.rank() == 1 ? "," : "");
+  // Pad the header with spaces so that the data starts at a multiple of 64 bytes.
   constexpr int64_t kPreamble = 10;
   header.resize(round_up(kPreamble + std::ssize(header) + 1, 64) - kPreamble - 1, ' ');
   header += '\n';

@@ -7,9 +7,9 @@
 
 namespace upslope {
 
-// Either memory order and either byte order.
+// Reads a .npy file, in C or Fortran order, and of either endianness.
 Tensor read_npy(const Path& path);
-// Each array of an .npz file, by name.
+// Reads every array of an .npz file, by name.
 std::map<std::string, Tensor> read_npz(const Path& path);
 
 // NumPy has no bfloat16, so that is written as float32.

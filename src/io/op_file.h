@@ -4,7 +4,8 @@
 
 namespace upslope {
 
-// Loads the libraries that a JSON list of custom operators names. An empty path gives none.
+// Reads an op file, a JSON list of custom operators, and loads their shared libraries. An empty
+// path gives no operators.
 CustomOperators load_op_file(const Path& path);
 
 }  // namespace upslope

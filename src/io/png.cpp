@@ -8,16 +8,16 @@
 namespace upslope {
 namespace {
 
-// libpng reports an error by a longjmp, and exceptions may not cross C code.
+// libpng reports an error by a longjmp, since an exception must not pass through C code.
 class PngReader {
  public:
   explicit PngReader(const SharedBytes& file)
       : unread_(file.bytes),
-        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up,
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
                                     [](png_structp, png_const_charp) {})),
         info_(png_create_info_struct(png_)) {
     if (info_ == nullptr) fail_out_of_memory("cannot start reading the PNG");
-    png_set_read_fn(png_, this, supply);
+    png_set_read_fn(png_, this, on_read);
   }
   PngReader(const PngReader&) = delete;
   PngReader& operator=(const PngReader&) = delete;
@@ -31,7 +31,7 @@ class PngReader {
     for (size_t row = 0; row < rows.size(); ++row) {
       rows[row] = address_of(pixels).host<uint8_t>() + row * pixels.strides()[0];
     }
-    // Gamma is left alone, as it is by the libraries that models are trained with.
+    // Convert to 8-bit RGBA. Gamma is not corrected, to match the image libraries used in training.
     guarded([&] {
       png_set_expand(png_);
       png_set_scale_16(png_);
@@ -41,23 +41,24 @@ class PngReader {
       png_read_update_info(png_, info_);
       png_read_image(png_, rows.data());
     });
-    return {on_white(pixels), exif()};
+    return {blend_onto_white(pixels), exif()};
   }
 
  private:
-  // `action` must hold nothing that has a destructor.
+  // Runs `action`, and turns a longjmp out of it into an exception. The jump skips destructors, so
+  // `action` must have no local variable with one.
   template <typename Action>
   void guarded(const Action& action) {
     if (setjmp(png_jmpbuf(png_)) != 0) fail("the PNG is damaged or truncated: {}", message_);
     action();
   }
 
-  static void give_up(png_structp png, png_const_charp message) {
+  static void on_error(png_structp png, png_const_charp message) {
     static_cast<PngReader*>(png_get_error_ptr(png))->message_ = message;
     png_longjmp(png, 1);
   }
 
-  static void supply(png_structp png, png_bytep destination, size_t count) {
+  static void on_read(png_structp png, png_bytep destination, size_t count) {
     std::span<const std::byte>& unread = static_cast<PngReader*>(png_get_io_ptr(png))->unread_;
     if (count > unread.size()) png_error(png, "it ends too soon");
     std::memcpy(destination, unread.data(), count);

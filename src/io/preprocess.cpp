@@ -7,7 +7,7 @@
 #include "core/tensor.h"
 #include "upslope/ops.h"
 
-// Debian 12 has stb's first resizer, and later releases its second.
+// Debian 12 has stb_image_resize; later releases have stb_image_resize2.
 #define STB_IMAGE_RESIZE_STATIC
 #define STB_IMAGE_RESIZE_IMPLEMENTATION
 #if __has_include(<stb/stb_image_resize2.h>)
@@ -27,7 +27,7 @@ struct Region {
   float bottom = 1;
 };
 
-// The filters widen when shrinking, as Pillow's do, which is what models are trained on.
+// stb antialiases when it shrinks an image. So does Pillow, with which most models are trained.
 void resample(const Tensor& from, const Region& region, const Tensor& to, bool is_cubic) {
   const auto filter = is_cubic ? STBIR_FILTER_CATMULLROM : STBIR_FILTER_TRIANGLE;
   const auto side = [](const Tensor& image, int axis) {
@@ -51,9 +51,9 @@ void resample(const Tensor& from, const Region& region, const Tensor& to, bool i
   if (succeeded == 0) fail("cannot resize the image from {} to {}", from.shape(), to.shape());
 }
 
-// Where a centred crop starts and ends once a side is scaled, in whole pixels as torchvision has
-// it.
-std::pair<float, float> centred(int64_t side, double scale, int64_t crop) {
+// The start and end of a centred crop, as fractions of the side. They fall on whole pixels of the
+// scaled image, as in torchvision.
+std::pair<float, float> centre_crop(int64_t side, double scale, int64_t crop) {
   const auto wanted = static_cast<double>(crop);
   const double scaled = std::max(std::floor(static_cast<double>(side) * scale + 1e-6), wanted);
   const double start = std::nearbyint((scaled - wanted) / 2);
@@ -64,13 +64,15 @@ std::pair<float, float> centred(int64_t side, double scale, int64_t crop) {
 
 Tensor resize_and_crop(const Tensor& pixels, const Preprocessing& settings) {
   Region region;
-  if (settings.margin > 0) {
-    const auto cover = [&](int64_t crop, int axis) {
-      return static_cast<double>(crop) * settings.margin / static_cast<double>(pixels.size(axis));
+  if (settings.resize_ratio > 0) {
+    const auto scale_to_cover = [&](int64_t crop, int axis) {
+      return static_cast<double>(crop) * settings.resize_ratio /
+             static_cast<double>(pixels.size(axis));
     };
-    const double scale = std::max(cover(settings.height, 0), cover(settings.width, 1));
-    std::tie(region.top, region.bottom) = centred(pixels.size(0), scale, settings.height);
-    std::tie(region.left, region.right) = centred(pixels.size(1), scale, settings.width);
+    const double scale =
+        std::max(scale_to_cover(settings.height, 0), scale_to_cover(settings.width, 1));
+    std::tie(region.top, region.bottom) = centre_crop(pixels.size(0), scale, settings.height);
+    std::tie(region.left, region.right) = centre_crop(pixels.size(1), scale, settings.width);
   }
   const Tensor resized = empty({settings.height, settings.width, 3}, DType::uint8);
   resample(contiguous(pixels), region, resized, settings.interpolation == Interpolation::bicubic);

@@ -8,13 +8,14 @@ namespace upslope {
 
 enum class Interpolation : uint8_t { bilinear, bicubic };
 
-// The defaults are ImageNet's.
+// How an image becomes a model's input: resize, crop the centre, normalise. The defaults are the
+// usual ones for ImageNet.
 struct Preprocessing {
   int64_t height = 224;
   int64_t width = 224;
-  // How many times the crop the image is scaled to cover, keeping its proportions. With 0 it is
-  // stretched to the crop's size instead.
-  double margin = 256.0 / 224;
+  // Before the crop, the image is scaled, keeping its aspect ratio, until it covers this multiple
+  // of height x width. With 0, it is stretched to height x width and nothing is cropped.
+  double resize_ratio = 256.0 / 224;
   Interpolation interpolation = Interpolation::bilinear;
   bool bgr = false;
   bool grey = false;
@@ -23,8 +24,9 @@ struct Preprocessing {
   std::vector<float> std = {0.229F, 0.224F, 0.225F};
 };
 
-// From uint8 [height, width, RGB] to float32 [height, width, channels], from 0 to 255.
+// From uint8 [height, width, RGB] to float32 [height, width, channels], with values from 0 to 255.
 Tensor resize_and_crop(const Tensor& pixels, const Preprocessing& settings);
+// Applies `mean` and `std` to the result of resize_and_crop().
 Tensor normalize(const Tensor& pixels, const Preprocessing& settings);
 
 }  // namespace upslope

@@ -27,7 +27,7 @@ void check_unquoted(std::string_view text, int line) {
   with_context([&] { return fmt::format("line {}", line); }, [&] { refuse_full_width(text); });
 }
 
-// Ends with an empty token.
+// The last token is empty, and marks the end of the file.
 std::vector<Token> split_tokens(std::string_view text) {
   std::vector<Token> tokens;
   int line = 0;
@@ -35,6 +35,7 @@ std::vector<Token> split_tokens(std::string_view text) {
     ++line;
     for (rest = trim(rest); !rest.empty() && rest[0] != '#'; rest = trim(rest)) {
       const bool is_quoted = rest[0] == '"' || rest[0] == '\'';
+      // A word ends at punctuation or a space, a no-break space too. Punctuation is one character.
       const size_t end =
           is_quoted
               ? rest.find(rest[0], 1)
@@ -55,6 +56,7 @@ class Parser {
  public:
   explicit Parser(std::string_view text) : tokens_(split_tokens(text)) {}
 
+  // Parses up to the block's closing brace or, at depth 0, the end of the file.
   std::vector<TextField> fields(int depth) {
     if (depth > kMaxDepth)
       fail("line {}: blocks are nested over {} deep", tokens_[next_].line, kMaxDepth);
@@ -84,6 +86,7 @@ class Parser {
   }
 
  private:
+  // Consumes the next token if it is `mark`.
   bool take(std::string_view mark) {
     const bool matches = !tokens_[next_].is_quoted && tokens_[next_].text == mark;
     if (matches) ++next_;
@@ -134,9 +137,10 @@ void TextField::refuse(std::string_view reason) const {
 }
 
 std::vector<TextField> parse_prototxt(const SharedBytes& file) {
-  // Comments are often in GBK or another local encoding, so only UTF-16 is decoded.
-  const bool is_wide = file.text().find('\0') != std::string_view::npos;
-  std::string text = is_wide ? decode_text(file) : std::string(file.text());
+  // Only UTF-16 is decoded. Other files are taken as bytes, since their comments are often in GBK
+  // or another local encoding.
+  const bool is_utf16 = file.text().find('\0') != std::string_view::npos;
+  std::string text = is_utf16 ? decode_text(file) : std::string(file.text());
   while (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return Parser(text).fields(0);
 }

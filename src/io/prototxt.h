@@ -16,10 +16,11 @@ struct TextField {
   bool is_block = false;
   int line = 0;
 
-  // These throw with the line and the name.
+  // The value as a number or a bool. An error gives the field's line and name.
   int64_t integer(int64_t lowest, int64_t highest) const;
   double real() const;
   bool flag() const;
+  // Throws "line {line}: {name}: {reason}".
   [[noreturn]] void refuse(std::string_view reason) const;
 };
 

@@ -9,7 +9,8 @@ constexpr std::string_view kSpaces = " \t\r\n";
 
 bool is_quote(char c) { return c == '\'' || c == '"'; }
 
-// Returns the position after the string that starts at `at`. One that is not closed stays so.
+// Appends the string literal that starts at `at`, and returns the position after it. An unclosed
+// string is left unclosed, for the JSON parser to report.
 size_t append_string(std::string_view text, size_t at, std::string& json) {
   const char quote = text[at++];
   json += '"';
@@ -28,7 +29,7 @@ size_t append_string(std::string_view text, size_t at, std::string& json) {
   return at;
 }
 
-// Python joins neighbouring strings, and pprint splits long ones so.
+// Python joins adjacent string literals, and pprint relies on that to split long strings.
 size_t append_or_join_string(std::string_view text, size_t at, std::string& json) {
   const size_t last = json.find_last_not_of(kSpaces);
   if (last == std::string::npos || json[last] != '"') return append_string(text, at, json);

@@ -30,7 +30,7 @@ DecodedImage decode_webp(const SharedBytes& file) {
                          4 * features.width) == nullptr) {
     fail("the WebP is damaged or truncated");
   }
-  return {on_white(pixels), exif_of(data)};
+  return {blend_onto_white(pixels), exif_of(data)};
 }
 
 }  // namespace upslope

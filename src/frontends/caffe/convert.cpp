@@ -15,8 +15,8 @@ namespace {
 
 using Weights = std::map<std::string, std::vector<Tensor>>;
 
-// They have no part in what a layer computes.
-constexpr std::string_view kIdleBlocks[] = {"param", "include", "exclude", "loss_param"};
+// Blocks that do not affect what a layer computes.
+constexpr std::string_view kIgnoredBlocks[] = {"param", "include", "exclude", "loss_param"};
 
 Weights read_weights(const SharedBytes& file) {
   upslope_caffe::Net net;
@@ -42,8 +42,8 @@ bool is_train_phase(const Fields& fields) {
   return fields.has("phase") && fields.choice("phase", {"TRAIN", "TEST"}) == 0;
 }
 
-// Whether an include or exclude rule holds in the TEST phase, at the net's own level and stages.
-bool holds(const Fields& rule, const Fields& state) {
+// Whether an include or exclude rule matches the TEST phase, at the level and stages in `state`.
+bool rule_matches(const Fields& rule, const Fields& state) {
   const std::vector<std::string> stages = state.texts("stage");
   const auto is_on = [&](const std::string& name) { return std::ranges::count(stages, name) > 0; };
   const int64_t level = state.integer("level", 0);
@@ -54,27 +54,30 @@ bool holds(const Fields& rule, const Fields& state) {
 }
 
 bool is_included(const Fields& layer, const Fields& state) {
-  const auto any_holds = [&](std::string_view rules) {
+  const auto any_matches = [&](std::string_view rules) {
     return std::ranges::any_of(layer.all(rules), [&](const TextField* rule) {
-      return holds(Fields(rule->fields), state);
+      return rule_matches(Fields(rule->fields), state);
     });
   };
-  return !any_holds("exclude") && (!layer.has("include") || any_holds("include"));
+  return !any_matches("exclude") && (!layer.has("include") || any_matches("include"));
 }
 
+// Appends ONNX nodes to the graph, one layer at a time.
 class NetWriter {
  public:
   NetWriter(onnx::proto::GraphProto& graph, Weights weights)
       : graph_(graph), add_(graph), weights_(std::move(weights)) {}
 
+  // The sizes come from `shapes`, or else from the older `input_dims`, which has four for each
+  // input.
   void add_inputs(const std::vector<std::string>& names,
-                  const std::vector<const TextField*>& shapes, const Ints& four_each) {
+                  const std::vector<const TextField*>& shapes, const Ints& input_dims) {
     for (size_t i = 0; i < names.size(); ++i) {
       Ints sizes;
       if (!shapes.empty()) {
         sizes = Fields(shapes[std::min(i, shapes.size() - 1)]->fields).integers("dim");
-      } else if (four_each.size() == 4 * names.size()) {
-        sizes.append(four_each.begin() + 4 * i, four_each.begin() + 4 * i + 4);
+      } else if (input_dims.size() == 4 * names.size()) {
+        sizes.append(input_dims.begin() + 4 * i, input_dims.begin() + 4 * i + 4);
       } else {
         fail("the input '{}' has no shape", names[i]);
       }
@@ -92,21 +95,25 @@ class NetWriter {
     const LayerKind* kind = find_layer_kind(type);
     if (kind == nullptr) {
       const std::string word = to_lower(type);
-      const bool trains = word.ends_with("data") || word.ends_with("loss") || word == "accuracy";
+      const bool is_for_training =
+          word.ends_with("data") || word.ends_with("loss") || word == "accuracy";
       fail("the type '{}' is not supported{}", type,
-           trains ? "; give the network's deploy .prototxt" : "");
+           is_for_training ? "; give the network's deploy .prototxt" : "");
     }
     for (const TextField& field : block.fields) {
-      const bool is_idle = std::ranges::count(kIdleBlocks, field.name) > 0;
-      if (field.is_block && !is_idle && field.name != kind->parameters)
+      const bool is_ignored = std::ranges::count(kIgnoredBlocks, field.name) > 0;
+      if (field.is_block && !is_ignored && field.name != kind->parameters)
         field.refuse("this layer has no such block");
     }
-    Layer layer{add_,        fields.block(kind->parameters), {},
-                tops.size(), weights_[fields.text("name")],  is_train_phase(fields)};
+    Layer layer{.add = add_,
+                .parameters = fields.block(kind->parameters),
+                .top_count = tops.size(),
+                .weights = weights_[fields.text("name")],
+                .is_training = is_train_phase(fields)};
     for (const std::string& name : fields.texts("bottom")) {
       if (!blobs_.contains(name)) fail("no earlier layer makes its bottom '{}'", name);
       layer.bottoms.push_back(blobs_[name]);
-      std::erase(unread_, name);
+      std::erase(unused_blobs_, name);
     }
     if (layer.bottoms.empty()) fail("it has no bottom");
     if (layer.bottoms.size() > kind->max_bottoms)
@@ -117,7 +124,8 @@ class NetWriter {
     layer.parameters.refuse_unread();
     if (results.size() != tops.size())
       fail("it makes {} top(s), not {}", results.size(), tops.size());
-    // So that --out_nodes finds the last by the layer's name.
+    // The layer's last node gets its exact name, so that --out_nodes can find it. The others get a
+    // suffix, which error messages show.
     for (int index = first_node; index < graph_.node_size(); ++index) {
       onnx::proto::NodeProto& node = *graph_.mutable_node(index);
       const std::string part = node.has_doc_string() ? ": " + node.doc_string() : "/part";
@@ -125,11 +133,12 @@ class NetWriter {
     }
     for (size_t i = 0; i < tops.size(); ++i) {
       blobs_[tops[i]] = results[i];
-      if (std::ranges::count(unread_, tops[i]) == 0) unread_.push_back(tops[i]);
+      if (std::ranges::count(unused_blobs_, tops[i]) == 0) unused_blobs_.push_back(tops[i]);
     }
   }
 
-  // A blob that layers change in place stands for its last value.
+  // Names each blob's tensor, and makes outputs of the blobs that no layer reads. If layers change
+  // a blob in place, its name goes to the last value.
   void finish() {
     for (const auto& [name, blob] : blobs_) {
       const auto is_same = [&, &name = name](const auto& input) { return input.name() == name; };
@@ -137,7 +146,7 @@ class NetWriter {
       add_("Identity", {blob.name});
       add_.last_node().set_output(0, name);
     }
-    for (const std::string& name : unread_) {
+    for (const std::string& name : unused_blobs_) {
       const bool is_input =
           std::ranges::count(graph_.input(), name, &onnx::proto::ValueInfoProto::name) > 0;
       graph_.add_output()->set_name(is_input ? blobs_[name].name : name);
@@ -149,7 +158,7 @@ class NetWriter {
   onnx::Writer add_;
   Weights weights_;
   std::map<std::string, Blob> blobs_;
-  std::vector<std::string> unread_;
+  std::vector<std::string> unused_blobs_;  // those that no layer has read so far
 };
 
 }  // namespace

@@ -4,7 +4,8 @@
 
 namespace upslope {
 
-// The bytes of an ONNX file whose nodes are named after the layers, and tensors after the blobs.
+// Converts a Caffe network, and returns the bytes of an ONNX file. Its nodes are named after the
+// layers, and its tensors after the blobs.
 std::string caffe_to_onnx(const SharedBytes& prototxt, const Path& weights);
 
 }  // namespace upslope

@@ -57,8 +57,8 @@ Fields Fields::block(std::string_view name) const {
 
 void Fields::refuse_unread() const {
   for (const TextField& field : fields_) {
-    const bool is_idle = field.name == "engine" || field.name.ends_with("filler");
-    if (!is_idle && !read_.contains(field.name)) field.refuse("this setting is not supported");
+    const bool is_ignored = field.name == "engine" || field.name.ends_with("filler");
+    if (!is_ignored && !read_.contains(field.name)) field.refuse("this setting is not supported");
   }
 }
 

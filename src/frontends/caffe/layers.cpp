@@ -22,6 +22,7 @@ onnx::Names bottom_names(const Layer& layer) {
   return names;
 }
 
+// The layer's `axis`, 1 by default. Older files call it `old_name`.
 int64_t axis_of(const Layer& layer, std::string_view old_name = "axis") {
   const int64_t axis = layer.parameters.integer("axis", layer.parameters.integer(old_name, 1));
   return wrap_axis("axis", axis, bottom(layer).rank);
@@ -45,7 +46,8 @@ Name weights_along(const Layer& layer, size_t index, int64_t axis) {
   return layer.add.constant(weights(layer, index, shape));
 }
 
-// From `name`, which is one value or one for each axis, or else from `stem`_h and `stem`_w.
+// A setting with one value for each spatial axis. The file gives either `name`, once or for each
+// axis, or `stem`_h and `stem`_w.
 Ints spatial(const Layer& layer, std::string_view name, const std::string& stem, int64_t fallback) {
   const Fields& fields = layer.parameters;
   const int64_t axes = std::max<int64_t>(bottom(layer).rank - 2, 0);
@@ -84,7 +86,8 @@ Tops convolution(const Layer& layer) {
   return same_rank(layer, layer.add(IsTransposed ? "ConvTranspose" : "Conv", inputs, attributes));
 }
 
-// Sizes round up, and an average counts the padding but not what hangs over it.
+// Caffe rounds the output size up. Its average counts the padding, but not the part of a window
+// that extends beyond the padding.
 Tops pooling(const Layer& layer) {
   const Fields& fields = layer.parameters;
   const bool is_max = fields.choice("pool", {"MAX", "AVE"}) == 0;
@@ -99,7 +102,8 @@ Tops pooling(const Layer& layer) {
   return same_rank(layer, layer.add(op, {bottom(layer).name}, attributes));
 }
 
-// A size of 0 keeps the bottom's.
+// Keeps the bottom's axes before `axis`, and reshapes the others to `rest`. To ONNX's Reshape, a
+// size of 0 means the input's size.
 Blob reshaped_from(const Layer& layer, int64_t axis, const Shape& rest) {
   Shape shape(axis, 0);
   shape.append(rest.begin(), rest.end());
@@ -137,23 +141,25 @@ Tops local_response(const Layer& layer) {
   return same_rank(layer, add("Mul", {x, add("Pow", {base, number(layer, -beta)})}));
 }
 
-// The statistics are stored as sums, with a third blob that divides them.
+// The first two blobs are running sums of the mean and the variance, and the third is their
+// divisor.
 Tops batch_norm(const Layer& layer) {
-  layer.parameters.has("moving_average_fraction");
+  layer.parameters.ignore("moving_average_fraction");
   if (!layer.parameters.flag("use_global_stats", !layer.is_training))
     fail("use_global_stats must be true outside training");
   const double count = weights(layer, 2, {}).item();
-  const double share = count == 0 ? 0 : 1 / count;
-  const Tensor mean = weights(layer, 0, {-1}) * share;
+  const double normalizer = count == 0 ? 0 : 1 / count;
+  const Tensor mean = weights(layer, 0, {-1}) * normalizer;
   onnx::Names inputs{bottom(layer).name};
   for (const Tensor& values :
-       {ones(mean.shape()), zeros(mean.shape()), mean, weights(layer, 1, {-1}) * share})
+       {ones(mean.shape()), zeros(mean.shape()), mean, weights(layer, 1, {-1}) * normalizer})
     inputs.push_back(layer.add.constant(values));
   return same_rank(layer, layer.add("BatchNormalization", inputs,
                                     {{"epsilon", layer.parameters.real("eps", 1e-5F)}}));
 }
 
-// Scale and Bias: the other operand is a second bottom, or the first blob.
+// The second operand of a Scale or Bias layer: the second bottom if there is one, else the first
+// weight blob.
 Name operand_of(const Layer& layer) {
   const int64_t axis = axis_of(layer);
   const int64_t axes = layer.parameters.integer("num_axes", 1);
@@ -200,7 +206,8 @@ Tops crop(const Layer& layer) {
   const Name sizes = add("Shape", {layer.bottoms[1].name}, {{"start", axis}});
   const Name part = add("Slice", {x, starts, add("Add", {starts, sizes}),
                                   add.sizes(to_shape(axis_range(axis, rank)))});
-  // Slice stops at the edge, where Caffe refuses. Reshape then refuses too, under this name.
+  // Caffe refuses a crop that does not fit, but Slice would clip it. This Reshape fails in that
+  // case, and its doc string goes into the error.
   const Name shape =
       add("Concat", {add("Shape", {x}, {{"end", axis}}), sizes}, {{"axis", int64_t{0}}});
   const Name checked = add("Reshape", {part, shape});
@@ -209,7 +216,7 @@ Tops crop(const Layer& layer) {
 }
 
 Tops eltwise(const Layer& layer) {
-  layer.parameters.has("stable_prod_grad");
+  layer.parameters.ignore("stable_prod_grad");
   const std::map<std::string, std::string> ops = {{"PROD", "Mul"}, {"0", "Mul"},   {"SUM", "Add"},
                                                   {"1", "Add"},    {"MAX", "Max"}, {"2", "Max"}};
   const auto op = ops.find(layer.parameters.text("operation", "SUM"));
@@ -258,12 +265,12 @@ Tops unary(const Layer& layer, const char* op, const Attributes& attributes = {}
   return same_rank(layer, layer.add(op, {bottom(layer).name}, attributes));
 }
 
-Tops copies(const Layer& layer) { return {layer.top_count, bottom(layer)}; }
+Tops pass_through(const Layer& layer) { return {layer.top_count, bottom(layer)}; }
 
 Tops dropout(const Layer& layer) {
-  layer.parameters.has("dropout_ratio");
+  layer.parameters.ignore("dropout_ratio");
   if (layer.is_training) fail("dropout in the TRAIN phase is not supported; remove its phase");
-  return copies(layer);
+  return pass_through(layer);
 }
 
 Tops permute(const Layer& layer) {
@@ -316,7 +323,7 @@ const LayerKind* find_layer_kind(std::string_view type) {
       {"prelu",
        {"prelu_param",
         [](L layer) {
-          layer.parameters.has("channel_shared");
+          layer.parameters.ignore("channel_shared");
           return same_rank(layer,
                            layer.add("PRelu", {bottom(layer).name, weights_along(layer, 0, 1)}));
         }}},
@@ -343,12 +350,12 @@ const LayerKind* find_layer_kind(std::string_view type) {
         }}},
       {"scale", {"scale_param", scale, 2}},
       {"sigmoid", {"sigmoid_param", [](L layer) { return unary(layer, "Sigmoid"); }}},
-      {"silence", {"", copies, SIZE_MAX}},
+      {"silence", {"", pass_through, SIZE_MAX}},
       {"slice", {"slice_param", slice}},
       {"softmax",
        {"softmax_param",
         [](L layer) { return unary(layer, "Softmax", {{"axis", axis_of(layer)}}); }}},
-      {"split", {"", copies}},
+      {"split", {"", pass_through}},
       {"tanh", {"tanh_param", [](L layer) { return unary(layer, "Tanh"); }}}};
   std::string key = to_lower(type);
   std::erase(key, '_');

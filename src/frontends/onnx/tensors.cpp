@@ -11,7 +11,8 @@ namespace {
 
 using Proto = proto::TensorProto;
 
-// Types narrower than their field, 16-bit floats too, sit in the low bits of each entry.
+// A type that is smaller than the field's entries, such as int8 or float16 in int32_data, is in the
+// low bits of each.
 template <typename Field>
 Tensor from_field(const Field& field, const Layout& layout) {
   if (field.size() != layout.count()) {
@@ -72,7 +73,8 @@ SharedBytes TensorReader::external_data(const Proto& tensor, size_t expected_byt
     if (entry.key() == "offset") offset = parse_count(entry);
     if (entry.key() == "length") length = parse_count(entry);
   }
-  // Links are followed: a model hub's cache is made of them.
+  // Symbolic links are followed, even out of the folder, since a model hub's cache consists of
+  // them.
   if (location.empty() || location.is_absolute() || *location.begin() == "..") {
     fail("the external data '{}' is not inside the model's folder", location.string());
   }

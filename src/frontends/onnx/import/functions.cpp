@@ -13,10 +13,11 @@ namespace {
 using Nodes = google::protobuf::RepeatedPtrField<proto::NodeProto>;
 
 constexpr size_t kMaxDepth = 64;
-// A few functions that each call the next twice would otherwise fill the memory.
+// Inlining can grow exponentially, as when each function calls the next twice.
 constexpr size_t kMaxBytes = size_t{256} << 20;
 
-// Turns a copy of a function's nodes into those of one call.
+// One call of a function. It rewrites a copy of the body to use the caller's tensors and
+// attributes, and gives the local names a unique prefix.
 class Call {
  public:
   Call(const proto::FunctionProto& function, const proto::NodeProto& caller, int64_t number,
@@ -39,14 +40,15 @@ class Call {
     for (const auto& attribute : caller.attribute()) attributes_[attribute.name()] = &attribute;
   }
 
-  void adapt(Nodes& nodes) const {
+  void instantiate(Nodes& nodes) const {
     for (proto::NodeProto& node : nodes) {
       node.set_name(caller_ + "/" + name_of(node));
-      count(node.ByteSizeLong());
+      count_bytes(node.ByteSizeLong());
       for (std::string& name : *node.mutable_input()) rename(name);
       for (std::string& name : *node.mutable_output()) rename(name);
       for (int i = node.attribute_size() - 1; i >= 0; --i) {
-        if (!adapt(*node.mutable_attribute(i))) node.mutable_attribute()->DeleteSubrange(i, 1);
+        if (!instantiate(*node.mutable_attribute(i)))
+          node.mutable_attribute()->DeleteSubrange(i, 1);
       }
     }
   }
@@ -56,16 +58,16 @@ class Call {
     if (name.empty()) return;
     const auto found = names_.find(name);
     name = found != names_.end() ? found->second : prefix_ + name;
-    count(name.size());
+    count_bytes(name.size());
   }
 
-  // False if it refers to an attribute that the caller left out.
-  bool adapt(proto::AttributeProto& attribute) const {
+  // Returns false if it refers to an attribute that the caller left out, and so must be removed.
+  bool instantiate(proto::AttributeProto& attribute) const {
     if (!attribute.ref_attr_name().empty()) {
       const auto given = attributes_.find(attribute.ref_attr_name());
       if (given == attributes_.end()) return false;
       const std::string name = attribute.name();
-      count(given->second->ByteSizeLong());
+      count_bytes(given->second->ByteSizeLong());
       attribute = *given->second;
       attribute.set_name(name);
     } else if (attribute.has_g()) {
@@ -73,12 +75,12 @@ class Call {
       for (auto& input : *graph.mutable_input()) rename(*input.mutable_name());
       for (auto& output : *graph.mutable_output()) rename(*output.mutable_name());
       for (auto& weight : *graph.mutable_initializer()) rename(*weight.mutable_name());
-      adapt(*graph.mutable_node());
+      instantiate(*graph.mutable_node());
     }
     return true;
   }
 
-  void count(size_t bytes) const {
+  void count_bytes(size_t bytes) const {
     added_bytes_ += bytes;
     if (added_bytes_ > kMaxBytes)
       fail("a function expands past the limit of {} MiB", kMaxBytes >> 20);
@@ -93,7 +95,7 @@ class Call {
 
 struct Inliner {
   std::map<std::pair<std::string, std::string>, const proto::FunctionProto*> functions;
-  std::vector<const proto::FunctionProto*> callers;
+  std::vector<const proto::FunctionProto*> call_stack;
   int64_t added_nodes = 0;
   int64_t calls = 0;
   size_t added_bytes = 0;
@@ -113,7 +115,7 @@ struct Inliner {
         expand_call(*found->second, node, nesting, result);
         continue;
       }
-      if (!callers.empty()) check_count(++added_nodes, "nodes");
+      if (!call_stack.empty()) check_count(++added_nodes, "nodes");
       for (auto& attribute : *node.mutable_attribute()) {
         if (attribute.has_g()) expand_graph(*attribute.mutable_g()->mutable_node(), nesting + 1);
       }
@@ -124,25 +126,27 @@ struct Inliner {
   void expand_call(const proto::FunctionProto& function, const proto::NodeProto& caller,
                    int nesting, Nodes& result) {
     check_interrupt();
-    if (callers.size() == kMaxDepth) {
-      // Not sooner: a function may be given a graph that calls it, which is no recursion.
-      if (std::ranges::count(callers, &function) > 0)
+    if (call_stack.size() == kMaxDepth) {
+      // Recursion is reported only at the limit. A function can be on the stack twice without it,
+      // if it is given a graph attribute that calls it.
+      if (std::ranges::count(call_stack, &function) > 0)
         fail("the function '{}' calls itself, past the limit of {} calls deep", function.name(),
              kMaxDepth);
       fail("the function '{}' is over the limit of {} calls deep; inline some with onnx.inliner",
            function.name(), kMaxDepth);
     }
-    callers.push_back(&function);
+    call_stack.push_back(&function);
     check_count(++calls, "calls");
     Nodes body = function.node();
-    Call(function, caller, calls, added_bytes).adapt(body);
+    Call(function, caller, calls, added_bytes).instantiate(body);
     expand(body, nesting, result);
-    callers.pop_back();
+    call_stack.pop_back();
   }
 
   void check_count(int64_t count, std::string_view what) const {
     if (count <= kMaxNodes) return;
-    fail("the function '{}' expands past the limit of {} {}", callers[0]->name(), kMaxNodes, what);
+    fail("the function '{}' expands past the limit of {} {}", call_stack[0]->name(), kMaxNodes,
+         what);
   }
 };
 

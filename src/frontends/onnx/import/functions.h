@@ -5,7 +5,7 @@
 
 namespace upslope::onnx {
 
-// Replaces each call of one of the model's own functions by its nodes, unless it is `custom`.
+// Inlines the model's local functions, except those for which `custom` has an operator.
 void inline_functions(proto::ModelProto& model, const CustomOperators& custom);
 
 }  // namespace upslope::onnx

@@ -1,3 +1,6 @@
+// The ONNX importer. It parses the file, inlines local functions, and checks that every operator is
+// supported. Then it calls each node's lowering (onnx/lower) in topological order. A lowering calls
+// ordinary operators, which the GraphBuilder records.
 #include "frontends/onnx/import/import.h"
 
 #include <algorithm>
@@ -20,9 +23,9 @@ namespace upslope {
 namespace onnx {
 namespace {
 
-constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kMinOpset = 7;
 // A later opset may have changed what an operator means.
-constexpr int64_t kNewestOpset = 29;
+constexpr int64_t kMaxOpset = 29;
 
 bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -96,18 +99,21 @@ void check_support(const proto::ModelProto& model, const CustomOperators& custom
     needs_opset = needs_opset || is_default_domain(node.domain());
     const std::string name = full_name(node.domain(), node.op_type());
     if (custom.contains(name) || lowerings().contains(name)) return;
-    unsupported.push_back({name_of(node), is_default_domain(node.domain()) ? "" : node.domain(),
-                           node.op_type(), opset_of(model, node.domain())});
+    unsupported.push_back({.node = name_of(node),
+                           .domain = is_default_domain(node.domain()) ? "" : node.domain(),
+                           .op = node.op_type(),
+                           .opset = opset_of(model, node.domain())});
   });
   if (!unsupported.empty()) throw UnsupportedOperators(std::move(unsupported));
   const int64_t opset = opset_of(model, "");
-  if (needs_opset && (opset < kOldestOpset || opset > kNewestOpset)) {
+  if (needs_opset && (opset < kMinOpset || opset > kMaxOpset)) {
     fail("opset {} is not supported, only {} to {}; convert the model with onnx.version_converter",
-         opset, kOldestOpset, kNewestOpset);
+         opset, kMinOpset, kMaxOpset);
   }
   if (model.graph().output_size() == 0) fail("the model has no outputs");
 }
 
+// What the file says about itself, and its own names for the sizes of its inputs and outputs.
 Metadata origin_of(const proto::ModelProto& model) {
   Metadata origin = {{"producer_name", model.producer_name()},
                      {"domain", model.domain()},
@@ -127,26 +133,28 @@ Metadata origin_of(const proto::ModelProto& model) {
   return origin;
 }
 
-// What all of a model's scopes share.
-struct Shared {
+// The state that all the scopes of one import have in common.
+struct ImportState {
   int64_t opset;
   TensorReader tensors;
   const CustomOperators& custom;
-  // A loop's body is lowered again when its sizes change, and nested loops multiply that.
+  // Bounds the work. A loop's body is lowered again when the sizes of its state change, and nested
+  // loops multiply the repeats.
   int64_t lowerings_left;
 };
 
-// Lowers one graph. That of a loop or a branch sees the names of those round it.
+// Lowers one graph, and holds its tensors by name. The scope of a loop body or a branch also sees
+// the names in the scopes that enclose it.
 class Scope {
  public:
-  explicit Scope(Shared& shared, const Scope* outer = nullptr, TensorSpan iterations = {})
-      : shared_(shared), outer_(outer), iterations_(iterations) {}
+  explicit Scope(ImportState& state, const Scope* outer = nullptr, TensorSpan iterations = {})
+      : state_(state), outer_(outer), iterations_(iterations) {}
 
-  // The inputs must have been defined.
+  // Call define() for each of the graph's inputs first.
   Outputs lower(const proto::GraphProto& graph) {
     for (const auto& initializer : graph.initializer()) {
       with_context([&] { return "weight '" + initializer.name() + "'"; },
-                   [&] { define(initializer.name(), {shared_.tensors.read(initializer)}); });
+                   [&] { define(initializer.name(), {state_.tensors.read(initializer)}); });
     }
     for (const proto::NodeProto* node : sort_nodes(graph)) {
       with_context([&] { return fmt::format("node '{}' ({})", name_of(*node), node->op_type()); },
@@ -157,8 +165,9 @@ class Scope {
     return outputs;
   }
 
-  // Small constants are computed on at once, since shapes and attributes may depend on them.
-  // Weights are left for the compiler to fold.
+  // Binds a name. A small constant stays a tensor with data, so that operators on it run at once:
+  // shapes and attributes may depend on the result. A weight becomes a constant of the graph, for
+  // the compiler to fold.
   void define(const std::string& name, Operand value) {
     constexpr int64_t kSmallConstant = 64;
     if (!is_traced(value.tensor) && is_floating(value.tensor.dtype()) &&
@@ -171,7 +180,8 @@ class Scope {
   }
 
  private:
-  // Formulas for sizes could double in length with each layer. A long one gets a name instead.
+  // The expression for a size can double in length with each layer, so replace a long one by a new
+  // named size.
   Tensor with_short_sizes(const Tensor& tensor) {
     constexpr int64_t kMaxComplexity = 80;
     Shape shape = tensor.shape();
@@ -189,14 +199,14 @@ class Scope {
     if (std::ssize(inputs) != graph.input_size()) {
       fail("its subgraph takes {} input(s), not {}", graph.input_size(), inputs.size());
     }
-    Scope inner(shared_, this, iterations);
+    Scope inner(state_, this, iterations);
     for (int i = 0; i < graph.input_size(); ++i) inner.define(graph.input(i).name(), inputs[i]);
     return inner.lower(graph);
   }
 
   const Operand& find(const std::string& name) const {
     if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    if (const auto found = left_out_.find(name); found != left_out_.end()) {
+    if (const auto found = unsupported_outputs_.find(name); found != unsupported_outputs_.end()) {
       fail("'{}' is {}, which is not supported", name, found->second);
     }
     if (outer_ != nullptr) return outer_->find(name);
@@ -205,28 +215,28 @@ class Scope {
 
   void lower(const proto::NodeProto& source) {
     check_interrupt();
-    if (--shared_.lowerings_left < 0)
+    if (--state_.lowerings_left < 0)
       fail(
-          "too many nested loops change their sizes, which is over the limit of 16 passes over a "
-          "node on average; flatten some, or keep the sizes fixed");
+          "too many nested loops change their sizes, so importing them would exceed the limit of "
+          "16 passes over each node on average; flatten some, or keep the sizes fixed");
     std::vector<Operand> inputs;
     for (const std::string& name : source.input()) {
       inputs.push_back(name.empty() ? Operand{} : find(name));
     }
     builder_.set_node_name(name_of(source));
     const auto lower_graph = std::bind_front(&Scope::lower_subgraph, this);
-    const Node node(source, shared_.opset, std::move(inputs), shared_.tensors, lower_graph,
+    const Node node(source, state_.opset, std::move(inputs), state_.tensors, lower_graph,
                     iterations_);
     const std::string op = full_name(source.domain(), source.op_type());
-    const auto custom = shared_.custom.find(op);
-    const Outputs outputs = custom == shared_.custom.end()
+    const auto custom = state_.custom.find(op);
+    const Outputs outputs = custom == state_.custom.end()
                                 ? lowerings().at(op)(node)
                                 : lower_custom(node, source, *custom, builder_);
     node.refuse_unread_attributes();
     for (int index = 0; index < source.output_size(); ++index) {
       const std::string& name = source.output(index);
       if (index >= std::ssize(outputs)) {
-        left_out_[name] =
+        unsupported_outputs_[name] =
             fmt::format("output {} of the {} node '{}'", index, source.op_type(), name_of(source));
       } else if (!name.empty()) {
         define(name, outputs[index]);
@@ -234,23 +244,26 @@ class Scope {
     }
   }
 
-  Shared& shared_;
+  ImportState& state_;
   const Scope* outer_;
   TensorSpan iterations_;
   GraphBuilder& builder_ = GraphBuilder::current();
   std::unordered_map<int64_t, Dim> short_sizes_;
   std::unordered_map<std::string, Operand> values_;
-  std::unordered_map<std::string, std::string> left_out_;  // an error only if they are used
+  // Node outputs that their lowering does not produce. Using one is an error.
+  std::unordered_map<std::string, std::string> unsupported_outputs_;
 };
 
 Graph import_model(const std::shared_ptr<proto::ModelProto>& model, const Path& folder,
                    const ImportOptions& options) {
   const proto::GraphProto& graph = model->graph();
-  Shared shared{opset_of(*model, ""), TensorReader(model, folder), options.custom_operators,
-                10'000 + 16 * count_nodes(graph)};
+  ImportState state{.opset = opset_of(*model, ""),
+                    .tensors = TensorReader(model, folder),
+                    .custom = options.custom_operators,
+                    .lowerings_left = 10'000 + 16 * count_nodes(graph)};
   const FoldBudget budget(0);  // weights are left for the compiler
   GraphBuilder builder;
-  Scope scope(shared);
+  Scope scope(state);
   for (const Value& input : read_inputs(graph, options.shapes)) {
     scope.define(input.name, {options.adapt_input ? options.adapt_input(builder, input)
                                                   : builder.add_input(input.name, input.type)});

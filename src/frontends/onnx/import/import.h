@@ -16,22 +16,24 @@ using InputShapes = std::map<std::string, Ints>;
 struct ImportOptions {
   InputShapes shapes;
   CustomOperators custom_operators;
-  // Replace the model's outputs. Each is a tensor's name, or "node:index".
+  // If not empty, these replace the model's outputs. Each is a tensor's name, or "node:index".
   std::vector<std::string> outputs;
 
-  // If set, adds the graph's input that stands for this one, and returns what the model gets.
+  // If set, it is called instead of adding each input to the graph. It adds its own, and returns
+  // the tensor that the model reads, perhaps after preprocessing.
   std::function<Tensor(GraphBuilder&, const Value& input)> adapt_input;
-  // If set, gives what is returned in place of an output. `alias` is its "node:index".
+  // If set, returns the tensor to output instead of the given one. `alias` is its "node:index".
   std::function<Tensor(const std::string& name, const std::string& alias, const Tensor&)>
       adapt_output;
 };
 
-// An option names something that the model does not have.
+// Thrown when an option names something that the model does not have.
 class UnknownName : public Error {
  public:
   using Error::Error;
 };
 
+// Thrown before anything is imported, with every node whose operator is not supported.
 class UnsupportedOperators : public Error {
  public:
   struct Use {
@@ -48,7 +50,7 @@ class UnsupportedOperators : public Error {
 // The supported operators, by family.
 std::map<std::string, std::vector<std::string>> onnx_operators();
 
-// External data is looked for in `folder`.
+// Builds a graph from an ONNX file, whose external data is in `folder`.
 Graph import_onnx(const SharedBytes& file, const Path& folder, const ImportOptions& options);
 
 }  // namespace upslope

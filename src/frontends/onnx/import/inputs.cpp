@@ -10,7 +10,7 @@ Dim fresh_size(const std::string& input, size_t axis) {
   return Dim::named(fmt::format("{}_dim{}", input, axis));
 }
 
-// Converters write these for sizes that have nothing to do with one another.
+// Converters use these names for any unknown size, so two axes that have one need not be equal.
 bool is_placeholder(const std::string& name) {
   return name.empty() || name == "?" || name == "None" || name == "-1" || name == "*";
 }
@@ -28,7 +28,8 @@ Shape declared_shape(const proto::ValueInfoProto& input) {
   return shape;
 }
 
-// A named size that is fixed for one input is fixed for the others, through `fixed`.
+// Applies the user's shape to an input. Where it gives a number for a named size, that is added to
+// `fixed`, so that it also applies to the other inputs with that name.
 Shape override_shape(const proto::ValueInfoProto& input, const Ints& given, DimBindings& fixed) {
   const Shape declared = declared_shape(input);
   const bool has_shape = input.type().tensor_type().has_shape();

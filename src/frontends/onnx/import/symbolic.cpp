@@ -1,3 +1,5 @@
+// g.op(...) in a Function's `symbolic`: builds one ONNX node, and runs the importer's lowering on
+// it.
 #include "frontends/onnx/export/export.h"
 #include "frontends/onnx/export/writer.h"
 #include "frontends/onnx/import/functions.h"
@@ -24,6 +26,7 @@ Tensors apply_onnx_operator(Exporter& exporter, const std::string& name, TensorS
          name);
   }
 
+  // `given` has only the defined inputs. An undefined one is an optional input that was left out.
   const auto lower = [&](TensorSpan given) {
     std::vector<Operand> operands;
     size_t next = 0;

@@ -10,7 +10,7 @@
 namespace upslope::onnx {
 namespace {
 
-// The node's inputs, and what its subgraphs take from outside.
+// The node's inputs, and the tensors that its subgraphs capture.
 std::vector<std::string_view> reads_of(const proto::NodeProto& node) {
   std::vector<std::string_view> names(node.input().begin(), node.input().end());
   for (const auto& attribute : node.attribute()) {
@@ -28,7 +28,8 @@ std::vector<std::string_view> reads_of(const proto::NodeProto& node) {
   return names;
 }
 
-std::string tensor_called(const proto::GraphProto& graph, const std::string& wanted) {
+// `wanted` is "node:index", which takes precedence, or a tensor's name with or without ":0".
+std::string resolve_tensor_name(const proto::GraphProto& graph, const std::string& wanted) {
   std::string by_tensor;
   for (const auto& node : graph.node()) {
     for (int index = 0; index < node.output_size(); ++index) {
@@ -94,7 +95,7 @@ void cut_at(proto::GraphProto& graph, const std::vector<std::string>& outputs) {
   std::unordered_set<std::string> needed;
   graph.clear_output();
   for (const std::string& output : outputs) {
-    graph.add_output()->set_name(*needed.insert(tensor_called(graph, output)).first);
+    graph.add_output()->set_name(*needed.insert(resolve_tensor_name(graph, output)).first);
   }
   const std::vector<const proto::NodeProto*> order = sort_nodes(graph);
   google::protobuf::RepeatedPtrField<proto::NodeProto> kept;

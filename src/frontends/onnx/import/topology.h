@@ -8,13 +8,13 @@
 
 namespace upslope::onnx {
 
-// A node with no name goes by its first output's.
+// The node's name, or its first output's if it has none.
 std::string name_of(const proto::NodeProto& node);
 
-// The nodes in the file's order, except that each comes after those that it reads.
+// Sorts the nodes topologically, keeping the file's order where it can. Throws on a cycle.
 std::vector<const proto::NodeProto*> sort_nodes(const proto::GraphProto& graph);
 
-// "node:index" for the node output of that name; else the name.
+// The tensor's name in the form "node:index", or its own name if no node produces it.
 std::string alias_of(const proto::GraphProto& graph, const std::string& tensor);
 
 // Makes these tensors or aliases the outputs, and drops the nodes that they do not need.
