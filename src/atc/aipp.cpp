@@ -7,7 +7,7 @@
 namespace upslope::atc {
 namespace {
 
-// Each is one channel, as [N, H, W].
+// One [N, H, W] tensor for each channel.
 using Planes = std::vector<Tensor>;
 
 bool is_channel_count(Dim size) { return size.is_number() && size.number() <= 4; }
@@ -15,6 +15,7 @@ bool is_channel_count(Dim size) { return size.is_number() && size.number() <= 4;
 Planes planes_of(const Tensor& images, const AippConfig& config) {
   Planes planes;
   if (config.format == PixelFormat::yuv420sp) {
+    // NV12: two thirds of the rows are Y. The last third has a (U, V) pair for each 2 x 2 pixels.
     const Dim batch = images.dim(0);
     const Dim rows = floor_div(images.dim(1), 3);
     const Dim columns = floor_div(images.dim(2), 2);
@@ -36,7 +37,8 @@ Planes planes_of(const Tensor& images, const AippConfig& config) {
   return planes;
 }
 
-// Fixed point with 8 fractional bits, saturated to a byte.
+// Colour space conversion (CSC): a 3 x 3 matrix in fixed point with 8 fractional bits. The result
+// saturates to 0..255.
 void convert_colors(Planes& planes, const AippConfig& config) {
   if (planes.size() < 3) fail("csc_switch needs three channels, and YUV400_U8 has one");
   const bool is_from_yuv = config.format == PixelFormat::yuv420sp;
@@ -52,6 +54,7 @@ void convert_colors(Planes& planes, const AippConfig& config) {
   }
 }
 
+// Crops and pads one axis to the model's size, `wanted`. `side` is 0 for height and 1 for width.
 Tensor crop_and_pad(Tensor image, const AippConfig& config, int64_t axis, int side, Dim wanted) {
   const char* const name = side == 0 ? "height" : "width";
   const int64_t before = config.pads ? config.pad_before[side] : 0;
@@ -84,7 +87,7 @@ Tensor crop_and_pad(Tensor image, const AippConfig& config, int64_t axis, int si
 
 }  // namespace
 
-// Where a model's image input has its height; the width follows.
+// The height axis of a model's NCHW or NHWC input. The width is the next axis.
 static int64_t height_axis(const Shape& model) {
   if (model.size() != 4 || (!is_channel_count(model[1]) && !is_channel_count(model[3]))) {
     fail("the input {} is not a batch of images with up to 4 channels", model);
@@ -98,7 +101,9 @@ Shape aipp_input_shape(const AippConfig& config, const Shape& model, bool keeps_
   for (int side = 0; side < 2; ++side) {
     const bool takes_model_size = config.source[side] == 0 || keeps_open_sizes;
     if (takes_model_size && (config.crops || config.pads)) {
-      fail("crop and padding need src_image_size_w and src_image_size_h, and no image size gears");
+      fail(
+          "crop and padding need src_image_size_w and src_image_size_h, and cannot be used with "
+          "--dynamic_image_size");
     }
     shape[1 + side] = takes_model_size ? model[height_axis(model) + side] : config.source[side];
   }
@@ -132,7 +137,8 @@ Tensor add_aipp_input(GraphBuilder& builder, const AippConfig& config, const Val
     planes[c] =
         (planes[c] - (static_cast<double>(config.mean[c]) + config.minimum[c])) * config.scale[c];
   }
-  // Cropping commutes with all that is done to each pixel.
+  // The steps above treat each pixel alone, so cropping after them gives the same as cropping
+  // first.
   Tensor image = stack(planes, channels_at);
   for (int side = 0; side < 2; ++side)
     image = crop_and_pad(image, config, rows_at + side, side, model[rows_at + side]);

@@ -13,9 +13,9 @@ namespace {
 
 using Setter = std::function<void(const TextField&)>;
 
-constexpr int64_t kLongestSide = 4096;
+constexpr int64_t kMaxSide = 4096;
 
-Setter whole(int64_t& target, int64_t lowest, int64_t highest) {
+Setter integer(int64_t& target, int64_t lowest, int64_t highest) {
   return [=, &target](const TextField& field) { target = field.integer(lowest, highest); };
 }
 
@@ -49,7 +49,7 @@ std::map<std::string, Setter> setters_of(AippConfig& config) {
        [](const TextField& field) {
          if (to_lower(field.value) != "static") field.refuse("only static AIPP is supported");
        }},
-      {"related_input_rank", whole(config.input, 0, INT32_MAX)},
+      {"related_input_rank", integer(config.input, 0, INT32_MAX)},
       {"related_input_name", [&](const TextField& field) { config.input_name = field.value; }},
       {"input_format", [&](const TextField& field) { config.format = pixel_format(field); }},
       {"rbuv_swap_switch", flag(config.swaps_red_and_blue)},
@@ -67,26 +67,26 @@ std::map<std::string, Setter> setters_of(AippConfig& config) {
   }
   for (int axis = 0; axis < 2; ++axis) {
     const std::string side = axis == 0 ? "h" : "w";
-    setters["src_image_size_" + side] = whole(config.source[axis], 0, kLongestSide);
-    setters["load_start_pos_" + side] = whole(config.crop_start[axis], 0, kLongestSide);
-    setters["crop_size_" + side] = whole(config.crop_size[axis], 0, kLongestSide);
+    setters["src_image_size_" + side] = integer(config.source[axis], 0, kMaxSide);
+    setters["load_start_pos_" + side] = integer(config.crop_start[axis], 0, kMaxSide);
+    setters["crop_size_" + side] = integer(config.crop_size[axis], 0, kMaxSide);
     setters[axis == 0 ? "top_padding_size" : "left_padding_size"] =
-        whole(config.pad_before[axis], 0, kLongestSide);
+        integer(config.pad_before[axis], 0, kMaxSide);
     setters[axis == 0 ? "bottom_padding_size" : "right_padding_size"] =
-        whole(config.pad_after[axis], 0, kLongestSide);
+        integer(config.pad_after[axis], 0, kMaxSide);
   }
   for (int i = 0; i < 9; ++i) {
     setters[fmt::format("matrix_r{}c{}", i / 3, i % 3)] =
-        whole(config.matrix[i], INT16_MIN, INT16_MAX);
+        integer(config.matrix[i], INT16_MIN, INT16_MAX);
   }
   for (int channel = 0; channel < 4; ++channel) {
     const std::string number = std::to_string(channel);
-    setters["mean_chn_" + number] = whole(config.mean[channel], 0, 255);
+    setters["mean_chn_" + number] = integer(config.mean[channel], 0, 255);
     setters["min_chn_" + number] = real(config.minimum[channel]);
     setters["var_reci_chn_" + number] = real(config.scale[channel]);
     if (channel == 3) break;
-    setters["input_bias_" + number] = whole(config.input_bias[channel], 0, 255);
-    setters["output_bias_" + number] = whole(config.output_bias[channel], 0, 255);
+    setters["input_bias_" + number] = integer(config.input_bias[channel], 0, 255);
+    setters["output_bias_" + number] = integer(config.output_bias[channel], 0, 255);
   }
   return setters;
 }

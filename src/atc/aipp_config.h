@@ -1,4 +1,6 @@
-// Static AIPP: the image preprocessing that atc compiles into a model.
+// Static AIPP (AI preprocessing): image preprocessing that atc compiles into a model, as the file
+// of --insert_op_conf describes it. setters_of() in the source maps the file's keys to these
+// fields.
 #pragma once
 
 #include <array>
@@ -10,12 +12,12 @@ namespace upslope::atc {
 
 enum class PixelFormat : uint8_t { yuv420sp, xrgb8888, rgb888, yuv400 };
 
-// Each pair is a height and a width. A size of 0 means the model's.
+// One aipp_op block. Each array of two is {height, width}. A size of 0 means the model's size.
 struct AippConfig {
-  int64_t input = 0;
+  int64_t input = 0;       // the index of the model input that it applies to
   std::string input_name;  // names the input instead, if it is not empty
   PixelFormat format = PixelFormat::rgb888;
-  std::array<int64_t, 2> source{};
+  std::array<int64_t, 2> source{};  // the size of the images that the program feeds
 
   bool swaps_red_and_blue = false;  // or U and V
   bool skips_first_channel = false;
@@ -29,6 +31,7 @@ struct AippConfig {
   std::array<int64_t, 3> input_bias = {16, 128, 128};
   std::array<int64_t, 3> output_bias = {16, 128, 128};
 
+  // out = (pixel - mean - minimum) * scale, for each channel.
   std::array<int64_t, 4> mean{};
   std::array<double, 4> minimum{};
   std::array<double, 4> scale = {1, 1, 1, 1};

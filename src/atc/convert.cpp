@@ -16,9 +16,10 @@
 namespace upslope::atc {
 namespace {
 
-// Blames an error on the flag whose file or value `action` reads.
+// Calls `action` with the flag's value, and reports any Error from it as an invalid value of that
+// flag.
 template <typename Action>
-auto reading(const Flags& flags, const std::string& name, const Action& action) {
+auto with_flag(const Flags& flags, const std::string& name, const Action& action) {
   try {
     return action(value_of(flags, name));
   } catch (const Error& error) {
@@ -53,6 +54,7 @@ Precision read_precision(const Flags& flags) {
   return previews_half(flags) ? Precision::half_preview : Precision::fp32;
 }
 
+// Imports a model, changing its inputs and outputs as the flags ask, and compiles it.
 class Converter {
  public:
   Converter(const Flags& flags, const ModelSource& source)
@@ -61,20 +63,20 @@ class Converter {
         input_format_(read_input_format(flags, source.format())),
         shapes_(read_input_shapes(flags)),
         gears_(read_gear_values(flags)),
-        half_inputs_(list_of(flags, "input_fp16_nodes")),
+        fp16_inputs_(list_of(flags, "input_fp16_nodes")),
         output_types_(read_output_types(flags)) {
     for (InputShape& shape : shapes_) shape.name = source.plain_name(shape.name);
-    for (std::string& name : half_inputs_) name = source.plain_name(name);
+    for (std::string& name : fp16_inputs_) name = source.plain_name(name);
     if (value_of(flags, "insert_op_conf").empty()) return;
-    aipp_ = reading(flags, "insert_op_conf", read_aipp_configs);
+    aipp_ = with_flag(flags, "insert_op_conf", read_aipp_configs);
     if (gears_.kind == GearKind::dims)
       refuse_value(flags, gears_.flag, "it cannot be used with AIPP");
   }
 
   Build compile() {
     const Precision precision = read_precision(flags_);
-    const Calibration calibration = reading(flags_, "calib_config", read_calibration);
-    ImportOptions options{.custom_operators = reading(flags_, "op_file", load_op_file),
+    const Calibration calibration = with_flag(flags_, "calib_config", read_calibration);
+    ImportOptions options{.custom_operators = with_flag(flags_, "op_file", load_op_file),
                           .outputs = list_of(flags_, "out_nodes"),
                           .adapt_input = std::bind_front(&Converter::adapt_input, this),
                           .adapt_output = std::bind_front(&Converter::adapt_output, this)};
@@ -119,7 +121,7 @@ class Converter {
                                      : each.input_name == value.name;
     });
     inputs_.push_back({value, config == aipp_.end() ? nullptr : &*config});
-    const bool is_half = std::erase(half_inputs_, value.name) > 0;
+    const bool is_half = std::erase(fp16_inputs_, value.name) > 0;
     if (is_half && (config != aipp_.end() || !is_floating(value.type.dtype))) {
       refuse_value(flags_, "input_fp16_nodes", fmt::format("'{}' takes integers", value.name));
     }
@@ -128,7 +130,7 @@ class Converter {
                       value.name, {is_half ? DType::float16 : value.type.dtype, value.type.shape}),
                   value.type.dtype);
     }
-    return reading(flags_, "insert_op_conf", [&](const std::string&) {
+    return with_flag(flags_, "insert_op_conf", [&](const std::string&) {
       return add_aipp_input(builder, *config, value, has_image_size_gears(inputs_.back()));
     });
   }
@@ -138,16 +140,17 @@ class Converter {
       const auto type = output_types_.find(key);
       if (type == output_types_.end()) continue;
       typed_outputs_.insert(key);
-      // One type for all is about precision: it leaves class numbers and masks as they are.
+      // A type that is given for all outputs applies only to floating ones, not to indices or
+      // masks.
       return key.empty() && !is_floating(value.dtype()) ? value : cast(value, type->second);
     }
     return value;
   }
 
   void check_all_were_used() const {
-    if (!half_inputs_.empty())
+    if (!fp16_inputs_.empty())
       throw UnknownName(
-          fmt::format("--input_fp16_nodes: the model has no input '{}'", half_inputs_[0]));
+          fmt::format("--input_fp16_nodes: the model has no input '{}'", fp16_inputs_[0]));
     for (const auto& [name, type] : output_types_) {
       if (!name.empty() && !typed_outputs_.contains(name))
         throw UnknownName(fmt::format("--output_type: the model has no output '{}'", name));
@@ -156,7 +159,7 @@ class Converter {
       if (std::ranges::count(inputs_, &config, &Input::aipp) > 0) continue;
       refuse_value(
           flags_, "insert_op_conf",
-          "an aipp_op is for an input that the model does not have, or that has one already");
+          "an aipp_op is for an input that the model does not have, or two are for the same input");
     }
   }
 
@@ -178,7 +181,8 @@ class Converter {
   }
 
   BoardInterface describe(const Graph& graph) const {
-    BoardInterface interface{value_of(flags_, "soc_version"), {}, gears_.kind, {}};
+    BoardInterface interface{.soc_version = value_of(flags_, "soc_version"),
+                             .gear_kind = gears_.kind};
     for (const auto& [declared, aipp] : inputs_) {
       const auto shape = std::ranges::find(shapes_, declared.name, &InputShape::name);
       BoardInput input = shape == shapes_.end() ? BoardInput{} : shape->ranges;
@@ -193,13 +197,14 @@ class Converter {
     return interface;
   }
 
+  // Plans the model in each gear, so that shapes which it cannot take are refused now.
   void check_gears(const Executable& model, const BoardInterface& interface) const {
     for (const Gear& gear : interface.gears) {
       TensorTypes types;
       for (const ValueId id : model.graph().inputs) {
         types.push_back({model.graph().values[id].type.dtype, to_shape(gear.shapes[types.size()])});
       }
-      reading(flags_, gears_.flag, [&](const std::string&) {
+      with_flag(flags_, gears_.flag, [&](const std::string&) {
         return with_context([&] { return fmt::format("in the gear {}", gear.values); },
                             [&] { return model.plan_for(types); });
       });
@@ -211,7 +216,7 @@ class Converter {
   InputFormat input_format_;
   std::vector<InputShape> shapes_;
   GearValues gears_;
-  std::vector<std::string> half_inputs_;  // those not yet met
+  std::vector<std::string> fp16_inputs_;  // adapt_input() removes each one that it finds
   std::map<std::string, DType> output_types_;
   std::set<std::string> typed_outputs_;
   std::vector<AippConfig> aipp_;
@@ -241,7 +246,7 @@ bool previews_half(const Flags& flags) {
 Converted convert(const Flags& flags) {
   const Path model = value_of(flags, "model");
   try {
-    Path output = reading(flags, "output", [&](const std::string& stem) {
+    Path output = with_flag(flags, "output", [&](const std::string& stem) {
       if (!Path(stem).has_filename()) fail("it must end in a file's name, to which .om is added");
       Path path = our_file_for(stem + ".om");
       check_output_path(model, path);
@@ -250,12 +255,12 @@ Converted convert(const Flags& flags) {
     const ModelSource source(model, value_of(flags, "weight"),
                              to_lower(value_of(flags, "log")) == "debug");
     const Build built = Converter(flags, source).compile();
-    reading(flags, "output", [&](const std::string&) {
+    with_flag(flags, "output", [&](const std::string&) {
       std::error_code reported_by_the_write;
       std::filesystem::create_directories(output.parent_path(), reported_by_the_write);
       write_om(built.graph, output);
     });
-    return {output, source.format(), built.report};
+    return {.output = output, .format = source.format(), .report = built.report};
   } catch (const Refusal&) {
     throw;
   } catch (const UnsupportedOperators& error) {

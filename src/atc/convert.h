@@ -15,7 +15,7 @@ struct Converted {
 // Whether the flags ask for each result to be rounded to float16.
 bool previews_half(const Flags& flags);
 
-// Compiles as atc's flags say, and returns the file that it wrote. Each error is a Refusal.
+// Compiles a model as atc's flags say, and writes the .om file. Every error is a Refusal.
 Converted convert(const Flags& flags);
 
 }  // namespace upslope::atc

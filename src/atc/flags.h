@@ -1,4 +1,4 @@
-// The values of atc's flags, by the flags' names.
+// Parses the values of atc's flags. Flags maps a flag's name, without dashes, to its text.
 #pragma once
 
 #include <map>
@@ -30,13 +30,15 @@ std::vector<std::string> list_of(const Flags& flags, const std::string& name);
 
 struct InputShape {
   std::string name;
-  Ints sizes;  // -1 where it is open
+  Ints sizes;  // -1 for a size that is not fixed
   BoardInput ranges;
 };
 
 // From --input_shape and --input_shape_range, in their order.
 std::vector<InputShape> read_input_shapes(const Flags& flags);
 
+// From a --dynamic_* flag. A gear is one of the sets of values that may replace the -1s in the
+// input shapes.
 struct GearValues {
   GearKind kind = GearKind::none;
   std::string flag;

@@ -41,7 +41,8 @@ void ModelArguments::add_to(CLI::App& command) {
       ->required();
   command.add_option("--device", device, "Where to run; see `upslope devices`")
       ->capture_default_str();
-  command.add_option("--threads", threads, "The most threads to use [all]")->check(at_least(1));
+  command.add_option("--threads", threads, "The maximum number of threads [all]")
+      ->check(at_least(1));
   add_op_file_option(command, op_file);
 }
 

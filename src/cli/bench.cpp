@@ -92,12 +92,14 @@ void add_bench(CLI::App& app) {
   const auto arguments = std::make_shared<BenchArguments>();
   CLI::App& command = *app.add_subcommand("bench", "Measure a model's latency");
   arguments->model.add_to(command);
-  add_shape_option(command, arguments->shapes, "The shape of an input, which gets random data");
+  add_shape_option(command, arguments->shapes, "The shape of an input to fill with random data");
   add_input_option(command, arguments->inputs);
-  command.add_option("--warmup", arguments->warmup, "Runs before those that are timed")
+  command.add_option("--warmup", arguments->warmup, "The number of untimed runs to do first")
       ->check(at_least(0))
       ->capture_default_str();
-  command.add_option("--runs", arguments->runs, "Runs to time [as many as take two seconds]")
+  command
+      .add_option("--runs", arguments->runs,
+                  "The number of timed runs [as many as take two seconds]")
       ->check(at_least(1));
   command.add_flag("--profile", arguments->profile, "Show each layer's time");
   command.add_flag("--json", arguments->json, "Print JSON");

@@ -54,7 +54,7 @@ void classify_images(ClassifyArguments& arguments) {
   size_t failures = 0;
   const auto report_failure = [&](const Path& path, const Error& error) {
     ++failures;
-    // A flag with a full-width dash is taken for an image.
+    // The path may really be a flag that was typed with a full-width dash.
     std::string argument = path.string();
     print_error(error.what() + blame_full_width(std::array{argument.data()}, error.what()));
     results.push_back({{"image", path.string()}, {"error", error.what()}});
@@ -92,11 +92,11 @@ void classify_images(ClassifyArguments& arguments) {
 void add_classify(CLI::App& app) {
   const auto arguments = std::make_shared<ClassifyArguments>();
   ClassifierOptions& options = arguments->options;
-  CLI::App& command = *app.add_subcommand("classify", "Name what is in images");
+  CLI::App& command = *app.add_subcommand("classify", "Classify images");
   arguments->model.add_to(command);
   command.add_option("images", arguments->images, "Image files, or folders of them")->required();
   command.add_option("--labels", arguments->labels,
-                     "A class's name on each line, a config.json, or a Python dict or list");
+                     "A file of class names: one a line, a config.json, or a Python dict or list");
   command.add_option("--top", arguments->top, "How many classes to show")
       ->check(at_least(1))
       ->capture_default_str();
@@ -119,11 +119,13 @@ void add_classify(CLI::App& app) {
       ->check(CLI::IsMember({"bilinear", "bicubic"}))
       ->capture_default_str()
       ->group(group);
-  command.add_option("--mean", options.mean, "Taken from pixels of 0 to 1 [0.485,0.456,0.406]")
+  command
+      .add_option("--mean", options.mean,
+                  "Subtracted from pixels scaled to 0..1 [0.485,0.456,0.406]")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->group(group);
-  command.add_option("--std", options.std, "What they are then divided by [0.229,0.224,0.225]")
+  command.add_option("--std", options.std, "Divides the pixels after --mean [0.229,0.224,0.225]")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->group(group);

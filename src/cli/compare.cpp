@@ -37,35 +37,36 @@ void compare(const CompareArguments& arguments) {
   const Model first = arguments.model.open();
   const auto inputs = sample_inputs(first, arguments.shapes, read_inputs(first, arguments.inputs));
   const std::vector<TensorGap> gaps = compare_models(first, other.open(), inputs);
-  const auto apart = std::ranges::find_if(
+  const auto first_difference = std::ranges::find_if(
       gaps, [&](const TensorGap& gap) { return gap.error > arguments.tolerance; });
-  const auto nan = std::ranges::find_if(
+  const auto first_nan = std::ranges::find_if(
       gaps, [](const TensorGap& gap) { return gap.has_nan[0] || gap.has_nan[1]; });
   if (arguments.json) {
     Json tensors = Json::array();
     for (const TensorGap& gap : gaps) tensors.push_back(to_json(gap));
-    return print_json({{"first_difference", apart == gaps.end() ? Json() : to_json(*apart)},
-                       {"first_nan", nan == gaps.end() ? Json() : to_json(*nan)},
-                       {"tensors", tensors}});
+    return print_json(
+        {{"first_difference", first_difference == gaps.end() ? Json() : to_json(*first_difference)},
+         {"first_nan", first_nan == gaps.end() ? Json() : to_json(*first_nan)},
+         {"tensors", tensors}});
   }
   std::vector<Row> rows = {{"largest error", "rms error", "operator", "tensor"}};
   for (const TensorGap& gap : gaps)
     rows.push_back(
         {fmt::format("{:.1e}", gap.error), fmt::format("{:.1e}", gap.rms_error), gap.op, gap.name});
   if (arguments.all) print_table(rows, ">><<");
-  if (apart != gaps.end()) {
-    fmt::print("They part ways at {}, by {:.1e} of its largest value.\n", describe(*apart),
-               apart->error);
-    fmt::print("The error, as a share of the root mean square, grows most at:\n");
+  if (first_difference != gaps.end()) {
+    fmt::print("They part ways at {}, by {:.1e} of its largest value.\n",
+               describe(*first_difference), first_difference->error);
+    fmt::print("The error, relative to the root mean square, grows most at:\n");
     for (const auto& [growth, gap] : worst_layers(gaps, 5))
       fmt::print("  {:+6.2f}%  {}\n", 100 * growth, describe(*gap));
   } else if (!arguments.other.empty()) {
     fmt::print("They agree on all {} tensors that they share, within {:.1e}.\n", gaps.size(),
                std::ranges::max(gaps, {}, &TensorGap::error).error);
   }
-  if (nan != gaps.end()) {
-    fmt::print("A NaN first appears at {}, in {}.\n", describe(*nan),
-               printable(nan->has_nan[0] ? arguments.model.path : other.path));
+  if (first_nan != gaps.end()) {
+    fmt::print("A NaN first appears at {}, in {}.\n", describe(*first_nan),
+               printable(first_nan->has_nan[0] ? arguments.model.path : other.path));
   } else if (arguments.other.empty()) {
     fmt::print("None of its {} tensors has a NaN.\n", gaps.size());
   }
@@ -78,11 +79,12 @@ void add_compare(CLI::App& app) {
   CLI::App& command = *app.add_subcommand(
       "compare", "Find where two builds of a model part ways, or a NaN appears");
   arguments->model.add_to(command);
-  command.add_option("other", arguments->other,
-                     "The other build; without one, only NaNs are looked for");
-  add_shape_option(command, arguments->shapes, "The shape of an input, which gets random data");
+  command.add_option("other", arguments->other, "The other build; without it, only look for NaNs");
+  add_shape_option(command, arguments->shapes, "The shape of an input to fill with random data");
   add_input_option(command, arguments->inputs);
-  command.add_option("--tolerance", arguments->tolerance, "As a share of a tensor's largest value")
+  command
+      .add_option("--tolerance", arguments->tolerance,
+                  "The error to allow, relative to a tensor's largest value")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   command.add_flag("--all", arguments->all, "Show each tensor's error");

@@ -35,14 +35,14 @@ void add_compile(CLI::App& app) {
   const auto arguments = std::make_shared<CompileArguments>();
   CLI::App& command = *app.add_subcommand("compile", "Compile a model to an .om file");
   command.footer(
-      "PyTorch's and TensorFlow's loaders can run code from a file: give only those that you "
+      "PyTorch's and TensorFlow's loaders can run code from a file: compile only files that you "
       "trust.");
   command
       .add_option("model", arguments->model,
                   "ONNX, a SavedModel folder, a frozen .pb, .pt2, .mindir or .prototxt")
       ->required();
   command.add_option("--weight", arguments->options.weight, "A Caffe model's .caffemodel");
-  command.add_option("--log", arguments->log, "With debug, shows what a converter prints")
+  command.add_option("--log", arguments->log, "debug shows the output of a framework's converter")
       ->check(CLI::IsMember({"debug", "error"}));
   command.add_option("-o,--output", arguments->output, "The file to write [MODEL.om]");
   add_shape_option(command, arguments->options.shapes, "An input's shape; -1 means any size");
@@ -51,7 +51,7 @@ void add_compile(CLI::App& app) {
                   "fp32, fp16, bf16, int8 or int8-dynamic")
       ->capture_default_str();
   command.add_option("--calibration", arguments->options.calibration,
-                     "A folder of images, .npy or .npz files, or a JSON file of settings");
+                     "Samples for int8: a folder of images, .npy or .npz files, or a JSON file");
   add_op_file_option(command, arguments->options.op_file);
   command.add_flag("--no-optimize", arguments->no_optimize, "Turn the compiler's passes off");
   command.callback([arguments] { compile_model(*arguments); });

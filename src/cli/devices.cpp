@@ -30,7 +30,7 @@ void list_devices(bool as_json) {
 
 void add_devices(CLI::App& app) {
   const auto as_json = std::make_shared<bool>(false);
-  CLI::App& command = *app.add_subcommand("devices", "List what models can run on");
+  CLI::App& command = *app.add_subcommand("devices", "List the devices that models can run on");
   command.add_flag("--json", *as_json, "Print JSON");
   command.callback([as_json] { list_devices(*as_json); });
 }

@@ -1,5 +1,6 @@
-// AscendCL builds look for a toolkit's folders, and a wheel cannot hold links. So this makes a tree
-// of links to the package in the user's cache, and prints the variables that point at it.
+// `upslope env`. The build scripts of AscendCL programs expect the folder layout of Huawei's
+// toolkit, and a wheel cannot contain the symbolic links that would provide it. So this makes that
+// layout in the user's cache, as links into the package, and prints the variables that point at it.
 #include "ascend/cann.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -37,7 +38,7 @@ std::string exports(const Path& root, const Path& package) {
   return text;
 }
 
-// Another process may be doing the same.
+// An existing link is not an error, since another process may be making the same one.
 void link(const Path& name, const Path& target) {
   fs::create_directories(name.parent_path());
   std::error_code error;
@@ -52,7 +53,7 @@ Path make_toolkit(const Path& cache, const Path& package) {
     if (library.path().extension() == ".so")
       link(root / "lib64" / library.path().filename(), library);
   }
-  // A library that is loaded through those links looks here for what its wheel bundles.
+  // A library that is loaded through those links looks here for the libraries bundled in the wheel.
   link(base / "upslope.libs", package.parent_path() / "upslope.libs");
   for (const char* name : {"lib64/stub", "devlib"}) link(root / name, package / "lib");
   for (const char* name : {"bin", "atc/bin"}) link(root / name, package / "bin");
@@ -85,7 +86,8 @@ void print_environment() {
 }  // namespace
 
 void add_env(CLI::App& app) {
-  app.add_subcommand("env", R"x(Print what AscendCL builds look for: eval "$(upslope env)")x")
+  app.add_subcommand(
+         "env", R"x(Print the variables for building AscendCL programs: eval "$(upslope env)")x")
       ->callback(print_environment);
 }
 

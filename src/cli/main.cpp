@@ -39,7 +39,7 @@ int run(int argc, char** argv) {
 }  // namespace upslope::cli
 
 int main(int argc, char** argv) {
-  std::signal(SIGXFSZ, SIG_IGN);  // a file size limit should be an error, not a death
+  std::signal(SIGXFSZ, SIG_IGN);  // report a file size limit as an error, rather than be killed
   try {
     return upslope::cli::run(argc, argv);
   } catch (const std::bad_alloc&) {

@@ -15,10 +15,11 @@ struct RunArguments {
   std::string output_dir = ".";
 };
 
-// An output's name may be any text, but its file must land in the folder, and on no other output.
+// A safe file name for an output, whose own name may be any text. The file must stay inside the
+// folder, and must not replace another output's.
 std::string file_name_for(std::string name, std::set<std::string>& taken) {
-  constexpr size_t kLongestStem = 200;
-  name = printable(name.substr(0, kLongestStem), "_");
+  constexpr size_t kMaxStemLength = 200;
+  name = printable(name.substr(0, kMaxStemLength), "_");
   for (char& c : name) {
     if (c == '/' || c == '\\') c = '_';
   }

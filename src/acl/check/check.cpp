@@ -20,10 +20,10 @@ namespace {
 
 struct Findings {
   std::set<std::string> reported;
-  std::set<std::string> mentioned;
+  std::set<std::string> printed_notes;
   std::map<pthread_t, std::string> callers;
   std::map<uint64_t, std::pair<std::string, Site>> unreleased;
-  std::map<void*, std::string> places;
+  std::map<void*, std::string> places;  // caches place_of(), which starts a process
   uint64_t resources = 0;
 };
 
@@ -35,8 +35,9 @@ bool is_in_program(void* address) {
          !file.starts_with("libc.") && !file.starts_with("linux-vdso");
 }
 
-// By binutils, if it is installed and the program has debug information or symbols.
-std::string look_up(const std::string& file, uintptr_t offset) {
+// "main.c:12 in main", from addr2line. Falls back to "file+offset" if that is not installed, or the
+// program has no symbols.
+std::string symbolize(const std::string& file, uintptr_t offset) {
   std::string place = fmt::format("{}+{:#x}", Path(file).filename().string(), offset);
   if (file.find('\'') != std::string::npos) return place;
   const std::string command =
@@ -65,10 +66,10 @@ std::string place_of(void* return_address) {
   const Path file = module->l_name[0] != '\0'
                         ? module->l_name
                         : std::filesystem::read_symlink("/proc/self/exe", unknown);
-  return look_up(file, reinterpret_cast<uintptr_t>(return_address) - 1 - module->l_addr);
+  return symbolize(file, reinterpret_cast<uintptr_t>(return_address) - 1 - module->l_addr);
 }
 
-void finish(int status, void*) {
+void report_at_exit(int status, void*) {
   if (!is_checking()) return;
   const Locked locked;
   std::map<std::pair<std::string, std::string>, int> leaks;
@@ -86,7 +87,7 @@ void finish(int status, void*) {
 }
 
 // Registered as the library loads, so that it runs after the program's own destructors.
-[[maybe_unused]] const int kExitHandler = on_exit(finish, nullptr);
+[[maybe_unused]] const int kExitHandler = on_exit(report_at_exit, nullptr);
 
 }  // namespace
 
@@ -118,8 +119,8 @@ void report(const std::string& finding, const Site& site) {
     std::fputs(fmt::format("upslope check: {}\n", text).c_str(), stderr);
 }
 
-void mention(const std::string& remark) {
-  if (!is_checking() || !state<Findings>().mentioned.insert(remark).second) return;
+void print_note(const std::string& remark) {
+  if (!is_checking() || !state<Findings>().printed_notes.insert(remark).second) return;
   const std::string place = printable(Site::of_caller().describe());
   fmt::print(stderr, "upslope check: note: {}{}\n", remark, place.empty() ? "" : "\n   " + place);
 }

@@ -1,4 +1,5 @@
-// UPSLOPE_ACL_CHECK: reports of what would go wrong only on a board. These need the lock.
+// Check mode (UPSLOPE_ACL_CHECK) reports mistakes that are harmless here but would fail on a board.
+// Call these with the lock held.
 #pragma once
 
 #include <string>
@@ -7,26 +8,26 @@
 
 namespace upslope::acl {
 
-// A place in the program. It is empty unless checking.
+// The place in the program that called the API. Empty outside check mode.
 struct Site {
   void* return_address = nullptr;
-  std::string text;  // from Python
+  std::string text;  // set instead by Python, through set_caller()
 
   static Site of_caller();
-  // " at main.c:12", as far as it can be found out.
+  // " at main.c:12", or as much of that as the program's debug information gives.
   std::string describe() const;
 };
 
-// Where this thread's next calls come from; empty to go by the stack again.
+// Sets the Site of this thread's next calls. After an empty text, it comes from the stack again.
 void set_caller(std::string text);
 
 // Prints the finding, once, and makes the process exit non-zero. Does nothing unless checking.
 void report(const std::string& finding, const Site& site = Site::of_caller());
 
-// Prints what is no mistake, at its first place only. Does nothing unless checking.
-void mention(const std::string& remark);
+// Prints a remark, once, without affecting the exit status. Does nothing unless checking.
+void print_note(const std::string& remark);
 
-// Something that the program must release. Those left at exit are reported.
+// Tracks something that the program must release. Check mode reports it as a leak at exit if not.
 class Resource {
  public:
   Resource() = default;

@@ -10,16 +10,17 @@
 namespace upslope::acl {
 namespace {
 
-// NaN as float16, float32 and float64 alike, so that what is computed from it shows.
+// Fills new memory. It reads as NaN in float16, float32 and float64, so results that use it show
+// it.
 constexpr std::array<uint8_t, 8> kUnwritten = {0xAD, 0xFE, 0xDE, 0x7F, 0xB5, 0xFF, 0xFB, 0x7F};
 
-// Host memory that faults until a stream's write to it is waited for.
-using Guarded = std::vector<std::shared_ptr<Allocation>>;
+// Host memory that a stream writes. It faults until the program has waited for that stream.
+using ProtectedAllocations = std::vector<std::shared_ptr<Allocation>>;
 
 thread_local const TaskStream* held_stream = nullptr;
-struct sigaction earlier_handler{};
+struct sigaction previous_handler{};
 
-bool is_out_of_reach(const Allocation& allocation) {
+bool is_device_only(const Allocation& allocation) {
   return allocation.device_id != kHostMemory && !settings().is_on_device;
 }
 
@@ -50,49 +51,49 @@ bool explain_fault(const void* address) {
   if (!allocation) return false;
   if (allocation->is_freed) {
     report(fmt::format("the host touches memory that was freed: {}", allocation->describe()));
-  } else if (is_out_of_reach(*allocation)) {
+  } else if (is_device_only(*allocation)) {
     report(fmt::format("the host touches device memory directly: {}; copy it with aclrtMemcpy",
                        allocation->describe()));
   } else {
     check_idle(*allocation, 0, allocation->size, false, "the host touches");
   }
-  allocation->set_accessible(true);  // the program goes on, and may show more
+  allocation->set_accessible(true);  // let the program continue, to find more mistakes
   return true;
 }
 
 void on_fault(int signal, siginfo_t* info, void* context) {
   if (info->si_code == SEGV_ACCERR && explain_fault(info->si_addr)) return;
-  if ((earlier_handler.sa_flags & SA_SIGINFO) != 0)
-    return earlier_handler.sa_sigaction(signal, info, context);
-  sigaction(signal, &earlier_handler, nullptr);
+  if ((previous_handler.sa_flags & SA_SIGINFO) != 0)
+    return previous_handler.sa_sigaction(signal, info, context);
+  sigaction(signal, &previous_handler, nullptr);
   raise(signal);
 }
 
-void handle_faults() {
+void install_fault_handler() {
   static bool is_installed = false;
   if (std::exchange(is_installed, true)) return;
   struct sigaction handler{};
   handler.sa_sigaction = on_fault;
   handler.sa_flags = SA_SIGINFO;
-  sigaction(SIGSEGV, &handler, &earlier_handler);
+  sigaction(SIGSEGV, &handler, &previous_handler);
 }
 
 }  // namespace
 
-void watch_new(const Allocation& allocation) {
+void on_allocate(const Allocation& allocation) {
   if (!is_checking()) return;
-  handle_faults();
+  install_fault_handler();
   std::fill_n(reinterpret_cast<uint64_t*>(allocation.data), (allocation.size + 7) / 8,
               std::bit_cast<uint64_t>(kUnwritten));
   if (const auto& gpu = allocation.on_gpu)
     transfer(gpu->device(), gpu->address(), cpu_device(), {allocation.data}, allocation.size);
-  allocation.set_accessible(!is_out_of_reach(allocation));
+  allocation.set_accessible(!is_device_only(allocation));
 }
 
-void watch_free(const std::shared_ptr<Allocation>& allocation) {
+void on_free(const std::shared_ptr<Allocation>& allocation) {
   if (!is_checking()) return;
   check_idle(*allocation, 0, allocation->size, true, fmt::format("{} frees", current_function()));
-  std::erase(state<Guarded>(), allocation);
+  std::erase(state<ProtectedAllocations>(), allocation);
 
   allocation->set_accessible(false);
 }
@@ -111,19 +112,24 @@ void note_stream_use(const Region& region, bool writes, const Position& position
            (use.position.stream == position.stream && use.offset == region.offset() &&
             use.size == region.size && use.writes == writes);
   });
-  allocation.uses.push_back({position, region.offset(), region.size, writes, current_function()});
-  // Protection goes by pages, and system calls fail on them, so part of an allocation gets none.
-  // Nor does memory that a callback might read between two of the stream's writes.
-  if (!writes || region.size < allocation.size || is_out_of_reach(allocation) ||
+  allocation.uses.push_back({.position = position,
+                             .offset = region.offset(),
+                             .size = region.size,
+                             .writes = writes,
+                             .function = current_function()});
+  // Protect only a write to a whole host allocation. Protection covers whole pages, and makes
+  // system calls on them fail, so it would break valid use of the other parts. A stream with a
+  // subscriber is exempt too, since a callback may validly read the memory between two writes.
+  if (!writes || region.size < allocation.size || is_device_only(allocation) ||
       position.stream->subscriber)
     return;
-  if (std::ranges::count(state<Guarded>(), region.allocation) == 0)
-    state<Guarded>().push_back(region.allocation);
+  if (std::ranges::count(state<ProtectedAllocations>(), region.allocation) == 0)
+    state<ProtectedAllocations>().push_back(region.allocation);
   allocation.set_accessible(false);
 }
 
-void lift_guards() {
-  std::erase_if(state<Guarded>(), [](const std::shared_ptr<Allocation>& allocation) {
+void unprotect_finished_writes() {
+  std::erase_if(state<ProtectedAllocations>(), [](const std::shared_ptr<Allocation>& allocation) {
     const bool is_idle = conflicting_use(*allocation, 0, allocation->size, false) == nullptr;
     if (is_idle) allocation->set_accessible(true);
     return is_idle;
@@ -132,7 +138,7 @@ void lift_guards() {
 
 bool is_unwritten(const Region& region) {
   if (!is_checking() || !region.allocation || region.size < 4)
-    return false;  // fewer could be chance
+    return false;  // fewer bytes could match by chance
   const std::vector<std::byte> bytes = region.read();
   for (size_t i = 0; i < region.size; ++i) {
     if (bytes[i] != std::byte{kUnwritten[(region.offset() + i) % 8]}) return false;

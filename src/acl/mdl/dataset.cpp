@@ -2,10 +2,10 @@
 
 using namespace upslope::acl;
 
-void Dataset::Entry::describe(TensorFacts facts) {
+void Dataset::Entry::describe(TensorProperties properties) {
   if (!find<TensorDesc>(desc))
     desc = static_cast<aclTensorDesc*>(make<TensorDesc>(Owner::library)->handle);
-  get<TensorDesc>(desc)->facts = std::move(facts);
+  get<TensorDesc>(desc)->properties = std::move(properties);
 }
 
 Dataset::Entry& Dataset::at(size_t index) {
@@ -80,8 +80,9 @@ aclDataBuffer* aclmdlGetDatasetBuffer(const aclmdlDataset* dataset, size_t index
 }
 
 aclError aclmdlSetDatasetTensorDesc(aclmdlDataset* dataset, aclTensorDesc* desc, size_t index) {
-  return status_of(
-      __func__, [&] { get<Dataset>(dataset)->at(index).describe(get<TensorDesc>(desc)->facts); });
+  return status_of(__func__, [&] {
+    get<Dataset>(dataset)->at(index).describe(get<TensorDesc>(desc)->properties);
+  });
 }
 
 aclTensorDesc* aclmdlGetDatasetTensorDesc(const aclmdlDataset* dataset, size_t index) {

@@ -17,16 +17,17 @@ struct Dataset : Object {
 
   struct Entry {
     aclDataBuffer* buffer = nullptr;
-    aclTensorDesc* desc = nullptr;  // the dataset's own
+    aclTensorDesc* desc = nullptr;  // a copy, which the dataset owns
 
-    void describe(TensorFacts facts);
+    // Fills `desc`, and creates it if need be.
+    void describe(TensorProperties properties);
   };
 
   // Refuses an index out of range.
   Entry& at(size_t index);
 
   std::vector<Entry> entries;
-  std::optional<Ints> gear;  // its values
+  std::optional<Ints> gear;  // the values of the gear that the program chose, if it has chosen one
 };
 
 }  // namespace upslope::acl

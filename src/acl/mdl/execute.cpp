@@ -1,3 +1,5 @@
+// aclmdlExecute and aclmdlExecuteAsync. prepare() checks the datasets and makes a Job, which is run
+// at once or put on a stream.
 #include <algorithm>
 
 #include "acl/check/hazards.h"
@@ -24,7 +26,8 @@ std::shared_ptr<Dataset> dataset_for(const aclmdlDataset* handle, const std::vec
                        : "");
 }
 
-Ints shape_of_whole_samples(const Port& port, size_t bytes) {
+// The shape of an input that has no tensor description, with the batch size that fills its buffer.
+Ints infer_batch_size(const Port& port, size_t bytes) {
   Ints dims = port.dims;
   dims[0] = 1;
   const size_t sample = byte_count(port.type, dims);
@@ -45,11 +48,12 @@ Ints shape_of_whole_samples(const Port& port, size_t bytes) {
   return dims;
 }
 
+// An input's shape in this run, checked against the ranges that it was compiled for.
 Ints shape_of(const Port& port, const BoardInput& ranges, const Dataset::Entry& entry) {
   const auto desc = find<TensorDesc>(entry.desc);
   if (!desc && std::ranges::count(port.dims, -1) == 0) return port.dims;
   const Ints dims =
-      desc ? desc->facts.dims : shape_of_whole_samples(port, get<DataBuffer>(entry.buffer)->size);
+      desc ? desc->properties.dims : infer_batch_size(port, get<DataBuffer>(entry.buffer)->size);
   if (std::ranges::any_of(dims, [](int64_t size) { return size < 0; })) {
     refuse(ACL_ERROR_INVALID_PARAM, "the tensor description of input '{}' has the open shape {}",
            port.name, dims);
@@ -80,6 +84,7 @@ SmallVector<Ints, 3> input_shapes(const Signature& signature, const Dataset& dat
   return shapes;
 }
 
+// The part of a buffer that a tensor of these dims takes. Throws if the model cannot use it.
 Region region_of(const DataBuffer& buffer, const Port& port, const Ints& dims, int device_id,
                  std::string_view side) {
   const size_t bytes = byte_count(port.type, dims);
@@ -108,7 +113,8 @@ Region region_of(const DataBuffer& buffer, const Port& port, const Ints& dims, i
   }
 }
 
-// With `allocates`, an output buffer with no address gets memory, which the program frees.
+// Finds the region of each output, and records its shape in the dataset. With `allocates`, a buffer
+// that has no address gets new memory, which the program must free.
 Regions place_outputs(LoadedModel& model, Dataset& dataset, std::span<const Layout> layouts,
                       bool allocates) {
   Signature& signature = *model.signature;
@@ -127,12 +133,13 @@ Regions place_outputs(LoadedModel& model, Dataset& dataset, std::span<const Layo
     }
     regions.push_back(region);
     signature.current_outputs[i] = layout.sizes;
-    dataset.entries[i].describe({port.name, port.type, port.format, layout.sizes});
+    dataset.entries[i].describe(
+        {.name = port.name, .type = port.type, .format = port.format, .dims = layout.sizes});
   }
   return regions;
 }
 
-// One run, with all that it needs, so that the program may change or destroy its datasets.
+// One run. It holds all that it needs, so the program may change or destroy its datasets meanwhile.
 struct Job {
   std::shared_ptr<LoadedModel> model;
   std::shared_ptr<const Plan> plan;
@@ -140,9 +147,10 @@ struct Job {
   Regions outputs;
   Site site;
   bool allocates = false;
-  // With no plan, the outputs' sizes are known only after the run.
+  // For a model whose output sizes depend on the data. It has no plan, and its outputs are placed
+  // after the run.
   TensorTypes types;
-  const aclmdlDataset* late_outputs = nullptr;
+  const aclmdlDataset* output_dataset = nullptr;
 
   void operator()() const {
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -161,7 +169,8 @@ struct Job {
     Addresses to;
     for (const Region& input : inputs) {
       from.push_back(input.address());
-      // A model may write an output before it has read the whole input.
+      // Copy an input that overlaps an output, which the model may write before it has read the
+      // input.
       if (std::ranges::none_of(outputs,
                                [&](const Region& output) { return output.overlaps(input); }))
         continue;
@@ -185,7 +194,8 @@ struct Job {
     }
     Layouts layouts;
     for (const Tensor& result : results) layouts.push_back(layout_of(result));
-    const Regions regions = place_outputs(*model, *get<Dataset>(late_outputs), layouts, allocates);
+    const Regions regions =
+        place_outputs(*model, *get<Dataset>(output_dataset), layouts, allocates);
     for (size_t i = 0; i < results.size(); ++i) regions[i].write(bytes_of(results[i]).data());
   }
 };
@@ -195,7 +205,7 @@ Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool
   Job job{.model = model_of(id),
           .site = Site::of_caller(),
           .allocates = allocates,
-          .late_outputs = output};
+          .output_dataset = output};
   const Signature& signature = *job.model->signature;
   if (job.model->device_id != device_id) {
     refuse(ACL_ERROR_RT_MODEL_CONTEXT,
@@ -224,9 +234,9 @@ Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool
 
 aclError aclmdlExecute(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output) {
   return status_of(__func__, [&] {
-    const Job job = prepare(id, input, output, true);
-    for (const Region& region : job.inputs) note_access(region, false);
-    for (const Region& region : job.outputs) note_access(region, true);
+    const Job job = prepare(id, input, output, /*allocates=*/true);
+    for (const Region& region : job.inputs) note_access(region, /*writes=*/false);
+    for (const Region& region : job.outputs) note_access(region, /*writes=*/true);
     job();
   });
 }
@@ -235,9 +245,9 @@ aclError aclmdlExecuteAsync(uint32_t id, const aclmdlDataset* input, aclmdlDatas
                             aclrtStream handle) {
   return status_of(__func__, [&] {
     const auto stream = stream_of(handle);
-    const Job job = prepare(id, input, output, false);
+    const Job job = prepare(id, input, output, /*allocates=*/false);
     const Position position = stream->enqueue(job);
-    for (const Region& region : job.inputs) note_stream_use(region, false, position);
-    for (const Region& region : job.outputs) note_stream_use(region, true, position);
+    for (const Region& region : job.inputs) note_stream_use(region, /*writes=*/false, position);
+    for (const Region& region : job.outputs) note_stream_use(region, /*writes=*/true, position);
   });
 }

@@ -1,4 +1,5 @@
-// Listing a model's gears, and choosing one.
+// Listing a model's gears, and choosing one. A gear is one of the fixed sets of input shapes that
+// atc compiled the model for.
 #include "acl/mdl/dataset.h"
 #include "acl/mdl/models.h"
 
@@ -7,7 +8,7 @@ using namespace upslope::acl;
 
 namespace {
 
-// None if the model's gears are of another kind.
+// Empty if the model's gears are of another kind.
 std::span<const Gear> gears_of(const aclmdlDesc* desc, GearKind kind) {
   const BoardInterface& board = signature_in(desc).board;
   return std::span(board.gears)

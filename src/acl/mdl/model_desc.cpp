@@ -20,7 +20,7 @@ const Port& port_of(const aclmdlDesc* desc, Side side, size_t index) {
          side == Side::input ? "input" : "output", static_cast<int64_t>(index));
 }
 
-// A board calls an ONNX output "node:index:tensor", and programs may spell that out.
+// On a board an ONNX output is named "node:index:tensor", so that form is accepted too.
 size_t index_of(const aclmdlDesc* desc, Side side, const char* name) {
   const std::string wanted = &required(name, "name");
   const std::vector<Port>& ports = ports_of(desc, side);
@@ -35,8 +35,9 @@ size_t index_of(const aclmdlDesc* desc, Side side, const char* name) {
   for (const Port& port : ports) names.push_back("'" + port.name + "'");
   // Programs look for AscendCL's own inputs to find out whether the model has them.
   throw Failure(ACL_ERROR_INVALID_PARAM,
-                fmt::format("'{}' is not among the model's: {}", wanted, join(names)),
-                wanted.starts_with("ascend_"));
+                fmt::format("'{}' is not among the model's {}: {}", wanted,
+                            side == Side::input ? "inputs" : "outputs", join(names)),
+                /*is_expected=*/wanted.starts_with("ascend_"));
 }
 
 }  // namespace
@@ -70,7 +71,7 @@ aclError aclmdlGetDesc(aclmdlDesc* desc, uint32_t id) {
   return status_of(__func__, [&] { get<ModelDesc>(desc)->signature = model_of(id)->signature; });
 }
 
-// The same for inputs and for outputs.
+// Defines the queries that exist for both inputs and outputs. `Put` is Input or Output.
 #define UPSLOPE_DEFINE_QUERIES(Put, side)                                                         \
   size_t aclmdlGetNum##Put##s(aclmdlDesc* desc) {                                                 \
     return value_of<size_t>(__func__, 0, [&] { return ports_of(desc, side).size(); });            \
@@ -99,6 +100,8 @@ aclError aclmdlGetInputDims(const aclmdlDesc* desc, size_t index, aclmdlIODims* 
     const Port& port = port_of(desc, Side::input, index);
     const std::vector<BoardInput>& inputs = signature_in(desc).board.inputs;
     Ints dims = port.dims;
+    // For NV12 this reports the image's height and 3 channels. The V2 form reports the stored
+    // shape.
     if (index < inputs.size() && inputs[index].format == InputFormat::nv12 && dims.size() == 4) {
       dims = {dims[0], dims[1] < 0 ? -1 : dims[1] / 3 * 2, dims[2], 3};
     }
@@ -131,6 +134,6 @@ aclError aclmdlCreateAndGetOpDesc(uint32_t, uint32_t, uint32_t, char*, size_t, a
                                   size_t*, aclTensorDesc**, size_t*) {
   return status_of(__func__, [] {
     refuse(ACL_ERROR_API_NOT_SUPPORT,
-           "it describes a fault of a board's cores, and there are none here");
+           "it describes a hardware fault in an NPU, and Upslope uses no NPU");
   });
 }

@@ -33,12 +33,13 @@ struct Source {
   size_t size = 0;
 };
 
-// Memory that the program gives for the model. It is checked, and counted in the model's stead.
+// Memory that the program passes to aclmdlLoad*WithMem. It is checked but never used.
 struct GivenMemory {
   const void* address = nullptr;
   size_t size = 0;
 
-  size_t check(size_t needed, std::string_view role) const {
+  // How many of the `needed` bytes count against the device: none if the program has supplied them.
+  size_t bytes_to_charge(size_t needed, std::string_view role) const {
     if (address == nullptr) return needed;
     locate(address, size, role);
     if (size < needed)
@@ -88,8 +89,9 @@ aclError load(const char* function, const Source& source, uint32_t* id, GivenMem
              fallbacks[0]);
     }
     model->device_id = device_id;
-    model->charge.acquire(device_id, work.check(model->work_bytes, "the work memory") +
-                                         weights.check(model->weight_bytes, "the weight memory"));
+    model->charge.acquire(device_id,
+                          work.bytes_to_charge(model->work_bytes, "the work memory") +
+                              weights.bytes_to_charge(model->weight_bytes, "the weight memory"));
     model->resource.acquire("a loaded model");
     auto& models = state<Models>();
     const std::string& soc = model->signature->board.soc_version;
@@ -140,28 +142,31 @@ bool& forbids_fallback() { return state<Models>().forbids_fallback; }
 
 }  // namespace upslope::acl
 
-aclError aclmdlLoadFromFile(const char* path, uint32_t* id) { return load(__func__, {path}, id); }
+aclError aclmdlLoadFromFile(const char* path, uint32_t* id) {
+  return load(__func__, {.path = path}, id);
+}
 
 aclError aclmdlLoadFromMem(const void* model, size_t size, uint32_t* id) {
-  return load(__func__, {nullptr, model, size}, id);
+  return load(__func__, {.memory = model, .size = size}, id);
 }
 
 aclError aclmdlLoadFromFileWithMem(const char* path, uint32_t* id, void* work, size_t work_size,
                                    void* weights, size_t weight_size) {
-  return load(__func__, {path}, id, {work, work_size}, {weights, weight_size});
+  return load(__func__, {.path = path}, id, {work, work_size}, {weights, weight_size});
 }
 
 aclError aclmdlLoadFromMemWithMem(const void* model, size_t size, uint32_t* id, void* work,
                                   size_t work_size, void* weights, size_t weight_size) {
-  return load(__func__, {nullptr, model, size}, id, {work, work_size}, {weights, weight_size});
+  return load(__func__, {.memory = model, .size = size}, id, {work, work_size},
+              {weights, weight_size});
 }
 
 aclError aclmdlQuerySize(const char* path, size_t* work, size_t* weights) {
-  return query_size(__func__, {path}, work, weights);
+  return query_size(__func__, {.path = path}, work, weights);
 }
 
 aclError aclmdlQuerySizeFromMem(const void* model, size_t size, size_t* work, size_t* weights) {
-  return query_size(__func__, {nullptr, model, size}, work, weights);
+  return query_size(__func__, {.memory = model, .size = size}, work, weights);
 }
 
 // Runs that are under way keep the model until they end.

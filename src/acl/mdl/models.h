@@ -21,9 +21,9 @@ struct LoadedModel {
 // Refuses an id that is not loaded.
 std::shared_ptr<LoadedModel> model_of(uint32_t id);
 
-// Those that acl.op_file lists, for the models loaded from now on.
+// The operators that acl.op_file lists. They apply to the models that are loaded from now on.
 CustomOperators& custom_operators();
-// Whether a model must run wholly on its device.
+// Whether a model is refused if any of its operators would fall back to the CPU (acl.run_mode 0).
 bool& forbids_fallback();
 
 struct ModelDesc : Object {
@@ -34,7 +34,7 @@ struct ModelDesc : Object {
 // Refuses a description that aclmdlGetDesc has not filled.
 const Signature& signature_in(const aclmdlDesc* desc);
 
-// Refuses more dims than the struct holds.
+// Fills an aclmdlIODims. Throws if there are more dims than it holds.
 void export_dims(const std::string& name, const Ints& dims, aclmdlIODims* result);
 
 }  // namespace upslope::acl

@@ -23,7 +23,7 @@ Port port_of(const std::string& name, const TensorType& type, aclFormat format) 
   return {{name, to_acl(type.dtype), format, dims_of(type.shape)}};
 }
 
-// Grows each port's size to hold these shapes, and returns their total.
+// Raises each port's `bytes` to hold its shape, and returns the total bytes of these shapes.
 size_t make_room(std::span<Port> ports, std::span<const Ints> shapes) {
   size_t total = 0;
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -37,11 +37,11 @@ size_t make_room(std::span<Port> ports, std::span<const Ints> shapes) {
 // As on a board, each output shows the shape of the gear in which it is largest.
 void size_for_gears(const Executable& model, Signature& signature) {
   const std::vector<Gear>& gears = signature.board.gears;
-  size_t most = 0;
+  size_t max_total = 0;
   for (size_t index = 0; index < gears.size(); ++index) {
     const size_t total = make_room(signature.inputs, gears[index].shapes);
-    if (total > most) signature.largest_gear = index;
-    most = std::max(most, total);
+    if (total > max_total) signature.largest_gear = index;
+    max_total = std::max(max_total, total);
   }
   signature.current_outputs = output_shapes_in(model, gears[signature.largest_gear]);
   for (size_t i = 0; i < signature.outputs.size(); ++i)

@@ -1,4 +1,5 @@
-// A model's inputs, outputs and gears, as AscendCL shows them. It outlives the model's weights.
+// A model's inputs, outputs and gears, as AscendCL reports them. A description keeps the Signature
+// after the model is unloaded.
 #pragma once
 
 #include "acl/mdl/tensor_desc.h"
@@ -7,20 +8,21 @@
 
 namespace upslope::acl {
 
-struct Port : TensorFacts {
-  size_t bytes = 0;  // the most that it can take; zero if there is no limit
+// An input or an output.
+struct Port : TensorProperties {
+  size_t bytes = 0;  // its maximum size; zero if it has none
 };
 
 struct Signature {
   BoardInterface board;
-  std::vector<Port> inputs;  // and after them the gear input, if there are gears
+  std::vector<Port> inputs;  // with gears, the last is the extra input kGearInputName
   std::vector<Port> outputs;
-  bool has_open_sizes = false;  // that no gear fixes
+  bool has_open_sizes = false;  // an input has a size of -1, and there are no gears
   size_t largest_gear = 0;
-  // In the gear chosen last, or the last run.
+  // The output shapes of the last gear that was chosen, or of the last run.
   std::vector<Ints> current_outputs;
 
-  // Refuses values that are no gear of that kind.
+  // Throws unless the model has a gear of that kind with these values.
   const Gear& find_gear(GearKind kind, const Ints& values) const;
 };
 
@@ -31,8 +33,8 @@ Signature signature_of(const Executable& model, bool assumes_one_sample = false)
 std::vector<Ints> largest_inputs(const Signature& signature);
 
 TensorTypes input_types(const Executable& model, std::span<const Ints> shapes);
+// The output shapes for these input shapes, or in a gear. A size that depends on the data is -1.
 std::vector<Ints> output_shapes(const Executable& model, std::span<const Ints> inputs);
-// A size that depends on the data is -1.
 std::vector<Ints> output_shapes_in(const Executable& model, const Gear& gear);
 
 }  // namespace upslope::acl

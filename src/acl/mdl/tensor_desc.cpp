@@ -15,14 +15,14 @@ constexpr auto kTypes = table_by_dtype<aclDataType>(
     ACL_INT64, ACL_FLOAT16, ACL_BF16, ACL_FLOAT, ACL_DOUBLE);
 
 // Programs call the getters on null, and expect blank answers.
-TensorFacts& facts_of(const aclTensorDesc* desc) {
+TensorProperties& properties_of(const aclTensorDesc* desc) {
   if (desc == nullptr)
-    throw Failure(ACL_ERROR_INVALID_PARAM, "the tensor description is null", true);
-  return get<TensorDesc>(desc)->facts;
+    throw Failure(ACL_ERROR_INVALID_PARAM, "the tensor description is null", /*is_expected=*/true);
+  return get<TensorDesc>(desc)->properties;
 }
 
 int64_t dim_of(const aclTensorDesc* desc, size_t index) {
-  const Ints& dims = facts_of(desc).dims;
+  const Ints& dims = properties_of(desc).dims;
   if (index >= dims.size()) refuse(ACL_ERROR_INVALID_PARAM, "{} has no axis {}", dims, index);
   return dims[index];
 }
@@ -55,7 +55,7 @@ aclTensorDesc* aclCreateTensorDesc(aclDataType type, int rank, const int64_t* di
       refuse(ACL_ERROR_INVALID_PARAM, "numDims is {}, not 0 to {}", rank, ACL_MAX_DIM_CNT);
     if (rank > 0) required(dims, "dims");
     const auto desc = make<TensorDesc>();
-    desc->facts = {"", type, format, {dims, dims + rank}};
+    desc->properties = {.type = type, .format = format, .dims = {dims, dims + rank}};
     return static_cast<aclTensorDesc*>(desc->handle);
   });
 }
@@ -65,32 +65,32 @@ void aclDestroyTensorDesc(const aclTensorDesc* desc) {
 }
 
 void aclSetTensorDescName(aclTensorDesc* desc, const char* name) {
-  status_of(__func__, [&] { facts_of(desc).name = &required(name, "name"); });
+  status_of(__func__, [&] { properties_of(desc).name = &required(name, "name"); });
 }
 
 const char* aclGetTensorDescName(aclTensorDesc* desc) {
-  return value_of(__func__, "", [&] { return facts_of(desc).name.c_str(); });
+  return value_of(__func__, "", [&] { return properties_of(desc).name.c_str(); });
 }
 
 aclDataType aclGetTensorDescType(const aclTensorDesc* desc) {
-  return value_of(__func__, ACL_DT_UNDEFINED, [&] { return facts_of(desc).type; });
+  return value_of(__func__, ACL_DT_UNDEFINED, [&] { return properties_of(desc).type; });
 }
 
 aclFormat aclGetTensorDescFormat(const aclTensorDesc* desc) {
-  return value_of(__func__, ACL_FORMAT_UNDEFINED, [&] { return facts_of(desc).format; });
+  return value_of(__func__, ACL_FORMAT_UNDEFINED, [&] { return properties_of(desc).format; });
 }
 
 size_t aclGetTensorDescSize(const aclTensorDesc* desc) {
-  return value_of<size_t>(__func__, 0,
-                          [&] { return byte_count(facts_of(desc).type, facts_of(desc).dims); });
+  return value_of<size_t>(
+      __func__, 0, [&] { return byte_count(properties_of(desc).type, properties_of(desc).dims); });
 }
 
 size_t aclGetTensorDescElementCount(const aclTensorDesc* desc) {
-  return value_of<size_t>(__func__, 0, [&] { return element_count(facts_of(desc).dims); });
+  return value_of<size_t>(__func__, 0, [&] { return element_count(properties_of(desc).dims); });
 }
 
 size_t aclGetTensorDescNumDims(const aclTensorDesc* desc) {
-  return value_of<size_t>(__func__, 0, [&] { return facts_of(desc).dims.size(); });
+  return value_of<size_t>(__func__, 0, [&] { return properties_of(desc).dims.size(); });
 }
 
 int64_t aclGetTensorDescDim(const aclTensorDesc* desc, size_t index) {

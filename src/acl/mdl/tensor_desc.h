@@ -5,8 +5,8 @@
 
 namespace upslope::acl {
 
-// What AscendCL says of a tensor. A size that is open is -1.
-struct TensorFacts {
+// The contents of an aclTensorDesc. An open size, which is not known until the model runs, is -1.
+struct TensorProperties {
   std::string name;
   aclDataType type = ACL_DT_UNDEFINED;
   aclFormat format = ACL_FORMAT_UNDEFINED;
@@ -15,7 +15,7 @@ struct TensorFacts {
 
 struct TensorDesc : Object {
   static constexpr Kind kKind = Kind::tensor_desc;
-  TensorFacts facts;
+  TensorProperties properties;
 };
 
 aclDataType to_acl(DType dtype);

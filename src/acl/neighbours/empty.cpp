@@ -1,1 +1,1 @@
-// For the libraries that programs link and call nothing in.
+// The source of the empty libraries, which exist only because programs name them when they link.

@@ -12,7 +12,7 @@
 namespace upslope::acl {
 namespace {
 
-// Freed addresses stay reserved for a while, so that a stale one is known as such.
+// Freed allocations stay in the table for a while ("retired"), so that use after free is detected.
 constexpr size_t kMaxRetired = 512;
 constexpr size_t kMaxRetiredBytes = size_t{1} << 30;
 
@@ -41,7 +41,7 @@ void retire(const Allocation& allocation) {
   }
 }
 
-// msync does nothing to ordinary memory, but fails where there is none.
+// msync has no effect on ordinary memory, but fails with ENOMEM on an unmapped address.
 bool is_mapped(const void* address, size_t size) {
   const size_t into_page = reinterpret_cast<uintptr_t>(address) % getpagesize();
   auto* page = const_cast<std::byte*>(static_cast<const std::byte*>(address)) - into_page;
@@ -50,7 +50,7 @@ bool is_mapped(const void* address, size_t size) {
 
 }  // namespace
 
-// A board pads each allocation too, so programs get away with reading a little past the end.
+// The size is padded, because a board's is, and some programs read a little past the end.
 Allocation::Allocation(size_t size, int device_id)
     : size(size),
       device_id(device_id),
@@ -97,7 +97,7 @@ void* allocate(size_t size, int device_id) {
   const auto allocation = std::make_shared<Allocation>(size, device_id);
   allocation->resource.acquire(allocation->describe());
   state<Table>().by_address[allocation->address] = allocation;
-  watch_new(*allocation);
+  on_allocate(*allocation);
   return allocation->address;
 }
 
@@ -118,11 +118,12 @@ void release(const void* address, bool is_device) {
     refuse(code, "{} is {}; free it with {}", address, allocation->describe(),
            is_device ? "aclrtFreeHost" : "aclrtFree");
   }
-  watch_free(allocation);
+  on_free(allocation);
   allocation->is_freed = true;
   allocation->charge.release();
   allocation->resource.release();
-  // Beyond the table and this function, a stream or an array may still hold it.
+  // Give the memory back now if only the table and this function hold it, and no stream or array
+  // does.
   if (allocation.use_count() == 2) {
     madvise(allocation->data, allocation->mapped_size, is_checking() ? MADV_REMOVE : MADV_DONTNEED);
     allocation->on_gpu.reset();
@@ -157,7 +158,7 @@ Region locate(const void* address, size_t size, std::string_view role) {
   if (!allocation) {
     if (!is_mapped(address, size))
       refuse(code, "{} is not {} bytes of valid memory, at {}", role, size, address);
-    return {nullptr, byte, size};
+    return {.data = byte, .size = size};
   }
   if (allocation->is_freed) refuse(code, "{} was freed; it was {}", role, allocation->describe());
   const size_t offset = byte - allocation->address;
@@ -166,22 +167,22 @@ Region locate(const void* address, size_t size, std::string_view role) {
            size, offset, allocation->describe(),
            offset == 0 ? size_hint(size, allocation->size) : "");
   }
-  return {allocation, allocation->data + offset, size};
+  return {.allocation = allocation, .data = allocation->data + offset, .size = size};
 }
 
 std::string size_hint(size_t given, size_t wanted) {
   if (given == 0 || wanted == 0) return "";
   if (given == 2 * wanted) {
     return "; that is twice the size, which suggests float64 data where float32 is expected (a "
-           "NumPy "
-           "float32 array minus a float64 one is float64: use astype(np.float32)), or float32 for "
-           "float16";
+           "NumPy float32 array minus a float64 one is float64: use astype(np.float32)), or "
+           "float32 where float16 is expected";
   }
   if (given == 4 * wanted)
     return "; that is 4 times the size, which suggests float32 data where uint8 is expected, as "
            "with AIPP";
   if (2 * given == wanted)
-    return "; that is half the size, which suggests float16 for float32, or int32 for int64";
+    return "; that is half the size, which suggests float16 instead of float32, or int32 instead "
+           "of int64";
   if (4 * given == wanted)
     return "; that is a quarter of the size, which suggests uint8 pixels, or a count of elements "
            "rather than bytes";

@@ -1,4 +1,6 @@
-// The one table from the addresses that programs hold to the memory behind them. It needs the lock.
+// The memory from aclrtMalloc and aclrtMallocHost. Programs do arithmetic on its addresses, so each
+// allocation is a real range of pages, even if its data is on a GPU, and one table maps any address
+// to its allocation. Call these with the lock held.
 #pragma once
 
 #include "acl/rt/devices.h"
@@ -24,9 +26,10 @@ struct Allocation {
   Allocation& operator=(const Allocation&) = delete;
   ~Allocation();
 
-  // While checking, the program's addresses can be made to fault without hindering the library.
+  // Protects or unprotects the pages at `address`. Check mode maps the same memory a second time at
+  // `data`, which stays accessible to the library.
   void set_accessible(bool is_accessible) const;
-  // "600 bytes of device memory", and where it is from if that is known.
+  // "600 bytes of device memory", followed in check mode by where it was allocated.
   std::string describe() const;
 
   size_t size;
@@ -48,7 +51,7 @@ void release(const void* address, bool is_device);
 // The allocation that the address lies in, or just past. It may be freed. Null if there is none.
 std::shared_ptr<Allocation> find_allocation(const void* address);
 
-// Some bytes that the program has named. Their allocation lasts as long as this does.
+// A range of bytes that the program passed to the API. It keeps their allocation alive.
 struct Region {
   std::shared_ptr<Allocation> allocation;  // null for the program's own memory
   std::byte* data = nullptr;
@@ -63,7 +66,7 @@ struct Region {
     static std::byte nowhere;  // kernels add offsets even to the address of an empty tensor
     return {size == 0 ? &nowhere : data};
   }
-  // A copy of the bytes, and the reverse.
+  // Copy the bytes to and from host memory.
   std::vector<std::byte> read() const;
   void write(const std::byte* bytes) const;
   bool overlaps(const Region& other) const {
@@ -71,10 +74,12 @@ struct Region {
   }
 };
 
-// Refuses bytes that are freed, or that do not all exist. `role` names them: "the source".
+// Refuses a range that is freed, unmapped or past the end of its allocation. `role` names it in the
+// message, as "the source" does.
 Region locate(const void* address, size_t size, std::string_view role);
 
-// What a program may have done to get `given` bytes where `wanted` fit: "; that is twice...".
+// A guess at the mistake behind a wrong size, to append to a message: "; that is twice the
+// size...". Empty if the sizes suggest nothing.
 std::string size_hint(size_t given, size_t wanted);
 
 }  // namespace upslope::acl

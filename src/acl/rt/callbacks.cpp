@@ -14,7 +14,7 @@ namespace {
 // By thread id. A mailbox lasts while a stream or a callback refers to it.
 using Mailboxes = std::map<uint64_t, std::weak_ptr<Mailbox>>;
 
-// Programs give either kind of thread id.
+// The calling thread's mailbox, or null. Programs subscribe with pthread_self() or with gettid().
 std::shared_ptr<Mailbox> own_mailbox() {
   for (const uint64_t thread : {uint64_t{pthread_self()}, static_cast<uint64_t>(gettid())}) {
     const auto found = state<Mailboxes>().find(thread);
@@ -23,7 +23,7 @@ std::shared_ptr<Mailbox> own_mailbox() {
   return nullptr;
 }
 
-// Frees the streams that would otherwise wait for this thread for ever.
+// When a thread exits, wakes the streams that are waiting for it to run a callback.
 struct ExitNotice {
   ~ExitNotice() {
     const Locked locked;
@@ -36,6 +36,7 @@ struct ExitNotice {
   }
 };
 
+// The stream's task for a callback.
 void deliver(const std::shared_ptr<Callback>& callback) {
   Mailbox& mailbox = *callback->mailbox;
   if (!mailbox.has_exited) mailbox.ready.push_back(callback);
@@ -65,7 +66,7 @@ void run(Callback& callback) {
 
 }  // namespace
 
-bool upslope::acl::Mailbox::is_this_threads() const { return own_mailbox().get() == this; }
+bool upslope::acl::Mailbox::belongs_to_this_thread() const { return own_mailbox().get() == this; }
 
 aclError aclrtSubscribeReport(uint64_t thread, aclrtStream handle) {
   return status_of(__func__, [&] {
@@ -106,8 +107,10 @@ aclError aclrtLaunchCallback(aclrtCallback function, void* argument, aclrtCallba
       refuse(ACL_ERROR_RT_STREAM_NO_CB_REG,
              "no thread is subscribed to the stream; call aclrtSubscribeReport first");
     }
-    const auto callback = std::make_shared<Callback>(
-        Callback{function, argument, type == ACL_CALLBACK_BLOCK, stream->subscriber});
+    const auto callback = std::make_shared<Callback>(Callback{.function = function,
+                                                              .argument = argument,
+                                                              .blocks = type == ACL_CALLBACK_BLOCK,
+                                                              .mailbox = stream->subscriber});
     callback->position = stream->enqueue([callback] { deliver(callback); });
   });
 }
@@ -115,7 +118,8 @@ aclError aclrtLaunchCallback(aclrtCallback function, void* argument, aclrtCallba
 aclError aclrtProcessReport(int32_t timeout) {
   return status_of(__func__, [&] {
     static thread_local const ExitNotice notice;
-    // Programs start this thread before they subscribe it, so it waits a little for that.
+    // Programs start this thread before they subscribe it, so first wait briefly for the
+    // subscription.
     const Deadline deadline = deadline_after(timeout);
     wait(
         progress(), [] { return own_mailbox() != nullptr; },
@@ -124,9 +128,9 @@ aclError aclrtProcessReport(int32_t timeout) {
     const auto mailbox = own_mailbox();
     if (!mailbox)
       throw Failure(ACL_ERROR_RT_THREAD_SUBSCRIBE, "this thread is not subscribed to any stream",
-                    true);
+                    /*is_expected=*/true);
     if (mailbox->ready.empty())
-      throw Failure(ACL_ERROR_RT_REPORT_TIMEOUT, "no callback came in time", true);
+      throw Failure(ACL_ERROR_RT_REPORT_TIMEOUT, "no callback came in time", /*is_expected=*/true);
     while (!mailbox->ready.empty()) {
       const auto callback = std::move(mailbox->ready.front());
       mailbox->ready.pop_front();

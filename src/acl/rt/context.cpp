@@ -11,7 +11,7 @@ namespace {
 
 struct DefaultContext {
   std::shared_ptr<Context> context;
-  int users = 0;  // each aclrtSetDevice is one, until its aclrtResetDevice
+  int users = 0;  // calls of aclrtSetDevice minus calls of aclrtResetDevice
 };
 
 struct Contexts {
@@ -72,7 +72,7 @@ std::shared_ptr<TaskStream> stream_of(aclrtStream handle) {
     refuse(ACL_ERROR_RT_INVALID_HANDLE, "the stream was destroyed with its context");
   if (stream->context != context->handle) {
     refuse(ACL_ERROR_RT_STREAM_CONTEXT,
-           "the stream belongs to another context than this thread's; set that one with "
+           "the stream belongs to another context, not this thread's; set that one with "
            "aclrtSetCurrentContext");
   }
   return stream;
@@ -100,7 +100,7 @@ aclError aclrtResetDevice(int32_t device_id) {
     if (users > 0) return;
     if (context) destroy(std::exchange(context, nullptr));
     if (std::ranges::count(state<Contexts>().all, device_id, &Context::device_id) == 0)
-      forget_charges(device_id);
+      reset_memory_account(device_id);
   });
 }
 
@@ -157,7 +157,7 @@ aclError aclrtGetCurrentContext(aclrtContext* context) {
     required(context, "context") = nullptr;
     // Programs ask this to find out whether they need to make one.
     if (!find<Context>(bound_context))
-      throw Failure(ACL_ERROR_RT_CONTEXT_NULL, "this thread has no context", true);
+      throw Failure(ACL_ERROR_RT_CONTEXT_NULL, "this thread has no context", /*is_expected=*/true);
     *context = current_context()->handle;
   });
 }

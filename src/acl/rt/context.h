@@ -17,7 +17,7 @@ struct Context : Object {
   std::shared_ptr<TaskStream> add_stream(Owner owner);
 };
 
-// This thread's. Refuses if it has none.
+// This thread's context. Throws if it has none.
 std::shared_ptr<Context> current_context();
 
 // A stream of the current context; null stands for its default one.

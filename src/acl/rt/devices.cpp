@@ -64,7 +64,7 @@ void Charge::release() {
   bytes_ = 0;
 }
 
-void forget_charges(int device_id) {
+void reset_memory_account(int device_id) {
   const int board = board_of(device_id).number;
   account_of(board) = {0, account_of(board).resets + 1};
   state<UsageRecord>().publish(board, 0);

@@ -1,11 +1,12 @@
-// The devices that a program sees, and their memory accounts. These need the lock.
+// The devices that a program sees, and how much memory it uses on each. Call these with the lock
+// held.
 #pragma once
 
 #include "ascend/settings.h"
 
 namespace upslope::acl {
 
-// Read at the first use.
+// The environment's settings, read on first use.
 const Settings& settings();
 void read_settings_again();
 
@@ -14,7 +15,7 @@ const Board& board_of(int device_id);
 
 size_t used_bytes(int device_id);
 
-// Counts against a device's memory until it is released, or the device is reset.
+// Bytes that count against a device's memory limit until they are released, or the device is reset.
 class Charge {
  public:
   Charge() = default;
@@ -32,6 +33,7 @@ class Charge {
   uint64_t resets_ = 0;
 };
 
-void forget_charges(int device_id);
+// Sets the device's use to zero. Releasing an earlier Charge then has no effect.
+void reset_memory_account(int device_id);
 
 }  // namespace upslope::acl

@@ -4,7 +4,7 @@ using namespace upslope::acl;
 
 namespace {
 
-// One aclrtRecordEvent. A later one does not affect those who wait for this.
+// One call of aclrtRecordEvent. Recording the event again does not affect those who wait for this.
 struct Recording {
   Position position;
   Clock::time_point time;

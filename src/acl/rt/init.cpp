@@ -71,7 +71,7 @@ nlohmann::json read_config(const Path& path) {
       const std::string text = decode_text(file);
       const bool is_blank = text.find_first_not_of(" \t\r\n") == std::string::npos;
       nlohmann::json config = parse_json(is_blank ? "{}" : text);
-      if (!config.is_object()) fail("expected a JSON object; {{}} will do");
+      if (!config.is_object()) fail("expected a JSON object; it may be empty, as in {{}}");
       return config;
     });
   });
@@ -91,7 +91,7 @@ aclError aclInit(const char* config_path) {
       throw Failure(
           ACL_ERROR_REPEAT_INITIALIZE,
           "AscendCL is already initialized, and stays usable; call it once, or aclFinalize first",
-          true);
+          /*is_expected=*/true);
     }
     const Path path = config_path != nullptr ? config_path : "";
     initialize(path.empty() ? nlohmann::json::object() : read_config(path), path.parent_path());
@@ -121,7 +121,8 @@ aclError aclrtGetVersion(int32_t* major, int32_t* minor, int32_t* patch) {
   });
 }
 
-// A message that was read moves behind a terminator, and lasts until this thread's next failure.
+// Reading clears the message, yet the pointer must stay valid until this thread's next failure. So
+// a NUL is put in front of the text, which makes it look empty to the next call.
 const char* aclGetRecentErrMsg() {
   std::string& text = recent_error();
   if (text.empty() || text[0] == '\0') return nullptr;

@@ -1,3 +1,5 @@
+// Stream callbacks run on a thread of the program's, which subscribes to the stream and calls
+// aclrtProcessReport. When the stream reaches a callback, it posts it to that thread's Mailbox.
 #pragma once
 
 #include <deque>
@@ -9,7 +11,7 @@ namespace upslope::acl {
 struct Callback {
   aclrtCallback function = nullptr;
   void* argument = nullptr;
-  bool blocks = false;
+  bool blocks = false;  // the stream waits until it has run
   std::shared_ptr<Mailbox> mailbox;
   Position position;
   bool has_started = false;
@@ -22,7 +24,7 @@ struct Mailbox {
   std::deque<std::shared_ptr<Callback>> ready;
   bool has_exited = false;
 
-  bool is_this_threads() const;
+  bool belongs_to_this_thread() const;
 };
 
 }  // namespace upslope::acl

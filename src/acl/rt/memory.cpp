@@ -35,17 +35,17 @@ void check_direction(const Region& target, const Region& source, aclrtMemcpyKind
              : "");
 }
 
-Region locate_target(void* address, size_t room, size_t count) {
-  if (address != nullptr && count > room) {
-    refuse(ACL_ERROR_RT_PARAM_INVALID, "{} bytes do not fit in the destination's {}{}", count, room,
-           size_hint(count, room));
+Region locate_target(void* address, size_t capacity, size_t count) {
+  if (address != nullptr && count > capacity) {
+    refuse(ACL_ERROR_RT_PARAM_INVALID, "{} bytes do not fit in the destination's {}{}", count,
+           capacity, size_hint(count, capacity));
   }
   return locate(address, count, "the destination");
 }
 
 struct Copy {
-  Copy(void* to, size_t room, const void* from, size_t count, aclrtMemcpyKind kind)
-      : target(locate_target(to, room, count)), source(locate(from, count, "the source")) {
+  Copy(void* to, size_t capacity, const void* from, size_t count, aclrtMemcpyKind kind)
+      : target(locate_target(to, capacity, count)), source(locate(from, count, "the source")) {
     check_direction(target, source, kind);
   }
 
@@ -67,22 +67,23 @@ void fill(const Region& target, int32_t value) {
   std::memset(target.data, value, target.size);
 }
 
-// Only page-locked memory is used asynchronously. The program's own may change or be freed as soon
-// as the call returns, so a task on that takes its turn on the stream while the caller waits.
-Position submit(aclrtStream stream, bool has_own_memory, const std::function<void()>& task) {
-  if (!has_own_memory) return stream_of(stream)->enqueue(task);
-  mention(fmt::format(
+// Enqueues a copy or a fill. It is asynchronous only for memory from aclrtMalloc or
+// aclrtMallocHost. Other (pageable) memory may be changed or freed as soon as the call returns, so
+// then the caller waits until the stream has run the task.
+Position submit(aclrtStream stream, bool uses_pageable_memory, const std::function<void()>& task) {
+  if (!uses_pageable_memory) return stream_of(stream)->enqueue(task);
+  print_note(fmt::format(
       "{} on memory that is not from aclrtMallocHost finishes before it returns, as in CANN 8.5; "
       "older releases leave the result undefined",
       current_function()));
-  const auto is_withdrawn = std::make_shared<bool>(false);
-  Position position = stream_of(stream)->enqueue([is_withdrawn, task] {
-    if (!*is_withdrawn) task();
+  const auto is_cancelled = std::make_shared<bool>(false);
+  Position position = stream_of(stream)->enqueue([is_cancelled, task] {
+    if (!*is_cancelled) task();
   });
   try {
     wait_for(position);
   } catch (const Failure& failure) {
-    *is_withdrawn = true;
+    *is_cancelled = true;
     refuse(failure.code, "with memory that is not from aclrtMallocHost it waits for the stream; {}",
            failure.what());
   }
@@ -115,10 +116,10 @@ aclError aclrtMallocHost(void** pointer, size_t size) {
 }
 
 aclError aclrtFree(void* pointer) {
-  return status_of(__func__, [&] { release(pointer, true); });
+  return status_of(__func__, [&] { release(pointer, /*is_device=*/true); });
 }
 aclError aclrtFreeHost(void* pointer) {
-  return status_of(__func__, [&] { release(pointer, false); });
+  return status_of(__func__, [&] { release(pointer, /*is_device=*/false); });
 }
 
 aclError aclrtMemFlush(void* pointer, size_t size) { return check_range(__func__, pointer, size); }
@@ -134,24 +135,25 @@ aclError aclrtGetMemInfo(aclrtMemAttr, size_t* free, size_t* total) {
   });
 }
 
-aclError aclrtMemcpy(void* to, size_t room, const void* from, size_t count, aclrtMemcpyKind kind) {
+aclError aclrtMemcpy(void* to, size_t capacity, const void* from, size_t count,
+                     aclrtMemcpyKind kind) {
   return status_of(__func__, [&] {
-    const Copy copy(to, room, from, count, kind);
+    const Copy copy(to, capacity, from, count, kind);
     current_context();
-    note_access(copy.source, false);
-    note_access(copy.target, true);
+    note_access(copy.source, /*writes=*/false);
+    note_access(copy.target, /*writes=*/true);
     copy();
   });
 }
 
-aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t count,
+aclError aclrtMemcpyAsync(void* to, size_t capacity, const void* from, size_t count,
                           aclrtMemcpyKind kind, aclrtStream stream) {
   return status_of(__func__, [&] {
-    const Copy copy(to, room, from, count, kind);
+    const Copy copy(to, capacity, from, count, kind);
     const Position position =
         submit(stream, !copy.source.allocation || !copy.target.allocation, copy);
-    note_stream_use(copy.source, false, position);
-    note_stream_use(copy.target, true, position);
+    note_stream_use(copy.source, /*writes=*/false, position);
+    note_stream_use(copy.target, /*writes=*/true, position);
     if (copy.source.is_device() && copy.target.is_device() &&
         (copy.source.offset() | copy.target.offset()) % 64 != 0) {
       report(
@@ -161,19 +163,20 @@ aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t count,
   });
 }
 
-aclError aclrtMemset(void* address, size_t room, int32_t value, size_t count) {
+aclError aclrtMemset(void* address, size_t capacity, int32_t value, size_t count) {
   return status_of(__func__, [&] {
-    const Region target = locate_target(address, room, count);
+    const Region target = locate_target(address, capacity, count);
     current_context();
-    note_access(target, true);
+    note_access(target, /*writes=*/true);
     fill(target, value);
   });
 }
 
-aclError aclrtMemsetAsync(void* address, size_t room, int32_t value, size_t count,
+aclError aclrtMemsetAsync(void* address, size_t capacity, int32_t value, size_t count,
                           aclrtStream stream) {
   return status_of(__func__, [&] {
-    const Region target = locate_target(address, room, count);
-    note_stream_use(target, true, submit(stream, !target.allocation, [=] { fill(target, value); }));
+    const Region target = locate_target(address, capacity, count);
+    note_stream_use(target, /*writes=*/true,
+                    submit(stream, !target.allocation, [=] { fill(target, value); }));
   });
 }

@@ -9,10 +9,10 @@
 namespace upslope::acl {
 namespace {
 
-// A program that runs this far ahead waits, as it does on a board.
+// enqueue() blocks while a stream has this many tasks, as on a board.
 constexpr size_t kMaxQueuedTasks = 4096;
-// A callback that no thread asks for in this long is probably forgotten.
-constexpr auto kPatience = std::chrono::seconds(10);
+// If no thread has started a callback after this long, the program has probably forgotten to.
+constexpr auto kCallbackWarningDelay = std::chrono::seconds(10);
 
 }  // namespace
 
@@ -22,6 +22,7 @@ bool Position::is_acknowledged() const { return stream->acknowledged_ >= task; }
 std::condition_variable& progress() { return state<std::condition_variable>(); }
 
 Position TaskStream::enqueue(std::function<void()> task) {
+  // Exceed the limit if the stream is stuck behind a callback, which this thread may have to run.
   wait(progress(),
        [&] { return tasks_.size() < kMaxQueuedTasks || blocker(enqueued_) != nullptr; });
   if (is_closed_) refuse(ACL_ERROR_RT_INVALID_HANDLE, "the stream was destroyed");
@@ -68,7 +69,7 @@ void TaskStream::wait_for_callback(const Callback& callback) {
   };
   awaited_callback_ = &callback;
   progress().notify_all();
-  if (!wait(progress(), is_done, Clock::now() + kPatience) && !callback.has_started) {
+  if (!wait(progress(), is_done, Clock::now() + kCallbackWarningDelay) && !callback.has_started) {
     log(ACL_ERROR,
         fmt::format("a stream is held by a callback until thread {} calls aclrtProcessReport",
                     mailbox.thread));
@@ -87,7 +88,8 @@ const Mailbox* TaskStream::blocker(uint64_t task) const {
 
 void TaskStream::synchronize(Deadline deadline) {
   if (!wait_for(end(), deadline)) {
-    throw Failure(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, "the stream still has work to do", true);
+    throw Failure(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, "the stream still has work to do",
+                  /*is_expected=*/true);
   }
   if (const std::optional<Failure> failure = std::exchange(failure_, std::nullopt)) {
     refuse(failure->code, "an earlier task on the stream failed: {}", failure->what());
@@ -107,11 +109,10 @@ void TaskStream::close() {
 bool wait_for(const Position& position, Deadline deadline) {
   const auto is_done = [&] {
     const Mailbox* blocker = deadline ? nullptr : position.stream->blocker(position.task);
-    if (blocker != nullptr && blocker->is_this_threads()) {
+    if (blocker != nullptr && blocker->belongs_to_this_thread()) {
       refuse(ACL_ERROR_RT_THREAD_SUBSCRIBE,
-             "it would wait for ever, since the stream waits for a callback that this very thread "
-             "must finish; "
-             "subscribe another thread, and have it call aclrtProcessReport");
+             "it would wait for ever, since the stream is waiting for a callback that the calling "
+             "thread must run; subscribe another thread, and have it call aclrtProcessReport");
     }
     return position.is_reached();
   };
@@ -129,7 +130,7 @@ void acknowledge(const Position& position) {
     stream.waits_.pop_front();
     acknowledge(earlier);
   }
-  lift_guards();
+  unprotect_finished_writes();
 }
 
 }  // namespace upslope::acl

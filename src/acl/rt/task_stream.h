@@ -1,4 +1,5 @@
-// A queue of tasks with a thread of its own. Everything here needs the lock.
+// An aclrtStream: a queue of tasks that a host thread of its own runs in order. Call everything
+// here with the lock held.
 #pragma once
 
 #include <deque>
@@ -12,13 +13,13 @@ struct Callback;
 struct Mailbox;
 class TaskStream;
 
-// A stream's tasks up to and including that one. They count from 1.
+// A point in a stream, which is reached when that task has finished. Tasks are numbered from 1.
 struct Position {
   std::shared_ptr<TaskStream> stream;
   uint64_t task = 0;
 
   bool is_reached() const;
-  // Whether the program has been told that it is reached. Only then may it count on that.
+  // Whether the program has learnt that it is reached, as by synchronizing. Only in check mode.
   bool is_acknowledged() const;
 };
 
@@ -26,13 +27,14 @@ class TaskStream : public Object, public std::enable_shared_from_this<TaskStream
  public:
   static constexpr Kind kKind = Kind::stream;
 
-  // The task starts with the lock held. What it throws is kept for synchronize.
+  // The task runs with the lock held. If it throws, synchronize() reports that.
   Position enqueue(std::function<void()> task);
   Position end() { return {shared_from_this(), enqueued_}; }
 
-  // Holds the later tasks until that position is reached.
+  // Makes the tasks that are enqueued after this wait until `other` is reached.
   void enqueue_wait(const Position& other);
-  // For a task that holds the stream until the subscriber has run the callback, or is gone.
+  // Called by a task. Blocks until the subscribed thread has run the callback, exited or
+  // unsubscribed.
   void wait_for_callback(const Callback& callback);
 
   // Waits for all tasks, and throws the first failure among them.
@@ -42,7 +44,7 @@ class TaskStream : public Object, public std::enable_shared_from_this<TaskStream
   bool is_closed() const { return is_closed_; }
 
   const void* context = nullptr;
-  std::shared_ptr<Mailbox> subscriber;
+  std::shared_ptr<Mailbox> subscriber;  // of the thread that runs this stream's callbacks
 
  private:
   friend struct Position;
@@ -50,7 +52,8 @@ class TaskStream : public Object, public std::enable_shared_from_this<TaskStream
   friend void acknowledge(const Position& position);
 
   void serve();
-  // The mailbox whose thread must act before that task can end, if any.
+  // If that task is stuck behind a callback, on this stream or one that it waits for, the mailbox
+  // of the thread that must run the callback; else null.
   const Mailbox* blocker(uint64_t task) const;
 
   std::deque<std::function<void()>> tasks_;
@@ -66,16 +69,18 @@ class TaskStream : public Object, public std::enable_shared_from_this<TaskStream
 
   // Kept only while checking.
   uint64_t acknowledged_ = 0;
-  std::deque<std::pair<uint64_t, Position>> waits_;
+  std::deque<std::pair<uint64_t, Position>> waits_;  // each waiting task, and what it waits for
 };
 
 // Notified whenever a task or a callback ends, or starts to wait.
 std::condition_variable& progress();
 
-// False if the deadline passes first. Refuses to wait for ever on this very thread.
+// Waits until the position is reached, and returns false if the deadline passes first. Throws
+// rather than deadlock on a callback that the calling thread must run.
 bool wait_for(const Position& position, Deadline deadline = {});
 
-// Notes that the program now knows the position, and all that it waited for, to be reached.
+// Notes that the program knows this position to be reached, and so too the positions on other
+// streams that it waited for.
 void acknowledge(const Position& position);
 
 }  // namespace upslope::acl

@@ -14,6 +14,7 @@ std::mutex* mutex = new std::mutex;
 thread_local bool holds_lock = false;
 thread_local const char* running_function = "";
 
+// A forked child gets a new mutex, since another thread may have held the old one.
 [[maybe_unused]] const int kForkHandler =
     pthread_atfork(nullptr, nullptr, [] { mutex = new std::mutex; });
 
@@ -29,7 +30,7 @@ void unlock() {
 
 aclError record(const char* function, const Failure& failure) {
   recent_error() = fmt::format("{}: {} (error {})", function, failure.what(), failure.code);
-  log(failure.is_routine ? ACL_DEBUG : ACL_ERROR, recent_error());
+  log(failure.is_expected ? ACL_DEBUG : ACL_ERROR, recent_error());
   return failure.code;
 }
 
@@ -59,7 +60,8 @@ aclError status_of(const char* function, FunctionRef<void()> body) {
 const char* current_function() { return running_function; }
 
 std::string& recent_error() {
-  // A thread_local string would be gone before the main thread's static destructors call us.
+  // Not a thread_local, which would be destroyed before the program's static destructors call the
+  // API.
   static const pthread_key_t key = [] {
     pthread_key_t made{};
     pthread_key_create(&made, [](void* text) { delete static_cast<std::string*>(text); });
@@ -86,6 +88,7 @@ Deadline deadline_after(int32_t timeout) {
 }
 
 bool wait(std::condition_variable& signal, FunctionRef<bool()> is_done, Deadline deadline) {
+  // The caller owns the lock, so this must not unlock it.
   struct Borrowed : std::unique_lock<std::mutex> {
     using unique_lock::unique_lock;
     ~Borrowed() { release(); }

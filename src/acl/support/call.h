@@ -1,4 +1,10 @@
-// What every function of the API has round it: one lock, and errors turned into codes.
+// The frame of every AscendCL function. Its body runs inside status_of() or value_of(), which take
+// the one lock that guards all of the library's state ("the lock" in other files), and turn
+// exceptions into error codes. The body releases the lock for slow work with Unlocked.
+//
+// The folders: rt has the aclrt* functions (contexts, streams, events, memory), mdl the aclmdl*
+// ones (models, datasets, execution), and check the diagnostics of UPSLOPE_ACL_CHECK. A "board" is
+// real Ascend hardware, or the device of ours that stands in for it.
 #pragma once
 
 #include <chrono>
@@ -12,13 +18,14 @@
 
 namespace upslope::acl {
 
+// An error with the code that the API returns for it.
 class Failure : public Error {
  public:
-  Failure(aclError code, const std::string& message, bool is_routine = false)
-      : Error(message), code(code), is_routine(is_routine) {}
+  Failure(aclError code, const std::string& message, bool is_expected = false)
+      : Error(message), code(code), is_expected(is_expected) {}
 
   aclError code;
-  bool is_routine;  // correct programs meet it, so it is not logged as an error
+  bool is_expected;  // correct programs get it too, so it is logged at debug level
 };
 
 template <typename... Args>
@@ -27,7 +34,7 @@ template <typename... Args>
   throw Failure(code, fmt::vformat(format, fmt::make_format_args(args...)));
 }
 
-// Runs `action`, and gives that code to an Error that has none.
+// Runs `action`. An Error that it throws becomes a Failure with this code, unless it has one.
 template <typename Action>
 decltype(auto) with_code(aclError code, const Action& action) {
   try {
@@ -39,16 +46,18 @@ decltype(auto) with_code(aclError code, const Action& action) {
   }
 }
 
+// Dereferences a pointer argument, and refuses null.
 template <typename T>
 T& required(T* pointer, std::string_view name) {
   if (pointer == nullptr) refuse(ACL_ERROR_INVALID_PARAM, "{} is null", name);
   return *pointer;
 }
 
-// Runs an API function's body under the lock.
+// Runs an API function's body under the lock. If it throws, logs the error, stores it for
+// aclGetRecentErrMsg, and returns its code.
 aclError status_of(const char* function, FunctionRef<void()> body);
 
-// The same, for a function that returns a value and has no code to fail with.
+// The same, for a function that returns a value instead of a code. On failure it gives `fallback`.
 template <typename T, typename Body>
 T value_of(const char* function, T fallback, const Body& body) {
   status_of(function, [&] { fallback = body(); });
@@ -73,7 +82,7 @@ class Locked {
   bool was_held_;
 };
 
-// Lets go of the lock, for copies, runs and the program's own code.
+// Releases the lock while it lives: for copies, model runs and the program's callbacks.
 class Unlocked {
  public:
   Unlocked();
@@ -85,14 +94,15 @@ class Unlocked {
 using Clock = std::chrono::steady_clock;
 using Deadline = std::optional<Clock::time_point>;
 
-// The API's timeouts are in milliseconds, and -1 is none.
+// `timeout` is in milliseconds, and -1 means no timeout.
 Deadline deadline_after(int32_t timeout);
 
-// Lets go of the lock until `is_done`, which is asked again at each notification. False if late.
+// Waits on `signal`, with the lock released, until `is_done`. Returns false if the deadline passes.
 bool wait(std::condition_variable& signal, FunctionRef<bool()> is_done, Deadline deadline = {});
 
-// The process's one T, for use under the lock. It is never destroyed, since programs release things
-// from their own destructors at exit. A forked child has none of the threads, so it starts afresh.
+// The process-wide instance of T; use it under the lock. It is never destroyed, since programs call
+// the API from their own destructors at exit. A forked child gets a new instance, since the threads
+// that the old one refers to do not exist there.
 template <typename T>
 T& state() {
   static T* current = nullptr;

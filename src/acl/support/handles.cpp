@@ -11,7 +11,7 @@ constexpr std::array<std::string_view, 7> kNames = {"a context",          "a str
                                                     "a dataset",          "a tensor description",
                                                     "a model description"};
 
-// A handle is this, which is no address, plus 64 times a serial number, plus 8 times its Kind.
+// handle = kFirstHandle + 64 * serial number + 8 * Kind. No process has memory at such addresses.
 constexpr uintptr_t kFirstHandle = uintptr_t{0xAC1} << 48;
 uintptr_t handles_made = 0;
 
@@ -23,7 +23,7 @@ size_t kind_of(const void* handle) { return reinterpret_cast<uintptr_t>(handle) 
 
 void add_object(Kind kind, const std::shared_ptr<Object>& object, Owner owner) {
   const auto number = static_cast<size_t>(kind);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced
   object->handle = reinterpret_cast<void*>(kFirstHandle + 64 * handles_made++ + 8 * number);
   if (owner == Owner::program) object->resource.acquire(kNames[number]);
   state<Objects>().emplace(object->handle, object);

@@ -1,4 +1,5 @@
-// Handles are numbers that are never reused, so a stale or foreign one is always noticed.
+// The objects behind the API's opaque pointers. A handle is not an address but a number that is
+// never reused, so a destroyed or invented one is always detected.
 #pragma once
 
 #include <memory>
@@ -10,12 +11,13 @@ namespace upslope::acl {
 
 enum class Kind : uint8_t { context, stream, event, data_buffer, dataset, tensor_desc, model_desc };
 
-// Each derived type names its Kind as kKind.
+// Each derived type defines `static constexpr Kind kKind`.
 struct Object {
   void* handle = nullptr;
   Resource resource;
 };
 
+// Who must destroy an object. Only the program's objects are reported as leaks.
 enum class Owner : uint8_t { program, library };
 
 void add_object(Kind kind, const std::shared_ptr<Object>& object, Owner owner);
@@ -23,6 +25,7 @@ void remove_object(Object& object);
 
 // Null if the handle is not a live one of that kind.
 std::shared_ptr<Object> find_object(Kind kind, const void* handle);
+// Throws an error that says why find_object() failed: null, invented, wrong kind or destroyed.
 [[noreturn]] void refuse_handle(Kind kind, const void* handle);
 
 template <typename T>
@@ -37,6 +40,7 @@ std::shared_ptr<T> find(const void* handle) {
   return std::static_pointer_cast<T>(find_object(T::kKind, handle));
 }
 
+// Like find(), but throws instead of returning null.
 template <typename T>
 std::shared_ptr<T> get(const void* handle) {
   std::shared_ptr<T> object = find<T>(handle);

@@ -8,7 +8,7 @@ namespace upslope::acl {
 
 inline constexpr int kLogOff = ACL_ERROR + 1;
 
-// It starts as ASCEND_GLOBAL_LOG_LEVEL, or as ACL_ERROR.
+// The initial level is ASCEND_GLOBAL_LOG_LEVEL, or ACL_ERROR if that is not set.
 void set_log_level(int lowest);
 
 void log(aclLogLevel level, std::string_view message);

@@ -17,31 +17,31 @@ struct Flag {
 constexpr Flag kFlags[] = {
     {"model", "ONNX, a SavedModel folder, a frozen .pb, .pt2, .mindir or .prototxt. Required"},
     {"weight", "A Caffe model's .caffemodel"},
-    {"framework", "0, 1, 2, 3 or 5. Required, but the format is told from the content"},
+    {"framework", "0, 1, 2, 3 or 5. Required, but the format is detected from the file"},
     {"output", "The file to write, without .om. Required"},
-    {"soc_version", "The board, such as Ascend310P3. Required, and only recorded"},
-    {"input_shape", R"("a:1,3,224,224;b:-1,1~8". Required if the model has open sizes)"},
+    {"soc_version", "The chip, such as Ascend310P3. Required; it is only stored in the model"},
+    {"input_shape", R"("a:1,3,224,224;b:-1,1~8". Required if the model has dynamic sizes)"},
     {"input_shape_range", R"(The same, as "a:[1~8,3,224,-1]")"},
-    {"input_format", "NCHW, NCDHW or ND, and for TensorFlow NHWC; only a label"},
-    {"dynamic_batch_size", R"(Gears for a first size of -1: "1,2,4")"},
-    {"dynamic_image_size", R"(Gears for a height and width of -1: "224,224;448,448")"},
-    {"dynamic_dims", R"(Gears with a value for each -1: "1,20;2,40")"},
+    {"input_format", "NCHW, NCDHW or ND, and for TensorFlow NHWC. It transposes nothing"},
+    {"dynamic_batch_size", R"(The batch sizes (gears) that a first size of -1 may take: "1,2,4")"},
+    {"dynamic_image_size", R"(The same for a height and width of -1: "224,224;448,448")"},
+    {"dynamic_dims", R"(The same with a value for each -1: "1,20;2,40")"},
     {"insert_op_conf", "A static AIPP file, so that the model takes uint8 images"},
     {"input_fp16_nodes", R"(Inputs that take float16: "a;b")"},
     {"output_type", R"(FP32, FP16, UINT8 or INT8; or for each output, "node:0:FP16")"},
     {"out_nodes", R"(Outputs to cut the model at: "node:0;tensor")"},
     {"op_file", "A JSON list of custom operators"},
-    {"precision_mode", "force_fp16 rounds weights and results to float16; the rest mean fp32"},
-    {"precision_mode_v2", "The same, with fp16"},
-    {"quant_type", "INFER_MODE, for INT8"},
-    {"calib_config", "For INT8, a JSON file that names the samples"},
-    {"mode", "0, to compile"},
+    {"precision_mode", "force_fp16 rounds weights and results to float16; other modes use fp32"},
+    {"precision_mode_v2", "The same, with fp16 in place of force_fp16"},
+    {"quant_type", "INFER_MODE quantizes the model to INT8"},
+    {"calib_config", "For INT8, a JSON file that names the calibration samples"},
+    {"mode", "Only 0 (compile) is supported"},
     {"log", "debug, info, warning, error or null"},
-    {"help", "Shows this"},
+    {"help", "Shows this help"},
     {"version", "Shows the version"},
 };
 
-// They steer a board's compiler, and mean nothing here.
+// These tune Huawei's compiler. They are accepted and ignored.
 const std::set<std::string> kTuningFlags = {"aicore_num",
                                             "auto_tune_mode",
                                             "buffer_optimize",
@@ -75,12 +75,11 @@ const std::set<std::string> kTuningFlags = {"aicore_num",
                                             "sparsity",
                                             "status_check"};
 
+// These are refused, each with its advice.
 const std::map<std::string, std::string> kUnsupported = {
-
     {"compression_optimize_conf", "for INT8, use --quant_type=INFER_MODE and --calib_config"},
     {"json", "only --mode=0 is supported; see `upslope inspect --json`"},
     {"om", "only --mode=0 is supported; see `upslope inspect`"},
-
     {"singleop", "single operators are not supported; put the operator in an ONNX model"}};
 
 // Refuses a value that is not among the choices, which are separated by spaces.
@@ -102,7 +101,7 @@ std::string usage() {
   for (const auto& [name, help] : kFlags) text += fmt::format("  --{:<20}{}\n", name, help);
   return text +
          "\nFlags that tune a board's compiler are accepted, and change nothing.\n"
-         "PyTorch's and TensorFlow's loaders can run code from a file: give only those that you "
+         "PyTorch's and TensorFlow's loaders can run code from a file: compile only files that you "
          "trust.\n";
 }
 
@@ -134,7 +133,7 @@ Flags parse_flags(std::span<char* const> arguments) {
   return flags;
 }
 
-std::vector<std::string> review_flags(const Flags& flags) {
+std::vector<std::string> check_flags(const Flags& flags) {
   std::vector<std::string> notes;
   for (const auto& [name, value] : flags) {
     if (kUnsupported.contains(name)) refuse_value(flags, name, kUnsupported.at(name));
@@ -165,7 +164,7 @@ std::vector<std::string> review_flags(const Flags& flags) {
     if (previews_half(flags) && !flags.contains("calib_config")) {
       notes.emplace_back(
           "Weights and each layer's result are rounded to float16. This is an estimate: a board "
-          "fuses layers and rounds otherwise.");
+          "fuses layers and rounds differently.");
       break;
     }
     notes.push_back(
@@ -176,7 +175,7 @@ std::vector<std::string> review_flags(const Flags& flags) {
   return notes;
 }
 
-std::vector<std::string> findings_of(const Flags& flags, ModelFormat format) {
+std::vector<std::string> portability_findings(const Flags& flags, ModelFormat format) {
   const std::map<ModelFormat, std::string> numbers = {
       {ModelFormat::caffe, "0"}, {ModelFormat::frozen_graph, "3"}, {ModelFormat::onnx, "5"}};
   std::vector<std::string> findings;

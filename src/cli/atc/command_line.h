@@ -13,10 +13,11 @@ std::string usage();
 // Refuses a flag that is unknown.
 Flags parse_flags(std::span<char* const> arguments);
 
-// Refuses what is missing or not supported, and returns notes on what has no effect.
-std::vector<std::string> review_flags(const Flags& flags);
+// Throws if a flag is missing or not supported. Returns warnings about the flags that have no
+// effect.
+std::vector<std::string> check_flags(const Flags& flags);
 
-// What Huawei's atc would refuse of a conversion that succeeded here.
-std::vector<std::string> findings_of(const Flags& flags, ModelFormat format);
+// For check mode: why Huawei's atc would refuse a command that succeeded here.
+std::vector<std::string> portability_findings(const Flags& flags, ModelFormat format);
 
 }  // namespace upslope::atc

@@ -19,7 +19,7 @@ constexpr const char* kFailed =
 constexpr int kExitFailed = 255;
 
 int compile(const Flags& flags) {
-  std::vector<std::string> notes = review_flags(flags);
+  std::vector<std::string> notes = check_flags(flags);
   const auto [output, format, report] = convert(flags);
   fmt::print("{}", printable_lines(report));
   if (output != flags.at("output") + ".om") {
@@ -35,7 +35,7 @@ int compile(const Flags& flags) {
                printable(flags.at("soc_version")));
   }
   const std::vector<std::string> findings =
-      acl::is_checking() ? findings_of(flags, format) : std::vector<std::string>();
+      acl::is_checking() ? portability_findings(flags, format) : std::vector<std::string>();
   for (const std::string& finding : findings)
     fmt::print(stderr, "upslope check: {}\n", printable(finding));
   return findings.empty() ? 0 : 1;
@@ -62,7 +62,7 @@ int run(std::span<char* const> arguments) {
 // NOLINTNEXTLINE(bugprone-exception-escape): only printing the failure could throw
 int main(int argc, char** argv) {
   using namespace upslope::atc;
-  std::signal(SIGXFSZ, SIG_IGN);  // a file size limit should be an error, not a death
+  std::signal(SIGXFSZ, SIG_IGN);  // report a file size limit as an error, rather than be killed
   try {
     return run({argv + 1, argv + argc});
   } catch (const std::exception& error) {

@@ -1,4 +1,5 @@
-// npu-smi's table, with the devices that Upslope has. It has no NPU to show.
+// Prints the table of Huawei's npu-smi, which scripts parse, filled with Upslope's devices. None of
+// them is an NPU.
 #include "ascend/cann.h"
 #include "ascend/settings.h"
 #include "ascend/usage.h"
@@ -9,9 +10,9 @@ namespace upslope::acl {
 namespace {
 
 constexpr std::string_view kUsage =
-    R"(Usage: npu-smi info      the devices behind AscendCL's ids, and the memory that processes hold
-       npu-smi info -l   the list of ids
-       npu-smi -v        the version
+    R"(Usage: npu-smi info      show the device behind each AscendCL id, and each process's memory
+       npu-smi info -l   list the ids
+       npu-smi -v        show the version
 )";
 
 constexpr int kWidth = 104;
