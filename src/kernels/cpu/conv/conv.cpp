@@ -1,3 +1,6 @@
+// A convolution is a GEMM with a row for each output pixel and a column for each output channel
+// (gemm/driver.h). In float32, depthwise filters and 3 x 3 filters may get faster kernels of their
+// own. Pooling uses the same table of pixels, with other microkernels.
 #include "kernels/cpu/conv/conv.h"
 
 #include <algorithm>
@@ -23,7 +26,8 @@ Layout filters_by_group(const Layout& weights, int64_t groups) {
   return filters;
 }
 
-// Without the taps that lie in the padding for every output, of which there may be any number.
+// Drops the taps that lie in the padding for every output. A window may be far larger than its
+// image.
 Window trimmed(Window window, const Ints& input, const Ints& output) {
   for (size_t i = 0; i < window.size.size(); ++i) {
     const int64_t dilation = window.dilations[i];
@@ -50,9 +54,9 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
   TiledProblem tiled{.op = depthwise ? TileOp::depthwise : TileOp::gemm,
                      .dtype = compute,
                      .groups = groups,
-                     .rows = output.count() / out_channels,
-                     .columns = out_channels / groups,
-                     .depth = in_channels / problem.groups};
+                     .m = output.count() / out_channels,
+                     .n = out_channels / groups,
+                     .k = in_channels / problem.groups};
 
   Staging staging;
   Window window = problem.window;
@@ -60,10 +64,10 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
   const Layout input =
       is_merged ? stage_with_padding(operands.inputs[0], output.sizes, window, compute, staging)
                 : with_adjacent_channels(operands.inputs[0], compute, staging);
-  if (is_merged) tiled.depth *= std::exchange(window.size.back(), 1);
+  if (is_merged) tiled.k *= std::exchange(window.size.back(), 1);
   tiled.taps = tap_count(window);
 
-  if (problem.epilogue) {
+  if (problem.epilogue) {  // a fused convolution, whose weights are packed already
     staging.make_contiguous(1, operands.inputs[1], compute);
   } else {
     const Layout filters = filters_by_group(operands.inputs[1], groups);
@@ -71,8 +75,8 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
                           prepare_packing(filters, 1, compute));
   }
   const bool has_plain_bias = !problem.epilogue && operands.inputs.size() > 2;
-  Epilogue epilogue(has_plain_bias ? identity_program() : problem.epilogue, operands,
-                    channels_last_order(output.rank()), compute, staging);
+  Epilogue epilogue(has_plain_bias ? identity_program() : problem.epilogue, tiled, operands,
+                    channels_last_order(output.rank()), staging);
   if (depthwise && compute == DType::float32) {
     if (KernelPtr kernel = prepare_depthwise(window, input, output, epilogue))
       return staging.around(std::move(kernel));
@@ -94,8 +98,8 @@ KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& opera
   if (kind == Pooling::sum && !is_floating(output.dtype)) compute = DType::float64;
   const TiledProblem tiled{.op = kind == Pooling::max ? TileOp::max : TileOp::sum,
                            .dtype = compute,
-                           .rows = output.count() / output.sizes[1],
-                           .columns = output.sizes[1],
+                           .m = output.count() / output.sizes[1],
+                           .n = output.sizes[1],
                            .taps = tap_count(inside)};
   const double lowest = is_floating(output.dtype) ? -std::numeric_limits<double>::infinity()
                                                   : range_of(output.dtype).first;
@@ -103,7 +107,7 @@ KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& opera
 
   Staging staging;
   const Layout input = with_adjacent_channels(operands.inputs[0], compute, staging);
-  Epilogue epilogue(nullptr, operands, channels_last_order(output.rank()), compute, staging);
+  Epilogue epilogue(nullptr, tiled, operands, channels_last_order(output.rank()), staging);
   return staging.around(
       prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, inside, 1, padding),
                     std::move(epilogue)));

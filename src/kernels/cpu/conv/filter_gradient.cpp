@@ -1,27 +1,31 @@
-// A product with a row for each tap and input channel and a column for each output channel, summed
-// over the pixels. Both operands are read where they lie.
+// The gradient of a convolution's weights is a GEMM whose M is taps x input channels, whose N is
+// the output channels, and whose K is the pixels. Both operands are read in place, by the strided
+// microkernel. To that, a run of evenly spaced pixels is one "tap".
+//
+// It has its own loops rather than the GEMM driver's, because K is huge and the output small: the
+// table of row pointers is refilled for each K block, and threads split K as well.
 #include <algorithm>
 
 #include "core/threads.h"
 #include "kernels/cpu/conv/images.h"
 #include "kernels/cpu/conv/window_gradients.h"
 #include "kernels/cpu/elementwise/elementwise.h"
-#include "kernels/cpu/gemm/microkernels.h"
+#include "kernels/cpu/gemm/blocks.h"
 
 namespace upslope::cpu {
 namespace {
 
-constexpr int64_t kItem = sizeof(float);
+constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kBlockRows = 96;
-constexpr int64_t kBlockColumns = 64;
-// The gradients of this many pixels stay in the first-level cache while the rows pass.
-constexpr int64_t kPassPixels = 96;
-// The pixels are split too, to make this many tasks. It is fixed, and so is the order of the sums.
-constexpr int64_t kEnoughTasks = 16;
+// The gradients of this many pixels stay in the L1 cache while the rows stream past them.
+constexpr int64_t kKc = 96;
+// K is split into chunks until there are this many tasks. The number is fixed so that the order of
+// the sums does not depend on the threads.
+constexpr int64_t kMinTasks = 16;
 
-// Runs of pixels that are evenly spaced must all have one length.
+// All runs have one length, so it must divide the length of a line.
 int64_t run_length(int64_t line) {
-  for (int64_t length = std::min(line, kPassPixels); length >= 8; --length) {
+  for (int64_t length = std::min(line, kKc); length >= 8; --length) {
     if (line % length == 0) return length;
   }
   return line;
@@ -29,7 +33,7 @@ int64_t run_length(int64_t line) {
 
 class FilterGradientKernel final : public Kernel {
  public:
-  // `pixels` and `rows` step through the input.
+  // `pixels` and `rows` are the input's strides along K and along M.
   FilterGradientKernel(const Layout& pixels, const Layout& rows, int64_t channels, int64_t groups,
                        bool is_depthwise)
       : kernels_(
@@ -38,36 +42,37 @@ class FilterGradientKernel final : public Kernel {
         is_depthwise_(is_depthwise),
         channels_(channels),
         groups_(groups),
-        group_bytes_(rows.sizes.back() * kItem),
+        group_bytes_(rows.sizes.back() * kFloatBytes),
         run_(is_depthwise ? 1 : run_length(pixels_.innermost().size)),
         runs_(pixels.count() / run_),
-        runs_per_pass_(std::max<int64_t>(kPassPixels / run_, 1)),
+        runs_per_k_block_(std::max<int64_t>(kKc / run_, 1)),
         row_blocks_(ceil_div(rows.count(), kBlockRows)),
         column_blocks_(ceil_div(channels / groups, kBlockColumns)),
-        chunks_(std::min(ceil_div(runs_, runs_per_pass_),
-                         ceil_div(kEnoughTasks, groups * row_blocks_ * column_blocks_))),
+        chunks_(std::min(ceil_div(runs_, runs_per_k_block_),
+                         ceil_div(kMinTasks, groups * row_blocks_ * column_blocks_))),
         row_offsets_(rows.count()) {
     const LoopNest nest({&rows, 1}, axis_range(0, rows.rank()));
     for (int64_t row = 0; row < rows.count(); ++row) nest.add_offsets(row, &row_offsets_[row]);
   }
 
   size_t scratch_bytes() const override {
-    return max_threads() * table_bytes() + (chunks_ - 1) * elements() * kItem;
+    return max_threads() * table_bytes() + (chunks_ - 1) * elements() * kFloatBytes;
   }
 
   void run(const Launch& launch) const override {
     auto* const total = launch.outputs[0].host<float>();
-    auto* const later = (launch.scratch + max_threads() * table_bytes()).host<float>();
+    auto* const partial_sums = (launch.scratch + max_threads() * table_bytes()).host<float>();
     const int64_t blocks = groups_ * row_blocks_ * column_blocks_;
     parallel_for(chunks_ * blocks, [&](int64_t task, int slot) {
       const int64_t chunk = task / blocks;
-      multiply(launch, chunk, task % blocks, chunk == 0 ? total : later + (chunk - 1) * elements(),
+      multiply(launch, chunk, task % blocks,
+               chunk == 0 ? total : partial_sums + (chunk - 1) * elements(),
                (launch.scratch + slot * table_bytes()).host<const std::byte*>());
     });
     parallel_for(chunks_ == 1 ? 0 : ceil_div(elements(), kTaskElements), [&](int64_t task, int) {
       const int64_t end = std::min(elements(), (task + 1) * kTaskElements);
       for (int64_t chunk = 1; chunk < chunks_; ++chunk) {
-        const float* terms = later + (chunk - 1) * elements();
+        const float* terms = partial_sums + (chunk - 1) * elements();
         for (int64_t i = task * kTaskElements; i < end; ++i) total[i] += terms[i];
       }
     });
@@ -75,7 +80,7 @@ class FilterGradientKernel final : public Kernel {
 
  private:
   int64_t elements() const { return std::ssize(row_offsets_) * channels_; }
-  int64_t table_bytes() const { return runs_per_pass_ * kBlockRows * int64_t{sizeof(void*)}; }
+  int64_t table_bytes() const { return runs_per_k_block_ * kBlockRows * int64_t{sizeof(void*)}; }
 
   void multiply(const Launch& launch, int64_t chunk, int64_t block, float* sums,
                 const std::byte** table) const {
@@ -84,31 +89,33 @@ class FilterGradientKernel final : public Kernel {
     const int64_t rows = std::min(kBlockRows, std::ssize(row_offsets_) - top);
     const int64_t first = group * (channels_ / groups_) + block % column_blocks_ * kBlockColumns;
     const int64_t last = std::min(first + kBlockColumns, (group + 1) * (channels_ / groups_));
-    const int64_t tiles = ceil_div(rows, kernels_.rows);
+    const int64_t tiles = ceil_div(rows, kernels_.mr);
     const int64_t begin = runs_ * chunk / chunks_;
     const int64_t end = runs_ * (chunk + 1) / chunks_;
     TileInput input{.table_stride = rows,
-                    .depth = run_,
-                    .panel_stride = kPanelWidth * kItem,
-                    .weight_step = channels_ * kItem,
-                    .input_step = pixels_.innermost().strides[0] * kItem};
+                    .input_k_stride = pixels_.innermost().strides[0] * kFloatBytes,
+                    .kc = run_,
+                    .weights = {.panel_stride = kPanelWidth * kFloatBytes,
+                                .k_stride = channels_ * kFloatBytes}};
 
-    for (int64_t run = begin; run < end; run += runs_per_pass_) {
-      input.taps = std::min(runs_per_pass_, end - run);
+    for (int64_t run = begin; run < end; run += runs_per_k_block_) {
+      input.taps = std::min(runs_per_k_block_, end - run);
       for (int64_t i = 0; i < input.taps; ++i) {
         int64_t offset = 0;
         pixels_.add_offsets((run + i) * run_, &offset);
-        const std::byte* start = launch.inputs[0].host() + offset * kItem + group * group_bytes_;
+        const std::byte* start =
+            launch.inputs[0].host() + offset * kFloatBytes + group * group_bytes_;
         for (int64_t row = 0; row < rows; ++row) {
-          table[i * rows + row] = start + row_offsets_[top + row] * kItem;
+          table[i * rows + row] = start + row_offsets_[top + row] * kFloatBytes;
         }
       }
-      for (int64_t column = first; column < last; column += kernels_.columns) {
-        input.row_offset = is_depthwise_ ? column * kItem : 0;
-        input.weights = launch.inputs[1].host() + (run * run_ * channels_ + column) * kItem;
-        TileOutput output{.out_stride = channels_ * kItem,
-                          .base_stride = run == begin ? 0 : channels_ * kItem,
-                          .columns = std::min(kernels_.columns, last - column)};
+      for (int64_t column = first; column < last; column += kernels_.nr) {
+        input.row_offset = is_depthwise_ ? column * kFloatBytes : 0;
+        input.weights.data =
+            launch.inputs[1].host() + (run * run_ * channels_ + column) * kFloatBytes;
+        TileOutput output{.out_stride = channels_ * kFloatBytes,
+                          .base_stride = run == begin ? 0 : channels_ * kFloatBytes,
+                          .columns = std::min(kernels_.nr, last - column)};
         for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
           const int64_t height = ceil_div(rows - row, tiles - tile);
           input.rows = table + row;
@@ -129,7 +136,7 @@ class FilterGradientKernel final : public Kernel {
   int64_t group_bytes_;
   int64_t run_;
   int64_t runs_;
-  int64_t runs_per_pass_;
+  int64_t runs_per_k_block_;
   int64_t row_blocks_;
   int64_t column_blocks_;
   int64_t chunks_;

@@ -35,9 +35,9 @@ Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window&
     offset += std::exchange(window.pads_before[i], 0) * padded.strides[i + 2];
   }
   auto copy = std::make_unique<CopyList>();
-  if (sizes != input.sizes && padding.input)
-    copy->add(*padding.input, {compute, {}, {}}, 0, padded, 0);
-  if (sizes != input.sizes && !padding.input) copy->add_zeros(padded, 0);
+  if (sizes != input.sizes && padding.value_input)
+    copy->add(*padding.value_input, {compute, {}, {}}, 0, padded, 0);
+  if (sizes != input.sizes && !padding.value_input) copy->add_zeros(padded, 0);
   copy->add(0, input, 0, {compute, input.sizes, padded.strides}, offset);
   // The last group of channels may be read in whole words.
   staging.convert_input(0, padded.bytes() + kAlignment, std::move(copy));

@@ -1,4 +1,4 @@
-// How the kernels that slide a window want their first input.
+// Staging for the input image of a convolution or pooling, which the kernels want channels-last.
 #pragma once
 
 #include "kernels/cpu/movement/staging.h"
@@ -10,19 +10,21 @@ int64_t tap_count(const Window& window);
 
 Layout channels_last(DType dtype, const Ints& sizes);
 
-// These return the layout that the kernel will see.
+// Copies input 0, unless it is of that type and has a channel stride of 1. Returns the layout that
+// the kernel will see.
 Layout with_adjacent_channels(const Layout& input, DType compute, Staging& staging);
 
 struct Padding {
-  int64_t channel_unit = 1;
-  std::optional<size_t> input;  // which holds the value to pad with, if not zero
+  int64_t channel_unit = 1;           // the channels are padded to a multiple of this
+  std::optional<size_t> value_input;  // the input that holds the value to pad with, if not zero
 };
-// A channels-last copy that holds the padding, which the window then no longer has.
+// Copies input 0 into a channels-last image that includes the padding, and takes the padding out of
+// `window`. Returns the copy's layout.
 Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window& window,
                           DType compute, Staging& staging, const Padding& padding = {});
 
-// With few channels a tap is too short a loop. In a padded copy, a whole line of the window is one
-// run of memory, and so serves as one tap.
+// With few channels, the K loop of one tap is too short to be fast. In a padded copy, a whole line
+// of the window is contiguous, and so can serve as one longer tap.
 inline bool merges_taps(const ConvProblem& problem, int64_t channels) {
   const Window& window = problem.window;
   return problem.groups == 1 && channels < kPanelWidth && !window.size.empty() &&

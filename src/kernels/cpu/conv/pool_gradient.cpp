@@ -15,19 +15,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
-// Adds one output pixel's gradient to `totals`, at the offsets of the pixels in its window. `top`
-// is null for a sum.
-void spread_gradient(const float* input, const float* top, const float* gradient,
+// Adds one output pixel's gradient to `totals`, at the offsets of the pixels in its window. `max`
+// is the pooled pixel for max pooling, and null for a sum.
+void spread_gradient(const float* input, const float* max, const float* gradient,
                      std::span<const int64_t> offsets, int64_t channels, float* totals) {
   for_each_vector<float>(channels, [&](int64_t channel, int64_t lanes) HWY_ATTR {
-    Vector<float> left = load_first(gradient + channel, lanes);
+    Vector<float> unclaimed = load_first(gradient + channel, lanes);
     for (const int64_t offset : offsets) {
-      Vector<float> share = left;
-      if (top != nullptr) {
+      Vector<float> share = unclaimed;
+      if (max != nullptr) {
         const Vector<float> x = load_first(input + offset + channel, lanes);
-        const auto wins = hn::Or(hn::Eq(x, load_first(top + channel, lanes)), hn::IsNaN(x));
-        share = hn::IfThenElseZero(wins, left);
-        left = hn::IfThenZeroElse(wins, left);
+        const auto wins = hn::Or(hn::Eq(x, load_first(max + channel, lanes)), hn::IsNaN(x));
+        share = hn::IfThenElseZero(wins, unclaimed);
+        unclaimed = hn::IfThenZeroElse(wins, unclaimed);
       }
       float* total = totals + offset + channel;
       store_first(hn::Add(load_first(total, lanes), share), total, lanes);
@@ -69,7 +69,7 @@ KernelPtr prepare_pool_gradient(Pooling kind, const Window& window, const Operan
       for (int64_t done = 0; done < pixels; done += kBlockPixels) {
         const int64_t first = image * pixels + done;
         const int64_t count = std::min(kBlockPixels, pixels - done);
-        rows.find_rows(launch.outputs[0].host(), 0, first, count, table);
+        rows.find_rows(launch.outputs[0].host(), nullptr, 0, first, count, table);
         for (int64_t pixel = 0; pixel < count; ++pixel) {
           size_t inside = 0;
           for (int64_t tap = 0; tap < taps; ++tap) {

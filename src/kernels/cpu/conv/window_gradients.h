@@ -1,4 +1,5 @@
-// Both are for float32, and want the output in the order that their operators ask for.
+// Float32 gradients of convolution and pooling. Each writes its output in one fixed memory order,
+// which its operator must ask for.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -11,7 +12,7 @@ namespace upslope::cpu {
 KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& operands);
 
 // From a pooling's input, its result and the gradient of that, to the gradient of the input, which
-// is channels-last. A maximum's goes to the first element that has it.
+// is channels-last. Max pooling sends it to the first maximal element of each window.
 KernelPtr prepare_pool_gradient(Pooling kind, const Window& window, const Operands& operands);
 
 }  // namespace upslope::cpu

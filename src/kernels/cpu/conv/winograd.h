@@ -8,9 +8,9 @@ namespace upslope::cpu {
 // Whether Winograd's method applies to this float32 convolution, and takes less time.
 bool suits_winograd(const ConvProblem& problem, const Layout& input, const Layout& output);
 
-// The input has adjacent channels and the weights are packed. An infinity would spread over its
-// tile as NaN, so `direct`, a kernel for the same operands, runs again where a result is not
-// finite.
+// The input's channel stride must be 1, and the weights packed. The transforms would spread an
+// infinity over its whole tile as NaN. So if any result is not finite, `direct`, an ordinary kernel
+// for the same operands, computes the output again.
 KernelPtr prepare_winograd(const Window& window, const Layout& input, const Layout& output,
                            Epilogue epilogue, KernelPtr direct);
 

@@ -23,7 +23,8 @@ constexpr int64_t kWidth = kLanes<float>;
 constexpr int64_t kColumns = 2 * kWidth;
 constexpr int kMaxRows = 3 * kTileVectors;
 
-// The points are 0, infinity, a, -a, b and -b. With ab = 1 the error is a third of that of 1 and 2.
+// The interpolation points are 0, infinity, a, -a, b and -b, in that order. With ab = 1, the
+// rounding error is a third of that with the usual a = 1 and b = 2.
 constexpr float kA = std::numbers::sqrt2_v<float>;
 constexpr float kB = kA / 2;
 constexpr float kA2 = 2;
@@ -34,6 +35,7 @@ HWY_INLINE Floats minus(Floats x, float factor, Floats y) {
   return hn::NegMulAdd(splat(factor), y, x);
 }
 
+// The input transform along one axis. It calls write(point, value).
 template <typename Write>
 HWY_INLINE void pixels_to_points(const Floats (&d)[kPatchSide], const Write& write) {
   write(0, minus(hn::Add(d[0], d[4]), kA2 + kB2, d[2]));
@@ -44,7 +46,7 @@ HWY_INLINE void pixels_to_points(const Floats (&d)[kPatchSide], const Write& wri
   write(5, minus(minus(d[4], kA2, d[2]), kB, minus(d[3], kA2, d[1])));
 }
 
-// The polynomial with these coefficients.
+// The filter transform along one axis: the polynomial with the taps as coefficients, at one point.
 template <int Point>
 HWY_INLINE Floats taps_at(const Floats (&taps)[3]) {
   const auto& [first, second, third] = taps;
@@ -55,7 +57,8 @@ HWY_INLINE Floats taps_at(const Floats (&taps)[3]) {
                         : minus(even, Point <= 3 ? kA : kB, second);
 }
 
-// Lagrange's denominators are applied here, where they cost least.
+// The output transform along one axis. The denominators of Lagrange interpolation, which usually go
+// in the filter transform, are applied here, where they cost least.
 template <typename Write>
 HWY_INLINE void points_to_pixels(const Floats (&m)[kPatchSide], const Write& write) {
   constexpr float kAtA = 1 / (2 * kA2 * (kA2 - kB2));
@@ -70,7 +73,7 @@ HWY_INLINE void points_to_pixels(const Floats (&m)[kPatchSide], const Write& wri
   write(3, plus(plus(m[1], kA2, odd_a), kB2, odd_b));
 }
 
-void read_tile(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
+void transform_input(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
   const int64_t stride = point_stride(block.tiles, kChunk);
   float* const inputs = block.inputs + tile * kChunk;
   for_each_vector<float>(
@@ -92,20 +95,22 @@ void read_tile(const TileBlock& block, int64_t tile, const std::byte* const* pat
       });
 }
 
-// As many lines of points as take 24 KiB. Two share most of their arithmetic.
+// How many of the 6 lines of a filter's points are transformed at once: as many as fit in 24 KiB of
+// the L1 cache. The lines for a and -a, or b and -b, share most of their arithmetic.
 constexpr int kHeldLines = kColumns <= 16 ? 2 : 1;
 constexpr int kHeldPoints = kHeldLines * kPatchSide;
 using FilterPoints = float[kChunk][kHeldPoints][kColumns];
 
-// Some lines of the points of `depth` filters. They are made anew on each run: stored, they would
-// be four times as many bytes to fetch, and the file's weights could not be shared between
-// processes.
+// Transforms the filters of `kc` input channels, for the lines of points from `Line` on. It is done
+// on every run: stored, the points would be four times as many bytes to fetch, and processes could
+// not share them as they share the file's weights.
 template <int Line>
-void transform_filters(const float* filters, int64_t channels, int64_t depth, int64_t columns,
+void transform_filters(const float* filters, int64_t channels, int64_t kc, int64_t columns,
                        FilterPoints& to) {
   const int64_t tap = channels * kPanelWidth;
+  // The second vector of columns is in the same panel, or in the next if there is one.
   const int64_t second = kWidth < kPanelWidth ? kWidth : columns > kWidth ? 9 * tap : 0;
-  for (int64_t k = 0; k < depth; ++k) {
+  for (int64_t k = 0; k < kc; ++k) {
     // The taps may share a cache set, so each line of memory is read whole at once.
     Floats lines[2][kHeldLines][3];
     UPSLOPE_UNROLL for (int x = 0; x < 3; ++x) {
@@ -127,15 +132,15 @@ void transform_filters(const float* filters, int64_t channels, int64_t depth, in
   }
 }
 
+// The microkernel of step 2. A row is a tile.
 template <int Rows, int Vectors>
-void multiply_rows(const float* inputs, const float* filters, int64_t depth, bool adds,
-                   float* out) {
+void multiply_rows(const float* inputs, const float* filters, int64_t kc, bool adds, float* out) {
   Floats sums[Rows * Vectors];
   const auto place = [&](int i) { return out + i / Vectors * kColumns + i % Vectors * kWidth; };
   UPSLOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) sums[i] =
       adds ? load(place(i)) : splat(0.0F);
 #pragma GCC unroll 2
-  for (int64_t k = 0; k < depth; ++k) {
+  for (int64_t k = 0; k < kc; ++k) {
     Floats weights[Vectors];
     UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i) weights[i] =
         load(filters + k * kHeldPoints * kColumns + i * kWidth);
@@ -169,15 +174,15 @@ void multiply(const TileBlock& block, const float* filters, const float* upcomin
   alignas(64) FilterPoints points;
   const float* inputs = all_inputs;
   for (int64_t start = 0; start < channels; start += kChunk) {
-    const int64_t depth = std::min(kChunk, channels - start);
+    const int64_t kc = std::min(kChunk, channels - start);
     const float* next =
         start + kChunk < channels ? filters + (start + kChunk) * kPanelWidth : upcoming;
     for (int64_t point = 0; point < kPoints; ++point, inputs += point_stride(tiles, kChunk)) {
       if (point % kHeldPoints == 0) {
-        kTransforms[point / kHeldPoints](filters + start * kPanelWidth, channels, depth, columns,
+        kTransforms[point / kHeldPoints](filters + start * kPanelWidth, channels, kc, columns,
                                          points);
       }
-      // A quarter of one tap of the next chunk.
+      // Each of the 36 points prefetches a quarter of one of the next chunk's 9 taps.
       for (int64_t panel = 0; panel * kPanelWidth < kColumns; ++panel) {
         const float* part =
             next + (panel * 9 + point / 4) * tap + point % 4 * (kChunk / 4) * kPanelWidth;
@@ -188,7 +193,7 @@ void multiply(const TileBlock& block, const float* filters, const float* upcomin
       for (int64_t group = 0, row = 0; group < groups; ++group) {
         const int64_t rows = group_rows + (group < taller_groups ? 1 : 0);
         kMultipliers[2 * rows - (columns > kWidth ? 1 : 2)](inputs + row * kChunk,
-                                                            points[0][point % kHeldPoints], depth,
+                                                            points[0][point % kHeldPoints], kc,
                                                             start > 0, sums + row * kColumns);
         row += rows;
       }
@@ -196,11 +201,11 @@ void multiply(const TileBlock& block, const float* filters, const float* upcomin
   }
 }
 
-bool write_tile(const TileBlock& block, int64_t tile, const TileOutput& output, int64_t line_pixels,
-                int64_t height, int64_t width) {
+bool transform_output(const TileBlock& block, int64_t tile, const TileOutput& output,
+                      int64_t line_pixels, int64_t height, int64_t width) {
   const RowWriter writer(output);
   const int64_t stride = point_stride(block.tiles, kColumns);
-  Floats total = splat(0.0F);
+  Floats total = splat(0.0F);  // not finite if any result is not
   for_each_vector<float>(
       output.columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
         const float* from = block.sums + tile * kColumns + column;
@@ -228,7 +233,10 @@ bool write_tile(const TileBlock& block, int64_t tile, const TileOutput& output, 
 }  // namespace
 
 const WinogradLoops* find_winograd_loops() {
-  static constexpr WinogradLoops kLoops{kColumns, &read_tile, &multiply, &write_tile};
+  static constexpr WinogradLoops kLoops{.columns = kColumns,
+                                        .transform_input = &transform_input,
+                                        .multiply = &multiply,
+                                        .transform_output = &transform_output};
   return &kLoops;
 }
 

@@ -1,5 +1,11 @@
-// The inner loops of Winograd's F(4 x 4, 3 x 3), in float32: a tile of 6 x 6 pixels and a filter
-// are each taken to 36 points, multiplied point by point, and taken back to 4 x 4 results.
+// The inner loops of Winograd's F(4 x 4, 3 x 3), in float32. A tile is 4 x 4 output pixels, and its
+// patch the 6 x 6 input pixels that they read. Three steps compute it:
+//
+//   1. Transform each channel of the patch, and each 3 x 3 filter, to values at 6 x 6 points.
+//   2. At each point, multiply [tiles x input channels] by [input channels x output channels].
+//   3. Transform each output channel's 36 sums back to 4 x 4 pixels.
+//
+// That takes 36 multiplications for each pair of channels, where the direct method takes 144.
 #pragma once
 
 #include "kernels/cpu/gemm/microkernels.h"
@@ -21,19 +27,22 @@ struct TileBlock {
   float* sums;
 };
 
-// From one point to the next. The extra line keeps the points out of each other's cache sets.
+// Floats from one point to the next. An extra cache line keeps the points out of each other's cache
+// sets.
 constexpr int64_t point_stride(int64_t tiles, int64_t width) { return tiles * width + 16; }
 
 struct WinogradLoops {
-  int64_t columns;  // that `multiply` does at once
+  int64_t columns;  // the output channels that one call of `multiply` computes
 
-  void (*read_tile)(const TileBlock& block, int64_t tile, const std::byte* const* patch);
-  // Takes packed filters, and prefetches those at `upcoming` towards its end.
+  // `patch` has a pointer to each of the tile's input pixels.
+  void (*transform_input)(const TileBlock& block, int64_t tile, const std::byte* const* patch);
+  // Transforms the packed filters as it goes, and towards its end prefetches those at `upcoming`.
   void (*multiply)(const TileBlock& block, const float* filters, const float* upcoming,
                    int64_t columns);
-  // Writes `height` lines of `width` pixels of one tile. False if a result is not finite.
-  bool (*write_tile)(const TileBlock& block, int64_t tile, const TileOutput& output,
-                     int64_t line_pixels, int64_t height, int64_t width);
+  // Writes `height` lines of `width` pixels of one tile, in an image `line_pixels` wide. False if a
+  // result is not finite.
+  bool (*transform_output)(const TileBlock& block, int64_t tile, const TileOutput& output,
+                           int64_t line_pixels, int64_t height, int64_t width);
 };
 
 const WinogradLoops& winograd_loops();

@@ -1,34 +1,37 @@
+// Runs the program on forms instead of numbers. An operation gives the form of its result, or
+// nothing if that has none.
 #include "kernels/cpu/gemm/affine_form.h"
 
 #include <algorithm>
+
+#include "upslope/small_vector.h"
 
 namespace upslope::cpu {
 namespace {
 
 using Form = std::optional<AffineForm>;
 
-bool is_open(const AffineForm& x) {
-  return !x.is_rounded && std::isinf(x.low) && std::isinf(x.high);
-}
-bool is_number(const AffineForm& x) {
-  return x.gain == 0 && x.residual == 0 && is_open(x) && std::isfinite(x.shift);
-}
-bool is_whole(double number) { return number == std::nearbyint(number); }
+bool is_linear(const AffineForm& x) { return !x.is_rounded && !x.clamps(); }
+// Its value is then its shift.
+bool is_constant(const AffineForm& x) { return x.gain == 0 && x.residual == 0 && is_linear(x); }
+bool is_finite_constant(const AffineForm& x) { return is_constant(x) && std::isfinite(x.shift); }
+bool is_integer(double number) { return number == std::nearbyint(number); }
 
 Form scaled(AffineForm x, double factor) {
-  if (x.is_rounded || !std::isnormal(factor) || (factor < 0 && !is_open(x))) return std::nullopt;
+  if (x.is_rounded || !std::isnormal(factor) || (factor < 0 && x.clamps())) return std::nullopt;
   for (double* term : {&x.gain, &x.residual_gain, &x.shift}) *term *= factor;
   for (double* bound : {&x.low, &x.high}) *bound *= std::abs(factor);
   return x;
 }
 
 Form sum(AffineForm x, const AffineForm& y) {
-  if (is_number(x) && !is_number(y)) return sum(y, x);
-  const bool fits = is_number(y) ? !x.is_rounded || is_whole(y.shift)
-                                 : is_open(x) && is_open(y) && (x.residual == 0 || y.residual == 0);
+  if (is_finite_constant(x) && !is_finite_constant(y)) return sum(y, x);
+  const bool fits = is_finite_constant(y)
+                        ? !x.is_rounded || is_integer(y.shift)
+                        : is_linear(x) && is_linear(y) && (x.residual == 0 || y.residual == 0);
   if (!fits) return std::nullopt;
   if (x.is_rounded) {
-    x.added += y.shift;
+    x.offset += y.shift;
     return x;
   }
   x.gain += y.gain;
@@ -39,9 +42,10 @@ Form sum(AffineForm x, const AffineForm& y) {
 }
 
 Form clamped(AffineForm x, double low, double high) {
-  if (!(low <= high) || (x.is_rounded && !(is_whole(low) && is_whole(high)))) return std::nullopt;
+  if (!(low <= high) || (x.is_rounded && !(is_integer(low) && is_integer(high))))
+    return std::nullopt;
   for (double* bound : {&x.low, &x.high})
-    *bound = std::clamp(*bound, low - x.added, high - x.added);
+    *bound = std::clamp(*bound, low - x.offset, high - x.offset);
   return x;
 }
 
@@ -50,16 +54,16 @@ Form apply(ScalarOp op, AffineForm a, const AffineForm& b, const AffineForm& c) 
     case ScalarOp::add:
       return sum(a, b);
     case ScalarOp::sub:
-      return is_number(b) ? sum(a, {.shift = -b.shift}) : std::nullopt;
+      return is_finite_constant(b) ? sum(a, {.shift = -b.shift}) : std::nullopt;
     case ScalarOp::mul:
-      if (is_number(b)) return scaled(a, b.shift);
-      return is_number(a) ? scaled(b, a.shift) : std::nullopt;
+      if (is_finite_constant(b)) return scaled(a, b.shift);
+      return is_finite_constant(a) ? scaled(b, a.shift) : std::nullopt;
     case ScalarOp::div:
-      return is_number(b) ? scaled(a, 1 / b.shift) : std::nullopt;
+      return is_finite_constant(b) ? scaled(a, 1 / b.shift) : std::nullopt;
     case ScalarOp::relu:
       return clamped(a, 0, INFINITY);
     case ScalarOp::clamp:
-      return is_number(b) && is_number(c) ? clamped(a, b.shift, c.shift) : std::nullopt;
+      return is_constant(b) && is_constant(c) ? clamped(a, b.shift, c.shift) : std::nullopt;
     case ScalarOp::round:
       a.is_rounded = true;
       for (double* bound : {&a.low, &a.high}) *bound = std::nearbyint(*bound);
@@ -69,22 +73,37 @@ Form apply(ScalarOp op, AffineForm a, const AffineForm& b, const AffineForm& c) 
   }
 }
 
+// Whether the form performs that operation as it stands, rather than folded into another.
+bool stays_exact(ScalarOp op, const AffineForm& a, const AffineForm& b) {
+  if (op == ScalarOp::add) return !is_constant(a) && !is_constant(b);
+  return (op == ScalarOp::relu || op == ScalarOp::clamp) && is_linear(a);
+}
+
 }  // namespace
 
 std::optional<AffineForm> affine_form_of(const Program& program) {
-  std::vector<AffineForm> forms;
+  SmallVector<AffineForm, 8> forms;
+  bool is_exact = true;
+  bool has_infinite_bound = false;
   for (const auto& [op, operands, constant] : program.instructions()) {
     Form form = AffineForm{.shift = constant};
     if (op == ScalarOp::input) {
       form = operands[0] == 0 ? AffineForm{.gain = 1}
                               : AffineForm{.residual_gain = 1, .residual = operands[0]};
     } else if (const int arity = info(op).arity; arity > 0) {
-      form = apply(op, forms[operands[0]], forms[operands[std::min(1, arity - 1)]],
-                   forms[operands[arity - 1]]);
+      const AffineForm& a = forms[operands[0]];
+      const AffineForm& b = forms[operands[std::min(1, arity - 1)]];
+      const AffineForm& c = forms[operands[arity - 1]];
+      form = apply(op, a, b, c);
+      is_exact &= stays_exact(op, a, b);
+      has_infinite_bound |= op == ScalarOp::clamp && (std::isinf(b.shift) || std::isinf(c.shift));
     }
     if (!form) return std::nullopt;
     forms.push_back(*form);
   }
+  // Folding round a one-sided clamp would be sound, but would change stored models' last bits.
+  if (has_infinite_bound && !is_exact) return std::nullopt;
+  forms.back().is_exact = is_exact;
   return forms.back();
 }
 

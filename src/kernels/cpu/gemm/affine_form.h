@@ -1,3 +1,4 @@
+// The matcher for epilogues that need no pass of their own; see epilogue.h.
 #pragma once
 
 #include <cmath>
@@ -7,17 +8,26 @@
 
 namespace upslope::cpu {
 
-// clamp(gain * first input + residual_gain * another input + shift, low, high), perhaps rounded.
-// Scaling, a residual, a ReLU and quantising come to this in any order.
+// A program of the first input x and perhaps one other, r, in the form
+//
+//   y = clamp(gain * x + residual_gain * r + shift, low, high)
+//   result = is_rounded ? round(y) + offset : y
+//
+// Scaling, a residual, a ReLU and quantization come to this in any order.
 struct AffineForm {
   double gain = 0;
   double residual_gain = 0;
-  size_t residual = 0;  // which input, or 0 for none
+  size_t residual = 0;  // which input r is, or 0 for none
   double shift = 0;
   double low = -INFINITY;
   double high = INFINITY;
   bool is_rounded = false;
-  double added = 0;  // after the rounding, whose ties it would otherwise move
+  // A zero point. It is kept out of `shift`, where it would change which way ties round.
+  double offset = 0;
+  // No constants were folded and no steps merged, so the form gives the program's very bits.
+  bool is_exact = true;
+
+  bool clamps() const { return low != -INFINITY || high != INFINITY; }
 };
 
 std::optional<AffineForm> affine_form_of(const Program& program);

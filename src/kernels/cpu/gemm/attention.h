@@ -12,7 +12,7 @@ struct UpcomingRows {
   int64_t length;
 };
 
-// Scores exist for only a few queries at a time. Null if the operands do not suit the kernel.
+// Null if the operands do not suit the kernel.
 KernelPtr prepare_attention(const AttentionProblem& problem, const Operands& operands);
 
 }  // namespace upslope::cpu

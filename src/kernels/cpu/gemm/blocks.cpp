@@ -5,49 +5,60 @@
 #include <algorithm>
 
 #include "core/threads.h"
+#include "kernels/problems.h"
 
 namespace upslope::cpu {
 namespace {
 
-constexpr int64_t kBlockRows = 192;
+constexpr int64_t kMaxBlockRows = 192;
 // Bounds the table of row pointers for windows with very many taps.
-constexpr int64_t kTableEntries = 4096;
-constexpr int64_t kParallelMultiplyAdds = 128 * 1024;
+constexpr int64_t kMaxTableEntries = 4096;
+constexpr int64_t kMinParallelMultiplyAdds = 128 * 1024;
 
-// The input that a block's strips all read may take half of the second-level cache.
-int64_t input_bytes() {
+// Every strip of a block reads the same part of A, which may take half of the L2 cache.
+int64_t max_input_bytes() {
   static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return (cache > 0 ? std::max<int64_t>(cache, 256 << 10) : 1 << 20) / 2;
 }
 
+// A long kc spreads the fixed cost of a tile. But a strip of weights and the next one, which is
+// being prefetched, must fit in any CPU's L2 cache.
+int64_t max_kc(const TiledProblem& problem, const MicrokernelSet& kernels) {
+  if (problem.op == TileOp::strided_gemm) return kStridedKc;
+  return kernels.nr > 32 ? 576 : 1536;
+}
+
 }  // namespace
+
+int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels) {
+  const int64_t limit = max_kc(problem, kernels);
+  if (problem.k <= limit) return limit;
+  // Nearly equal blocks, each a whole number of A's cache lines.
+  return round_up(ceil_div(problem.k, ceil_div(problem.k, limit)), kPanelWidth);
+}
 
 Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
     : problem_(problem),
-      tile_rows_(kernels.rows),
-      block_columns_(problem.is_product() ? kBlockColumns : problem.columns),
-      column_blocks_(ceil_div(problem.columns, block_columns_)),
-      row_tiles_(ceil_div(problem.rows, tile_rows_)),
+      block_columns_(problem.is_gemm() ? kBlockColumns : problem.n),
+      column_blocks_(ceil_div(problem.n, block_columns_)),
+      row_tiles_(ceil_div(problem.m, kernels.mr)),
       // Threads that split the rows each read all the weights. Those that split the columns each
-      // read all the input, and the next layer then finds its own in another core's cache.
-      columns_outermost_(problem.columns * problem.taps * problem.depth >
-                         problem.rows * (problem.depth + problem.columns)) {
-  const int64_t row_bytes = std::clamp<int64_t>(problem.depth, 1, pass_depth(problem, kernels)) * 4;
+      // read all the input, and the next layer then finds its input in another core's cache.
+      columns_outermost_(problem.n * problem.taps * problem.k >
+                         problem.m * (problem.k + problem.n)) {
+  const int64_t row_bytes = std::clamp<int64_t>(problem.k, 1, max_kc(problem, kernels)) * 4;
   const int64_t rows =
-      std::min({kBlockRows, kTableEntries / problem.taps, input_bytes() / row_bytes});
-  const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / tile_rows_, 1));
+      std::min({kMaxBlockRows, kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
+  const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
   const int64_t for_threads = ceil_div(4 * int64_t{max_threads()}, problem.groups * column_blocks_);
   row_blocks_ = std::min(row_tiles_, std::max(for_cache, for_threads));
-}
-
-int64_t Blocks::table_bytes() const {
-  return round_up(max_rows() * problem_.taps * static_cast<int64_t>(sizeof(void*)), kAlignment);
+  const int64_t max_rows = ceil_div(row_tiles_, row_blocks_) * kernels.mr;
+  table_bytes_ = round_up(max_rows * problem.taps * int64_t{sizeof(void*)}, kAlignment);
 }
 
 int Blocks::thread_limit() const {
-  const int64_t work =
-      problem_.groups * problem_.rows * problem_.columns * problem_.taps * problem_.depth;
-  return work < kParallelMultiplyAdds ? 1 : 0;
+  const int64_t work = problem_.groups * problem_.m * problem_.n * problem_.taps * problem_.k;
+  return work < kMinParallelMultiplyAdds ? 1 : 0;
 }
 
 Block Blocks::at(int64_t task) const {
@@ -57,16 +68,16 @@ Block Blocks::at(int64_t task) const {
   const int64_t column =
       (columns_outermost_ ? index / row_blocks_ : index % column_blocks_) * block_columns_;
   const auto first_row = [&](int64_t block) {
-    return even_start(problem_.rows, row_tiles_, even_start(row_tiles_, row_blocks_, block));
+    return even_start(problem_.m, row_tiles_, even_start(row_tiles_, row_blocks_, block));
   };
   const int64_t row = first_row(row_block);
-  return {group,
-          row,
-          first_row(row_block + 1) - row,
-          column,
-          std::min(block_columns_, problem_.columns - column),
-          row + (problem_.groups_are_stacked ? group * problem_.rows : 0),
-          column + (problem_.groups_are_stacked ? 0 : group * problem_.columns)};
+  return {.group = group,
+          .m = first_row(row_block + 1) - row,
+          .n = std::min(block_columns_, problem_.n - column),
+          .row = row,
+          .column = column,
+          .out_row = row + (problem_.groups_are_stacked ? group * problem_.m : 0),
+          .out_column = column + (problem_.groups_are_stacked ? 0 : group * problem_.n)};
 }
 
 }  // namespace upslope::cpu

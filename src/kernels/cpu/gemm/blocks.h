@@ -1,50 +1,77 @@
+// Cache blocking: how a GEMM's output is cut into tasks, and how long its K blocks are. driver.h
+// explains the terms.
 #pragma once
 
-#include "kernels/cpu/gemm/tiled_kernel.h"
+#include "core/device.h"
+#include "core/shape.h"
+#include "kernels/cpu/gemm/microkernels.h"
 
 namespace upslope::cpu {
 
+// The widest block of a GEMM. It is a multiple of every microkernel's nr.
 inline constexpr int64_t kBlockColumns = 64;
-// Rows that lie a power of two apart share few of the cache's sets.
-inline constexpr int64_t kStridedPassDepth = 128;
+// The largest kc of TileOp::strided_gemm. It is small because its operands' rows often lie a power
+// of two apart, and then map to few of the cache's sets.
+inline constexpr int64_t kStridedKc = 128;
 
-// A pass multiplies by at most this many rows of weights. Each tile costs a fixed time besides, but
-// a strip of weights and the next, which is being prefetched, must fit in any second-level cache.
-inline int64_t pass_depth(const TiledProblem& problem, const MicrokernelSet& kernels) {
-  if (problem.op == TileOp::strided_gemm) return kStridedPassDepth;
-  return kernels.columns > 32 ? 576 : 1536;
-}
+// For each group, an output of m x n. The first input is read through a RowSource. The second, for
+// the operations that have weights, is packed as [group, panel, tap, k, kPanelWidth].
+struct TiledProblem {
+  TileOp op = TileOp::gemm;
+  DType dtype = DType::float32;  // of the input, as the microkernels read it
+  int64_t groups = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t taps = 1;
+  int64_t k = 1;  // for each tap
+  // Groups lie one below another in the output (a batch of matrices), or else side by side.
+  bool groups_are_stacked = false;
+
+  // For strided_gemm: the bytes from one k to the next.
+  int64_t input_k_stride = 0;
+  int64_t weight_k_stride = 0;
+
+  // The operands are those of QuantizedInput, and k counts words; see quantized.h.
+  bool is_quantized = false;
+  int64_t int16_products = 1;  // how many products may be accumulated in int16
+  int64_t padding_bytes = 0;   // read from each pixel outside the image, or 0 if there is none
+
+  bool is_gemm() const { return op == TileOp::gemm || op == TileOp::strided_gemm; }
+};
+
+// The kc to use. It depends on the shape and the instruction set, and never on the threads.
+int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels);
 
 struct Block {
   int64_t group;
-  int64_t row;
-  int64_t rows;
+  int64_t m;
+  int64_t n;
+  int64_t row;  // where it starts within its group
   int64_t column;
-  int64_t columns;
-  int64_t out_row;
+  int64_t out_row;  // and within the whole output
   int64_t out_column;
 };
 
-// Cuts a product's output into the tasks of a parallel loop, each of which suits the caches.
+// Cuts the output into the tasks of a parallel loop, each of which suits the caches. Only a GEMM's
+// columns are cut: the other operations take all their channels at once.
 class Blocks {
  public:
   Blocks(const TiledProblem& problem, const MicrokernelSet& kernels);
 
   int64_t count() const { return problem_.groups * row_blocks_ * column_blocks_; }
   Block at(int64_t task) const;
-  int64_t max_rows() const { return ceil_div(row_tiles_, row_blocks_) * tile_rows_; }
-  // For one block's row pointers.
-  int64_t table_bytes() const;
+  // The size of one block's table of row pointers.
+  int64_t table_bytes() const { return table_bytes_; }
   // For a ThreadLimit: 1 if the work is not worth waking another thread for.
   int thread_limit() const;
 
  private:
   TiledProblem problem_;
-  int64_t tile_rows_;
   int64_t block_columns_;
   int64_t column_blocks_;
   int64_t row_tiles_;
   int64_t row_blocks_;
+  int64_t table_bytes_;
   bool columns_outermost_;
 };
 

@@ -1,46 +1,133 @@
+// The epilogue: what turns a GEMM's accumulators into its output. That is a bias, dequantization if
+// the GEMM is quantized, and an elementwise Program that the compiler fused on.
+//
+// A program that comes to an AffineForm, such as a residual and a ReLU, costs no pass of its own.
+// The float microkernels apply it in registers, and the dequantization loop does so as it converts.
+// Any other program is run by an Evaluator, over finished rows that are still in the cache.
+//
+// The output is seen as a matrix: for a convolution, a row for each pixel and a column for each
+// channel. So are the program's inputs.
 #pragma once
 
 #include <optional>
 
 #include "kernels/cpu/elementwise/evaluator.h"
-#include "kernels/cpu/gemm/microkernels.h"
+#include "kernels/cpu/gemm/affine_form.h"
+#include "kernels/cpu/gemm/blocks.h"
+#include "kernels/cpu/gemm/quantized_loops.h"
 #include "kernels/cpu/movement/staging.h"
 
 namespace upslope::cpu {
 
-// With a column for each position along the last of `order`, if strides can express that.
-std::optional<Tile> as_matrix(const Layout& layout, const Ints& order);
+// Where an epilogue's operands lie during one run.
+struct EpilogueOperands {
+  // Numbered like the program's inputs. The first of those is the GEMM's result, and here the
+  // output stands in its place.
+  Tiles matrices;
+  const std::byte* bias = nullptr;  // may be null
 
-// What happens to a product's output, seen as a matrix with a row for each pixel and a column for
-// each channel. A bias, a residual and a clamp are applied in registers; any other program runs
-// over each finished block while it is still in the cache.
+  // Only for a quantized GEMM; see QuantizedInput.
+  const float* weight_scales = nullptr;
+  const int32_t* weight_sums = nullptr;
+  const float* input_scales = nullptr;
+  uint8_t zero_point = 0;
+};
+
+// An epilogue, prepared for fixed types and strides.
 class Epilogue {
  public:
-  // `order` arranges the output's axes with the channels last. With a program, inputs from the
-  // third on are the bias and the program's own. Operands that are no such matrix are staged.
-  Epilogue(ProgramPtr program, const Operands& operands, const Ints& order, DType compute,
-           Staging& staging);
+  // For a kernel with the operands that problems.h describes. With a null program there is no bias
+  // either. `order` lists the output's axes with the channels last. An operand whose strides do not
+  // make a matrix in that order is copied, through `staging`.
+  Epilogue(ProgramPtr program, const TiledProblem& problem, const Operands& operands,
+           const Ints& order, Staging& staging);
+  // For a float GEMM within another kernel, which fills EpilogueOperands itself. Of `matrices`,
+  // only the column strides are used.
+  Epilogue(ProgramPtr program, Tiles matrices, DTypes dtypes);
 
-  // For the block that starts at (row, column). Sums may be built up in several passes.
-  TileOutput tile_output(const Launch& launch, int64_t row, int64_t column, bool is_first_pass,
-                         bool is_last_pass) const;
-  // To be called on each block after its last pass.
-  void finish(const Launch& launch, int64_t row, int64_t column, int64_t rows,
-              int64_t columns) const;
+  bool is_quantized() const { return dequantize_ != nullptr; }
+
+  // Goes with the first constructor.
+  EpilogueOperands bind(const Launch& launch) const;
 
  private:
-  static constexpr size_t kBiasInput = 2;
+  friend class BlockWriter;
 
-  bool fits_in_registers();
-  Tile tile_of(const Launch& launch, size_t operand, int64_t row, int64_t column) const;
+  void match_program(std::optional<DType> quantized_input);
+  bool fits_in_registers(const AffineForm& form) const;
+  bool fits_dequantization(const AffineForm& form, DType quantized_input) const;
 
   ProgramPtr program_;
-  // The program's inputs; the first is the output itself. Their addresses come with the launch.
-  Tiles tiles_;
+  Tiles matrices_;  // without addresses
   DTypes dtypes_;
-  size_t residual_ = 0;  // which of them, or 0 for none
-  TileOutput clamp_;
-  std::optional<Evaluator> evaluator_;
+  AffineForm form_{.gain = 1};          // the program; or the identity, if there is an evaluator
+  std::optional<Evaluator> evaluator_;  // for a program with no form that fits
+  Dequantizer dequantize_ = nullptr;
+  bool has_row_scales_ = false;
+  bool has_zero_point_ = false;
+};
+
+// Applies an epilogue to one block of the output, on one thread. Send the microkernels' results to
+// `tile_output`, and call `finish` on rows that have had their last K block. Rows and columns
+// count from the block's corner.
+class BlockWriter {
+ public:
+  // A quantized GEMM's accumulators go to a buffer of this many rows of kBlockColumns, so it must
+  // finish one such band before it starts the next. Every mr divides it.
+  static constexpr int64_t kBandRows = 24;
+
+  // The block starts at (row, column). `input_shift` is that of the MicrokernelSet.
+  BlockWriter(const Epilogue& epilogue, const EpilogueOperands& operands, int64_t row,
+              int64_t column, int64_t columns, int32_t input_shift = 0);
+  BlockWriter(const BlockWriter&) = delete;
+  BlockWriter& operator=(const BlockWriter&) = delete;
+
+  // For the tiles from (row, column) down. In a quantized GEMM, `row` is the first of a band. The
+  // first K block takes the bias, the later ones the partial sums, and the last one the rest.
+  TileOutput tile_output(int64_t row, int64_t column, int64_t columns, bool is_first_k_block = true,
+                         bool is_last_k_block = true) const {
+    TileOutput to = corner_;
+    to.columns = columns;
+    to.out += (epilogue_.is_quantized() ? 0 : row * to.out_stride) + column * accumulator_bytes_;
+    if (!is_first_k_block) {
+      to.base = to.out;
+      to.base_stride = to.out_stride;
+    } else if (to.base != nullptr) {
+      to.base += column * accumulator_bytes_;
+    }
+    if (!is_last_k_block) {
+      to.residual = nullptr;
+      to.residual_stride = 0;
+      to.clamps = false;
+    } else if (to.residual != nullptr) {
+      to.residual += row * to.residual_stride + column * residual_bytes_;
+    }
+    return to;
+  }
+
+  void finish(int64_t row, int64_t rows) {
+    if (epilogue_.is_quantized()) dequantize(row, rows);
+    if (epilogue_.evaluator_) evaluate(row, rows);
+  }
+
+ private:
+  Tile matrix_at(size_t index, int64_t row) const;
+  void fill_column_factors(int32_t input_shift);
+  void dequantize(int64_t row, int64_t rows);
+  void evaluate(int64_t row, int64_t rows);
+
+  const Epilogue& epilogue_;
+  const EpilogueOperands& operands_;
+  int64_t row_;
+  int64_t column_;
+  int64_t columns_;
+  int64_t accumulator_bytes_;
+  int64_t residual_bytes_ = 0;
+  TileOutput corner_;  // for the block's first tile, if K is one block
+
+  // Only a quantized GEMM initializes these.
+  ColumnFactors factors_;
+  alignas(kAlignment) std::byte band_[kBandRows * kBlockColumns * kWordBytes];
 };
 
 }  // namespace upslope::cpu

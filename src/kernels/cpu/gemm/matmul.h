@@ -5,7 +5,8 @@
 
 namespace upslope::cpu {
 
-// [batch..., M, K] by [batch..., K, N], for floating types; the batch axes broadcast.
+// [batch..., M, K] by [batch..., K, N], for floating types; the batch axes broadcast. A third
+// input, if there is one, is a bias.
 KernelPtr prepare_matmul(const Operands& operands);
 
 // [rows..., K] by weights packed as [panels, K, 16], with a bias and the epilogue's inputs.

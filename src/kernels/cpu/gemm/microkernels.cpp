@@ -36,7 +36,7 @@ HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const 
 }
 
 template <typename T, int Rows, int Vectors>
-HWY_INLINE void write_tile(Sums<T, Rows, Vectors>& sums, const TileOutput& to) {
+HWY_INLINE void write_tile(Accumulators<T, Rows, Vectors>& sums, const TileOutput& to) {
   if (to.columns != Vectors * kLanes<T>) {
     T spilled[Rows * Vectors * kLanes<T>];
     sums.store_at(reinterpret_cast<std::byte*>(spilled), sizeof(spilled) / Rows);
@@ -58,28 +58,28 @@ HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
   constexpr int kRowBytes = Vectors * kLanes<T> * sizeof(T);
   prefetch_tile<Rows, kRowBytes, true>(output.out, output.out_stride);
   prefetch_tile<Rows, kRowBytes>(output.residual, output.residual_stride);
-  Sums<T, Rows, Vectors> sums(0);
-  input.prefetch =
-      sums.template multiply<T>(input, input.depth,
-                                [](Vector<T> sum, const T* x, int64_t, const Vector<T>* weights)
-                                    HWY_ATTR { return hn::MulAdd(splat(*x), *weights, sum); });
+  Accumulators<T, Rows, Vectors> sums(0);
+  input.prefetch = sums.template multiply<T>(
+      input, input.kc, [](Vector<T> sum, const T* x, int64_t, const Vector<T>* weights) HWY_ATTR {
+        return hn::MulAdd(splat(*x), *weights, sum);
+      });
   write_tile(sums, output);
 }
 
 template <typename T, int Rows, int Vectors>
 HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
   prefetch_tile<Rows, Vectors * kLanes<T> * sizeof(T), true>(output.out, output.out_stride);
-  Sums<T, Rows, Vectors> sums(0);
-  const std::byte* weight_row = input.weights;
-  const int64_t weight_step = input.weight_step;
-  const int64_t input_step = input.input_step;
+  Accumulators<T, Rows, Vectors> sums(0);
+  const std::byte* weight_row = input.weights.data;
+  const int64_t weight_k_stride = input.weights.k_stride;
+  const int64_t input_k_stride = input.input_k_stride;
   for (int64_t tap = 0; tap < input.taps; ++tap) {
     const std::byte* rows[Rows];
     UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
       rows[row] = input.rows[tap * input.table_stride + row];
     }
     int64_t offset = input.row_offset;
-    for (int64_t left = input.depth; left > 0; --left) {
+    for (int64_t left = input.kc; left > 0; --left) {
       Vector<T> weights[Vectors];
       UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
         weights[vector] = load(at<T>(weight_row, 0) + vector * kLanes<T>);
@@ -90,8 +90,8 @@ HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
           sums.values[row][vector] = hn::MulAdd(x, weights[vector], sums.values[row][vector]);
         }
       }
-      weight_row += weight_step;
-      offset += input_step;
+      weight_row += weight_k_stride;
+      offset += input_k_stride;
     }
   }
   write_tile(sums, output);
@@ -112,14 +112,14 @@ void multiply_tiles(const TileInput& first, const TileOutput& top) {
 
 template <TileOp Op, typename T, int Rows, int Vectors>
 void channelwise(const TileInput& input, const TileOutput& output) {
-  Sums<T, Rows, Vectors> sums(Op == TileOp::max ? kLowest<T> : 0);
+  Accumulators<T, Rows, Vectors> sums(Op == TileOp::max ? kLowest<T> : 0);
   const int64_t last_lanes = output.columns - (Vectors - 1) * kLanes<T>;
   for (int64_t tap = 0; tap < input.taps; ++tap) {
     Vector<T> weights[Vectors];
     if constexpr (Op == TileOp::depthwise) {
       UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        weights[vector] =
-            load(weights_of<T>(input, vector) + tap * (input.weight_step / int64_t{sizeof(T)}));
+        weights[vector] = load(weights_of<T>(input.weights, vector) +
+                               tap * (input.weights.k_stride / int64_t{sizeof(T)}));
       }
     }
     UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
@@ -146,11 +146,11 @@ constexpr Microkernel variant() {
   }
 }
 
-template <TileOp Op, typename T, int Rows, int MostVectors = kTileVectors>
-constexpr MicrokernelSet kSet = make_set<T, Rows, MostVectors>(
+template <TileOp Op, typename T, int Rows, int MaxVectors = kTileVectors>
+constexpr MicrokernelSet kSet = make_set<T, Rows, MaxVectors>(
     []<int TileRows, int Vectors>() { return variant<Op, T, TileRows, Vectors>(); });
 
-// Only float32 earns the build time of every tile size.
+// float64 is rare, so it gets half the rows, which halves its build time.
 template <TileOp Op, int Rows>
 const MicrokernelSet* set_for(DType dtype) {
   return dtype == DType::float32 ? &kSet<Op, float, Rows> : &kSet<Op, double, (Rows + 1) / 2>;
@@ -158,9 +158,9 @@ const MicrokernelSet* set_for(DType dtype) {
 
 }  // namespace
 
-const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t rows) {
+const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t m) {
   // With few rows, wider tiles hide the multiply-add's latency and read more panels at once.
-  if (op == TileOp::gemm && dtype == DType::float32 && rows <= 2)
+  if (op == TileOp::gemm && dtype == DType::float32 && m <= 2)
     return &kSet<TileOp::gemm, float, 2, MicrokernelSet::kMaxVectors>;
   if (dtype == DType::uint8) return &kSet<TileOp::max, uint8_t, 2>;
   if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMaxRows>(dtype);
@@ -177,8 +177,8 @@ HWY_AFTER_NAMESPACE();
 namespace upslope::cpu {
 HWY_EXPORT(find_microkernels);
 
-const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t rows) {
-  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype, rows);
+const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t m) {
+  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype, m);
 }
 
 }  // namespace upslope::cpu

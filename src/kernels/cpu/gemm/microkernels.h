@@ -1,8 +1,11 @@
-// The register-tiled inner loops of matmul, convolution and pooling. All read their input through
-// a table of row pointers, so a convolution needs no im2col buffer: a row is a pixel, each filter
-// tap has its own pointers, and padding points at a constant row.
+// Microkernels: the innermost loops of matmul, convolution and pooling. Each computes a tile of at
+// most mr x nr outputs, with its accumulators in vector registers. driver.h explains the terms.
+//
+// All read their input through a table of row pointers, so a convolution needs no im2col buffer: a
+// row is a pixel, each filter tap has its own pointers, and padding points at a constant row.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -11,11 +14,13 @@
 
 namespace upslope::cpu {
 
-// How a tile leaves the registers: out = clamp(sums + base + residual). Strides are in bytes.
+// How a tile leaves the registers: out = clamp(accumulators + base + residual). Strides are the
+// bytes from one row to the next, and are 0 for a null pointer.
 struct TileOutput {
   std::byte* out = nullptr;
   int64_t out_stride = 0;
-  const std::byte* base = nullptr;  // the bias, or the sums so far; null only with a stride of 0
+  // The bias, with a stride of 0, or the partial sums of earlier K blocks. May be null.
+  const std::byte* base = nullptr;
   int64_t base_stride = 0;
   const std::byte* residual = nullptr;  // may be null
   int64_t residual_stride = 0;
@@ -31,83 +36,96 @@ struct TileOutput {
   }
 };
 
+// Some columns of the weights, over one K block. Strides are in bytes.
+struct WeightStrip {
+  const std::byte* data = nullptr;
+  int64_t panels = 0;  // none if the weights are not packed
+  int64_t panel_stride = 0;
+  int64_t k_stride = 0;  // TileOp::gemm takes it to be one row of a panel
+};
+
+// A tile's operands, over one K block of `taps` x `kc`.
 struct TileInput {
   const std::byte* const* rows = nullptr;  // [tap][row]
   int64_t table_stride = 0;                // pointers from one tap to the next
+  int64_t row_offset = 0;                  // bytes, added to every pointer
+  int64_t input_k_stride = 0;              // bytes; only strided_gemm reads it
   int64_t taps = 0;
-  int64_t row_offset = 0;  // bytes, added to every pointer
-  int64_t depth = 0;       // products for each tap
-  const std::byte* weights = nullptr;
-  int64_t panel_stride = 0;  // bytes
-  int64_t weight_step = 0;   // bytes from one product's weights to the next's; not for gemm
-  int64_t input_step = 0;    // the same for the input, for strided_gemm
-  // Weights that will be wanted next, fetched this many bytes for each product.
+  int64_t kc = 0;
+  WeightStrip weights;
+  // For each k, TileOp::gemm prefetches this address and then advances it by that many bytes.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
-  int64_t tiles = 1;  // one below another; float32's depthwise, max and sum take only one
+  // How many tiles to compute, one below another. The channelwise microkernels of microkernels.cpp
+  // always compute one.
+  int64_t tiles = 1;
 };
 
 using Microkernel = void (*)(const TileInput& input, const TileOutput& output);
 
-// The variants of one microkernel, for each tile size up to its largest.
+// One microkernel, compiled for each number of rows and of vectors up to a full tile.
 struct MicrokernelSet {
   static constexpr int kMaxRows = 6;
   static constexpr int kMaxVectors = 4;
 
-  int64_t rows;
-  int64_t columns;
-  int64_t lanes;
+  int64_t mr;
+  int64_t nr;
+  int64_t lanes;  // columns in a vector
+  // It multiplies the weights by the input minus this, which the epilogue must correct for.
+  int32_t input_shift;
   Microkernel variants[kMaxRows][kMaxVectors];
 
-  Microkernel for_tile(int64_t tile_rows, int64_t tile_columns) const {
-    return variants[tile_rows - 1]
-                   [(tile_columns - 1) >> std::countr_zero(static_cast<uint64_t>(lanes))];
+  Microkernel for_tile(int64_t rows, int64_t columns) const {
+    return variants[rows - 1][(columns - 1) >> std::countr_zero(static_cast<uint64_t>(lanes))];
   }
 };
 
-// Rows cut into tiles whose heights differ by at most one.
+// Rows cut into as few tiles as possible. Their heights differ by at most one, since a very short
+// last tile would be slow.
 class TileColumn {
  public:
-  TileColumn(const MicrokernelSet& set, int64_t rows)
-      : set_(set),
-        tiles_((rows + set.rows - 1) / set.rows),
-        height_(rows / tiles_),
-        taller_(rows % tiles_) {}
+  TileColumn(const MicrokernelSet& kernels, int64_t rows)
+      : kernels_(kernels),
+        count_((rows + kernels.mr - 1) / kernels.mr),
+        height_(rows / count_),
+        taller_(rows % count_) {}
 
-  int64_t tiles() const { return tiles_; }
+  int64_t count() const { return count_; }
+  int64_t first_row(int64_t tile) const { return tile * height_ + std::min(tile, taller_); }
 
   // Runs the tiles from `tile` up to `end`, and moves the input and output past them.
   void run(int64_t tile, int64_t end, TileInput& input, TileOutput& output) const {
     for (; tile < end; tile += input.tiles) {
       const int64_t height = height_ + (tile < taller_ ? 1 : 0);
       input.tiles = (tile < taller_ && taller_ < end ? taller_ : end) - tile;
-      set_.for_tile(height, output.columns)(input, output);
+      kernels_.for_tile(height, output.columns)(input, output);
       input.rows += height * input.tiles;
-      input.prefetch += input.prefetch_step * input.taps * input.depth * input.tiles;
+      input.prefetch += input.prefetch_step * input.taps * input.kc * input.tiles;
       output.move_down(height * input.tiles);
     }
   }
 
  private:
-  const MicrokernelSet& set_;
-  int64_t tiles_;
+  const MicrokernelSet& kernels_;
+  int64_t count_;
   int64_t height_;
-  int64_t taller_;  // how many have one more row
+  int64_t taller_;  // how many tiles, at the top, have one more row
 };
 
 enum class TileOp : uint8_t {
-  // Every column is a sum of products over a row's taps and depth.
+  // A matrix product with packed weights. The input's k are adjacent.
   gemm,
-  // The same for operands as they lie: the input may be transposed, and the weights are rows, of
-  // which whole vectors are read.
+  // The same with neither operand packed: the input may be transposed, and the weights are
+  // row-major. It reads them in whole vectors.
   strided_gemm,
-  // In these, a column reads only the same column of the input.
+  // The channelwise operations: a column reads only the same column of the input, over the taps.
   depthwise,
   max,
   sum,
 };
 
-// `dtype` is float32, or for all but strided_gemm float64, or for max uint8.
-const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t rows = INT64_MAX);
+// `dtype` is float32; or float64, except for strided_gemm; or uint8, for max. `m` is the number of
+// rows in the whole problem.
+const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t m = INT64_MAX);
 
 }  // namespace upslope::cpu

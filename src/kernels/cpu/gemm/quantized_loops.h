@@ -1,41 +1,48 @@
-// The inner loops of products of 8-bit integers and of bfloat16. Depth counts words of four bytes.
+// The vector loops of quantized GEMMs, which quantized.h explains.
 #pragma once
 
-#include "kernels/cpu/gemm/microkernels.h"
+#include <optional>
+
+#include "kernels/cpu/gemm/blocks.h"
 
 namespace upslope::cpu {
 
-// Each of these microkernels leaves its sums as they are, int32 or float32, in whole vectors at
-// TileOutput::out. `residual` is only prefetched.
-struct QuantizedKernels {
-  MicrokernelSet set;
-  int32_t input_shift;  // the sums are of x less this
-};
-const QuantizedKernels& quantized_kernels(DType input, bool is_depthwise, int64_t short_sums);
+inline constexpr int64_t kWordBytes = 4;
 
-// out = clamp((sums + starts) * row scale * scales + biases + residual * gain), rounded for uint8.
-// The lists have whole vectors, and strides are in bytes.
-struct Finishing {
-  const std::byte* sums;
-  int64_t sums_stride;
-  const int32_t* starts;
-  const float* scales;
-  const float* biases;
-  const float* row_scales;  // may be null
-  const std::byte* residual;
-  int64_t residual_stride;
-  float gain;
-  float low;
-  float high;
-  int32_t added;  // to uint8, after the rounding
-  std::byte* out;
-  int64_t out_stride;
+// `op` is gemm, or for uint8 also depthwise. These microkernels use only part of a TileOutput: the
+// accumulators (int32, or float32 for bfloat16) start from `base` if there is one, and are stored
+// at `out` as they are, in whole vectors. `residual` is only prefetched.
+const MicrokernelSet& quantized_microkernels(TileOp op, DType input, int64_t int16_products);
+
+// What dequantization needs for each column of a block.
+struct ColumnFactors {
+  int32_t corrections[kBlockColumns];  // for the zero point
+  float scales[kBlockColumns];
+  float biases[kBlockColumns];
+};
+
+// For each element of a band of accumulators:
+//
+//   y = (accumulator + correction) * row scale * scale + bias + residual * residual_gain
+//   out = clamp(y, low, high), and for uint8 then round(out) + offset
+struct Dequantization {
+  const std::byte* accumulators;  // in rows of kBlockColumns
   int64_t rows;
   int64_t columns;
+  const ColumnFactors* factors;
+  const float* row_scales;  // may be null
+  const std::byte* residual;
+  int64_t residual_stride;  // bytes
+  float residual_gain;
+  float low;
+  float high;
+  int32_t offset;
+  std::byte* out;
+  int64_t out_stride;  // bytes
 };
-using Finisher = void (*)(const Finishing&);
-// The last two are float32 or the input's type; a residual of bool is none.
-Finisher finisher(DType input, DType residual, DType out);
+using Dequantizer = void (*)(const Dequantization&);
+// `input` is the GEMM's input type. The residual, if any, and the output are of that or float32.
+Dequantizer dequantizer(DType input, std::optional<DType> residual, DType out);
 
 // Writes round(x / scale) + 128, and returns the scale that takes the largest magnitude to 127.
 float quantize_row(const float* x, int64_t count, uint8_t* out);

@@ -1,3 +1,4 @@
+// Where the rows of a GEMM's input, A, lie. Microkernels read them through a table of pointers.
 #pragma once
 
 #include <array>
@@ -8,14 +9,15 @@
 
 namespace upslope::cpu {
 
-// Fills the table of pointers through which microkernels read their input.
 class RowSource {
  public:
   virtual ~RowSource() = default;
-  // Writes table[tap * count + i] for the rows first + i of `group`.
-  virtual void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
-                         const std::byte** table) const = 0;
-  // Which set of packed weights `group` is multiplied by; if they are not packed, their offset.
+  // Writes table[tap * count + i] for the rows first + i of `group`. A pixel outside the input gets
+  // the pointer `padding`, or if that is null, one to the source's own padding value.
+  virtual void find_rows(const std::byte* input, const std::byte* padding, int64_t group,
+                         int64_t first, int64_t count, const std::byte** table) const = 0;
+  // Which matrix of packed weights `group` is multiplied by. For weights that are not packed, the
+  // matrix's offset in elements.
   virtual int64_t weights_of(int64_t group) const { return group; }
 };
 
@@ -26,16 +28,13 @@ class WindowRows final : public RowSource {
   WindowRows(const Layout& input, const Ints& output_sizes, const Window& window, int64_t groups,
              double padding_value);
 
-  void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
-                 const std::byte** table) const override {
-    find_rows(input, group, first, count, table, padding());
-  }
-  void find_rows(const std::byte* input, int64_t group, int64_t first, int64_t count,
-                 const std::byte** table, const std::byte* padding) const;
+  void find_rows(const std::byte* input, const std::byte* padding, int64_t group, int64_t first,
+                 int64_t count, const std::byte** table) const override;
   // Writes table[tap] for one row.
   void find_taps(const std::byte* input, int64_t row, const std::byte** table) const;
+  // Whether any window reaches outside the input.
   bool has_padding() const;
-  // What the table holds for a pixel outside the input.
+  // One pixel of `padding_value`.
   const std::byte* padding() const { return padding_.data(); }
 
  private:
@@ -51,7 +50,7 @@ class WindowRows final : public RowSource {
     int64_t position(int64_t output, int64_t tap) const {
       return output * stride + tap * dilation - pad;
     }
-    bool holds(int64_t position) const {
+    bool contains(int64_t position) const {
       return static_cast<uint64_t>(position) < static_cast<uint64_t>(input_size);
     }
   };

@@ -3,193 +3,135 @@
 #include <algorithm>
 
 #include "core/threads.h"
-#include "kernels/cpu/gemm/blocks.h"
+#include "kernels/cpu/gemm/driver.h"
+#include "kernels/cpu/gemm/quantized_loops.h"
 
 namespace upslope::cpu {
 namespace {
 
-// A strip of rows that lie apart is copied together, if this many tiles will read it.
-constexpr int64_t kTilesWorthCopying = 8;
+const MicrokernelSet& microkernels_for(const TiledProblem& problem) {
+  return problem.is_quantized
+             ? quantized_microkernels(problem.op, problem.dtype, problem.int16_products)
+             : microkernels(problem.op, problem.dtype, problem.m);
+}
+
+// One or two rows of floats go at the speed of memory, where the CPU's own prefetcher does better.
+bool prefetches_weights(const TiledProblem& problem) {
+  return problem.op == TileOp::gemm && (problem.is_quantized || problem.m > 2);
+}
 
 class TiledKernel final : public Kernel {
  public:
   TiledKernel(const TiledProblem& problem, std::unique_ptr<RowSource> rows, Epilogue epilogue)
       : problem_(problem),
-        source_(std::move(rows)),
+        rows_(std::move(rows)),
         epilogue_(std::move(epilogue)),
-        kernels_(microkernels(problem.op, problem.dtype, problem.rows)),
-        item_(static_cast<int64_t>(item_size(problem.dtype))),
-        panel_bytes_(problem.taps * problem.depth * kPanelWidth * item_),
-        blocks_(problem, kernels_) {
-    choose_passes();
-  }
+        kernels_(microkernels_for(problem)),
+        entry_bytes_(problem.is_quantized ? kWordBytes
+                                          : static_cast<int64_t>(item_size(problem.dtype))),
+        blocks_(problem, kernels_),
+        k_blocks_(problem.taps, problem.k, k_block_size(problem, kernels_)) {}
 
-  size_t scratch_bytes() const override { return max_threads() * blocks_.table_bytes(); }
+  // The scratch holds one pixel of padding, and then a table of row pointers for each thread.
+  size_t scratch_bytes() const override { return table_offset(max_threads()); }
 
   void run(const Launch& launch) const override {
-    const int64_t tasks = blocks_.count();
+    const EpilogueOperands operands = epilogue_.bind(launch);
+    // A quantized image is padded with its zero point, which is not known before the run.
+    std::byte* const padding = problem_.padding_bytes > 0 ? launch.scratch.host() : nullptr;
+    std::fill_n(padding, problem_.padding_bytes, std::byte{operands.zero_point});
+
     const ThreadLimit limit(blocks_.thread_limit());
-    parallel_for(tasks, [&](int64_t task, int slot) {
+    parallel_for(blocks_.count(), [&](int64_t task, int slot) {
       const Block block = blocks_.at(task);
-      const auto** table = (launch.scratch + slot * blocks_.table_bytes()).host<const std::byte*>();
-      source_->find_rows(launch.inputs[0].host(), block.group, block.row, block.rows, table);
-      if (problem_.is_product()) {
-        multiply(launch, block, blocks_.at(std::min(task + 1, tasks - 1)), table);
+      const auto** table = (launch.scratch + table_offset(slot)).host<const std::byte*>();
+      rows_->find_rows(launch.inputs[0].host(), padding, block.group, block.row, block.m, table);
+      if (problem_.is_gemm() || problem_.is_quantized) {
+        multiply(task, block, table, launch.inputs[1].host(), operands);
       } else {
-        slide(launch, block, table);
+        const bool has_weights = problem_.op == TileOp::depthwise;
+        run_channelwise(block, table, has_weights ? launch.inputs[1].host() : nullptr, operands);
       }
-      epilogue_.finish(launch, block.out_row, block.out_column, block.rows, block.columns);
     });
   }
 
  private:
-  // A run of whole taps, or part of one tap's depth.
-  struct Pass {
-    int64_t tap;
-    int64_t taps;
-    int64_t start;
-    int64_t depth;
-  };
+  int64_t table_offset(int slot) const {
+    return round_up(problem_.padding_bytes, kAlignment) + slot * blocks_.table_bytes();
+  }
 
-  bool is_strided() const { return problem_.op == TileOp::strided_gemm; }
+  PackedWeights packed_weights(const std::byte* weights, int64_t group) const {
+    const int64_t entries = problem_.taps * problem_.k * round_up(problem_.n, kPanelWidth);
+    return {weights + rows_->weights_of(group) * entries * entry_bytes_, problem_.taps, problem_.k,
+            entry_bytes_};
+  }
 
-  // The order of the sums follows from this alone, and so never from the threads.
-  void choose_passes() {
-    const auto [taps, depth] = std::pair(problem_.taps, problem_.depth);
-    const int64_t most = pass_depth(problem_, kernels_);
-    if (depth > most) {
-      const int64_t step = round_up(ceil_div(depth, ceil_div(depth, most)), kPanelWidth);
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        for (int64_t start = 0; start < depth; start += step) {
-          passes_.push_back({tap, 1, start, std::min(step, depth - start)});
-        }
-      }
-      return;
+  void multiply(int64_t task, const Block& block, const std::byte** table, const std::byte* weights,
+                const EpilogueOperands& operands) const {
+    const bool is_strided = problem_.op == TileOp::strided_gemm;
+    GemmBlock gemm{.kernels = kernels_,
+                   .k_blocks = k_blocks_,
+                   .m = block.m,
+                   .n = block.n,
+                   .out_row = block.out_row,
+                   .out_column = block.out_column,
+                   .weight_column = block.column,
+                   .rows = table,
+                   .input_k_stride = is_strided ? problem_.input_k_stride : entry_bytes_,
+                   .input_column_stride = problem_.op == TileOp::depthwise ? 1 : 0};
+    if (is_strided) {
+      RowMajorWeights source(weights + rows_->weights_of(block.group) * entry_bytes_,
+                             problem_.weight_k_stride);
+      return multiply_block(gemm, source, epilogue_, operands);
     }
-    const int64_t count = ceil_div(taps, most / std::max<int64_t>(depth, 1));
-    for (int64_t pass = 0; pass < count; ++pass) {
-      const int64_t tap = even_start(taps, count, pass);
-      passes_.push_back({tap, even_start(taps, count, pass + 1) - tap, 0, depth});
+    if (prefetches_weights(problem_)) {
+      // A thread's tasks are mostly consecutive.
+      const Block next = task + 1 < blocks_.count() ? blocks_.at(task + 1) : block;
+      gemm.next_weights =
+          packed_weights(weights, next.group).locate(k_blocks_.at(0), next.column, next.n);
+    }
+    PackedWeights source = packed_weights(weights, block.group);
+    // Only the blocks of an int8 depthwise filter are wide enough to go round more than once.
+    for (int64_t column = 0; column < block.n; column += kBlockColumns) {
+      gemm.n = std::min(kBlockColumns, block.n - column);
+      gemm.out_column = block.out_column + column;
+      gemm.weight_column = block.column + column;
+      multiply_block(gemm, source, epilogue_, operands);
     }
   }
 
-  const std::byte* weights_at(const Launch& launch, int64_t group, int64_t column,
-                              const Pass& pass) const {
-    if (is_strided()) {
-      return launch.inputs[1].host() + (source_->weights_of(group) + column) * item_ +
-             pass.start * problem_.weight_step;
-    }
-    const int64_t panel =
-        source_->weights_of(group) * ceil_div(problem_.columns, kPanelWidth) + column / kPanelWidth;
-    const int64_t k = pass.tap * problem_.depth + pass.start;
-    return launch.inputs[1].host() + panel * panel_bytes_ +
-           (k * kPanelWidth + column % kPanelWidth) * item_;
-  }
-
-  // The panels that the next strip will want from memory.
-  struct Upcoming {
-    const std::byte* weights;
-    int64_t panels;
-  };
-
-  Upcoming strip_at(const Launch& launch, const Block& block, int64_t left,
-                    const Pass& pass) const {
-    return {weights_at(launch, block.group, block.column + left, pass),
-            ceil_div(std::min(kernels_.columns, block.columns - left), kPanelWidth)};
-  }
-
-  // Weights stay in the cache while the block's rows stream past them.
-  void multiply(const Launch& launch, const Block& block, const Block& next_block,
-                const std::byte** table) const {
-    const TileColumn column(kernels_, block.rows);
-    for (size_t index = 0; index < passes_.size(); ++index) {
-      const Pass& pass = passes_[index];
-      const bool is_last = index + 1 == passes_.size();
-      for (int64_t left = 0; left < block.columns; left += kernels_.columns) {
-        const std::byte* weights = weights_at(launch, block.group, block.column + left, pass);
-        Upcoming upcoming = left + kernels_.columns < block.columns
-                                ? strip_at(launch, block, left + kernels_.columns, pass)
-                                : strip_at(launch, is_last ? next_block : block, 0,
-                                           passes_[is_last ? 0 : index + 1]);
-        // A row or two go at the speed of memory, where the CPU's own prefetcher does better.
-        if (problem_.rows <= 2 || upcoming.weights == weights) upcoming.panels = 0;
-        TileOutput output = epilogue_.tile_output(launch, block.out_row, block.out_column + left,
-                                                  index == 0, is_last);
-        output.columns = std::min(kernels_.columns, block.columns - left);
-        multiply_strip({.rows = table + pass.tap * block.rows,
-                        .table_stride = block.rows,
-                        .taps = pass.taps,
-                        .row_offset = pass.start * (is_strided() ? problem_.input_step : item_),
-                        .depth = pass.depth,
-                        .weights = weights,
-                        .panel_stride = panel_bytes_,
-                        .weight_step = problem_.weight_step,
-                        .input_step = problem_.input_step},
-                       output, column, upcoming);
-      }
-    }
-  }
-
-  // One column of tiles. Each part of them fetches one upcoming panel, as slowly as it can.
-  void multiply_strip(TileInput input, TileOutput output, const TileColumn& column,
-                      Upcoming upcoming) const {
-    const int64_t tiles = column.tiles();
-    const int64_t part_tiles =
-        std::max<int64_t>(tiles / ceil_div(kernels_.columns, kPanelWidth), 1);
-    alignas(kAlignment) float strip[kStridedPassDepth * kBlockColumns];
-    if (is_strided() && tiles >= kTilesWorthCopying) {
-      tile_copy(DType::float32, DType::float32)(
-          {const_cast<std::byte*>(input.weights), problem_.weight_step / item_, 1},
-          {reinterpret_cast<std::byte*>(strip), output.columns, 1}, input.depth, output.columns);
-      input.weights = reinterpret_cast<std::byte*>(strip);
-      input.weight_step = output.columns * item_;
-    }
-    for (int64_t tile = 0; tile < tiles; --upcoming.panels, upcoming.weights += panel_bytes_) {
-      const bool fetches = upcoming.panels > 0;
-      input.prefetch_step = fetches ? ceil_div(kPanelWidth * item_, part_tiles) : 0;
-      input.prefetch = fetches ? upcoming.weights : input.weights;
-      const int64_t end = fetches && tile + 2 * part_tiles <= tiles ? tile + part_tiles : tiles;
-      column.run(std::exchange(tile, end), end, input, output);
-    }
-  }
-
-  // There is little arithmetic for each byte, so memory is walked in order.
-  void slide(const Launch& launch, const Block& block, const std::byte** table) const {
-    TileInput first{.rows = table,
-                    .table_stride = block.rows,
-                    .taps = problem_.taps,
-                    .panel_stride = panel_bytes_,
-                    .weight_step = kPanelWidth * item_};
-    TileOutput top = epilogue_.tile_output(launch, block.out_row, 0, true, true);
-    for (int64_t row = 0; row < block.rows; row += kernels_.rows) {
-      const int64_t rows = std::min(kernels_.rows, block.rows - row);
-      TileInput input = first;
-      TileOutput output = top;
-      for (int64_t column = 0; column < block.columns; column += kernels_.columns) {
-        input.row_offset = column * item_;
-        if (problem_.op == TileOp::depthwise) {
-          input.weights = launch.inputs[1].host() + column / kPanelWidth * panel_bytes_ +
-                          column % kPanelWidth * item_;
-        }
-        output.out = top.out + input.row_offset;
-        if (top.base != nullptr) output.base = top.base + input.row_offset;
-        if (top.residual != nullptr) output.residual = top.residual + input.row_offset;
-        output.columns = std::min(kernels_.columns, block.columns - column);
+  // There is little arithmetic for each byte, so the tiles follow the order of memory: across all
+  // the channels, and then down.
+  void run_channelwise(const Block& block, const std::byte** table, const std::byte* weights,
+                       const EpilogueOperands& operands) const {
+    BlockWriter writer(epilogue_, operands, block.out_row, 0, block.n);
+    const PackedWeights filters(weights, problem_.taps, problem_.k, entry_bytes_);
+    TileInput input{.table_stride = block.m, .taps = problem_.taps};
+    for (int64_t row = 0; row < block.m; row += kernels_.mr) {
+      const int64_t rows = std::min(kernels_.mr, block.m - row);
+      const TileOutput left = writer.tile_output(row, 0, 0);
+      TileOutput output = left;
+      input.rows = table + row;
+      for (int64_t column = 0; column < block.n; column += kernels_.nr) {
+        input.row_offset = column * entry_bytes_;
+        output.out = left.out + input.row_offset;
+        if (left.base != nullptr) output.base = left.base + input.row_offset;
+        if (left.residual != nullptr) output.residual = left.residual + input.row_offset;
+        output.columns = std::min(kernels_.nr, block.n - column);
+        if (weights != nullptr) input.weights = filters.locate({}, column, output.columns);
         kernels_.for_tile(rows, output.columns)(input, output);
       }
-      first.rows += rows;
-      top.move_down(rows);
     }
+    writer.finish(0, block.m);
   }
 
   TiledProblem problem_;
-  std::unique_ptr<RowSource> source_;
+  std::unique_ptr<RowSource> rows_;
   Epilogue epilogue_;
   const MicrokernelSet& kernels_;
-  int64_t item_;
-  int64_t panel_bytes_;
-  std::vector<Pass> passes_;
+  int64_t entry_bytes_;  // of one k, in the input and in the weights
   Blocks blocks_;
+  KBlocks k_blocks_;
 };
 
 }  // namespace

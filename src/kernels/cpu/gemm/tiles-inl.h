@@ -1,4 +1,4 @@
-// What the register-tiled loops share, compiled once for each target.
+// The parts that microkernels are built from, compiled once for each SIMD target.
 #if defined(UPSLOPE_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef UPSLOPE_TILES_INL_H
 #undef UPSLOPE_TILES_INL_H
@@ -15,7 +15,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
-// Six rows of sums, a row of weights and one broadcast take 29 of 32 registers, or 15 of 16.
+// nr, in vectors. Six rows of accumulators, a row of weights and one broadcast input then take 29
+// of 32 registers, or 15 of 16.
 inline constexpr int kTileVectors =
     HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 4 : 2;
 
@@ -26,9 +27,9 @@ HWY_INLINE const T* at(const std::byte* data, int64_t bytes) {
 
 // Where the weights of a tile's `vector` start. A tile starts on a panel, or lies within one.
 template <typename T>
-HWY_INLINE const T* weights_of(const TileInput& input, int vector) {
+HWY_INLINE const T* weights_of(const WeightStrip& strip, int vector) {
   const int64_t column = vector * kLanes<T>;
-  return at<T>(input.weights, column / kPanelWidth * input.panel_stride) + column % kPanelWidth;
+  return at<T>(strip.data, column / kPanelWidth * strip.panel_stride) + column % kPanelWidth;
 }
 
 // A line that another core holds would otherwise be fetched twice: to share, and then to own.
@@ -40,7 +41,7 @@ HWY_INLINE void prefetch_to_write(const std::byte* line) {
 #endif
 }
 
-// Asks for the lines that the end of a tile will touch, so that they arrive during its products.
+// Prefetches the lines that a tile will touch when it is stored, so that they arrive meanwhile.
 template <int Rows, int Bytes, bool IsWritten = false>
 HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
   if (data == nullptr) return;
@@ -52,8 +53,9 @@ HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
   }
 }
 
+// A tile's accumulators. Every loop over them is unrolled, so that they stay in registers.
 template <typename T, int Rows, int Vectors>
-struct Sums {
+struct Accumulators {
   Vector<T> values[Rows][Vectors];
 
   template <typename Visit>
@@ -65,19 +67,20 @@ struct Sums {
     }
   }
 
-  HWY_INLINE explicit Sums(T start) {
+  HWY_INLINE explicit Accumulators(T start) {
     for_each([&](Vector<T>& sum, int, int64_t) HWY_ATTR { sum = splat(start); });
   }
 
-  // Adds a tile's products with packed weights, which are words of type W, `Run` words at a time
-  // while there are that many. `product` takes a sum, where a row's words lie, the vector's first
-  // column and an array of its weights. Returns the next prefetch.
-  template <typename W, int Run = 1, typename Product>
-  HWY_INLINE const std::byte* multiply(const TileInput& input, int64_t depth,
-                                       const Product& product) {
+  // The K loop over packed weights, whose entries are of type W. It takes `Step` k at a time, and
+  // any odd one alone. `multiply_add` returns an accumulator's new value, given its old one, the
+  // input at this k in its row, its first column, and an array of its weights for each k taken.
+  // Returns the address to prefetch next.
+  template <typename W, int Step = 1, typename MultiplyAdd>
+  HWY_INLINE const std::byte* multiply(const TileInput& input, int64_t kc,
+                                       const MultiplyAdd& multiply_add) {
     const std::byte* prefetch = input.prefetch;
     const int64_t prefetch_step = input.prefetch_step;
-    TileInput panels = input;
+    WeightStrip strip = input.weights;
     for (int64_t tap = 0; tap < input.taps; ++tap) {
       const W* rows[Rows];
       UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
@@ -85,22 +88,27 @@ struct Sums {
       }
       const auto step = [&]<int Count>(int64_t k) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
         Vector<W> weights[Vectors][Count];
-        UPSLOPE_UNROLL for (int word = 0; word < Count; ++word) {
+        UPSLOPE_UNROLL for (int i = 0; i < Count; ++i) {
           UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-            weights[vector][word] = load(weights_of<W>(panels, vector));
+            weights[vector][i] = load(weights_of<W>(strip, vector));
           }
-          panels.weights += kPanelWidth * sizeof(W);
+          strip.data += kPanelWidth * sizeof(W);
           __builtin_prefetch(prefetch, 0, 2);
           prefetch += prefetch_step;
         }
         for_each([&](Vector<T>& sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-          sum = product(sum, rows[row] + k, column, weights[column / kLanes<T>]);
+          sum = multiply_add(sum, rows[row] + k, column, weights[column / kLanes<T>]);
         });
       };
-      for (int64_t k = 0; k + Run <= depth; k += Run) step.template operator()<Run>(k);
-      if (Run == 2 && depth % 2 != 0) step.template operator()<1>(depth - 1);
+      for (int64_t k = 0; k + Step <= kc; k += Step) step.template operator()<Step>(k);
+      if (Step == 2 && kc % 2 != 0) step.template operator()<1>(kc - 1);
     }
     return prefetch;
+  }
+
+  HWY_INLINE void load_from(const std::byte* data, int64_t stride) {
+    for_each([&](Vector<T>& sum, int row, int64_t column)
+                 HWY_ATTR { sum = load(at<T>(data, row * stride) + column); });
   }
 
   HWY_INLINE void add(const std::byte* data, int64_t stride) {
@@ -115,7 +123,8 @@ struct Sums {
   }
 };
 
-// Ends one vector of columns as a TileOutput says, a row at a time. Its base is a bias.
+// Applies a TileOutput to one vector at a time, for float32 loops that have no rectangular tile of
+// accumulators. Its `base` must be a bias, which the caller adds.
 class RowWriter {
  public:
   HWY_INLINE explicit RowWriter(const TileOutput& to)
@@ -140,16 +149,20 @@ class RowWriter {
  private:
   static constexpr int64_t kRowsAhead = 8;
 
-  TileOutput to_;  // a copy, which no store can change
+  TileOutput to_;  // a copy, so that the compiler knows that no store changes it
   Vector<float> low_;
   Vector<float> high_;
 };
 
 // `pick` is a template over a tile's rows and vectors, which returns that microkernel.
 template <typename T, int Rows, int Vectors = kTileVectors, typename Pick>
-constexpr MicrokernelSet make_set(Pick pick) {
+constexpr MicrokernelSet make_set(Pick pick, int32_t input_shift = 0) {
   return [&]<int... Index>(std::integer_sequence<int, Index...>) {
-    MicrokernelSet set{Rows, Vectors * kLanes<T>, kLanes<T>, {}};
+    MicrokernelSet set{.mr = Rows,
+                       .nr = Vectors * kLanes<T>,
+                       .lanes = kLanes<T>,
+                       .input_shift = input_shift,
+                       .variants = {}};
     ((set.variants[Index / Vectors][Index % Vectors] =
           pick.template operator()<Index / Vectors + 1, Index % Vectors + 1>()),
      ...);

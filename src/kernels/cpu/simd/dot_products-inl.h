@@ -1,5 +1,12 @@
-// Sums of products of the four 8-bit or two 16-bit numbers in each lane, which Highway lacks.
-// The native ones are assembly, so that the compiler's target need not have them.
+// Dot products within each 32-bit lane, which Highway lacks: of four uint8 by four int8, added to
+// an int32, or of two bfloat16 by two, added to a float32. Each struct is one way to compute them:
+//
+//   Accumulator     the type of a lane of the result
+//   add(sum, x, w)  sum + dot(x - kInputShift, w)
+//   is_present()    only on the native ones: whether this CPU has the instruction
+//
+// The native ones are assembly, so that the compiler's target need not have them. Where a target
+// lacks one of these structs, its name is an alias of the portable one.
 #if defined(UPSLOPE_DOT_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef UPSLOPE_DOT_PRODUCTS_INL_H
 #undef UPSLOPE_DOT_PRODUCTS_INL_H
@@ -18,21 +25,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
-using Words = Vector<int32_t>;
+using Int32s = Vector<int32_t>;
 
-// Unsigned bytes of x times signed bytes of the weights, with no saturation.
-struct ExactBytes {
-  using Sum = int32_t;
+// Portable, and exact for any weights: the bytes are widened before they are multiplied.
+struct Int8Dot {
+  using Accumulator = int32_t;
   static constexpr int32_t kInputShift = 0;
 
-  static HWY_INLINE Words add(Words sum, Words x, Words weights) {
+  static HWY_INLINE Int32s add(Int32s sum, Int32s x, Int32s weights) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-    const Tag<int16_t> halves;
-    const auto w = hn::BitCast(halves, weights);
+    const Tag<int16_t> int16s;
+    const auto w = hn::BitCast(int16s, weights);
     const auto bytes = hn::BitCast(Tag<uint16_t>(), x);
-    const auto even = hn::BitCast(halves, hn::And(bytes, splat<uint16_t>(255)));
-    const auto odd = hn::BitCast(halves, hn::ShiftRight<8>(bytes));
-    Words unused = hn::Zero(Tag<int32_t>());  // on x86, neighbours go into one sum
+    const auto even = hn::BitCast(int16s, hn::And(bytes, splat<uint16_t>(255)));
+    const auto odd = hn::BitCast(int16s, hn::ShiftRight<8>(bytes));
+    Int32s unused = hn::Zero(Tag<int32_t>());  // x86 adds both products of a lane to `sum`
     sum = hn::ReorderWidenMulAccumulate(Tag<int32_t>(), even,
                                         hn::ShiftRight<8>(hn::ShiftLeft<8>(w)), sum, unused);
     return hn::ReorderWidenMulAccumulate(Tag<int32_t>(), odd, hn::ShiftRight<8>(w), sum, unused);
@@ -49,12 +56,13 @@ struct ExactBytes {
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
 
-// The same in half the instructions, for weights so small that sums of two products fit in 16 bits.
-// Two words at once need sums of four to fit.
-struct SmallBytes : ExactBytes {
-  using Halves = Vector<int16_t>;
+// int16 accumulation, in half the instructions. pmaddubsw adds each two neighbouring products in
+// int16, and saturates. It cannot, for any uint8 input, if the same-sign weights of a pair sum to
+// at most 128 in magnitude. The `add` of two words needs the same of the four weights in one int16.
+struct Int8DotViaInt16 : Int8Dot {
+  using Int16s = Vector<int16_t>;
 
-  static HWY_INLINE Halves pairs(Words x, Words weights) {
+  static HWY_INLINE Int16s pairs(Int32s x, Int32s weights) {
 #if HWY_TARGET <= HWY_AVX3
     return {_mm512_maddubs_epi16(x.raw, weights.raw)};
 #elif HWY_TARGET == HWY_AVX2
@@ -63,34 +71,37 @@ struct SmallBytes : ExactBytes {
     return {_mm_maddubs_epi16(x.raw, weights.raw)};
 #endif
   }
-  static HWY_INLINE Words add_halves(Words sum, Halves halves) {
-    Words unused = hn::Zero(Tag<int32_t>());
-    return hn::ReorderWidenMulAccumulate(Tag<int32_t>(), halves, splat<int16_t>(1), sum, unused);
+  static HWY_INLINE Int32s widen_and_add(Int32s sum, Int16s int16s) {
+    Int32s unused = hn::Zero(Tag<int32_t>());
+    return hn::ReorderWidenMulAccumulate(Tag<int32_t>(), int16s, splat<int16_t>(1), sum, unused);
   }
-  static HWY_INLINE Words add(Words sum, Words x, Words weights) {
-    return add_halves(sum, pairs(x, weights));
+  static HWY_INLINE Int32s add(Int32s sum, Int32s x, Int32s weights) {
+    return widen_and_add(sum, pairs(x, weights));
   }
-  static HWY_INLINE Words add(Words sum, Words x, Words weights, Words next_x, Words next_weights) {
-    return add_halves(sum, hn::Add(pairs(x, weights), pairs(next_x, next_weights)));
+  static HWY_INLINE Int32s add(Int32s sum, Int32s x, Int32s weights, Int32s next_x,
+                               Int32s next_weights) {
+    return widen_and_add(sum, hn::Add(pairs(x, weights), pairs(next_x, next_weights)));
   }
 };
-inline constexpr int kSmallBytesRun = 2;
+// How many words one call of its `add` can take.
+inline constexpr int kMaxInt16Words = 2;
 
 #else
 
-using SmallBytes = ExactBytes;
-inline constexpr int kSmallBytesRun = 1;
+using Int8DotViaInt16 = Int8Dot;
+inline constexpr int kMaxInt16Words = 1;
 
 #endif
 
-struct ExactHalves {
-  using Sum = float;
+// Portable: a bfloat16 is the upper half of a float32.
+struct Bf16Dot {
+  using Accumulator = float;
   static constexpr int32_t kInputShift = 0;
 
-  static HWY_INLINE Vector<float> add(Vector<float> sum, Words x, Words weights) {
-    const auto low = [](Words pair)
+  static HWY_INLINE Vector<float> add(Vector<float> sum, Int32s x, Int32s weights) {
+    const auto low = [](Int32s pair)
                          HWY_ATTR { return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(pair)); };
-    const auto high = [](Words pair) HWY_ATTR {
+    const auto high = [](Int32s pair) HWY_ATTR {
       return hn::BitCast(Tag<float>(), hn::And(pair, splat<int32_t>(-65536)));
     };
     return hn::MulAdd(high(x), high(weights), hn::MulAdd(low(x), low(weights), sum));
@@ -99,17 +110,19 @@ struct ExactHalves {
 
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX2
 
-inline bool has_cpuid_bit(unsigned leaf, int word, int bit) {
+// Of CPUID leaf 7. The words are EAX, EBX, ECX and EDX.
+inline bool has_cpuid_bit(unsigned subleaf, int word, int bit) {
   unsigned words[4] = {};
-  return __get_cpuid_count(7, leaf, &words[0], &words[1], &words[2], &words[3]) != 0 &&
+  return __get_cpuid_count(7, subleaf, &words[0], &words[1], &words[2], &words[3]) != 0 &&
          (words[word] >> bit & 1) != 0;
 }
 
-struct NativeBytes : ExactBytes {
+// AVX-VNNI, or AVX512-VNNI.
+struct NativeInt8Dot : Int8Dot {
   static bool is_present() {
     return HWY_TARGET == HWY_AVX2 ? has_cpuid_bit(1, 0, 4) : has_cpuid_bit(0, 2, 11);
   }
-  static HWY_INLINE Words add(Words sum, Words x, Words weights) {
+  static HWY_INLINE Int32s add(Int32s sum, Int32s x, Int32s weights) {
 #if HWY_TARGET == HWY_AVX2
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(weights.raw));
 #else
@@ -121,12 +134,12 @@ struct NativeBytes : ExactBytes {
 
 #elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
 
-// Arm's multiplies signed by signed, so x loses 128.
-struct NativeBytes : ExactBytes {
+// sdot multiplies int8 by int8. Flipping the top bit of a uint8 x gives the int8 x - 128.
+struct NativeInt8Dot : Int8Dot {
   static constexpr int32_t kInputShift = 128;
   static bool is_present() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
-  static HWY_INLINE Words add(Words sum, Words x, Words weights) {
-    const Words shifted = hn::Xor(x, splat(static_cast<int32_t>(0x80808080)));
+  static HWY_INLINE Int32s add(Int32s sum, Int32s x, Int32s weights) {
+    const Int32s shifted = hn::Xor(x, splat(static_cast<int32_t>(0x80808080)));
     asm(".arch armv8.2-a+dotprod+crypto\nsdot %0.4s, %1.16b, %2.16b"
         : "+w"(sum.raw)
         : "w"(shifted.raw), "w"(weights.raw));
@@ -136,15 +149,16 @@ struct NativeBytes : ExactBytes {
 
 #else
 
-using NativeBytes = ExactBytes;
+using NativeInt8Dot = Int8Dot;
 
 #endif
 
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
 
-struct NativeHalves : ExactHalves {
+// AVX512-BF16.
+struct NativeBf16Dot : Bf16Dot {
   static bool is_present() { return has_cpuid_bit(1, 0, 5); }
-  static HWY_INLINE Vector<float> add(Vector<float> sum, Words x, Words weights) {
+  static HWY_INLINE Vector<float> add(Vector<float> sum, Int32s x, Int32s weights) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
     return sum;
   }
@@ -152,7 +166,7 @@ struct NativeHalves : ExactHalves {
 
 #else
 
-using NativeHalves = ExactHalves;
+using NativeBf16Dot = Bf16Dot;
 
 #endif
 

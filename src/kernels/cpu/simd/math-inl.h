@@ -104,7 +104,8 @@ HWY_INLINE V silu(V x) {
 
 using Floats = Vector<float>;
 
-// `logarithm` is right where x is above `pole` and finite.
+// `logarithm` need only be right for finite x above `pole`. This gives -infinity at the pole, NaN
+// below it, and infinity for infinity.
 HWY_INLINE Floats with_log_edges(Floats x, float pole, Floats logarithm) {
   const Floats outside = hn::IfThenElse(hn::Eq(x, splat(pole)), splat(kLowest<float>),
                                         splat(std::numeric_limits<float>::quiet_NaN()));

@@ -1,3 +1,5 @@
+// Which SIMD target (instruction set) the kernels use. Highway compiles each kernel for several,
+// and picks one at run time.
 #pragma once
 
 #include <string>
@@ -9,8 +11,8 @@ namespace upslope::cpu {
 std::vector<std::string> available_targets();
 std::string current_target();
 
-// For tests: kernels prepared before may keep theirs. The environment's UPSLOPE_SIMD sets the first
-// choice.
+// For tests. A kernel that is already prepared may keep its target. At start-up, the environment
+// variable UPSLOPE_SIMD selects one.
 void select_target(const std::string& name);
 // Throws if UPSLOPE_SIMD names a target that is not available.
 void check_target_setting();

@@ -15,7 +15,7 @@
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #undef UPSLOPE_UNROLL
 #define UPSLOPE_UNROLL _Pragma("GCC unroll 24")
-// For a lambda that is long, but whose arguments are often constants.
+// For a lambda that is too long to be inlined by itself, but shrinks once its arguments are known.
 #undef UPSLOPE_ALWAYS_INLINE
 #define UPSLOPE_ALWAYS_INLINE __attribute__((always_inline))
 
@@ -82,8 +82,8 @@ HWY_INLINE void for_each_vector(int64_t length, const Visit& visit) {
   if (start < length) visit(start, length - start);
 }
 
-// These keep a NaN in `value`. x86's minimum and maximum keep one in their second operand; on other
-// targets Highway's drop it.
+// at_least and at_most return NaN if `value` is NaN. x86's min and max instructions do so for their
+// second operand; on other targets, Highway's Min and Max may drop a NaN.
 template <typename V>
 inline constexpr bool kKeepsSecondNaN =
     HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3 && std::is_floating_point_v<hn::TFromV<V>>;
@@ -109,6 +109,7 @@ HWY_INLINE V nan_or(V maybe_nan, V otherwise) {
   }
 }
 
+// These two return NaN if either operand is NaN.
 template <typename V>
 HWY_INLINE V maximum(V a, V b) {
   return nan_or(b, at_least(a, b));

@@ -1,0 +1,27 @@
+#include "kernels/cpu/gemm/weight_source.h"
+
+#include "kernels/cpu/movement/tile_copy.h"
+
+namespace upslope::cpu {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+constexpr int64_t kMinTilesToCopy = 8;
+
+}  // namespace
+
+WeightStrip RowMajorWeights::locate(const KBlock& k_block, int64_t column, int64_t) const {
+  return {.data = data_ + k_block.k * k_stride_ + column * kFloatBytes, .k_stride = k_stride_};
+}
+
+WeightStrip RowMajorWeights::load(const KBlock& k_block, int64_t column, int64_t columns,
+                                  int64_t tiles) {
+  const WeightStrip stored = locate(k_block, column, columns);
+  if (tiles < kMinTilesToCopy) return stored;
+  tile_copy(DType::float32, DType::float32)(
+      {const_cast<std::byte*>(stored.data), k_stride_ / kFloatBytes, 1}, {buffer_, columns, 1},
+      k_block.kc, columns);
+  return {.data = buffer_, .k_stride = columns * kFloatBytes};
+}
+
+}  // namespace upslope::cpu
