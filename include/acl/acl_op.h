@@ -1,4 +1,8 @@
-/* Single operators (aclop*) are not supported. Programs include this file without using them. */
+/**
+ * @file
+ * Single operators (the aclop calls) are not supported. This header exists because programs include
+ * it without using them.
+ */
 #ifndef UPSLOPE_ACL_ACL_OP_H
 #define UPSLOPE_ACL_ACL_OP_H
 

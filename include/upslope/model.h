@@ -1,3 +1,5 @@
+/// @file
+/// Compiling models to .om files, and running them.
 #pragma once
 
 #include <filesystem>
@@ -12,51 +14,71 @@ namespace upslope {
 
 class Executable;
 
+/// The settings of `compile`.
 struct CompileOptions {
-  // Replaces the shapes of these inputs; -1 stands for any size.
+  /// Replaces the shapes of the named inputs. -1 stands for any size.
   std::map<std::string, Ints> shapes;
-  // Or "fp16", "bf16", "int8" or "int8-dynamic".
+  /// "fp32", "fp16", "bf16", "int8" or "int8-dynamic".
   std::string precision = "fp32";
-  // False turns the compiler's passes off.
+  /// False turns the compiler's passes off, which only "fp32" allows.
   bool optimize = true;
-  // A JSON list of custom operators; see upslope/custom_op.h.
+  /// A JSON list of the model's custom operators; see upslope/custom_op.h.
   std::filesystem::path op_file;
-  // A Caffe model's .caffemodel.
+  /// A Caffe model's .caffemodel file.
   std::filesystem::path weight;
-  // Lets another framework's converter print to standard error.
+  /// Lets another framework's converter print to standard error.
   bool shows_log = false;
-  // The samples that int8 needs: a folder of images, .npy or .npz files, or a JSON file of
-  // settings.
+  /// Sample inputs, which "int8" needs: a folder of images, .npy or .npz files, or a JSON file of
+  /// settings.
   std::filesystem::path calibration;
-  // More of them, by input name.
+  /// Sample inputs in memory, each keyed by input name. They add to those of `calibration`.
   std::vector<std::map<std::string, Tensor>> samples;
 };
 
-// Compiles an ONNX, TensorFlow, PyTorch, Caffe or MindSpore model to an .om file. If it fails, an
-// earlier file at `output` stays whole. With samples, it returns a report of the error against
-// fp32.
+/// Compiles an ONNX, TensorFlow, PyTorch, Caffe or MindSpore model to the .om file `output`.
+///
+/// With samples, it returns a report of the error against fp32. On failure it throws `Error`, and
+/// leaves an earlier file at `output` as it was.
 std::string compile(const std::filesystem::path& model, const std::filesystem::path& output,
                     const CompileOptions& options = {});
 
+/// An input or output of a `Model`.
 struct TensorInfo {
+  /// Its name in the original model.
   std::string name;
+  /// The type of its elements.
   DType dtype = DType::float32;
+  /// Its shape. A size that is not fixed is a name, or an expression over the inputs' names.
   Shape shape;
 };
 
-// A loaded model. Any number of threads may run it at once, and copies share it.
+/// A loaded model. Any number of threads may run it at once, and copies share it.
+///
+/// ```cpp
+/// const Model model("model.om");
+/// const std::vector<Tensor> outputs = model.run({{"input", zeros({1, 3, 224, 224})}});
+/// ```
 class Model {
  public:
-  // Opens an .om file, or compiles an ONNX file in memory. `threads` caps each run; with 0, a run
-  // may use every CPU that the process may. `op_file` lists the model's custom operators.
+  /// Opens an .om file, or compiles an ONNX file in memory. Throws `Error` if it cannot.
+  ///
+  /// `device` is "cpu", "cuda" or "opencl", with an optional number as in "cuda:1". `threads` caps
+  /// the threads of each run; 0 sets no cap. `op_file` is a JSON list of the model's custom
+  /// operators.
   explicit Model(const std::filesystem::path& path, const std::string& device = "cpu",
                  int threads = 0, const std::filesystem::path& op_file = {});
 
+  /// The name, type and shape of each input that `run` needs.
   std::vector<TensorInfo> inputs() const;
+  /// The name, type and shape of each output, in the order in which `run` returns them.
   std::vector<TensorInfo> outputs() const;
+  /// The key-value pairs of the original ONNX file's metadata.
   const std::map<std::string, std::string>& metadata() const;
 
-  // Returns the outputs in the order of outputs().
+  /// Runs the model on inputs keyed by name, and returns its outputs, on the CPU.
+  ///
+  /// Inputs are never converted: a wrong name, type or shape throws `Error`. The first run with new
+  /// input shapes also makes a plan for them, and so takes longer.
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
 
   // Internal to Upslope.
@@ -68,7 +90,7 @@ class Model {
   std::shared_ptr<const Executable> executable_;
 };
 
-// The release of Upslope, such as "0.1.0".
+/// The release of Upslope, such as "0.1.0".
 std::string version();
 
 }  // namespace upslope
