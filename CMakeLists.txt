@@ -30,7 +30,6 @@ if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   # Without these two settings, ccache refuses files that use a precompiled header.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
-add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>)
 
 # The build tree has the layout of the installed Python package, so it can be used in place.
 set(UPSLOPE_PACKAGE_DIR ${PROJECT_BINARY_DIR}/package/upslope)

@@ -7,7 +7,7 @@ BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained wheel gpu-bundle clean system-packages
+.PHONY: build demo docs fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -15,6 +15,11 @@ build: build/build.ninja
 demo: build build/demo/resnet50.onnx
 	$(UPSLOPE) compile build/demo/resnet50.onnx -o build/demo/resnet50.om
 	$(UPSLOPE) classify build/demo/resnet50.om examples/coffee.jpg --labels build/demo/config.json
+
+# -W makes a broken link an error.
+docs: build .venv/docs.installed
+	@scripts/install-packages.sh doxygen
+	$(BIN)/sphinx-build -q -W -E -j auto -c docs/site -d build/doctrees . build/site
 
 fashion: build .venv/demo.installed
 	@scripts/install-packages.sh dataset-fashion-mnist
@@ -51,13 +56,14 @@ fuzz: build build/asan/build.ninja .venv/test.installed
 test-frameworks: build .venv/test.installed .venv/frameworks.installed
 	$(BIN)/python -m pytest -q -rs tests/frameworks
 
-lint: .venv/lint.installed .venv/test.installed build
+lint: .venv/lint.installed .venv/test.installed build build/lint/build.ninja
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/mypy benchmarks examples scripts python/write_stubs.py
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build
+	$(BIN)/mypy benchmarks examples scripts python/write_*.py
+	cmake --build build/lint --target generated_headers
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build/lint
 
 format: .venv/lint.installed
 	@$(BIN)/clang-format -i $(CXX_FILES)
@@ -101,6 +107,11 @@ build/build.ninja: .venv/build.installed | system-packages
 	cmake -S . -B build -G Ninja -DUPSLOPE_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	echo "$(CURDIR)/build/package" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/upslope.pth"
 	ln -sf $(addprefix ../../$(dir $(UPSLOPE)),upslope atc npu-smi) $(BIN)
+
+# clang-tidy cannot read GCC's precompiled headers, so it takes its flags from a build without them.
+build/lint/build.ninja: .venv/build.installed | system-packages
+	cmake -S . -B build/lint -G Ninja -DUPSLOPE_TESTS=ON -DUPSLOPE_FAST_BUILD=OFF \
+	  -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
 SANITIZERS_asan := address,undefined,fuzzer-no-link
 SANITIZERS_tsan := thread

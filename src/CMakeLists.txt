@@ -46,6 +46,7 @@ add_custom_command(
   DEPENDS ${caffe}/weights.proto)
 set(protobuf_sources ${generated}/onnx.pb.cc ${generated}/weights.pb.cc)
 set_source_files_properties(${protobuf_sources} PROPERTIES COMPILE_OPTIONS -w)
+add_custom_target(generated_headers DEPENDS ${generated}/om_generated.h ${protobuf_sources})
 
 add_layer(core LIBRARIES Threads::Threads)
 if(UPSLOPE_SANITIZERS)

@@ -12,8 +12,7 @@ target_link_options(upslope_fuzzer PRIVATE -fsanitize=fuzzer)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(upslope_tests EXCLUDE_FROM_ALL main.cpp ${sources})
-set_source_files_properties(fuzz/findings_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS UPSLOPE_FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/data/findings")
+target_compile_definitions(upslope_tests PRIVATE UPSLOPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(upslope_tests PRIVATE fuzz_targets abi ascendcl system::gtest Threads::Threads)
 target_compile_options(upslope_tests PRIVATE -O1)
 

@@ -10,8 +10,8 @@
 
 namespace upslope {
 
-// Shapes and argument lists are made on every operator call, so they must not allocate. This is ours
-// rather than Boost's or Abseil's so that the public headers need no library.
+// Shapes and argument lists are made on every operator call, so they must not allocate. This is
+// ours rather than Boost's or Abseil's so that the public headers need no library.
 
 /// A vector that keeps up to N elements inline, with no allocation. It works as `std::vector` does,
 /// but `insert` and `erase` take an index.
@@ -111,7 +111,8 @@ class SmallVector {
     std::move(begin() + index + 1, end(), begin() + index);
     pop_back();
   }
-  /// Drops elements from the end, or adds copies of `value`, which may be an element of this vector.
+  /// Drops elements from the end, or adds copies of `value`, which may be an element of this
+  /// vector.
   void resize(size_t count, T value = T()) {  // NOLINT(performance-unnecessary-value-param)
     while (size_ > count) pop_back();
     reserve(count);

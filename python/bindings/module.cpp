@@ -48,9 +48,11 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // daemon threads and other libraries keep objects past exit
 
   static const nb::handle error_type =
-      nb::steal(PyErr_NewExceptionWithDoc("upslope.Error",
-                                          "The exception for a bad model, file, shape or graph. Its message names the cause.",
-                                          PyExc_RuntimeError, nullptr))
+      nb::steal(
+          PyErr_NewExceptionWithDoc(
+              "upslope.Error",
+              "The exception for a bad model, file, shape or graph. Its message names the cause.",
+              PyExc_RuntimeError, nullptr))
           .release();
   module.attr("Error") = error_type;
   static const nb::handle memory_error_type =
@@ -80,7 +82,7 @@ NB_MODULE(_core, module) {
       },
       nb::call_guard<nb::gil_scoped_release>());
   module.def("get_num_threads", upslope::thread_count,
- "The number of threads that an operator called from this thread may use.");
+             "The number of threads that an operator called from this thread may use.");
   module.def("set_num_threads", upslope::set_default_thread_count, nb::arg("threads"),
              "Caps the threads of each operator, and of models that have no cap of their own.");
   upslope::BlockingScope::install({release_interpreter, retake_interpreter, is_python_exiting});

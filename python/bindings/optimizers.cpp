@@ -10,7 +10,13 @@ void bind_optimizers(nb::module_& module) {
       "_sgd_step",
       [](const ParameterStates& states, double rate, double momentum, double dampening,
          double decay, bool is_nesterov, bool maximizes, bool is_first) {
-        sgd_step(states, {.rate = rate, .momentum = momentum, .dampening = dampening, .weight_decay = decay, .is_nesterov = is_nesterov, .maximizes = maximizes, .is_first = is_first});
+        sgd_step(states, {.rate = rate,
+                          .momentum = momentum,
+                          .dampening = dampening,
+                          .weight_decay = decay,
+                          .is_nesterov = is_nesterov,
+                          .maximizes = maximizes,
+                          .is_first = is_first});
       },
       "states"_a, "lr"_a, "momentum"_a, "dampening"_a, "weight_decay"_a, "nesterov"_a, "maximize"_a,
       "is_first"_a);
@@ -18,8 +24,15 @@ void bind_optimizers(nb::module_& module) {
       "_adam_step",
       [](const ParameterStates& states, double rate, double beta1, double beta2, double epsilon,
          double decay, bool decouples, bool is_amsgrad, bool maximizes, double step) {
-        adam_step(states,
-                  {.rate = rate, .beta1 = beta1, .beta2 = beta2, .epsilon = epsilon, .weight_decay = decay, .decouples_decay = decouples, .is_amsgrad = is_amsgrad, .maximizes = maximizes, .step = step});
+        adam_step(states, {.rate = rate,
+                           .beta1 = beta1,
+                           .beta2 = beta2,
+                           .epsilon = epsilon,
+                           .weight_decay = decay,
+                           .decouples_decay = decouples,
+                           .is_amsgrad = is_amsgrad,
+                           .maximizes = maximizes,
+                           .step = step});
       },
       "states"_a, "lr"_a, "beta1"_a, "beta2"_a, "eps"_a, "weight_decay"_a, "decoupled"_a,
       "amsgrad"_a, "maximize"_a, "step"_a);

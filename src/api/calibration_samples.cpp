@@ -3,9 +3,9 @@
 
 #include "api/calibration.h"
 #include "core/progress.h"
+#include "core/text.h"
 #include "io/image.h"
 #include "io/npy.h"
-#include "core/text.h"
 #include "upslope/ops.h"
 
 namespace upslope {

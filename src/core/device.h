@@ -29,7 +29,8 @@ class Stream {
   virtual ~Stream() = default;
   // Returns once all work launched so far is done.
   virtual void synchronize() = 0;
-  // Makes later work on this stream wait for the work now queued on `other`. The host does not wait.
+  // Makes later work on this stream wait for the work now queued on `other`. The host does not
+  // wait.
   virtual void wait_for(Stream& other) = 0;
   // Throws if a kernel met bad data, such as an index out of range. It waits for the stream only if
   // a kernel that can fault was launched.

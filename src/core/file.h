@@ -25,8 +25,8 @@ struct SharedBytes {
   }
 };
 
-// Maps a regular file, and reads anything else (a pipe) to its end. The errors do not name the path:
-// callers add it with about_file.
+// Maps a regular file, and reads anything else (a pipe) to its end. The errors do not name the
+// path: callers add it with about_file.
 SharedBytes map_file(const Path& path);
 
 // Runs `action`, and puts the path in front of any Error.

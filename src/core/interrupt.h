@@ -20,7 +20,8 @@ class InterruptScope {
   void (*previous_)();
 };
 
-// Blocks the signals that end a process while it lives, so that temporary files can be removed first.
+// Blocks the signals that end a process while it lives, so that temporary files can be removed
+// first.
 class HeldSignals {
  public:
   HeldSignals();

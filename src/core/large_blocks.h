@@ -6,8 +6,8 @@
 
 namespace upslope {
 
-// Decides which freed blocks an allocator should cache. A large size that recurs, as in training, is
-// worth caching; a single huge input is not.
+// Decides which freed blocks an allocator should cache. A large size that recurs, as in training,
+// is worth caching; a single huge input is not.
 class LargeBlocks {
  public:
   static constexpr size_t kThreshold = size_t{64} << 20;

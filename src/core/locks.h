@@ -11,8 +11,9 @@ namespace upslope {
 int fork_count();
 
 // For short critical sections. A fork waits until no other thread holds a Mutex, so the child sees
-// consistent data. The forking thread may hold Python's GIL, so a holder must never wait for the GIL:
-// it must not open a BlockingScope, run a user's code, or free a tensor that borrows from NumPy.
+// consistent data. The forking thread may hold Python's GIL, so a holder must never wait for the
+// GIL: it must not open a BlockingScope, run a user's code, or free a tensor that borrows from
+// NumPy.
 class Mutex {
  public:
   void lock();

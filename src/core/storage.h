@@ -61,8 +61,8 @@ class Storage {
   // How many tensors saved for backward lie here.
   std::atomic<int> saves = 0;
   bool is_read_only = false;
-  // Set while the values are known to come only from constants, integer tensors and random draws, as
-  // a mask's do. Their derivative with respect to any tensor is then zero.
+  // Set while the values are known to come only from constants, integer tensors and random draws,
+  // as a mask's do. Their derivative with respect to any tensor is then zero.
   std::atomic<bool> is_independent = false;
   // Saved tensors that are to be copied before the next write.
   std::vector<std::weak_ptr<autograd::Snapshot>> snapshots;

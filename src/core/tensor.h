@@ -33,8 +33,8 @@ struct TensorImpl {
   // Set instead of the storage when the tensor is a value of a graph that is being built.
   uint64_t trace = 0;
   int32_t value = -1;
-  // While eager code is exported, its tensors are traced proxies, and this holds the exporter's record
-  // of one. A proxy's storage only tells which proxies share memory.
+  // While eager code is exported, its tensors are traced proxies, and this holds the exporter's
+  // record of one. A proxy's storage only tells which proxies share memory.
   std::shared_ptr<void> stands_for;
 
   // A plain number such as the 2 of `x * 2`, which does not widen the other operand's type.
@@ -42,7 +42,8 @@ struct TensorImpl {
 
   // Where the tensor's gradient goes. It has a node exactly if the tensor requires one.
   autograd::Edge history;
-  // The node of a leaf whose requires_grad was turned off. Its hooks and older graphs still need it.
+  // The node of a leaf whose requires_grad was turned off. Its hooks and older graphs still need
+  // it.
   std::shared_ptr<autograd::Node> frozen;
   Tensor grad;
   bool retains_grad = false;

@@ -28,10 +28,11 @@ class ThreadLimit {
   int previous_;
 };
 
-// Calls body(task, slot) for each task in [0, tasks). `slot` indexes per-thread scratch: it is below
-// max_threads(), and no two concurrent calls share one. A thread starts on one contiguous share of
-// the tasks, so that it meets the same data from loop to loop, and then steals from the others. A nested call, or one that finds the
-// pool busy, runs on its own thread. The first exception from a task is rethrown.
+// Calls body(task, slot) for each task in [0, tasks). `slot` indexes per-thread scratch: it is
+// below max_threads(), and no two concurrent calls share one. A thread starts on one contiguous
+// share of the tasks, so that it meets the same data from loop to loop, and then steals from the
+// others. A nested call, or one that finds the pool busy, runs on its own thread. The first
+// exception from a task is rethrown.
 void parallel_for(int64_t tasks, FunctionRef<void(int64_t, int)> body);
 
 // Lets the host language's other threads run while this one computes or waits: Python installs

@@ -27,7 +27,8 @@ class LoopNest {
   LoopAxis innermost() const {
     return axes_.empty() ? LoopAxis{1, Ints(operand_count_, 0)} : axes_.back();
   }
-  // Makes the innermost loop take `width` of its iterations at a time. `width` must divide its size.
+  // Makes the innermost loop take `width` of its iterations at a time. `width` must divide its
+  // size.
   void widen(int64_t width);
 
   int64_t iterations() const;

@@ -114,8 +114,8 @@ Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optio
   return call_one(kRandomOp, {}, attrs);
 }
 
-// The `random` primitive takes no inputs, so it cannot see a loop's counter. This hashes the counters
-// with ordinary operators instead.
+// The `random` primitive takes no inputs, so it cannot see a loop's counter. This hashes the
+// counters with ordinary operators instead.
 Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, int64_t seed,
                              std::span<const Tensor> iterations) {
   if (!is_floating(dtype)) fail("random numbers need a floating type, not {}", dtype);
@@ -188,10 +188,12 @@ Tensor dropout(const Tensor& x, double share) {
   if (share == 0) return x;
   const double gain = share == 1 ? 0 : 1 / (1 - share);
   if (eager_tracer() != nullptr) {
-    return elementwise(program, {x, random_values(x.shape(), DType::float32, false, {}), share, gain},
+    return elementwise(program,
+                       {x, random_values(x.shape(), DType::float32, false, {}), share, gain},
                        floating_type(x.dtype()));
   }
-  // Sixteen random bits for each element give the probability to within 2^-17, at a quarter of rand's cost.
+  // Sixteen random bits for each element give the probability to within 2^-17, at a quarter of
+  // rand's cost.
   const Tensor draws = draw<uint16_t>(
       x.sizes(), [](Bits bits) { return std::bit_cast<std::array<uint16_t, 8>>(bits); });
   return elementwise(program, {x, mirror_on(device_of(x), draws), std::round(share * 65536), gain},

@@ -34,7 +34,8 @@ constexpr int64_t kElementsPerDraw = std::tuple_size_v<std::invoke_result_t<Conv
 
 // Fills `out` from the draws numbered `first_draw` and up.
 template <typename T, typename Convert>
-void fill_random(uint64_t seed, uint64_t first_draw, const Convert& convert, T* out, int64_t count) {
+void fill_random(uint64_t seed, uint64_t first_draw, const Convert& convert, T* out,
+                 int64_t count) {
   constexpr int64_t kEach = kElementsPerDraw<Convert>;
   constexpr int64_t kTaskDraws = 2048;
   const int64_t draws = ceil_div(count, kEach);

@@ -45,7 +45,8 @@ class Evaluator {
   void run_in_pieces(const Tiles& inputs, const Tile& out, int64_t rows, int64_t columns) const;
 
  private:
-  // If `out` has data, the last instruction writes straight to it; it must then be of the compute type.
+  // If `out` has data, the last instruction writes straight to it; it must then be of the compute
+  // type.
   std::byte* execute(const Tile* inputs, int64_t rows, int64_t columns, Registers& registers,
                      const Tile& out) const;
 

@@ -6,11 +6,12 @@
 
 namespace upslope::cpu {
 
-// Lets a kernel require certain layouts. Operands in any other layout are copied through its scratch.
+// Lets a kernel require certain layouts. Operands in any other layout are copied through its
+// scratch.
 class Staging {
  public:
-  // Replaces input `index` by the output of `convert`, of size `bytes`. `convert` is given the inputs
-  // from `index` on.
+  // Replaces input `index` by the output of `convert`, of size `bytes`. `convert` is given the
+  // inputs from `index` on.
   void convert_input(size_t index, size_t bytes, KernelPtr convert);
   // `wanted` must be dense. Both return it.
   Layout copy_input(size_t index, const Layout& actual, const Layout& wanted);

@@ -151,7 +151,8 @@ void copy(const Tile& source, const Tile& target, int64_t rows, int64_t columns)
       copy_dense(reinterpret_cast<const From*>(from.data) + row * from.row_stride,
                  reinterpret_cast<To*>(to.data) + row * to.row_stride, columns);
     }
-  } else if constexpr (std::is_same_v<From, To> || std::is_same_v<From, float> || std::is_same_v<To, float>) {
+  } else if constexpr (std::is_same_v<From, To> || std::is_same_v<From, float> ||
+                       std::is_same_v<To, float>) {
     copy_strided<From, To>(from, to, rows, columns);
   } else {
     copy_strided_on_any_target<From, To>(from, to, rows, columns);
