@@ -7,6 +7,7 @@
 #include "api/model.h"
 #include "compiler/bodies.h"
 #include "compiler/precision/precision.h"
+#include "compiler/probes.h"
 #include "core/error.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/quantized.h"
@@ -134,11 +135,13 @@ double error_between(const Tensor& first, const Tensor& second) {
 }
 
 Comparison::Comparison(const Executable& first, const Executable& second)
-    : gaps_(GapLister(first.graph(), second.graph()).gaps()) {
+    : gaps_(GapLister(first.graph(), second.graph()).gaps()), probes_(std::make_unique<Probes>()) {
   if (gaps_.empty()) fail("the models have no tensor of one name; compare two builds of one model");
   add_probes(first, sides_[0]);
   add_probes(second, sides_[1]);
 }
+
+Comparison::~Comparison() = default;
 
 void Comparison::add_probes(const Executable& model, Side& side) {
   const Names names = computed_values(model.graph());
@@ -148,7 +151,7 @@ void Comparison::add_probes(const Executable& model, Side& side) {
     Graph result = graph;
     for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
       while (const auto entry = gaps_of.extract(&graph.values[id])) {
-        probes_.add(result, id, [&side, gap = entry.mapped()](const Tensor& x) {
+        probes_->add(result, id, [&side, gap = entry.mapped()](const Tensor& x) {
           if (side.seen[gap].size() < kMaxIterations)
             overwrite(side.seen[gap].emplace_back(empty(x.sizes(), x.dtype())), x);
         });

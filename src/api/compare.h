@@ -2,11 +2,12 @@
 // compile in a lower precision. Tensors are paired by name, in the bodies of loops and ifs too.
 #pragma once
 
-#include "compiler/probes.h"
 #include "runtime/executable.h"
 #include "upslope/model.h"
 
 namespace upslope {
+
+class Probes;
 
 // The largest difference, divided by the largest finite value; infinite if shapes or NaNs differ.
 double error_between(const Tensor& first, const Tensor& second);
@@ -28,6 +29,7 @@ struct TensorGap {
 class Comparison {
  public:
   Comparison(const Executable& first, const Executable& second);
+  ~Comparison();
 
   std::vector<TensorGap> run(TensorSpan first_inputs, TensorSpan second_inputs);
 
@@ -40,7 +42,7 @@ class Comparison {
   void add_probes(const Executable& model, Side& side);
 
   std::vector<TensorGap> gaps_;
-  Probes probes_;
+  std::unique_ptr<Probes> probes_;
   Side sides_[2];
 };
 

@@ -59,6 +59,8 @@ struct DerivedInput {
 // threads may run one kernel, each with its own scratch. Few kernels allocate as they run.
 class Kernel {
  public:
+  Kernel() = default;
+  Kernel(Kernel&&) = default;
   virtual ~Kernel() = default;
   virtual size_t scratch_bytes() const { return 0; }
   // Whether it was prepared for a GPU, but computes on the CPU.

@@ -74,7 +74,7 @@ Program::Program(int input_count, std::string name, std::vector<Instruction> ins
       is_valid = is_valid && instruction.operands[i] < index;
     }
     if (!is_valid) fail("{}: instruction {} reads a value that does not exist", name_, index);
-    needs_reals_ |= info(instruction.op).domain == Domain::real;
+    needs_floats_ |= info(instruction.op).domain == Domain::floating;
     needs_integers_ |= info(instruction.op).domain == Domain::integer;
   }
   assign_registers();
@@ -99,7 +99,7 @@ void Program::assign_registers() {
 }
 
 void Program::check_domain(DType compute) const {
-  if (is_floating(compute) ? needs_integers_ : needs_reals_) {
+  if (is_floating(compute) ? needs_integers_ : needs_floats_) {
     fail("{}: is not defined on {}; cast the tensor first", name_,
          is_floating(compute) ? "floating-point numbers" : "integers");
   }

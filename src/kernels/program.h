@@ -100,7 +100,7 @@ class Program {
   std::vector<Instruction> instructions_;
   std::vector<uint8_t> registers_;
   int register_count_ = 0;
-  bool needs_reals_ = false;
+  bool needs_floats_ = false;
   bool needs_integers_ = false;
   mutable std::atomic<bool> has_derived_ = false;
   mutable std::once_flag derive_once_;

@@ -16,20 +16,20 @@ namespace upslope {
   X(abs, 1, any)                                                          \
   X(sign, 1, any)                                                         \
   X(relu, 1, any)                                                         \
-  X(floor, 1, real)                                                       \
-  X(ceil, 1, real)                                                        \
-  X(round, 1, real) /* halves go to the even neighbour */                 \
-  X(trunc, 1, real)                                                       \
-  X(sqrt, 1, real)                                                        \
-  X(exp, 1, real)                                                         \
-  X(expm1, 1, real)                                                       \
-  X(log, 1, real)                                                         \
-  X(log1p, 1, real)                                                       \
-  X(sin, 1, real)                                                         \
-  X(cos, 1, real)                                                         \
-  X(tanh, 1, real)                                                        \
-  X(sigmoid, 1, real)                                                     \
-  X(erf, 1, real)                                                         \
+  X(floor, 1, floating)                                                   \
+  X(ceil, 1, floating)                                                    \
+  X(round, 1, floating) /* halves go to the even neighbour */             \
+  X(trunc, 1, floating)                                                   \
+  X(sqrt, 1, floating)                                                    \
+  X(exp, 1, floating)                                                     \
+  X(expm1, 1, floating)                                                   \
+  X(log, 1, floating)                                                     \
+  X(log1p, 1, floating)                                                   \
+  X(sin, 1, floating)                                                     \
+  X(cos, 1, floating)                                                     \
+  X(tanh, 1, floating)                                                    \
+  X(sigmoid, 1, floating)                                                 \
+  X(erf, 1, floating)                                                     \
   X(add, 2, any)                                                          \
   X(sub, 2, any)                                                          \
   X(mul, 2, any)                                                          \
@@ -49,10 +49,10 @@ namespace upslope {
   X(bitwise_xor, 2, integer)                                              \
   X(where, 3, any) /* the second if the first is not 0, else the third */ \
   X(clamp, 3, any) /* value, low, high; high wins if they cross */        \
-  X(atan, 1, real)                                                        \
-  X(silu, 1, real)      /* x * sigmoid(x) */                              \
-  X(gelu, 1, real)      /* x * (1 + erf(x / sqrt(2))) / 2 */              \
-  X(hardswish, 1, real) /* x * clamp(x / 6 + 1 / 2, 0, 1) */
+  X(atan, 1, floating)                                                    \
+  X(silu, 1, floating)      /* x * sigmoid(x) */                          \
+  X(gelu, 1, floating)      /* x * (1 + erf(x / sqrt(2))) / 2 */          \
+  X(hardswish, 1, floating) /* x * clamp(x / 6 + 1 / 2, 0, 1) */
 
 enum class ScalarOp : uint8_t {
 #define UPSLOPE_ENUMERATE(name, arity, domain) name,
@@ -60,7 +60,7 @@ enum class ScalarOp : uint8_t {
 #undef UPSLOPE_ENUMERATE
 };
 
-enum class Domain : uint8_t { any, real, integer };
+enum class Domain : uint8_t { any, floating, integer };
 
 struct ScalarOpInfo {
   std::string_view name;

@@ -235,7 +235,7 @@ Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point, 
 }
 
 Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point, DType dtype) {
-  return elementwise(dequantizing_program(), {x, scale, zero}, dtype);
+  return elementwise(dequantizing_program(), {x, scale, zero_point}, dtype);
 }
 
 Tensors quantize_rows(const Tensor& x) { return call(kQuantizeRowsOp, {&x, 1}, {}); }

@@ -5,6 +5,7 @@
 #include "core/threads.h"
 #include "kernels/cpu/conv/images.h"
 #include "kernels/cpu/gemm/blocks.h"
+#include "kernels/cpu/gemm/row_source.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/depthwise.cpp"

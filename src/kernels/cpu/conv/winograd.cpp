@@ -7,6 +7,7 @@
 #include "core/threads.h"
 #include "kernels/cpu/conv/winograd_loops.h"
 #include "kernels/cpu/gemm/blocks.h"
+#include "kernels/cpu/gemm/row_source.h"
 
 namespace upslope::cpu {
 namespace {

@@ -210,7 +210,7 @@ void loop(const LoopOperand* operands, const LoopTarget& given, const std::byte*
 
 template <ScalarOp Op, typename T>
 constexpr ScalarLoop loop_if_defined() {
-  constexpr Domain kExcluded = std::is_floating_point_v<T> ? Domain::integer : Domain::real;
+  constexpr Domain kExcluded = std::is_floating_point_v<T> ? Domain::integer : Domain::floating;
   if constexpr (info(Op).arity == 0 || info(Op).domain == kExcluded) {
     return nullptr;
   } else {

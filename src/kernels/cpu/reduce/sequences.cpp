@@ -35,7 +35,7 @@ double log_add_exp(double a, double b) {
   return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
 }
 
-// Reals add up in float64, so that the error does not grow along the row; integers wrap.
+// Floats add up in float64, so that the error does not grow along the row; integers wrap.
 template <typename T>
 void scan_row(const T* from, T* to, int64_t length, ScanKind kind) {
   using Wide = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
@@ -121,7 +121,7 @@ KernelPtr prepare_nonzero(const Operands& operands) {
 KernelPtr prepare_nms(const Operands& operands) {
   return kernel_of([sizes = operands.outputs[0].sizes](const Launch& launch) {
     const int64_t count = sizes[2];
-    const int64_t most = *launch.inputs[2].host<int64_t>();
+    const int64_t max_kept = *launch.inputs[2].host<int64_t>();
     const float max_iou = *launch.inputs[3].host<float>();
     const float min_score = *launch.inputs[4].host<float>();
     for_each_row(sizes[0] * sizes[1], count, [&](int64_t row, int) {
@@ -134,7 +134,7 @@ KernelPtr prepare_nms(const Operands& operands) {
       }
       sort_positions(scores, std::span(chosen, candidates), candidates, true);
       int64_t kept = 0;
-      for (int64_t next = 0; next < candidates && kept < most; ++next) {
+      for (int64_t next = 0; next < candidates && kept < max_kept; ++next) {
         const auto hides = [&](int64_t box) {
           return overlap_of(boxes + 4 * box, boxes + 4 * chosen[next]) > max_iou;
         };
