@@ -41,7 +41,8 @@ class CheckpointSegment : public std::enable_shared_from_this<CheckpointSegment>
 
   std::function<void()> rerun_;
   RandomState random_ = random_state();  // so that the rerun draws the same numbers
-  bool is_recomputing_ = false;
+  bool is_recomputing_ = false;          // never cleared: every run after the first is a rerun
+  // What the latest run saved, by index. Empty from the end of the first run until the rerun.
   std::vector<SavedTensor> values_;
   // A hash of each tensor that the first run saved. The rerun is checked against these, since
   // anything that it reads may have changed in between.

@@ -24,12 +24,12 @@ Tensor fit_to_input(Tensor gradient, const Node& node, size_t input) {
   const Node::Output& target = edge.node->outputs[edge.output];
   const Ints& sizes = target.sizes;
   if (gradient.sizes() != sizes) {
-    const int64_t added = gradient.rank() - std::ssize(sizes);
-    bool fits = added >= 0;
-    Ints summed = axis_range(0, added);
-    for (int64_t axis = added; fits && axis < gradient.rank(); ++axis) {
-      if (gradient.size(axis) == sizes[axis - added]) continue;
-      fits = sizes[axis - added] == 1;
+    const int64_t leading_axes = gradient.rank() - std::ssize(sizes);
+    bool fits = leading_axes >= 0;
+    Ints summed = axis_range(0, leading_axes);
+    for (int64_t axis = leading_axes; fits && axis < gradient.rank(); ++axis) {
+      if (gradient.size(axis) == sizes[axis - leading_axes]) continue;
+      fits = sizes[axis - leading_axes] == 1;
       summed.push_back(axis);
     }
     if (!fits) {
@@ -292,7 +292,8 @@ class BackwardPass {
       for (const Task* input : task.inputs) needs.push_back(is_needed(input));
       const Step step{.node = node, .grads = grads, .needs = needs};
       Tensors results = is_anomaly_mode() ? backward_with_anomaly_check(step) : node.backward(step);
-      // A result that is one of these may now become exclusive, so that sums can reuse it.
+      // A node may return its incoming gradient as it is. Dropping this reference lets
+      // add_gradient() accumulate into that tensor in place.
       grads.clear();
       for (size_t input = 0; input < needs.size(); ++input) {
         if (!needs[input] || !results[input].defined()) continue;
@@ -303,7 +304,9 @@ class BackwardPass {
     if (!retains_graph_) node.release_saved();
   }
 
-  GradMode grad_mode_;  // on if the pass is itself recorded
+  // On if the pass is itself recorded. It holds until the pass is destroyed, so it also covers what
+  // grad() and backward_into() do with the results.
+  GradMode grad_mode_;
   bool retains_graph_;
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<const Node*, Task> tasks_{&arena_};

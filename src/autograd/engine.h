@@ -37,10 +37,13 @@
 // Views and in-place writes. The graph never mutates: x.add_(y) is recorded as x + y, and that
 // result becomes x's history. A write to a view gives the view's base a new history instead. Every
 // view of that base is then stale, and history_of() rebuilds its history from the base's when it is
-// next used.
+// next used. Staleness goes by TensorImpl::recorded_writes, not by the version: a write under
+// no_grad changes values but no history.
 //
 // Custom Functions. The user's forward runs unrecorded, and one FunctionNode stands for all of it.
 // That node calls the user's backward, and detects the mistakes that would give a wrong gradient.
+// One is a second derivative through a tensor that forward computed unrecorded. To tell those from
+// constants, such as a dropout mask, operators and writes maintain Storage::is_independent.
 //
 // The files, in an order for reading:
 //   node               Node, and what its backward receives

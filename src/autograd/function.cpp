@@ -23,9 +23,10 @@ const TensorImpl* root_of(const Tensor& tensor) {
   return tensor.impl().base ? tensor.impl().base.get() : &tensor.impl();
 }
 
-// Puts a guard node on `gradients`, with extra edges to `sources`. A later pass fails with `reason`
-// if it needs a gradient along one of those edges, and otherwise goes through unchanged.
-void forbid_differentiation(Tensors& gradients, std::span<const Edge> sources, std::string reason) {
+// Puts a guard node on `gradients`, with `guarded_edges` as extra inputs. A later pass fails with
+// `reason` if it needs a gradient along one of those, and otherwise goes through unchanged.
+void forbid_differentiation(Tensors& gradients, std::span<const Edge> guarded_edges,
+                            std::string reason) {
   const size_t count = gradients.size();
   const auto guard = [count, reason = std::move(reason)](const Step& step) {
     if (std::ranges::count(step.needs.subspan(count), true) > 0) throw Error(reason);
@@ -34,7 +35,7 @@ void forbid_differentiation(Tensors& gradients, std::span<const Edge> sources, s
     return passed;
   };
   const auto node = make_builtin_node("NotTwiceDifferentiable", gradients, guard);
-  node->inputs.append(sources.begin(), sources.end());
+  node->inputs.append(guarded_edges.begin(), guarded_edges.end());
   for (Tensor& gradient : gradients) {
     Edge history = node->add_output(gradient);
     if (!gradient.defined() || !is_floating(gradient.dtype())) continue;
@@ -73,7 +74,8 @@ bool FunctionNode::was_changed(size_t input) const {
          !any_shares_storage(dirty_, tensor);
 }
 
-// Whether forward computed the tensor under enable_grad, building a graph of its own.
+// Whether forward computed the tensor under enable_grad, building a graph of its own. This node was
+// numbered before forward ran, so the nodes of that graph have higher numbers.
 bool FunctionNode::is_from_inner_graph(const Tensor& tensor) const {
   const Node* node = tensor.impl().history.node.get();
   return node != nullptr && node->sequence > sequence && !contains(arguments_, tensor);
@@ -254,11 +256,12 @@ Tensors FunctionNode::backward(const Step& step) {
       gradient = to_device(zeros(to_shape(outputs[i].sizes), outputs[i].dtype), *outputs[i].device);
     }
   }
-  // Their histories, taken before any such write, for once_differentiable.
-  std::vector<Edge> sources;
+  // A once_differentiable backward also depends on its incoming gradients, so its guard needs their
+  // histories. Take them now, before it can write to them.
+  std::vector<Edge> guarded_edges;
   if (is_grad_enabled()) {
     for (const Tensor& gradient : step.grads) {
-      if (gradient.defined()) sources.push_back(history_of(gradient));
+      if (gradient.defined()) guarded_edges.push_back(history_of(gradient));
     }
   }
   Tensors gradients = call_user_backward(step);
@@ -271,9 +274,9 @@ Tensors FunctionNode::backward(const Step& step) {
 
   // This pass is recorded (create_graph). Guard against a second derivative that would lack a term.
   if (is_once_differentiable) {
-    sources.insert(sources.end(), inputs.begin(), inputs.end());
+    guarded_edges.insert(guarded_edges.end(), inputs.begin(), inputs.end());
     forbid_differentiation(
-        gradients, sources,
+        gradients, guarded_edges,
         name() + ": its backward is marked once_differentiable, so it has no second derivative");
   } else if (has_read_intermediate_) {
     forbid_differentiation(

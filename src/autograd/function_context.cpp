@@ -75,7 +75,7 @@ bool FunctionNode::lies_in_input_where(const Tensor& tensor,
 // Turns each Kept into a SavedTensor, and decides which history it is read back with. `results` are
 // what forward returned, and `returned` what the caller gets for them.
 void FunctionNode::save_kept(TensorSpan results, TensorSpan returned) {
-  const auto is_differentiated = [&](size_t input) { return needs_gradient(input); };
+  const auto requires_grad = [&](size_t input) { return needs_gradient(input); };
   const auto is_unchanged = [&](size_t input) { return !was_changed(input); };
   saved.reserve(kept_.size());
   saved_info_.resize(kept_.size());
@@ -84,11 +84,10 @@ void FunctionNode::save_kept(TensorSpan results, TensorSpan returned) {
     SavedTensor& slot = saved.emplace_back(tensor);
     if (!tensor.defined()) continue;
     const Storage& storage = *tensor.impl().storage;
-    const bool lies_in_differentiated = lies_in_input_where(tensor, is_differentiated);
+    const bool aliases_grad_input = lies_in_input_where(tensor, requires_grad);
     // Forward kept an input and then changed it without mark_dirty. Backward might expect the old
     // values or the new ones, so reading it is an error.
-    if (lies_in_differentiated && storage.version() != version &&
-        !any_shares_storage(dirty_, tensor))
+    if (aliases_grad_input && storage.version() != version && !any_shares_storage(dirty_, tensor))
       slot.mark_changed();
 
     const std::optional<size_t> input = position_in(arguments_, tensor);
@@ -107,14 +106,15 @@ void FunctionNode::save_kept(TensorSpan results, TensorSpan returned) {
     }
 
     // Any other tensor keeps its own history, which is usually none. That is harmless for a
-    // constant, whose derivative is zero anyway.
+    // constant, whose derivative is zero anyway. An alias of an unchanged input that requires no
+    // gradient counts as one. Anything else may depend on the inputs, with no record of how.
     slot.history = history_of(tensor);
     const bool lies_in_output = any_shares_storage(returned, tensor);
     const bool is_constant = !is_floating(tensor.dtype()) || storage.is_independent ||
-                             (!lies_in_differentiated && lies_in_input_where(tensor, is_unchanged));
+                             (!aliases_grad_input && lies_in_input_where(tensor, is_unchanged));
     info.is_intermediate = !is_constant;
     info.is_leaf = slot.history.node && slot.history.node->is_leaf();
-    info.is_mutable = is_named && !slot.history.node && !lies_in_differentiated && !lies_in_output;
+    info.is_mutable = is_named && !slot.history.node && !aliases_grad_input && !lies_in_output;
     if (info.is_leaf || (info.is_mutable && storage.has_outside_writers()))
       info.keep_alive = tensor;
   }

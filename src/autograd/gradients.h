@@ -27,13 +27,15 @@ struct Call {
 
   // Computes the outputs, with no history.
   Tensors run() const;
-  // For `saved`: input `operand`, if input `user` requires a gradient; else undefined.
-  Tensor if_needed_by(size_t user, size_t operand) const {
-    return history_of(inputs[user]).node ? inputs[operand] : Tensor();
+  // For `saved`: inputs[operand] if inputs[input] requires a gradient, else undefined. In x @ w,
+  // only w's gradient reads x, so x is saved as if_needed_by(1, 0).
+  Tensor if_needed_by(size_t input, size_t operand) const {
+    return history_of(inputs[input]).node ? inputs[operand] : Tensor();
   }
 
   // Records a node as the history of `outputs`, and returns them. `saved` may hold inputs, outputs
-  // and other tensors; `backward` reads saved[i] as step.saved(i).
+  // and other tensors; `backward` reads saved[i] as step.saved(i). Only floating outputs join the
+  // node, so step.grads has no entry for the others.
   template <typename Backward>
   Tensors record(const char* name, Tensors outputs, const Tensors& saved, Backward backward) const {
     attach(*make_builtin_node(name, inputs, std::move(backward)), outputs, saved);

@@ -27,7 +27,8 @@ void make_leaf(const Tensor& tensor) {
   impl.base = nullptr;
   impl.view_origin = nullptr;
   impl.storage->is_independent = false;
-  // A leaf that was frozen gets its old node back, which its hooks and earlier graphs refer to.
+  // If requires_grad was turned off earlier, reuse the old node: it has the hooks, and earlier
+  // graphs point to it.
   const std::shared_ptr<Node> node = impl.frozen ? std::move(impl.frozen) : make_node<LeafNode>();
   node->outputs.clear();
   impl.history = node->add_output(tensor);
@@ -37,7 +38,7 @@ void make_leaf(const Tensor& tensor) {
 // Guards tensor.grad(). Tensors share a fixed set of mutexes, chosen by address. They are
 // recursive, since freeing an old gradient can run arbitrary user code.
 std::unique_lock<RecursiveMutex> lock_grad(const Tensor& tensor) {
-  static std::array<RecursiveMutex, 61> mutexes;
+  static std::array<RecursiveMutex, 61> mutexes;  // a prime, so that aligned addresses spread out
   return std::unique_lock(mutexes[reinterpret_cast<uintptr_t>(&tensor.impl()) % mutexes.size()]);
 }
 

@@ -177,7 +177,7 @@ Tensors differentiate_normalize(const Call& call) {
             step.needs[1] ? gradients.of_weight() : Tensor(), step.grad()};
   };
   // Run kNormalizeOp for a layer norm too, since it also returns the moments.
-  Tensors results = Call{kNormalizeOp, call.inputs, call.attrs}.run();
+  Tensors results = Call{.op = kNormalizeOp, .inputs = call.inputs, .attrs = call.attrs}.run();
   call.record("NormalizeFunction", {results[0]},
               {call.inputs[0], call.inputs[1], results[1], results[2]}, backward);
   if (&call.op == &kLayerNormOp) results.resize(1);

@@ -107,6 +107,7 @@ Tensor is_last_write(const Shape& whole, const Tensors& indices, const Shape& va
 }
 
 Tensors differentiate_scatter(const Call& call) {
+  // The attribute is a Combine: 0 replaces, 1 adds, and the rest are multiply, min and max.
   if (call.attrs.integer("accumulate") > 1)
     fail("scatter: only replacing and adding have gradients");
   const auto backward = [adds = call.attrs.integer("accumulate") != 0](const Step& step) {

@@ -58,7 +58,7 @@ Tensors differentiate_max_or_min(const Call& call, const ReduceOptions& options)
     const Tensor x = step.saved(0);
     const Tensor is_extreme =
         logical_or(eq(x, with_kept_axes(step.saved(1), x.shape(), axes)), isnan(x));
-    const Tensor ties = reduce(Reduction::sum, is_extreme, axes, true, DType::int64);
+    const Tensor ties = reduce(Reduction::sum, is_extreme, axes, /*keepdim=*/true, DType::int64);
     return {where(is_extreme, with_kept_axes(step.grad(), x.shape(), axes) / ties, 0)};
   };
   const Tensors outputs = call.run();
@@ -194,7 +194,7 @@ Tensors differentiate_picked_loss(const Call& call) {
 // one probability is close to 1.
 enum class RowKind : uint8_t { ordinary, near_certain, not_finite };
 
-// `parts` is the result of exp_sum.
+// `parts` is the result of exp_sum. The program gives each row's RowKind as a number: 0, 1 or 2.
 RowKind worst_row_kind(const Tensors& parts) {
   static const auto kind = make_program<2>("row_kind", [](const Expr& peak, const Expr& excess) {
     constexpr double kMinSafeExcess = 1.0 / 32;  // above it, 1 - p loses at most five bits

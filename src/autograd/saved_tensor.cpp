@@ -68,22 +68,23 @@ void SavedTensor::release() {
   history = {};
 }
 
-Tensor SavedTensor::read(const Edge* wanted) const {
+Tensor SavedTensor::read(const Edge* wanted_history) const {
   if (!is_defined_) return {};
-  if (segment_) return segment_->value(index_in_segment_).read(wanted);
+  if (segment_) return segment_->value(index_in_segment_).read(wanted_history);
   if (snapshot_ && snapshot_->copy.defined())
-    return with_history(alias_of(snapshot_->copy), wanted);
+    return with_history(alias_of(snapshot_->copy), wanted_history);
   // Return the very tensor that was saved, if it still has the same elements and history.
   if (std::shared_ptr<TensorImpl> original = original_.lock()) {
-    const bool is_same = original->storage == memory_.storage() && original->offset == offset_ &&
-                         original->layout == layout_;
-    if (is_same && (wanted == nullptr || (original->history == *wanted && !original->is_stale()))) {
+    const bool same_elements = original->storage == memory_.storage() &&
+                               original->offset == offset_ && original->layout == layout_;
+    if (same_elements && (wanted_history == nullptr ||
+                          (original->history == *wanted_history && !original->is_stale()))) {
       return Tensor(std::move(original));
     }
   }
   Tensor alias = tensor_over(memory_.storage(), layout_, offset_);
   alias.impl().is_number = is_number_;
-  return with_history(std::move(alias), wanted);
+  return with_history(std::move(alias), wanted_history);
 }
 
 CopyOnSave::CopyOnSave(const Storage& storage)

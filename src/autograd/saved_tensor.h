@@ -34,12 +34,12 @@ class SavedTensor {
   enum class State : uint8_t { readable, changed, released };
   State state() const;
   // Makes state() report a change, for a tensor that was written to before it could be saved.
-  void mark_changed() { version_ = UINT64_MAX / 2; }
+  void mark_changed() { version_ = UINT64_MAX / 2; }  // a version that no storage reaches
   void release();
 
-  // Returns the saved values, with `history` if that is not null, else with any history. Check
-  // state() first.
-  Tensor read(const Edge* history) const;
+  // Returns the saved values with `wanted_history`. Null means that the caller records nothing, so
+  // any history will do. Check state() first.
+  Tensor read(const Edge* wanted_history) const;
 
   // The tensor that was saved, if it still exists. It may have changed in any way.
   Tensor original() const { return Tensor(original_.lock()); }

@@ -102,8 +102,9 @@ void check_write(std::string_view op, const Tensor& target, const Tensor& value)
   }
 }
 
-// Call after a write. Increments the storage's version and updates is_independent, which a
-// dependent value clears, and which only overwriting the whole storage can set.
+// Call after a write. Increments the storage's version, and updates Storage::is_independent (its
+// values are known to be constants). Writing any other value clears that flag. Writing constants
+// sets it only if they replace the whole storage.
 void note_write(const Tensor& target, const Tensor& value, bool reads_old_values) {
   Storage& storage = *target.impl().storage;
   storage.note_write();
@@ -203,10 +204,10 @@ void record_write(const Tensor& target, const Tensor& value) {
   };
   const auto replace_part = [](const ViewGeometry& geometry) {
     return [geometry](const Step& step) -> Tensors {
-      const Tensor outside = geometry.base_filled_with(step.grad());
-      const Tensor inside = clone(geometry.view_of(outside));
-      copy_(geometry.view_of(outside), 0);
-      return {outside, inside};
+      const Tensor base_grad = geometry.base_filled_with(step.grad());
+      const Tensor value_grad = clone(geometry.view_of(base_grad));
+      copy_(geometry.view_of(base_grad), 0);
+      return {base_grad, value_grad};
     };
   };
   const auto node =
@@ -241,8 +242,9 @@ void rebuild_view_history(const Tensor& view) {
     }
     const auto backward = [geometry, repeated_axes](const Step& step) -> Tensors {
       const Tensor whole = geometry.base_filled_with(0);
-      copy_(geometry.view_of(whole),
-            repeated_axes.empty() ? step.grad() : sum(step.grad(), repeated_axes, true));
+      copy_(geometry.view_of(whole), repeated_axes.empty()
+                                         ? step.grad()
+                                         : sum(step.grad(), repeated_axes, /*keepdim=*/true));
       return {whole};
     };
     set_history(view, make_builtin_node("ViewFunction", {&base, 1}, backward)->add_output(view));
