@@ -2,7 +2,7 @@
 // for a block of queries at a time, so that their scores stay in the cache:
 //
 //   scores = score(queries x keys)    a GEMM, with the `score` program as its epilogue
-//   scores = exp(scores - row max)    the softmax, but for its division
+//   scores = exp(scores - row max)    the softmax's numerators
 //   out = (scores x values) / row sum
 #include "kernels/cpu/gemm/attention.h"
 
@@ -199,9 +199,11 @@ class AttentionKernel final : public Kernel {
     return std::clamp<int64_t>(query + *problem_.causal_offset + 1, 0, keys_);
   }
 
+  // One block of queries, from row `top` on. `keys` and `values` are packed; `queries` is scratch.
   void attend(const Tiles& head, int64_t top, float* keys, float* values, float* queries,
               std::span<const UpcomingRows> upcoming) const {
     const int64_t rows = std::min(kBlockRows, queries_ - top);
+    // Under a causal mask, both GEMMs skip the keys that even the block's last query cannot see.
     const int64_t columns = std::max<int64_t>(seen_by(top + rows - 1), 1);
     float* const scores = queries + kBlockRows * key_size_;
     Tile query_rows = head[kQueries].from(top, 0, layouts_[kQueries].dtype);
@@ -220,8 +222,8 @@ class AttentionKernel final : public Kernel {
     EpilogueOperands operands{.matrices = {block}};
     for (size_t i = kScoreInputs; i + 1 < head.size(); ++i)
       operands.matrices.push_back(head[i].from(top, 0, layouts_[i].dtype));
-    multiply(query_rows, {as_bytes(keys), 1, key_size_, kFloatBytes}, rows, columns, key_size_,
-             score_epilogue_, operands);
+    const PackedWeights packed_keys(as_bytes(keys), /*taps=*/1, key_size_, kFloatBytes);
+    multiply(query_rows, packed_keys, rows, columns, key_size_, score_epilogue_, operands);
 
     int64_t seen[kBlockRows];
     for (int64_t row = 0; row < rows; ++row) seen[row] = seen_by(top + row);
@@ -229,8 +231,8 @@ class AttentionKernel final : public Kernel {
                                              scales, upcoming);
 
     const Tile out = head.back().from(top, 0, DType::float32);
-    multiply(block, {as_bytes(values), 1, keys_, kFloatBytes}, rows, value_size_, columns,
-             no_epilogue_, {.matrices = {out}});
+    const PackedWeights packed_values(as_bytes(values), /*taps=*/1, keys_, kFloatBytes);
+    multiply(block, packed_values, rows, value_size_, columns, no_epilogue_, {.matrices = {out}});
     HWY_DYNAMIC_DISPATCH(scale_rows)(reinterpret_cast<float*>(out.data), out.row_stride, rows,
                                      value_size_, scales);
   }
@@ -254,7 +256,7 @@ class AttentionKernel final : public Kernel {
   AttentionProblem problem_;
   Layouts layouts_;
   LoopNest heads_;
-  int64_t queries_;
+  int64_t queries_;  // how many, in each head; so is keys_
   int64_t key_size_;
   int64_t keys_;
   int64_t value_size_;

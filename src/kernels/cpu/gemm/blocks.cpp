@@ -50,6 +50,7 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
   const int64_t rows =
       std::min({kMaxBlockRows, kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
+  // About four tasks for each thread, so that work stealing can even out the load.
   const int64_t for_threads = ceil_div(4 * int64_t{max_threads()}, problem.groups * column_blocks_);
   row_blocks_ = std::min(row_tiles_, std::max(for_cache, for_threads));
   const int64_t max_rows = ceil_div(row_tiles_, row_blocks_) * kernels.mr;

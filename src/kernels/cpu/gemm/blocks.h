@@ -14,8 +14,9 @@ inline constexpr int64_t kBlockColumns = 64;
 // of two apart, and then map to few of the cache's sets.
 inline constexpr int64_t kStridedKc = 128;
 
-// For each group, an output of m x n. The first input is read through a RowSource. The second, for
-// the operations that have weights, is packed as [group, panel, tap, k, kPanelWidth].
+// `groups` independent problems, each with an output of m x n: the matrices of a batch, or the
+// groups of a convolution. The first input is read through a RowSource. The second is the weights,
+// if any: row-major for strided_gemm, and otherwise packed as [group, panel, tap, k, kPanelWidth].
 struct TiledProblem {
   TileOp op = TileOp::gemm;
   DType dtype = DType::float32;  // of the input, as the microkernels read it
@@ -34,7 +35,7 @@ struct TiledProblem {
   // The operands are those of QuantizedInput, and k counts words; see quantized.h.
   bool is_quantized = false;
   int64_t int16_products = 1;  // how many products may be accumulated in int16
-  int64_t padding_bytes = 0;   // read from each pixel outside the image, or 0 if there is none
+  int64_t padding_bytes = 0;   // size of one pixel of zero points; 0 if no window needs padding
 
   bool is_gemm() const { return op == TileOp::gemm || op == TileOp::strided_gemm; }
 };
@@ -62,17 +63,17 @@ class Blocks {
   Block at(int64_t task) const;
   // The size of one block's table of row pointers.
   int64_t table_bytes() const { return table_bytes_; }
-  // For a ThreadLimit: 1 if the work is not worth waking another thread for.
+  // For a ThreadLimit: 1 if the work is not worth waking another thread for, or else 0 (no limit).
   int thread_limit() const;
 
  private:
   TiledProblem problem_;
   int64_t block_columns_;
   int64_t column_blocks_;
-  int64_t row_tiles_;
+  int64_t row_tiles_;  // blocks are cut between tiles, so that few tiles are short
   int64_t row_blocks_;
   int64_t table_bytes_;
-  bool columns_outermost_;
+  bool columns_outermost_;  // consecutive tasks go down a column of blocks, and so share weights
 };
 
 // Splits `total` into `parts` that differ by at most one, and gives the start of that part.

@@ -25,26 +25,26 @@ WeightStrip strip_after(const GemmBlock& block, const WeightSource& weights, int
   return next;
 }
 
-// Runs all of a strip's tiles. Each of `next`'s panels is prefetched by its own share of them, as
-// slowly as that allows.
+// Runs all of a strip's tiles while prefetching `next`. A microkernel prefetches one sequential
+// stream, so the tiles are divided among `next`'s panels, and each run of them covers one panel.
 void run_prefetching(const TileColumn& tiles, int64_t nr, WeightStrip next, TileInput& input,
                      TileOutput& output) {
   if (next.data == input.weights.data) next.panels = 0;
-  const int64_t share = std::max<int64_t>(tiles.count() / ceil_div(nr, kPanelWidth), 1);
+  const int64_t tiles_per_panel = std::max<int64_t>(tiles.count() / ceil_div(nr, kPanelWidth), 1);
   for (int64_t tile = 0, panel = 0; tile < tiles.count(); ++panel) {
     const bool prefetches = panel < next.panels;
-    const bool is_last_share = !prefetches || tile + 2 * share > tiles.count();
-    const int64_t end = is_last_share ? tiles.count() : tile + share;
+    const bool is_last_run = !prefetches || tile + 2 * tiles_per_panel > tiles.count();
+    const int64_t end = is_last_run ? tiles.count() : tile + tiles_per_panel;
     input.prefetch = prefetches ? next.data + panel * next.panel_stride : input.weights.data;
-    input.prefetch_step = prefetches ? ceil_div(next.k_stride, share) : 0;
+    input.prefetch_step = prefetches ? ceil_div(next.k_stride, tiles_per_panel) : 0;
     tiles.run(tile, end, input, output);
     tile = end;
   }
 }
 
 // With several bands, each one uses all of the block's strips again. So all of the next block's
-// weights are prefetched, at one even pace over this block. Returns the bytes for each k.
-int64_t pace_over_block(const GemmBlock& block, const WeightSource& weights, int64_t tiles) {
+// weights are prefetched, at one even pace over this block. Returns TileInput::prefetch_step.
+int64_t block_prefetch_step(const GemmBlock& block, const WeightSource& weights, int64_t tiles) {
   const WeightStrip& next = block.next_weights;
   if (next.data == weights.locate(block.k_blocks.at(0), block.weight_column, block.n).data)
     return 0;
@@ -86,7 +86,7 @@ void multiply_block(const GemmBlock& block, WeightSource& weights, const Epilogu
   TileInput input{.table_stride = block.m, .input_k_stride = block.input_k_stride};
   if (prefetches && has_bands) {
     input.prefetch = block.next_weights.data;
-    input.prefetch_step = pace_over_block(block, weights, tiles.count());
+    input.prefetch_step = block_prefetch_step(block, weights, tiles.count());
   }
   for (int64_t first_tile = 0; first_tile < tiles.count(); first_tile += band_tiles) {
     const int64_t end_tile = std::min(first_tile + band_tiles, tiles.count());
@@ -111,7 +111,8 @@ void multiply_block(const GemmBlock& block, WeightSource& weights, const Epilogu
           run_prefetching(tiles, kernels.nr, strip_after(block, weights, k_index, column), input,
                           output);
         } else {
-          if (!prefetches) input.prefetch = input.weights.data;  // in the cache, and so free
+          // The microkernel always prefetches, so give it an address that is already cached.
+          if (!prefetches) input.prefetch = input.weights.data;
           tiles.run(first_tile, end_tile, input, output);
         }
       }

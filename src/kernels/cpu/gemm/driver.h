@@ -2,9 +2,10 @@
 // convolution and attention all go through it, in float32, float64, int8 and bfloat16.
 //
 // A (M x K) is the input, B (K x N) the weights and C (M x N) the output. The caller cuts C into
-// blocks of m x n (blocks.h). The driver cuts a block into strips of nr columns, a strip into tiles
-// of mr rows, and K into blocks of kc. A microkernel computes one tile over one K block, with its
-// mr x nr accumulators in registers (microkernels.h).
+// blocks of m x n, shares them among threads, and chooses kc (tiled_kernel.h, or attention.cpp).
+// The driver cuts a block into strips of nr columns, a strip into tiles of mr rows, and K into
+// blocks of kc. A microkernel computes one tile over one K block, with its mr x nr accumulators in
+// registers (microkernels.h).
 //
 //                                     <nr>
 //                                    +----+----+----+
@@ -22,9 +23,10 @@
 //              <------ K ------>      <----- n ---->
 //
 // The tile loop is innermost so that a strip's kc x nr weights stay in the cache while A streams
-// past them. Between K blocks the accumulators wait in memory. Floats wait in C itself, and their
-// whole block is one band. Those of a quantized GEMM still have to be scaled and converted, so they
-// wait in a buffer that fits the L1 cache, and a band is as many rows as that holds (epilogue.h).
+// past them. A band is the rows that go through all of K together. A float GEMM keeps its partial
+// sums in C itself, so its whole block is one band. A quantized GEMM (int8 or bfloat16) must still
+// scale and convert its sums, so it keeps them in a buffer that fits the L1 cache, and a band is as
+// many rows as that holds (epilogue.h).
 //
 // A is never packed: it is read through a table of row pointers (row_source.h). For a convolution
 // a row is an output pixel, and has a pointer for each tap (position in the filter's window) to the
@@ -41,6 +43,9 @@
 //     tap 1, 0  | 0  1  ..  15 |    | 16 17 ..  31 |    or 2 bfloat16 of consecutive k. Then k, kc
 //        ..     |      ..      |    |      ..      |    and K all count words.
 //               +--------------+    +--------------+
+//
+// The driver never packs. Constant weights are packed when the model is compiled
+// (ops/gemm/packing.cpp), and others by the caller on each run.
 //
 // The order in which an element's products are added depends only on the K blocks, and so not on
 // how C was cut or on the number of threads.
@@ -73,11 +78,11 @@ class KBlocks {
 struct GemmBlock {
   const MicrokernelSet& kernels;
   const KBlocks& k_blocks;
-  int64_t m = 0;
+  int64_t m = 0;        // at least 1
   int64_t n = 0;        // at most kBlockColumns, if the GEMM is quantized
   int64_t out_row = 0;  // where the block starts in C
   int64_t out_column = 0;
-  int64_t weight_column = 0;  // and in B
+  int64_t weight_column = 0;  // and in B, which differs if each group has its own B
 
   const std::byte* const* rows = nullptr;  // A, as [tap][m] pointers
   int64_t input_k_stride = 0;              // bytes from one k to the next in a row of A
@@ -85,11 +90,12 @@ struct GemmBlock {
   // from one channel to the next.
   int64_t input_column_stride = 0;
 
-  // The weights that the caller's next block starts with. If given, the driver prefetches weights
-  // ahead of their use, and these last.
+  // The first K block of the weights of the caller's next block, to prefetch. If its data is null,
+  // the driver prefetches no weights at all, not even this block's.
   WeightStrip next_weights;
 };
 
+// Computes the block and applies the epilogue. C itself is the first of `operands.matrices`.
 void multiply_block(const GemmBlock& block, WeightSource& weights, const Epilogue& epilogue,
                     const EpilogueOperands& operands);
 

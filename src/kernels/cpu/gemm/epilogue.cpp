@@ -10,14 +10,15 @@ namespace {
 constexpr size_t kBiasInput = 2;
 static_assert(kBiasInput == kQuantizedBias);
 
-// Which of a kernel's inputs is its program's second.
+// The index, among a kernel's inputs, of its program's input 1. Input 0 is the GEMM's result.
 size_t first_program_input(bool is_quantized) {
   return is_quantized ? size_t{kQuantizedInputs} : kBiasInput + 1;
 }
 
 int64_t bytes_of(DType dtype) { return static_cast<int64_t>(item_size(dtype)); }
 
-// With a column for each position along the last of `order`, if strides can express that.
+// Views the layout as a matrix whose columns are the axis order.back(), and whose rows are all the
+// other axes. Null if those cannot be merged into one stride.
 std::optional<Tile> as_matrix(const Layout& layout, const Ints& order) {
   const int64_t columns = layout.sizes[order.back()];
   const std::optional<Layout> matrix =
@@ -175,7 +176,7 @@ void BlockWriter::fill_column_factors(int32_t input_shift) {
   }
 }
 
-// Into the output; or, for an evaluator to read, to float32 in place.
+// Writes to the output, unless an evaluator follows: then it leaves float32 in the band's buffer.
 void BlockWriter::dequantize(int64_t row, int64_t rows) {
   const AffineForm& form = epilogue_.form_;
   const Tile out = matrix_at(0, row);

@@ -21,8 +21,8 @@ namespace upslope::cpu {
 
 // Where an epilogue's operands lie during one run.
 struct EpilogueOperands {
-  // Numbered like the program's inputs. The first of those is the GEMM's result, and here the
-  // output stands in its place.
+  // [0] is the output, C. [i] is the program's input i; its input 0 is the GEMM's result, which
+  // needs no entry. Each is a view of a whole matrix, and not a microkernel's tile.
   Tiles matrices;
   const std::byte* bias = nullptr;  // may be null
 
@@ -47,7 +47,7 @@ class Epilogue {
 
   bool is_quantized() const { return dequantize_ != nullptr; }
 
-  // Goes with the first constructor.
+  // Finds the operands among the launch's. Only for an epilogue that was made from Operands.
   EpilogueOperands bind(const Launch& launch) const;
 
  private:
@@ -83,7 +83,8 @@ class BlockWriter {
   BlockWriter& operator=(const BlockWriter&) = delete;
 
   // For the tiles from (row, column) down. In a quantized GEMM, `row` is the first of a band. The
-  // first K block takes the bias, the later ones the partial sums, and the last one the rest.
+  // first K block adds the bias, and later ones the partial sums. The last one also adds the
+  // residual and clamps. A quantized GEMM leaves all but the partial sums to `finish`.
   TileOutput tile_output(int64_t row, int64_t column, int64_t columns, bool is_first_k_block = true,
                          bool is_last_k_block = true) const {
     TileOutput to = corner_;
@@ -122,8 +123,8 @@ class BlockWriter {
   int64_t column_;
   int64_t columns_;
   int64_t accumulator_bytes_;
-  int64_t residual_bytes_ = 0;
-  TileOutput corner_;  // for the block's first tile, if K is one block
+  int64_t residual_bytes_ = 0;  // of one element
+  TileOutput corner_;           // for the block's first tile, if K is one block
 
   // Only a quantized GEMM initializes these.
   ColumnFactors factors_;

@@ -14,15 +14,15 @@ Layout leading_axes(Layout layout, int64_t count) {
   return layout;
 }
 
-// Elements more than a page apart are better copied than read in place.
+// Elements more than a page (1024 floats) apart are better copied than read in place.
 bool is_near(int64_t stride) { return std::abs(stride) <= 1024; }
 
 // The rows of a batch of matrices with any strides. A group is the rows that share one matrix of
 // weights.
 class MatrixRows final : public RowSource {
  public:
-  // `input` has the group axes, then the row axes; `weight_index` has the group axes, and its
-  // strides give weights_of.
+  // `input` locates the start of each row: it has the group axes, then the row axes, and no K.
+  // `weight_index` has the group axes, and a group's offset in it is what weights_of returns.
   MatrixRows(const Layout& input, const Layout& weight_index)
       : item_(static_cast<int64_t>(item_size(input.dtype))),
         groups_(Layouts{input, weight_index}, axis_range(0, weight_index.rank())),
@@ -110,6 +110,7 @@ KernelPtr prepare_matmul(const Operands& operands) {
     return prepare_gemm(operands, weight_index_of(leading_axes(weights, batch_rank)), program,
                         staging, weights.strides[batch_rank]);
   }
+  // Packing takes [batch..., N, K].
   std::swap(weights.sizes[batch_rank], weights.sizes.back());
   std::swap(weights.strides[batch_rank], weights.strides.back());
   staging.convert_input(1, packed_bytes(weights, batch_rank, compute),

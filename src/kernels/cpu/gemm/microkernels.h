@@ -27,7 +27,7 @@ struct TileOutput {
   bool clamps = false;
   double low = 0;
   double high = 0;
-  int64_t columns = 0;
+  int64_t columns = 0;  // the tile's width, at most nr
 
   void move_down(int64_t rows) {
     out += rows * out_stride;
@@ -41,7 +41,7 @@ struct WeightStrip {
   const std::byte* data = nullptr;
   int64_t panels = 0;  // none if the weights are not packed
   int64_t panel_stride = 0;
-  int64_t k_stride = 0;  // TileOp::gemm takes it to be one row of a panel
+  int64_t k_stride = 0;  // TileOp::gemm's microkernels assume one row of a panel
 };
 
 // A tile's operands, over one K block of `taps` x `kc`.
@@ -71,9 +71,10 @@ struct MicrokernelSet {
   int64_t mr;
   int64_t nr;
   int64_t lanes;  // columns in a vector
-  // It multiplies the weights by the input minus this, which the epilogue must correct for.
+  // The microkernels sum (x - input_shift) * w, and the epilogue corrects for that. It is 128 for
+  // Arm's sdot, which needs a signed x, and otherwise 0.
   int32_t input_shift;
-  Microkernel variants[kMaxRows][kMaxVectors];
+  Microkernel variants[kMaxRows][kMaxVectors];  // [rows - 1][vectors - 1]
 
   Microkernel for_tile(int64_t rows, int64_t columns) const {
     return variants[rows - 1][(columns - 1) >> std::countr_zero(static_cast<uint64_t>(lanes))];
@@ -93,7 +94,8 @@ class TileColumn {
   int64_t count() const { return count_; }
   int64_t first_row(int64_t tile) const { return tile * height_ + std::min(tile, taller_); }
 
-  // Runs the tiles from `tile` up to `end`, and moves the input and output past them.
+  // Runs the tiles from `tile` up to `end`, and moves the input and output past them. One call
+  // to a microkernel takes all the tiles of one height.
   void run(int64_t tile, int64_t end, TileInput& input, TileOutput& output) const {
     for (; tile < end; tile += input.tiles) {
       const int64_t height = height_ + (tile < taller_ ? 1 : 0);

@@ -12,8 +12,9 @@ namespace upslope::cpu {
 class RowSource {
  public:
   virtual ~RowSource() = default;
-  // Writes table[tap * count + i] for the rows first + i of `group`. A pixel outside the input gets
-  // the pointer `padding`, or if that is null, one to the source's own padding value.
+  // For each i < count and each tap, sets table[tap * count + i] to where row first + i of `group`
+  // starts. A pixel outside the input gets the pointer `padding`, or if that is null, one to the
+  // source's own padding value.
   virtual void find_rows(const std::byte* input, const std::byte* padding, int64_t group,
                          int64_t first, int64_t count, const std::byte** table) const = 0;
   // Which matrix of packed weights `group` is multiplied by. For weights that are not packed, the
@@ -44,7 +45,7 @@ class WindowRows final : public RowSource {
     int64_t taps = 1;
     int64_t stride = 1;
     int64_t dilation = 1;
-    int64_t pad = 0;
+    int64_t pad = 0;    // before the first input position
     int64_t bytes = 0;  // from one input position to the next
 
     int64_t position(int64_t output, int64_t tap) const {

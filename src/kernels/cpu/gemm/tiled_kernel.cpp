@@ -91,7 +91,8 @@ class TiledKernel final : public Kernel {
           packed_weights(weights, next.group).locate(k_blocks_.at(0), next.column, next.n);
     }
     PackedWeights source = packed_weights(weights, block.group);
-    // Only the blocks of an int8 depthwise filter are wide enough to go round more than once.
+    // The driver takes at most kBlockColumns of a quantized block. Only an int8 depthwise filter
+    // has wider ones.
     for (int64_t column = 0; column < block.n; column += kBlockColumns) {
       gemm.n = std::min(kBlockColumns, block.n - column);
       gemm.out_column = block.out_column + column;

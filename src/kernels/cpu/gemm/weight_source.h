@@ -21,7 +21,7 @@ class WeightSource {
   // Where the strip is stored, so that it can be prefetched.
   virtual WeightStrip locate(const KBlock& k_block, int64_t column, int64_t columns) const = 0;
   // The strip as the microkernels read it, either in place or in the source's buffer. It is valid
-  // until the next call, and `tiles` tiles will read it.
+  // until the next call. `tiles` is how many tiles will read it, and so whether a copy pays.
   virtual WeightStrip load(const KBlock& k_block, int64_t column, int64_t columns,
                            int64_t tiles) = 0;
 
@@ -29,7 +29,7 @@ class WeightSource {
   ~WeightSource() = default;
 };
 
-// Packed panels, read in place.
+// Packed panels, read in place. The matrix may have more rows than the GEMM uses.
 class PackedWeights final : public WeightSource {
  public:
   // A panel has taps x k rows of kPanelWidth entries, each of `entry_bytes`.
