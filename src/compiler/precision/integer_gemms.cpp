@@ -118,7 +118,7 @@ const Node* fold_followers(const Graph& graph, const Uses& uses, const Node& gem
   const int64_t channel_axis =
       gemm.op == &kConvOp ? 1 : graph.values[gemm.outputs[0]].type.rank() - 1;
   const Node* last = nullptr;
-  QuantizedOperands folded = operands;
+  QuantizedOperands folded = operands;  // as far as `node`; `operands` goes only as far as `last`
   for (const Node* node = &gemm;;) {
     const ValueId value = node->outputs[0];
     const TensorType& type = graph.values[value].type;
@@ -168,8 +168,10 @@ std::optional<Replacement> as_integer_gemm(const Graph& graph, const Uses& uses,
       x[kScale].rank() + x[kZeroPoint].rank() > 0)
     return std::nullopt;
   const bool has_weight_zero_points = any(ne(weights->zero_points, 0)).item() != 0;
+  // The correction for them, below, needs the sum of each row of x, which only a matmul has.
   if (has_weight_zero_points && is_conv) return std::nullopt;
 
+  // Adds 128 to an int8 x that make_activations_unsigned left, such as a graph's input.
   const auto as_unsigned = [&](const Tensor& numbers) {
     return x[kData].dtype() == DType::int8 ? quantize(numbers, 1, 128, DType::uint8) : numbers;
   };

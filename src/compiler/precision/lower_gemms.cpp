@@ -28,6 +28,7 @@ std::vector<bool> find_lowered_values(const Graph& graph, NodeFilter is_lowered)
     if (is_lowered(node)) marked[node.inputs[0]] = true;
     if (single_op(node) != ScalarOp::add) continue;
     const std::array terms = {uses.producer(node.inputs[0]), uses.producer(node.inputs[1])};
+    // Nodes are stored in the order in which they run, so the lower address is the earlier one.
     if (std::ranges::all_of(terms, is_lowered_conv) && terms[0] != terms[1])
       marked[std::ranges::min(terms)->outputs[0]] = true;
   }
@@ -55,6 +56,9 @@ Graph lower_gemms(const Graph& graph, const GemmLowering& lowering) {
       if (!x.defined()) x = lowering.from_float32(node.inputs[0], values[node.inputs[0]]);
       results = {lowering.gemm(node, x, values)};
     }
+
+    // The rest is for any node whose result will exist only in low precision. A lowered GEMM takes
+    // that from low_forms; other readers get the conversion back, which is dropped if unread.
     if (node.outputs.size() != 1 || !has_low_form[node.outputs[0]]) return results;
     const ValueId id = node.outputs[0];
     if (std::ranges::any_of(uses.readers(id), needs_float32)) return results;

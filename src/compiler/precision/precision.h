@@ -31,7 +31,8 @@ namespace upslope {
 // The names of the nodes that must stay in float32.
 using FloatLayers = std::set<std::string>;
 
-// Always includes 0 before outliers are cut off.
+// The values that an activation took on the samples, less its outliers. Measuring starts from
+// [0, 0], so that is also the range of an activation that the samples never reached.
 struct ValueRange {
   double low = 0;
   double high = 0;
@@ -66,7 +67,7 @@ Graph to_bfloat16(const Graph& model, const FloatLayers& kept);
 
 // These two come after fuse. The first stores packed weights and embedding tables as float16.
 Graph to_float16_weights(const Graph& model, const FloatLayers& kept);
-// Rounds each node's result to float16 and back, to preview the accuracy of a board.
+// Rounds each node's result to float16 and back, to preview an NPU's float16 arithmetic.
 Graph round_results_to_float16(const Graph& model, const FloatLayers& kept);
 
 // The key in Graph::origin that holds "SCALE ZERO_POINT" for a uint8 value that has taken over the

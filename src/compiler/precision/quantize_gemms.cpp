@@ -15,7 +15,8 @@ namespace upslope {
 namespace {
 
 // How many products a kernel may accumulate in int16 (ops/gemm/quantized.h). Four is faster than
-// two, but costs half a bit of each weight, which only bias correction wins back.
+// two, but then four weights share one limit. The coarser scale costs about half a bit of each
+// weight, which only bias correction wins back.
 constexpr int64_t kCalibratedInt16Products = 4;
 constexpr int64_t kDynamicInt16Products = 2;
 
@@ -91,8 +92,9 @@ Graph quantize_statically(const Graph& graph, NodeFilter is_quantized, const Ran
                              .gemm = gemm});
 }
 
-// A window spans many pixels, so each sample of the batch gets one scale, where a matmul has one
-// for each row. The kernel takes only one for the whole batch, so the scales are applied after it.
+// For a convolution that calibration missed. All the pixels under a window must share a scale, so
+// each sample of the batch gets one. The kernel takes only one scale for a whole batch, so it runs
+// with a scale of 1 and no bias, and both are applied to its result.
 Tensor dynamic_conv(const Tensor& x, QuantizedOperands operands, const Attrs& attrs) {
   const Tensor scales = maximum(amax(abs(x), axis_range(1, x.rank()), true), 1e-30) / 127;
   const Tensor bias = operands.bias;

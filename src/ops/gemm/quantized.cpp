@@ -38,6 +38,7 @@ Tensor unpack_words(const Tensor& words, int64_t k) {
 template <Gemm kGemm>
 TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   const auto& [dtype, x] = inputs[kQuantizedX];
+  // [group, panel, window..., words, 16, elements of a word]
   const auto& [weight_type, words] = inputs[kQuantizedWeights];
   const Shape& channels = inputs[kQuantizedBias].shape;
   const int64_t k = attrs.integer("depth");
@@ -176,8 +177,9 @@ Tensor unpack_per_channel(const Tensor& values, Dim channels) {
   return flatten(unpack_panels(values, floor_div(channels, values.dim(0))));
 }
 
-// Along K, the sums of 2 products are (0, 1), (2, 3), and so on. Those of 4 join the same halves of
-// two words: (0, 1, 4, 5), (2, 3, 6, 7), and so on.
+// This must group the weights as Int8DotViaInt16 does (kernels/cpu/simd/dot_products-inl.h). Along
+// K, the sums of 2 products are (0, 1), (2, 3), and so on. Those of 4 join the same halves of two
+// words: (0, 1, 4, 5), (2, 3, 6, 7), and so on. No sum spans two positions of a window.
 Tensor same_sign_weight_sums(const Tensor& packed, int64_t int16_products) {
   const int64_t k = packed.size(-2);
   const int64_t words = int16_products / 2;

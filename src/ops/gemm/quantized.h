@@ -1,7 +1,7 @@
 // Low-precision GEMMs, and the conversions between floats and quantized integers.
 //
-// A quantized number q stands for (q - zero point) * scale. The two composites here, which files
-// call narrow_matmul and narrow_conv, take uint8 inputs and int8 weights, and compute
+// A quantized number q stands for (q - zero point) * scale. The two GEMMs here, named narrow_matmul
+// and narrow_conv in .om files and reports, take uint8 inputs and int8 weights, and compute
 //
 //   epilogue(((x - x zero point) * weights) * x scale * scales + bias)
 //
@@ -15,16 +15,16 @@
 
 namespace upslope {
 
-// The largest K for which a sum of uint8 * int8 products cannot overflow int32.
+// Up to this K, a sum of uint8 * int8 products cannot overflow int32: 255 * 128 * K < 2^31.
 inline constexpr int64_t kMaxInt8K = 65536;
 
 struct QuantizedOperands {
   Tensor x;            // uint8 or bfloat16
   Tensor x_scale = 1;  // one number, or for a matmul one for each row
   Tensor x_zero_point = 0;
-  Tensor packed;  // int8 or bfloat16, from pack_matmul_weights or pack_conv_weights
-  Tensor scales = 1;
-  Tensor bias;
+  Tensor packed;  // the weights: int8 or bfloat16, from pack_matmul_weights or pack_conv_weights
+  Tensor scales = 1;  // of the weights: one number, or one for each output channel
+  Tensor bias;        // one for each output channel, even if all are 0
 };
 // A convolution if the weights have window axes, and then `attrs` are those of kConvOp. The result
 // is float32, until the compiler adds an epilogue.

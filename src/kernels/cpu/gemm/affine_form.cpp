@@ -24,6 +24,8 @@ Form scaled(AffineForm x, double factor) {
   return x;
 }
 
+// A constant passes through a clamp by moving its bounds, and after rounding an integer joins the
+// offset. Any other sum needs two linear terms, with at most one residual between them.
 Form sum(AffineForm x, const AffineForm& y) {
   if (is_finite_constant(x) && !is_finite_constant(y)) return sum(y, x);
   const bool fits = is_finite_constant(y)
@@ -36,7 +38,7 @@ Form sum(AffineForm x, const AffineForm& y) {
   }
   x.gain += y.gain;
   x.residual_gain += y.residual_gain;
-  x.residual += y.residual;
+  x.residual += y.residual;  // an index, but at most one of the two is not 0
   for (double* term : {&x.shift, &x.low, &x.high}) *term += y.shift;
   return x;
 }
@@ -91,6 +93,7 @@ std::optional<AffineForm> affine_form_of(const Program& program) {
       form = operands[0] == 0 ? AffineForm{.gain = 1}
                               : AffineForm{.residual_gain = 1, .residual = operands[0]};
     } else if (const int arity = info(op).arity; arity > 0) {
+      // An operation with fewer than three operands repeats its last, which `apply` ignores.
       const AffineForm& a = forms[operands[0]];
       const AffineForm& b = forms[operands[std::min(1, arity - 1)]];
       const AffineForm& c = forms[operands[arity - 1]];
@@ -101,7 +104,8 @@ std::optional<AffineForm> affine_form_of(const Program& program) {
     if (!form) return std::nullopt;
     forms.push_back(*form);
   }
-  // Folding round a one-sided clamp would be sound, but would change stored models' last bits.
+  // A clamp with an infinite bound is accepted only in an exact form. Folding constants through it
+  // would be valid, but would change the last bits of existing models' results.
   if (has_infinite_bound && !is_exact) return std::nullopt;
   forms.back().is_exact = is_exact;
   return forms.back();

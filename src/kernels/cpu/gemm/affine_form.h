@@ -30,6 +30,7 @@ struct AffineForm {
   bool clamps() const { return low != -INFINITY || high != INFINITY; }
 };
 
+// Nothing if the program cannot be written in that form, as with a GELU or two residuals.
 std::optional<AffineForm> affine_form_of(const Program& program);
 
 }  // namespace upslope::cpu

@@ -18,10 +18,10 @@ Layout with_whole_units(const Layout& input, int64_t group_channels, int64_t uni
   if (input.strides[1] == 1 && group_channels % unit == 0 &&
       permuted_layout(input, channels_last_order(input.rank())).is_contiguous())
     return input;
-  Window none;
+  Window no_window;  // so that only the channels are padded
   const Padding padding{.channel_unit = group_channels == input.sizes[1] ? unit : 1};
   return {input.dtype, input.sizes,
-          stage_with_padding(input, {}, none, input.dtype, staging, padding).strides};
+          stage_with_padding(input, {}, no_window, input.dtype, staging, padding).strides};
 }
 
 // From [rows..., K] to [1, K, rows...]: an image with a pixel for each row.
@@ -50,6 +50,8 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_produ
       (depthwise || in_channels / groups % 2 != 0))
     return nullptr;
 
+  // The input is read channels-last. If taps are merged (conv/images.h), it is a copy that includes
+  // the image's padding, and the window's last axis becomes part of k.
   Staging staging;
   Window window = problem.window;
   const bool is_merged = merges_taps(problem, in_channels);
@@ -80,7 +82,9 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_produ
     output_sizes = input.sizes;
     window = {.size = {1}, .strides = {1}, .dilations = {1}, .pads_before = {0}};
   }
-  auto rows = std::make_unique<WindowRows>(input, output_sizes, window, groups, 0);
+  auto rows =
+      std::make_unique<WindowRows>(input, output_sizes, window, groups, /*padding_value=*/0);
+  // TiledKernel replaces that padding value by a pixel of the zero point, of this size.
   if (rows->has_padding())
     tiled.padding_bytes = depthwise ? round_up(tiled.n, kPanelWidth) : tiled.k * kWordBytes;
   Epilogue epilogue(problem.epilogue, tiled, operands, order, staging);

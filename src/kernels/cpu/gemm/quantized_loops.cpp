@@ -34,6 +34,7 @@ HWY_INLINE Int32s splat_word(const int32_t* unaligned) {
 
 // The microkernel. A depthwise filter has one weight for each tap and column, padded to a word, so
 // the same dot product serves it, with each column's own input byte in place of a broadcast word.
+// `Step` is how many words one Dot::add takes: 1, or 2 to accumulate four products in int16.
 template <typename Dot, bool IsDepthwise, int Step, int Rows, int Vectors>
 void multiply(const TileInput& first, const TileOutput& top) {
   using Sum = Dot::Accumulator;
@@ -51,7 +52,7 @@ void multiply(const TileInput& first, const TileOutput& top) {
           if constexpr (IsDepthwise) {
             return Dot::add(sum, load_bytes(reinterpret_cast<const uint8_t*>(x) + column),
                             weights[0]);
-          } else if constexpr (sizeof(weights) == sizeof(Int32s)) {
+          } else if constexpr (sizeof(weights) == sizeof(Int32s)) {  // one word
             return Dot::add(sum, splat_word(x), weights[0]);
           } else {
             return Dot::add(sum, splat_word(x), weights[0], splat_word(x + 1), weights[1]);
@@ -68,13 +69,14 @@ constexpr MicrokernelSet kKernels = make_set<int32_t, Rows>(
     },
     Dot::kInputShift);
 
+// The microkernels that use `Native`, if this target and CPU have it. Their tiles have `Rows` rows.
 template <typename Native, int Rows, bool IsDepthwise = false>
-const MicrokernelSet* native_or(const MicrokernelSet& others) {
+const MicrokernelSet* native_or(const MicrokernelSet& fallback) {
   if constexpr (requires { Native::is_present(); }) {
     static const bool is_present = Native::is_present();
     if (is_present) return &kKernels<Native, Rows, 1, IsDepthwise>;
   }
-  return &others;
+  return &fallback;
 }
 
 // In these two, T is float, uint8_t, or uint16_t for the bits of a bfloat16.
@@ -101,9 +103,9 @@ HWY_INLINE void store_float_as(Vector<float> value, T* to, Int32s offset = splat
     if constexpr (std::is_same_v<T, uint16_t>) {  // rounds to nearest, and ties to even
       const auto bits =
           hn::BitCast(Tag<uint32_t>(), hn::IfThenElse(hn::IsNaN(value), splat(NAN), value));
-      const auto half =
+      const auto rounding_bias =
           hn::Add(hn::And(hn::ShiftRight<16>(bits), splat<uint32_t>(1)), splat<uint32_t>(0x7FFF));
-      integers = hn::BitCast(Tag<int32_t>(), hn::ShiftRight<16>(hn::Add(bits, half)));
+      integers = hn::BitCast(Tag<int32_t>(), hn::ShiftRight<16>(hn::Add(bits, rounding_bias)));
     } else {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3  // Highway's conversions take eight instructions
       integers = hn::Add(Int32s{_mm512_maskz_cvtps_epi32(0xFFFF, value.raw)}, offset);
@@ -157,7 +159,7 @@ HWY_INLINE void dequantize_vector(const Dequantization& band, int64_t column) {
     }
     Out* to = reinterpret_cast<Out*>(band.out + row * band.out_stride) + column;
     // The next band's output has time to arrive while that band is multiplied.
-    if (column * sizeof(Out) % 64 == 0)
+    if (column * sizeof(Out) % 64 == 0)  // once for each cache line
       prefetch_to_write(reinterpret_cast<std::byte*>(to) + band.rows * band.out_stride);
     // uint8 has no NaN, so there Max turns one into `low`; at_least keeps it.
     value = std::is_same_v<Out, uint8_t> ? hn::Max(value, low) : at_least(value, low);
@@ -206,8 +208,8 @@ Dequantizer find_dequantizer(DType input, std::optional<DType> residual, DType o
 
 float quantize_one_row(const float* x, int64_t count, uint8_t* out) {
   Vector<float> largest = splat(0.0F);
-  Vector<float> nan_or_zero =
-      splat(0.0F);  // sums x * 0, so that an infinity or NaN reaches the scale
+  // Sums x * 0. Added to the scale, it turns a row with an infinity or a NaN into NaNs.
+  Vector<float> nan_or_zero = splat(0.0F);
   for_each_vector<float>(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
     const Vector<float> value = load_first(x + i, lanes);
     largest = hn::Max(largest, hn::Abs(value));

@@ -16,12 +16,12 @@ const MicrokernelSet& quantized_microkernels(TileOp op, DType input, int64_t int
 
 // What dequantization needs for each column of a block.
 struct ColumnFactors {
-  int32_t corrections[kBlockColumns];  // for the zero point
+  int32_t corrections[kBlockColumns];  // (input_shift - zero point) * the column's sum of weights
   float scales[kBlockColumns];
   float biases[kBlockColumns];
 };
 
-// For each element of a band of accumulators:
+// For each element of a band of accumulators, the few rows that are finished together (driver.h):
 //
 //   y = (accumulator + correction) * row scale * scale + bias + residual * residual_gain
 //   out = clamp(y, low, high), and for uint8 then round(out) + offset
@@ -36,7 +36,7 @@ struct Dequantization {
   float residual_gain;
   float low;
   float high;
-  int32_t offset;
+  int32_t offset;  // the output's zero point
   std::byte* out;
   int64_t out_stride;  // bytes
 };

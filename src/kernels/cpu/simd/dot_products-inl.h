@@ -3,10 +3,12 @@
 //
 //   Accumulator     the type of a lane of the result
 //   add(sum, x, w)  sum + dot(x - kInputShift, w)
+//   kInputShift     0, or 128 where the instruction needs a signed x; the epilogue corrects for it
 //   is_present()    only on the native ones: whether this CPU has the instruction
 //
 // The native ones are assembly, so that the compiler's target need not have them. Where a target
-// lacks one of these structs, its name is an alias of the portable one.
+// lacks one of these structs, its name is an alias of the portable one. Highway gives newer targets
+// lower numbers, so `HWY_TARGET <= HWY_AVX2` means AVX2 or better.
 #if defined(UPSLOPE_DOT_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef UPSLOPE_DOT_PRODUCTS_INL_H
 #undef UPSLOPE_DOT_PRODUCTS_INL_H
@@ -110,11 +112,11 @@ struct Bf16Dot {
 
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX2
 
-// Of CPUID leaf 7. The words are EAX, EBX, ECX and EDX.
-inline bool has_cpuid_bit(unsigned subleaf, int word, int bit) {
-  unsigned words[4] = {};
-  return __get_cpuid_count(7, subleaf, &words[0], &words[1], &words[2], &words[3]) != 0 &&
-         (words[word] >> bit & 1) != 0;
+// Of CPUID leaf 7. `reg` is 0 for EAX, 1 for EBX, 2 for ECX and 3 for EDX.
+inline bool has_cpuid_bit(unsigned subleaf, int reg, int bit) {
+  unsigned regs[4] = {};
+  return __get_cpuid_count(7, subleaf, &regs[0], &regs[1], &regs[2], &regs[3]) != 0 &&
+         (regs[reg] >> bit & 1) != 0;
 }
 
 // AVX-VNNI, or AVX512-VNNI.
