@@ -93,6 +93,10 @@ void apply_hooks(const Node& node, size_t output, Tensor& gradient) {
       fail("a hook on a result of {} returned {} {} for a gradient of {} {}", node.name(),
            replacement.dtype(), replacement.shape(), gradient.dtype(), gradient.shape());
     }
+    if (replacement.device() != gradient.device()) {
+      fail("a hook on a result of {} returned a tensor on {} for a gradient on {}", node.name(),
+           replacement.device(), gradient.device());
+    }
     gradient = std::move(replacement);
   }
 }

@@ -14,8 +14,8 @@ namespace {
 
 // Clears is_independent. A Function's output has a derivative even if forward built it from
 // constants, as a straight-through estimator does.
-void mark_dependent(const Tensor& output) {
-  output.impl().storage->is_independent.store(false, std::memory_order_relaxed);
+void mark_dependent(const Tensor& tensor) {
+  tensor.impl().storage->is_independent.store(false, std::memory_order_relaxed);
 }
 
 // The base of a view, or else the tensor itself.
@@ -56,6 +56,8 @@ void FunctionNode::begin(Tensors arguments) {
   connect(tensors);
   for (const Tensor& tensor : tensors) {
     input_versions_.push_back(tensor.defined() ? tensor.impl().storage->version() : 0);
+    // A write through `.data` may have marked a parameter's storage as a constant.
+    if (tensor.defined() && tensor.requires_grad()) mark_dependent(tensor);
   }
 }
 

@@ -49,7 +49,10 @@ SavedTensor::SavedTensor(const Tensor& tensor, bool allows_writes) : is_defined_
 
 SavedTensor::State SavedTensor::state() const {
   if (!is_defined_) return State::readable;
-  if (segment_) return segment_->value(index_in_segment_).state();
+  if (segment_) {
+    return version_ == kUnreachableVersion ? State::changed
+                                           : segment_->value(index_in_segment_).state();
+  }
   if (snapshot_ && snapshot_->copy.defined()) return State::readable;
   if (!memory_.storage()) return State::released;
   return memory_.storage()->version() == version_ ? State::readable : State::changed;

@@ -34,7 +34,7 @@ class SavedTensor {
   enum class State : uint8_t { readable, changed, released };
   State state() const;
   // Makes state() report a change, for a tensor that was written to before it could be saved.
-  void mark_changed() { version_ = UINT64_MAX / 2; }  // a version that no storage reaches
+  void mark_changed() { version_ = kUnreachableVersion; }
   void release();
 
   // Returns the saved values with `wanted_history`. Null means that the caller records nothing, so
@@ -54,6 +54,8 @@ class SavedTensor {
   std::optional<size_t> own_output;
 
  private:
+  static constexpr uint64_t kUnreachableVersion = UINT64_MAX / 2;
+
   // An owning pointer that counts itself in Storage::saves. While that count is not zero, NumPy
   // gets no writable array over the storage.
   class SavedStorage {

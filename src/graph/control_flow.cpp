@@ -17,7 +17,9 @@ struct TracedBody {
   TensorTypes output_types;
 };
 
-Tensor as_scalar(const Tensor& x, DType dtype) { return reshape(cast(x, dtype), {}); }
+Tensor as_scalar(const Tensor& x, DType dtype) {
+  return x.rank() == 0 ? cast(x, dtype) : reshape(cast(x, dtype), {});
+}
 
 // `trace` adds the body's own inputs to the builder, and returns its outputs.
 TracedBody trace_body(FunctionRef<Tensors(GraphBuilder&)> trace) {

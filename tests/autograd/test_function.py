@@ -198,6 +198,13 @@ class TestKeptTensors:
         with refused("second derivative"):
             up.gradgradcheck(apply, x)
 
+    def test_nor_after_the_input_was_filled_through_data(self, x, means):
+        x.data.fill_(1)
+        y = exponential(means, lambda a, _: a * 0.5, lambda half: (half * 2).exp())(x)
+        (gradient,) = up.autograd.grad(y.sum(), x, create_graph=True)
+        with refused("second derivative"):
+            (gradient * x).sum().backward()
+
     def test_nor_has_a_detached_input(self, x, means):
         apply = exponential(means, lambda a, _: a.detach(), up.exp)
         assert up.gradcheck(apply, x)
@@ -218,6 +225,17 @@ class TestKeptTensors:
         assert x.numpy().flags.writeable
         with refused("retain_graph"):
             z.backward()
+
+
+@pytest.mark.parametrize("call", [lambda f, a: f(a), up.checkpoint])
+def test_an_input_that_changes_after_it_is_saved_is_refused(x, call):
+    def forward(ctx, a):
+        ctx.save_for_backward(a)
+        return a.mul_(2) + 1
+
+    apply = function(forward, lambda ctx, g: g * ctx.saved_tensors[0])
+    with refused("changed"):
+        call(lambda a: apply(a * 3), x).sum().backward()
 
 
 def test_a_kept_mask_is_no_obstacle_to_second_derivatives(x):

@@ -79,8 +79,9 @@ std::string refusal_of_edited(const std::string& file, uint32_t version) {
 
 // The body gives [-1, 1]. The kernel gives [-0.5, 0.5], since the node's epsilon is changed.
 Graph layer_norm_that_differs_from_its_body() {
-  Graph graph = graph_of(
-      [](const Tensor& x) { return layer_norm(x + tensor<float>({0, 2}), {2}, {}, {}, 0); });
+  Graph graph = graph_of([](const Tensor& x) {
+    return layer_norm(x + tensor<float>({0, 2}), {2}, ones({2}), zeros({2}), 0);
+  });
   graph.nodes.back().attrs.set("epsilon", 3.0);
   return graph;
 }

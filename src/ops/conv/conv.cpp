@@ -110,7 +110,9 @@ const Op kFusedConvOp{
     .name = "fused_conv",
     .min_inputs = kFusedInputs,
     .max_inputs = Program::kMaxInstructions,
-    .attributes = {"strides", "dilations", "pads_before", "pads_after", "groups", "epilogue"},
+    // It ignores the last three, which the body of a quantized convolution hands on.
+    .attributes = {"strides", "dilations", "pads_before", "pads_after", "groups", "epilogue",
+                   "depth", "dtype", "short_sums"},
     .shape_rule = fused_rule,
     .body = fused_body,
     .kernel = conv_kernel<true>,

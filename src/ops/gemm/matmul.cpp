@@ -103,7 +103,8 @@ const Op kFusedMatmulOp{
     .name = "fused_matmul",
     .min_inputs = kFusedInputs,
     .max_inputs = Program::kMaxInstructions,
-    .attributes = {"epilogue"},
+    // It ignores the last three, which the body of a quantized matmul hands on.
+    .attributes = {"epilogue", "depth", "dtype", "short_sums"},
     .shape_rule = fused_rule,
     .body = fused_body,
     .kernel = make_kernel,
