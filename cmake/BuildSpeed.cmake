@@ -27,5 +27,23 @@ if(UPSLOPE_TESTS)
   target_precompile_headers(upslope_tests PRIVATE ${ops_headers} <gtest/gtest.h>)
 endif()
 
-# CLI11 and the JSON library are compiled anew for each file that uses them.
-set_target_properties(upslope_command atc_command PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# A unity build compiles a folder as one file, so the templates that its files share are instantiated
+# once. Names in anonymous namespaces must then be unique within the folder. core, kernels, ops and
+# runtime are left out: they hold the hot code, and the size of a file changes what is inlined.
+function(compile_each_folder_as_one_file target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
+foreach(target _core api ascend ascendcl atc atc_command autograd compiler frontends graph io
+        upslope_command)
+  if(TARGET ${target})
+    compile_each_folder_as_one_file(${target})
+  endif()
+endforeach()

@@ -23,20 +23,20 @@ PyObject* apply(PyObject*, PyObject* const* values, Py_ssize_t count, PyObject* 
   });
 }
 
-void construct(ContextObject* self) {
+void construct_context(ContextObject* self) {
   const auto node = autograd::make_node<PythonNode>(nb::none());
   new (self) ContextObject{node, node, autograd::upcoming_sequence()};
 }
 
 // Reached only for names that the instance's own dict lacks.
-nb::object get_attribute(const ContextObject& self, const nb::str& name) {
+nb::object get_context_attribute(const ContextObject& self, const nb::str& name) {
   const std::shared_ptr<PythonNode> node = self.node.lock();
   if (nb::object value = node ? node->attributes().find(*node, name) : nb::object()) return value;
   throw nb::attribute_error(fmt::format("the Context has no attribute '{}'", name.c_str()).c_str());
 }
 
-void set_attribute(nb::pointer_and_handle<ContextObject> self, const nb::str& name,
-                   nb::handle value) {
+void set_context_attribute(nb::pointer_and_handle<ContextObject> self, const nb::str& name,
+                           nb::handle value) {
   if (PyObject_GenericSetAttr(self.h.ptr(), name.ptr(), value.ptr()) != 0) throw nb::python_error();
   if (const auto node = self.p->node.lock()) node->attributes().note_assignment(*node, name, value);
 }
@@ -80,10 +80,10 @@ void set_creator(const Tensor& result, nb::pointer_and_handle<ContextObject> con
 void bind_function(nb::module_& module) {
   nb::class_<ContextObject>(module, "Context", "What a Function's forward leaves for its backward.",
                             nb::dynamic_attr(), nb::is_weak_referenceable())
-      .def("__init__", construct)
-      .def("__getattr__", get_attribute,
+      .def("__init__", construct_context)
+      .def("__getattr__", get_context_attribute,
            nb::sig("def __getattr__(self, name: str, /) -> typing.Any"))
-      .def("__setattr__", set_attribute, nb::arg(), nb::arg().none())
+      .def("__setattr__", set_context_attribute, nb::arg(), nb::arg().none())
       .def("__delattr__", delete_attribute)
       .def(
           "save_for_backward",

@@ -117,7 +117,7 @@ PyObject* get_attribute(PyObject* self, PyObject* name) {
   return PyObject_GenericGetAttr(self, name);
 }
 
-PyObject* describe(PyObject* self) {
+PyObject* describe_operator(PyObject* self) {
   const auto& op = *reinterpret_cast<Operator*>(self);
   return PyUnicode_FromFormat("<operator %s.%s>", op.module, op.name);
 }
@@ -130,7 +130,7 @@ PyTypeObject* operator_type() {
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
                                 {Py_tp_descr_get, reinterpret_cast<void*>(bind_to_tensor)},
                                 {Py_tp_getattro, reinterpret_cast<void*>(get_attribute)},
-                                {Py_tp_repr, reinterpret_cast<void*>(describe)},
+                                {Py_tp_repr, reinterpret_cast<void*>(describe_operator)},
                                 {Py_tp_members, members},
                                 {Py_tp_getset, properties},
                                 {0, nullptr}};

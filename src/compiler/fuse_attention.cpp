@@ -21,7 +21,7 @@ namespace {
 constexpr size_t kMaxSteps = 12;
 
 // matmul(softmax(steps(matmul(queries, keys))), values)
-struct Match {
+struct AttentionMatch {
   const Node* first_matmul = nullptr;
   std::vector<std::pair<const Node*, ValueId>> steps;  // each with its input that holds the scores
   bool zeroes_nan = false;
@@ -30,13 +30,13 @@ struct Match {
   std::optional<Shape> masked_shape;  // if so, the shape of the scores where the masks apply
 };
 
-class Matcher {
+class AttentionMatcher {
  public:
-  explicit Matcher(const Graph& graph) : graph_(graph), patterns_(graph) {}
+  explicit AttentionMatcher(const Graph& graph) : graph_(graph), patterns_(graph) {}
 
-  std::optional<Match> ending_at(const Node& node) const {
+  std::optional<AttentionMatch> ending_at(const Node& node) const {
     if (node.op != &kMatmulOp) return std::nullopt;
-    Match match;
+    AttentionMatch match;
     ValueId weights = behind_reshapes(node.inputs[0], match);
     if (!has_one_reader(weights)) return std::nullopt;
     if (const auto source = before_zeroing_nan(weights)) {
@@ -74,7 +74,7 @@ class Matcher {
   }
 
   // Looks back through the reshapes that only regroup the batch axes.
-  ValueId behind_reshapes(ValueId value, Match& match) const {
+  ValueId behind_reshapes(ValueId value, AttentionMatch& match) const {
     const Node* node = patterns_.uses().producer(value);
     if (node == nullptr || node->op != &kReshapeOp || !has_one_reader(value)) return value;
     const Shape& from = shape_of(node->inputs[0]);
@@ -98,8 +98,8 @@ class Matcher {
   }
 
   // Follows the scores back through elementwise steps. Leaves `match` alone if that fails.
-  bool find_first_matmul(ValueId scores, Match& match, size_t depth = 0) const {
-    Match tried = match;
+  bool find_first_matmul(ValueId scores, AttentionMatch& match, size_t depth = 0) const {
+    AttentionMatch tried = match;
     scores = behind_reshapes(scores, tried);
     const Node* node = patterns_.uses().producer(scores);
     if (node == nullptr || !has_one_reader(scores) || depth > kMaxSteps) return false;
@@ -125,7 +125,7 @@ class Matcher {
 
   // With reshapes, the fused node works in the one shape that the masks are for. That is right
   // only if all masks agree on it, and nothing but a mask broadcasts. Sets `masked_shape`.
-  bool fits_reshapes(Match& match, const Node& last) const {
+  bool fits_reshapes(AttentionMatch& match, const Node& last) const {
     if (!match.is_reshaped) return true;
     for (const auto& [step, score] : match.steps) {
       const auto is_mask = [&, score = score](ValueId id) {
@@ -158,7 +158,7 @@ bool adds_zeros(const Graph& graph, const Node& step, ValueId score) {
 }
 
 // Composes the steps into the options' `score` program.
-void add_steps(const Graph& graph, const Match& match, const NewValues& values,
+void add_steps(const Graph& graph, const AttentionMatch& match, const NewValues& values,
                AttentionOptions& options) {
   Expr score = Expr::input(0);
   for (const auto& [step, previous] : match.steps) {
@@ -183,9 +183,9 @@ void add_steps(const Graph& graph, const Match& match, const NewValues& values,
 }  // namespace
 
 Graph fuse_attention(const Graph& graph) {
-  const Matcher matcher(graph);
+  const AttentionMatcher matcher(graph);
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    const std::optional<Match> match = matcher.ending_at(node);
+    const std::optional<AttentionMatch> match = matcher.ending_at(node);
     if (!match) return std::nullopt;
     AttentionOptions options{.zeroes_nan = match->zeroes_nan};
     Tensors operands;

@@ -8,7 +8,7 @@
 namespace upslope {
 namespace {
 
-struct Match {
+struct LayerNormMatch {
   ValueId x = 0;
   Ints axes;
   double epsilon = 0;
@@ -16,26 +16,26 @@ struct Match {
   std::optional<ValueId> bias;
 };
 
-class Matcher {
+class LayerNormMatcher {
  public:
-  explicit Matcher(const Graph& graph) : graph_(graph), patterns_(graph) {}
+  explicit LayerNormMatcher(const Graph& graph) : graph_(graph), patterns_(graph) {}
 
   // The normalized value, maybe times a weight, maybe plus a bias.
-  std::optional<Match> ending_at(ValueId value) const {
+  std::optional<LayerNormMatch> ending_at(ValueId value) const {
     const auto weighted = [&](ValueId inner) {
-      const auto match = beside_constant(inner, ScalarOp::mul, &Match::weight,
+      const auto match = beside_constant(inner, ScalarOp::mul, &LayerNormMatch::weight,
                                          [&](ValueId id) { return normalized(id); });
       return match ? match : normalized(inner);
     };
-    const auto match = beside_constant(value, ScalarOp::add, &Match::bias, weighted);
+    const auto match = beside_constant(value, ScalarOp::add, &LayerNormMatch::bias, weighted);
     return match ? match : weighted(value);
   }
 
  private:
   // Matches op(constant, something that `inner` matches), and records the constant as `role`.
-  std::optional<Match> beside_constant(ValueId value, ScalarOp op,
-                                       std::optional<ValueId> Match::* role,
-                                       FunctionRef<std::optional<Match>(ValueId)> inner) const {
+  std::optional<LayerNormMatch> beside_constant(
+      ValueId value, ScalarOp op, std::optional<ValueId> LayerNormMatch::* role,
+      FunctionRef<std::optional<LayerNormMatch>(ValueId)> inner) const {
     const Node* node = patterns_.made_by(value, op);
     for (size_t i = 0; node != nullptr && i < 2; ++i) {
       const ValueId other = node->inputs[1 - i];
@@ -44,7 +44,7 @@ class Matcher {
           patterns_.type_of(other) != patterns_.type_of(value)) {
         continue;
       }
-      std::optional<Match> match = inner(other);
+      std::optional<LayerNormMatch> match = inner(other);
       if (match) (*match).*role = node->inputs[i];
       return match;
     }
@@ -62,15 +62,15 @@ class Matcher {
   }
 
   // x - mean(x)
-  std::optional<Match> centred(ValueId value) const {
+  std::optional<LayerNormMatch> centred(ValueId value) const {
     const Node* difference = patterns_.made_by(value, ScalarOp::sub);
     const Node* mean = difference != nullptr ? mean_behind(difference->inputs[1]) : nullptr;
     if (mean == nullptr || mean->inputs[0] != difference->inputs[0]) return std::nullopt;
-    return Match{.x = difference->inputs[0], .axes = mean->attrs.integers("axes")};
+    return LayerNormMatch{.x = difference->inputs[0], .axes = mean->attrs.integers("axes")};
   }
 
   // centred / sqrt(mean(centred ^ 2) + epsilon)
-  std::optional<Match> normalized(ValueId value) const {
+  std::optional<LayerNormMatch> normalized(ValueId value) const {
     const Node* quotient = patterns_.made_by(value, ScalarOp::div);
     const Node* root =
         quotient != nullptr ? patterns_.made_by(quotient->inputs[1], ScalarOp::sqrt) : nullptr;
@@ -80,8 +80,8 @@ class Matcher {
     const auto squared =
         variance != nullptr ? patterns_.base_of(variance->inputs[0], 2) : std::nullopt;
     if (!squared || !with_epsilon) return std::nullopt;
-    std::optional<Match> match = centred(quotient->inputs[0]);
-    const std::optional<Match> again = centred(*squared);
+    std::optional<LayerNormMatch> match = centred(quotient->inputs[0]);
+    const std::optional<LayerNormMatch> again = centred(*squared);
     if (!match || !again || again->x != match->x || again->axes != match->axes ||
         variance->attrs.integers("axes") != match->axes) {
       return std::nullopt;
@@ -97,9 +97,9 @@ class Matcher {
 }  // namespace
 
 Graph recognize_layer_norm(const Graph& graph) {
-  const Matcher matcher(graph);
+  const LayerNormMatcher matcher(graph);
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    const std::optional<Match> match =
+    const std::optional<LayerNormMatch> match =
         single_op(node) ? matcher.ending_at(node.outputs[0]) : std::nullopt;
     if (!match) return std::nullopt;
     const auto tensor_of = [&](std::optional<ValueId> id) { return id ? values[*id] : Tensor(); };

@@ -10,7 +10,7 @@ namespace upslope {
 namespace {
 
 // The input and the axes of a logsumexp that is written out.
-struct Match {
+struct LogSumExpMatch {
   ValueId x = 0;
   Ints axes;
 };
@@ -24,23 +24,23 @@ bool line_up(const Shape& a, const Shape& b) {
   return std::ranges::equal(without_leading_ones(a), without_leading_ones(b));
 }
 
-class Matcher {
+class LogSumExpMatcher {
  public:
-  explicit Matcher(const Graph& graph) : graph_(graph), uses_(graph) {}
+  explicit LogSumExpMatcher(const Graph& graph) : graph_(graph), uses_(graph) {}
 
   // log(sum(exp(x)))
-  std::optional<Match> plain(const Node* log) const {
+  std::optional<LogSumExpMatch> plain(const Node* log) const {
     if (log == nullptr || single_op(*log) != ScalarOp::log) return std::nullopt;
     const Node* sum = behind_reshapes(log->inputs[0]);
     if (!is_reduction(sum, Reduction::sum)) return std::nullopt;
     const Node* exp = uses_.producer(sum->inputs[0]);
     if (exp == nullptr || single_op(*exp) != ScalarOp::exp) return std::nullopt;
-    return Match{exp->inputs[0], sum->attrs.integers("axes")};
+    return LogSumExpMatch{exp->inputs[0], sum->attrs.integers("axes")};
   }
 
   // maximum + log(sum(exp(x - maximum))), where the maximum is x's, over the same axes.
-  std::optional<Match> shifted(ValueId maximum, ValueId log) const {
-    const std::optional<Match> inner = plain(behind_reshapes(log));
+  std::optional<LogSumExpMatch> shifted(ValueId maximum, ValueId log) const {
+    const std::optional<LogSumExpMatch> inner = plain(behind_reshapes(log));
     const Node* difference = inner ? uses_.producer(inner->x) : nullptr;
     if (difference == nullptr || single_op(*difference) != ScalarOp::sub) return std::nullopt;
     const ValueId x = difference->inputs[0];
@@ -55,12 +55,12 @@ class Matcher {
     const bool is_aligned = shape_of(inner->x) == shape_of(x) &&
                             line_up(shape_of(difference->inputs[1]), kept) &&
                             line_up(shape_of(maximum), shape_of(log));
-    return is_aligned ? std::optional(Match{x, inner->axes}) : std::nullopt;
+    return is_aligned ? std::optional(LogSumExpMatch{x, inner->axes}) : std::nullopt;
   }
 
-  std::optional<Match> ending_at(const Node& node) const {
+  std::optional<LogSumExpMatch> ending_at(const Node& node) const {
     if (single_op(node) != ScalarOp::add) return plain(&node);
-    const std::optional<Match> match = shifted(node.inputs[0], node.inputs[1]);
+    const std::optional<LogSumExpMatch> match = shifted(node.inputs[0], node.inputs[1]);
     return match ? match : shifted(node.inputs[1], node.inputs[0]);
   }
 
@@ -84,9 +84,9 @@ class Matcher {
 }  // namespace
 
 Graph recognize_logsumexp(const Graph& graph) {
-  const Matcher matcher(graph);
+  const LogSumExpMatcher matcher(graph);
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    const std::optional<Match> match = matcher.ending_at(node);
+    const std::optional<LogSumExpMatch> match = matcher.ending_at(node);
     if (!match) return std::nullopt;
     const TensorType& type = graph.values[node.outputs[0]].type;
     return Tensors{reshape(

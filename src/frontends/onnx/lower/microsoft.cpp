@@ -67,7 +67,7 @@ Tensor attend(const Node& node, const Tensors& heads, Dim past, const Tensor& ma
   return merge_heads(attention(queries, transpose(heads[1], 2, 3), heads[2], options));
 }
 
-Outputs lower_attention(const Node& node) {
+Outputs lower_microsoft_attention(const Node& node) {
   refuse_inputs_from(node, 6);
   node.ignore({"rotary_embedding_dim"});
   if (node.flag("do_rotary") || node.flag("past_present_share_buffer"))
@@ -157,7 +157,7 @@ void add_microsoft_lowerings(Lowerings& table) {
   const auto add = [&](const std::string& name, Lowering lowering) {
     table["com.microsoft." + name] = std::move(lowering);
   };
-  add("Attention", lower_attention);
+  add("Attention", lower_microsoft_attention);
   add("BiasGelu", one_output([](const Node& node) { return gelu(node.input(0) + node.input(1)); }));
   add("EmbedLayerNormalization", lower_embed_norm);
   add("FastGelu",

@@ -9,8 +9,6 @@
 namespace upslope::onnx {
 namespace {
 
-Tensor widened(const Tensor& x) { return cast(x, compute_type(x.dtype())); }
-
 Outputs lower_batch_norm(const Node& node) {
   const Tensor x = node.input(0);
   const double epsilon = node.real("epsilon", 1e-5F);

@@ -13,8 +13,6 @@
 namespace upslope::onnx {
 namespace {
 
-Tensor widened(const Tensor& x) { return cast(x, compute_type(floating_type(x.dtype()))); }
-
 // One sample along one axis, for each point.
 struct Tap {
   Tensor position;

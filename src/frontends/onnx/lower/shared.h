@@ -1,11 +1,16 @@
 // What several families of lowerings use.
 #pragma once
 
+#include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "ops/conv/window.h"
 #include "ops/elementwise/elementwise.h"
+#include "upslope/ops.h"
 
 namespace upslope::onnx {
+
+// Casts to float32, or keeps float64.
+inline Tensor widened(const Tensor& x) { return cast(x, compute_type(floating_type(x.dtype()))); }
 
 // Applies a formula to each element as one program, so 16-bit floats are rounded only once.
 template <typename Formula>
