@@ -108,7 +108,7 @@ build/build.ninja: .venv/build.installed | system-packages
 	echo "$(CURDIR)/build/package" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/upslope.pth"
 	ln -sf $(addprefix ../../$(dir $(UPSLOPE)),upslope atc npu-smi) $(BIN)
 
-# clang-tidy cannot read GCC's precompiled headers, so it takes its flags from a build without them.
+# clang-tidy needs each file's own flags, without GCC's precompiled headers or unity builds.
 build/lint/build.ninja: .venv/build.installed | system-packages
 	cmake -S . -B build/lint -G Ninja -DUPSLOPE_TESTS=ON -DUPSLOPE_FAST_BUILD=OFF \
 	  -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"

@@ -130,7 +130,8 @@ class Reader:
                 depth += (token == "{") - (token == "}")
             if split_call(words) is None:
                 assert "(" not in words.partition(" = ")[0], f"cannot read the declaration: {words}"
-                return f"{words} {content}"  # an initializer
+                # An initializer. `Ints stride{1}` says the same as `Ints stride = {1}`.
+                return f"{words} {content}" if " =" in words else f"{words} = {content}"
             self._add_statement(words)
             return ""
         kind, (name, _, base) = opened[1], words[opened.end() :].partition(" : ")

@@ -49,7 +49,9 @@ Tensors tensors_from(nb::handle values, std::string_view what) {
 
 void run_backward(nb::handle outputs, nb::handle gradients, std::optional<bool> retain_graph,
                   bool create_graph, nb::handle inputs) {
-  const BackwardOptions options{tensors_from(gradients, "gradients"), retain_graph, create_graph};
+  const BackwardOptions options{.grad_outputs = tensors_from(gradients, "gradients"),
+                                .retain_graph = retain_graph,
+                                .create_graph = create_graph};
   if (inputs.is_none()) return backward(tensors_from(outputs, "outputs"), options);
   const Tensors wanted = tensors_from(inputs, "inputs");
   if (wanted.empty()) fail("backward: inputs cannot be empty");
@@ -61,8 +63,10 @@ nb::tuple run_grad(nb::handle outputs, nb::handle inputs, nb::handle gradients,
                    bool materialize_grads) {
   const Tensors wanted = tensors_from(inputs, "inputs");
   Tensors results = grad(tensors_from(outputs, "outputs"), wanted,
-                         {tensors_from(gradients, "grad_outputs"), retain_graph, create_graph,
-                          allow_unused || materialize_grads});
+                         {.grad_outputs = tensors_from(gradients, "grad_outputs"),
+                          .retain_graph = retain_graph,
+                          .create_graph = create_graph,
+                          .allow_unused = allow_unused || materialize_grads});
   for (size_t i = 0; materialize_grads && i < results.size(); ++i) {
     if (!results[i].defined())
       results[i] = to_device(zeros(wanted[i].shape(), wanted[i].dtype()), wanted[i].device());
@@ -95,7 +99,9 @@ std::string describe_call_site() {
 void bind_node(nb::module_& module) {
   nb::class_<NodeObject>(module, "Node",
                          "One recorded call. A Python Function's has its Context's attributes.")
-      .def("name", [](const NodeObject& self) { return self.node->name(); })
+      .def(
+          "name", [](const NodeObject& self) { return self.node->name(); },
+          "The name of the recorded call, such as 'MulFunction'.")
       .def_prop_ro(
           "next_functions",
           [](const NodeObject& self) {
@@ -104,7 +110,9 @@ void bind_node(nb::module_& module) {
               edges.append(nb::make_tuple(node_of(edge), edge.output));
             return nb::tuple(edges);
           },
-          nb::sig("def next_functions(self) -> tuple[tuple[Node | None, int], ...]"))
+          nb::sig("def next_functions(self) -> tuple[tuple[Node | None, int], ...]"),
+          "For each input, the node that produced it and which of its outputs it was.\n\n"
+          "The node is None for an input that requires no gradient.")
       .def(
           "__getattr__",
           [](const NodeObject& self, const nb::str& name) {
@@ -125,8 +133,11 @@ void bind_node(nb::module_& module) {
            [](const NodeObject& self) { return reinterpret_cast<uintptr_t>(self.node.get()) / 16; })
       .def("__repr__", [](const NodeObject& self) { return "<" + self.node->name() + ">"; });
 
-  nb::class_<HookHandle>(module, "HookHandle")
-      .def("remove", [](const HookHandle& self) { self.remove(); })
+  nb::class_<HookHandle>(
+      module, "HookHandle",
+      "What registering a hook returns. As a context manager, it removes the hook on exit.")
+      .def(
+          "remove", [](const HookHandle& self) { self.remove(); }, "Removes the hook.")
       .def("__enter__", [](const HookHandle& self) { return self; })
       .def("__exit__", [](const HookHandle& self, const nb::args&) { self.remove(); });
 }
@@ -141,10 +152,11 @@ void bind_tensor_methods() {
   tensor_class()
       .def_prop_rw(
           "requires_grad", [](const Tensor& x) { return x.requires_grad(); },
-          [](const Tensor& x, bool value) { x.set_requires_grad(value); })
+          [](const Tensor& x, bool value) { x.set_requires_grad(value); },
+          "Whether operators on this tensor are recorded, so that backward can find its gradient.")
       .def(
           "requires_grad_", [](const Tensor& x, bool value) { return x.set_requires_grad(value); },
-          "requires_grad"_a = true)
+          "requires_grad"_a = true, "Sets `requires_grad`, and returns the tensor.")
       .def_prop_rw(
           "grad",
           [](const Tensor& x) {
@@ -155,25 +167,33 @@ void bind_tensor_methods() {
           [](const Tensor& x, const std::optional<Tensor>& value) {
             x.set_grad(value.value_or(Tensor()));
           },
-          nb::for_setter(nb::arg("value").none()))
+          nb::for_setter(nb::arg("value").none()),
+          "The sum of the gradients that backward passes have left here, or None.")
       .def_prop_rw(
           "data", [](const Tensor& x) { return x.detach(); },
           [](const Tensor& x, const TensorObject& value) {
             autograd::set_data(x, value.tensor());
             track(x);
-          })
-      .def_prop_ro("grad_fn",
-                   [](const Tensor& x) {
-                     return autograd::is_leaf(x) ? std::nullopt : node_of(x.impl().history);
-                   })
-      .def_prop_ro("is_leaf", autograd::is_leaf)
+          },
+          "The tensor without its history, as `detach` gives it.\n\n"
+          "Assigning to it points this tensor at the memory of another, and records nothing.")
+      .def_prop_ro(
+          "grad_fn",
+          [](const Tensor& x) {
+            return autograd::is_leaf(x) ? std::nullopt : node_of(x.impl().history);
+          },
+          "The `Node` of the recorded call that produced the tensor, or None for a leaf.")
+      .def_prop_ro("is_leaf", autograd::is_leaf,
+                   "Whether the tensor is not the result of a recorded call.")
       .def("retain_grad", autograd::retain_grad,
            "Makes backward fill `grad` of a tensor that is not a leaf.")
-      .def("detach_",
-           [](const Tensor& x) {
-             autograd::cut_history(x);
-             return x;
-           })
+      .def(
+          "detach_",
+          [](const Tensor& x) {
+            autograd::cut_history(x);
+            return x;
+          },
+          "Drops the tensor's history in place, and returns the tensor.")
       .def("register_hook", hook_adder(false), "hook"_a,
            "Calls `hook(grad)` in each backward pass. A tensor that it returns replaces the "
            "gradient.")
@@ -213,8 +233,10 @@ void bind_autograd(nb::module_& module) {
       },
       "outputs"_a, "names"_a = nb::none(),
       "The graph behind the outputs in Graphviz's DOT language. `names` label tensors in it.");
-  module.def("is_grad_enabled", is_grad_enabled);
-  module.def("is_anomaly_enabled", autograd::is_anomaly_mode);
+  module.def("is_grad_enabled", is_grad_enabled,
+             "Whether this thread records its operator calls for backward.");
+  module.def("is_anomaly_enabled", autograd::is_anomaly_mode,
+             "Whether anomaly detection is on; see `detect_anomaly`.");
   module.def("_after_backward", autograd::after_backward,
              nb::sig("def _after_backward(action: collections.abc.Callable[[], None], /) -> None"));
   module.def("_set_grad_enabled", set_grad_enabled);
@@ -227,9 +249,10 @@ void bind_autograd(nb::module_& module) {
   module.def(
       "manual_seed",
       [](const nb::int_& seed) { manual_seed(PyLong_AsUnsignedLongLongMask(seed.ptr())); },
-      "seed"_a);
-  module.def("get_rng_state",
-             [] { return tensor<uint64_t>({random_state().seed, random_state().drawn}); });
+      "seed"_a, "Seeds the random numbers, so that the same calls draw the same numbers again.");
+  module.def(
+      "get_rng_state", [] { return tensor<uint64_t>({random_state().seed, random_state().drawn}); },
+      "The state of the random numbers, as a tensor that `set_rng_state` takes.");
   module.def(
       "set_rng_state",
       [](const Tensor& state) {
@@ -238,7 +261,7 @@ void bind_autograd(nb::module_& module) {
         const Tensor words = contiguous(state);
         set_random_state({words.data<uint64_t>()[0], words.data<uint64_t>()[1]});
       },
-      "state"_a);
+      "state"_a, "Restores the state of the random numbers, from a result of `get_rng_state`.");
 }
 
 }  // namespace upslope::python

@@ -90,28 +90,32 @@ void bind_function(nb::module_& module) {
           [](const ContextObject& self, const nb::args& values) {
             self.lock()->save_for_backward(objects_in(values));
           },
-          "Adds to `saved_tensors`, as they are when forward returns. Reading one that has changed "
-          "since is an error.")
+          "Keeps tensors for backward, which reads them from `saved_tensors`.\n\n"
+          "Reading one that has changed since forward returned is an error.")
       .def_prop_ro(
           "saved_tensors", [](const ContextObject& self) { return self.lock()->saved_tensors(); },
-          nb::sig("def saved_tensors(self) -> tuple[Tensor, ...]"))
+          nb::sig("def saved_tensors(self) -> tuple[Tensor, ...]"),
+          "The tensors that were given to `save_for_backward`, in order.")
       .def(
           "save_variable",
           [](const ContextObject& self, nb::handle name, nb::handle value) {
             self.lock()->save_variable(name, value);
           },
-          "name"_a, "value"_a.none())
+          "name"_a, "value"_a.none(), "Keeps any value for backward, as `saved_variables[name]`.")
       .def_prop_ro(
           "saved_variables",
           [](const ContextObject& self) { return self.lock()->saved_variables(); },
-          nb::sig("def saved_variables(self) -> dict[str, typing.Any]"))
+          nb::sig("def saved_variables(self) -> dict[str, typing.Any]"),
+          "The values that were given to `save_variable`, by name.")
       .def_prop_ro(
           "needs_input_grad",
           [](const ContextObject& self) { return self.lock()->needs_input_grad(); },
-          nb::sig("def needs_input_grad(self) -> tuple[bool, ...]"))
+          nb::sig("def needs_input_grad(self) -> tuple[bool, ...]"),
+          "For each argument of forward, whether backward needs to compute its gradient.")
       .def("mark_dirty", mark<&autograd::FunctionNode::note_dirty>,
            "Says that forward changed these inputs in place, and returns them.")
-      .def("mark_non_differentiable", mark<&autograd::FunctionNode::note_non_differentiable>)
+      .def("mark_non_differentiable", mark<&autograd::FunctionNode::note_non_differentiable>,
+           "Says that these outputs of forward have no gradient.")
       .def(
           "set_materialize_grads",
           [](const ContextObject& self, bool value) { self.lock()->materializes_grads = value; },
@@ -128,10 +132,10 @@ void bind_function(nb::module_& module) {
       nb::sig("def set_creator(self, ctx: Context, backward: collections.abc.Callable[..., "
               "typing.Any], "
               "inputs: collections.abc.Sequence[object] | Tensor | None = None) -> None"),
-      "Makes `backward(ctx, grad)` this tensor's gradient function. It returns a gradient for each "
-      "of "
-      "`inputs`, which by default are the calling function's *args, or else the saved tensors, or "
-      "else the operands of the operator that made this tensor.");
+      "Makes `backward(ctx, grad)` this tensor's gradient function.\n\n"
+      "It must return a gradient for each of `inputs`. By default those are the calling function's "
+      "`*args`, or else the saved tensors, or else the operands of the operator that made this "
+      "tensor.");
 }
 
 }  // namespace upslope::python

@@ -65,8 +65,11 @@ nb::str compile_model(const Path& model, const Path& output, nb::handle shapes,
                       const std::string& precision, nb::handle calibration, bool optimize,
                       const std::optional<Path>& op_file, const std::optional<Path>& weight,
                       bool shows_log) {
-  CompileOptions options{{},       precision, optimize, op_file.value_or(""), weight.value_or(""),
-                         shows_log};
+  CompileOptions options{.precision = precision,
+                         .optimize = optimize,
+                         .op_file = op_file.value_or(""),
+                         .weight = weight.value_or(""),
+                         .shows_log = shows_log};
   if (!calibration.is_none() && !nb::try_cast(calibration, options.calibration)) {
     for (const nb::handle feed : calibration) {
       auto& sample = options.samples.emplace_back();
@@ -183,10 +186,16 @@ void bind_model(nb::module_& module) {
   module.def("_set_converter_python", set_converter_python);
 
   nb::class_<TensorInfo>(module, "TensorInfo", "An input or output of a Model.")
-      .def_prop_ro("name", [](const TensorInfo& info) { return to_python_text(info.name); })
-      .def_prop_ro("dtype", dtype_of_info, nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"))
-      .def_prop_ro("shape", shape_of_info, nb::sig("def shape(self) -> tuple[int | str, ...]"),
-                   "A size that is not fixed is its name, or a formula over the inputs' names.")
+      .def_prop_ro(
+          "name", [](const TensorInfo& info) { return to_python_text(info.name); },
+          "The name that the model gives it.")
+      .def_prop_ro(
+          "dtype", dtype_of_info, nb::sig("def dtype(self) -> numpy.dtype[typing.Any]"),
+          "The type of its elements, as NumPy's. bfloat16, which NumPy lacks, is given by name.")
+      .def_prop_ro(
+          "shape", shape_of_info, nb::sig("def shape(self) -> tuple[int | str, ...]"),
+          "The size of each axis. One that is not fixed is a string: its name, or a formula over "
+          "the names in the inputs.")
       .def("__repr__", [](const TensorInfo& info) {
         return to_python_text(
             printable(fmt::format("TensorInfo('{}', {}, {})", info.name, info.dtype, info.shape)));
@@ -201,15 +210,19 @@ void bind_model(nb::module_& module) {
                    "threads: int | None = None, *, op_file: str | os.PathLike[str] | None = None) "
                    "-> None"),
            "Opens an .om file, or compiles an ONNX file in memory. `threads` caps each run.")
-      .def_prop_ro("inputs", &Model::inputs)
-      .def_prop_ro("outputs", &Model::outputs)
+      .def_prop_ro("inputs", &Model::inputs, "A `TensorInfo` for each input.")
+      .def_prop_ro("outputs", &Model::outputs,
+                   "A `TensorInfo` for each output, in the order in which `run` returns them.")
       .def_prop_ro(
           "metadata", [](const Model& model) { return to_dict(model.metadata()); },
-          nb::sig("def metadata(self) -> dict[str, str]"))
+          nb::sig("def metadata(self) -> dict[str, str]"),
+          "The keys and values that the model's author stored in it, such as ONNX's "
+          "metadata_props.")
       .def("run", run_model, "inputs"_a,
            nb::sig("def run(self, inputs: collections.abc.Mapping[str, numpy.typing.ArrayLike]) -> "
                    "list[numpy.typing.NDArray[typing.Any]]"),
-           "Returns the outputs in the order of `outputs`. Releases the GIL while it computes.");
+           "Runs the model on a dict of arrays, keyed by input name.\n\n"
+           "Returns the outputs in the order of `outputs`. It releases the GIL while it computes.");
 
   module.def("_open_bytes", [](const nb::bytes& bytes, int threads) {
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());

@@ -139,36 +139,56 @@ void bind_tensor(nb::module_& module) {
   type.attr("__array_priority__") = 1000;  // so that `array * tensor` is left to the tensor
   type.def("__init__", construct, "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(),
            "requires_grad"_a = false)
-      .def_prop_ro("shape", [](const Tensor& x) { return x.shape(); })
-      .def_prop_ro("ndim", [](const Tensor& x) { return x.rank(); })
-      .def_prop_ro("dtype", [](const Tensor& x) { return x.dtype(); })
-      .def_prop_ro("device", [](const Tensor& x) { return x.device(); })
-      .def("dim", [](const Tensor& x) { return x.rank(); })
-      .def("size", [](const Tensor& x) { return x.shape(); })
+      .def_prop_ro(
+          "shape", [](const Tensor& x) { return x.shape(); }, "The size of each axis, as a tuple.")
+      .def_prop_ro(
+          "ndim", [](const Tensor& x) { return x.rank(); }, "The number of axes.")
+      .def_prop_ro(
+          "dtype", [](const Tensor& x) { return x.dtype(); },
+          "The type of the elements, such as `upslope.float32`.")
+      .def_prop_ro(
+          "device", [](const Tensor& x) { return x.device(); },
+          "The name of the device that holds the elements, such as 'cpu'.")
       .def(
-          "size", [](const Tensor& x, int64_t axis) { return x.dim(axis); }, "dim"_a)
-      .def("stride", [](const Tensor& x) { return strides_of(x); })
+          "dim", [](const Tensor& x) { return x.rank(); }, "The number of axes: `ndim`.")
+      .def(
+          "size", [](const Tensor& x) { return x.shape(); }, "The size of each axis: `shape`.")
+      .def(
+          "size", [](const Tensor& x, int64_t axis) { return x.dim(axis); }, "dim"_a,
+          "The size of one axis.")
+      .def(
+          "stride", [](const Tensor& x) { return strides_of(x); },
+          "For each axis, how many elements apart in memory its neighbours are.")
       .def(
           "stride",
           [](const Tensor& x, int64_t axis) {
             return strides_of(x)[wrap_axis("stride", axis, x.rank())];
           },
-          "dim"_a)
-      .def("element_size", [](const Tensor& x) { return item_size(x.dtype()); })
-      .def("data_ptr",
-           [](const Tensor& x) {
-             return reinterpret_cast<uintptr_t>(address_of(in_apparent_order(x)).host());
-           })
-      .def("is_contiguous", [](const Tensor& x) { return apparent_layout(x).is_contiguous(); })
-      .def("item", item, nb::sig("def item(self) -> typing.Any"))
+          "dim"_a, "The stride of one axis.")
+      .def(
+          "element_size", [](const Tensor& x) { return item_size(x.dtype()); },
+          "The size of one element, in bytes.")
+      .def(
+          "data_ptr",
+          [](const Tensor& x) {
+            return reinterpret_cast<uintptr_t>(address_of(in_apparent_order(x)).host());
+          },
+          "The address of the first element, as an integer.")
+      .def(
+          "is_contiguous", [](const Tensor& x) { return apparent_layout(x).is_contiguous(); },
+          "Whether the elements lie in row-major order, with no gaps.")
+      .def("item", item, nb::sig("def item(self) -> typing.Any"),
+           "The only element of the tensor, as a Python number.")
       .def(
           "tolist", [](const Tensor& x) { return read_only_array(x).attr("tolist")(); },
-          nb::sig("def tolist(self) -> typing.Any"))
+          nb::sig("def tolist(self) -> typing.Any"),
+          "The elements as nested lists of Python numbers. A 0-d tensor gives one number.")
       .def(
           "numpy", [](const Tensor& x) { return to_numpy(in_apparent_order(x)); },
           nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
-          "The same memory; read-only while it is saved for backward. bfloat16 comes as a float32 "
-          "copy, and a GPU's tensor as a read-only one.")
+          "A NumPy array that shares the tensor's memory.\n\n"
+          "It is read-only while the tensor is saved for backward. bfloat16 comes as a float32 "
+          "copy, and a GPU's tensor as a read-only copy.")
       .def("__array__", to_array, "dtype"_a = nb::none(), "copy"_a = nb::none(),
            nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
                    "numpy.typing.NDArray[typing.Any]"))

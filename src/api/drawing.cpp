@@ -10,8 +10,8 @@ namespace upslope {
 std::string to_dot(const Model& model) {
   const Graph& graph = model.executable().graph();
   std::string text = "digraph {\n  node [shape=box]\n";
-  std::vector<std::string> producers(
-      graph.values.size());  // the id of each value's box, if it has one
+  // The id of each value's box, if it has one.
+  std::vector<std::string> producers(graph.values.size());
   int count = 0;
   const auto add = [&](const std::string& label, const std::vector<ValueId>& inputs,
                        std::string_view style) {

@@ -140,6 +140,7 @@ struct Options {
   /// A field.
   int size = 1;
   std::vector<int> steps = {1, 2};
+  std::vector<int> pads{0};
 };
 /// A class.
 class Box {
@@ -174,6 +175,7 @@ def test_a_header_is_read_with_its_values_defaults_and_descriptions():
         "lib::Options": False,
         "lib::Options::size; type int; position 0; default 1": True,
         "lib::Options::steps; type std::vector<int>; position 1; default {1, 2}": False,
+        "lib::Options::pads; type std::vector<int>; position 2; default {0}": False,
         "lib::Box": True,
         "lib::Box::Box(int n)": False,
         "lib::Box::get(std::map<int, T> from, Options options={}); returns T; constexpr; static": (
@@ -190,7 +192,7 @@ def test_a_header_is_read_with_its_values_defaults_and_descriptions():
     [
         ("{ a, b = 5, c }", "{ a, b = 5, c, d }", False),
         ("{ a, b = 5, c }", "{ z, a, b = 5, c }", True),
-        ("{1, 2};", "{1, 2}; bool last;", False),
+        ("pads{0};", "pads{0}; bool last;", False),
         ("int size = 1;", "bool first; int size = 1;", True),
         ("int size = 1;", "int size = 2;", True),
         ("const std::map<int, T>& from", "std::map<int, T> from", False),

@@ -113,7 +113,21 @@ def test_integer_convolutions_are_exact(open_model, channels, size, stride, pad,
 
 
 @pytest.mark.usefixtures("simd")
-@pytest.mark.parametrize("depth", [1, 7, 64])
+@pytest.mark.parametrize("largest", [32, 64, 127])
+@pytest.mark.parametrize(("channels", "size"), [(6153, 1), (700, 3)])
+def test_integer_sums_carry_over_k_blocks(open_model, rng, channels, size, largest):
+    """An odd number of words, cut within a tap and between taps."""
+    x = rng.choice([0, 3, 254, 255], (1, channels, 6, 7)).astype(np.uint8)
+    w = rng.choice([-largest, -1, largest], (70, channels, size, size)).astype(np.int8)
+    nodes = [node("ConvInteger", "x w zero", "sums"), node("Cast", "sums", to=1)]
+    source = make_model(nodes, {"x": x}, weights={"w": w, "zero": np.uint8(37)})
+    windows = np.lib.stride_tricks.sliding_window_view(x - 37.0, (size, size), (2, 3))
+    expected = np.einsum("nchwij,ocij->nohw", windows, w, optimize=True).astype("f")
+    np.testing.assert_array_equal(open_model(source).run({"x": x})[0], expected)
+
+
+@pytest.mark.usefixtures("simd")
+@pytest.mark.parametrize("depth", [1, 7, 64, 3077])
 def test_bfloat16_products(open_model, rng, depth):
     x, w = (
         rng.standard_normal(s).astype(ml_dtypes.bfloat16).astype("f")
@@ -121,7 +135,9 @@ def test_bfloat16_products(open_model, rng, depth):
     )
     source = make_model([node("MatMul", "x w", "p"), node("Tanh", "p")], {"x": x}, weights={"w": w})
     assert_close(
-        open_model(source, precision="bf16").run({"x": x})[0], np.tanh(x.astype(float) @ w), 1e-5
+        open_model(source, precision="bf16").run({"x": x})[0],
+        np.tanh(x.astype(float) @ w),
+        1e-5 * max(1, depth / 64),
     )
 
 

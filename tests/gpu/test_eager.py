@@ -87,6 +87,13 @@ def test_gradients_cross_devices(device):
     assert (x.grad.device, x.grad.tolist(), scale.grad.item()) == ("cpu", [3, 3], 3)
 
 
+def test_a_hook_may_not_move_its_gradient(device):
+    x = up.ones(2, requires_grad=True)
+    x.register_hook(lambda gradient: gradient.to(device))
+    with pytest.raises(up.Error, match=f"a tensor on {device} for a gradient on cpu"):
+        x.sum().backward()
+
+
 def test_what_is_made_from_a_tensor_stays_with_it(device):
     x = up.ones(2, device=device)
     for made in (

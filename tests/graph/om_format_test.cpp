@@ -79,8 +79,10 @@ TEST(OmFormat, EveryOperatorIsInAStoredFileAndKeepsItsKernel) {
     SCOPED_TRACE(entry.path());
     expect_known_operators(read_om(map_file(entry.path())), seen);
   }
-  for (const Op* op : registered_ops())
+  for (const Op* op : registered_ops()) {
+    if (op->is_inlined) continue;  // The compiler stores its body instead.
     EXPECT_TRUE(seen.contains(std::string(op->name))) << "no file in tests/data has " << op->name;
+  }
 }
 
 Graph network_of_composites() {
