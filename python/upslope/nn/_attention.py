@@ -255,7 +255,7 @@ def _takes_keywords(forward: Callable[..., Any]) -> bool:
 class TransformerEncoder(Module):
     """A stack of `num_layers` copies of `encoder_layer`, followed by `norm` if it is given.
 
-    The copies all start with that layer's weights. Padded length_axis are computed like the others,
+    The copies all start with that layer's weights. Padded positions are computed like the others,
     and `enable_nested_tensor` has no effect.
     """
 

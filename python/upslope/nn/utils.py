@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from upslope._core import Error, Tensor
 from upslope._operators import stack, tensor
-from upslope.nn._loss_functions import narrowed, widened
+from upslope.nn._widening import narrowed, widened
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
