@@ -4,6 +4,7 @@
 #include "ascend/cann.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "core/file.h"
 
 namespace upslope::cli {
 namespace {

@@ -50,8 +50,8 @@ bool fold_next(const Graph& graph, const Uses& uses, Gemm& gemm) {
     if (!surely_all(isfinite(weights))) return false;
   }
   if (!bias.defined() || !surely_all(isfinite(bias))) return false;
-  gemm.weights = weights;
-  gemm.bias = bias;
+  gemm.weights = std::move(weights);
+  gemm.bias = std::move(bias);
   gemm.last = next;
   return true;
 }

@@ -133,11 +133,10 @@ def test_bfloat16_products(open_model, rng, depth):
         rng.standard_normal(s).astype(ml_dtypes.bfloat16).astype("f")
         for s in ((29, depth), (depth, 83))
     )
+    w /= 64 if depth > 64 else 1  # or the tanh would saturate, and hide errors
     source = make_model([node("MatMul", "x w", "p"), node("Tanh", "p")], {"x": x}, weights={"w": w})
     assert_close(
-        open_model(source, precision="bf16").run({"x": x})[0],
-        np.tanh(x.astype(float) @ w),
-        1e-5 * max(1, depth / 64),
+        open_model(source, precision="bf16").run({"x": x})[0], np.tanh(x.astype(float) @ w), 1e-5
     )
 
 
