@@ -16,6 +16,7 @@ from support import make_model, node
 ROOT = Path(__file__).parents[1]
 ENGLISH, CHINESE = ROOT / "README.md", ROOT / "README.zh-CN.md"
 PAGES = [ENGLISH, *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/tutorials/*.md")])]
+CODE_BLOCK = r"(?ms)^```.*?^```"
 
 
 def blocks(page, language):
@@ -89,7 +90,8 @@ def test_the_calibration_settings(folder):
 
 @pytest.mark.parametrize("page", [*PAGES, CHINESE], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(CODE_BLOCK, "", page.read_text())  # a C++ lambda looks like a link
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
@@ -100,7 +102,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     "pattern",
     [
-        pytest.param(r"(?ms)^```.*?^```", id="code blocks"),
+        pytest.param(CODE_BLOCK, id="code blocks"),
         pytest.param(r"`[^`\n]+`", id="inline code"),
         pytest.param(r"\d+(?:\.\d+)*", id="figures"),
         pytest.param(r"\]\((?!README)[^)]*\)", id="links"),
