@@ -16,6 +16,15 @@ target_compile_definitions(upslope_tests PRIVATE UPSLOPE_SOURCE_DIR="${PROJECT_S
 target_link_libraries(upslope_tests PRIVATE fuzz_targets abi ascendcl system::gtest Threads::Threads)
 target_compile_options(upslope_tests PRIVATE -O1)
 
+# The public headers let an operator call up into autograd, which no include path can forbid. This
+# link fails if one does. A sanitizer's own symbols are undefined in any library.
+if(NOT UPSLOPE_SANITIZERS)
+  add_library(ops_alone MODULE EXCLUDE_FROM_ALL)
+  target_link_libraries(ops_alone PRIVATE core kernels ops)
+  target_link_options(ops_alone PRIVATE LINKER:--no-undefined)
+  add_dependencies(upslope_tests ops_alone)
+endif()
+
 # Built here only so that clang-tidy knows its flags; a test builds it as a user would.
 add_executable(cube_example EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp_function/cube.cpp)
 target_link_libraries(cube_example PRIVATE upslope_internal)

@@ -50,7 +50,7 @@ Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 
 // The ops layer cannot depend on this one, so the hooks are installed when the library is loaded.
 [[maybe_unused]] const bool kIsInstalled = [] {
-  recorder() = {.call = call_and_record, .record_elementwise = record_elementwise};
+  recorder() = {.call = call_and_record, .record_elementwise = record_elementwise, .copy = copy_};
   return true;
 }();
 

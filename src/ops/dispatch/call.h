@@ -67,6 +67,8 @@ struct Recorder {
   // Gives history to an elementwise result. Small ones are computed without building any Attrs.
   void (*record_elementwise)(const ProgramPtr& program, DType compute, TensorSpan inputs,
                              const Tensor& output) = nullptr;
+  // copy_(), the write that tells autograd of the change.
+  void (*copy)(const Tensor& target, const Tensor& source) = nullptr;
 };
 Recorder& recorder();
 

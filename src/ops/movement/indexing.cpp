@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "ops/creation.h"
+#include "ops/dispatch/call.h"
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/selection.h"
 #include "ops/movement/movement.h"
@@ -68,7 +69,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
   if (!is_traced(indices) && indices.numel() > 0 && amin(indices).item() < 0)
     fail("embedding: the index {} is negative", amin(indices).item());
   Tensor rows = index_select(weight, 0, indices);
-  if (!padding_idx || !rows.requires_grad()) return rows;
+  if (!padding_idx || !is_recorded({&rows, 1})) return rows;
   const Tensor is_padding =
       eq(indices, *padding_idx < 0 ? *padding_idx + weight.size(0) : *padding_idx);
   return where(unsqueeze(is_padding, -1), rows.detach(), rows);

@@ -120,7 +120,8 @@ Tensor batch_norm_in_training(const Tensor& x, const Tensor& running_mean,
 
   const GradMode unrecorded(false);
   const auto update = [&](const Tensor& running, const Tensor& fresh) {
-    copy_(running, elementwise(blend, {running, fresh, options.momentum}, running.dtype()));
+    recorder().copy(running,
+                    elementwise(blend, {running, fresh, options.momentum}, running.dtype()));
   };
   if (running_mean.defined()) update(running_mean, flatten(results[1].detach()));
   if (running_var.defined()) {

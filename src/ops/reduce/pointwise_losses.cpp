@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "ops/creation.h"
+#include "ops/dispatch/call.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/elementwise/selection.h"
 #include "ops/reduce/losses.h"
@@ -136,7 +137,7 @@ Tensor kl_div(const Tensor& x, const Tensor& target, const std::string& reductio
   const Tensor is_zero = eq(probabilities, 0);
   // The gradient of log(0) would be NaN even where it is masked.
   const Tensor logs =
-      log_target ? wide : log(wide.requires_grad() ? masked_fill(wide, is_zero, 1) : wide);
+      log_target ? wide : log(is_recorded({&wide, 1}) ? masked_fill(wide, is_zero, 1) : wide);
   const Tensor losses = probabilities * masked_fill(logs - x, is_zero, 0);
   const Tensor result = is_batch_mean ? sum(losses) / size_tensor(x.rank() > 0 ? x.dim(0) : 1)
                                       : reduced(losses, reduction);
