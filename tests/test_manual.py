@@ -16,7 +16,7 @@ from support import make_model, node
 ROOT = Path(__file__).parents[1]
 ENGLISH, CHINESE = ROOT / "README.md", ROOT / "README.zh-CN.md"
 PAGES = [ENGLISH, *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/tutorials/*.md")])]
-CODE_BLOCK = r"(?ms)^```.*?^```"
+CODE_BLOCK = r"(?ms)^ *```.*?^ *```"
 
 
 def blocks(page, language):
