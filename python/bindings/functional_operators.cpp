@@ -16,6 +16,10 @@ struct Truthy {
   bool is_true = false;
 };
 
+// An operand that may also be whatever as_tensor() takes, such as a list. Released programs can
+// pass one to a few losses.
+struct TensorLike : Tensor {};
+
 }  // namespace upslope::python
 
 namespace nanobind::detail {
@@ -29,6 +33,19 @@ struct type_caster<upslope::python::Truthy> {
     if (truth < 0) PyErr_Clear();
     value.is_true = truth > 0;
     return truth >= 0;
+  }
+};
+
+template <>
+struct type_caster<upslope::python::TensorLike> {
+  NB_TYPE_CASTER(upslope::python::TensorLike, make_caster<upslope::Tensor>::Name)
+
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
+    return upslope::python::try_convert<upslope::Tensor>(value, [&] {
+      upslope::Tensor operand = upslope::python::to_operand(source);
+      if (operand.defined()) return operand;
+      return cast<upslope::Tensor>(module_::import_("upslope").attr("as_tensor")(source));
+    });
   }
 };
 
@@ -99,9 +116,18 @@ void define_losses(nb::module_& scope) {
   const auto weight = "weight"_a = nb::none();
   scope.def("mse_loss", mse_loss, "input"_a, "target"_a, nb::kw_only(), reduction);
   scope.def("l1_loss", l1_loss, "input"_a, "target"_a, nb::kw_only(), reduction);
-  scope.def("huber_loss", huber_loss, "input"_a, "target"_a, reduction, "delta"_a = 1.0);
-  scope.def("smooth_l1_loss", smooth_l1_loss, "input"_a, "target"_a, nb::kw_only(), reduction,
-            "beta"_a = 1.0);
+  scope.def(
+      "huber_loss",
+      [](const TensorLike& x, const Tensor& target, const std::string& how, double delta) {
+        return huber_loss(x, target, how, delta);
+      },
+      "input"_a, "target"_a, reduction, "delta"_a = 1.0);
+  scope.def(
+      "smooth_l1_loss",
+      [](const TensorLike& x, const Tensor& target, const std::string& how, double beta) {
+        return smooth_l1_loss(x, target, how, beta);
+      },
+      "input"_a, "target"_a, nb::kw_only(), reduction, "beta"_a = 1.0);
   scope.def(
       "nll_loss",
       [](const Tensor& x, const Tensor& target, const OptionalTensor& factors, int64_t ignored,
@@ -120,7 +146,7 @@ void define_losses(nb::module_& scope) {
       "input"_a, "target"_a, weight, nb::kw_only(), reduction);
   scope.def(
       "binary_cross_entropy_with_logits",
-      [](const Tensor& x, const Tensor& target, const OptionalTensor& factors,
+      [](const TensorLike& x, const Tensor& target, const OptionalTensor& factors,
          const std::string& how, const OptionalTensor& pos_weight) {
         return binary_cross_entropy_with_logits(x, target, or_undefined(factors), how,
                                                 or_undefined(pos_weight));

@@ -54,6 +54,15 @@ def test_a_target_may_be_an_array():
     assert F.nll_loss(x, np.ones(1, int)) == -0.5
 
 
+def test_an_input_may_be_a_list():
+    x, target = [0.5, 3.0], up.tensor(1.0)
+    assert F.huber_loss(x, target) == F.smooth_l1_loss(x, target) == (0.125 + 1.5) / 2
+    loss = F.binary_cross_entropy_with_logits(x, target).item()
+    assert loss == pytest.approx(np.logaddexp(0, np.negative(x)).mean())
+    with pytest.raises(TypeError):
+        F.huber_loss("text", target)
+
+
 def test_losses_are_exported(tmp_path):
     def losses(p, t):
         each = F.binary_cross_entropy, F.binary_cross_entropy_with_logits, F.kl_div
