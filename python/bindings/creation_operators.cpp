@@ -287,15 +287,6 @@ Tensor from_data(nb::handle data, OptionalDType dtype, bool requires_grad) {
   return copy_data(wrap(values), dtype, requires_grad);
 }
 
-Tensor as_tensor(nb::handle data, OptionalDType dtype, const DeviceName& device) {
-  const Tensor* tensor = find_tensor(data);
-  if (tensor == nullptr && !nb::hasattr(data, "__dlpack__"))
-    return as_created(from_data(data, dtype, false), device, false);
-  const Tensor shared = tensor != nullptr ? *tensor : borrow_array(data);
-  const Tensor result = cast(shared, dtype.value_or(shared.dtype()));
-  return device ? to_device(result, *device) : result;
-}
-
 void define_from_data(Scopes& scopes) {
   nb::module_& scope = scopes.functions;
   scope.def(
@@ -323,6 +314,15 @@ void define_from_data(Scopes& scopes) {
 }
 
 }  // namespace
+
+Tensor as_tensor(nb::handle data, OptionalDType dtype, const DeviceName& device) {
+  const Tensor* tensor = find_tensor(data);
+  if (tensor == nullptr && !nb::hasattr(data, "__dlpack__"))
+    return as_created(from_data(data, dtype, false), device, false);
+  const Tensor shared = tensor != nullptr ? *tensor : borrow_array(data);
+  const Tensor result = cast(shared, dtype.value_or(shared.dtype()));
+  return device ? to_device(result, *device) : result;
+}
 
 void define_creation(Scopes& scopes) {
   define_from_data(scopes);

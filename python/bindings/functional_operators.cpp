@@ -16,8 +16,8 @@ struct Truthy {
   bool is_true = false;
 };
 
-// An operand that may also be whatever as_tensor() takes, such as a list. Released programs can
-// pass one to a few losses.
+// A tensor argument that also takes whatever as_tensor() does, such as a list. Three losses use it,
+// because a release accepted a list as their input.
 struct TensorLike : Tensor {};
 
 }  // namespace upslope::python
@@ -42,9 +42,8 @@ struct type_caster<upslope::python::TensorLike> {
 
   bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
     return upslope::python::try_convert<upslope::Tensor>(value, [&] {
-      upslope::Tensor operand = upslope::python::to_operand(source);
-      if (operand.defined()) return operand;
-      return cast<upslope::Tensor>(module_::import_("upslope").attr("as_tensor")(source));
+      const upslope::Tensor operand = upslope::python::to_operand(source);
+      return operand.defined() ? operand : upslope::python::as_tensor(source, {}, {});
     });
   }
 };
