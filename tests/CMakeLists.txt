@@ -16,8 +16,9 @@ target_compile_definitions(upslope_tests PRIVATE UPSLOPE_SOURCE_DIR="${PROJECT_S
 target_link_libraries(upslope_tests PRIVATE fuzz_targets abi ascendcl system::gtest Threads::Threads)
 target_compile_options(upslope_tests PRIVATE -O1)
 
-# The public headers let an operator call up into autograd, which no include path can forbid. This
-# link fails if one does. A sanitizer's own symbols are undefined in any library.
+# Links ops without the layers above it. That fails if an operator calls into autograd through a
+# public header, which the include paths cannot prevent. Sanitized builds skip it, because they
+# leave their runtime's symbols undefined.
 if(NOT UPSLOPE_SANITIZERS)
   add_library(ops_alone MODULE EXCLUDE_FROM_ALL)
   target_link_libraries(ops_alone PRIVATE core kernels ops)

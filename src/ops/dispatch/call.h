@@ -67,7 +67,7 @@ struct Recorder {
   // Gives history to an elementwise result. Small ones are computed without building any Attrs.
   void (*record_elementwise)(const ProgramPtr& program, DType compute, TensorSpan inputs,
                              const Tensor& output) = nullptr;
-  // copy_(), the write that tells autograd of the change.
+  // Writes in place as copy_() does, so that autograd knows that the target has changed.
   void (*copy)(const Tensor& target, const Tensor& source) = nullptr;
 };
 Recorder& recorder();
