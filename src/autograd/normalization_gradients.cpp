@@ -1,82 +1,12 @@
-// The gradients of matmul, convolution, pooling and normalisation.
+// The gradients of layer norm, batch norm and group norm.
 #include "autograd/gradients.h"
-#include "ops/conv/conv.h"
-#include "ops/conv/pool.h"
-#include "ops/conv/window_gradients.h"
-#include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/gemm/matmul.h"
 #include "ops/reduce/normalization.h"
 #include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
 namespace {
-
-Tensor transposed(const Tensor& x) { return transpose(x, -2, -1); }
-
-// The gradient of w in x @ w, where w has that rank. If one matrix serves a whole batch, the batch
-// is folded into K, so that one GEMM also sums over it. The result is transposed in memory if w is,
-// so that storing it in grad() needs no copy.
-Tensor weight_gradient(const Tensor& x, const Tensor& gradient, int64_t rank, bool is_transposed) {
-  if (rank == 2 && x.rank() > 2) {
-    return weight_gradient(flatten(x, 0, -2), flatten(gradient, 0, -2), rank, is_transposed);
-  }
-  return is_transposed ? transposed(matmul(transposed(gradient), x))
-                       : matmul(transposed(x), gradient);
-}
-
-// The inputs are x, w and perhaps a bias, whose gradient the engine sums down to its shape.
-Tensors differentiate_matmul(const Call& call) {
-  Tensors outputs = call.run();
-  const bool is_transposed = call.inputs[1].strides().back() > 1;
-  const auto backward = [is_transposed](const Step& step) {
-    Tensors gradients(step.needs.size());
-    if (step.needs[0]) gradients[0] = matmul(step.grad(), transposed(step.saved(1)));
-    if (step.needs[1]) {
-      gradients[1] = weight_gradient(step.saved(0), step.grad(), std::ssize(step.input_shape(1)),
-                                     is_transposed);
-    }
-    if (gradients.size() > 2) gradients[2] = step.grad();
-    return gradients;
-  };
-  return call.record("MatMulFunction", std::move(outputs),
-                     {call.if_needed_by(1, 0), call.if_needed_by(0, 1)}, backward);
-}
-
-// The inputs are x, the filters and perhaps a bias.
-Tensors differentiate_conv(const Call& call) {
-  const auto backward = [attrs = call.attrs](const Step& step) {
-    const Tensor& gradient = step.grad();
-    Tensors gradients(step.needs.size());
-    if (gradients.size() > 2 && step.needs[2]) {
-      Ints non_channel_axes = axis_range(0, gradient.rank());
-      non_channel_axes.erase(1);
-      gradients[2] = sum(gradient, non_channel_axes);
-    }
-    if (step.needs[1])
-      gradients[1] = conv_filter_gradient(gradient, step.saved(0), step.input_shape(1), attrs);
-    if (step.needs[0])
-      gradients[0] = conv_input_gradient(gradient, step.saved(1), step.input_shape(0), attrs);
-    return gradients;
-  };
-  return call.record("ConvFunction", call.run(), {call.if_needed_by(1, 0), call.if_needed_by(0, 1)},
-                     backward);
-}
-
-Tensors differentiate_pool(const Call& call) {
-  const bool is_max = call.attrs.get<std::string>("kind") == "max";
-  const auto backward = [attrs = call.attrs, is_max](const Step& step) -> Tensors {
-    const Tensor& gradient = step.grad();
-    if (is_max) return {pool_gradient(gradient, step.saved(0), step.saved(1), attrs)};
-    // The gradient of a sum depends on no values, so placeholders stand for the input and result.
-    return {pool_gradient(gradient, repeated(0, step.input_shape(0), gradient.dtype()), gradient,
-                          attrs)};
-  };
-  const Tensors outputs = call.run();
-  return call.record(is_max ? "MaxPoolFunction" : "SumPoolFunction", outputs,
-                     is_max ? Tensors{call.inputs[0], outputs[0]} : Tensors{}, backward);
-}
 
 // The gradients of y = n * w + b, where n = (x - mean) * scale and scale = rsqrt(variance + eps).
 // With g the gradient of y, and means taken over the normalised axes:
@@ -186,14 +116,9 @@ Tensors differentiate_normalize(const Call& call) {
 
 }  // namespace
 
-void add_layer_gradients(Formulas& formulas) {
-  formulas.insert({{&kMatmulOp, differentiate_matmul},
-                   {&kBiasedMatmulOp, differentiate_matmul},
-                   {&kConvOp, differentiate_conv},
-                   {&kBiasedConvOp, differentiate_conv},
-                   {&kPoolOp, differentiate_pool},
-                   {&kLayerNormOp, differentiate_normalize},
-                   {&kNormalizeOp, differentiate_normalize}});
+void add_normalization_gradients(Formulas& formulas) {
+  formulas.insert(
+      {{&kLayerNormOp, differentiate_normalize}, {&kNormalizeOp, differentiate_normalize}});
 }
 
 }  // namespace upslope::autograd
