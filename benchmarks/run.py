@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+import bench_cliffs
 import bench_compile
 import bench_dvpp
 import bench_eager
@@ -26,6 +27,7 @@ SUITES: dict[str, Callable[[list[int]], object]] = {
     "compile": bench_compile.compile_time,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,
+    "cliffs": bench_cliffs.cliffs,
     "training": bench_training.training,
     "training-opencl": bench_training.training_on_opencl,
     "ranks": bench_training.ranks,
