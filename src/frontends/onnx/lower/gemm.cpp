@@ -1,7 +1,7 @@
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
-#include "graph/control_flow.h"
 #include "ops/creation.h"
+#include "ops/gemm/determinant.h"
 #include "ops/gemm/einsum.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/losses.h"
@@ -54,38 +54,10 @@ Tensor lower_grouped_matmul(const Node& node) {
   return gather_slices(all, Tensors{groups, positions_along(groups.dim(0), 0, 2)});
 }
 
-// Gaussian elimination with partial pivoting, one column in each iteration.
-Tensor lower_determinant(const Node& node) {
-  const Tensor x = node.input(0);
-  const Dim side = x.dim(-1);
-  const Shape shape = x.shape();
-  if (surely_differ(side, x.dim(-2))) fail("the matrices {} are not square", shape);
-  const Shape batch(shape.begin(), shape.end() - 2);
-  const auto eliminate = [&](const Tensor& column, const LoopState& state) {
-    const Tensor rows = positions_along(side, 1, 3);
-    const auto column_of = [&](const Tensor& matrices) {
-      return unsqueeze(index_select(matrices, 2, column), 2);
-    };
-    const Tensor best =
-        argmax(where(ge(rows, column), abs(column_of(state.carried[0])), -1), 1, true);
-    const Tensor order = where(eq(rows, column), best, where(eq(rows, best), column, rows));
-    const Tensor swapped = gather(state.carried[0], 1, expand(order, state.carried[0].shape()));
-    const Tensor top = unsqueeze(index_select(swapped, 1, column), 1);
-    const Tensor pivot = column_of(top);
-    const Tensor factors =
-        where(logical_and(gt(rows, column), ne(pivot, 0)), column_of(swapped) / pivot, 0);
-    return LoopState{.carried = {swapped - factors * top,
-                                 state.carried[1] * where(eq(best, column), pivot, -pivot)}};
-  };
-  const Tensors start{reshape(cast(x, DType::float64), {product(batch), side, side}),
-                      repeated(1, {product(batch), 1, 1}, DType::float64)};
-  return cast(reshape(trace_counted_loop(side, start, eliminate).carried[1], batch), x.dtype());
-}
-
 }  // namespace
 
 void add_gemm_lowerings(Lowerings& table) {
-  table["Det"] = one_output(lower_determinant);
+  table["Det"] = one_output([](const Node& node) { return det(node.input(0)); });
   table["Einsum"] = one_output(lower_einsum);
   table["Gemm"] = one_output(lower_gemm);
   table["GroupedMatMul"] = one_output(lower_grouped_matmul);

@@ -1,6 +1,7 @@
+#include "ops/signals.h"
+
 #include <numbers>
 
-#include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
@@ -24,45 +25,12 @@ Tensor cosine_window(const Node& node, double level, double first, double second
               node.dtype("output_datatype", DType::float32));
 }
 
-struct Transform {
-  Dim length;
-  bool is_inverse = false;
-  bool is_one_sided = false;  // the spectrum has only its first half, and the signal is real
-};
-
-// A DFT along the last axis but one, as a matmul. The last axis holds the real part, and the
-// imaginary part if there is one.
-Tensor fourier(const Tensor& x, const Transform& transform) {
-  const auto [length, is_inverse, is_one_sided] = transform;
-  const Dim bins = is_one_sided ? floor_div(length, 2) + 1 : length;
-  const Dim taken = min(x.dim(-2), is_inverse ? bins : length);
-  const Tensor from = positions_along(taken, 0, 2);
-  const Tensor steps = remainder(from * arange(is_inverse ? length : bins), size_tensor(length));
-  const Tensor angles =
-      cast(steps, DType::float64) * (is_inverse ? kTwoPi : -kTwoPi) / as_float64(length);
-  Tensor weights = is_inverse ? 1 / as_float64(length) : Tensor(1.0);
-  if (is_inverse && is_one_sided)
-    weights = where(eq(remainder(2 * from, size_tensor(length)), 0), weights, 2 * weights);
-  const DType compute = compute_type(x.dtype());
-  const Tensor cosines = cast(cos(angles) * weights, compute);
-  const Tensor sines = cast(sin(angles) * weights, compute);
-
-  const auto part = [&](int64_t index) { return narrow(select(x, -1, index), -1, 0, taken); };
-  Tensor real = matmul(part(0), cosines);
-  Tensor imaginary = matmul(part(0), sines);
-  if (x.size(-1) == 2) {
-    real = real - matmul(part(1), sines);
-    imaginary = imaginary + matmul(part(1), cosines);
-  }
-  return cast(is_inverse && is_one_sided ? unsqueeze(real, -1) : stack({real, imaginary}, -1),
-              x.dtype());
-}
-
 Tensor dft_along(const Node& node, const Tensor& x, int64_t axis) {
-  Transform transform{x.dim(axis), node.flag("inverse"), node.flag("onesided")};
-  if (transform.is_inverse && transform.is_one_sided) transform.length = 2 * (transform.length - 1);
-  if (node.has_input(1)) transform.length = node.count_input(1);
-  return movedim(fourier(movedim(x, axis, -2), transform), -2, axis);
+  const bool is_inverse = node.flag("inverse");
+  const bool is_one_sided = node.flag("onesided");
+  Dim length = is_inverse && is_one_sided ? 2 * (x.dim(axis) - 1) : x.dim(axis);
+  if (node.has_input(1)) length = node.count_input(1);
+  return movedim(dft(movedim(x, axis, -2), length, is_inverse, is_one_sided), -2, axis);
 }
 
 Tensor lower_dft(const Node& node) {
@@ -84,11 +52,7 @@ Tensor lower_stft(const Node& node) {
   const Tensor signal = node.input(0).rank() == 2 ? unsqueeze(node.input(0), 2) : node.input(0);
   const Dim step = node.count_input(1);
   const Dim length = node.has_input(2) ? node.input(2).dim(0) : node.count_input(3);
-  const Tensor starts =
-      positions_along(floor_div(signal.dim(1) - length, step) + 1, 0, 2) * size_tensor(step);
-  Tensor frames = index_select(signal, 1, starts + arange(length));
-  if (node.has_input(2)) frames = frames * unsqueeze(node.input(2), 1);
-  return fourier(frames, {length, false, node.flag("onesided", true)});
+  return stft(signal, node.optional_input(2), length, step, node.flag("onesided", true));
 }
 
 // Triangles whose corners are whole bins, evenly spaced in mels.

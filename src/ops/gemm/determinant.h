@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/dispatch/call.h"
+
+namespace upslope {
+
+// The determinant of each matrix in the last two axes, computed in float64.
+Tensor det(const Tensor& x);
+
+}  // namespace upslope
