@@ -3,30 +3,37 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <ctime>
 #include <utility>
 
 namespace upslope {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+// A plan checks before each of its steps, and a small step takes no longer than reading the exact
+// clock. This one is a few milliseconds behind.
+std::chrono::nanoseconds coarse_time() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 // Python's check waits for its interpreter lock, which another thread may hold for 5 ms.
 constexpr auto kPause = std::chrono::milliseconds(50);
 constexpr std::array kEndingSignals = {SIGINT, SIGTERM, SIGHUP};
 
 thread_local void (*host_check)() = nullptr;
-thread_local Clock::time_point next_check;
+thread_local std::chrono::nanoseconds next_check;
 
 }  // namespace
 
 void check_interrupt() {
-  if (host_check == nullptr || Clock::now() < next_check) return;
+  if (host_check == nullptr || coarse_time() < next_check) return;
   host_check();
-  next_check = Clock::now() + kPause;
+  next_check = coarse_time() + kPause;
 }
 
 InterruptScope::InterruptScope(void (*check)()) : previous_(std::exchange(host_check, check)) {
-  next_check = Clock::now() + kPause;
+  next_check = coarse_time() + kPause;
 }
 
 InterruptScope::~InterruptScope() { host_check = previous_; }

@@ -8,8 +8,10 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "ops/control.h"
 #include "ops/dispatch/launch.h"
 #include "ops/elementwise/elementwise.h"
@@ -366,6 +368,18 @@ Address locate(const Place& place, const RunBuffers& buffers) {
   }
 }
 
+void run_step(const Step& step, const RunBuffers& buffers, Stream& stream) {
+  Addresses inputs;
+  Addresses outputs;
+  for (const Place& place : step.inputs) inputs.push_back(locate(place, buffers));
+  for (const Place& place : step.outputs) outputs.push_back(locate(place, buffers));
+  with_context([&] { return "node '" + step.name + "'"; },
+               [&] {
+                 step.kernel->run({inputs, outputs, locate(step.scratch, buffers), stream});
+                 stream.check_faults();
+               });
+}
+
 }  // namespace
 
 Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
@@ -384,16 +398,17 @@ std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor&
   return pairs;
 }
 
-void run_step(const Step& step, const RunBuffers& buffers, Stream& stream) {
-  Addresses inputs;
-  Addresses outputs;
-  for (const Place& place : step.inputs) inputs.push_back(locate(place, buffers));
-  for (const Place& place : step.outputs) outputs.push_back(locate(place, buffers));
-  with_context([&] { return "node '" + step.name + "'"; },
-               [&] {
-                 step.kernel->run({inputs, outputs, locate(step.scratch, buffers), stream});
-                 stream.check_faults();
-               });
+void run_steps(const Plan& plan, const RunBuffers& buffers, Stream& stream,
+               const StepObserver* observer) {
+  using Clock = std::chrono::steady_clock;
+  for (const Step& step : plan.steps) {
+    check_interrupt();
+    const auto start = observer == nullptr ? Clock::time_point() : Clock::now();
+    run_step(step, buffers, stream);
+    if (observer == nullptr) continue;
+    stream.synchronize();
+    (*observer)(step, std::chrono::duration<double>(Clock::now() - start).count());
+  }
 }
 
 }  // namespace upslope

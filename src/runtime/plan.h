@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "graph/graph.h"
 #include "runtime/constant_cache.h"
 
@@ -63,6 +64,10 @@ struct RunBuffers {
   Address workspace;
 };
 
-void run_step(const Step& step, const RunBuffers& buffers, Stream& stream);
+// Called after each step with the seconds that it took.
+using StepObserver = FunctionRef<void(const Step&, double)>;
+
+void run_steps(const Plan& plan, const RunBuffers& buffers, Stream& stream,
+               const StepObserver* observer);
 
 }  // namespace upslope

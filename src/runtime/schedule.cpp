@@ -63,7 +63,7 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants)
 Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body)
     : graph_(std::move(graph)), device_(constants.device()) {
   cut_into_stages();
-  if (!is_body && std::ranges::all_of(stages_, &Stage::is_segment)) {
+  if (!is_body && needs_no_cut()) {
     stages_.clear();
     whole_ = std::make_unique<Segment>(graph_, constants);
     return;
@@ -93,6 +93,8 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
       for (const std::shared_ptr<const Graph>& body : {node.body, node.else_body}) {
         if (body) stage.bodies.push_back(Schedule(body, constants, /*is_body=*/true));
       }
+      if (node.op == &kLoopOp && stage.bodies[0].needs_no_cut())
+        stage.planned_loop = std::make_unique<PlannedLoop>(node, constants);
     }
     for (const ValueId id : stage.inputs) {
       if (last_reader[id] == index) stage.last_reads.push_back(id);
@@ -126,6 +128,8 @@ void Schedule::cut_into_stages() {
   }
   end_segment(nodes.size());
 }
+
+bool Schedule::needs_no_cut() const { return std::ranges::all_of(stages_, &Stage::is_segment); }
 
 // Returns the stage's nodes as a graph of their own, and sets the stage's inputs and outputs.
 Graph Schedule::extract_segment(Stage& stage, const std::vector<size_t>& last_reader,
@@ -186,6 +190,7 @@ void Schedule::trim_workspaces() const {
   if (whole_) whole_->trim_workspaces();
   for (const Stage& stage : stages_) {
     if (stage.segment) stage.segment->trim_workspaces();
+    if (stage.planned_loop) stage.planned_loop->trim_workspaces();
     for (const Schedule& body : stage.bodies) body.trim_workspaces();
   }
 }
@@ -236,12 +241,7 @@ Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBinding
 Tensors Schedule::run_loop(const Stage& stage, Tensors state, DimBindings& bindings,
                            const StepObserver* observer) const {
   const Node& node = stage.nodes[0];
-  // The body's first outputs, the condition and the carried values, are the next iteration's
-  // inputs.
-  const auto fed_back = static_cast<size_t>(node.attrs.integer("carried")) + 1;
-  if (fed_back == 0 || fed_back >= state.size() || fed_back > node.outputs.size()) {
-    fail("the loop carries more values than it has");
-  }
+  const size_t fed_back = fed_back_count(node);
   std::vector<std::vector<Tensor>> slices(node.outputs.size() - fed_back);
   const double max_iterations = state[0].item();
   for (int64_t iteration = 0;
@@ -250,6 +250,10 @@ Tensors Schedule::run_loop(const Stage& stage, Tensors state, DimBindings& bindi
     state[0] = tensor<int64_t>({iteration}, {});
     DimBindings local = DimBindings::inside(bindings);
     bind_names(*node.body, node.body->inputs, std::span(state).first(1 + fed_back), local);
+    if (iteration == 0 && stage.planned_loop) {
+      if (auto outputs = stage.planned_loop->run(state, max_iterations, local, observer))
+        return *std::move(outputs);
+    }
     const Tensors next = stage.bodies[0].run_stages(state, std::move(local), observer);
     std::copy_n(next.begin(), fed_back, state.begin() + 1);
     // A slice that the body only handed on may still be on the CPU.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/planned_loop.h"
 #include "runtime/segment.h"
 
 namespace upslope {
@@ -9,7 +10,8 @@ namespace upslope {
 // A plan needs every size in advance. So the graph is cut into stages at each loop, each if, and
 // each size that is read from data. The nodes between two cuts are a Segment, which has plans of
 // its own. The nodes at the cuts are interpreted here, and each of their bodies is a Schedule too.
-// Stages and bodies hand tensors to one another without copying them.
+// Stages and bodies hand tensors to one another without copying them. A loop that can run on one
+// plan does that instead (planned_loop.h).
 class Schedule {
  public:
   Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants);
@@ -28,7 +30,8 @@ class Schedule {
     std::span<const Node> nodes;
     bool is_segment = false;
     std::unique_ptr<Segment> segment;
-    std::vector<Schedule> bodies;  // in the order of Node::bodies
+    std::vector<Schedule> bodies;               // in the order of Node::bodies
+    std::unique_ptr<PlannedLoop> planned_loop;  // if the body needs no cut
     std::vector<ValueId> inputs;
     std::vector<ValueId> outputs;
     std::vector<ValueId> last_reads;  // the inputs that nothing needs after this stage
@@ -38,6 +41,7 @@ class Schedule {
   Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body);
 
   void cut_into_stages();
+  bool needs_no_cut() const;
   Graph extract_segment(Stage& stage, const std::vector<size_t>& last_reader,
                         const std::vector<const Node*>& converters) const;
 

@@ -1,9 +1,7 @@
 #include "runtime/segment.h"
 
 #include <algorithm>
-#include <chrono>
 
-#include "core/interrupt.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -86,24 +84,21 @@ void Segment::trim_workspaces() const {
   }
 }
 
-void Segment::run(const Plan& plan, std::span<const Address> inputs,
-                  std::span<const Address> outputs, const StepObserver* observer) const {
-  using Clock = std::chrono::steady_clock;
+void Segment::with_workspace(const Plan& plan, FunctionRef<void(Address, Stream&)> work) const {
   Workspace workspace = borrow_workspace(plan.workspace_bytes);
-  const RunBuffers buffers{
-      .inputs = inputs, .outputs = outputs, .workspace = workspace.memory->address()};
   Stream& stream = *workspace.stream;
   stream.wait_for(device_.default_stream());  // where inputs and constants were uploaded
-  for (const Step& step : plan.steps) {
-    check_interrupt();
-    const auto start = observer == nullptr ? Clock::time_point() : Clock::now();
-    run_step(step, buffers, stream);
-    if (observer == nullptr) continue;
-    stream.synchronize();
-    (*observer)(step, std::chrono::duration<double>(Clock::now() - start).count());
-  }
+  work(workspace.memory->address(), stream);
   stream.synchronize();
   return_workspace(std::move(workspace), plan.workspace_bytes);
+}
+
+void Segment::run(const Plan& plan, std::span<const Address> inputs,
+                  std::span<const Address> outputs, const StepObserver* observer) const {
+  with_workspace(plan, [&](Address workspace, Stream& stream) {
+    run_steps(plan, {.inputs = inputs, .outputs = outputs, .workspace = workspace}, stream,
+              observer);
+  });
 }
 
 Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const {

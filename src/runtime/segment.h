@@ -9,9 +9,6 @@
 
 namespace upslope {
 
-// Called after each step with the seconds that it took.
-using StepObserver = FunctionRef<void(const Step&, double)>;
-
 // A part of a model in which every size is known before it starts. It caches a plan for each input
 // shape, and lends each run a workspace. Any number of threads may use it at once.
 class Segment {
@@ -22,6 +19,8 @@ class Segment {
   std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs,
                                        DimBindings& bindings) const;
 
+  // Lends `work` a workspace for the plan and a stream, and then waits for that stream.
+  void with_workspace(const Plan& plan, FunctionRef<void(Address, Stream&)> work) const;
   // The buffers are contiguous.
   void run(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs,
            const StepObserver* observer) const;

@@ -88,15 +88,27 @@ Tensors rnn_cell(const Layer& layer, const Tensor& input, const Tensors& state) 
 // The gates are in the order update, reset, hidden.
 Tensors gru_cell(const Layer& layer, const Tensor& input, const Tensors& state) {
   const Tensor& hidden = state[0];
-  const Tensor both = layer.apply(
-      0, layer.clipped(layer.gates(input, 1, 0, 2) + layer.recurrent_term(hidden, 0, 2)));
-  const Tensor update = layer.gates(both, 1, 0);
-  const Tensor reset = layer.gates(both, 1, 1);
-  const Tensor candidate_term = layer.node().flag("linear_before_reset")
-                                    ? reset * layer.recurrent_term(hidden, 2, 1)
-                                    : layer.recurrent_term(reset * hidden, 2, 1);
-  return {(1 - update) * layer.apply(1, layer.clipped(layer.gates(input, 1, 2) + candidate_term)) +
-          update * hidden};
+  Tensor update;
+  Tensor candidate_term;
+  if (layer.node().flag("linear_before_reset")) {
+    // One GEMM serves all three gates, and the rest fuses into one program.
+    const Tensor terms = layer.recurrent_term(hidden, 0, 3);
+    const auto gate = [&](int64_t index) {
+      return layer.apply(
+          0, layer.clipped(layer.gates(input, 1, index) + layer.gates(terms, 1, index)));
+    };
+    update = gate(0);
+    candidate_term = gate(1) * layer.gates(terms, 1, 2);
+  } else {
+    const Tensor sums = layer.gates(input, 1, 0, 2) + layer.recurrent_term(hidden, 0, 2);
+    const auto gate = [&](int64_t index) {
+      return layer.apply(0, layer.clipped(layer.gates(sums, 1, index)));
+    };
+    update = gate(0);
+    candidate_term = layer.recurrent_term(gate(1) * hidden, 2, 1);
+  }
+  const Tensor candidate = layer.apply(1, layer.clipped(layer.gates(input, 1, 2) + candidate_term));
+  return {candidate + update * (hidden - candidate)};
 }
 
 // The gates are in the order input, output, forget, cell.
@@ -118,14 +130,16 @@ Tensors lstm_cell(const Layer& layer, const Tensor& input, const Tensors& state)
 // Returns the hidden state at each time, and then the last state.
 Tensors run_direction(const Layer& layer, Cell cell, const Tensor& x, const Tensors& start,
                       bool is_reversed) {
-  const Tensor inputs = matmul(x, transpose(layer.weights(kW), 0, 1)) + layer.bias_for(kW);
+  // The loop then reads its inputs in order, which takes no copy.
+  const Tensor ordered = is_reversed ? flip(x, 0) : x;
+  const Tensor inputs = matmul(ordered, transpose(layer.weights(kW), 0, 1)) + layer.bias_for(kW);
   const Tensor lengths = layer.node().optional_input(kSequenceLengths);
   const auto step = [&](const Tensor& iteration, const LoopState& state) {
-    const Tensor time = is_reversed ? size_tensor(x.dim(0) - 1) - iteration : iteration;
-    Tensors next = cell(layer, index_select(inputs, 0, time), state.carried);
+    Tensors next = cell(layer, index_select(inputs, 0, iteration), state.carried);
     for (size_t i = 0; i < next.size(); ++i) next[i] = reshape(next[i], state.carried[i].shape());
     if (!lengths.defined()) return LoopState{.carried = next, .stacked = {next[0]}};
     // Past the end of its sequence, a sample outputs zeros and keeps its state.
+    const Tensor time = is_reversed ? size_tensor(x.dim(0) - 1) - iteration : iteration;
     const Tensor is_live = lt(time, reshape(lengths, {x.dim(1), 1}));
     const Tensor output = where(is_live, next[0], 0);
     for (size_t i = 0; i < next.size(); ++i) next[i] = where(is_live, next[i], state.carried[i]);
