@@ -52,8 +52,8 @@ add_layer(core LIBRARIES Threads::Threads)
 if(UPSLOPE_SANITIZERS)
   target_compile_definitions(core PRIVATE UPSLOPE_SANITIZED)
 endif()
-add_layer(kernels USES core LIBRARIES system::clblast system::highway system::opencl system::xxhash
-          ${CMAKE_DL_LIBS})
+add_layer(kernels USES core LIBRARIES system::clblast system::highway system::highway_sort
+          system::opencl system::xxhash ${CMAKE_DL_LIBS})
 add_layer(ops USES kernels LIBRARIES ${CMAKE_DL_LIBS})
 add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash
           GENERATED ${generated}/om_generated.h)

@@ -3,7 +3,9 @@
 #include "core/error.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
+#include "ops/movement/in_place.h"
 #include "ops/movement/movement.h"
+#include "ops/movement/padding.h"
 #include "ops/movement/views.h"
 #include "upslope/ops.h"
 
@@ -114,6 +116,13 @@ Tensors differentiate_scatter(const Call& call) {
     const Tensor& gradient = step.grad();
     const Tensors indices = saved_indices(step);
     Tensors gradients(step.needs.size());
+    if (!adds && step.needs[1] && !is_grad_enabled() && can_index_in_place({&gradient, 1}) &&
+        can_index_in_place(indices)) {
+      // What the values take of the gradient is what the source loses.
+      gradients[0] = make_exclusive(std::move(step.grads[0]));
+      gradients[1] = take_slices(gradients[0], indices);
+      return gradients;
+    }
     if (step.needs[0])
       gradients[0] = adds ? gradient : scatter_slices(gradient, indices, 0, Combine::replace);
     if (!step.needs[1]) return gradients;
@@ -124,6 +133,19 @@ Tensors differentiate_scatter(const Call& call) {
   };
   return call.record("IndexPutFunction", call.run(), {call.inputs.begin() + 2, call.inputs.end()},
                      backward);
+}
+
+Tensors differentiate_pad_edges(const Call& call) {
+  return call.record("PadFunction", call.run(), {}, [attrs = call.attrs](const Step& step) {
+    return Tensors{fold_edges(step.grad(), attrs)};
+  });
+}
+
+Tensors differentiate_triangle(const Call& call) {
+  const auto backward = [attrs = call.attrs](const Step& step) -> Tensors {
+    return {call_one(kTriangleOp, {step.grad(), step.saved(0)}, attrs), Tensor()};
+  };
+  return call.record("TriangleFunction", call.run(), {call.inputs[1]}, backward);
 }
 
 }  // namespace
@@ -137,7 +159,9 @@ void add_movement_gradients(Formulas& formulas) {
                    {&kSplitOp, differentiate_split},
                    {&kConcatOp, differentiate_concat},
                    {&kGatherOp, differentiate_gather},
-                   {&kScatterOp, differentiate_scatter}});
+                   {&kScatterOp, differentiate_scatter},
+                   {&kPadEdgesOp, differentiate_pad_edges},
+                   {&kTriangleOp, differentiate_triangle}});
 }
 
 }  // namespace upslope::autograd

@@ -56,7 +56,7 @@ Tensor one_hot(const Tensor& classes, Dim num_classes) {
   Shape shape = classes.shape();
   shape.push_back(count);
   const Tensor indices = without_wrapping(cast(classes, DType::int64), count);
-  return scatter(to_device(zeros(shape, DType::int64), device_of(classes)), -1,
+  return scatter(expand(to_device(zeros({}, DType::int64), device_of(classes)), shape), -1,
                  unsqueeze(indices, -1), 1);
 }
 

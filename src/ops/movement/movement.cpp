@@ -90,21 +90,48 @@ TensorTypes scatter_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {inputs[0]};
 }
 
-// The indices' axes are outermost, and each slice keeps its source's order, so it is one copy.
+// An order of axes, after `added` new ones have replaced the axes 0 to `removed` - 1. They go where
+// the outermost of those was.
+Ints replace_leading_axes(const Ints& order, int64_t removed, int64_t added) {
+  Ints result = removed == 0 ? axis_range(0, added) : Ints{};
+  bool are_added = removed == 0;
+  for (const int64_t axis : order) {
+    if (axis >= removed) {
+      result.push_back(axis - removed + added);
+    } else if (!std::exchange(are_added, true)) {
+      for (int64_t next = 0; next < added; ++next) result.push_back(next);
+    }
+  }
+  return result;
+}
+
+// The result follows the source, with the indices' axes in place of the outermost indexed one.
 Ints gather_order(std::span<const Layout> inputs, const Ints& sizes, const Attrs&) {
   const int64_t indexed = std::ssize(inputs) - 1;
   const int64_t leading = std::ssize(sizes) - (inputs[0].rank() - indexed);
-  Ints order = axis_range(0, leading);
-  for (const int64_t axis : axis_order(inputs[0])) {
-    if (axis >= indexed) order.push_back(axis - indexed + leading);
-  }
-  return order;
+  return replace_leading_axes(axis_order(inputs[0]), indexed, leading);
 }
 
-const ProgramPtr& combining_program(int64_t combine) {
+// The result follows the source, unless that is broadcast, as the zeros of a gather's gradient are.
+// It then follows the values, which undoes gather_order.
+Ints scatter_order(std::span<const Layout> inputs, const Ints&, const Attrs&) {
+  if (!inputs[0].repeats_elements()) return axis_order(inputs[0]);
+  const int64_t indexed = std::ssize(inputs) - 2;
+  const int64_t leading = inputs[1].rank() - (inputs[0].rank() - indexed);
+  return replace_leading_axes(axis_order(inputs[1]), leading, indexed);
+}
+
+Combine combine_of(const Attrs& attrs) {
+  const int64_t number = attrs.integer("accumulate");
+  if (number < 0 || number > static_cast<int64_t>(Combine::max))
+    fail("scatter: the mode {} is unknown", number);
+  return static_cast<Combine>(number);
+}
+
+const Program& combining_program(Combine combine) {
   constexpr ScalarOp kOps[] = {ScalarOp::add, ScalarOp::mul, ScalarOp::minimum, ScalarOp::maximum};
-  if (combine < 0 || combine > std::ssize(kOps)) fail("scatter: the mode {} is unknown", combine);
-  return combine == 0 ? identity_program() : program_of(kOps[combine - 1]);
+  return combine == Combine::replace ? *identity_program()
+                                     : *program_of(kOps[static_cast<size_t>(combine) - 1]);
 }
 
 KernelPtr gather_kernel(const Operands& operands, const Attrs&) {
@@ -112,8 +139,8 @@ KernelPtr gather_kernel(const Operands& operands, const Attrs&) {
 }
 
 KernelPtr scatter_kernel(const Operands& operands, const Attrs& attrs) {
-  const ProgramPtr& combine = combining_program(attrs.integer("accumulate"));
-  return operands.gpu != nullptr ? gpu::prepare_scatter(operands, *combine)
+  const Combine combine = combine_of(attrs);
+  return operands.gpu != nullptr ? gpu::prepare_scatter(operands, combining_program(combine))
                                  : cpu::prepare_scatter(operands, combine);
 }
 
@@ -176,6 +203,7 @@ const Op kScatterOp{
     .max_inputs = SIZE_MAX,
     .shape_rule = scatter_rule,
     .kernel = scatter_kernel,
+    .output_order = scatter_order,
     .has_gpu_kernel = true,
 };
 
@@ -233,14 +261,20 @@ Tensor gather_slices(const Tensor& source, TensorSpan indices) {
   return call_one(kGatherOp, inputs);
 }
 
-Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& values,
-                      Combine combine) {
+Tensors scatter_inputs(const Tensor& source, TensorSpan indices, const Tensor& values) {
   Tensors inputs{source, values};
   append_indices(inputs, indices);
   TensorTypes index_types;
   for (const Tensor& index : std::span(inputs).subspan(2)) index_types.push_back(type_of(index));
   inputs[1] = expand(cast(values, source.dtype()), gathered_shape(type_of(source), index_types));
-  return call_one(kScatterOp, inputs, {{"accumulate", static_cast<int64_t>(combine)}});
+  return inputs;
+}
+
+Attrs scatter_attrs(Combine combine) { return {{"accumulate", static_cast<int64_t>(combine)}}; }
+
+Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& values,
+                      Combine combine) {
+  return call_one(kScatterOp, scatter_inputs(source, indices, values), scatter_attrs(combine));
 }
 
 Tensors element_indices(const Tensor& x, int64_t axis, const Tensor& indices) {

@@ -1,14 +1,16 @@
 // The primitives that copy elements to other places, and helpers that are built on them.
 #pragma once
 
+#include "kernels/combine.h"
 #include "ops/dispatch/call.h"
 
 namespace upslope {
 
-extern const Op kConcatOp;   // axis
-extern const Op kInsertOp;   // starts, steps
-extern const Op kGatherOp;   // the source, then indices
-extern const Op kScatterOp;  // the source, values, then indices; accumulate
+extern const Op kConcatOp;    // axis
+extern const Op kInsertOp;    // starts, steps
+extern const Op kGatherOp;    // the source, then indices
+extern const Op kScatterOp;   // the source, values, then indices; accumulate
+extern const Op kTriangleOp;  // matrices and a diagonal; upper
 
 // A copy of `base` with `patch` written into the slice that has these starts and steps.
 Tensor insert(const Tensor& base, const Tensor& patch, const Shape& starts, const Shape& steps);
@@ -21,11 +23,12 @@ Tensor gather_slices(const Tensor& source, TensorSpan indices);
 // The indices for gather_slices() or scatter_slices() that gather(x, axis, indices) stands for.
 Tensors element_indices(const Tensor& x, int64_t axis, const Tensor& indices);
 
-// .om files store these numbers.
-enum class Combine : uint8_t { replace, add, multiply, min, max };
 // A copy of the source after source[i, j, ...] = values, or += and so on.
 Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& values,
                       Combine combine);
+// The inputs and the attributes of kScatterOp that such a call stands for.
+Tensors scatter_inputs(const Tensor& source, TensorSpan indices, const Tensor& values);
+Attrs scatter_attrs(Combine combine);
 
 // pad() along one axis.
 Tensor pad_axis(const Tensor& x, int64_t axis, Dim before, Dim after, const Tensor& value = 0);

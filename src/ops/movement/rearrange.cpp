@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "kernels/cpu/movement/padding.h"
 #include "ops/dispatch/devices.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
@@ -28,7 +29,39 @@ Tensor tiled(const Tensor& x, const Shape& counts, bool must_copy) {
   return reshape(must_copy ? clone(copies) : copies, joined);
 }
 
+TensorTypes triangle_rule(std::span<const TensorType> inputs, const Attrs&) {
+  if (inputs[0].rank() < 2) fail("tril and triu: need a matrix, not {}", inputs[0].shape);
+  if (inputs[1].dtype != DType::int64 || inputs[1].rank() != 0)
+    fail("tril and triu: the diagonal cannot be {} {}", inputs[1].dtype, inputs[1].shape);
+  return {inputs[0]};
+}
+
+Tensors triangle_body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor offsets = diagonal_offsets(inputs[0]);
+  return {where(attrs.integer("upper") != 0 ? ge(offsets, inputs[1]) : le(offsets, inputs[1]),
+                inputs[0], false)};
+}
+
+Tensor triangle(const Tensor& x, const Tensor& diagonal, bool is_upper) {
+  return call_one(kTriangleOp, {x, cast(diagonal, DType::int64)},
+                  {{"upper", int64_t{is_upper ? 1 : 0}}});
+}
+
 }  // namespace
+
+const Op kTriangleOp{
+    .name = "triangle",
+    .min_inputs = 2,
+    .attributes = {"upper"},
+    .shape_rule = triangle_rule,
+    .body = triangle_body,
+    .kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_triangle(operands, attrs.integer("upper") != 0);
+        },
+    .needs_contiguous_inputs = true,
+};
+static const OpRegistration kRegistration{&kTriangleOp};
 
 Tensor flip_axes(const Tensor& x, const Ints& axes) {
   if (x.rank() == 0) return reshape(flip_axes(unsqueeze(x, 0), axes), {});
@@ -96,11 +129,11 @@ Tensor diagonal_offsets(const Tensor& x) {
 }
 
 Tensor tril(const Tensor& x, const Tensor& diagonal) {
-  return where(le(diagonal_offsets(x), diagonal), x, false);
+  return triangle(x, diagonal, /*is_upper=*/false);
 }
 
 Tensor triu(const Tensor& x, const Tensor& diagonal) {
-  return where(ge(diagonal_offsets(x), diagonal), x, false);
+  return triangle(x, diagonal, /*is_upper=*/true);
 }
 
 }  // namespace upslope

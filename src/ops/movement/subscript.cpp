@@ -26,6 +26,13 @@ Tensor move_leading(const Tensor& x, int64_t count, int64_t past) {
   return permute(x, order);
 }
 
+// Whether `count` axes from `first` on can be viewed as one, which then needs only one index.
+bool can_join(const Tensor& x, int64_t first, int64_t count) {
+  if (tracer() != nullptr || is_traced(x)) return false;
+  const Layout axes = permuted_layout(layout_of(x), axis_range(first, first + count));
+  return axes.count() > 0 && reshaped_layout(axes, {axes.count()}).has_value();
+}
+
 }  // namespace
 
 bool is_mask(const Tensor& subscript) {
@@ -75,15 +82,17 @@ void Selection::add_indices(int64_t axis, const Tensor& indices) {
   if (!is_mask(indices)) return indices_.push_back(indices);
   if (indices.rank() == 0) view_ = unsqueeze(view_, axis);
   const Tensor mask = indices.rank() == 0 ? unsqueeze(indices, 0) : indices;
-  const Tensor positions = nonzero(mask);
   for (int64_t i = 0; i < mask.rank(); ++i) {
     if (surely_differ(mask.dim(i), view_.dim(axis + i))) {
       fail("the mask {} does not fit the tensor {} at axis {}{}", mask.shape(), view_.shape(), axis,
            mask.dtype() == DType::uint8 ? "; uint8 is read as a mask, so cast positions to int64"
                                         : "");
     }
-    indices_.push_back(select(positions, 1, i));
   }
+  const bool is_joined = mask.rank() > 1 && can_join(view_, axis, mask.rank());
+  if (is_joined) view_ = flatten(view_, axis, axis + mask.rank() - 1);
+  const Tensor positions = nonzero(is_joined ? flatten(mask) : mask);
+  for (int64_t i = 0; i < positions.size(1); ++i) indices_.push_back(select(positions, 1, i));
 }
 
 int64_t Selection::index_rank() const {
@@ -107,21 +116,13 @@ Tensor Selection::written(const Tensor& values) const {
 
 Tensor nonzero(const Tensor& x) {
   const Tensor mask = mirror_on(cpu_device(), known(contiguous(cast(x, DType::boolean))));
-  if (is_traced(mask)) return stack(unravel(nonzero_positions(mask), mask.shape()), 1);
-  const std::span<const std::byte> flags = bytes_of(mask);
-  const Ints& sizes = mask.sizes();
-  const int64_t rank = x.rank();
-  Tensor positions =
-      empty({std::ssize(flags) - std::ranges::count(flags, std::byte{0}), rank}, DType::int64);
-  auto* out = address_of(positions).host<int64_t>();
-  Ints position(rank, 0);
-  for (const std::byte flag : flags) {
-    if (flag != std::byte{0}) out = std::ranges::copy(position, out).out;
-    for (int64_t axis = rank - 1; axis >= 0 && ++position[axis] == sizes[axis]; --axis) {
-      position[axis] = 0;
-    }
-  }
-  return mirror_on(device_of(x), positions);
+  // The positions in a mask that is known are constants of an export, and not a part of its graph.
+  const TracerScope scope(is_traced(mask) ? tracer() : nullptr);
+  const Tensor positions = nonzero_positions(mask);
+  Tensor rows = mask.rank() > 1
+                    ? stacked_coordinates(positions, mask.shape(), /*is_axis_last=*/true)
+                    : narrow(unsqueeze(positions, 1), 1, 0, mask.rank());
+  return is_traced(rows) ? rows : mirror_on(device_of(x), rows);
 }
 
 }  // namespace upslope

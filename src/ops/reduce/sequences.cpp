@@ -4,10 +4,14 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "kernels/cpu/reduce/sequences.h"
+#include "kernels/cpu/movement/positions.h"
+#include "kernels/cpu/reduce/nms.h"
+#include "kernels/cpu/reduce/scan.h"
+#include "kernels/cpu/reduce/sort.h"
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/movement/movement.h"
+#include "ops/movement/rearrange.h"
 #include "ops/movement/views.h"
 #include "upslope/ops.h"
 
@@ -76,6 +80,32 @@ Tensors nonzero_body(TensorSpan inputs, const Attrs& attrs) {
                  0, 1, count)};
 }
 
+TensorTypes unravel_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  const auto& sizes = attrs.get<Shape>("shape");
+  if (inputs[0].dtype != DType::int64 || sizes.empty())
+    fail("unravel: cannot find {} positions in {}", inputs[0].dtype, sizes);
+  Shape shape = inputs[0].shape;
+  shape.insert(attrs.integer("last") != 0 ? shape.size() : 0, std::ssize(sizes));
+  return {{DType::int64, shape}};
+}
+
+Tensors unravel_body(TensorSpan inputs, const Attrs& attrs) {
+  const auto& sizes = attrs.get<Shape>("shape");
+  std::vector<Tensor> coordinates(sizes.size());
+  Tensor rest = inputs[0];
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    coordinates[axis] = remainder(rest, size_tensor(sizes[axis]));
+    if (axis > 0) rest = floor_divide(rest, size_tensor(sizes[axis]));
+  }
+  return {stack(coordinates, attrs.integer("last") != 0 ? -1 : 0)};
+}
+
+KernelPtr unravel_kernel(const Operands& operands, const Attrs& attrs) {
+  const Ints sizes = attrs.integers("shape");
+  if (std::ranges::min(sizes) < 1) return nullptr;
+  return cpu::prepare_unravel(operands, sizes, attrs.integer("last") != 0);
+}
+
 Tensor as_rows(const Tensor& x, int64_t axis) {
   return movedim(cast(x, compute_type(x.dtype())), axis, -1);
 }
@@ -104,7 +134,8 @@ const Op kScanOp{
     .shape_rule = scan_rule,
     .kernel = [](const Operands& operands,
                  const Attrs& attrs) { return cpu::prepare_scan(operands, scan_kind_of(attrs)); },
-    .needs_contiguous_inputs = true,
+    .output_order = [](std::span<const Layout> inputs, const Ints&,
+                       const Attrs&) { return axis_order(inputs[0]); },
 };
 
 static const Op kNmsOp{
@@ -125,7 +156,16 @@ static const Op kNonzeroOp{
     .needs_contiguous_inputs = true,
 };
 
-static const OpRegistration kRegistration{&kArgsortOp, &kScanOp, &kNmsOp, &kNonzeroOp};
+static const Op kUnravelOp{
+    .name = "unravel",
+    .attributes = {"shape", "last"},
+    .shape_rule = unravel_rule,
+    .body = unravel_body,
+    .kernel = unravel_kernel,
+    .needs_contiguous_inputs = true,
+};
+
+static const OpRegistration kRegistration{&kArgsortOp, &kScanOp, &kNmsOp, &kNonzeroOp, &kUnravelOp};
 
 Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending) {
   const Attrs attrs{{"count", Shape{count}}, {"descending", int64_t{descending ? 1 : 0}}};
@@ -166,17 +206,18 @@ Tensor scan(ScanKind kind, const Tensor& x, int64_t axis) {
 
 Tensor nonzero_positions(const Tensor& x) {
   const Tensor mask = flatten(cast(x, DType::boolean));
-  return call_one(kNonzeroOp, {mask}, {{"count", read_sizes(sum(mask))}});
+  const bool is_at_hand = !is_traced(mask) && is_cpu(device_of(mask)) && mask.is_contiguous();
+  const Shape count = is_at_hand ? Shape{cpu::count_true(bytes_of(mask))} : read_sizes(sum(mask));
+  return call_one(kNonzeroOp, {mask}, {{"count", count}});
+}
+
+Tensor stacked_coordinates(const Tensor& positions, const Shape& shape, bool is_axis_last) {
+  return call_one(kUnravelOp, {positions},
+                  {{"shape", shape}, {"last", int64_t{is_axis_last ? 1 : 0}}});
 }
 
 std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape) {
-  std::vector<Tensor> coordinates(shape.size());
-  Tensor rest = positions;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    coordinates[axis] = remainder(rest, size_tensor(shape[axis]));
-    rest = floor_divide(rest, size_tensor(shape[axis]));
-  }
-  return coordinates;
+  return unbind(stacked_coordinates(positions, shape, /*is_axis_last=*/false), 0);
 }
 
 std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_t axis) {

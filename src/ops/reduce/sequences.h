@@ -41,7 +41,9 @@ Tensor scan(ScanKind kind, const Tensor& x, int64_t axis);
 
 // The positions in the flattened tensor of its elements that are not 0.
 Tensor nonzero_positions(const Tensor& x);
-// Those positions as a list of coordinates for each axis.
+// The coordinates of such int64 positions, along a new first or last axis. `shape` is not empty.
+Tensor stacked_coordinates(const Tensor& positions, const Shape& shape, bool is_axis_last);
+// The same, as a list of coordinates for each axis.
 std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape);
 
 // split() for lengths that are known only when the model runs. Each part's start is a named size of

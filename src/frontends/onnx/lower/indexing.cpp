@@ -4,9 +4,9 @@
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
-#include "ops/conv/resample.h"
 #include "ops/creation.h"
 #include "ops/movement/movement.h"
+#include "ops/movement/padding.h"
 #include "ops/movement/views.h"
 #include "upslope/ops.h"
 
@@ -105,8 +105,8 @@ Tensor lower_pad(const Node& node) {
   const Tensor value = node.scalar_input(2, node.real("value", 0));
   const std::string mode = node.choice("mode", {"constant", "edge", "reflect", "wrap"});
   if (mode == "constant") return pad(x, before, after, value);
-  if (mode == "edge") return pad_from_inside(x, before, after, Padding::edge);
-  return pad_from_inside(x, before, after, mode == "wrap" ? Padding::wrap : Padding::reflect);
+  if (mode == "edge") return pad_edges(x, before, after, PadMode::edge);
+  return pad_edges(x, before, after, mode == "wrap" ? PadMode::wrap : PadMode::reflect);
 }
 
 Tensor lower_center_crop_pad(const Node& node) {

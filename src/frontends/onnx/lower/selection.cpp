@@ -23,7 +23,7 @@ Tensor lower_nonzero(const Node& node) {
   const Tensor x = node.input(0);
   const Tensor positions = nonzero_positions(x);
   return x.rank() == 0 ? repeated(0, {0, positions.dim(0)}, DType::int64)
-                       : stack(unravel(positions, x.shape()));
+                       : stacked_coordinates(positions, x.shape(), /*is_axis_last=*/false);
 }
 
 Tensor lower_compress(const Node& node) {

@@ -1,0 +1,298 @@
+// Each value becomes a key: an integer whose ascending order is the wanted one. A key and its
+// position are then packed into one int64, so that any sort of those is stable.
+#include "kernels/cpu/reduce/sort.h"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "core/threads.h"
+#include "kernels/cpu/elementwise/elementwise.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/reduce/sort.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/simd/vector-inl.h"
+
+#ifndef UPSLOPE_SORT_ONCE
+#define UPSLOPE_SORT_ONCE
+namespace upslope::cpu {
+namespace {
+
+// Highway's quicksort takes half a microsecond however short the list is.
+constexpr int64_t kLongestCounted = 64;
+// Short rows of which few elements are wanted are sorted side by side, a row in each lane.
+constexpr int64_t kLongestSideBySide = 256;
+constexpr int64_t kMostSideBySide = 16;
+
+void quicksort(int64_t* list, int64_t count) {
+  thread_local const hwy::Sorter sorter;
+  sorter(list, count, hwy::SortAscending());
+}
+
+// How many groups find_candidates() makes of a row. With twice as many as the wanted elements, it
+// lets 1.4 times as many through. A long row has more, to keep its vector loop busy.
+int64_t group_count(const SortProblem& problem) {
+  const int64_t fewest = std::clamp<int64_t>(problem.length / 256, 16, 256);
+  return round_up(std::max(2 * problem.count, fewest), 16);
+}
+
+}  // namespace
+}  // namespace upslope::cpu
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+namespace {
+
+// The keys of a row of T: float, double, or an integer.
+template <typename T>
+struct Keys {
+  using Key = hwy::MakeSigned<T>;
+
+  const T* values;
+  Key flipped;  // all the bits for a descending order, and the sign for an unsigned type
+
+  HWY_INLINE Key operator[](int64_t i) const {
+    Key bits;
+    std::memcpy(&bits, values + i, sizeof(bits));
+    if constexpr (std::is_floating_point_v<T>) {
+      constexpr auto kInfinity = std::bit_cast<Key>(kHighest<T>);
+      const Key magnitude = bits & kHighest<Key>;
+      const Key number = bits < 0 ? -magnitude : magnitude;  // so the two zeros are equal
+      bits = magnitude > kInfinity ? kHighest<Key> : number;
+    }
+    return bits ^ flipped;
+  }
+};
+
+// Sorts distinct numbers. In a short list, each one's place is the count of those below it.
+void sort_distinct(int64_t* list, int64_t count) {
+  if (count > kLongestCounted) return quicksort(list, count);
+  constexpr int64_t kStep = kLanes<int64_t>;
+  int64_t given[kLongestCounted + 2 * kStep];
+  int64_t places[kLongestCounted + 2 * kStep];
+  std::fill_n(std::copy_n(list, count, given), 2 * kStep, 0);
+  for (int64_t first = 0; first < count; first += 2 * kStep) {
+    const Vector<int64_t> own[] = {load(given + first), load(given + first + kStep)};
+    Vector<int64_t> below[] = {splat<int64_t>(0), splat<int64_t>(0)};
+    for (int64_t i = 0; i < count; ++i) {
+      for (int half = 0; half < 2; ++half) {
+        const auto is_below = hn::Lt(splat(given[i]), own[half]);
+        below[half] = hn::Sub(below[half], hn::VecFromMask(Tag<int64_t>(), is_below));
+      }
+    }
+    for (int half = 0; half < 2; ++half) store(below[half], places + first + half * kStep);
+  }
+  for (int64_t i = 0; i < count; ++i) list[places[i]] = given[i];
+}
+
+// Sorts ascending positions by their keys. If IsWhole, they are 0 to count - 1 and are not read.
+template <bool IsWhole, typename T>
+void sort_positions(Keys<T> keys, int64_t* __restrict positions, int64_t count) {
+  const auto position = [&](int64_t i) HWY_ATTR { return IsWhole ? i : positions[i]; };
+  const int position_bits = std::bit_width(static_cast<uint64_t>(position(count - 1)));
+  // A key that is too wide for the room that is left loses its low bits.
+  int64_t lowest = kLowest<typename Keys<T>::Key>;
+  int dropped_bits = 0;
+  if (8 * sizeof(T) + position_bits > 63) {
+    int64_t highest = lowest = keys[position(0)];
+    for (int64_t i = 1; i < count; ++i) {
+      const int64_t key = keys[position(i)];
+      lowest = std::min(lowest, key);
+      highest = std::max(highest, key);
+    }
+    if (!IsWhole && lowest == highest) return;
+    const int key_bits = std::bit_width(static_cast<uint64_t>(highest) - lowest);
+    dropped_bits = std::max(key_bits + position_bits - 63, 0);
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t key = static_cast<uint64_t>(keys[position(i)]) - lowest;
+    positions[i] = static_cast<int64_t>(key >> dropped_bits << position_bits) | position(i);
+  }
+  sort_distinct(positions, count);
+
+  const int64_t mask = (int64_t{1} << position_bits) - 1;
+  if (dropped_bits == 0) {
+    for (int64_t i = 0; i < count; ++i) positions[i] &= mask;
+    return;
+  }
+  // Keys that tie without their low bits have a smaller range, and are sorted again.
+  for (int64_t first = 0, end = 0; first < count; first = end) {
+    const int64_t last_of_tie = positions[first] | mask;
+    for (; end < count && positions[end] <= last_of_tie; ++end) positions[end] &= mask;
+    if (end - first > 1) sort_positions<false>(keys, positions + first, end - first);
+  }
+}
+
+// Lists positions that include those of the `count` lowest keys, and returns how many. If the row
+// is dealt into groups, `count` keys lie at or below the `count`th lowest of the groups' minima.
+template <typename T>
+int64_t find_candidates(Keys<T> keys, const SortProblem& problem, int64_t* __restrict candidates) {
+  using Key = typename Keys<T>::Key;
+  const int64_t length = problem.length;
+  const int64_t groups = group_count(problem);
+  auto* const minima = reinterpret_cast<Key*>(candidates + length);
+  for (int64_t i = 0; i < groups; ++i) minima[i] = keys[i];
+  for (int64_t first = groups; first < length; first += groups) {
+    const int64_t count = std::min(groups, length - first);
+#pragma GCC ivdep
+    for (int64_t i = 0; i < count; ++i) minima[i] = std::min(minima[i], keys[first + i]);
+  }
+  sort_positions<true>(Keys<Key>{minima, 0}, candidates, groups);
+  const Key bound = minima[candidates[problem.count - 1]];
+
+  constexpr int64_t kBlock = 32;
+  int64_t found = 0;
+  Key limit = bound;
+  for (int64_t first = 0; first < length; first += kBlock) {
+    if (found >= problem.count) {  // a key that ties with the bound now comes too late
+      if (bound == kLowest<Key>) break;
+      limit = bound - 1;
+    }
+    Key block[kBlock];
+    if (first + kBlock > length) {
+      for (int64_t i = first; i < length; ++i) {
+        candidates[found] = i;
+        found += keys[i] <= limit ? 1 : 0;
+      }
+      break;
+    }
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < kBlock; ++i) block[i] = keys[first + i];
+    uint64_t hits = 0;
+    for (int64_t i = 0; i < kBlock; i += kLanes<Key>) {
+      uint8_t bits[8] = {};
+      hn::StoreMaskBits(Tag<Key>(), hn::Not(hn::Lt(splat(limit), load(block + i))), bits);
+      hits |= std::bit_cast<uint64_t>(bits) << i;
+    }
+    for (; hits != 0; hits &= hits - 1) candidates[found++] = first + std::countr_zero(hits);
+  }
+  return found;
+}
+
+// An insertion sort of up to a vector of rows, which keeps only the first `count` places.
+template <typename T>
+void sort_side_by_side(Keys<T> keys, const SortProblem& problem, int64_t rows,
+                       int64_t* __restrict positions) {
+  using Key = typename Keys<T>::Key;
+  constexpr int64_t kWidth = kLanes<Key>;
+  const int64_t length = problem.length;
+  const int64_t count = problem.count;
+  Key by_row[kLongestSideBySide * kWidth];
+  HWY_ALIGN Key by_column[kLongestSideBySide][kWidth];
+  for (int64_t i = 0; i < rows * length; ++i) by_row[i] = keys[i];
+  std::fill(by_row + rows * length, by_row + kWidth * length, 0);
+  for (int64_t column = 0; column < length; ++column) {
+    for (int64_t row = 0; row < kWidth; ++row)
+      by_column[column][row] = by_row[row * length + column];
+  }
+
+  HWY_ALIGN Key best[kMostSideBySide + 1][kWidth];
+  HWY_ALIGN Key places[kMostSideBySide + 1][kWidth];
+  for (int64_t column = 0; column < length; ++column) {
+    const Vector<Key> key = load(by_column[column]);
+    Vector<Key> moving = key;
+    Vector<Key> moving_place = splat(static_cast<Key>(column));
+    const int64_t filled = std::min(column, count);
+    for (int64_t slot = 0; slot < filled; ++slot) {
+      const Vector<Key> old = load(best[slot]);
+      const Vector<Key> old_place = load(places[slot]);
+      const auto moves = hn::Lt(key, old);
+      store(hn::IfThenElse(moves, moving, old), best[slot]);
+      store(hn::IfThenElse(moves, moving_place, old_place), places[slot]);
+      moving = hn::IfThenElse(moves, old, moving);
+      moving_place = hn::IfThenElse(moves, old_place, moving_place);
+    }
+    store(moving, best[filled]);
+    store(moving_place, places[filled]);
+  }
+  for (int64_t slot = 0; slot < count; ++slot) {
+    for (int64_t row = 0; row < rows; ++row) positions[row * count + slot] = places[slot][row];
+  }
+}
+
+template <typename T>
+void sort_rows_of(Keys<T> keys, const SortProblem& problem, int64_t rows, int64_t* positions,
+                  int64_t* scratch) {
+  constexpr int64_t kWidth = kLanes<typename Keys<T>::Key>;
+  const auto [length, count, descending] = problem;
+  const bool is_side_by_side = length <= kLongestSideBySide && count <= kMostSideBySide;
+  while (rows > 0) {
+    const int64_t taken = is_side_by_side ? std::min(rows, kWidth) : 1;
+    if (is_side_by_side) {
+      sort_side_by_side(keys, problem, taken, positions);
+    } else if (length >= 2 * group_count(problem)) {
+      sort_positions<false>(keys, scratch, find_candidates(keys, problem, scratch));
+      std::copy_n(scratch, count, positions);
+    } else if (count < length) {
+      sort_positions<true>(keys, scratch, length);
+      std::copy_n(scratch, count, positions);
+    } else {
+      sort_positions<true>(keys, positions, length);
+    }
+    keys.values += taken * length;
+    positions += taken * count;
+    rows -= taken;
+  }
+}
+
+}  // namespace
+
+void sort_any_rows(const SortProblem& problem, DType dtype, const void* values, int64_t rows,
+                   int64_t* positions, int64_t* scratch) {
+  const int flipped = problem.descending ? -1 : 0;
+  const auto sort = [&](auto keys)
+                        HWY_ATTR { sort_rows_of(keys, problem, rows, positions, scratch); };
+  if (dtype == DType::float32) return sort(Keys<float>{static_cast<const float*>(values), flipped});
+  if (dtype == DType::float64)
+    return sort(Keys<double>{static_cast<const double*>(values), flipped});
+  const int64_t sign = dtype == DType::uint64 ? kLowest<int64_t> : 0;
+  sort(Keys<int64_t>{static_cast<const int64_t*>(values), flipped ^ sign});
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(sort_any_rows);
+
+// A whole row is sorted where it ends up. Otherwise there is room for candidates, then minima.
+int64_t SortProblem::scratch_size() const {
+  return count == length ? 0 : length + std::min(group_count(*this), length / 2);
+}
+
+void sort_rows(const SortProblem& problem, DType dtype, const void* values, int64_t rows,
+               int64_t* positions, int64_t* scratch) {
+  HWY_DYNAMIC_DISPATCH(sort_any_rows)(problem, dtype, values, rows, positions, scratch);
+}
+
+KernelPtr prepare_argsort(const Operands& operands, bool descending) {
+  const DType dtype = operands.inputs[0].dtype;
+  const SortProblem problem{operands.inputs[0].sizes.back(), operands.outputs[0].sizes.back(),
+                            descending};
+  const int64_t rows = operands.outputs[0].count() / problem.count;
+  const int64_t row_bytes = problem.length * static_cast<int64_t>(item_size(dtype));
+  const int64_t per_task = std::bit_floor<uint64_t>(ceil_div(kTaskElements, problem.length));
+  const int64_t tasks = ceil_div(rows, per_task);
+  const int64_t buffers = std::min<int64_t>(tasks, max_threads());
+  const auto run = [=](const Launch& launch) {
+    parallel_for(tasks, [&](int64_t task, int slot) {
+      const int64_t first = task * per_task;
+      const int64_t buffer = buffers == tasks ? task : slot;
+      sort_rows(problem, dtype, (launch.inputs[0] + first * row_bytes).host(),
+                std::min(per_task, rows - first),
+                launch.outputs[0].host<int64_t>() + first * problem.count,
+                launch.scratch.host<int64_t>() + buffer * problem.scratch_size());
+    });
+  };
+  return kernel_of(run, buffers * problem.scratch_size() * sizeof(int64_t));
+}
+
+}  // namespace upslope::cpu
+#endif

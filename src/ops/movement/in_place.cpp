@@ -1,0 +1,40 @@
+#include "ops/movement/in_place.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/movement/indexing.h"
+#include "ops/dispatch/launch.h"
+#include "ops/movement/movement.h"
+
+namespace upslope {
+namespace {
+
+Layouts layouts_of(TensorSpan tensors) {
+  Layouts layouts;
+  for (const Tensor& tensor : tensors) layouts.push_back(layout_of(tensor));
+  return layouts;
+}
+
+}  // namespace
+
+bool can_index_in_place(TensorSpan tensors) {
+  return tracer() == nullptr && std::ranges::all_of(tensors, [](const Tensor& tensor) {
+           return !is_traced(tensor) && is_cpu(device_of(tensor));
+         });
+}
+
+void scatter_in_place(TensorSpan inputs, Combine combine) {
+  const Operands operands =
+      lay_out_operands(kScatterOp, layouts_of(inputs), scatter_attrs(combine));
+  if (operands.outputs[0].count() == 0) return;
+  launch_into(*cpu::prepare_scatter_in_place(operands.inputs, combine), inputs, {}, cpu_device());
+}
+
+Tensor take_slices(const Tensor& source, TensorSpan indices) {
+  Tensors inputs{source};
+  inputs.append(indices.begin(), indices.end());
+  const Operands operands = lay_out_operands(kGatherOp, layouts_of(inputs), {});
+  return launch(*cpu::prepare_take(operands), inputs, operands.outputs, cpu_device())[0];
+}
+
+}  // namespace upslope
