@@ -1,5 +1,6 @@
-// The gradients of matrix products.
+// The gradients of matrix products and of attention.
 #include "autograd/gradients.h"
+#include "ops/gemm/attention.h"
 #include "ops/gemm/matmul.h"
 #include "upslope/ops.h"
 
@@ -37,10 +38,26 @@ Tensors differentiate_matmul(const Call& call) {
                      {call.if_needed_by(1, 0), call.if_needed_by(0, 1)}, backward);
 }
 
+// Only the inputs are saved. Recording the body would keep the whole matrix of scores.
+Tensors differentiate_attention(const Call& call) {
+  if (!has_fused_gradient(call.inputs, call.attrs)) return call.op.body(call.inputs, call.attrs);
+  const auto backward = [attrs = call.attrs](const Step& step) {
+    Tensors inputs;
+    for (size_t i = 0; i < step.needs.size(); ++i) inputs.push_back(step.saved(i));
+    Tensors gradients = attention_gradients(std::move(inputs), attrs, step.grad());
+    gradients.resize(step.needs.size());
+    return gradients;
+  };
+  return call.record("AttentionFunction", call.run(), {call.inputs.begin(), call.inputs.end()},
+                     backward);
+}
+
 }  // namespace
 
 void add_product_gradients(Formulas& formulas) {
-  formulas.insert({{&kMatmulOp, differentiate_matmul}, {&kBiasedMatmulOp, differentiate_matmul}});
+  formulas.insert({{&kAttentionOp, differentiate_attention},
+                   {&kMatmulOp, differentiate_matmul},
+                   {&kBiasedMatmulOp, differentiate_matmul}});
 }
 
 }  // namespace upslope::autograd

@@ -1,13 +1,16 @@
 // Attention as one composite. Its body computes the whole matrix of scores; its CPU kernel works
-// through that a few queries at a time.
+// through that a few queries at a time, and so does that of its gradient.
 #include "ops/gemm/attention.h"
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/gemm/attention.h"
 #include "ops/creation.h"
+#include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/matmul.h"
 #include "ops/reduce/softmax.h"
@@ -44,12 +47,12 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
   return {cast(matmul(weights, inputs[2]), inputs[0].dtype())};
 }
 
-KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
+AttentionProblem problem_of(const Attrs& attrs) {
   const AttentionOptions options = options_of(attrs);
   AttentionProblem problem{
       .scale = options.scale, .score = options.score, .zeroes_nan = options.zeroes_nan};
   if (options.causal_offset) problem.causal_offset = options.causal_offset->number();
-  return cpu::prepare_attention(problem, operands);
+  return problem;
 }
 
 // The output is laid out as the queries are. Heads that are views of one projection can then be
@@ -80,6 +83,67 @@ std::optional<SlicedCall> slice_rule(std::span<const TensorType> inputs, const A
   return call;
 }
 
+// Whether the program only adds masks to the score, or replaces it by minus infinity. Its
+// derivative is then 1 wherever the softmax is not 0.
+bool only_masks(const Program& score) {
+  const std::vector<Instruction>& steps = score.instructions();
+  const auto is_mask = [&](size_t i) {
+    return steps[i].op == ScalarOp::input && steps[i].operands[0] > 0;
+  };
+  const auto is_hidden = [&](size_t i) {
+    return steps[i].op == ScalarOp::constant && steps[i].constant == -INFINITY;
+  };
+  const Instruction* step = &steps.back();
+  while (step->op != ScalarOp::input) {
+    const auto [a, b, c] = step->operands;
+    const bool adds = step->op == ScalarOp::add && is_mask(b);
+    if (!adds && !(step->op == ScalarOp::where && is_mask(a) && is_hidden(c))) return false;
+    step = &steps[adds ? a : b];
+  }
+  return step->operands[0] == 0;
+}
+
+TensorTypes gradient_rule(std::span<const TensorType> inputs, const Attrs&) {
+  const auto batch_of = [&](Dim rows, Dim columns) {
+    Shape shape = inputs.back().shape;
+    *(shape.end() - 2) = rows;
+    shape.back() = columns;
+    return TensorType{compute_type(inputs[0].dtype), shape};
+  };
+  const Shape& queries = inputs[0].shape;
+  const Dim keys = inputs[1].shape.back();
+  return {batch_of(*(queries.end() - 2), queries.back()), batch_of(keys, queries.back()),
+          batch_of(keys, inputs[2].shape.back())};
+}
+
+Tensors gradient_body(TensorSpan inputs, const Attrs& attrs) {
+  AttentionOptions options = options_of(attrs);
+  options.score_inputs = {inputs.begin() + kOwnInputs, inputs.end() - 1};
+  const auto transposed = [](const Tensor& x) { return transpose(x, -2, -1); };
+  const Tensor weights =
+      attention_weights(attention_scores(inputs[0], inputs[1], options), options);
+  const Tensor of_result = cast(inputs.back(), weights.dtype());
+  const Tensor of_weights = matmul(of_result, transposed(inputs[2]));
+  const Tensor of_products =
+      weights * (of_weights - sum(weights * of_weights, {-1}, true)) * options.scale;
+  return {matmul(of_products, transposed(inputs[1])), matmul(transposed(of_products), inputs[0]),
+          matmul(transposed(weights), of_result)};
+}
+
+// The inputs are attention's, and then the gradient of its result. No graph holds it.
+const Op kAttentionGradientOp{
+    .name = "attention_backward",
+    .min_inputs = kOwnInputs + 1,
+    .max_inputs = Program::kMaxInstructions + 1,
+    .shape_rule = gradient_rule,
+    .body = gradient_body,
+    .kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_attention_gradient(problem_of(attrs), operands);
+        },
+    .output_order = follow_queries,
+};
+
 }  // namespace
 
 const Op kAttentionOp{
@@ -89,12 +153,38 @@ const Op kAttentionOp{
     .attributes = {"scale", "score", "zeroes_nan", "causal_offset"},
     .shape_rule = shape_rule,
     .body = body,
-    .kernel = make_kernel,
+    .kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_attention(problem_of(attrs), operands);
+        },
     .output_order = follow_queries,
     .multiply_adds = multiply_adds,
     .slice_rule = slice_rule,
 };
 static const OpRegistration kRegistration{&kAttentionOp};
+
+bool has_fused_gradient(TensorSpan inputs, const Attrs& attrs) {
+  const TensorSpan own = inputs.first(kOwnInputs);
+  const TensorSpan masks = inputs.subspan(kOwnInputs);
+  const AttentionOptions options = options_of(attrs);
+  const auto is_matrix = [&](const Tensor& x) {
+    return x.rank() >= 2 && x.numel() > 0 && x.dtype() == own[0].dtype();
+  };
+  const auto keeps_shape = [&](const Tensor& mask) {
+    return (mask.rank() < 1 || mask.size(-1) <= own[1].size(-1)) &&
+           (mask.rank() < 2 || mask.size(-2) <= own[0].size(-2));
+  };
+  return find_gpu(inputs) == nullptr && !options.zeroes_nan && !is_recorded(masks) &&
+         only_masks(*options.score) && std::ranges::all_of(own, is_matrix) &&
+         std::ranges::all_of(masks, keeps_shape);
+}
+
+Tensors attention_gradients(Tensors inputs, const Attrs& attrs, const Tensor& gradient) {
+  inputs.push_back(gradient);
+  Tensors gradients = call(kAttentionGradientOp, inputs, attrs);
+  gradients[1] = transpose(gradients[1], -2, -1);
+  return gradients;
+}
 
 Tensor attention_scores(const Tensor& queries, const Tensor& keys,
                         const AttentionOptions& options) {

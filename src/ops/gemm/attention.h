@@ -21,6 +21,12 @@ struct AttentionOptions {
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options);
 
+// Whether attention_gradients() serves an eager call of kAttentionOp. It does on the CPU, if the
+// scores are only masked and no mask needs a gradient.
+bool has_fused_gradient(TensorSpan inputs, const Attrs& attrs);
+// Those of the queries, keys and values, each with all of the result's batch axes.
+Tensors attention_gradients(Tensors inputs, const Attrs& attrs, const Tensor& gradient);
+
 // The two steps of its body, for callers that need the whole matrix: the masked scores, and their
 // softmax.
 Tensor attention_scores(const Tensor& queries, const Tensor& keys, const AttentionOptions& options);

@@ -20,12 +20,14 @@ void check_inner_sizes(const Shape& a, const Shape& b) {
   }
 }
 
+template <bool IsFloating>
 TensorTypes matmul_rule(std::span<const TensorType> inputs, const Attrs&) {
   const auto& [dtype, a] = inputs[0];
   const Shape& b = inputs[1].shape;
-  if (a.size() < 2 || b.size() < 2 || !is_floating(dtype) || inputs[1].dtype != dtype) {
-    fail("matmul: needs matrices of one floating type, not {} {} and {} {}", dtype, a,
-         inputs[1].dtype, b);
+  if (a.size() < 2 || b.size() < 2 || is_floating(dtype) != IsFloating ||
+      inputs[1].dtype != dtype) {
+    fail("matmul: needs matrices of one {} type, not {} {} and {} {}",
+         IsFloating ? "floating" : "integer", dtype, a, inputs[1].dtype, b);
   }
   check_inner_sizes(a, b);
   Shape shape = broadcast_shapes("matmul", {a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
@@ -40,7 +42,7 @@ TensorTypes fused_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
     fail("matmul: {} and {} are not packed weights and a bias", packed.shape, inputs[2].shape);
   }
   const TensorType weights{packed.dtype, {packed.shape[2], inputs[2].shape[0]}};
-  TensorTypes outputs = matmul_rule(TensorTypes{inputs[0], weights}, attrs);
+  TensorTypes outputs = matmul_rule<true>(TensorTypes{inputs[0], weights}, attrs);
   check_fused_inputs("matmul", inputs, attrs, outputs[0]);
   return outputs;
 }
@@ -69,22 +71,35 @@ std::optional<SlicedCall> fused_slice_rule(std::span<const TensorType>, const At
 }
 
 // A sum that multiplies as it loads, so it is exact and needs no temporary.
-Tensor integer_matmul(const Tensor& a, const Tensor& b, DType dtype) {
-  return reduce(Tensors{unsqueeze(a, -1), unsqueeze(b, -3)}, {Reduction::sum,
-                                                              {-2},
-                                                              false,
-                                                              compute_type(dtype),
-                                                              dtype,
-                                                              program_of(ScalarOp::mul),
-                                                              nullptr})[0];
+Tensors integer_body(TensorSpan inputs, const Attrs&) {
+  const DType dtype = inputs[0].dtype();
+  return reduce(Tensors{unsqueeze(inputs[0], -1), unsqueeze(inputs[1], -3)},
+                {.kind = Reduction::sum,
+                 .axes = {-2},
+                 .compute = compute_type(dtype),
+                 .dtype = dtype,
+                 .load = program_of(ScalarOp::mul)});
 }
+
+KernelPtr make_cpu_kernel(const Operands& operands, const Attrs&) {
+  return cpu::prepare_matmul(operands);
+}
+
+const Op kIntegerMatmulOp{
+    .name = "integer_matmul",
+    .min_inputs = 2,
+    .shape_rule = matmul_rule<false>,
+    .body = integer_body,
+    .kernel = make_cpu_kernel,
+    .multiply_adds = multiply_adds,
+};
 
 }  // namespace
 
 const Op kMatmulOp{
     .name = "matmul",
     .min_inputs = 2,
-    .shape_rule = matmul_rule,
+    .shape_rule = matmul_rule<true>,
     .kernel = make_kernel,
     .multiply_adds = multiply_adds,
     .has_gpu_kernel = true,
@@ -93,10 +108,10 @@ const Op kMatmulOp{
 const Op kBiasedMatmulOp{
     .name = "matmul",
     .min_inputs = 3,
-    .shape_rule = matmul_rule,
+    .shape_rule = matmul_rule<true>,
     .body = [](TensorSpan inputs,
                const Attrs&) { return Tensors{matmul(inputs[0], inputs[1]) + inputs[2]}; },
-    .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_matmul(operands); },
+    .kernel = make_cpu_kernel,
 };
 
 const Op kFusedMatmulOp{
@@ -116,7 +131,7 @@ const Op kFusedMatmulOp{
     .slice_rule = fused_slice_rule,
 };
 
-static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp};
+static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp, &kIntegerMatmulOp};
 
 Tensor pack_matmul_weights(const Tensor& weights) { return pack_panels(unsqueeze(weights, 0)); }
 
@@ -138,8 +153,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), {-1});
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), {-2});
   const DType dtype = promote(a.dtype(), b.dtype());
-  if (!is_floating(dtype)) return integer_matmul(a, b, dtype);
-  return call_one(kMatmulOp, {cast(a, dtype), cast(b, dtype)});
+  return call_one(is_floating(dtype) ? kMatmulOp : kIntegerMatmulOp,
+                  {cast(a, dtype), cast(b, dtype)});
 }
 
 }  // namespace upslope

@@ -1,7 +1,11 @@
-// Turns a matmul's layouts into a TiledProblem, and chooses whether to pack the weights.
+// Chooses between a thin product and the GEMM driver. For the driver, it turns a matmul's layouts
+// into a TiledProblem, and chooses whether to pack the weights.
 #include "kernels/cpu/gemm/matmul.h"
 
+#include <cmath>
+
 #include "core/dtype.h"
+#include "kernels/cpu/gemm/thin.h"
 #include "kernels/cpu/gemm/tiled_kernel.h"
 #include "kernels/cpu/movement/copy_list.h"
 
@@ -85,43 +89,111 @@ KernelPtr prepare_gemm(const Operands& operands, const Layout& weight_index, Pro
       problem, std::make_unique<MatrixRows>(row_starts, weight_index), std::move(epilogue)));
 }
 
+// How long the driver takes, in the units of thin_plan.cpp, for `groups` matrices of weights. Each
+// of their elements takes `packing` cycles to get ready, and each of the input's `copying`.
+double driver_cycles(const Operands& operands, int64_t groups, double packing, double copying) {
+  const Layout& output = operands.outputs[0];
+  const DType compute = compute_type(output.dtype);
+  const int64_t lanes = microkernels(TileOp::gemm, compute).lanes;
+  const int64_t n = output.sizes.back();
+  const auto k = static_cast<double>(operands.inputs[0].sizes.back());
+  const auto rows = static_cast<double>(output.count() / n);
+  const double row_cycles = 0.9 * ceil_div(n, lanes) * (k + 3) + (n % lanes == 0 ? 4 : 20) +
+                            (output.dtype == compute ? 0 : 0.3 * n);
+  return groups * (300 + packing * k * round_up(n, kPanelWidth)) + rows * row_cycles +
+         copying * operands.inputs[0].count();
+}
+
+// For each element that is copied in order, or else transposed.
+double copy_cycles(const Layout& from) {
+  return from.strides.back() == 1 ? 0.3 : item_size(from.dtype) == 4 ? 0.8 : 1.5;
+}
+
+double input_copy_cycles(const Layout& input) {
+  const bool is_ready = input.dtype == compute_type(input.dtype) &&
+                        (input.strides.back() == 1 || input.sizes.back() == 1);
+  return is_ready ? 0 : copy_cycles(input);
+}
+
+// One panel is just a matrix whose rows lie 16 apart, so a thin product can read it. The epilogue
+// is then a pass of its own, over what is a small output.
+KernelPtr prepare_thin_panel(const Operands& operands, const ProgramPtr& epilogue) {
+  const Layouts& inputs = operands.inputs;
+  const Layout& output = operands.outputs[0];
+  const Layout& packed = inputs[1];
+  if (packed.sizes[1] != 1 || inputs[0].count() == 0 ||
+      output.dtype != compute_type(output.dtype) || inputs[2].dtype != output.dtype) {
+    return nullptr;
+  }
+  const Layout weights{
+      packed.dtype, {packed.sizes[2], output.sizes.back()}, {packed.strides[2], packed.strides[3]}};
+  KernelPtr product =
+      prepare_thin_product({{inputs[0], weights, inputs[2]}, {output}},
+                           driver_cycles(operands, 1, 0, input_copy_cycles(inputs[0])));
+  if (!product || epilogue->is_identity()) return product;
+  Layouts further{output};
+  further.append(inputs.begin() + 3, inputs.end());
+  const size_t scratch_bytes = product->scratch_bytes();
+  return kernel_of(
+      [product = std::move(product),
+       finish = ElementwiseKernel(epilogue, output.dtype, further, output)](const Launch& launch) {
+        product->run(launch);
+        Addresses addresses{launch.outputs[0]};
+        addresses.append(launch.inputs.begin() + 3, launch.inputs.end());
+        finish.run(addresses, launch.outputs[0]);
+      },
+      scratch_bytes);
+}
+
 }  // namespace
 
 KernelPtr prepare_matmul(const Operands& operands) {
+  const Layout& input = operands.inputs[0];
   const Layout& output = operands.outputs[0];
+  const bool has_depth = input.sizes.back() > 0;
+  if (!is_floating(output.dtype))
+    return has_depth ? prepare_thin_product(operands, INFINITY) : nullptr;
   const DType compute = compute_type(output.dtype);
-  // An epilogue adds a bias only if it has a program.
-  const ProgramPtr program = operands.inputs.size() > 2 ? identity_program() : nullptr;
   Layout weights = operands.inputs[1];
   const int64_t batch_rank = weights.rank() - 2;
+  const Layout batch = leading_axes(weights, batch_rank);
   // With one matrix of weights, the whole batch is one tall matrix of rows.
   const auto weight_index_of = [&](const Layout& index) {
     return index.count() == 1
                ? Layout{}
                : broadcast_layout(index, leading_axes(output, output.rank() - 2).sizes);
   };
-  Staging staging;
   // Packing the weights pays for itself over many rows, unless the input is transposed: the packed
   // microkernel would need a copy of that too.
-  const Layout& input = operands.inputs[0];
   const bool repays_packing = input.strides.back() == 1 && input.sizes[input.rank() - 2] >= 256;
-  if (!repays_packing && weights.dtype == DType::float32 && weights.strides.back() == 1 &&
-      weights.sizes.back() % kPanelWidth == 0 && is_near(weights.strides[batch_rank])) {
-    return prepare_gemm(operands, weight_index_of(leading_axes(weights, batch_rank)), program,
-                        staging, weights.strides[batch_rank]);
+  const bool packs = repays_packing || weights.dtype != compute || weights.strides.back() != 1 ||
+                     weights.sizes.back() % kPanelWidth != 0 ||
+                     !is_near(weights.strides[batch_rank]);
+  if (has_depth) {
+    const double cycles =
+        driver_cycles(operands, weight_index_of(batch).count(), packs ? copy_cycles(weights) : 0.1,
+                      !packs && is_near(input.strides.back()) ? 0 : input_copy_cycles(input));
+    if (KernelPtr thin = prepare_thin_product(operands, cycles)) return thin;
+  }
+
+  // An epilogue adds a bias only if it has a program.
+  const ProgramPtr program = operands.inputs.size() > 2 ? identity_program() : nullptr;
+  Staging staging;
+  if (!packs) {
+    return prepare_gemm(operands, weight_index_of(batch), program, staging,
+                        weights.strides[batch_rank]);
   }
   // Packing takes [batch..., N, K].
   std::swap(weights.sizes[batch_rank], weights.sizes.back());
   std::swap(weights.strides[batch_rank], weights.strides.back());
   staging.convert_input(1, packed_bytes(weights, batch_rank, compute),
                         prepare_packing(weights, batch_rank, compute));
-  return prepare_gemm(
-      operands,
-      weight_index_of(contiguous_layout(compute, leading_axes(weights, batch_rank).sizes)), program,
-      staging);
+  return prepare_gemm(operands, weight_index_of(contiguous_layout(compute, batch.sizes)), program,
+                      staging);
 }
 
 KernelPtr prepare_packed_matmul(const Operands& operands, ProgramPtr epilogue) {
+  if (KernelPtr thin = prepare_thin_panel(operands, epilogue)) return thin;
   Staging staging;
   staging.make_contiguous(1, operands.inputs[1], compute_type(operands.outputs[0].dtype));
   return prepare_gemm(operands, Layout{}, std::move(epilogue), staging);

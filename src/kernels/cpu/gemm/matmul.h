@@ -5,8 +5,8 @@
 
 namespace upslope::cpu {
 
-// [batch..., M, K] by [batch..., K, N], for floating types; the batch axes broadcast. A third
-// input, if there is one, is a bias.
+// [batch..., M, K] by [batch..., K, N], of one type; the batch axes broadcast. A third input, if
+// there is one, is a bias. Null for integers with a K of 0.
 KernelPtr prepare_matmul(const Operands& operands);
 
 // [rows..., K] by weights packed as [panels, K, 16], with a bias and the epilogue's inputs.

@@ -165,7 +165,7 @@ const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t m) {
   if (dtype == DType::uint8) return &kSet<TileOp::max, uint8_t, 2>;
   if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMaxRows>(dtype);
   if (op == TileOp::strided_gemm)
-    return &kSet<TileOp::strided_gemm, float, MicrokernelSet::kMaxRows>;
+    return set_for<TileOp::strided_gemm, MicrokernelSet::kMaxRows>(dtype);
   if (op == TileOp::depthwise) return set_for<TileOp::depthwise, 4>(dtype);
   return op == TileOp::max ? set_for<TileOp::max, 2>(dtype) : set_for<TileOp::sum, 2>(dtype);
 }

@@ -126,8 +126,7 @@ enum class TileOp : uint8_t {
   sum,
 };
 
-// `dtype` is float32; or float64, except for strided_gemm; or uint8, for max. `m` is the number of
-// rows in the whole problem.
+// `dtype` is float32 or float64; or uint8, for max. `m` is the number of rows in the whole problem.
 const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t m = INT64_MAX);
 
 }  // namespace upslope::cpu

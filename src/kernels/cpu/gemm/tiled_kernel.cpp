@@ -81,7 +81,7 @@ class TiledKernel final : public Kernel {
                    .input_column_stride = problem_.op == TileOp::depthwise ? 1 : 0};
     if (is_strided) {
       RowMajorWeights source(weights + rows_->weights_of(block.group) * entry_bytes_,
-                             problem_.weight_k_stride);
+                             problem_.weight_k_stride, problem_.dtype);
       return multiply_block(gemm, source, epilogue_, operands);
     }
     if (prefetches_weights(problem_)) {

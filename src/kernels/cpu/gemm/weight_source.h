@@ -58,11 +58,12 @@ class PackedWeights final : public WeightSource {
   int64_t panel_bytes_;
 };
 
-// A row-major float32 matrix, for TileOp::strided_gemm. Its rows lie apart and so use the cache
+// A row-major matrix, for TileOp::strided_gemm. Its rows lie apart and so use the cache
 // badly; a strip that many tiles will read is first copied into a dense buffer.
 class RowMajorWeights final : public WeightSource {
  public:
-  RowMajorWeights(const std::byte* data, int64_t k_stride) : data_(data), k_stride_(k_stride) {}
+  RowMajorWeights(const std::byte* data, int64_t k_stride, DType dtype = DType::float32)
+      : data_(data), k_stride_(k_stride), dtype_(dtype) {}
 
   WeightStrip locate(const KBlock& k_block, int64_t column, int64_t columns) const override;
   WeightStrip load(const KBlock& k_block, int64_t column, int64_t columns, int64_t tiles) override;
@@ -70,6 +71,8 @@ class RowMajorWeights final : public WeightSource {
  private:
   const std::byte* data_;
   int64_t k_stride_;  // bytes
+  DType dtype_;
+  // A strip of float64 has half as many columns.
   alignas(kAlignment) std::byte buffer_[kStridedKc * kBlockColumns * sizeof(float)];
 };
 

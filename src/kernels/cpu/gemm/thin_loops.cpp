@@ -1,0 +1,252 @@
+#include "kernels/cpu/gemm/thin_loops.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/dtype.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm/thin_loops.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/gemm/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+namespace {
+
+// The type in which elements that are stored as S are summed.
+template <typename S>
+using Wide = std::conditional_t<sizeof(S) == 2, float, S>;
+
+template <typename S>
+HWY_INLINE Vector<Wide<S>> load_wide(const S* from) {
+  if constexpr (sizeof(S) == 2) {
+    return hn::PromoteTo(Tag<float>(), hn::LoadU(hn::Rebind<S, Tag<float>>(), from));
+  } else {
+    return load(from);
+  }
+}
+
+template <typename S>
+HWY_NOINLINE Vector<Wide<S>> load_padded(const S* from, int64_t count) {
+  S lanes[kLanes<Wide<S>>] = {};
+  std::memcpy(lanes, from, count * sizeof(S));
+  return load_wide(lanes);
+}
+
+// Loads at least `count` lanes. The others may hold anything.
+template <typename S>
+HWY_INLINE Vector<Wide<S>> load_part(const S* from, int64_t count, const std::byte* end) {
+  const auto left = end - reinterpret_cast<const std::byte*>(from);
+  if (HWY_LIKELY(left >= kLanes<Wide<S>> * int64_t{sizeof(S)})) return load_wide(from);
+  return load_padded(from, count);
+}
+
+template <typename V>
+HWY_INLINE V multiply_add(V x, V y, V sum) {
+  if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+    return hn::MulAdd(x, y, sum);
+  } else {
+    return hn::Add(hn::Mul(x, y), sum);
+  }
+}
+
+// Sums the lanes of each vector. Four at once share most of their shuffles.
+template <typename T, int Count>
+HWY_INLINE void sum_lanes(const Vector<T>* vectors, T* sums) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (Count == 4 && sizeof(T) == 4) {
+    const Tag<T> tag;
+    const auto fold = [&](Vector<T> x, Vector<T> y) HWY_ATTR {
+      return hn::Add(hn::InterleaveLower(tag, x, y), hn::InterleaveUpper(tag, x, y));
+    };
+    // Each 128 bits of this hold a part of each of the four sums, in order.
+    const Vector<T> parts = fold(fold(vectors[0], vectors[2]), fold(vectors[1], vectors[3]));
+    const hn::Full128<T> quad;
+    T lanes[kLanes<T>];
+    store<T>(parts, lanes);
+    auto total = hn::LoadU(quad, lanes);
+    for (int64_t i = 4; i < kLanes<T>; i += 4) total = hn::Add(total, hn::LoadU(quad, lanes + i));
+    return hn::StoreU(total, quad, sums);
+  }
+#endif
+  UPSLOPE_UNROLL for (int i = 0; i < Count; ++i) {
+    sums[i] = hn::GetLane(hn::SumOfLanes(Tag<T>(), vectors[i]));
+  }
+}
+
+// Vectors along K: a tile of dot products, each with a vector of partial sums.
+template <typename S, int Rows, int Columns>
+HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, Wide<S>* c) {
+  using T = Wide<S>;
+  constexpr int64_t kStep = kLanes<T>;
+  const int64_t depth = block.sizes[kK];
+  const int64_t a_stride = block.a.strides[kM];
+  const int64_t b_stride = block.b.strides[kN];
+  Accumulators<T, Rows, Columns> sums(0);
+  const auto add = [&](const auto& load_a, const auto& load_b) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    Vector<T> columns[Columns];
+    UPSLOPE_UNROLL for (int j = 0; j < Columns; ++j) columns[j] = load_b(b + j * b_stride);
+    UPSLOPE_UNROLL for (int i = 0; i < Rows; ++i) {
+      const Vector<T> row = load_a(a + i * a_stride);
+      UPSLOPE_UNROLL for (int j = 0; j < Columns; ++j) {
+        sums.values[i][j] = multiply_add(row, columns[j], sums.values[i][j]);
+      }
+    }
+  };
+  int64_t k = 0;
+  if constexpr (Rows * Columns == 1) {  // several sums, to hide the multiply-add's latency
+    Accumulators<T, 1, 4> chains(0);
+    for (; k + 4 * kStep <= depth; k += 4 * kStep) {
+      chains.for_each([&](Vector<T>& sum, int, int64_t i) HWY_ATTR {
+        sum = multiply_add(load(a + k + i), load_wide(b + k + i), sum);
+      });
+    }
+    const auto& [w, x, y, z] = chains.values[0];
+    sums.values[0][0] = hn::Add(hn::Add(w, x), hn::Add(y, z));
+  }
+  for (; k + kStep <= depth; k += kStep) {
+    add([&](const T* row) HWY_ATTR { return load(row + k); },
+        [&](const S* column) HWY_ATTR {
+          // The next tile's columns. These are too short for the CPU's own prefetcher.
+          if constexpr (Columns > 1) __builtin_prefetch(column + k + Columns * b_stride);
+          return load_wide(column + k);
+        });
+  }
+  if (k < depth) {
+    const auto inside = hn::FirstN(Tag<T>(), depth - k);
+    const auto last = [&](const auto* from, const std::byte* end) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      return hn::IfThenElseZero(inside, load_part(from + k, depth - k, end));
+    };
+    add([&](const T* row) HWY_ATTR { return last(row, block.a.end); },
+        [&](const S* column) HWY_ATTR { return last(column, block.b.end); });
+  }
+  UPSLOPE_UNROLL for (int i = 0; i < Rows; ++i) {
+    T dots[Columns];
+    sum_lanes<T, Columns>(sums.values[i], dots);
+    UPSLOPE_UNROLL for (int j = 0; j < Columns; ++j) {
+      T& out = c[i * block.c.strides[kM] + j * block.c.strides[kN]];
+      out = block.accumulates ? out + dots[j] : dots[j];
+    }
+  }
+}
+
+// Vectors along N or along the batch: a tile of `count` lanes. Along N, all the lanes share each
+// element of A. Only a tile of one vector may be partly filled.
+template <ProductAxis Lanes, typename S, int Rows, int Vectors>
+HWY_INLINE void lanes_tile(const ThinBlock& block, const Wide<S>* a, const S* b, Wide<S>* c,
+                           int64_t count) {
+  using T = Wide<S>;
+  const auto read = [&](const auto* from, const std::byte* end) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    return Vectors == 1 ? load_part(from, count, end) : load_wide(from);
+  };
+  Accumulators<T, Rows, Vectors> sums(0);
+  for (int64_t k = block.sizes[kK]; k > 0; --k) {
+    Vector<T> columns[Vectors];
+    UPSLOPE_UNROLL for (int j = 0; j < Vectors; ++j) {
+      columns[j] = read(b + j * kLanes<T>, block.b.end);
+    }
+    sums.for_each([&](Vector<T>& sum, int row, int64_t lane) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      const T* x = a + row * block.a.strides[kM];
+      sum = multiply_add(Lanes == kN ? splat(*x) : read(x + lane, block.a.end),
+                         columns[lane / kLanes<T>], sum);
+    });
+    a += block.a.strides[kK];
+    b += block.b.strides[kK];
+  }
+  sums.for_each([&](Vector<T> sum, int row, int64_t lane) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    T* const out = c + row * block.c.strides[kM] + lane;
+    if (Vectors == 1 && count < kLanes<T>) {
+      store_first(block.accumulates ? hn::Add(sum, load_first(out, count)) : sum, out, count);
+    } else {
+      store(block.accumulates ? hn::Add(sum, load(out)) : sum, out);
+    }
+  });
+}
+
+// `Rows` rows of each matrix of the batch; or, along the batch, of all at once.
+template <ProductAxis Lanes, typename S, int Rows>
+HWY_NOINLINE void multiply_rows(const ThinBlock& given, int64_t row) {
+  using T = Wide<S>;
+  const ThinBlock block = given;  // a copy, so that the compiler knows that no store changes it
+  constexpr ProductAxis kInner = Lanes == kBatch ? kBatch : kN;
+  constexpr ProductAxis kOuter = Lanes == kBatch ? kN : kBatch;
+  constexpr int kWidth = Rows <= 2 ? 4 : kTileVectors;
+  const int64_t size = block.sizes[kInner];
+  for (int64_t outer = 0; outer < block.sizes[kOuter]; ++outer) {
+    const auto start = [&](const ThinOperand& operand) {
+      return outer * operand.strides[kOuter] + row * operand.strides[kM];
+    };
+    const T* const a = reinterpret_cast<const T*>(block.a.data) + start(block.a);
+    const S* const b = reinterpret_cast<const S*>(block.b.data) + start(block.b);
+    T* const c = reinterpret_cast<T*>(block.c.data) + start(block.c);
+    int64_t i = 0;
+    if constexpr (Lanes == kK) {
+      const int64_t b_stride = block.b.strides[kN];
+      const int64_t c_stride = block.c.strides[kN];
+      for (; i + kWidth <= size; i += kWidth)
+        dot_tile<S, Rows, kWidth>(block, a, b + i * b_stride, c + i * c_stride);
+      for (; i < size; ++i) dot_tile<S, Rows, 1>(block, a, b + i * b_stride, c + i * c_stride);
+    } else {
+      constexpr int64_t kStep = kWidth * kLanes<T>;
+      constexpr int64_t kAStride = Lanes == kBatch ? 1 : 0;
+      for (; i + kStep <= size; i += kStep)
+        lanes_tile<Lanes, S, Rows, kWidth>(block, a + i * kAStride, b + i, c + i, kStep);
+      for (; i < size; i += kLanes<T>) {
+        lanes_tile<Lanes, S, Rows, 1>(block, a + i * kAStride, b + i, c + i,
+                                      std::min(kLanes<T>, size - i));
+      }
+    }
+  }
+}
+
+template <ProductAxis Lanes, typename S>
+void multiply(const ThinBlock& block) {
+  const int64_t rows = block.sizes[kM];
+  int64_t row = 0;
+  if constexpr (Lanes != kBatch) {
+    for (; row + 4 <= rows; row += 4) multiply_rows<Lanes, S, 4>(block, row);
+    for (; row + 2 <= rows; row += 2) multiply_rows<Lanes, S, 2>(block, row);
+  }
+  for (; row < rows; ++row) multiply_rows<Lanes, S, 1>(block, row);
+}
+
+template <typename S>
+ThinLoop loop_for(ProductAxis lanes) {
+  if constexpr (sizeof(S) > 2) {
+    if (lanes == kBatch) return &multiply<kBatch, S>;
+  }
+  return lanes == kK ? &multiply<kK, S> : lanes == kN ? &multiply<kN, S> : nullptr;
+}
+
+}  // namespace
+
+ThinLoop find_thin_loop(ProductAxis lanes, DType b) {
+  // Highway's float16 conversions are exact only on targets that have instructions for them.
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
+  if (b == DType::float16) return loop_for<hwy::float16_t>(lanes);
+  if (b == DType::bfloat16) return loop_for<hwy::bfloat16_t>(lanes);
+#endif
+  if (b != sum_type(b)) return nullptr;
+  if (b == DType::float32) return loop_for<float>(lanes);
+  if (b == DType::float64) return loop_for<double>(lanes);
+  return item_size(b) == 4 ? loop_for<uint32_t>(lanes) : loop_for<uint64_t>(lanes);
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(find_thin_loop);
+
+DType sum_type(DType dtype) { return item_size(dtype) == 4 ? dtype : compute_type(dtype); }
+
+ThinLoop thin_loop(ProductAxis lanes, DType b) {
+  return HWY_DYNAMIC_DISPATCH(find_thin_loop)(lanes, b);
+}
+
+}  // namespace upslope::cpu
+#endif

@@ -1,0 +1,42 @@
+// The vector loops of thin products (thin.h). Each multiplies one block, with nothing packed.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "upslope/dtype.h"
+
+namespace upslope::cpu {
+
+// C[batch, m, n] is the sum over k of A[batch, m, k] * B[batch, k, n].
+enum ProductAxis : uint8_t { kBatch, kM, kN, kK };
+// A size or a stride for each of those. An operand's stride is 0 along the axis that it lacks.
+using PerAxis = std::array<int64_t, 4>;
+
+struct ThinOperand {
+  std::byte* data = nullptr;
+  PerAxis strides{};  // in elements
+  // Memory may be read up to here, so a row's last few elements can be loaded as a whole vector.
+  const std::byte* end = nullptr;
+};
+
+struct ThinBlock {
+  PerAxis sizes{};
+  ThinOperand a;
+  ThinOperand b;
+  ThinOperand c;
+  bool accumulates = false;  // whether it adds to what C holds
+};
+
+using ThinLoop = void (*)(const ThinBlock& block);
+
+// The type that products of `dtype` are summed in. Integers wrap, so 32 bits need no more.
+DType sum_type(DType dtype);
+
+// The loop whose vectors run along `lanes`, which is kK, kN or kBatch. The operands that have that
+// axis need a stride of 1 there. A and C are of sum_type(b). Null if B must be converted to that
+// type first: only some loops read 16-bit floats.
+ThinLoop thin_loop(ProductAxis lanes, DType b);
+
+}  // namespace upslope::cpu

@@ -1,0 +1,133 @@
+#include "kernels/cpu/gemm/thin_plan.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/shape.h"
+#include "kernels/cpu/gemm/microkernels.h"
+
+namespace upslope::cpu {
+namespace {
+
+// Of one operand's block, if that is copied or is read more than once. Three fit any L2 cache.
+constexpr int64_t kMaxBlockBytes = 64 * 1024;
+// Enough multiply-adds to hide the cost of handing a block to another thread.
+constexpr int64_t kTaskMultiplyAdds = 64 * 1024;
+
+int64_t elements_in(const ThinPlan& plan, ProductOperand operand, const PerAxis& sizes) {
+  int64_t count = 1;
+  for (const ProductAxis axis : {kBatch, kM, kN, kK}) {
+    if (plan.spans(operand, axis)) count *= sizes[axis];
+  }
+  return count;
+}
+
+ThinPlan transposed(ThinPlan plan) {
+  std::swap(plan.sizes[kM], plan.sizes[kN]);
+  std::swap(plan.strides[kA], plan.strides[kB]);
+  for (PerAxis& strides : plan.strides) std::swap(strides[kM], strides[kN]);
+  plan.is_transposed = true;
+  return plan;
+}
+
+// The estimates count a cycle for each multiply-add of vectors. The rest is fitted to measurements.
+double loop_cycles(const ThinPlan& plan, int64_t vector_lanes) {
+  const auto [batch, m, n, k] = plan.sizes;
+  const auto vectors = static_cast<double>(ceil_div(plan.sizes[plan.lanes], vector_lanes));
+  if (plan.lanes == kBatch) return vectors * m * n * (2.0 * k + 2);
+  const auto row_tiles = static_cast<double>(m / 4 + m % 4 / 2 + m % 2);
+  if (plan.lanes == kK) {
+    // Each dot product ends in a sum of lanes, which is cheaper for four at once.
+    const double column_cycles = n * vectors + 3.0 * n + n % 4 * (vectors / 2 + 4);
+    return batch * (10 * row_tiles + (m + row_tiles / 2) * column_cycles);
+  }
+  // A tile of one vector waits for each multiply-add, and so is no faster with fewer than 4 rows.
+  const int64_t wide = n / (4 * vector_lanes) * 4;
+  const double step = (m + row_tiles / 2) * wide + 4 * row_tiles * (vectors - wide);
+  return batch * (10 * row_tiles + k * step + 2 * m * vectors);
+}
+
+bool is_contiguous(const ThinPlan& plan, ProductOperand operand) {
+  return !plan.spans(operand, plan.lanes) || plan.sizes[plan.lanes] == 1 ||
+         plan.strides[operand][plan.lanes] == 1;
+}
+
+double copy_cycles(const ThinPlan& plan, ProductOperand operand) {
+  const double per_element = is_contiguous(plan, operand) ? 0.15
+                             : item_size(plan.dtype) == 4 ? 0.7
+                                                          : 1.4;
+  const bool is_one_by_one = plan.lanes != kBatch && plan.spans(operand, kBatch);
+  return per_element * elements_in(plan, operand, plan.sizes) +
+         30.0 * (is_one_by_one ? plan.sizes[kBatch] : 1);
+}
+
+ThinPlan along(ProductAxis lanes, ThinPlan plan, int64_t vector_lanes) {
+  const DType sums = sum_type(plan.dtype);
+  plan.lanes = lanes;
+  plan.loop = is_contiguous(plan, kB) ? thin_loop(lanes, plan.dtype) : nullptr;
+  plan.is_buffered = {plan.dtype != sums || !is_contiguous(plan, kA), plan.loop == nullptr,
+                      plan.dtype != sums || !is_contiguous(plan, kC)};
+  if (plan.loop == nullptr) plan.loop = thin_loop(lanes, sums);
+  plan.cycles = loop_cycles(plan, vector_lanes);
+  for (const ProductOperand operand : {kA, kB, kC}) {
+    if (plan.is_buffered[operand]) plan.cycles += copy_cycles(plan, operand);
+  }
+  return plan;
+}
+
+}  // namespace
+
+ThinPlan fastest_plan(const ThinPlan& product) {
+  const DType as_wide = item_size(sum_type(product.dtype)) == 8 ? DType::float64 : DType::float32;
+  const int64_t vector_lanes = microkernels(TileOp::gemm, as_wide).lanes;
+  const ThinPlan flipped = transposed(product);
+  // The loop along K keeps A in the cache while B streams past it.
+  ThinPlan best =
+      along(kK, product.sizes[kM] <= product.sizes[kN] ? product : flipped, vector_lanes);
+  const auto consider = [&](ProductAxis lanes, const ThinPlan& oriented) {
+    if (oriented.sizes[lanes] == 1) return;
+    const ThinPlan plan = along(lanes, oriented, vector_lanes);
+    if (plan.cycles < best.cycles) best = plan;
+  };
+  consider(kN, product);
+  consider(kN, flipped);
+  consider(kBatch, product);
+  return best;
+}
+
+PerAxis block_sizes(const ThinPlan& plan) {
+  const int64_t max_elements =
+      kMaxBlockBytes / static_cast<int64_t>(item_size(sum_type(plan.dtype)));
+  PerAxis block{1, 1, 1, 1};
+  // Lengthens the block along an axis, as far as the caches allow.
+  const auto grow = [&](ProductAxis axis, int64_t wanted) {
+    if (block[axis] >= std::min(wanted, plan.sizes[axis])) return;
+    const int64_t before = std::exchange(block[axis], 1);
+    for (const ProductOperand operand : {kA, kB, kC}) {
+      const bool streams = operand == kB && !plan.is_buffered[kB];
+      if (streams || !plan.spans(operand, axis)) continue;
+      const int64_t others = elements_in(plan, operand, block);
+      if (others * wanted > max_elements) wanted = max_elements / others;
+    }
+    if (wanted < plan.sizes[axis] && wanted > 16) wanted -= wanted % (wanted > 64 ? 64 : 16);
+    block[axis] = std::clamp(wanted, before, plan.sizes[axis]);
+  };
+  grow(plan.lanes, 64);
+  for (const ProductAxis axis : {kK, kM, kN}) grow(axis, plan.lanes == kBatch ? 8 : 32);
+  grow(plan.lanes, 2048);
+  if (plan.lanes != kK) {
+    // Each k is a stream of its own, and the CPU's prefetcher follows only a few long ones.
+    const int64_t depth = std::clamp<int64_t>(8192 / block[plan.lanes], 16, 256);
+    if (!plan.is_buffered[kB]) block[kK] = std::min(block[kK], depth);
+    grow(kK, depth);
+  } else {
+    grow(kN, plan.is_buffered[kA] ? 256 : 64);  // each block copies its part of A again
+  }
+  for (const ProductAxis axis : {kN, kM, kBatch}) {
+    const int64_t volume = block[kBatch] * block[kM] * block[kN] * block[kK];
+    if (volume < kTaskMultiplyAdds) grow(axis, block[axis] * (kTaskMultiplyAdds / volume));
+  }
+  return block;
+}
+
+}  // namespace upslope::cpu
