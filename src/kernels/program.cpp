@@ -85,6 +85,10 @@ void Program::assign_registers() {
   for (size_t index = 0; index < instructions_.size(); ++index) {
     const Instruction& instruction = instructions_[index];
     for (int i = 0; i < info(instruction.op).arity; ++i) last_use[instruction.operands[i]] = index;
+    if (instruction.op != ScalarOp::where) continue;
+    // The CPU may compare as it selects, and then reads the operands of the condition.
+    const Instruction& condition = instructions_[instruction.operands[0]];
+    for (int i = 0; i < info(condition.op).arity; ++i) last_use[condition.operands[i]] = index;
   }
   std::vector<size_t> busy_until;
   for (size_t index = 0; index < instructions_.size(); ++index) {

@@ -1,9 +1,8 @@
 #include "ops/random.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
+#include <cstring>
 #include <mutex>
 #include <numbers>
 #include <random>
@@ -19,8 +18,6 @@
 namespace upslope {
 namespace {
 
-using Bits = cpu::RandomBits;
-
 Mutex state_mutex;
 thread_local RandomState* replayed = nullptr;
 
@@ -32,21 +29,36 @@ RandomState& current_state() {
   return replayed != nullptr ? *replayed : shared;
 }
 
-// A tensor of the next random draws. `convert` turns one draw into an array of elements.
-template <typename T, typename Convert>
+// A tensor of the next random draws. convert(words, elements) turns a block of words into elements,
+// `PerWord` from each.
+template <typename T, int PerWord = 1, typename Convert>
 Tensor draw(const Ints& sizes, const Convert& convert) {
   if (eager_tracer() != nullptr) fail("of random numbers, only rand and randn can be exported");
   Tensor result = empty(sizes, dtype_of<T>());
   result.impl().storage->is_independent = true;
   const int64_t count = result.numel();
-  RandomState start;
+  RandomState state;
   {
     const std::lock_guard lock(state_mutex);
-    start = current_state();
-    current_state().drawn += ceil_div(count, cpu::kElementsPerDraw<Convert>);
+    state = current_state();
+    current_state().drawn += ceil_div(count, 2 * PerWord);
   }
-  cpu::fill_random(start.seed, start.drawn, convert, address_of(result).host<T>(), count);
+  T* const out = address_of(result).host<T>();
+  cpu::draw_words(state.seed, state.drawn, ceil_div(count, PerWord),
+                  [&](cpu::RandomWords words, int64_t start) {
+                    const int64_t first = start * PerWord;
+                    convert(words, std::span(out + first,
+                                             std::min(std::ssize(words) * PerWord, count - first)));
+                  });
   return result;
+}
+
+// A tensor of the words' own bits.
+template <typename T>
+Tensor draw_bits(const Ints& sizes) {
+  return draw<T, sizeof(uint64_t) / sizeof(T)>(sizes, [](cpu::RandomWords words, std::span<T> out) {
+    std::memcpy(out.data(), words.data(), out.size_bytes());
+  });
 }
 
 template <typename Convert>
@@ -54,10 +66,6 @@ Tensor draw_floats(std::string_view op, const Ints& sizes, DType dtype, const Co
   if (!is_floating(dtype)) fail("{}: needs a floating type, not {}; use randint", op, dtype);
   return dtype == DType::float64 ? draw<double>(sizes, convert)
                                  : cast(draw<float>(sizes, convert), dtype);
-}
-
-double fraction(uint64_t bits, int digits) {
-  return static_cast<double>(bits >> (64 - digits)) / static_cast<double>(uint64_t{1} << digits);
 }
 
 // No more digits than the type has, so that nothing rounds up to 1.
@@ -119,7 +127,8 @@ Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optio
 Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, int64_t seed,
                              std::span<const Tensor> iterations) {
   if (!is_floating(dtype)) fail("random numbers need a floating type, not {}", dtype);
-  Tensor key = word(cpu::philox(seed, 0)[0]);
+  Tensor key;
+  cpu::draw_words(seed, 0, 1, [&](cpu::RandomWords words, int64_t) { key = word(words[0]); });
   for (const Tensor& iteration : iterations) key = split_mix(key, iteration);
   const auto uniform = [&](int64_t stream, DType type) {
     const int digits = uniform_digits(type);
@@ -151,17 +160,14 @@ RandomReplay::RandomReplay(RandomState state)
 RandomReplay::~RandomReplay() { replayed = previous_; }
 
 Tensor rand(const Ints& sizes, DType dtype) {
-  return draw_floats("rand", sizes, dtype, [digits = uniform_digits(dtype)](Bits bits) {
-    return std::array{fraction(bits[0], digits), fraction(bits[1], digits)};
+  return draw_floats("rand", sizes, dtype, [dtype](cpu::RandomWords words, auto out) {
+    cpu::to_uniform(words, uniform_digits(dtype), out.data());
   });
 }
 
 Tensor randn(const Ints& sizes, DType dtype) {
-  return draw_floats("randn", sizes, dtype, [](Bits bits) {  // Box and Muller's method
-    const double radius = std::sqrt(-2 * std::log(1 - fraction(bits[0], 53)));
-    const double angle = 2 * std::numbers::pi * fraction(bits[1], 53);
-    return std::array{radius * std::cos(angle), radius * std::sin(angle)};
-  });
+  return draw_floats("randn", sizes, dtype,
+                     [](cpu::RandomWords words, auto out) { cpu::to_normal(words, out.data()); });
 }
 
 Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
@@ -173,8 +179,9 @@ Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
   }
   const auto first = static_cast<uint64_t>(low);
   const uint64_t span = static_cast<uint64_t>(high) - first;
-  const auto convert = [&](Bits bits) {
-    return std::array{first + below(bits[0], span), first + below(bits[1], span)};
+  const auto convert = [=](cpu::RandomWords words, std::span<int64_t> out) {
+    std::ranges::transform(words, out.begin(),
+                           [=](uint64_t bits) { return first + below(bits, span); });
   };
   return cast(draw<int64_t>(sizes, convert), dtype);
 }
@@ -194,14 +201,13 @@ Tensor dropout(const Tensor& x, double share) {
   }
   // Sixteen random bits for each element give the probability to within 2^-17, at a quarter of
   // rand's cost.
-  const Tensor draws = draw<uint16_t>(
-      x.sizes(), [](Bits bits) { return std::bit_cast<std::array<uint16_t, 8>>(bits); });
+  const Tensor draws = draw_bits<uint16_t>(x.sizes());
   return elementwise(program, {x, mirror_on(device_of(x), draws), std::round(share * 65536), gain},
                      floating_type(x.dtype()));
 }
 
 Tensor randperm(int64_t count) {
-  Tensor order = draw<int64_t>({count}, [](Bits bits) { return bits; });
+  Tensor order = draw_bits<int64_t>({count});
   // Fisher and Yates's shuffle from the inside out: each draw is read before it is replaced.
   auto* const values = address_of(order).host<int64_t>();
   for (int64_t i = 0; i < count; ++i) {

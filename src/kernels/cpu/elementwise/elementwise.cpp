@@ -5,14 +5,19 @@
 
 #include "core/dtype.h"
 #include "core/threads.h"
+#include "kernels/cpu/elementwise/narrowing.h"
+#include "kernels/cpu/elementwise/schedule.h"
 
 namespace upslope::cpu {
 namespace {
 
-// With its inputs and output, a tile of this many elements stays in the first-level cache.
-constexpr int64_t kTileElements = 1024;
-// A transposed operand is read in squares, so that each cache line that is fetched gets used up.
-constexpr int64_t kTransposeSide = 32;
+// A task takes about 100 ns to set up, so tasks grow once there are enough to share out.
+constexpr int64_t kEnoughTasks = 32;
+constexpr int64_t kMaxTaskElements = 8 * kTaskElements;
+// A tile with fewer elements costs more to start than to run.
+constexpr int64_t kSmallTile = 64;
+// With fewer elements, finding a narrow type would take longer than it saves.
+constexpr int64_t kMinNarrowedElements = 2048;
 
 LoopNest loops_over(std::span<const Layout> inputs, const Layout& output) {
   SmallVector<Layout, 4> operands;
@@ -32,6 +37,20 @@ std::optional<int64_t> find_transposed(const LoopNest& outer, const LoopAxis& co
   return std::nullopt;
 }
 
+// Takes the loop that is to give a tile its rows.
+LoopAxis take_rows(LoopNest& outer, const LoopAxis& columns) {
+  const auto& axes = outer.axes();
+  if (axes.empty()) return outer.take_innermost();
+  const int64_t nearest = find_transposed(outer, columns).value_or(std::ssize(axes) - 1);
+  if (axes[nearest].size * columns.size >= kSmallTile) return outer.take(nearest);
+  return outer.take(std::ranges::max_element(axes, {}, &LoopAxis::size) - axes.begin());
+}
+
+int64_t task_elements(int64_t total) {
+  return std::clamp(total / kEnoughTasks / kTaskElements * kTaskElements, kTaskElements,
+                    kMaxTaskElements);
+}
+
 }  // namespace
 
 ElementwiseKernel::ElementwiseKernel(ProgramPtr program, DType compute,
@@ -42,32 +61,56 @@ ElementwiseKernel::ElementwiseKernel(ProgramPtr program, DType compute,
       outer_(loops_over(inputs, output)),
       columns_(outer_.take_innermost()) {
   dtypes_.push_back(output.dtype);
-  const std::optional<int64_t> transposed = find_transposed(outer_, columns_);
-  rows_ = transposed ? outer_.take(*transposed) : outer_.take_innermost();
-  if (output.count() == 0) return;
+  rows_ = take_rows(outer_, columns_);
+  const int64_t count = output.count();
+  if (count == 0) return;
 
-  const int64_t capacity = std::min(kTileElements, evaluator_.capacity());
-  const int64_t widest =
-      transposed ? std::max<int64_t>(capacity / std::min(rows_.size, kTransposeSide), 1) : capacity;
-  tile_columns_ = std::min(columns_.size, widest);
-  tile_rows_ = std::min(rows_.size, capacity / tile_columns_);
+  bool has_transpose = false;
+  for (size_t i = 0; i < dtypes_.size(); ++i)
+    has_transpose |= is_transposed({nullptr, rows_.strides[i], columns_.strides[i]});
+  const PieceShape tile =
+      piece_shape(rows_.size, columns_.size, has_transpose ? kTaskElements : task_elements(count),
+                  has_transpose);
+  tile_rows_ = tile.rows;
+  tile_columns_ = tile.columns;
+
+  const auto is_narrow = [](DType dtype) { return item_size(dtype) < 8; };
+  if (compute == DType::int64 && count >= kMinNarrowedElements && !program_->is_identity() &&
+      std::ranges::any_of(dtypes_, is_narrow)) {
+    for (const Layout& input : inputs) is_scalar_.push_back(input.count() == 1);
+  }
 }
 
 void ElementwiseKernel::run(std::span<const Address> inputs, Address output) const {
+  if (is_scalar_.empty()) return run_tiles(evaluator_, inputs, output);
+  SmallVector<std::optional<double>, 8> scalars(is_scalar_.size());
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    if (!is_scalar_[i]) continue;
+    const Tile value{reinterpret_cast<std::byte*>(&scalars[i].emplace()), 0, 0};
+    tile_copy(dtypes_[i], DType::float64)({inputs[i].host(), 0, 0}, value, 1, 1);
+  }
+  const std::optional<Evaluator> narrow =
+      narrow_evaluator(*program_, dtypes_, scalars, dtypes_.back());
+  run_tiles(narrow ? *narrow : evaluator_, inputs, output);
+}
+
+void ElementwiseKernel::run_tiles(const Evaluator& evaluator, std::span<const Address> inputs,
+                                  Address output) const {
   const int64_t across = ceil_div(columns_.size, tile_columns_);
   const int64_t down = ceil_div(rows_.size, tile_rows_);
   const int64_t tile_count = outer_.iterations() * down * across;
-  const int64_t tiles_per_task = ceil_div(kTaskElements, tile_rows_ * tile_columns_);
+  const int64_t tile_elements = tile_rows_ * tile_columns_;
+  const int64_t tiles_per_task =
+      std::max<int64_t>(task_elements(tile_count * tile_elements) / tile_elements, 1);
 
   parallel_for(ceil_div(tile_count, tiles_per_task), [&](int64_t task, int) {
-    Registers registers;
     Tiles tiles(dtypes_.size());
     Ints offsets(dtypes_.size());
     const int64_t first = task * tiles_per_task;
     int64_t column = first % across * tile_columns_;
     int64_t row = first / across % down * tile_rows_;
     int64_t iteration = first / across / down;
-    for (int64_t left = std::min(tiles_per_task, tile_count - first); left > 0; --left) {
+    const auto find_tiles = [&] {
       std::ranges::fill(offsets, 0);
       outer_.add_offsets(iteration, offsets.data());
       for (size_t i = 0; i < tiles.size(); ++i) {
@@ -76,8 +119,14 @@ void ElementwiseKernel::run(std::span<const Address> inputs, Address output) con
         tiles[i] =
             Tile{start.host(), rows_.strides[i], columns_.strides[i]}.from(row, column, dtypes_[i]);
       }
-      evaluator_.run(tiles.data(), tiles.back(), std::min(tile_rows_, rows_.size - row),
-                     std::min(tile_columns_, columns_.size - column), registers);
+    };
+    find_tiles();
+    Registers registers;
+    Schedule schedule(evaluator, tiles.data(), tiles.back(), tile_rows_, tile_columns_, registers);
+    for (int64_t left = std::min(tiles_per_task, tile_count - first); true; find_tiles()) {
+      schedule.run(tiles.data(), tiles.back(), std::min(tile_rows_, rows_.size - row),
+                   std::min(tile_columns_, columns_.size - column));
+      if (--left == 0) break;
 
       column += tile_columns_;
       if (column < columns_.size) continue;

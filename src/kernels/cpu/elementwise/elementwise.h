@@ -16,9 +16,13 @@ class ElementwiseKernel final : public Kernel {
   void run(std::span<const Address> inputs, Address output) const;
 
  private:
+  void run_tiles(const Evaluator& evaluator, std::span<const Address> inputs, Address output) const;
+
   ProgramPtr program_;
   DTypes dtypes_;  // the inputs', then the output's
   Evaluator evaluator_;
+  // Which inputs have one element. Empty unless the program may run in a narrow integer type.
+  SmallVector<bool, 8> is_scalar_;
   LoopNest outer_;
   LoopAxis rows_;
   LoopAxis columns_;

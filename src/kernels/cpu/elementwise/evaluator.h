@@ -3,12 +3,13 @@
 #include <span>
 
 #include "core/layout.h"
-#include "kernels/cpu/elementwise/scalar_loops.h"
 #include "kernels/cpu/movement/tile_copy.h"
 #include "kernels/program.h"
 #include "upslope/small_vector.h"
 
 namespace upslope::cpu {
+
+struct ScalarLoops;
 
 using Tiles = SmallVector<Tile, 6>;
 using DTypes = SmallVector<DType, 8>;
@@ -29,26 +30,25 @@ struct Registers {
 // kernels, the loads of reductions and the epilogues of GEMMs are all built on it.
 class Evaluator {
  public:
-  // The program must outlive the evaluator.
+  // The program must outlive the evaluator. `compute` is a compute type, or a narrow one (see
+  // narrowing.h).
   Evaluator(const Program& program, DType compute, const DTypes& inputs, DType output);
 
-  // The most elements that a tile may have.
+  // The most elements that `evaluate` takes.
   int64_t capacity() const { return register_bytes_ / static_cast<int64_t>(item_size(compute_)); }
 
   // Returns the results in the compute type, with a column stride of 1.
   Tile evaluate(const Tile* inputs, int64_t rows, int64_t columns, Registers& registers) const;
 
-  // Stores the results in `out`, which may be the very elements of an input.
+  // Stores the results in `out`, which may be the very elements of an input. The tile may have any
+  // size.
   void run(const Tile* inputs, const Tile& out, int64_t rows, int64_t columns,
            Registers& registers) const;
-  // The same for a tile of any size.
+  // The same, with registers of its own.
   void run_in_pieces(const Tiles& inputs, const Tile& out, int64_t rows, int64_t columns) const;
 
  private:
-  // If `out` has data, the last instruction writes straight to it; it must then be of the compute
-  // type.
-  std::byte* execute(const Tile* inputs, int64_t rows, int64_t columns, Registers& registers,
-                     const Tile& out) const;
+  friend class Schedule;
 
   const Program* program_;
   const ScalarLoops* loops_;

@@ -9,14 +9,10 @@
 
 namespace upslope::cpu {
 
-// Element i of a row is data[i & mask]. The mask is -1 for an ordinary operand. It is 0 for a
-// broadcast one, whose row is a single vector of equal values.
 struct LoopOperand {
   const std::byte* data;
   int64_t row_bytes;
-  int64_t mask;
-
-  LoopOperand row(int64_t index) const { return {data + index * row_bytes, row_bytes, mask}; }
+  bool is_broadcast;  // each row is one element, which stands for all its columns
 };
 
 struct LoopTarget {
@@ -26,12 +22,22 @@ struct LoopTarget {
   int64_t columns;
 };
 
-// Applies one scalar operation, and meanwhile prefetches as many elements at `upcoming`.
+// Applies one scalar operation, and meanwhile prefetches as many elements at `upcoming`, unless
+// that is null.
 using ScalarLoop = void (*)(const LoopOperand* operands, const LoopTarget& target,
                             const std::byte* upcoming);
-using ScalarLoops = std::array<ScalarLoop, kScalarOps.size()>;
 
-// Indexed by ScalarOp; null where an operation is not defined on `compute`.
-const ScalarLoops& scalar_loops(DType compute);
+// The arrays are indexed by ScalarOp, and hold null where there is no loop.
+struct ScalarLoops {
+  std::array<ScalarLoop, kScalarOps.size()> plain;
+  // where(a op b, c, d) in one pass, for eq, lt and le.
+  std::array<ScalarLoop, kScalarOps.size()> selecting;
+  // From this length on, the part of a vector at the end of a row adds little to the row's cost.
+  int64_t long_row_bytes;
+};
+
+// For a compute type, or for int8, uint8, int16 or int32. Those four have no division or power, and
+// a target without vectors gives null for them.
+const ScalarLoops* scalar_loops(DType compute);
 
 }  // namespace upslope::cpu

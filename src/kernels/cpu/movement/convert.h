@@ -3,9 +3,9 @@
 
 #include <cmath>
 #include <tuple>
+#include <type_traits>
 
 #include "core/half.h"
-#include "kernels/cpu/movement/tile_copy.h"
 
 namespace upslope::cpu {
 
@@ -42,32 +42,6 @@ template <typename To, typename From>
   } else {
     return static_cast<To>(value);
   }
-}
-
-// Copies and converts a tile with any strides.
-template <typename From, typename To>
-[[gnu::always_inline]] inline void copy_strided(Tile from, Tile to, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const From* in = reinterpret_cast<const From*>(from.data) + row * from.row_stride;
-    To* out = reinterpret_cast<To*>(to.data) + row * to.row_stride;
-    if (from.column_stride == 0 && to.column_stride == 1) {
-      const To value = convert<To>(*in);
-      for (int64_t i = 0; i < columns; ++i) out[i] = value;
-    } else {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < columns; ++i) {
-        out[i * to.column_stride] = convert<To>(in[i * from.column_stride]);
-      }
-    }
-  }
-}
-
-// The same, compiled once rather than for each SIMD target. It serves the many rare pairs of types,
-// which would otherwise make tile_copy.cpp the slowest file to build.
-template <typename From, typename To>
-[[gnu::noinline]] void copy_strided_on_any_target(const Tile& from, const Tile& to, int64_t rows,
-                                                  int64_t columns) {
-  copy_strided<From, To>(from, to, rows, columns);
 }
 
 }  // namespace upslope::cpu

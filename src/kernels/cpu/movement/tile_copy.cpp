@@ -1,3 +1,5 @@
+// A pair of types has a loop only for dense rows. Any other layout is first gathered into a buffer,
+// or afterwards scattered from one, by the copies that do not convert.
 #include "kernels/cpu/movement/tile_copy.h"
 
 #include <algorithm>
@@ -6,170 +8,137 @@
 
 #include "core/dtype.h"
 #include "kernels/cpu/movement/convert.h"
+#include "kernels/cpu/movement/pieces.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/movement/tile_copy.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/simd/vector-inl.h"
+#include "kernels/cpu/movement/copy_bits-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 namespace {
 
+// Returns how many it has converted: those before the first run that int32 cannot hold.
 template <typename From, typename To>
-HWY_INLINE void copy_dense(const From* from, To* to, int64_t count) {
+HWY_INLINE int64_t convert_through_int32(const From* from, To* __restrict to, int64_t count) {
+  constexpr int64_t kRun = 64;
+  int64_t done = 0;
+  for (; done + kRun <= count; done += kRun) {
+    Vector<From> size = splat<From>(0);
+    for (int64_t i = 0; i < kRun; i += kLanes<From>)
+      size = hn::Add(size, hn::Abs(load(from + done + i)));
+    if (!hn::AllTrue(Tag<From>(), hn::Lt(size, splat<From>(0x1p31)))) break;
+    for (int64_t i = done; i < done + kRun; ++i)
+      to[i] = static_cast<To>(static_cast<int32_t>(from[i]));
+  }
+  return done;
+}
+
+template <typename From, typename To>
+void convert_row(const std::byte* source, std::byte* target, int64_t count) {
+  const auto* from = reinterpret_cast<const From*>(source);
+  auto* to = reinterpret_cast<To*>(target);
   int64_t i = 0;
   // Highway's float16 conversions are exact only on targets that have instructions for them.
 #if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
   const hn::Rebind<hwy::float16_t, Tag<float>> float16s;
   if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
-      const auto* source = reinterpret_cast<const hwy::float16_t*>(from + i);
-      store(hn::PromoteTo(Tag<float>(), hn::LoadU(float16s, source)), to + i);
+      const auto* halves = reinterpret_cast<const hwy::float16_t*>(from + i);
+      store(hn::PromoteTo(Tag<float>(), hn::LoadU(float16s, halves)), to + i);
     }
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Float16>) {
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
-      auto* target = reinterpret_cast<hwy::float16_t*>(to + i);
-      hn::StoreU(hn::DemoteTo(float16s, load(from + i)), float16s, target);
+      auto* halves = reinterpret_cast<hwy::float16_t*>(to + i);
+      hn::StoreU(hn::DemoteTo(float16s, load(from + i)), float16s, halves);
     }
   }
 #endif
-  if constexpr (std::is_same_v<From, To> && std::is_arithmetic_v<From>) {
-    for (; i + kLanes<To> <= count; i += kLanes<To>) store(load(from + i), to + i);
-  }
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>)
+    i = convert_through_int32(from, to, count);
+#pragma GCC ivdep
   for (; i < count; ++i) to[i] = convert<To>(from[i]);
 }
 
-// Reads `count` groups of Rows neighbours, and writes the members of each to as many rows.
-template <int Rows, typename T>
-HWY_INLINE int64_t deinterleave(const T* from, T* to, int64_t row_stride, int64_t count) {
-  int64_t i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) {
-    Vector<T> v[4];
-    if constexpr (Rows == 2) hn::LoadInterleaved2(Tag<T>(), from + i * Rows, v[0], v[1]);
-    if constexpr (Rows == 3) hn::LoadInterleaved3(Tag<T>(), from + i * Rows, v[0], v[1], v[2]);
-    if constexpr (Rows == 4)
-      hn::LoadInterleaved4(Tag<T>(), from + i * Rows, v[0], v[1], v[2], v[3]);
-    for (int row = 0; row < Rows; ++row) store(v[row], to + row * row_stride + i);
-  }
-  return i;
-}
+struct Conversion {
+  void (*convert_row)(const std::byte* from, std::byte* to, int64_t count);
+  TileCopy gather;
+  TileCopy scatter;
+  int64_t from_bytes;
+  int64_t to_bytes;
+};
 
-#if HWY_TARGET != HWY_SCALAR
-// Copies squares of 4 x 4 to rows from columns. Returns how many columns it has copied.
-template <typename T>
-HWY_INLINE int64_t transpose(const T* from, int64_t column_stride, T* to, int64_t row_stride,
-                             int64_t rows, int64_t columns) {
-  const hn::Full128<T> quad;
-  const hn::Full128<uint64_t> pairs;
-  int64_t column = 0;
-  for (; column + 4 <= columns; column += 4, from += 4 * column_stride, to += 4) {
-    for (int64_t next = 0; next < rows; next += 4) {
-      const int64_t row = std::min(next, rows - 4);  // the last square may overlap
-      const auto in = [&](int i)
-                          HWY_ATTR { return hn::LoadU(quad, from + i * column_stride + row); };
-      const auto write = [&](int64_t i, auto front, auto back) HWY_ATTR {
-        const auto a = hn::BitCast(pairs, front);
-        const auto b = hn::BitCast(pairs, back);
-        hn::StoreU(hn::BitCast(quad, hn::InterleaveLower(pairs, a, b)), quad, to + i * row_stride);
-        hn::StoreU(hn::BitCast(quad, hn::InterleaveUpper(pairs, a, b)), quad,
-                   to + (i + 1) * row_stride);
-      };
-      const hn::Vec128<T> v[] = {in(0), in(1), in(2), in(3)};
-      write(row, hn::InterleaveLower(quad, v[0], v[1]), hn::InterleaveLower(quad, v[2], v[3]));
-      write(row + 2, hn::InterleaveUpper(quad, v[0], v[1]), hn::InterleaveUpper(quad, v[2], v[3]));
+HWY_NOINLINE void convert_tile(const Conversion& how, const Tile& from, const Tile& to,
+                               int64_t rows, int64_t columns) {
+  if (from.is_dense(rows, columns) && to.is_dense(rows, columns))
+    return how.convert_row(from.data, to.data, rows * columns);
+  if (rows == 0 || columns == 0) return;
+  const auto source_at = [&](int64_t row, int64_t column) {
+    return from.data + (row * from.row_stride + column * from.column_stride) * how.from_bytes;
+  };
+  const auto target_at = [&](int64_t row, int64_t column) {
+    return to.data + (row * to.row_stride + column * to.column_stride) * how.to_bytes;
+  };
+  if (from.column_stride == 1 && to.column_stride == 1 && (columns % 32 == 0 || columns >= 256)) {
+    for (int64_t row = 0; row < rows; ++row)
+      how.convert_row(source_at(row, 0), target_at(row, 0), columns);
+    return;
+  }
+
+  constexpr int64_t kCapacity = 1024;
+  alignas(64) std::byte gathered[kCapacity * 8];
+  alignas(64) std::byte converted[kCapacity * 8];
+  // A value that fills a row is converted once.
+  const bool is_broadcast = from.column_stride == 0;
+  const PieceShape piece = is_broadcast ? PieceShape{kCapacity, columns}
+                                        : piece_shape(rows, columns, kCapacity,
+                                                      is_transposed(from) || is_transposed(to));
+  for (int64_t top = 0; top < rows; top += piece.rows) {
+    for (int64_t left = 0; left < columns; left += piece.columns) {
+      const int64_t height = std::min(piece.rows, rows - top);
+      const int64_t width = std::min(piece.columns, columns - left);
+      const int64_t distinct = is_broadcast ? 1 : width;
+      const Tile in{source_at(top, left), from.row_stride, from.column_stride};
+      const Tile out{target_at(top, left), to.row_stride, to.column_stride};
+      const bool gathers = !in.is_dense(height, distinct);
+      const bool scatters = is_broadcast || !out.is_dense(height, width);
+      if (gathers) how.gather(in, {gathered, distinct, 1}, height, distinct);
+      how.convert_row(gathers ? gathered : in.data, scatters ? converted : out.data,
+                      height * distinct);
+      if (scatters) how.scatter({converted, distinct, is_broadcast ? 0 : 1}, out, height, width);
     }
   }
-  return column;
 }
-#endif
 
-// For transposes and short last axes. Returns how many columns it has copied.
 template <typename T>
-HWY_INLINE int64_t copy_shuffled(const Tile& from, const Tile& to, int64_t rows, int64_t columns) {
-  const auto* in = reinterpret_cast<const T*>(from.data);
-  auto* out = reinterpret_cast<T*>(to.data);
-  if (to.column_stride != 1) return 0;
-  if (from.row_stride == 1 && to.row_stride == 3 && columns == 3 &&
-      rows >= kLanes<T>) {  // planes of colour to pixels
-    for (int64_t next = 0; next < rows; next += kLanes<T>) {
-      const int64_t row = std::min(next, rows - kLanes<T>);
-      hn::StoreInterleaved3(load(in + row), load(in + from.column_stride + row),
-                            load(in + 2 * from.column_stride + row), Tag<T>(), out + 3 * row);
-    }
-    return columns;
-  }
-  if (from.row_stride == 1 && from.column_stride == rows) {
-    if (rows == 2) return deinterleave<2>(in, out, to.row_stride, columns);
-    if (rows == 3) return deinterleave<3>(in, out, to.row_stride, columns);
-    if (rows == 4) return deinterleave<4>(in, out, to.row_stride, columns);
-  }
-#if HWY_TARGET != HWY_SCALAR
-  if (from.row_stride == 1 && from.column_stride > 1 && rows >= 4) {
-    return transpose(in, from.column_stride, out, to.row_stride, rows, columns);
-  }
-#endif
-
-  const hn::CappedTag<T, 4> quad;
-  const auto width = static_cast<int64_t>(hn::Lanes(quad));
-  if (from.column_stride != 0 || to.row_stride != columns || columns < 2 || columns > 16) return 0;
-  // Each row's value is stored in whole quads; what spills over is replaced by the next row.
-  const int64_t safe_rows = std::max<int64_t>(rows - 2, 0);
-  for (int64_t row = 0; row < safe_rows; ++row) {
-    const auto value = hn::Set(quad, in[row * from.row_stride]);
-    for (int64_t i = 0; i < columns; i += width) hn::StoreU(value, quad, out + row * columns + i);
-  }
-  for (int64_t row = safe_rows; row < rows; ++row) {
-    std::fill_n(out + row * columns, columns, in[row * from.row_stride]);
-  }
-  return columns;
-}
+using Bits = hwy::UnsignedFromSize<sizeof(T)>;
 
 template <typename From, typename To>
-void copy(const Tile& source, const Tile& target, int64_t rows, int64_t columns) {
-  Tile from = source;
-  Tile to = target;
-  if constexpr (std::is_same_v<From, uint32_t> && std::is_same_v<To, uint32_t>) {
-    const int64_t done = copy_shuffled<uint32_t>(from, to, rows, columns);
-    if (done == columns) return;
-    from = from.from(0, done, DType::uint32);
-    to = to.from(0, done, DType::uint32);
-    columns -= done;
-  }
-  if (from.is_dense(rows, columns) && to.is_dense(rows, columns)) {
-    columns *= std::exchange(rows, 1);
-    from.column_stride = to.column_stride = 1;
-  } else if (columns < 8 && rows > columns) {  // the longer way makes the better inner loop
-    std::swap(rows, columns);
-    std::swap(from.row_stride, from.column_stride);
-    std::swap(to.row_stride, to.column_stride);
-  }
-  if (from.column_stride == 1 && to.column_stride == 1) {
-    for (int64_t row = 0; row < rows; ++row) {
-      copy_dense(reinterpret_cast<const From*>(from.data) + row * from.row_stride,
-                 reinterpret_cast<To*>(to.data) + row * to.row_stride, columns);
-    }
-  } else if constexpr (std::is_same_v<From, To> || std::is_same_v<From, float> ||
-                       std::is_same_v<To, float>) {
-    copy_strided<From, To>(from, to, rows, columns);
-  } else {
-    copy_strided_on_any_target<From, To>(from, to, rows, columns);
-  }
+void copy(const Tile& from, const Tile& to, int64_t rows, int64_t columns) {
+  static constexpr Conversion kConversion{&convert_row<From, To>, &copy_bits<Bits<From>>,
+                                          &copy_bits<Bits<To>>, sizeof(From), sizeof(To)};
+  convert_tile(kConversion, from, to, rows, columns);
 }
 
+// Pairs that differ only in a sign that has no effect share a loop.
 template <size_t FromIndex, size_t ToIndex>
 constexpr TileCopy copy_if_needed() {
   using From = std::tuple_element_t<FromIndex, ElementTypes>;
   using To = std::tuple_element_t<ToIndex, ElementTypes>;
   constexpr auto kFrom = static_cast<DType>(FromIndex);
   constexpr auto kTo = static_cast<DType>(ToIndex);
-  if constexpr (kFrom == kTo) {
-    using Bits = hwy::UnsignedFromSize<sizeof(From)>;
-    return &copy<Bits, Bits>;
+  if constexpr (kFrom == kTo ||
+                (is_integer(kFrom) && is_integer(kTo) && sizeof(From) == sizeof(To))) {
+    return &copy_bits<Bits<From>>;
+  } else if constexpr (!is_floating(kFrom) && !is_floating(kTo)) {
+    using Source =
+        std::conditional_t<is_integer(kFrom) && sizeof(From) >= sizeof(To), Bits<From>, From>;
+    return &copy<Source, std::conditional_t<is_integer(kTo), Bits<To>, To>>;
   } else if constexpr (compute_type(kFrom) == kFrom || compute_type(kTo) == kTo) {
-    return &copy<From, To>;
+    return &copy<From, std::conditional_t<is_integer(kTo) && sizeof(To) < 8, Bits<To>, To>>;
   } else {
     return nullptr;
   }

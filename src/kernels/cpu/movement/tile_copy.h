@@ -24,7 +24,8 @@ struct Tile {
 
 using TileCopy = void (*)(const Tile& from, const Tile& to, int64_t rows, int64_t columns);
 
-// The copy that converts `from` to `to`. They must be equal, or one must be a compute type.
+// The copy that converts `from` to `to`. Null unless they are equal, or one is a compute type, or
+// neither is floating.
 // A real number becomes an integer by truncation, saturating at 64 bits, then wrapping; NaN is 0.
 TileCopy tile_copy(DType from, DType to);
 
