@@ -20,7 +20,7 @@ void define_with_write(Scopes& scopes, const char* name, Tensor (*compute)(const
   scopes.both.def(name, compute, "input"_a, names...);
   const std::string write_name = std::string(name) + "_";
   const auto write = [write_name, compute](const Tensor& x, Rest... rest) {
-    autograd::update(write_name, x, [&] { return compute(x, rest...); });
+    autograd::update_elementwise(write_name, x, [&] { return compute(x, rest...); });
     return x;
   };
   scopes.methods.def(write_name.c_str(), write, "input"_a, names...);
@@ -37,7 +37,12 @@ void define_with_alpha(Scopes& scopes, const std::string& name, Binary plain,
       "input"_a, "other"_a, nb::kw_only(), "alpha"_a = nb::none(), note);
   scopes.methods.def((name + "_").c_str(),
                      [=](const Tensor& a, const Tensor& b, const OptionalTensor& alpha) {
-                       write(a, alpha ? scaled_term(a, b, *alpha) : b);
+                       if (alpha) {
+                         autograd::update_elementwise(name + "_", a,
+                                                      [&] { return scaled(a, b, *alpha); });
+                       } else {
+                         write(a, b);
+                       }
                        return a;
                      },
                      "input"_a, "other"_a, nb::kw_only(), "alpha"_a = nb::none(), note);

@@ -60,7 +60,7 @@ constexpr const char* kInplaceNote = "With `inplace`, the result is written into
 Tensor maybe_in_place(const char* op, const Tensor& x, Truthy inplace,
                       FunctionRef<Tensor()> compute) {
   if (!inplace.is_true) return compute();
-  autograd::update(op, x, compute);
+  autograd::update_elementwise(op, x, compute);
   return x;
 }
 
@@ -81,9 +81,7 @@ void define_activations(nb::module_& scope) {
   scope.def(
       "mish",
       [](const Tensor& x, Truthy writes) {
-        if (!writes.is_true) return mish(x);
-        copy_(x, mish(x.requires_grad() ? clone(x) : x));  // backward needs the old values
-        return x;
+        return maybe_in_place("mish", x, writes, [&] { return mish(x); });
       },
       "input"_a, inplace, kInplaceNote);
   scope.def("logsigmoid", logsigmoid, "input"_a);

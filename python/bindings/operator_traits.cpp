@@ -51,6 +51,10 @@ OperatorTraits traits_of(std::string_view op, ResultOrder family_order) {
       {LaterWrites::allowed,
        {"max_pool1d", "max_pool2d", "max_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d",
         "adaptive_max_pool3d"}},
+      // PyTorch saves what these do, but released programs may rely on changing it.
+      {LaterWrites::allowed,
+       {"binary_cross_entropy_with_logits", "hardtanh", "huber_loss", "kl_div", "l1_loss",
+        "logsigmoid", "mse_loss", "prelu", "relu6", "smooth_l1_loss"}},
       {LaterWrites::allowed_for_strided_batches, {"linear", "matmul"}},
       {LaterWrites::allowed_when_reflected, {"div"}}};
   return {orders.of(op, family_order), writes.of(op, LaterWrites::refused)};

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "autograd/writes.h"
 #include "bindings/dispatch.h"
 #include "upslope/ops.h"
 
@@ -107,6 +108,17 @@ void define_symbols() {
   fill_slot<div>(&PyNumberMethods::nb_true_divide, "div");
 }
 
+// Writes activation(x, *rest) into x. An override may do anything, so it gets no short cut.
+void activate_in_place(nb::handle activation, const Tensor& x, const nb::args& rest) {
+  const Operator* const op = find_operator(activation);
+  const auto apply_to = [&](const Tensor& input) {
+    return nb::cast<Tensor>(activation(input, *rest));
+  };
+  if (op == nullptr || op->is_overridden() || !is_floating(x.dtype()))
+    return copy_(x, apply_to(x.requires_grad() ? clone(x) : x));  // backward needs the old values
+  autograd::update_elementwise(op->name, x, [&] { return apply_to(x); });
+}
+
 }  // namespace
 
 void bind_operators(nb::module_& module) {
@@ -149,6 +161,10 @@ void bind_operators(nb::module_& module) {
         private_name);
     module.def(private_name, call, nb::sig(signature.c_str()));
   }
+  module.def(
+      "_activate_in_place", activate_in_place,
+      nb::sig(
+          "def _activate_in_place(activation: object, input: Tensor, /, *args: object) -> None"));
   module.def(
       "_set_override",
       [](nb::handle op, nb::handle override) {

@@ -189,18 +189,21 @@ class ElementwiseNode final : public Node {
 
   std::string name() const override { return derivatives().name; }
 
-  // Saves what the gradients that will be needed read, and nothing else.
-  void save_operands(TensorSpan operands, const Tensor& output) {
+  // Saves the inputs that the gradients that will be needed read, and no others. Returns whether
+  // they read the result too, which the caller must then save.
+  bool save_inputs(TensorSpan operands) {
+    bool reads_result = false;
     for (size_t input = 0; input < inputs.size(); ++input) {
       if (!inputs[input].node) continue;
       for (const size_t read : derivatives().inputs[input].reads) {
-        if (std::ranges::count(saved_operands_, read) > 0) continue;
+        reads_result |= read == operands.size();
+        if (read == operands.size() || std::ranges::count(saved_operands_, read) > 0) continue;
         saved_operands_.push_back(static_cast<uint16_t>(read));
       }
     }
-    saved.reserve(saved_operands_.size());
-    for (const size_t read : saved_operands_)
-      save(read < operands.size() ? operands[read] : output);
+    saved.reserve(saved_operands_.size() + (reads_result ? 1 : 0));
+    for (const size_t read : saved_operands_) save(operands[read]);
+    return reads_result;
   }
 
   Tensors backward(const Step& step) override {
@@ -230,21 +233,40 @@ class ElementwiseNode final : public Node {
 
   ProgramPtr program_;
   DType compute_;
-  SmallVector<uint16_t, 4> saved_operands_;  // for each slot, its index as in `reads`
+  // For each slot, its index as in `reads`. The result is not listed, and has the slot after those.
+  SmallVector<uint16_t, 4> saved_operands_;
 };
+
+// Makes a node the output's history, and returns it. Null if no input requires a gradient.
+ElementwiseNode* attach_node(const ProgramPtr& program, DType compute, TensorSpan inputs,
+                             const Tensor& output) {
+  auto node = make_node<ElementwiseNode>(program, compute);
+  ElementwiseNode& attached = *node;
+  attached.connect(inputs);
+  if (std::ranges::none_of(node->inputs, [](const Edge& edge) { return edge.node != nullptr; }))
+    return nullptr;
+  attached.describe_output(output);
+  output.impl().history = {std::move(node), 0};
+  return &attached;
+}
 
 }  // namespace
 
 void record_elementwise(const ProgramPtr& program, DType compute, TensorSpan inputs,
                         const Tensor& output) {
-  auto node = make_node<ElementwiseNode>(program, compute);
-  ElementwiseNode& recorded = *node;
-  recorded.connect(inputs);
-  if (std::ranges::none_of(node->inputs, [](const Edge& edge) { return edge.node != nullptr; }))
-    return;
-  recorded.describe_output(output);
-  output.impl().history = {std::move(node), 0};
-  recorded.save_operands(inputs, output);
+  ElementwiseNode* const node = attach_node(program, compute, inputs, output);
+  if (node != nullptr && node->save_inputs(inputs)) node->save(output);
+}
+
+void record_elementwise_write(const ProgramPtr& program, DType compute, TensorSpan inputs,
+                              const Tensor& output, FunctionRef<void()> write) {
+  ElementwiseNode* const node = attach_node(program, compute, inputs, output);
+  const bool reads_result = [&] {
+    const CopyOnSave old_values(*output.impl().storage);
+    return node != nullptr && node->save_inputs(inputs);
+  }();
+  write();
+  if (reads_result) node->saved.emplace_back(output, /*allows_writes=*/true).own_output = 0;
 }
 
 }  // namespace upslope::autograd

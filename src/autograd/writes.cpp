@@ -1,9 +1,11 @@
 #include "autograd/writes.h"
 
+#include "autograd/elementwise_gradients.h"
 #include "autograd/history.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/dispatch/devices.h"
+#include "ops/elementwise/deferred_call.h"
 #include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
@@ -115,8 +117,16 @@ void note_write(const Tensor& target, const Tensor& value, bool reads_old_values
   }
 }
 
-// Writes `value` to the target. `is_temporary` says that nothing else refers to the value, so the
-// target can take over its history without a further node.
+// record_write, where `is_temporary` says that nothing else refers to the value, so that the target
+// can take over its history without a further node.
+void pass_history(const Tensor& target, const Tensor& value, bool is_temporary) {
+  if (!is_temporary || target.impl().base || !history_of(value).node)
+    return record_write(target, value);
+  set_history(target, history_of(value));
+  ++target.impl().recorded_writes;
+}
+
+// Writes `value` to the target.
 void assign(std::string_view op, const Tensor& target, const Tensor& value, bool is_temporary) {
   if (EagerTracer* eager = eager_tracer()) {
     return with_context([&] { return op; }, [&] { eager->write(target, value); });
@@ -126,26 +136,61 @@ void assign(std::string_view op, const Tensor& target, const Tensor& value, bool
     check_recordable_write(op, target);
     Tensor fitted = cast(value, target.dtype());
     if (fitted.sizes() != target.sizes()) fitted = expand(fitted, target.shape());
-    if (is_temporary && !target.impl().base && history_of(fitted).node) {
-      set_history(target, history_of(fitted));
-      ++target.impl().recorded_writes;
-    } else {
-      record_write(target, fitted);
-    }
+    pass_history(target, fitted, is_temporary);
   }
   take_snapshots(target.impl().storage);
   overwrite(target, copy_if_overlapping(target, value));
   note_write(target, value, /*reads_old_values=*/false);
 }
 
-// target = op(target, other). If nothing is recorded or converted, as in an optimiser's step, it
-// computes straight into the target. Otherwise it goes through update() and a temporary.
+// Runs an elementwise call straight into the target, which is one of its inputs.
+void run_in_place(std::string_view op, const Tensor& target, const DeferralScope::Call& call) {
+  check_write(op, target, target);
+  const auto write = [&] {
+    take_snapshots(target.impl().storage);
+    Tensors operands;
+    for (const Tensor& input : call.inputs) operands.push_back(copy_if_overlapping(target, input));
+    evaluate_into(target, call.program, call.compute, operands);
+    const auto is_dependent = [](const Tensor& input) {
+      return is_floating(input.dtype()) && !input.impl().storage->is_independent;
+    };
+    const auto dependent = std::ranges::find_if(call.inputs, is_dependent);
+    note_write(target, dependent != call.inputs.end() ? *dependent : target,
+               /*reads_old_values=*/true);
+  };
+  const auto is_recorded = [&](const Tensor& input) { return must_record_write(target, input); };
+  if (std::ranges::none_of(call.inputs, is_recorded)) return write();
+  check_recordable_write(op, target);
+  const Tensor result = alias_of(target);
+  record_elementwise_write(call.program, call.compute, call.inputs, result, write);
+  pass_history(target, result, /*is_temporary=*/true);
+}
+
+// Runs `compute`. What it saves of the target is about to be overwritten, so that is copied.
+Tensor compute_before_write(const Tensor& target, FunctionRef<Tensor()> compute) {
+  const CopyOnSave old_values(*target.impl().storage);
+  return compute();
+}
+
+void assign_result(std::string_view op, const Tensor& target, const Tensor& result) {
+  const bool needs_unsafe_cast =
+      is_floating(result.dtype()) ? !is_floating(target.dtype())
+                                  : is_integer(result.dtype()) && target.dtype() == DType::boolean;
+  if (needs_unsafe_cast) {
+    fail("{}: the result is {}, which a tensor of {} cannot hold; cast the tensor first", op,
+         result.dtype(), target.dtype());
+  }
+  assign(op, target, result, result.shared_impl().use_count() == 1);
+}
+
+// target = op(target, other). It has a short cut for when nothing is recorded or converted, as in
+// an optimiser's step, which spares even a small tensor its temporary.
 void arithmetic_in_place(ScalarOp op, Tensor (*out_of_place)(const Tensor&, const Tensor&),
                          std::string_view name, const Tensor& target, const Tensor& other) {
   const DType dtype = target.dtype();
   if (must_record_write(target, other) || !is_floating(dtype) || eager_tracer() != nullptr ||
       (other.dtype() != dtype && result_type(Tensors{target, other}) != dtype)) {
-    return update(name, target, [&] { return out_of_place(target, other); });
+    return update_elementwise(name, target, [&] { return out_of_place(target, other); });
   }
   check_write(name, target, other);
   take_snapshots(target.impl().storage);
@@ -157,19 +202,17 @@ void arithmetic_in_place(ScalarOp op, Tensor (*out_of_place)(const Tensor&, cons
 }  // namespace
 
 void update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute) {
-  const Tensor result = [&] {
-    // What compute() saves of the target is about to be overwritten, so it must be copied.
-    const CopyOnSave old_values(*target.impl().storage);
+  assign_result(op, target, compute_before_write(target, compute));
+}
+
+void update_elementwise(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute) {
+  DeferralScope::Call call;
+  const Tensor result = compute_before_write(target, [&] {
+    const DeferralScope deferral(target, call);
     return compute();
-  }();
-  const bool needs_unsafe_cast =
-      is_floating(result.dtype()) ? !is_floating(target.dtype())
-                                  : is_integer(result.dtype()) && target.dtype() == DType::boolean;
-  if (needs_unsafe_cast) {
-    fail("{}: the result is {}, which a tensor of {} cannot hold; cast the tensor first", op,
-         result.dtype(), target.dtype());
-  }
-  assign(op, target, result, result.shared_impl().use_count() == 1);
+  });
+  if (call.program) return run_in_place(op, target, call);
+  assign_result(op, target, result);
 }
 
 bool is_writable(const Tensor& target) {

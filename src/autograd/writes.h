@@ -21,6 +21,9 @@ namespace upslope::autograd {
 // An in-place operator: overwrites the target with the result of `compute`, which may read it, and
 // records the write if need be. `op` names the operator in errors.
 void update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute);
+// The same, but faster, where `compute` makes its result in one elementwise call, and does nothing
+// with the result but return it.
+void update_elementwise(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute);
 
 // False if the memory is read-only, or if several elements share one address.
 bool is_writable(const Tensor& target);

@@ -90,7 +90,7 @@ class Net(nn.Module):
         (Net(), "^MulFunction: .*called by Net"),
         (up.sin, "^SinFunction: "),
         (up.std, "^std: "),
-        (F.mish, "^mish: "),
+        (F.mish, "^MishFunction: "),
         (F.normalize, "^normalize: "),
     ],
 )

@@ -8,7 +8,7 @@ from collections.abc import Callable as _Callable
 from typing import TypeVar as _TypeVar
 
 from upslope import _operators as _ops
-from upslope._core import DType, Tensor
+from upslope._core import DType, Tensor, _activate_in_place
 from upslope._core import Error as Error
 from upslope._functional import *  # noqa: F403
 from upslope._operators import sigmoid as sigmoid
@@ -25,13 +25,9 @@ def _described(function: _Function) -> _Function:
     return function
 
 
-def _deliver(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
-    return input.copy_(result) if inplace else result
-
-
-def _source(input: Tensor, inplace: bool) -> Tensor:
-    """Backward may need the values that a write in place replaces."""
-    return input.clone() if inplace and input.requires_grad else input
+def _in_place(activation: _Callable[..., Tensor], input: Tensor, *args: float) -> Tensor:
+    _activate_in_place(activation, input, *args)
+    return input
 
 
 @_described
@@ -43,31 +39,33 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 @_described
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """This is `upslope.leaky_relu`. With `inplace`, the result is written into the input."""
-    return _deliver(input, _ops.leaky_relu(_source(input, inplace), negative_slope), inplace)
+    if inplace:
+        return _in_place(_ops.leaky_relu, input, negative_slope)
+    return _ops.leaky_relu(input, negative_slope)
 
 
 @_described
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """This is `upslope.elu`. With `inplace`, the result is written into the input."""
-    return _deliver(input, _ops.elu(_source(input, inplace), alpha), inplace)
+    return _in_place(_ops.elu, input, alpha) if inplace else _ops.elu(input, alpha)
 
 
 @_described
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """This is `upslope.silu`. With `inplace`, the result is written into the input."""
-    return _deliver(input, _ops.silu(_source(input, inplace)), inplace)
+    return _in_place(_ops.silu, input) if inplace else _ops.silu(input)
 
 
 @_described
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """This is `upslope.hardsigmoid`. With `inplace`, the result is written into the input."""
-    return _deliver(input, _ops.hardsigmoid(_source(input, inplace)), inplace)
+    return _in_place(_ops.hardsigmoid, input) if inplace else _ops.hardsigmoid(input)
 
 
 @_described
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """This is `upslope.hardswish`. With `inplace`, the result is written into the input."""
-    return _deliver(input, _ops.hardswish(_source(input, inplace)), inplace)
+    return _in_place(_ops.hardswish, input) if inplace else _ops.hardswish(input)
 
 
 @_described

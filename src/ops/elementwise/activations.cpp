@@ -25,6 +25,17 @@ Expr tanh_gelu_gate(const Expr& x) {
   return scalar::sigmoid(x * (x * x * (0.044715 * kScale) + kScale));
 }
 
+// Written with `where`, because relu and abs have a gradient of 0 at 0, where this one's is 1/2.
+Expr softplus_of(const Expr& x) {
+  const Expr is_positive = scalar::lt(0, x);
+  return scalar::where(is_positive, x, 0) +
+         scalar::log1p(scalar::exp(scalar::where(is_positive, -x, x)));
+}
+
+Expr leaky_relu_of(const Expr& x, const Expr& slope) {
+  return scalar::where(scalar::lt(0, x), x, x * slope);
+}
+
 }  // namespace
 
 Tensor relu(const Tensor& x) { return elementwise(program_of(ScalarOp::relu), {x}, x.dtype()); }
@@ -38,10 +49,8 @@ Tensor tanh(const Tensor& x) {
 }
 
 Tensor leaky_relu(const Tensor& x, const Tensor& negative_slope) {
-  const auto formula = [](const Expr& v, const Expr& slope) {
-    return scalar::where(scalar::lt(0, v), v, v * slope);
-  };
-  return activation("leaky_relu", formula, x, negative_slope);
+  static const auto program = make_program<2>("leaky_relu", leaky_relu_of);
+  return elementwise(program, {x, negative_slope}, floating_type(result_type({&x, 1})));
 }
 
 Tensor elu(const Tensor& x, const Tensor& alpha) {
@@ -68,12 +77,7 @@ Tensor gelu(const Tensor& x, bool tanh_approximation) {
 }
 
 Tensor softplus(const Tensor& x) {
-  // Written with `where`, because relu and abs have a gradient of 0 at 0, where this one's is 1/2.
-  const auto formula = [](const Expr& v) {
-    const Expr top = scalar::where(scalar::lt(0, v), v, 0);
-    return top + scalar::log1p(scalar::exp(scalar::where(scalar::lt(0, v), -v, v)));
-  };
-  return activation("softplus", formula, x);
+  return activation("softplus", [](const Expr& v) { return softplus_of(v); }, x);
 }
 
 Tensor hardsigmoid(const Tensor& x) {
@@ -91,14 +95,26 @@ Tensor hardswish(const Tensor& x) {
   return activation("hardswish", [](const Expr& v) { return scalar::hardswish(v); }, x);
 }
 
-Tensor mish(const Tensor& x) { return x * tanh(softplus(x)); }
-Tensor logsigmoid(const Tensor& x) { return -softplus(-x); }
+Tensor mish(const Tensor& x) {
+  return activation("mish", [](const Expr& v) { return v * scalar::tanh(softplus_of(v)); }, x);
+}
+
+Tensor logsigmoid(const Tensor& x) {
+  return activation("logsigmoid", [](const Expr& v) { return -softplus_of(-v); }, x);
+}
 
 Tensor hardtanh(const Tensor& x, const Tensor& low, const Tensor& high) {
   if (low.item() > high.item())
     fail("hardtanh: min_val {} is above max_val {}", low.item(), high.item());
   if (!is_recorded({&x, 1})) return checked_clamp(x, low, high);
-  return where(logical_and(gt(x, low), lt(x, high)), x, clamp(x.detach(), low, high));
+  // Unlike clamp, it has no gradient at its corners. `fixed` is x without its history.
+  static const auto program = make_program<4>(
+      "hardtanh", [](const Expr& v, const Expr& fixed, const Expr& least, const Expr& most) {
+        const Expr clamped = scalar::clamp(fixed, least, most);
+        return scalar::where(scalar::lt(least, v), scalar::where(scalar::lt(v, most), v, clamped),
+                             clamped);
+      });
+  return elementwise(program, {x, x.detach(), low, high}, result_type(Tensors{x, low, high}));
 }
 
 Tensor relu6(const Tensor& x) { return hardtanh(x, 0, 6); }
@@ -111,7 +127,8 @@ Tensor glu(const Tensor& x, int64_t axis) {
 }
 
 Tensor broadcast_prelu(const Tensor& x, const Tensor& slopes) {
-  return where(gt(x, 0), x, x * slopes);
+  static const auto program = make_program<2>("prelu", leaky_relu_of);
+  return elementwise(program, {x, slopes}, result_type(Tensors{x, slopes}));
 }
 
 Tensor prelu(const Tensor& x, const Tensor& weight) {

@@ -6,6 +6,7 @@
 #include "kernels/gpu/kernels.h"
 #include "ops/dispatch/devices.h"
 #include "ops/dispatch/long_kernel.h"
+#include "ops/elementwise/deferred_call.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -66,32 +67,24 @@ bool find_lists(TensorSpan operands, const Layout& whole, cpu::Tiles& tiles, cpu
   return whole.count() <= kMaxListElements;
 }
 
-void run_over_lists(const Program& program, DType compute, cpu::Tiles& tiles,
+void run_over_lists(const Program& program, DType compute, const cpu::Tiles& tiles,
                     const cpu::DTypes& dtypes, const Tensor& output, int64_t output_stride) {
   const Layout& layout = output.impl().layout;
-  const cpu::Evaluator evaluator(program, compute, dtypes, layout.dtype);
+  const int64_t count = layout.count();
+  if (count == 0) return;
   cpu::Registers registers;
-  cpu::Tile out{address_of(output).host(), 0, output_stride};
-  for (int64_t left = layout.count(); left > 0;) {
-    const int64_t count = std::min(left, evaluator.capacity());
-    evaluator.run(tiles.data(), out, 1, count, registers);
-    left -= count;
-    if (left == 0) break;
-    for (size_t i = 0; i < tiles.size(); ++i) tiles[i] = tiles[i].from(0, count, dtypes[i]);
-    out = out.from(0, count, layout.dtype);
-  }
+  cpu::Evaluator(program, compute, dtypes, layout.dtype)
+      .run(tiles.data(), {address_of(output).host(), 0, output_stride}, 1, count, registers);
 }
 
-Tensor compute_elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute,
-                           DType dtype) {
+// Undefined unless the fast path applies.
+Tensor compute_over_lists(const ProgramPtr& program, TensorSpan inputs, DType compute,
+                          DType dtype) {
   const auto rank_of = [](const Tensor& input) { return input.impl().layout.rank(); };
   const Layout& whole = std::ranges::max_element(inputs, {}, rank_of)->impl().layout;
   cpu::Tiles tiles;
   cpu::DTypes dtypes;
-  if (!find_lists(inputs, whole, tiles, dtypes) || eager_tracer() != nullptr) {
-    return std::move(call_unrecorded(
-        kElementwiseOp, inputs, {{"program", program}, {"compute", compute}, {"dtype", dtype}})[0]);
-  }
+  if (!find_lists(inputs, whole, tiles, dtypes) || eager_tracer() != nullptr) return {};
   program->check_domain(compute);
   Tensor output = allocate_tensor(contiguous_layout(dtype, whole.sizes));
   inherit_independence(output, inputs);
@@ -134,7 +127,13 @@ Shape program_shape(const Program& program, std::span<const TensorType> inputs, 
 }
 
 Tensor elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute, DType dtype) {
-  Tensor output = compute_elementwise(program, inputs, compute, dtype);
+  Tensor output = compute_over_lists(program, inputs, compute, dtype);
+  if (!output.defined()) {
+    if (Tensor target = DeferralScope::offer(program, inputs, compute, dtype); target.defined())
+      return target;
+    output = std::move(call_unrecorded(
+        kElementwiseOp, inputs, {{"program", program}, {"compute", compute}, {"dtype", dtype}})[0]);
+  }
   if (is_floating(dtype) && is_recorded(inputs)) {
     recorder().record_elementwise(program, compute, inputs, output);
   }

@@ -13,23 +13,26 @@ bool is_16_bit_float(const Tensor& x) {
   return is_floating(x.dtype()) && item_size(x.dtype()) == 2;
 }
 
-// Applies a formula of several operators in the compute type, and rounds once at the end.
-template <typename Formula>
-Tensor in_compute_type(const Tensor& x, const Formula& formula) {
-  const DType dtype = floating_type(x.dtype());
-  return cast(formula(cast(x, compute_type(dtype))), dtype);
+// The quotient of two logarithms may miss a whole number, so it is corrected at the powers of the
+// base. The correction passes through `round`, which leaves its value and takes away its gradient.
+template <int Base>
+Tensor logarithm(const Tensor& x) {
+  static const auto program = make_program<1>(Base == 2 ? "log2" : "log10", [](const Expr& v) {
+    const Expr quotient = scalar::log(v) / std::log(Base);
+    const Expr whole = scalar::round(quotient);
+    const Expr error = scalar::round((whole - quotient) * 0x1p60) * 0x1p-60;
+    const Expr if_finite = scalar::where(scalar::eq(error, error), error, 0);
+    return quotient + scalar::where(scalar::eq(scalar::pow(Base, whole), v), if_finite, 0);
+  });
+  return elementwise(program, {x}, floating_type(x.dtype()));
 }
 
-// The quotient of two logarithms may miss a whole number, so it is corrected at the powers of the
-// base. The correction has no gradient.
-Tensor logarithm(const Tensor& input, int base) {
-  return in_compute_type(input, [base](const Tensor& x) {
-    const Tensor quotient = log(x) / std::log(base);
-    const Tensor value = quotient.detach();
-    const Tensor whole = round(value);
-    return quotient +
-           where(logical_and(isfinite(value), eq(pow(base, whole), x)), whole - value, 0);
-  });
+template <ScalarOp Op>
+Tensor with_scaled_term(const Tensor& a, const Tensor& b, const Tensor& alpha) {
+  static const auto program = make_program<3>(
+      std::string(info(Op).name),
+      [](const Expr& x, const Expr& y, const Expr& factor) { return Expr(Op, {x, y * factor}); });
+  return elementwise(program, {a, b, alpha}, result_type(Tensors{a, b, alpha}));
 }
 
 // One program, because a product of float16 numbers may overflow where the whole does not.
@@ -47,15 +50,19 @@ Tensor add_product(const Tensor& x, const Tensor& a, const Tensor& b, const Tens
 
 }  // namespace
 
-Tensor log2(const Tensor& x) { return logarithm(x, 2); }
-Tensor log10(const Tensor& x) { return logarithm(x, 10); }
+Tensor log2(const Tensor& x) { return logarithm<2>(x); }
+Tensor log10(const Tensor& x) { return logarithm<10>(x); }
 
 Tensor tan(const Tensor& x) {
-  return in_compute_type(x, [](const Tensor& v) { return sin(v) / cos(v); });
+  static const auto program =
+      make_program<1>("tan", [](const Expr& v) { return scalar::sin(v) / scalar::cos(v); });
+  return elementwise(program, {x}, floating_type(x.dtype()));
 }
 
 Tensor sinh(const Tensor& x) {
-  return in_compute_type(x, [](const Tensor& v) { return (expm1(v) - expm1(-v)) * 0.5; });
+  static const auto program = make_program<1>(
+      "sinh", [](const Expr& v) { return (scalar::expm1(v) - scalar::expm1(-v)) * 0.5; });
+  return elementwise(program, {x}, floating_type(x.dtype()));
 }
 
 // Near 0 it is 1 + 2 sinh(x / 2)^2, since the gradients of the two exponentials would cancel.
@@ -77,17 +84,12 @@ Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& 
   return add_product<ScalarOp::div>(x, a, b, value);
 }
 
-Tensor scaled_term(const Tensor& a, const Tensor& b, const Tensor& alpha) {
-  return elementwise(program_of(ScalarOp::mul), {b, alpha},
-                     compute_type(result_type(Tensors{a, b, alpha})));
-}
-
 Tensor add_scaled(const Tensor& a, const Tensor& b, const Tensor& alpha) {
-  return cast(a + scaled_term(a, b, alpha), result_type(Tensors{a, b, alpha}));
+  return with_scaled_term<ScalarOp::add>(a, b, alpha);
 }
 
 Tensor sub_scaled(const Tensor& a, const Tensor& b, const Tensor& alpha) {
-  return cast(a - scaled_term(a, b, alpha), result_type(Tensors{a, b, alpha}));
+  return with_scaled_term<ScalarOp::sub>(a, b, alpha);
 }
 
 Tensor trunc_divide(const Tensor& a, const Tensor& b) {

@@ -24,8 +24,6 @@ Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& 
 // a + alpha * b and a - alpha * b, rounded once.
 Tensor add_scaled(const Tensor& a, const Tensor& b, const Tensor& alpha);
 Tensor sub_scaled(const Tensor& a, const Tensor& b, const Tensor& alpha);
-// The term alpha * b of those two, not yet rounded to the type of the result.
-Tensor scaled_term(const Tensor& a, const Tensor& b, const Tensor& alpha);
 
 // a / b, rounded toward zero.
 Tensor trunc_divide(const Tensor& a, const Tensor& b);

@@ -2,12 +2,14 @@
 
 #include <limits>
 
+#include "core/dtype.h"
 #include "core/error.h"
 #include "ops/creation.h"
 #include "ops/dispatch/call.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
-#include "ops/elementwise/selection.h"
 #include "ops/reduce/losses.h"
+#include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -28,6 +30,33 @@ Tensor reduced(const Tensor& losses, const std::string& reduction) {
   return reduction == "mean" ? mean(losses) : sum(losses);
 }
 
+// The same for the losses that a program gives, which are summed as they are computed.
+Tensor reduced(const ProgramPtr& losses, TensorList inputs, DType dtype,
+               const std::string& reduction) {
+  if (reduction == "none" || !is_floating(dtype))
+    return reduced(elementwise(losses, inputs, dtype), reduction);
+  const DType compute = compute_type(dtype);
+  if (tracer() != nullptr)
+    return cast(reduced(elementwise(losses, inputs, compute), reduction), dtype);
+  return reduce(inputs, {.kind = reduction == "mean" ? Reduction::mean : Reduction::sum,
+                         .axes = axis_range(0, inputs.begin()->rank()),
+                         .compute = compute,
+                         .dtype = dtype,
+                         .load = losses})[0];
+}
+
+// The type of a loss of several steps, before round_to_half.
+DType wide_type(const Tensor& x, const Tensor& target) {
+  return compute_type(floating_type(result_type(Tensors{x, target})));
+}
+
+// The type of x - target.
+DType difference_type(std::string_view op, const Tensor& x, const Tensor& target) {
+  const DType dtype = result_type(Tensors{x, target});
+  if (dtype == DType::boolean) fail("{}: is not defined on bool; cast first", op);
+  return dtype;
+}
+
 // The weight may be undefined.
 Tensor weighted(const Tensor& losses, const Tensor& weight, std::string_view name = "weight") {
   if (!weight.defined()) return losses;
@@ -37,10 +66,34 @@ Tensor weighted(const Tensor& losses, const Tensor& weight, std::string_view nam
   return result;
 }
 
-Tensor huber_terms(const Tensor& x, const Tensor& target, double delta) {
-  const Tensor error = widen_half(x) - target;
-  const Tensor inner = clamp(error, -delta, delta);
-  return inner * (error - inner / 2);
+Tensor wide_huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
+                       double delta) {
+  static const auto program =
+      make_program<3>("huber_loss", [](const Expr& v, const Expr& wanted, const Expr& limit) {
+        const Expr error = v - wanted;
+        const Expr inner = scalar::clamp(error, -limit, limit);
+        return inner * (error - inner * 0.5);
+      });
+  return reduced(program, {x, target, delta}, wide_type(x, target), reduction);
+}
+
+// yes * softplus(-x) + no * softplus(x), where `total` is yes + no unless that is 1. Since
+// softplus(|x|) = softplus(-|x|) + |x|, that is a bounded part plus a linear one. -|x| is written
+// with `where`, because abs has a gradient of 0 at 0.
+Expr logistic_loss(const Expr& x, const Expr& yes, const Expr& no,
+                   const std::optional<Expr>& total) {
+  using namespace scalar;
+  const Expr margin = where(lt(0, x), -x, x);
+  const Expr wrong = where(lt(0, x), no, yes);
+  const Expr bounded = log1p(exp(margin));
+  // An infinite logit that agrees with its target costs 0, not 0 times infinity.
+  const Expr finite = where(eq(margin, -std::numeric_limits<double>::infinity()), 0, margin);
+  return (total ? bounded * *total : bounded) - wrong * where(eq(wrong, 0), finite, margin);
+}
+
+// What the target rules out costs nothing, even if the input rules it out too.
+Expr divergence(const Expr& x, const Expr& probability, const Expr& logarithm) {
+  return probability * scalar::where(scalar::eq(probability, 0), 0, logarithm - x);
 }
 
 // An export has no values to check.
@@ -67,19 +120,23 @@ const Op kBinaryCrossEntropyOp{
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, const std::string& reduction) {
   check_arguments("mse_loss", x, target, reduction);
-  return reduced(square(x - target), reduction);
+  static const auto program = make_program<2>(
+      "mse_loss", [](const Expr& v, const Expr& wanted) { return (v - wanted) * (v - wanted); });
+  return reduced(program, {x, target}, difference_type("mse_loss", x, target), reduction);
 }
 
 Tensor l1_loss(const Tensor& x, const Tensor& target, const std::string& reduction) {
   check_arguments("l1_loss", x, target, reduction);
-  return reduced(abs(x - target), reduction);
+  static const auto program = make_program<2>(
+      "l1_loss", [](const Expr& v, const Expr& wanted) { return scalar::abs(v - wanted); });
+  return reduced(program, {x, target}, difference_type("l1_loss", x, target), reduction);
 }
 
 Tensor huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                   double delta) {
   if (!(delta > 0)) fail("huber_loss: delta must be above 0, not {}", delta);
   check_arguments("huber_loss", x, target, reduction);
-  return round_to_half(reduced(huber_terms(x, target, delta), reduction), x, target);
+  return round_to_half(wide_huber_loss(x, target, reduction, delta), x, target);
 }
 
 Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
@@ -87,7 +144,8 @@ Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const std::string& 
   if (!(beta >= 0)) fail("smooth_l1_loss: beta must be at least 0, not {}", beta);
   check_arguments("smooth_l1_loss", x, target, reduction);
   if (beta == 0) return l1_loss(x, target, reduction);
-  return round_to_half(reduced(huber_terms(x, target, beta), reduction) / beta, x, target);
+  const Tensor loss = wide_huber_loss(x, target, reduction, beta);
+  return round_to_half(beta == 1 ? loss : loss / beta, x, target);
 }
 
 std::pair<Tensor, Tensor> bounded_logs(const Tensor& p) {
@@ -109,21 +167,21 @@ Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, const Tensor&
 Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, const Tensor& weight,
                                         const std::string& reduction, const Tensor& pos_weight) {
   check_arguments("binary_cross_entropy_with_logits", x, target, reduction);
-  const Tensor logits = widen_half(x);
-  Tensor yes = is_floating(target.dtype()) ? widen_half(target) : cast(target, logits.dtype());
-  const Tensor no = 1 - yes;
-  if (pos_weight.defined()) yes = weighted(expand(yes, logits.shape()), pos_weight, "pos_weight");
-  // The loss is yes * softplus(-x) + no * softplus(x). Since softplus(|x|) = softplus(-|x|) + |x|,
-  // that is a bounded part plus a linear one. -|x| is written with `where`, because abs has a
-  // gradient of 0 at 0.
-  const Tensor is_positive = gt(logits, 0);
-  const Tensor margin = where(is_positive, -logits, logits);
-  const Tensor wrong = where(is_positive, no, yes);
-  const Tensor bounded = pos_weight.defined() ? softplus(margin) * (yes + no) : softplus(margin);
-  // An infinite logit that agrees with its target costs 0, not 0 times infinity.
-  const Tensor is_certain =
-      logical_and(eq(wrong, 0), eq(margin, -std::numeric_limits<double>::infinity()));
-  const Tensor losses = bounded - wrong * masked_fill(margin, is_certain, 0);
+  static const auto plain = make_program<2>(
+      "binary_cross_entropy_with_logits",
+      [](const Expr& v, const Expr& yes) { return logistic_loss(v, yes, 1 - yes, std::nullopt); });
+  static const auto balanced =
+      make_program<3>(plain->name(), [](const Expr& v, const Expr& yes, const Expr& no) {
+        return logistic_loss(v, yes, no, yes + no);
+      });
+  Tensor losses;
+  if (pos_weight.defined()) {
+    const Tensor share = cast(target, wide_type(x, target));
+    const Tensor yes = weighted(expand(share, x.shape()), pos_weight, "pos_weight");
+    losses = elementwise(balanced, {x, yes, 1 - share}, wide_type(x, yes));
+  } else {
+    losses = elementwise(plain, {x, target}, wide_type(x, target));
+  }
   return round_to_half(reduced(weighted(losses, weight), reduction), x, target);
 }
 
@@ -131,16 +189,17 @@ Tensor kl_div(const Tensor& x, const Tensor& target, const std::string& reductio
               bool log_target) {
   const bool is_batch_mean = reduction == "batchmean";
   check_arguments("kl_div", x, target, is_batch_mean ? "sum" : reduction);
-  const Tensor wide = widen_half(target);
-  const Tensor probabilities = log_target ? exp(wide) : wide;
-  // What the target rules out costs nothing, even if the input rules it out too.
-  const Tensor is_zero = eq(probabilities, 0);
   // The gradient of log(0) would be NaN even where it is masked.
-  const Tensor logs =
-      log_target ? wide : log(is_recorded({&wide, 1}) ? masked_fill(wide, is_zero, 1) : wide);
-  const Tensor losses = probabilities * masked_fill(logs - x, is_zero, 0);
-  const Tensor result = is_batch_mean ? sum(losses) / size_tensor(x.rank() > 0 ? x.dim(0) : 1)
-                                      : reduced(losses, reduction);
+  static const auto of_probabilities = make_program<2>("kl_div", [](const Expr& v, const Expr& p) {
+    return divergence(v, p, scalar::log(scalar::where(scalar::eq(p, 0), 1, p)));
+  });
+  static const auto of_logarithms =
+      make_program<2>("kl_div", [](const Expr& v, const Expr& logarithm) {
+        return divergence(v, scalar::exp(logarithm), logarithm);
+      });
+  Tensor result = reduced(log_target ? of_logarithms : of_probabilities, {x, target},
+                          wide_type(x, target), is_batch_mean ? "sum" : reduction);
+  if (is_batch_mean) result = result / size_tensor(x.rank() > 0 ? x.dim(0) : 1);
   return round_to_half(result, x, target);
 }
 
