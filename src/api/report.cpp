@@ -1,7 +1,6 @@
 #include "api/report.h"
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 #include <random>
 
@@ -94,49 +93,6 @@ std::map<std::string, Tensor> sample_inputs(const Model& model, const Shapes& sh
     given[input.name] = random_input(input, generator);
   }
   return given;
-}
-
-Timing time_model(const Model& model, const std::map<std::string, Tensor>& inputs, int warmup,
-                  int runs) {
-  using Clock = std::chrono::steady_clock;
-  const Executable& executable = model.executable();
-  const Tensors ordered = in_model_order(model, inputs);
-  for (int run = 0; run < warmup; ++run) executable.run(ordered);
-
-  Timing timing;
-  std::vector<std::vector<double>> step_seconds;
-  std::map<const Step*, size_t> rows;  // a step that a loop repeats keeps one row
-  const auto add_time = [&](const Step& step, double seconds) {
-    const auto [row, is_new] = rows.try_emplace(&step, rows.size());
-    if (row->second == timing.layers.size()) {
-      timing.layers.push_back(
-          {.name = step.name, .op = step.label, .output_sizes = step.output_sizes});
-      step_seconds.emplace_back();
-    }
-    if (is_new) step_seconds[row->second].push_back(0);
-    step_seconds[row->second].back() += seconds;
-    if (timing.seconds.empty()) timing.layers[row->second].multiply_adds += step.multiply_adds;
-  };
-  const StepObserver observer = add_time;
-  constexpr int kMinRuns = 5;
-  constexpr int kMaxRuns = 10'000;
-  const auto deadline = Clock::now() + std::chrono::seconds(2);
-  for (int run = 0;
-       runs > 0 ? run < runs : run < kMinRuns || (run < kMaxRuns && Clock::now() < deadline);
-       ++run) {
-    rows.clear();
-    const auto start = Clock::now();
-    executable.run(ordered, &observer);
-    timing.seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-  }
-  std::ranges::sort(timing.seconds);
-  for (size_t index = 0; index < timing.layers.size(); ++index) {
-    std::vector<double>& seconds = step_seconds[index];
-    std::ranges::sort(seconds);
-    timing.layers[index].seconds = seconds[seconds.size() / 2];
-    timing.multiply_adds += timing.layers[index].multiply_adds;
-  }
-  return timing;
 }
 
 }  // namespace upslope

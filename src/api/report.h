@@ -1,4 +1,4 @@
-// What `upslope inspect` and `upslope bench` find out about a model.
+// What `upslope inspect` finds out about a model, and inputs to try it on.
 #pragma once
 
 #include <optional>
@@ -32,23 +32,5 @@ std::string to_dot(const Model& model);
 // the model or from `shapes`, and a first axis that neither fixes is 1.
 std::map<std::string, Tensor> sample_inputs(const Model& model, const Shapes& shapes,
                                             std::map<std::string, Tensor> given);
-
-struct LayerTime {
-  std::string name;
-  std::string op;
-  Ints output_sizes;
-  double seconds = 0;  // the median
-  int64_t multiply_adds = 0;
-};
-
-struct Timing {
-  std::vector<double> seconds;  // of each run, sorted
-  std::vector<LayerTime> layers;
-  int64_t multiply_adds = 0;
-};
-
-// If `runs` is 0, it runs the model for about two seconds.
-Timing time_model(const Model& model, const std::map<std::string, Tensor>& inputs, int warmup,
-                  int runs);
 
 }  // namespace upslope

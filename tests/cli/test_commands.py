@@ -43,6 +43,40 @@ def test_bench_profiles_each_layer(folder):
     assert [layer["op"] for layer in report["layers"]] == ["add", "mul"]
 
 
+def test_a_profile_ends_with_totals_and_the_slowest_layers(compile_model):
+    weights = {"w": np.eye(256, dtype=np.float32)}
+    nodes = [node("Softmax", "x", "a"), node("MatMul", "a w", "b"), node("Softmax", "b")]
+    path = compile_model(make_model(nodes, {"x": [256, 256]}, weights=weights))
+    report = json.loads(run_cli("bench", path, "--runs=3", "--profile", "--json").stdout)
+    totals = {total["op"]: total for total in report["operators"]}
+    assert {op: total["layers"] for op, total in totals.items()} == {"softmax": 2, "matmul": 1}
+    first, _, last = report["layers"]
+    assert totals["softmax"]["ms"] == pytest.approx(first["ms"] + last["ms"])
+    times = [total["ms"] for total in report["operators"]]
+    assert times == sorted(times, reverse=True)
+
+    sections = run_cli("bench", path, "--runs=3", "--profile").stdout.split("\n\n")
+    for section, title, count in zip(
+        sections[-2:], ["By operator", "Slowest layers"], [2, 3], strict=True
+    ):
+        heading, _, *rows = section.splitlines()
+        times = [float(row.split()[0]) for row in rows]
+        assert (heading, len(rows), times) == (title, count, sorted(times, reverse=True))
+
+
+def test_bench_writes_a_chrome_trace(folder, tmp_path):
+    run_cli("bench", "m.om", "--runs=1", "--trace", tmp_path / "t.json", cwd=folder, check=True)
+    first, second = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert [(event["name"], event["ph"]) for event in (first, second)] == [
+        ("add", "X"),
+        ("mul", "X"),
+    ]
+    assert 0 <= first["ts"] < first["ts"] + first["dur"] < second["ts"] + second["dur"]
+    result = run_cli("bench", "m.om", "--trace", tmp_path / "absent" / "t.json", cwd=folder)
+    assert result.returncode == 1
+    assert "t.json" in result.stderr
+
+
 def test_devices_follows_the_simd_setting():
     result = run_cli("devices", "--json", env={**os.environ, "UPSLOPE_SIMD": "baseline"})
     first = json.loads(result.stdout)[0]
