@@ -12,7 +12,6 @@ import upslope
 from cliff_draws import FLOATS, NUMBERS, WIDE_FLOATS, Catalog, Draw, Operand, Race
 
 EAGER = Catalog()
-TOLERANCES = {"bfloat16": 0.1, "float16": 0.02}
 
 # What neither library has as a function. Each takes the library first.
 EXPRESSIONS: dict[str, Callable[..., Any]] = {
@@ -58,7 +57,8 @@ def bind(library: Any, name: str, backward: bool, arguments: Any, options: Any) 
 
 def call(draw: Draw, name: str, *arguments: Any, is_random: bool = False, **options: Any) -> Race:
     types = [x.dtype for x in arguments if isinstance(x, Operand)]
-    tolerance = max((TOLERANCES.get(dtype, 1e-3) for dtype in types), default=0)
+    # PyTorch adds up some 16-bit gradients in 16 bits.
+    tolerance = 0.2 if any(dtype.endswith("float16") for dtype in types) else 1e-3
     backward = draw.chance() and any("float" in dtype for dtype in types)
     backward &= name not in ("floor_divide", "bernoulli")
     listed = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
@@ -131,7 +131,9 @@ def pointwise_loss(draw: Draw, name: str) -> Race:
 def class_loss(draw: Draw, name: str) -> Race:
     shape = draw.shape((2, 2, 3, 4))
     labels = draw.indices(shape[1], (shape[0], *shape[2:]))
-    return call(draw, name, draw.tensor(shape, draw.choice(WIDE_FLOATS)), labels)
+    # On images, PyTorch's gradient fails for other layouts.
+    scores = draw.tensor if len(shape) < 4 else draw.weights
+    return call(draw, name, scores(shape, draw.choice(WIDE_FLOATS)), labels)
 
 
 @EAGER.add("reduce", "sum amax amin mean var std norm logsumexp")
