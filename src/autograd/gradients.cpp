@@ -36,6 +36,7 @@ Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
     add_normalization_gradients(all);
     add_product_gradients(all);
     add_reduction_gradients(all);
+    add_softmax_gradients(all);
     add_window_gradients(all);
     return all;
   }();

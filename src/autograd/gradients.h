@@ -55,6 +55,7 @@ void add_movement_gradients(Formulas& formulas);
 void add_normalization_gradients(Formulas& formulas);
 void add_product_gradients(Formulas& formulas);
 void add_reduction_gradients(Formulas& formulas);
+void add_softmax_gradients(Formulas& formulas);
 void add_window_gradients(Formulas& formulas);
 
 }  // namespace upslope::autograd

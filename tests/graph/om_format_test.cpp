@@ -92,7 +92,7 @@ Graph network_of_composites() {
   const Tensor features = relu(conv(x, ones({4, 4, 3, 3}), ones({4}), same, 1));
   const Tensor rows = tanh(matmul(layer_norm(features, {8}, {}, {}, 1e-5), ones({8, 8})));
   const Tensor y = attention(rows, transpose(rows, -2, -1), rows, {.causal_offset = Dim(0)});
-  builder.add_output("y", nonzero_positions(y));
+  builder.add_output("y", nonzero_positions(softmax(y, -1)));
   return builder.finish();
 }
 
@@ -104,7 +104,7 @@ TEST(OmFormat, EveryCompositeThatTheCompilerWritesKeepsItsKernel) {
     expect_known_operators(read_om(map_file(path)), seen);
   }
   for (const Op* op : registered_ops()) {
-    EXPECT_TRUE(op->body == nullptr || op->kernel == nullptr ||
+    EXPECT_TRUE(op->body == nullptr || op->kernel == nullptr || op->is_inlined ||
                 seen.contains(std::string(op->name)))
         << "add " << op->name << " to network_of_composites";
   }

@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "kernels/cpu/reduce/class_loss.h"
 #include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
@@ -35,13 +36,28 @@ Tensor weighted(const Tensor& losses, const Tensor& weight) {
   return weight.defined() ? elementwise(weigh, {losses, weight}, losses.dtype()) : losses;
 }
 
-Tensors picked_loss_body(TensorSpan inputs, const Attrs&) {
-  const Tensor& scores = inputs[0];
-  return {
-      negative_log_softmax(gather(scores, -1, inputs[1]), exp_sum(scores, {scores.rank() - 1}))};
+// Minus the log_softmax of `scores`, given the exp_sum of their rows.
+Tensor negative_log_softmax(const Tensor& scores, const Tensors& parts) {
+  return parts[0] - scores + log1p(parts[1]);
 }
 
-// In these two functions the classes lie along the last axis, and the scores may be 16-bit floats.
+// A compiled model leaves this check to its gather.
+void check_targets(std::string_view op, TensorSpan inputs, const Attrs& attrs) {
+  const Tensor& target = inputs[1];
+  if (is_traced(target) || target.numel() == 0) return;
+  const int64_t ignored = attrs.integer("ignore_index");
+  const Tensor classes = where(ne(target, ignored), target, 0);
+  if (is_traced(classes)) return;
+  for (const Tensor& extreme : {amin(classes), amax(classes)}) {
+    const int64_t number = *mirror_on(cpu_device(), extreme).data<int64_t>();
+    if (number < 0 || (inputs[0].dim(-1).is_number() && number >= inputs[0].dim(-1).number())) {
+      fail("{}: the target {} is not one of the {} classes, nor the ignore_index {}", op, number,
+           inputs[0].dim(-1), ignored);
+    }
+  }
+}
+
+// In the functions below the classes lie along the last axis, and the scores may be 16-bit floats.
 Losses against_probabilities(const Tensor& scores, const Tensor& target,
                              const CrossEntropyOptions& options) {
   const Tensor logs = log_softmax(cast(scores, compute_type(scores.dtype())), -1);
@@ -55,47 +71,87 @@ Losses against_probabilities(const Tensor& scores, const Tensor& target,
   return {values, repeated(1, values.shape(), values.dtype())};
 }
 
-Losses against_classes(const Tensor& scores, const Tensor& target,
-                       const CrossEntropyOptions& options) {
-  const Tensor counts = ne(target, options.ignore_index);
-  const Tensor classes = where(counts, cast(target, DType::int64), 0);
-  if (!is_traced(classes) && classes.numel() > 0) {
-    for (const Tensor& extreme : {amin(classes), amax(classes)}) {
-      const int64_t number = *mirror_on(cpu_device(), extreme).data<int64_t>();
-      if (number < 0 || !surely_less(number, scores.dim(-1))) {
-        fail("cross_entropy: the target {} is not one of the {} classes, nor the ignore_index {}",
-             number, scores.dim(-1), options.ignore_index);
-      }
-    }
-  }
-  const DType compute = compute_type(scores.dtype());
-  const Tensor shares =
-      options.weight.defined()
-          ? where(counts, cast(index_select(options.weight, 0, classes), compute), 0)
-          : cast(counts, compute);
-  const Tensors inputs{scores, unsqueeze(classes, -1)};
-  const auto by_share = [&](const Tensor& picked) {
-    return weighted(squeeze(picked, {-1}), shares);
-  };
-  Tensor values;
-  if (const double smoothing = options.label_smoothing; smoothing > 0) {
-    const Tensors parts = exp_sum(scores, {scores.rank() - 1});
-    values =
-        by_share(negative_log_softmax(gather(scores, -1, inputs[1]), parts)) * (1 - smoothing) +
-        mean(weighted(negative_log_softmax(scores, parts), options.weight), {-1}) * smoothing;
-  } else {
-    values = by_share(is_recorded(inputs) ? call_one(kPickedLossOp, inputs)
-                                          : picked_loss_body(inputs, {})[0]);
-  }
-  return {where(counts, values, 0), shares};
+// The inputs of kNllLossOp, and for a cross-entropy the two further ones of prepare_class_loss.
+Tensors class_loss_body(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor& scores = inputs[0];
+  const bool is_cross_entropy = inputs.size() > 3;
+  check_targets(is_cross_entropy ? "cross_entropy" : "nll_loss", inputs, attrs);
+  const auto [counts, classes, shares] = class_targets(inputs, attrs);
+  const Tensor picked = widen_half(gather(scores, -1, unsqueeze(classes, -1)));
+  const Tensor values = is_cross_entropy
+                            ? weighted(squeeze(inputs[3] - picked + inputs[4], {-1}), shares)
+                            : -squeeze(picked, {-1}) * shares;
+  return {Losses{where(counts, values, 0), shares}.reduced(attrs.get<std::string>("reduction")),
+          sum(shares)};
+}
+
+Tensors cross_entropy_body(TensorSpan inputs, const Attrs& attrs) {
+  return cross_entropy_from(inputs, exp_sum(inputs[0], {inputs[0].rank() - 1}), attrs);
+}
+
+Tensor smoothed_loss(TensorSpan inputs, const Attrs& attrs, const CrossEntropyOptions& options) {
+  const Tensor& scores = inputs[0];
+  check_targets("cross_entropy", inputs, attrs);
+  const auto [counts, classes, shares] = class_targets(inputs, attrs);
+  const Tensors parts = exp_sum(scores, {scores.rank() - 1});
+  const Tensor picked = negative_log_softmax(gather(scores, -1, unsqueeze(classes, -1)), parts);
+  const Tensor values = weighted(squeeze(picked, {-1}), shares) * (1 - options.label_smoothing) +
+                        mean(weighted(negative_log_softmax(scores, parts), options.weight), {-1}) *
+                            options.label_smoothing;
+  return Losses{where(counts, values, 0), shares}.reduced(options.reduction);
+}
+
+Tensors class_loss_inputs(const Tensor& scores, int64_t axis, const Tensor& target,
+                          const Tensor& weight) {
+  // In a narrower type, ignore_index could wrap round to a class.
+  return {axis == scores.rank() - 1 ? scores : movedim(scores, axis, -1),
+          cast(target, DType::int64), weight.defined() ? weight : 1};
+}
+
+Tensors call_or_expand(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  return tracer() != nullptr ? op.body(inputs, attrs) : call(op, inputs, attrs);
 }
 
 }  // namespace
 
-const Op kPickedLossOp{.name = "cross_entropy", .min_inputs = 2, .body = picked_loss_body};
+const Op kNllLossOp{.name = "nll_loss",
+                    .min_inputs = 3,
+                    .max_inputs = 5,
+                    .shape_rule =
+                        [](std::span<const TensorType> inputs, const Attrs& attrs) {
+                          const DType compute = compute_type(inputs[0].dtype);
+                          const bool adds_up = attrs.get<std::string>("reduction") != "none";
+                          return TensorTypes{{compute, adds_up ? Shape{} : inputs[1].shape},
+                                             {compute, {}}};
+                        },
+                    .body = class_loss_body,
+                    .kernel =
+                        [](const Operands& operands, const Attrs& attrs) {
+                          const auto& reduction = attrs.get<std::string>("reduction");
+                          return cpu::prepare_class_loss(
+                              {.name = operands.inputs.size() > 3 ? "cross_entropy" : "nll_loss",
+                               .ignore_index = attrs.integer("ignore_index"),
+                               .adds_up = reduction != "none",
+                               .takes_mean = reduction == "mean"},
+                              operands);
+                        }};
+const Op kCrossEntropyOp{.name = "cross_entropy", .min_inputs = 3, .body = cross_entropy_body};
 
-Tensor negative_log_softmax(const Tensor& scores, const Tensors& parts) {
-  return parts[0] - scores + log1p(parts[1]);
+ClassTargets class_targets(TensorSpan inputs, const Attrs& attrs) {
+  const Tensor& target = inputs[1];
+  const Tensor counts = ne(target, attrs.integer("ignore_index"));
+  const Tensor classes =
+      where(counts, is_traced(target) ? without_wrapping(target, inputs[0].dim(-1)) : target, 0);
+  const DType compute = compute_type(inputs[0].dtype());
+  return {counts, classes,
+          inputs[2].rank() == 0
+              ? cast(counts, compute)
+              : where(counts, cast(index_select(inputs[2], 0, classes), compute), 0)};
+}
+
+Tensors cross_entropy_from(TensorSpan inputs, const Tensors& parts, const Attrs& attrs) {
+  return call_or_expand(kNllLossOp,
+                        Tensors{inputs[0], inputs[1], inputs[2], parts[0], log1p(parts[1])}, attrs);
 }
 
 void check_reduction(std::string_view op, std::string_view reduction) {
@@ -133,11 +189,16 @@ Tensor cross_entropy(const Tensor& scores, const Tensor& target,
          is_soft ? "a floating target holds probabilities and" : "the target", wanted,
          target.shape());
   }
-  const Tensor by_class = movedim(scores, axis, -1);
-  const Losses losses = is_soft
-                            ? against_probabilities(by_class, movedim(target, axis, -1), options)
-                            : against_classes(by_class, target, options);
-  return cast(losses.reduced(reduction), scores.dtype());
+  if (is_soft) {
+    const Losses losses =
+        against_probabilities(movedim(scores, axis, -1), movedim(target, axis, -1), options);
+    return cast(losses.reduced(reduction), scores.dtype());
+  }
+  const Tensors inputs = class_loss_inputs(scores, axis, target, weight);
+  const Attrs attrs{{"ignore_index", ignored}, {"reduction", reduction}};
+  return cast(smoothing > 0 ? smoothed_loss(inputs, attrs, options)
+                            : call_or_expand(kCrossEntropyOp, inputs, attrs)[0],
+              scores.dtype());
 }
 
 Tensor nll_loss(const Tensor& x, const Tensor& target, const Tensor& weight, int64_t ignore_index,
@@ -153,15 +214,9 @@ Tensor nll_loss(const Tensor& x, const Tensor& target, const Tensor& weight, int
   if (weight.defined() && !may_be_equal(weight.shape(), {x.dim(axis)}))
     fail("nll_loss: the weight is {}, for {} classes", weight.shape(), x.dim(axis));
 
-  // In a narrower type, ignore_index could wrap round to a class.
-  const Tensor given = cast(target, DType::int64);
-  const Tensor counts = ne(given, ignore_index);
-  const Tensor classes = where(counts, without_wrapping(given, x.dim(axis)), 0);
-  const Tensor picked = widen_half(squeeze(gather(x, axis, unsqueeze(classes, axis)), {axis}));
-  const Tensor shares = weight.defined()
-                            ? where(counts, index_select(widen_half(weight), 0, classes), 0)
-                            : cast(counts, picked.dtype());
-  return cast(Losses{where(counts, -picked * shares, 0), shares}.reduced(reduction), x.dtype());
+  const Attrs attrs{{"ignore_index", ignore_index}, {"reduction", reduction}};
+  return cast(call_or_expand(kNllLossOp, class_loss_inputs(x, axis, target, weight), attrs)[0],
+              x.dtype());
 }
 
 }  // namespace upslope

@@ -5,12 +5,23 @@
 
 namespace upslope {
 
-// Minus the log_softmax of the scores along their last axis, at the class that the second input
-// picks in each row. It exists so that autograd can give it a rule; no graph holds it.
-extern const Op kPickedLossOp;
+// The losses against class indices. No graph holds them, so only their callers check the inputs:
+// scores [..., classes], int64 targets [...], and a weight for each class or a 0-d tensor for none.
+// Attributes: ignore_index, reduction. The outputs are the loss and the sum of the targets'
+// weights.
+extern const Op kNllLossOp;
+extern const Op kCrossEntropyOp;
 
-// Minus the log_softmax of `scores`, given the exp_sum of their rows.
-Tensor negative_log_softmax(const Tensor& scores, const Tensors& parts);
+// The outputs of kCrossEntropyOp, given the exp_sum of the scores.
+Tensors cross_entropy_from(TensorSpan inputs, const Tensors& parts, const Attrs& attrs);
+
+// What those two operators make of each target.
+struct ClassTargets {
+  Tensor counts;   // false where it is ignored
+  Tensor classes;  // 0 there
+  Tensor shares;   // its class's weight, and 0 there
+};
+ClassTargets class_targets(TensorSpan inputs, const Attrs& attrs);
 
 // Throws unless a loss's reduction is "mean", "sum" or "none".
 void check_reduction(std::string_view op, std::string_view reduction);

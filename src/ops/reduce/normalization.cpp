@@ -4,7 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "kernels/cpu/reduce/layer_norm.h"
+#include "kernels/cpu/reduce/normalize.h"
 #include "ops/conv/conv.h"
 #include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
@@ -68,6 +68,22 @@ Tensors normalize_body(TensorSpan inputs, const Attrs& attrs) {
               ? elementwise(by_element, {x, mean, scale, inputs[1], inputs[2]}, dtype)
               : elementwise(by_moment, {x, mean, scale * inputs[1], inputs[2]}, dtype),
           mean, variance};
+}
+
+TensorTypes normalize_shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
+  Shape shape = inputs[0].shape;
+  Shape moments = shape;
+  for (const int64_t axis : normalized_axes(attrs, std::ssize(shape))) moments[axis] = 1;
+  for (const TensorType& parameter : inputs.subspan(1)) {
+    shape = broadcast_shapes("layer_norm", shape, parameter.shape);
+  }
+  const DType dtype = floating_type(inputs[0].dtype);
+  return {{dtype, shape}, {compute_type(dtype), moments}, {compute_type(dtype), moments}};
+}
+
+KernelPtr normalize_kernel(const Operands& operands, const Attrs& attrs) {
+  return cpu::prepare_normalize(operands, normalized_axes(attrs, operands.inputs[0].rank()),
+                                attrs.get<double>("epsilon"));
 }
 
 // The parameter may be undefined.
@@ -158,32 +174,36 @@ std::optional<SlicedCall> layer_norm_slice_rule(std::span<const TensorType> inpu
 
 const Op kBatchNormOp{
     .name = "batch_norm", .min_inputs = 5, .body = batch_norm_body, .is_inlined = true};
-const Op kNormalizeOp{
-    .name = "normalize", .min_inputs = 3, .body = normalize_body, .is_inlined = true};
+const Op kNormalizeOp{.name = "normalize",
+                      .min_inputs = 3,
+                      .attributes = {"axes", "epsilon"},
+                      .shape_rule = normalize_shape_rule,
+                      .body = normalize_body,
+                      .kernel = normalize_kernel,
+                      .output_order = normalize_order,
+                      .is_inlined = true};
 const Op kLayerNormOp{
     .name = "layer_norm",
     .min_inputs = 3,
     .attributes = {"axes", "epsilon"},
     .shape_rule =
         [](std::span<const TensorType> inputs, const Attrs& attrs) {
-          Shape shape = inputs[0].shape;
-          reduction_axes("layer_norm", attrs.integers("axes"), std::ssize(shape));
-          for (const TensorType& parameter : inputs.subspan(1))
-            shape = broadcast_shapes("layer_norm", shape, parameter.shape);
-          return TensorTypes{{floating_type(inputs[0].dtype), shape}};
+          return TensorTypes{normalize_shape_rule(inputs, attrs)[0]};
         },
     .body = [](TensorSpan inputs,
                const Attrs& attrs) { return Tensors{normalize_body(inputs, attrs)[0]}; },
-    .kernel = [](const Operands& operands, const Attrs& attrs) -> KernelPtr {
-      const Ints& sizes = operands.inputs[0].sizes;
-      const int64_t rank = std::ssize(sizes);
-      if (reduction_axes("layer_norm", attrs.integers("axes"), rank) != Ints{rank - 1} ||
-          sizes != operands.outputs[0].sizes)
-        return nullptr;
-      return cpu::prepare_layer_norm(operands, attrs.get<double>("epsilon"));
-    },
+    .kernel = normalize_kernel,
+    .output_order = normalize_order,
     .slice_rule = layer_norm_slice_rule};
 static const OpRegistration kRegistration{&kBatchNormOp, &kNormalizeOp, &kLayerNormOp};
+
+Ints normalized_axes(const Attrs& attrs, int64_t rank) {
+  return wrap_axes("layer_norm", attrs.integers("axes"), rank);
+}
+
+Ints normalize_order(std::span<const Layout> inputs, const Ints& sizes, const Attrs& attrs) {
+  return cpu::normalize_order(inputs, normalized_axes(attrs, inputs[0].rank()), std::ssize(sizes));
+}
 
 bool varies_along(const Tensor& operand, const Ints& axes, int64_t rank) {
   return std::ranges::any_of(axes, [&](int64_t axis) {

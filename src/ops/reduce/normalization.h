@@ -15,6 +15,10 @@ extern const Op kNormalizeOp;
 Tensor batch_norm_with(const Tensor& x, const Tensor& weight, const Tensor& bias,
                        const Tensor& mean, const Tensor& variance, double epsilon);
 
+// For those two operators and their gradient: the sorted `axes`, and Op::output_order.
+Ints normalized_axes(const Attrs& attrs, int64_t rank);
+Ints normalize_order(std::span<const Layout> inputs, const Ints& sizes, const Attrs& attrs);
+
 // Whether an operand that is broadcast to `rank` axes has a size other than 1 on any of `axes`.
 bool varies_along(const Tensor& operand, const Ints& axes, int64_t rank);
 

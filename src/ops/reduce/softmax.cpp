@@ -1,6 +1,9 @@
 #include "ops/reduce/softmax.h"
 
+#include <cmath>
+
 #include "core/dtype.h"
+#include "kernels/cpu/reduce/softmax.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
@@ -19,7 +22,20 @@ Tensor along(const Op& op, const Tensor& x, int64_t axis) {
 
 }  // namespace
 
-const Op kSoftmaxOp{.name = "softmax", .body = body<softmax_from>};
+const Op kSoftmaxOp{.name = "softmax",
+                    .attributes = {"axes"},
+                    .shape_rule =
+                        [](std::span<const TensorType> inputs, const Attrs& attrs) {
+                          wrap_axes("softmax", attrs.integers("axes"), inputs[0].rank());
+                          return TensorTypes{{floating_type(inputs[0].dtype), inputs[0].shape}};
+                        },
+                    .body = body<softmax_from>,
+                    .kernel = [](const Operands& operands, const Attrs& attrs) -> KernelPtr {
+                      const int64_t rank = operands.inputs[0].rank();
+                      if (wrap_axes("softmax", attrs.integers("axes"), rank) != Ints{rank - 1})
+                        return nullptr;
+                      return cpu::prepare_softmax(operands);
+                    }};
 const Op kLogSoftmaxOp{.name = "log_softmax", .body = body<log_softmax_from>};
 static const OpRegistration kRegistration{&kSoftmaxOp, &kLogSoftmaxOp};
 
@@ -50,6 +66,21 @@ Tensor log_softmax_from(const Tensor& x, const Tensors& parts) {
         return value - maximum - log_total;
       });
   return elementwise(shift, {x, parts[0], log1p(parts[1])}, floating_type(x.dtype()));
+}
+
+Tensor exp_sum_gradient(const Tensor& scores, const Tensor& maxima, const Tensor& gradient) {
+  static const auto finite_case = make_program<3>(
+      "exp_sum_backward",
+      [](const Expr& x, const Expr& peak, const Expr& g) { return scalar::exp(x - peak) * g; });
+  // Avoids inf - inf: elements of +inf share the gradient, and a row of only -inf gets zeros.
+  static const auto general_case =
+      make_program<3>("exp_sum_backward", [](const Expr& x, const Expr& peak, const Expr& g) {
+        const Expr is_infinite_peak = scalar::eq(x, peak) * scalar::eq(scalar::abs(peak), INFINITY);
+        return scalar::exp(scalar::where(is_infinite_peak, scalar::minimum(peak, 0), x - peak)) * g;
+      });
+  const bool is_finite = std::isfinite(sum(maxima).item());
+  return elementwise(is_finite ? finite_case : general_case, Tensors{scores, maxima, gradient},
+                     maxima.dtype(), scores.dtype());
 }
 
 Tensor logsumexp(const Tensor& x, const Ints& axes, bool keepdim) {

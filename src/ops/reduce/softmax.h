@@ -18,4 +18,7 @@ Tensors exp_sum(const Tensor& x, const Ints& axes);
 Tensor softmax_from(const Tensor& x, const Tensors& parts);
 Tensor log_softmax_from(const Tensor& x, const Tensors& parts);
 
+// exp(scores - maxima) * gradient, in the scores' type.
+Tensor exp_sum_gradient(const Tensor& scores, const Tensor& maxima, const Tensor& gradient);
+
 }  // namespace upslope

@@ -40,14 +40,23 @@ Tensor general_norm(const Tensor& magnitudes, double p, const Ints& axes, bool k
 
 Tensor norm(const Tensor& x, double p, const Ints& axes, bool keepdim) {
   const DType dtype = floating_type(x.dtype());
-  const Tensor wide = cast(x, compute_type(dtype));
+  const DType compute = compute_type(dtype);
+  const auto sum_of = [&](const ProgramPtr& term) {
+    return reduce({&x, 1}, {.kind = Reduction::sum,
+                            .axes = reduction_axes("norm", axes, x.rank()),
+                            .keepdim = keepdim,
+                            .compute = compute,
+                            .dtype = compute,
+                            .load = term})[0];
+  };
+  static const auto squared = make_program<1>("square", [](const Expr& v) { return v * v; });
+  if (p == 2) return cast(power_flat_at_zero(sum_of(squared), 0.5), dtype);
+  if (p == 1) return cast(sum_of(program_of(ScalarOp::abs)), dtype);
+  const Tensor wide = cast(x, compute);
   if (std::isinf(p)) return cast((p > 0 ? amax : amin)(abs(wide), axes, keepdim), dtype);
-  if (p == 2) return cast(power_flat_at_zero(sum(square(wide), axes, keepdim), 0.5), dtype);
-  if (p != 0 && p != 1) return cast(general_norm(abs(wide), p, axes, keepdim), dtype);
+  if (p != 0) return cast(general_norm(abs(wide), p, axes, keepdim), dtype);
   // The nonzero elements are counted as floats, so that backward works and gives zeros.
-  const Tensor terms =
-      p == 1 ? abs(wide) : elementwise(program_of(ScalarOp::ne), {wide, 0}, wide.dtype());
-  return cast(sum(terms, axes, keepdim), dtype);
+  return cast(sum(elementwise(program_of(ScalarOp::ne), {wide, 0}, compute), axes, keepdim), dtype);
 }
 
 Tensor standard_deviation(const Tensor& x, const Ints& axes, double correction, bool keepdim) {

@@ -1,5 +1,7 @@
 #include "ops/reduce/normalization.h"
 
+#include <cmath>
+
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
@@ -72,7 +74,8 @@ Tensor lower_lp_norm(const Node& node) {
   const int64_t order = node.integer("p", 2);
   if (order != 1 && order != 2) fail("p is {}, not 1 or 2", order);
   const Tensor norm = order == 1 ? sum(abs(x), axes, true) : sqrt(sum(square(x), axes, true));
-  return cast(where(eq(norm, 0), 0, x / norm), node.input(0).dtype());
+  // A division by infinity gives the zeros that a zero norm calls for.
+  return cast(x / where(eq(norm, 0), INFINITY, norm), node.input(0).dtype());
 }
 
 Tensor lower_mean_variance_norm(const Node& node) {

@@ -82,11 +82,11 @@ template <typename T>
 struct ExpSum {
   static constexpr bool kHasQuickSum = std::is_same_v<T, float> && HWY_NATIVE_FMA;
 
-  struct Terms {
+  struct Tally {
     Vector<T> ties;
     Vector<T> rest;
 
-    HWY_INLINE Terms() : ties(splat<T>(0)), rest(splat<T>(0)) {}
+    HWY_INLINE Tally() : ties(splat<T>(0)), rest(splat<T>(0)) {}
 
     HWY_INLINE void add(Vector<T> x, Vector<T> top) {
       const auto is_top = hn::Eq(x, top);
@@ -96,7 +96,7 @@ struct ExpSum {
   };
 
   static HWY_INLINE T excess_of_row(const T* values, int64_t count, T top) {
-    Terms terms;
+    Tally terms;
     // If the padding lanes tie with the maximum, the result is minus infinity whatever the count.
     for_each_vector<T>(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
       terms.add(load_first(values + i, lanes, kLowest<T>), splat(top));
@@ -106,13 +106,13 @@ struct ExpSum {
 
   static HWY_INLINE Vector<T> excess_of_columns(const T* values, int64_t rows, int64_t row_stride,
                                                 int64_t lanes, Vector<T> top) {
-    Terms terms;
+    Tally terms;
     for (int64_t row = 0; row < rows; ++row)
       terms.add(load_first(values + row * row_stride, lanes), top);
     return hn::Add(hn::Sub(terms.ties, splat<T>(1)), terms.rest);
   }
 
-  static void each_row(const Tile& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+  static void each_row(const Terms& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
     const auto row_at = [&](int64_t row) { return as<T>(tile.data) + row * tile.row_stride; };
     T* const tops = as<T>(out.value);
     T* const excesses = as<T>(out.extra);
@@ -135,7 +135,7 @@ struct ExpSum {
     }
   }
 
-  static void each_column(const Tile& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+  static void each_column(const Terms& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
     constexpr int64_t kMinQuickRows = 8;  // with fewer, the maximum too often dominates the sum
     for_each_vector<T>(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
       const T* values = as<T>(tile.data) + i;

@@ -28,10 +28,14 @@ template <typename T>
 struct Product {
   static constexpr T kIdentity = 1;
   static HWY_INLINE Vector<T> of(Vector<T> a, Vector<T> b) { return hn::Mul(a, b); }
-  static HWY_INLINE T across(Vector<T> v) {
-    T lanes[kLanes<T>];
-    store<T>(v, lanes);
-    for (int64_t lane = 1; lane < kLanes<T>; ++lane) v = of(v, splat(lanes[lane]));
+  template <typename V>
+  static HWY_INLINE T across(V v) {
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (hn::MaxLanes(hn::DFromV<V>()) > 1) {
+      const hn::Half<hn::DFromV<V>> half;
+      return across(hn::Mul(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+    }
+#endif
     return hn::GetLane(v);
   }
 };

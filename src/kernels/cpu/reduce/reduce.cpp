@@ -10,7 +10,7 @@
 
 #include "core/threads.h"
 #include "kernels/cpu/elementwise/elementwise.h"
-#include "kernels/cpu/reduce/reduce_loops.h"
+#include "kernels/cpu/reduce/term_loader.h"
 
 namespace upslope::cpu {
 namespace {
@@ -69,12 +69,12 @@ class ReduceKernel final : public Kernel {
         item_(static_cast<int64_t>(item_size(compute_))),
         result_type_(finds_position(kind_) ? DType::int64 : compute_),
         dtypes_(dtypes_of(all)),
-        load_program_(problem.load),
         finish_program_(finishing_program(problem)),
-        load_(*load_program_, compute_, dtypes_, compute_),
+        load_(problem, dtypes_),
         finish_(*finish_program_, result_type_, {result_type_, result_type_, DType::int64},
                 operands.outputs[0].dtype),
-        loops_(reduce_loops(kind_, compute_)),
+        loops_(load_.gives_factors() ? sum_of_products_loops(compute_)
+                                     : reduce_loops(kind_, compute_)),
         outer_kept_(all, axes_by_stride(all[lead], problem.axes, false)),
         outer_reduced_(all, axes_by_stride(all[lead], problem.axes, true)),
         kept_(outer_kept_.take_innermost()),
@@ -94,14 +94,14 @@ class ReduceKernel final : public Kernel {
     };
     const int64_t units = blocks_ * pieces_;
     parallel_for(ceil_div(units, units_per_task_), [&](int64_t task, int) {
-      Registers registers;
+      TermLoader::Memory registers;
       alignas(kAlignment) std::byte stack[kMergeLevels * 2 * kMaxBlockOutputs * sizeof(int64_t)];
       for (int64_t unit = task * units_per_task_;
            unit < std::min(units, (task + 1) * units_per_task_); ++unit) {
         const Block block = block_at(unit / pieces_);
         reduce_piece(launch, block, unit % pieces_, stack, registers);
         if (pieces_ == 1) {
-          finish(launch, block, partials_at(stack, 0), registers);
+          finish(launch, block, partials_at(stack, 0), registers[0]);
         } else {
           std::memcpy(saved(0, unit).value, stack, 2 * partials_bytes());
         }
@@ -133,6 +133,7 @@ class ReduceKernel final : public Kernel {
                               : reduced_is_inner && reduced_.size >= kShortRow;
     const int64_t capacity = std::min(load_.capacity(), kStepBytes / item_);
     const int64_t length = std::max<int64_t>(reduced_.size, 1);
+    if (choose_folding(lead, capacity)) return;
     const int64_t widest =
         std::clamp<int64_t>(kept_.size, 1, std::min(kMaxBlockOutputs, finish_.capacity()));
     if (by_rows_) {
@@ -148,6 +149,27 @@ class ReduceKernel final : public Kernel {
           std::min({length, load_.capacity(), std::clamp<int64_t>(capacity / widest, 16, 64)});
       block_outputs_ = std::min(widest, load_.capacity() / step_length_);
     }
+  }
+
+  // A few columns would leave lanes idle. If their rows are adjacent, several are read as one long
+  // row, and its parts are merged at the end. A load may hand over the first input as it lies.
+  bool choose_folding(size_t lead, int64_t capacity) {
+    constexpr int64_t kMinRows = 8;  // in a step, to spread the cost of merging
+    const int64_t columns = kept_.size;
+    if (finds_position(kind_) || columns < 2 || columns > finish_.capacity() ||
+        kept_.strides[lead] != 1 || reduced_.strides[lead] != columns ||
+        (kept_.strides[0] == 1 && reduced_.strides[0] != columns)) {
+      return false;
+    }
+    const int64_t most =
+        std::min({std::min(kMaxBlockOutputs, capacity / kMinRows) / columns,
+                  reduced_.size / (2 * kMinRows), std::max<int64_t>(128 / columns, 16)});
+    if (most < 2) return false;
+    fold_ = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
+    by_rows_ = false;
+    block_outputs_ = columns;
+    step_length_ = fold_ * std::min<int64_t>(load_.capacity() / (fold_ * columns), 32);
+    return true;
   }
 
   void choose_tasks() {
@@ -167,7 +189,7 @@ class ReduceKernel final : public Kernel {
   }
 
   int64_t partials_bytes() const {
-    return block_outputs_ * static_cast<int64_t>(item_size(result_type_));
+    return fold_ * block_outputs_ * static_cast<int64_t>(item_size(result_type_));
   }
 
   Partials partials_at(std::byte* memory, int64_t index) const {
@@ -184,12 +206,12 @@ class ReduceKernel final : public Kernel {
 
   // Leaves the result at the bottom of the stack.
   void reduce_piece(const Launch& launch, const Block& block, int64_t piece, std::byte* stack,
-                    Registers& registers) const {
-    if (steps_ == 0) return loops_.each_column({stack}, 0, block.outputs, 0, partials_at(stack, 0));
+                    TermLoader::Memory& registers) const {
+    if (steps_ == 0) return loops_.each_column({}, 0, block.outputs, 0, partials_at(stack, 0));
     int64_t depth = 0;
     const auto merge_top = [&] {
       --depth;
-      loops_.merge(partials_at(stack, depth - 1), partials_at(stack, depth), block.outputs);
+      loops_.merge(partials_at(stack, depth - 1), partials_at(stack, depth), fold_ * block.outputs);
     };
     const int64_t first = piece * steps_per_piece_;
     for (int64_t done = 1; done <= std::min(steps_per_piece_, steps_ - first); ++done) {
@@ -197,10 +219,14 @@ class ReduceKernel final : public Kernel {
       for (int64_t carry = done; carry % 2 == 0; carry /= 2) merge_top();
     }
     while (depth > 1) merge_top();
+    const Partials result = partials_at(stack, 0);
+    for (int64_t half = fold_ / 2 * block.outputs; half >= block.outputs; half /= 2) {
+      loops_.merge(result, {result.value + half * item_, result.extra + half * item_}, half);
+    }
   }
 
   void reduce_step(const Launch& launch, const Block& block, int64_t step, Partials out,
-                   Registers& registers) const {
+                   TermLoader::Memory& registers) const {
     const int64_t position = step % steps_per_row_ * step_length_;
     const int64_t length = std::min(step_length_, reduced_.size - position);
     Ints offsets = block.offsets;
@@ -214,15 +240,30 @@ class ReduceKernel final : public Kernel {
       tiles.push_back(tile);
     }
     if (!by_rows_) {
-      const Tile loaded = load_.evaluate(tiles.data(), length, block.outputs, registers);
-      return loops_.each_column(loaded, length, block.outputs, position, out);
+      const Terms loaded = load_.load(tiles.data(), length, block.outputs, registers);
+      if (fold_ == 1) return loops_.each_column(loaded, length, block.outputs, position, out);
+      return reduce_folded(loaded, length, out);
     }
     for (int64_t row = 0; row < block.outputs; row += rows_per_tile_) {
       const int64_t rows = std::min(rows_per_tile_, block.outputs - row);
-      loops_.each_row(load_.evaluate(tiles.data(), rows, length, registers), rows, length, position,
+      loops_.each_row(load_.load(tiles.data(), rows, length, registers), rows, length, position,
                       {out.value + row * item_,
                        out.extra + row * static_cast<int64_t>(item_size(result_type_))});
       for (size_t i = 0; i < tiles.size(); ++i) tiles[i] = tiles[i].from(rows, 0, dtypes_[i]);
+    }
+  }
+
+  // The terms are dense.
+  void reduce_folded(Terms terms, int64_t rows, Partials out) const {
+    const int64_t width = fold_ * block_outputs_;
+    const int64_t whole = rows / fold_;
+    terms.row_stride = terms.factor.row_stride = width;
+    loops_.each_column(terms, whole, width, 0, out);
+    if (const int64_t rest = rows % fold_ * block_outputs_; rest > 0) {
+      alignas(kAlignment) std::byte memory[2 * kMaxBlockOutputs * sizeof(int64_t)];
+      const Terms last{terms.from(whole, 0, compute_), terms.factor.from(whole, 0, compute_)};
+      loops_.each_column(last, 1, rest, 0, partials_at(memory, 0));
+      loops_.merge(out, partials_at(memory, 0), rest);
     }
   }
 
@@ -246,9 +287,8 @@ class ReduceKernel final : public Kernel {
   int64_t item_;
   DType result_type_;
   DTypes dtypes_;
-  ProgramPtr load_program_;
   ProgramPtr finish_program_;
-  Evaluator load_;
+  TermLoader load_;
   Evaluator finish_;
   ReduceLoops loops_;
 
@@ -259,6 +299,7 @@ class ReduceKernel final : public Kernel {
   int64_t count_;
 
   bool by_rows_ = false;  // whether vectors lie along the reduced axis, or along the kept one
+  int64_t fold_ = 1;      // how many rows of a tile of columns are read as one
   int64_t step_length_ = 1;
   int64_t rows_per_tile_ = 1;
   int64_t block_outputs_ = 1;

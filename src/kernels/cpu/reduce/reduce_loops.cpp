@@ -24,13 +24,13 @@ struct Plain {
         Combine::of(splat(fold_halves(row, half)), splat(fold_halves(row + half, count - half))));
   }
 
-  static void each_row(const Tile& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+  static void each_row(const Terms& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
     for (int64_t row = 0; row < rows; ++row) {
       as<T>(out.value)[row] = fold_halves(as<T>(tile.data) + row * tile.row_stride, columns);
     }
   }
 
-  static void each_column(const Tile& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+  static void each_column(const Terms& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
     for_each_vector<T>(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
       store_first(fold_columns<Combine>(as<T>(tile.data) + i, rows, tile.row_stride, lanes),
                   as<T>(out.value) + i, lanes);
@@ -46,6 +46,49 @@ struct Plain {
   }
 };
 
+template <typename T>
+struct SumOfProducts : Plain<T, Sum<T>> {
+  static HWY_INLINE Vector<T> add(Vector<T> sum, const T* a, const T* b, int64_t lanes) {
+    return hn::MulAdd(load_first(a, lanes), load_first(b, lanes), sum);
+  }
+
+  static T dot(const T* a, const T* b, int64_t count) {
+    constexpr int64_t kStep = kLanes<T>;
+    if (count > 256 * kStep) {
+      const int64_t half = count / 2;
+      return dot(a, b, half) + dot(a + half, b + half, count - half);
+    }
+    Vector<T> sums[4] = {splat<T>(0), splat<T>(0), splat<T>(0), splat<T>(0)};
+    int64_t i = 0;
+    for (; i + 4 * kStep <= count; i += 4 * kStep) {
+      UPSLOPE_UNROLL for (int j = 0; j < 4; ++j) {
+        sums[j] = add(sums[j], a + i + j * kStep, b + i + j * kStep, kStep);
+      }
+    }
+    Vector<T> sum = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+    for (; i < count; i += kStep) sum = add(sum, a + i, b + i, std::min(kStep, count - i));
+    return Sum<T>::across(sum);
+  }
+
+  static void each_row(const Terms& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+    for (int64_t row = 0; row < rows; ++row) {
+      as<T>(out.value)[row] = dot(as<T>(tile.data) + row * tile.row_stride,
+                                  as<T>(tile.factor.data) + row * tile.factor.row_stride, columns);
+    }
+  }
+
+  static void each_column(const Terms& tile, int64_t rows, int64_t columns, int64_t, Partials out) {
+    for_each_vector<T>(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      Vector<T> sum = splat<T>(0);
+      for (int64_t row = 0; row < rows; ++row) {
+        sum = add(sum, as<T>(tile.data) + row * tile.row_stride + i,
+                  as<T>(tile.factor.data) + row * tile.factor.row_stride + i, lanes);
+      }
+      store_first(sum, as<T>(out.value) + i, lanes);
+    });
+  }
+};
+
 // The first NaN counts as the extreme.
 template <typename T, bool IsMax>
 struct Position {
@@ -54,7 +97,7 @@ struct Position {
            (std::isnan(challenger) && !std::isnan(holder));
   }
 
-  static void each_row(const Tile& tile, int64_t rows, int64_t columns, int64_t first,
+  static void each_row(const Terms& tile, int64_t rows, int64_t columns, int64_t first,
                        Partials out) {
     for (int64_t row = 0; row < rows; ++row) {
       const T* values = as<T>(tile.data) + row * tile.row_stride;
@@ -78,14 +121,25 @@ struct Position {
     as<int64_t>(holders.extra)[i] = wins ? position : as<int64_t>(holders.extra)[i];
   }
 
-  static void each_column(const Tile& tile, int64_t rows, int64_t columns, int64_t first,
+  // A tile has few enough rows for T to count them.
+  static void each_column(const Terms& tile, int64_t rows, int64_t columns, int64_t first,
                           Partials out) {
-    std::fill_n(as<T>(out.value), columns, Extreme<T, IsMax>::kIdentity);
-    std::fill_n(as<int64_t>(out.extra), columns, first);
-    for (int64_t row = 0; row < rows; ++row) {
-      const T* values = as<T>(tile.data) + row * tile.row_stride;
-      for (int64_t i = 0; i < columns; ++i) challenge(out, i, values[i], first + row);
-    }
+    for_each_vector<T>(columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      const T* values = as<T>(tile.data) + i;
+      const Vector<T> best = fold_columns<Extreme<T, IsMax>>(values, rows, tile.row_stride, lanes);
+      Vector<T> found = splat<T>(0);
+      for (int64_t row = rows - 1; row >= 0; --row) {
+        const Vector<T> v = load_first(values + row * tile.row_stride, lanes);
+        found = hn::IfThenElse(hn::Or(hn::Eq(v, best), hn::Not(hn::Eq(v, v))),
+                               splat(static_cast<T>(row)), found);
+      }
+      store_first(best, as<T>(out.value) + i, lanes);
+      T positions[kLanes<T>];
+      store<T>(found, positions);
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        as<int64_t>(out.extra)[i + lane] = first + static_cast<int32_t>(positions[lane]);
+      }
+    });
   }
 
   static void merge(Partials into, Partials later, int64_t count) {
@@ -127,15 +181,24 @@ const ReduceLoops* find_reduce_loops(Reduction kind, DType compute) {
   return compute == DType::int64 ? loops_for<int64_t>(kind) : loops_for<uint64_t>(kind);
 }
 
+const ReduceLoops* find_sum_of_products_loops(DType compute) {
+  return compute == DType::float32 ? &kLoops<SumOfProducts<float>> : &kLoops<SumOfProducts<double>>;
+}
+
 }  // namespace upslope::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace upslope::cpu {
 HWY_EXPORT(find_reduce_loops);
+HWY_EXPORT(find_sum_of_products_loops);
 
 ReduceLoops reduce_loops(Reduction kind, DType compute) {
   return *HWY_DYNAMIC_DISPATCH(find_reduce_loops)(kind, compute);
+}
+
+ReduceLoops sum_of_products_loops(DType compute) {
+  return *HWY_DYNAMIC_DISPATCH(find_sum_of_products_loops)(compute);
 }
 
 }  // namespace upslope::cpu

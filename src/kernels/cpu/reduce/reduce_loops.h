@@ -14,9 +14,14 @@ struct Partials {
   std::byte* extra;  // an int64 position, or the sum of exponentials less 1; else unused
 };
 
+// The elements of one step, with a column stride of 1.
+struct Terms : Tile {
+  Tile factor{};  // for sum_of_products_loops: what each element is multiplied by
+};
+
 struct ReduceLoops {
-  // The tile has a column stride of 1; `first` is the position of its first reduced element.
-  using Start = void (*)(const Tile& tile, int64_t rows, int64_t columns, int64_t first,
+  // `first` is the position of the tile's first reduced element.
+  using Start = void (*)(const Terms& tile, int64_t rows, int64_t columns, int64_t first,
                          Partials out);
 
   Start each_row;
@@ -26,5 +31,7 @@ struct ReduceLoops {
 };
 
 ReduceLoops reduce_loops(Reduction kind, DType compute);
+// For floats. Dot products, norms and variances end in this, so it is fused by hand.
+ReduceLoops sum_of_products_loops(DType compute);
 
 }  // namespace upslope::cpu
