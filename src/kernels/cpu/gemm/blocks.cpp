@@ -14,6 +14,8 @@ constexpr int64_t kMaxBlockRows = 192;
 // Bounds the table of row pointers for windows with very many taps.
 constexpr int64_t kMaxTableEntries = 4096;
 constexpr int64_t kMinParallelMultiplyAdds = 128 * 1024;
+// A block takes about 50 ns to set up, in which a few rows would do a good part of 64 columns.
+constexpr int64_t kMinBlockMultiplyAdds = 32 * 1024;
 
 // Every strip of a block reads the same part of A, which may take half of the L2 cache.
 int64_t max_input_bytes() {
@@ -28,6 +30,19 @@ int64_t max_kc(const TiledProblem& problem, const MicrokernelSet& kernels) {
   return kernels.nr > 32 ? 576 : 1536;
 }
 
+bool is_worth_threads(const TiledProblem& problem) {
+  return problem.groups * problem.m * problem.n * problem.taps * problem.k >=
+         kMinParallelMultiplyAdds;
+}
+
+int64_t block_columns_for(const TiledProblem& problem) {
+  if (!problem.is_gemm()) return problem.n;
+  if (problem.is_quantized) return kBlockColumns;
+  if (!is_worth_threads(problem)) return round_up(problem.n, kBlockColumns);
+  return round_up(ceil_div(kMinBlockMultiplyAdds, problem.m * problem.taps * problem.k),
+                  kBlockColumns);
+}
+
 }  // namespace
 
 int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels) {
@@ -39,7 +54,7 @@ int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels)
 
 Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
     : problem_(problem),
-      block_columns_(problem.is_gemm() ? kBlockColumns : problem.n),
+      block_columns_(block_columns_for(problem)),
       column_blocks_(ceil_div(problem.n, block_columns_)),
       row_tiles_(ceil_div(problem.m, kernels.mr)),
       // Threads that split the rows each read all the weights. Those that split the columns each
@@ -51,18 +66,25 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
       std::min({kMaxBlockRows, kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
   // About four tasks for each thread, so that work stealing can even out the load.
-  const int64_t for_threads = ceil_div(4 * int64_t{max_threads()}, problem.groups * column_blocks_);
+  const int64_t for_threads = is_worth_threads(problem) ? ceil_div(4 * int64_t{max_threads()},
+                                                                   problem.groups * column_blocks_)
+                                                        : 1;
   row_blocks_ = std::min(row_tiles_, std::max(for_cache, for_threads));
   const int64_t max_rows = ceil_div(row_tiles_, row_blocks_) * kernels.mr;
   table_bytes_ = round_up(max_rows * problem.taps * int64_t{sizeof(void*)}, kAlignment);
 }
 
-int Blocks::thread_limit() const {
-  const int64_t work = problem_.groups * problem_.m * problem_.n * problem_.taps * problem_.k;
-  return work < kMinParallelMultiplyAdds ? 1 : 0;
-}
+int Blocks::thread_limit() const { return is_worth_threads(problem_) ? 0 : 1; }
 
 Block Blocks::at(int64_t task) const {
+  if (count() == 1)
+    return {.group = 0,
+            .m = problem_.m,
+            .n = problem_.n,
+            .row = 0,
+            .column = 0,
+            .out_row = 0,
+            .out_column = 0};
   const int64_t group = task / (row_blocks_ * column_blocks_);
   const int64_t index = task % (row_blocks_ * column_blocks_);
   const int64_t row_block = columns_outermost_ ? index % row_blocks_ : index / column_blocks_;

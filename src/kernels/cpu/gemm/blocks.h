@@ -8,7 +8,8 @@
 
 namespace upslope::cpu {
 
-// The widest block of a GEMM. It is a multiple of every microkernel's nr.
+// The width of a GEMM's blocks; a float GEMM with little work in that many columns takes a multiple
+// of it. It is itself a multiple of every microkernel's nr.
 inline constexpr int64_t kBlockColumns = 64;
 // The largest kc of TileOp::strided_gemm. It is small because its operands' rows often lie a power
 // of two apart, and then map to few of the cache's sets.
