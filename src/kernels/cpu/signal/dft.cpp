@@ -3,6 +3,7 @@
 #include "kernels/cpu/signal/dft.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "kernels/cpu/reduce/rows.h"
 #include "kernels/cpu/signal/fft.h"
@@ -15,6 +16,8 @@ namespace {
 constexpr int64_t kMaxWidth = 16;
 // Longer signals are transformed one by one, since a group of them would not fit in the L2 cache.
 constexpr int64_t kMaxGroupedLength = 2048;
+// A model with an open length caches many plans. So a larger table is filled again on each run.
+constexpr int64_t kMaxKeptTableSize = 1 << 18;
 
 // The last two axes of an operand.
 struct Signal {
@@ -61,13 +64,21 @@ class DftKernel final : public Kernel {
     if (operands.inputs.size() > 1) window_stride_ = operands.inputs[1].strides[0];
     input_.samples =
         std::min(input_.samples, is_mirrored() ? problem.length / 2 + 1 : problem.length);
+    if (fft_.table_size() > kMaxKeptTableSize) return;
+    kept_table_.resize(fft_.table_size());
+    std::vector<T> buffers(4 * plane_size_);
+    fft_.fill_table(kept_table_.data(), buffer(buffers.data(), 0), buffer(buffers.data(), 1));
   }
 
   size_t scratch_bytes() const override {
-    return (groups_ == 1 ? 1 : max_threads()) * 4 * plane_size_ * sizeof(T);
+    return (buffers_size() + (kept_table_.empty() ? fft_.table_size() : 0)) * sizeof(T);
   }
 
   void run(const Launch& launch) const override {
+    T* const scratch = launch.scratch.host<T>();
+    if (kept_table_.empty())
+      fft_.fill_table(scratch + buffers_size(), buffer(scratch, 0), buffer(scratch, 1));
+    const T* const table = kept_table_.empty() ? scratch + buffers_size() : kept_table_.data();
     for_each_row(groups_, 4 * plane_size_, [&](int64_t group, int slot) {
       const int64_t width = std::min(width_, signals_.iterations() - group * width_);
       const T* inputs[kMaxWidth];
@@ -78,15 +89,23 @@ class DftKernel final : public Kernel {
         inputs[signal] = launch.inputs[0].host<T>() + offsets[0];
         outputs[signal] = launch.outputs[0].host<T>() + offsets[1];
       }
-      T* const scratch = launch.scratch.host<T>() + 4 * plane_size_ * slot;
-      const Planes<T> planes{scratch, scratch + plane_size_};
-      const Planes<T> spare{scratch + 2 * plane_size_, scratch + 3 * plane_size_};
+      const Planes<T> planes = buffer(scratch, 2 * slot);
+      const Planes<T> spare = buffer(scratch, 2 * slot + 1);
       load(inputs, window_stride_ ? launch.inputs[1].host<T>() : nullptr, width, planes);
-      store(swapped_if_inverse(fft_.run(swapped_if_inverse(planes), spare, width)), width, outputs);
+      store(swapped_if_inverse(fft_.run(table, swapped_if_inverse(planes), spare, width)), width,
+            outputs);
     });
   }
 
  private:
+  // The scratch holds two buffers for each thread, and then the table unless that is kept.
+  int64_t buffers_size() const {
+    return std::min<int64_t>(groups_, max_threads()) * 4 * plane_size_;
+  }
+  Planes<T> buffer(T* scratch, int64_t index) const {
+    return {scratch + 2 * index * plane_size_, scratch + (2 * index + 1) * plane_size_};
+  }
+
   // Whether the input is the first half of a real signal's spectrum.
   bool is_mirrored() const { return problem_.is_inverse && problem_.is_one_sided; }
 
@@ -127,6 +146,7 @@ class DftKernel final : public Kernel {
 
   DftProblem problem_;
   Fft<T> fft_;
+  std::vector<T> kept_table_;
   LoopNest signals_;
   Signal input_;  // only the samples that are read
   Signal output_;

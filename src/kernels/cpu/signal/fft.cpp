@@ -1,8 +1,11 @@
 #include "kernels/cpu/signal/fft.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
+#include <complex>
 #include <numbers>
+#include <optional>
+#include <vector>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/signal/fft.cpp"
@@ -204,24 +207,33 @@ int64_t fast_length(int64_t min_length) {
   return best;
 }
 
-template <typename T>
-Tensor allocate_pairs(int64_t count) {
-  const DType dtype = std::is_same_v<T, float> ? DType::float32 : DType::float64;
-  return allocate_tensor(contiguous_layout(dtype, {count, 2}));
-}
+// exp(-2 pi i k / n), as the product of one entry from each of two tables of about sqrt(n). That is
+// many times faster than a sine and a cosine.
+class UnitRoots {
+ public:
+  explicit UnitRoots(int64_t n)
+      : shift_(static_cast<int>(std::bit_width(static_cast<uint64_t>(n))) / 2) {
+    const auto root = [&](int64_t k) {
+      return std::polar(1.0,
+                        -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n));
+    };
+    for (int64_t k = 0; k < int64_t{1} << shift_; ++k) fine_.push_back(root(k));
+    for (int64_t k = 0; k < n; k += std::ssize(fine_)) coarse_.push_back(root(k));
+  }
 
-// Stores exp(-2 pi i k / n).
-template <typename T>
-void store_root(int64_t k, int64_t n, T* pair) {
-  const double angle = -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n);
-  pair[0] = static_cast<T>(std::cos(angle));
-  pair[1] = static_cast<T>(std::sin(angle));
-}
+  template <typename T>
+  void store(int64_t k, T* pair) const {
+    const std::complex<double> a = coarse_[k >> shift_];
+    const std::complex<double> b = fine_[k & (fine_.size() - 1)];
+    pair[0] = static_cast<T>(a.real() * b.real() - a.imag() * b.imag());
+    pair[1] = static_cast<T>(a.real() * b.imag() + a.imag() * b.real());
+  }
 
-template <typename T>
-T* pairs_in(const Tensor& table) {
-  return address_of(table).host<T>();
-}
+ private:
+  int shift_;
+  std::vector<std::complex<double>> coarse_;
+  std::vector<std::complex<double>> fine_;
+};
 
 // Multiplies each of the first `count` samples of every signal by its pair in `factors`.
 template <typename T>
@@ -250,39 +262,37 @@ template <typename T>
 Fft<T>::Fft(int64_t length)
     : length_(length),
       padded_length_(radices_of(length) ? length : fast_length(2 * length - 1)),
-      radices_(*radices_of(padded_length_)),
-      roots_(allocate_pairs<T>(padded_length_)) {
-  const int64_t padded = padded_length_;
-  T* const roots = pairs_in<T>(roots_);
-  for (int64_t k = 0; k < padded; ++k) store_root(k, padded, roots + 2 * k);
-  if (padded == length) return;
+      radices_(*radices_of(padded_length_)) {}
 
-  chirp_ = allocate_pairs<T>(length);
-  T* const chirp = pairs_in<T>(chirp_);
-  const Tensor buffers = allocate_pairs<T>(2 * padded);
-  T* const buffer = pairs_in<T>(buffers);
-  Planes<T> filter{buffer, buffer + padded};
-  Planes<T> spare{buffer + 2 * padded, buffer + 3 * padded};
-  std::fill_n(buffer, 2 * padded, 0);
-  // k^2 is kept modulo the period, so that the angles stay exact.
-  for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k++ + 1) % (2 * length)) {
-    store_root(square, 2 * length, chirp + 2 * k);
-    const int64_t mirrored = k == 0 ? 0 : padded - k;
-    filter.real[k] = filter.real[mirrored] = chirp[2 * k];
-    filter.imaginary[k] = filter.imaginary[mirrored] = -chirp[2 * k + 1];
+template <typename T>
+void Fft<T>::fill_table(T* table, Planes<T> first, Planes<T> second) const {
+  const UnitRoots roots(padded_length_);
+  for (int64_t k = 0; k < padded_length_; ++k) roots.store(k, table + 2 * k);
+  if (!is_padded()) return;
+
+  const UnitRoots half_roots(2 * length_);
+  T* const chirp = table + chirp_offset();
+  for (T* plane : {first.real, first.imaginary}) std::fill_n(plane, padded_length_, 0);
+  int64_t square = 0;  // of k, modulo the chirp's period, so that the angles stay exact
+  for (int64_t k = 0; k < length_; ++k) {
+    half_roots.store(square, chirp + 2 * k);
+    const int64_t mirrored = k == 0 ? 0 : padded_length_ - k;
+    first.real[k] = first.real[mirrored] = chirp[2 * k];
+    first.imaginary[k] = first.imaginary[mirrored] = -chirp[2 * k + 1];
+    square += 2 * k + 1;
+    if (square >= 2 * length_) square -= 2 * length_;
   }
-  run_stockham(filter, spare, 1);
-  filter_ = allocate_pairs<T>(padded);
-  T* const spectrum = pairs_in<T>(filter_);
-  for (int64_t k = 0; k < padded; ++k) {
-    spectrum[2 * k] = filter.real[k] / static_cast<T>(padded);
-    spectrum[2 * k + 1] = filter.imaginary[k] / static_cast<T>(padded);
+  run_stockham(table, first, second, 1);
+  T* const filter = table + filter_offset();
+  for (int64_t k = 0; k < padded_length_; ++k) {
+    filter[2 * k] = first.real[k] / static_cast<T>(padded_length_);
+    filter[2 * k + 1] = first.imaginary[k] / static_cast<T>(padded_length_);
   }
 }
 
 template <typename T>
-void Fft<T>::run_stockham(Planes<T>& signals, Planes<T>& spare, int64_t width) const {
-  const T* roots = pairs_in<T>(roots_);
+void Fft<T>::run_stockham(const T* roots, Planes<T>& signals, Planes<T>& spare,
+                          int64_t width) const {
   if constexpr (std::is_same_v<T, float>) {
     HWY_DYNAMIC_DISPATCH(run_float_passes)(radices_, padded_length_, roots, width, signals, spare);
   } else {
@@ -291,21 +301,21 @@ void Fft<T>::run_stockham(Planes<T>& signals, Planes<T>& spare, int64_t width) c
 }
 
 template <typename T>
-Planes<T> Fft<T>::run(Planes<T> signals, Planes<T> spare, int64_t width) const {
-  if (padded_length_ == length_) {
-    run_stockham(signals, spare, width);
+Planes<T> Fft<T>::run(const T* table, Planes<T> signals, Planes<T> spare, int64_t width) const {
+  if (!is_padded()) {
+    run_stockham(table, signals, spare, width);
     return signals;
   }
-  multiply_samples(signals, pairs_in<T>(chirp_), length_, width);
+  multiply_samples(signals, table + chirp_offset(), length_, width);
   for (T* plane : {signals.real, signals.imaginary})
     std::fill(plane + length_ * width, plane + padded_length_ * width, 0);
-  run_stockham(signals, spare, width);
-  multiply_samples(signals, pairs_in<T>(filter_), padded_length_, width);
+  run_stockham(table, signals, spare, width);
+  multiply_samples(signals, table + filter_offset(), padded_length_, width);
   // Swapping the two parts before and after makes it the inverse transform.
   std::swap(signals.real, signals.imaginary);
-  run_stockham(signals, spare, width);
+  run_stockham(table, signals, spare, width);
   std::swap(signals.real, signals.imaginary);
-  multiply_samples(signals, pairs_in<T>(chirp_), length_, width);
+  multiply_samples(signals, table + chirp_offset(), length_, width);
   return signals;
 }
 

@@ -1,7 +1,7 @@
 // The fast Fourier transform of complex signals, in O(n log n) for every length.
 #pragma once
 
-#include "core/tensor.h"
+#include "core/shape.h"
 
 namespace upslope::cpu {
 
@@ -24,21 +24,28 @@ class Fft {
   // How many samples of each signal the buffers of `run` must have room for.
   int64_t padded_length() const { return padded_length_; }
 
+  // `run` needs a table of this many numbers. Filling it overwrites two buffers for one signal.
+  int64_t table_size() const { return 2 * (is_padded() ? 2 * padded_length_ + length_ : length_); }
+  void fill_table(T* table, Planes<T> first, Planes<T> second) const;
+
   // Computes the forward transform. It overwrites both buffers, and returns the one that holds the
   // result.
-  Planes<T> run(Planes<T> signals, Planes<T> spare, int64_t width) const;
+  Planes<T> run(const T* table, Planes<T> signals, Planes<T> spare, int64_t width) const;
 
  private:
+  // The table holds pairs of a real and an imaginary part: exp(-2 pi i k / padded length); then,
+  // for Bluestein's algorithm, the chirp exp(-pi i k^2 / length); and then the spectrum of the
+  // chirp's conjugate, divided by the padded length.
+  int64_t chirp_offset() const { return 2 * padded_length_; }
+  int64_t filter_offset() const { return 2 * (padded_length_ + length_); }
+  bool is_padded() const { return padded_length_ != length_; }
+
   // Leaves the result in `signals`, which may have changed places with `spare`.
-  void run_stockham(Planes<T>& signals, Planes<T>& spare, int64_t width) const;
+  void run_stockham(const T* roots, Planes<T>& signals, Planes<T>& spare, int64_t width) const;
 
   int64_t length_;
   int64_t padded_length_;
   Ints radices_;  // the factors of the padded length, one for each pass
-  // Each table holds pairs of a real and an imaginary part. Only Bluestein's has the last two.
-  Tensor roots_;   // exp(-2 pi i k / padded length)
-  Tensor chirp_;   // exp(-pi i k^2 / length)
-  Tensor filter_;  // the spectrum of the chirp's conjugate, divided by the padded length
 };
 
 }  // namespace upslope::cpu
