@@ -155,6 +155,12 @@ LoopState trace_loop(const Tensor& max_iterations, const LoopState& start, LoopB
 }
 
 LoopState trace_counted_loop(Dim iterations, const Tensors& carried, LoopBody body) {
+  // A model that is run one time step at a time is then a single segment.
+  if (iterations == 1) {
+    LoopState end = body(size_tensor(0), {.carried = carried});
+    for (Tensor& stacked : end.stacked) stacked = unsqueeze(stacked, 0);
+    return end;
+  }
   LoopState end = trace_loop(size_tensor(iterations), {.carried = carried}, body);
   for (Tensor& stacked : end.stacked) {
     Shape shape = stacked.shape();

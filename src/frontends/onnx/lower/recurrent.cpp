@@ -6,7 +6,9 @@
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "graph/control_flow.h"
+#include "ops/control.h"
 #include "ops/creation.h"
+#include "ops/dispatch/fold_budget.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
@@ -127,27 +129,58 @@ Tensors lstm_cell(const Layer& layer, const Tensor& input, const Tensors& state)
   return {gate(1, cell) * layer.apply(2, cell), cell};
 }
 
+// The input up to the end of its longest sequence, after which there is nothing to compute.
+struct Sequences {
+  Tensor x;
+  Tensor is_live;  // [time, batch, 1]; undefined if every sequence surely lasts to the end of `x`
+};
+
+Sequences live_part(const Tensor& x, const Tensor& lengths) {
+  if (!lengths.defined()) return {.x = x};
+  const Tensor ends = reshape(cast(lengths, DType::int64), {x.dim(1)});
+  // The zero is the longest of an empty batch, and of negative lengths.
+  const Dim longest = min(read_sizes(amax(pad_axis(ends, 0, 1, 0)))[0], x.dim(0));
+  Sequences live{.x = longest == x.dim(0) ? x : narrow(x, 0, 0, longest)};
+  if (x.dim(1) != 1 && !surely_all(ge(ends, size_tensor(longest))))
+    live.is_live = lt(positions_along(longest, 0, 3), unsqueeze(ends, 1));
+  return live;
+}
+
 // Returns the hidden state at each time, and then the last state.
-Tensors run_direction(const Layer& layer, Cell cell, const Tensor& x, const Tensors& start,
-                      bool is_reversed) {
-  // The loop then reads its inputs in order, which takes no copy.
-  const Tensor ordered = is_reversed ? flip(x, 0) : x;
-  const Tensor inputs = matmul(ordered, transpose(layer.weights(kW), 0, 1)) + layer.bias_for(kW);
-  const Tensor lengths = layer.node().optional_input(kSequenceLengths);
+Tensors run_direction(const Layer& layer, Cell cell, const Sequences& sequences,
+                      const Tensors& start, bool is_reversed) {
+  // The loop reads its inputs in order, which takes no copy.
+  const auto ordered = [&](const Tensor& t) { return is_reversed && t.defined() ? flip(t, 0) : t; };
+  const Tensor inputs =
+      matmul(ordered(sequences.x), transpose(layer.weights(kW), 0, 1)) + layer.bias_for(kW);
+  const Tensor masks = ordered(sequences.is_live);
   const auto step = [&](const Tensor& iteration, const LoopState& state) {
     Tensors next = cell(layer, index_select(inputs, 0, iteration), state.carried);
     for (size_t i = 0; i < next.size(); ++i) next[i] = reshape(next[i], state.carried[i].shape());
-    if (!lengths.defined()) return LoopState{.carried = next, .stacked = {next[0]}};
-    // Past the end of its sequence, a sample outputs zeros and keeps its state.
-    const Tensor time = is_reversed ? size_tensor(x.dim(0) - 1) - iteration : iteration;
-    const Tensor is_live = lt(time, reshape(lengths, {x.dim(1), 1}));
-    const Tensor output = where(is_live, next[0], 0);
-    for (size_t i = 0; i < next.size(); ++i) next[i] = where(is_live, next[i], state.carried[i]);
-    return LoopState{.carried = next, .stacked = {output}};
+    if (masks.defined()) {
+      const Tensor is_live = index_select(masks, 0, iteration);
+      for (size_t i = 0; i < next.size(); ++i) next[i] = where(is_live, next[i], state.carried[i]);
+    }
+    return LoopState{.carried = next, .stacked = {next[0]}};
   };
-  LoopState end = trace_counted_loop(x.dim(0), start, step);
-  end.carried.insert(0, is_reversed ? flip(end.stacked[0], 0) : end.stacked[0]);
+  LoopState end = trace_counted_loop(inputs.dim(0), start, step);
+  // Past the end of its sequence, a sample has kept its state, and outputs zeros.
+  const Tensor outputs = masks.defined() ? where(masks, end.stacked[0], 0) : end.stacked[0];
+  end.carried.insert(0, ordered(outputs));
   return end.carried;
+}
+
+// Adds zeros after the last time step, up to `length` of them in all.
+Tensor padded_in_time(const Tensor& y, Dim length) {
+  if (y.dim(0) == length) return y;
+  Shape shape = y.shape();
+  shape[0] = length;
+  return insert(repeated(0, shape, y.dtype()), y, Shape(y.rank(), 0), Shape(y.rank(), 1));
+}
+
+// One direction needs no copy.
+Tensor stacked(const std::vector<Tensor>& directions, int64_t axis) {
+  return directions.size() == 1 ? unsqueeze(directions[0], axis) : stack(directions, axis);
 }
 
 Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>& activations) {
@@ -160,6 +193,7 @@ Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>
     if (x.rank() != 3) fail("the input {} must have 3 axes", x.shape());
     const std::string directions =
         node.choice("direction", {"forward", "reverse", "bidirectional"});
+    const Sequences sequences = live_part(x, node.optional_input(kSequenceLengths));
     std::vector<std::vector<Tensor>> results(1 + state_count);
     for (int64_t direction = 0; direction < (directions == "bidirectional" ? 2 : 1); ++direction) {
       const Layer layer(node, direction, activations);
@@ -171,11 +205,13 @@ Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>
                             : repeated(0, shape, x.dtype()));
       }
       const Tensors parts =
-          run_direction(layer, cell, x, start, directions == "reverse" || direction == 1);
+          run_direction(layer, cell, sequences, start, directions == "reverse" || direction == 1);
       for (size_t i = 0; i < parts.size(); ++i) results[i].push_back(parts[i]);
     }
-    Outputs outputs{{movedim(stack(results[0], 1), 2, is_batch_first ? 0 : 2)}};
-    for (size_t i = 1; i < results.size(); ++i) outputs.push_back({swapped(stack(results[i]))});
+    const Tensor y = padded_in_time(stacked(results[0], 1), x.dim(0));
+    Outputs outputs{{movedim(y, 2, is_batch_first ? 0 : 2)}};
+    for (size_t i = 1; i < results.size(); ++i)
+      outputs.push_back({swapped(stacked(results[i], 0))});
     return outputs;
   };
 }
