@@ -15,7 +15,8 @@ constexpr int64_t kMaxSizes = 16384;
 
 Tensor as_list(const Tensor& values) {
   if (!is_integer(values.dtype())) fail("sizes must be integers, not {}", values.dtype());
-  return reshape(cast(values, DType::int64), {product(values.shape())});
+  const Tensor wide = cast(values, DType::int64);
+  return wide.rank() == 1 ? wide : reshape(wide, {product(values.shape())});
 }
 
 }  // namespace

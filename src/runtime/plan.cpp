@@ -8,10 +8,8 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "core/error.h"
-#include "core/interrupt.h"
 #include "ops/control.h"
 #include "ops/dispatch/launch.h"
 #include "ops/elementwise/elementwise.h"
@@ -355,31 +353,6 @@ class Planner {
   std::map<ConstantId, void*> cache_handles_;  // of the blocks that steps read; set at the end
 };
 
-Address locate(const Place& place, const RunBuffers& buffers) {
-  switch (place.area) {
-    case Area::input:
-      return buffers.inputs[place.index] + place.address.offset;
-    case Area::output:
-      return buffers.outputs[place.index] + place.address.offset;
-    case Area::workspace:
-      return buffers.workspace + place.address.offset;
-    default:
-      return place.address;
-  }
-}
-
-void run_step(const Step& step, const RunBuffers& buffers, Stream& stream) {
-  Addresses inputs;
-  Addresses outputs;
-  for (const Place& place : step.inputs) inputs.push_back(locate(place, buffers));
-  for (const Place& place : step.outputs) outputs.push_back(locate(place, buffers));
-  with_context([&] { return "node '" + step.name + "'"; },
-               [&] {
-                 step.kernel->run({inputs, outputs, locate(step.scratch, buffers), stream});
-                 stream.check_faults();
-               });
-}
-
 }  // namespace
 
 Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
@@ -396,19 +369,6 @@ std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor&
   pairs.reserve(names.size());
   for (size_t i = 0; i < names.size(); ++i) pairs.emplace_back(names[i], sizes[i]);
   return pairs;
-}
-
-void run_steps(const Plan& plan, const RunBuffers& buffers, Stream& stream,
-               const StepObserver* observer) {
-  using Clock = std::chrono::steady_clock;
-  for (const Step& step : plan.steps) {
-    check_interrupt();
-    const auto start = observer == nullptr ? Clock::time_point() : Clock::now();
-    run_step(step, buffers, stream);
-    if (observer == nullptr) continue;
-    stream.synchronize();
-    (*observer)(step, std::chrono::duration<double>(Clock::now() - start).count());
-  }
 }
 
 }  // namespace upslope

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "core/function_ref.h"
 #include "graph/graph.h"
 #include "runtime/constant_cache.h"
 
@@ -56,18 +55,5 @@ Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindin
 
 // Carries out a read_sizes node: pairs each name that it defines with an element of `values`.
 std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values);
-
-// The memory of one run.
-struct RunBuffers {
-  std::span<const Address> inputs;
-  std::span<const Address> outputs;
-  Address workspace;
-};
-
-// Called after each step with the seconds that it took.
-using StepObserver = FunctionRef<void(const Step&, double)>;
-
-void run_steps(const Plan& plan, const RunBuffers& buffers, Stream& stream,
-               const StepObserver* observer);
 
 }  // namespace upslope

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/interrupt.h"
 #include "ops/control.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -62,13 +63,13 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants)
 
 Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body)
     : graph_(std::move(graph)), device_(constants.device()) {
-  cut_into_stages();
+  const std::vector<const Node*> converters = find_converters(*graph_);
+  cut_into_stages(is_body, converters);
   if (!is_body && needs_no_cut()) {
     stages_.clear();
     whole_ = std::make_unique<Segment>(graph_, constants);
     return;
   }
-  const std::vector<const Node*> converters = find_converters(*graph_);
   // The index of the last stage that is handed each value. The graph's outputs outlive all stages.
   std::vector<size_t> last_reader(graph_->values.size(), 0);
   for (size_t index = 0; index < stages_.size(); ++index) {
@@ -104,7 +105,10 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
 
 // A read_sizes node needs no cut if its input follows from constants and other sizes within the
 // same segment, since the planner then computes that input.
-void Schedule::cut_into_stages() {
+//
+// In a body, a slice that takes its sizes from data is interpreted too. It often starts somewhere
+// else on each iteration, and the segment that held it would need a new plan each time.
+void Schedule::cut_into_stages(bool is_body, const std::vector<const Node*>& converters) {
   const std::span<const Node> nodes = graph_->nodes;
   size_t first = 0;  // the current segment's first node
   const auto end_segment = [&](size_t end) {
@@ -118,7 +122,10 @@ void Schedule::cut_into_stages() {
     const bool needs_data = std::ranges::any_of(node.inputs, [&](ValueId id) {
       return planned_in[id] != first && !graph_->values[id].constant.defined();
     });
-    if (is_control_flow(node) || (node.op == &kReadSizesOp && needs_data)) {
+    const bool slices_by_data = is_body && node.op == &kSliceOp && index == first && index > 0 &&
+                                nodes[index - 1].op == &kReadSizesOp && node.inputs.size() == 1 &&
+                                converters[node.inputs[0]] == nullptr;
+    if (is_control_flow(node) || (node.op == &kReadSizesOp && needs_data) || slices_by_data) {
       end_segment(index);
       stages_.push_back({.nodes = nodes.subspan(index, 1)});
       first = index + 1;
@@ -225,6 +232,8 @@ Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBinding
   Tensors outputs;
   if (node.op == &kReadSizesOp) {
     for (const auto& [name, size] : values_of_names(node, inputs[0])) bindings.bind(name, size);
+  } else if (node.op == &kSliceOp) {
+    return call(kSliceOp, inputs, node.attrs.bound(bindings));
   } else if (node.op == &kIfOp) {
     const Schedule& branch = stage.bodies[inputs[0].item() != 0 ? 0 : 1];
     outputs =

@@ -25,7 +25,7 @@ class Schedule {
   void trim_workspaces() const;
 
  private:
-  // Either a segment, or one node that is interpreted: a loop, an if, or a read_sizes.
+  // Either a segment, or one node that is interpreted: a loop, an if, a read_sizes or a slice.
   struct Stage {
     std::span<const Node> nodes;
     bool is_segment = false;
@@ -40,7 +40,7 @@ class Schedule {
   // A body is never run as `whole_`, which would copy the inputs that it returns unchanged.
   Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body);
 
-  void cut_into_stages();
+  void cut_into_stages(bool is_body, const std::vector<const Node*>& converters);
   bool needs_no_cut() const;
   Graph extract_segment(Stage& stage, const std::vector<size_t>& last_reader,
                         const std::vector<const Node*>& converters) const;

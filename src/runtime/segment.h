@@ -5,7 +5,7 @@
 
 #include "core/function_ref.h"
 #include "core/locks.h"
-#include "runtime/plan.h"
+#include "runtime/steps.h"
 
 namespace upslope {
 

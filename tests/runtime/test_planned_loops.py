@@ -26,7 +26,7 @@ def loop_model(nodes, results, width, rows=90):
         node("Gather", "x one", "second"),
         node("Loop", "n yes first second", " ".join(outputs), body=body),
     ]
-    weights = {"zero": 0, "one": 1, "last": 70, "yes": True, "axes": [0]}
+    weights = {"zero": 0, "one": 1, "last": 70, "yes": True, "axes": [0], "flat": [-1]}
     return make_model(outer, {"x": (rows, width), "n": np.array(0)}, outputs, weights)
 
 
@@ -44,6 +44,17 @@ BODIES = {
     "ends early": (
         [*STEP, node("Less", "i last", "go"), same("sum", "s"), same("go", "t")],
         "go next sum s t",
+    ),
+    "slides": (
+        [
+            GOES_ON,
+            node("Unsqueeze", "i axes", "start"),
+            node("Add", "start one", "end"),
+            node("Slice", "x start end axes", "part"),
+            node("Reshape", "part flat", "row"),
+            *STEP[1:],
+        ],
+        "go next sum part",
     ),
     "grows": ([*STEP, GOES_ON, node("Concat", "b next", "c", axis=0)], "go next c sum"),
 }
