@@ -38,6 +38,24 @@ void add_masks(const Node& node, AttentionOptions& options, Dim queries, Dim key
     add_mask(options, le(ahead, right));
 }
 
+// Each head of keys and values serves several heads of queries. Those get an axis of their own, so
+// that the keys and values broadcast along it and need no copies.
+Tensor grouped_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                         AttentionOptions options) {
+  const Dim groups = keys.dim(1);
+  if (groups == queries.dim(1)) return attention(queries, keys, values, options);
+  const auto by_group = [&](const Tensor& x) {
+    if (x.rank() < 3) return x;
+    if (x.dim(-3) == 1) return unsqueeze(x, -3);
+    Shape shape = x.shape();
+    *(shape.end() - 3) = queries.dim(1);
+    return split_axis(expand(x, shape), x.rank() - 3, {groups, floor_div(queries.dim(1), groups)});
+  };
+  for (Tensor& mask : options.score_inputs) mask = by_group(mask);
+  return flatten(attention(by_group(queries), unsqueeze(keys, 2), unsqueeze(values, 2), options), 1,
+                 2);
+}
+
 Outputs lower_attention(const Node& node) {
   node.ignore({"softmax_precision", "q_num_heads", "kv_num_heads"});  // it is float32 at least
   const bool is_merged = node.input(0).rank() == 3;
@@ -67,7 +85,7 @@ Outputs lower_attention(const Node& node) {
   const Dim sharing = floor_div(queries.dim(1), keys.dim(1));
   const Tensor columns = transpose(repeat_each(keys, 1, sharing), 2, 3);
   const Tensor result =
-      attention(queries, columns, cast(repeat_each(values, 1, sharing), queries.dtype()), options);
+      grouped_attention(queries, transpose(keys, 2, 3), cast(values, queries.dtype()), options);
   const int64_t stage = node.integer("qk_matmul_output_mode", 0);
   const Tensor scores = attention_scores(queries, columns,
                                          stage == 0   ? plain

@@ -18,9 +18,12 @@ namespace {
 
 // The general case, kept out of line: a tile whose last vector is only partly inside the output.
 template <typename T>
-HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const TileOutput& to) {
-  for (int row = 0; row < rows; ++row) {
-    for_each_vector<T>(to.columns, [&](int64_t column, int64_t lanes) HWY_ATTR {
+HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const TileOutput& given) {
+  const TileOutput to = given;  // a copy, so that the compiler knows that no store changes it
+  const Vector<T> low = splat<T>(to.low);
+  const Vector<T> high = splat<T>(to.high);
+  for_each_vector<T>(to.columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    for (int row = 0; row < rows; ++row) {
       Vector<T> value = load(sums + row * vectors * kLanes<T> + column);
       if (to.base != nullptr) {
         value = hn::Add(value, load_first(at<T>(to.base, row * to.base_stride) + column, lanes));
@@ -29,10 +32,10 @@ HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const 
         const T* residual = at<T>(to.residual, row * to.residual_stride);
         value = hn::Add(value, load_first(residual + column, lanes));
       }
-      if (to.clamps) value = at_most(at_least(value, splat<T>(to.low)), splat<T>(to.high));
+      if (to.clamps) value = at_most(at_least(value, low), high);
       store_first(value, reinterpret_cast<T*>(to.out + row * to.out_stride) + column, lanes);
-    });
-  }
+    }
+  });
 }
 
 template <typename T, int Rows, int Vectors>

@@ -36,13 +36,29 @@ HWY_NOINLINE Vector<Wide<S>> load_padded(const S* from, int64_t count) {
   return load_wide(lanes);
 }
 
-// Loads at least `count` lanes. The others may hold anything.
-template <typename S>
-HWY_INLINE Vector<Wide<S>> load_part(const S* from, int64_t count, const std::byte* end) {
-  const auto left = end - reinterpret_cast<const std::byte*>(from);
-  if (HWY_LIKELY(left >= kLanes<Wide<S>> * int64_t{sizeof(S)})) return load_wide(from);
-  return load_padded(from, count);
-}
+// The first lanes of a vector, which hold the end of a row.
+template <typename T>
+struct Part {
+  int64_t count;
+  hn::Mask<Tag<T>> mask = hn::FirstN(Tag<T>(), count);
+
+  // The other lanes are 0. Memory may be read up to `end`.
+  template <typename S>
+  HWY_INLINE Vector<T> load(const S* from, [[maybe_unused]] const std::byte* end) const {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    if constexpr (sizeof(S) == 2) {
+      const auto bits = _mm256_maskz_loadu_epi16(mask.raw, from);
+      return hn::PromoteTo(Tag<float>(), hn::Vec256<S>{bits});
+    } else {
+      return hn::MaskedLoad(mask, Tag<T>(), from);
+    }
+#else
+    const bool fits =
+        end - reinterpret_cast<const std::byte*>(from) >= kLanes<T> * int64_t{sizeof(S)};
+    return HWY_LIKELY(fits) ? hn::IfThenElseZero(mask, load_wide(from)) : load_padded(from, count);
+#endif
+  }
+};
 
 template <typename V>
 HWY_INLINE V multiply_add(V x, V y, V sum) {
@@ -79,7 +95,8 @@ HWY_INLINE void sum_lanes(const Vector<T>* vectors, T* sums) {
 
 // Vectors along K: a tile of dot products, each with a vector of partial sums.
 template <typename S, int Rows, int Columns>
-HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, Wide<S>* c) {
+HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, Wide<S>* c,
+                         const Part<Wide<S>>& last) {
   using T = Wide<S>;
   constexpr int64_t kStep = kLanes<T>;
   const int64_t depth = block.sizes[kK];
@@ -116,12 +133,8 @@ HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, W
         });
   }
   if (k < depth) {
-    const auto inside = hn::FirstN(Tag<T>(), depth - k);
-    const auto last = [&](const auto* from, const std::byte* end) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-      return hn::IfThenElseZero(inside, load_part(from + k, depth - k, end));
-    };
-    add([&](const T* row) HWY_ATTR { return last(row, block.a.end); },
-        [&](const S* column) HWY_ATTR { return last(column, block.b.end); });
+    add([&](const T* row) HWY_ATTR { return last.load(row + k, block.a.end); },
+        [&](const S* column) HWY_ATTR { return last.load(column + k, block.b.end); });
   }
   UPSLOPE_UNROLL for (int i = 0; i < Rows; ++i) {
     T dots[Columns];
@@ -133,14 +146,14 @@ HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, W
   }
 }
 
-// Vectors along N or along the batch: a tile of `count` lanes. Along N, all the lanes share each
-// element of A. Only a tile of one vector may be partly filled.
+// Vectors along N or along the batch. Along N, all the lanes share each element of A. A tile of one
+// vector fills only the lanes of `part`.
 template <ProductAxis Lanes, typename S, int Rows, int Vectors>
 HWY_INLINE void lanes_tile(const ThinBlock& block, const Wide<S>* a, const S* b, Wide<S>* c,
-                           int64_t count) {
+                           const Part<Wide<S>>& part) {
   using T = Wide<S>;
   const auto read = [&](const auto* from, const std::byte* end) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-    return Vectors == 1 ? load_part(from, count, end) : load_wide(from);
+    return Vectors == 1 ? part.load(from, end) : load_wide(from);
   };
   Accumulators<T, Rows, Vectors> sums(0);
   for (int64_t k = block.sizes[kK]; k > 0; --k) {
@@ -156,47 +169,58 @@ HWY_INLINE void lanes_tile(const ThinBlock& block, const Wide<S>* a, const S* b,
     a += block.a.strides[kK];
     b += block.b.strides[kK];
   }
-  sums.for_each([&](Vector<T> sum, int row, int64_t lane) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-    T* const out = c + row * block.c.strides[kM] + lane;
-    if (Vectors == 1 && count < kLanes<T>) {
-      store_first(block.accumulates ? hn::Add(sum, load_first(out, count)) : sum, out, count);
-    } else {
-      store(block.accumulates ? hn::Add(sum, load(out)) : sum, out);
-    }
-  });
+  const int64_t stride = block.c.strides[kM] * int64_t{sizeof(T)};
+  auto* const out = reinterpret_cast<std::byte*>(c);
+  if (Vectors > 1 || part.count == kLanes<T>) {
+    if (block.accumulates) sums.add(out, stride);
+    return sums.store_at(out, stride);
+  }
+  // All the loads come first: one that overlaps a masked store must wait until that is complete.
+  if (block.accumulates) {
+    sums.for_each([&](Vector<T>& sum, int row, int64_t) HWY_ATTR {
+      sum = hn::Add(sum, load_first(at<T>(out, row * stride), part.count));
+    });
+  }
+  sums.for_each([&](Vector<T> sum, int row, int64_t)
+                    HWY_ATTR { store_first(sum, c + row * block.c.strides[kM], part.count); });
 }
 
-// `Rows` rows of each matrix of the batch; or, along the batch, of all at once.
+// The rows from `first` up to `end`, `Rows` at a time, of each matrix of the batch.
 template <ProductAxis Lanes, typename S, int Rows>
-HWY_NOINLINE void multiply_rows(const ThinBlock& given, int64_t row) {
+HWY_NOINLINE void multiply_rows(const ThinBlock& given, int64_t first, int64_t end) {
   using T = Wide<S>;
   const ThinBlock block = given;  // a copy, so that the compiler knows that no store changes it
   constexpr ProductAxis kInner = Lanes == kBatch ? kBatch : kN;
   constexpr ProductAxis kOuter = Lanes == kBatch ? kN : kBatch;
   constexpr int kWidth = Rows <= 2 ? 4 : kTileVectors;
   const int64_t size = block.sizes[kInner];
+  const Part<T> whole{kLanes<T>};
+  const Part<T> last{block.sizes[Lanes] % kLanes<T>};
   for (int64_t outer = 0; outer < block.sizes[kOuter]; ++outer) {
-    const auto start = [&](const ThinOperand& operand) {
-      return outer * operand.strides[kOuter] + row * operand.strides[kM];
-    };
-    const T* const a = reinterpret_cast<const T*>(block.a.data) + start(block.a);
-    const S* const b = reinterpret_cast<const S*>(block.b.data) + start(block.b);
-    T* const c = reinterpret_cast<T*>(block.c.data) + start(block.c);
-    int64_t i = 0;
-    if constexpr (Lanes == kK) {
-      const int64_t b_stride = block.b.strides[kN];
-      const int64_t c_stride = block.c.strides[kN];
-      for (; i + kWidth <= size; i += kWidth)
-        dot_tile<S, Rows, kWidth>(block, a, b + i * b_stride, c + i * c_stride);
-      for (; i < size; ++i) dot_tile<S, Rows, 1>(block, a, b + i * b_stride, c + i * c_stride);
-    } else {
-      constexpr int64_t kStep = kWidth * kLanes<T>;
-      constexpr int64_t kAStride = Lanes == kBatch ? 1 : 0;
-      for (; i + kStep <= size; i += kStep)
-        lanes_tile<Lanes, S, Rows, kWidth>(block, a + i * kAStride, b + i, c + i, kStep);
-      for (; i < size; i += kLanes<T>) {
-        lanes_tile<Lanes, S, Rows, 1>(block, a + i * kAStride, b + i, c + i,
-                                      std::min(kLanes<T>, size - i));
+    for (int64_t row = first; row < end; row += Rows) {
+      const auto start = [&](const ThinOperand& operand) {
+        return outer * operand.strides[kOuter] + row * operand.strides[kM];
+      };
+      const T* const a = reinterpret_cast<const T*>(block.a.data) + start(block.a);
+      const S* const b = reinterpret_cast<const S*>(block.b.data) + start(block.b);
+      T* const c = reinterpret_cast<T*>(block.c.data) + start(block.c);
+      int64_t i = 0;
+      if constexpr (Lanes == kK) {
+        const int64_t b_stride = block.b.strides[kN];
+        const int64_t c_stride = block.c.strides[kN];
+        for (; i + kWidth <= size; i += kWidth)
+          dot_tile<S, Rows, kWidth>(block, a, b + i * b_stride, c + i * c_stride, last);
+        for (; i < size; ++i)
+          dot_tile<S, Rows, 1>(block, a, b + i * b_stride, c + i * c_stride, last);
+      } else {
+        constexpr int64_t kStep = kWidth * kLanes<T>;
+        constexpr int64_t kAStride = Lanes == kBatch ? 1 : 0;
+        for (; i + kStep <= size; i += kStep)
+          lanes_tile<Lanes, S, Rows, kWidth>(block, a + i * kAStride, b + i, c + i, whole);
+        for (; i < size; i += kLanes<T>) {
+          lanes_tile<Lanes, S, Rows, 1>(block, a + i * kAStride, b + i, c + i,
+                                        i + kLanes<T> <= size ? whole : last);
+        }
       }
     }
   }
@@ -205,12 +229,13 @@ HWY_NOINLINE void multiply_rows(const ThinBlock& given, int64_t row) {
 template <ProductAxis Lanes, typename S>
 void multiply(const ThinBlock& block) {
   const int64_t rows = block.sizes[kM];
-  int64_t row = 0;
+  int64_t done = 0;
   if constexpr (Lanes != kBatch) {
-    for (; row + 4 <= rows; row += 4) multiply_rows<Lanes, S, 4>(block, row);
-    for (; row + 2 <= rows; row += 2) multiply_rows<Lanes, S, 2>(block, row);
+    if (rows >= 4) multiply_rows<Lanes, S, 4>(block, 0, rows / 4 * 4);
+    if (rows % 4 >= 2) multiply_rows<Lanes, S, 2>(block, rows / 4 * 4, rows / 2 * 2);
+    done = rows / 2 * 2;
   }
-  for (; row < rows; ++row) multiply_rows<Lanes, S, 1>(block, row);
+  if (done < rows) multiply_rows<Lanes, S, 1>(block, done, rows);
 }
 
 template <typename S>
