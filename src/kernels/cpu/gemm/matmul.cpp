@@ -46,31 +46,36 @@ KernelPtr prepare_gemm(const Operands& operands, const Layout& weight_index, Pro
 
 bool multiplies_pairs(DType dtype) { return dtype == DType::bfloat16 && has_bfloat16_products(); }
 
-// How long the driver takes, in the units of thin_plan.cpp, for `groups` matrices of weights. Each
-// of their elements takes `packing` cycles to get ready, and each of the input's `copying`.
-double driver_cycles(const Operands& operands, int64_t groups, double packing, double copying) {
+// How long the driver takes, by a fit like that of thin_plan.cpp. `groups` matrices of weights are
+// packed on each run if `packs`, and the input is transposed if `transposes`.
+double driver_cycles(const Operands& operands, int64_t groups, bool packs, bool transposes) {
+  const Layout& input = operands.inputs[0];
   const Layout& output = operands.outputs[0];
   const DType compute = compute_type(output.dtype);
+  const bool by_pairs = multiplies_pairs(output.dtype);
+  const bool is_double = compute == DType::float64;
+  const bool converts = output.dtype != compute;
   const int64_t lanes = microkernels(TileOp::gemm, compute).lanes;
   const int64_t n = output.sizes.back();
-  const auto k = static_cast<double>(operands.inputs[0].sizes.back());
-  const auto rows = static_cast<double>(output.count() / n);
-  const double row_cycles = 0.9 * ceil_div(n, lanes) * (k + 3) + (n % lanes == 0 ? 4 : 20) +
-                            (output.dtype == compute ? 0 : 0.3 * n);
-  return groups * (300 + packing * k * round_up(n, kPanelWidth)) + rows * row_cycles +
-         copying * operands.inputs[0].count();
+  const int64_t rows = output.count() / n;
+  const auto k = static_cast<double>(input.sizes.back());
+  const auto vectors = static_cast<double>(ceil_div(n, lanes));
+
+  const double step = by_pairs ? 0.25 : is_double ? 1 : 0.55;
+  const double row =
+      vectors * (k * step + (converts ? 16 : 4)) + 0.15 * k + (n % lanes == 0 ? 0 : 6);
+  const double weight_loads = 1.4 * k * vectors * ceil_div(rows / groups, MicrokernelSet::kMaxRows);
+  const double packing = !packs ? 0 : by_pairs ? 0.4 : is_double ? 3 : 0.9;
+  const double copying = transposes              ? (is_double  ? 5
+                                                    : converts ? 2
+                                                               : 1)
+                         : converts && !by_pairs ? 0.5
+                                                 : 0;
+  return 4000 + groups * (450 + weight_loads + packing * k * round_up(n, kPanelWidth)) +
+         rows * row + copying * input.count();
 }
 
-// For each element that is copied in order, or else transposed.
-double copy_cycles(const Layout& from) {
-  return from.strides.back() == 1 ? 0.3 : item_size(from.dtype) == 4 ? 0.8 : 1.5;
-}
-
-double input_copy_cycles(const Layout& input) {
-  const bool is_ready = input.dtype == compute_type(input.dtype) &&
-                        (input.strides.back() == 1 || input.sizes.back() == 1);
-  return is_ready ? 0 : copy_cycles(input);
-}
+bool has_rows(const Layout& input) { return input.strides.back() == 1 || input.sizes.back() == 1; }
 
 // One panel is just a matrix whose rows lie 16 apart, so a thin product can read it. The epilogue
 // is then a pass of its own, over what is a small output.
@@ -84,9 +89,8 @@ KernelPtr prepare_thin_panel(const Operands& operands, const ProgramPtr& epilogu
   }
   const Layout weights{
       packed.dtype, {packed.sizes[2], output.sizes.back()}, {packed.strides[2], packed.strides[3]}};
-  KernelPtr product =
-      prepare_thin_product({{inputs[0], weights, inputs[2]}, {output}},
-                           driver_cycles(operands, 1, 0, input_copy_cycles(inputs[0])));
+  KernelPtr product = prepare_thin_product({{inputs[0], weights, inputs[2]}, {output}},
+                                           driver_cycles(operands, 1, false, !has_rows(inputs[0])));
   if (!product || epilogue->is_identity()) return product;
   Layouts further{output};
   further.append(inputs.begin() + 3, inputs.end());
@@ -123,8 +127,7 @@ KernelPtr prepare_matmul(const Operands& operands) {
   if (has_depth) {
     const double cycles =
         driver_cycles(operands, batch.count() == 1 ? 1 : without_last_axes(output, 2).count(),
-                      packs ? copy_cycles(weights) : 0.1,
-                      !packs && is_near(input.strides.back()) ? 0 : input_copy_cycles(input));
+                      packs, !has_rows(input) && (packs || !is_near(input.strides.back())));
     if (KernelPtr thin = prepare_thin_product(operands, cycles)) return thin;
     if (multiplies_pairs(output.dtype)) return prepare_bfloat16_matmul(operands);
   }

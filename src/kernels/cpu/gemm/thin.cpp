@@ -12,7 +12,7 @@ namespace upslope::cpu {
 namespace {
 
 // Less work than this is not worth another thread.
-constexpr double kMinParallelCycles = 8 * 1024;
+constexpr double kMinParallelCycles = 16 * 1024;
 // If the output has fewer blocks than this, a long K is cut into slices, which are summed at the
 // end.
 constexpr int64_t kMinTasks = 16;
@@ -90,8 +90,7 @@ class ThinKernel final : public Kernel {
         outer_(std::move(outer)),
         sums_(sum_type(plan.dtype)),
         block_(block_sizes(plan)),
-        input_bytes_{extent_of(inputs[0]).after, extent_of(inputs[1]).after},
-        has_bias_(inputs.size() > 2) {
+        input_bytes_{extent_of(inputs[0]).after, extent_of(inputs[1]).after} {
     for (const ProductAxis axis : {kBatch, kM, kN, kK})
       counts_[axis] =
           block_[axis] == plan.sizes[axis] ? 1 : ceil_div(plan.sizes[axis], block_[axis]);
@@ -158,7 +157,7 @@ class ThinKernel final : public Kernel {
     }
     int64_t offsets[4] = {};
     outer_.add_offsets(index, offsets);
-    for (size_t given = kA; given <= (has_bias_ ? kBias : kC); ++given) {
+    for (size_t given = kA; given <= (plan_.has_bias ? kBias : kC); ++given) {
       const size_t operand = given < kC && plan_.is_transposed ? kB - given : given;
       const PerAxis& strides = plan_.strides[operand];
       std::byte* const data =
@@ -173,7 +172,7 @@ class ThinKernel final : public Kernel {
   // Sums one slice of the strip's K into `sums`. `scratch` has room for A's buffer and B's.
   void multiply(const Strip& strip, int64_t slice, std::byte* scratch,
                 const ThinOperand& sums) const {
-    ThinBlock block{.sizes = strip.sizes, .c = sums, .accumulates = has_bias_ && slice == 0};
+    ThinBlock block{.sizes = strip.sizes, .c = sums, .accumulates = plan_.has_bias && slice == 0};
     if (block.accumulates) copy_block(strip.operands[kBias], plan_.dtype, sums, sums_, block.sizes);
     const auto input = [&](ProductOperand operand, int64_t k, std::byte* buffer) {
       ThinOperand stored = strip.operands[operand];
@@ -218,9 +217,8 @@ class ThinKernel final : public Kernel {
   DType sums_;
   PerAxis block_;
   int64_t input_bytes_[2];  // from each input's first element to the end of its last
-  bool has_bias_;
-  PerAxis counts_{};  // of blocks
-  int64_t blocks_;    // of the output
+  PerAxis counts_{};        // of blocks
+  int64_t blocks_;          // of the output
   int64_t slices_ = 1;
   Buffer buffers_[3];  // of no bytes for an operand that is used in place
 };
@@ -241,7 +239,7 @@ LoopAxis take_longest(LoopNest& nest, const Suits& suits) {
 KernelPtr prepare_thin_product(const Operands& operands, double rival_cycles) {
   const Layouts& inputs = operands.inputs;
   const Layout& output = operands.outputs[0];
-  ThinPlan product{.dtype = output.dtype};
+  ThinPlan product{.dtype = output.dtype, .has_bias = inputs.size() > 2};
   product.sizes[kK] = inputs[0].sizes.back();
   // With K taken out, both inputs broadcast to the output.
   SmallVector<Layout, 4> layouts;
@@ -253,7 +251,7 @@ KernelPtr prepare_thin_product(const Operands& operands, double rival_cycles) {
     layouts.push_back(broadcast_layout(input, output.sizes));
   }
   layouts.push_back(output);
-  if (inputs.size() > 2) layouts.push_back(broadcast_layout(inputs[2], output.sizes));
+  if (product.has_bias) layouts.push_back(broadcast_layout(inputs[2], output.sizes));
 
   // Any axis along which one input stays the same can serve as M or N, a batch axis too.
   LoopNest nest(layouts, axis_range(0, output.rank()));

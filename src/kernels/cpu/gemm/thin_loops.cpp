@@ -124,11 +124,12 @@ HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, W
     const auto& [w, x, y, z] = chains.values[0];
     sums.values[0][0] = hn::Add(hn::Add(w, x), hn::Add(y, z));
   }
+  // The next tile's columns, if they are too short for the CPU's own prefetcher: less than a page.
+  const bool prefetches = Columns > 1 && depth * sizeof(S) < 4096;
   for (; k + kStep <= depth; k += kStep) {
     add([&](const T* row) HWY_ATTR { return load(row + k); },
         [&](const S* column) HWY_ATTR {
-          // The next tile's columns. These are too short for the CPU's own prefetcher.
-          if constexpr (Columns > 1) __builtin_prefetch(column + k + Columns * b_stride);
+          if (prefetches) __builtin_prefetch(column + k + Columns * b_stride);
           return load_wide(column + k);
         });
   }

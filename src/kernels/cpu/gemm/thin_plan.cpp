@@ -30,21 +30,25 @@ ThinPlan transposed(ThinPlan plan) {
   return plan;
 }
 
-// The estimates count a cycle for each multiply-add of vectors. The rest is fitted to measurements.
+// The estimates' constants are a least-squares fit to the times of random products on an AMD EPYC.
+// Each tile of up to 4 rows loads B's vectors once, and multiplies them by each of its rows.
 double loop_cycles(const ThinPlan& plan, int64_t vector_lanes) {
   const auto [batch, m, n, k] = plan.sizes;
   const auto vectors = static_cast<double>(ceil_div(plan.sizes[plan.lanes], vector_lanes));
-  if (plan.lanes == kBatch) return vectors * m * n * (2.0 * k + 2);
-  const auto row_tiles = static_cast<double>(m / 4 + m % 4 / 2 + m % 2);
+  if (plan.lanes == kBatch) return vectors * m * n * (4.0 * k + 2);
+  const int64_t row_tiles = m / 4 + m % 4 / 2 + m % 2;
+  const double step = 0.6 * m + 1.6 * row_tiles;
   if (plan.lanes == kK) {
-    // Each dot product ends in a sum of lanes, which is cheaper for four at once.
-    const double column_cycles = n * vectors + 3.0 * n + n % 4 * (vectors / 2 + 4);
-    return batch * (10 * row_tiles + (m + row_tiles / 2) * column_cycles);
+    // Each dot product ends in a sum of lanes. Columns that do not fill a tile cost more.
+    const double ending = item_size(plan.dtype) == 8 ? 5 : 2.5;
+    return batch *
+           (20 * row_tiles + n * (vectors * step + m * ending) + n % 4 * m * (2 * vectors + 1));
   }
-  // A tile of one vector waits for each multiply-add, and so is no faster with fewer than 4 rows.
+  // A tile of one vector waits for each multiply-add, and so is hardly faster with fewer rows.
   const int64_t wide = n / (4 * vector_lanes) * 4;
-  const double step = (m + row_tiles / 2) * wide + 4 * row_tiles * (vectors - wide);
-  return batch * (10 * row_tiles + k * step + 2 * m * vectors);
+  const double narrow = vectors - wide;
+  return batch * (k * (wide * step + narrow * (0.3 * m + 2.8 * row_tiles)) + 3 * row_tiles +
+                  m * (1.3 * wide + 2 * narrow));
 }
 
 bool is_contiguous(const ThinPlan& plan, ProductOperand operand) {
@@ -53,12 +57,10 @@ bool is_contiguous(const ThinPlan& plan, ProductOperand operand) {
 }
 
 double copy_cycles(const ThinPlan& plan, ProductOperand operand) {
-  const double per_element = is_contiguous(plan, operand) ? 0.15
-                             : item_size(plan.dtype) == 4 ? 0.7
-                                                          : 1.4;
+  const bool is_fast = is_contiguous(plan, operand) || item_size(plan.dtype) == 4;
   const bool is_one_by_one = plan.lanes != kBatch && plan.spans(operand, kBatch);
-  return per_element * elements_in(plan, operand, plan.sizes) +
-         30.0 * (is_one_by_one ? plan.sizes[kBatch] : 1);
+  return (is_fast ? 0.45 : 2.3) * elements_in(plan, operand, plan.sizes) +
+         15.0 * (is_one_by_one ? plan.sizes[kBatch] : 1);
 }
 
 ThinPlan along(ProductAxis lanes, ThinPlan plan, int64_t vector_lanes) {
@@ -71,6 +73,11 @@ ThinPlan along(ProductAxis lanes, ThinPlan plan, int64_t vector_lanes) {
   plan.cycles = loop_cycles(plan, vector_lanes);
   for (const ProductOperand operand : {kA, kB, kC}) {
     if (plan.is_buffered[operand]) plan.cycles += copy_cycles(plan, operand);
+  }
+  // The bias is first copied into C, which takes a step for each row of lanes.
+  if (plan.has_bias) {
+    const ProductAxis across = lanes == kK ? kN : lanes;
+    plan.cycles += elements_in(plan, kC, plan.sizes) * (0.1 + 10.0 / plan.sizes[across]);
   }
   return plan;
 }

@@ -12,6 +12,7 @@ struct ThinPlan {
   DType dtype = DType::float32;
   PerAxis sizes{};
   std::array<PerAxis, 4> strides{};  // of each ProductOperand
+  bool has_bias = false;
 
   // Whether it computes the transposed product, so that A is the second input and B the first.
   bool is_transposed = false;
@@ -27,7 +28,7 @@ struct ThinPlan {
   }
 };
 
-// Completes a plan that has just its type, sizes and strides.
+// Completes a plan that has just its first four fields.
 ThinPlan fastest_plan(const ThinPlan& product);
 
 PerAxis block_sizes(const ThinPlan& plan);
