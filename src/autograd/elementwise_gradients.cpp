@@ -77,22 +77,21 @@ std::array<Partial, 3> scalar_vjp(ScalarOp op, const Expr& g, const Expr& r,
       return {g, -g * trunc(a / b)};
     case ScalarOp::pow: {
       // Where a term is zero anyway, a base of 1 replaces one of 0, to avoid 0 * inf = NaN.
-      const Expr base = where(eq(a, 0) * le(0, b), 1, a);
+      const Expr base = where(eq(a, 0), where(le(0, b), 1, a), a);
       const Expr has_inverse = lt(abs(1 / a), std::numeric_limits<double>::infinity());
-      const Expr power_below = pow(where(eq(b, 0) * eq(has_inverse, 0), 1, a), b - 1);
+      const Expr power_below = pow(where(eq(b, 0), where(has_inverse, a, 1), a), b - 1);
       return {g * b * power_below, g * pow(base, b) * log(base)};
     }
     case ScalarOp::minimum:
       return {zero_if(lt(b, a), split_on_tie()), zero_if(lt(a, b), split_on_tie())};
     case ScalarOp::maximum:
       return {zero_if(lt(a, b), split_on_tie()), zero_if(lt(b, a), split_on_tie())};
-    case ScalarOp::where:
-      return {Partial(), where(a, g, 0), where(a, 0, g)};
     case ScalarOp::clamp:
-      return {where(le(b, a) * le(a, c), g, 0), where(lt(a, b) * le(b, c), g, 0),
+      return {where(le(b, a), where(le(a, c), g, 0), 0), where(lt(a, b) * le(b, c), g, 0),
               where(lt(c, maximum(a, b)), g, 0)};
     // Step functions, and operations with no floating operand. There is no default case, so that
     // the compiler reports a new ScalarOp that is missing here.
+    case ScalarOp::where:  // see propagate
     case ScalarOp::input:
     case ScalarOp::constant:
     case ScalarOp::sign:
@@ -111,6 +110,52 @@ std::array<Partial, 3> scalar_vjp(ScalarOp op, const Expr& g, const Expr& r,
       return {};
   }
   fail("{}: has no gradient", info(op).name);
+}
+
+Partial sum_of(const Partial& a, const Partial& b) { return a && b ? *a + *b : (a ? a : b); }
+
+// The gradient of an instruction's value: where(condition, yes, no), or without a condition just
+// `yes`. The `where` is put off, since the two branches of one in forward mostly meet again, and
+// then need one selection instead of two and a sum.
+struct Adjoint {
+  const Expr* condition = nullptr;
+  Partial yes;
+  Partial no;
+
+  Partial value() const {
+    if (condition == nullptr || (!yes && !no)) return yes;
+    return scalar::where(*condition, yes.value_or(0), no.value_or(0));
+  }
+
+  void add(const Adjoint& term) {
+    if (!term.yes && !term.no) return;
+    if (!yes && !no) condition = term.condition;
+    *this = condition == term.condition
+                ? Adjoint{condition, sum_of(yes, term.yes), sum_of(no, term.no)}
+                : Adjoint{nullptr, sum_of(value(), term.value())};
+  }
+};
+
+// Passes the gradient of one instruction's value on to those of its operands.
+void propagate(const Instruction& instruction, size_t index, const std::vector<Expr>& values,
+               std::vector<Adjoint>& adjoints) {
+  const auto& [op, operands, constant] = instruction;
+  Adjoint adjoint = adjoints[index];
+  if (!adjoint.yes && !adjoint.no) return;
+  if (op == ScalarOp::where) {
+    const Expr* const condition = &values[operands[0]];
+    if (adjoint.condition != condition) adjoint = {condition, adjoint.value(), adjoint.value()};
+    adjoints[operands[1]].add({condition, adjoint.yes, {}});
+    adjoints[operands[2]].add({condition, {}, adjoint.no});
+    return;
+  }
+  if (adjoint.yes && adjoint.no) adjoint = {nullptr, adjoint.value()};
+  const auto terms = scalar_vjp(op, adjoint.yes ? *adjoint.yes : *adjoint.no, values[index],
+                                {values[operands[0]], values[operands[1]], values[operands[2]]});
+  for (int i = 0; i < info(op).arity; ++i) {
+    adjoints[operands[i]].add({adjoint.condition, adjoint.yes ? terms.at(i) : Partial(),
+                               adjoint.yes ? Partial() : terms.at(i)});
+  }
 }
 
 // "leaky_relu" becomes "LeakyReluFunction".
@@ -141,21 +186,14 @@ struct Derivatives {
     // in between are recomputed from the inputs rather than saved.
     std::vector<Expr> values = program.formulas(input_exprs(count));
     values.back() = Expr::input(count);
-    std::vector<Partial> adjoints(code.size());  // the gradient of each instruction's value
-    adjoints.back() = Expr::input(count + 1);
+    std::vector<Adjoint> adjoints(code.size());
+    adjoints.back().yes = Expr::input(count + 1);
     std::vector<Partial> totals(count);  // the gradient of each input
-    const auto add = [](Partial& total, const Partial& term) {
-      if (term) total = total ? *total + *term : *term;
-    };
     for (size_t index = code.size(); index-- > 0;) {
       const auto& [op, operands, constant] = code[index];
-      const Partial adjoint = adjoints[index];
-      if (op == ScalarOp::input) add(totals[operands[0]], adjoint);
-      if (!adjoint || info(op).arity == 0) continue;
-      const auto terms =
-          scalar_vjp(op, *adjoint, values[index],
-                     {values[operands[0]], values[operands[1]], values[operands[2]]});
-      for (int i = 0; i < info(op).arity; ++i) add(adjoints[operands[i]], terms.at(i));
+      if (op == ScalarOp::input)
+        totals[operands[0]] = sum_of(totals[operands[0]], adjoints[index].value());
+      if (info(op).arity > 0) propagate(code[index], index, values, adjoints);
     }
     for (const Partial& total : totals) {
       inputs.push_back(without_unused_inputs(

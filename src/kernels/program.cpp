@@ -9,6 +9,17 @@
 
 namespace upslope {
 
+namespace {
+
+// See kernels/cpu/elementwise/schedule.cpp.
+bool may_share_loop(ScalarOp op) {
+  using enum ScalarOp;
+  return op == add || op == sub || op == mul || op == eq || op == ne || op == lt || op == le ||
+         op == where;
+}
+
+}  // namespace
+
 struct Expr::Node {
   Instruction instruction;
   std::vector<Expr> operands;
@@ -85,10 +96,13 @@ void Program::assign_registers() {
   for (size_t index = 0; index < instructions_.size(); ++index) {
     const Instruction& instruction = instructions_[index];
     for (int i = 0; i < info(instruction.op).arity; ++i) last_use[instruction.operands[i]] = index;
-    if (instruction.op != ScalarOp::where) continue;
-    // The CPU may compare as it selects, and then reads the operands of the condition.
-    const Instruction& condition = instructions_[instruction.operands[0]];
-    for (int i = 0; i < info(condition.op).arity; ++i) last_use[condition.operands[i]] = index;
+    // The CPU may compute an operand in the same loop, and then reads that one's operands.
+    if (!may_share_loop(instruction.op)) continue;
+    for (int i = 0; i < info(instruction.op).arity; ++i) {
+      const Instruction& inner = instructions_[instruction.operands[i]];
+      if (inner.op == ScalarOp::where || !may_share_loop(inner.op)) continue;
+      for (int j = 0; j < info(inner.op).arity; ++j) last_use[inner.operands[j]] = index;
+    }
   }
   std::vector<size_t> busy_until;
   for (size_t index = 0; index < instructions_.size(); ++index) {

@@ -96,12 +96,12 @@ Tensor logaddexp(const Tensor& a, const Tensor& b) {
     const Expr x_is_less = scalar::lt(x, y);
     const Expr top = scalar::where(x_is_less, y, x);
     const Expr rest = scalar::where(x_is_less, x, y);
-    const Expr gap =
-        scalar::where(scalar::eq(rest, kInfinity) * scalar::eq(top, rest), 0, rest - top);
-    const Expr is_minus_infinity = scalar::eq(rest, -kInfinity);
-    const Expr sum =
-        top + scalar::log1p(scalar::exp(scalar::where(is_minus_infinity, -kInfinity, gap)));
-    return scalar::where(is_minus_infinity * scalar::eq(top, -kInfinity), -kInfinity, sum);
+    const Expr difference = rest - top;
+    const Expr at_a_tie = scalar::where(scalar::eq(difference, 0), difference, -kInfinity);
+    const Expr gap = scalar::where(scalar::eq(x, y), at_a_tie, difference);
+    // Two impossible events have no gradient.
+    return scalar::where(scalar::eq(top, -kInfinity), -kInfinity, top) +
+           scalar::log1p(scalar::exp(gap));
   });
   return floating(program, {a, b});
 }

@@ -14,17 +14,25 @@ bool is_16_bit_float(const Tensor& x) {
 }
 
 // The quotient of two logarithms may miss a whole number, so it is corrected at the powers of the
-// base. The correction passes through `round`, which leaves its value and takes away its gradient.
+// base. Only a quotient within a few units of one is tested, since pow is quick where it has
+// nothing to do.
+Expr exact_logarithm(const Expr& x, int base, bool needs_gradient) {
+  using namespace scalar;
+  const Expr quotient = log(x) / std::log(base);
+  const Expr whole = round(quotient);
+  const Expr error = whole - quotient;
+  const Expr is_power = eq(pow(base, where(eq(error * 0.125 + whole, whole), whole, 0)), x);
+  if (!needs_gradient) return where(is_power, whole, quotient);
+  // `round` leaves the error as it is, and takes away its gradient.
+  return quotient + where(is_power, round(error * 0x1p60) * 0x1p-60, 0);
+}
+
 template <int Base>
 Tensor logarithm(const Tensor& x) {
-  static const auto program = make_program<1>(Base == 2 ? "log2" : "log10", [](const Expr& v) {
-    const Expr quotient = scalar::log(v) / std::log(Base);
-    const Expr whole = scalar::round(quotient);
-    const Expr error = scalar::round((whole - quotient) * 0x1p60) * 0x1p-60;
-    const Expr if_finite = scalar::where(scalar::eq(error, error), error, 0);
-    return quotient + scalar::where(scalar::eq(scalar::pow(Base, whole), v), if_finite, 0);
-  });
-  return elementwise(program, {x}, floating_type(x.dtype()));
+  constexpr const char* kName = Base == 2 ? "log2" : "log10";
+  static const auto plain = make_program(kName, 1, exact_logarithm(Expr::input(0), Base, false));
+  static const auto recorded = make_program(kName, 1, exact_logarithm(Expr::input(0), Base, true));
+  return elementwise(is_recorded({&x, 1}) ? recorded : plain, {x}, floating_type(x.dtype()));
 }
 
 template <ScalarOp Op>

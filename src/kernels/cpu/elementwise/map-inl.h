@@ -36,60 +36,55 @@ UPSLOPE_INLINE_IF_MASKED void store_last(Vector<T> value, T* to, int64_t count) 
 template <typename T, int Arity, bool IsLight, typename Function>
 HWY_INLINE void map_vectors(const LoopOperand* operands, const LoopTarget& given,
                             const std::byte* upcoming, const Function& function) {
-  constexpr int64_t kLine = 64 / sizeof(T);
+  // A light loop is bound by its loads, so a broadcast operand stays in registers. The test for one
+  // is made once for this many vectors.
+  constexpr int kBlock =
+      !IsLight || kLanes<T> == 1 ? 1 : (std::is_same_v<T, float> && Arity < 4 ? 4 : 2);
   const LoopTarget target = given;  // which no store can then change
-  // A broadcast operand is read from a cache line of copies, with a step of 0.
-  alignas(64) T copies[Arity][kLine];
+  const int64_t row_bytes = target.columns * sizeof(T);
   for (int64_t row = 0; row < target.rows; ++row) {
     const T* from[Arity];
-    int64_t steps[Arity];
+    Vector<T> values[kBlock][Arity];
     UPSLOPE_UNROLL
     for (int k = 0; k < Arity; ++k) {
       from[k] = reinterpret_cast<const T*>(operands[k].data + row * operands[k].row_bytes);
-      steps[k] = 1;
-      if (!operands[k].is_broadcast) continue;
-      const Vector<T> value = splat(*from[k]);
-      for (int64_t i = 0; i < kLine; i += kLanes<T>) store(value, copies[k] + i);
-      from[k] = copies[k];
-      steps[k] = 0;
+      for (auto& vectors : values) vectors[k] = splat(*from[k]);
     }
     auto* to = reinterpret_cast<T*>(target.data + row * target.row_bytes);
+    const auto* ahead =
+        upcoming != nullptr ? reinterpret_cast<const T*>(upcoming + row * row_bytes) : to;
     // The CPU does not foresee rows that lie apart, such as those of a block of a product.
-    const int64_t row_bytes = target.columns * sizeof(T);
-    const std::byte* ahead =
-        upcoming != nullptr ? upcoming + row * row_bytes : reinterpret_cast<std::byte*>(to);
-    if (target.rows > 1 && steps[0] != 0 && operands[0].row_bytes > row_bytes)
-      ahead = operands[0].data + (row + 2) * operands[0].row_bytes;
-    const auto advance = [&](int64_t count) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-      __builtin_prefetch(ahead);
-      ahead += count * sizeof(T);
-      to += count;
-      UPSLOPE_UNROLL
-      for (int k = 0; k < Arity; ++k) from[k] += count * steps[k];
-    };
+    if (target.rows > 1 && operands[0].row_bytes > row_bytes)
+      ahead = reinterpret_cast<const T*>(operands[0].data + (row + 2) * operands[0].row_bytes);
 
-    int64_t left = target.columns;
-    Vector<T> values[Arity];
-    if constexpr (IsLight && kLanes<T> > 1) {
-      for (; left >= kLine; left -= kLine, advance(kLine)) {
-        UPSLOPE_UNROLL
-        for (int64_t i = 0; i < kLine; i += kLanes<T>) {
-          UPSLOPE_UNROLL
-          for (int k = 0; k < Arity; ++k) values[k] = load(from[k] + i);
-          store(function(values), to + i);
-        }
+    int64_t i = 0;
+    for (; kBlock > 1 && i + kBlock * kLanes<T> <= target.columns; i += kBlock * kLanes<T>) {
+      UPSLOPE_UNROLL
+      for (int k = 0; k < Arity; ++k) {
+        if (operands[k].is_broadcast) continue;
+        for (int j = 0; j < kBlock; ++j) values[j][k] = load(from[k] + i + j * kLanes<T>);
+      }
+      UPSLOPE_UNROLL
+      for (int j = 0; j < kBlock; ++j) {
+        if (j * sizeof(Vector<T>) % 64 == 0) __builtin_prefetch(ahead + i + j * kLanes<T>);
+        store(function(values[j]), to + i + j * kLanes<T>);
       }
     }
-    for (; left > 0; left -= kLanes<T>, advance(kLanes<T>)) {
+#pragma GCC unroll 1
+    for (; i < target.columns; i += kLanes<T>) {
+      const int64_t left = target.columns - i;
       const bool is_whole = left >= kLanes<T>;
       UPSLOPE_UNROLL
-      for (int k = 0; k < Arity; ++k)
-        values[k] = HWY_LIKELY(is_whole) ? load(from[k]) : load_last(from[k], left);
-      const Vector<T> result = function(values);
+      for (int k = 0; k < Arity; ++k) {
+        if (operands[k].is_broadcast) continue;
+        values[0][k] = HWY_LIKELY(is_whole) ? load(from[k] + i) : load_last(from[k] + i, left);
+      }
+      __builtin_prefetch(ahead + i);
+      const Vector<T> result = function(values[0]);
       if (HWY_LIKELY(is_whole)) {
-        store(result, to);
+        store(result, to + i);
       } else {
-        store_last<T>(result, to, left);
+        store_last<T>(result, to + i, left);
       }
     }
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/elementwise/paired_loops.h"
+
 namespace upslope::cpu {
 namespace {
 
@@ -60,6 +62,7 @@ Schedule::Schedule(const Evaluator& evaluator, const Tile* inputs, const Tile& o
     }
   }
   if (rows * columns * item_ < kPieceBytes / 2) return;
+  pair_loops();
 
   // A single loop needs no register, and the CPU foresees what it reads.
   const auto passes =
@@ -132,6 +135,46 @@ void Schedule::add_operation(uint8_t value) {
                         [&](uint16_t operand) { return is_scalar(values_[operand]); }));
 }
 
+// Moves a loop into the one that reads its result, where that is the only one and the pair has a
+// loop. It saves a store and a load for each vector.
+void Schedule::pair_loops() {
+  const std::span steps(piece_steps_.items, piece_steps_.count);
+  Step* unpaired[Program::kMaxInstructions];  // for each value, its loop
+  int readers[Program::kMaxInstructions];
+  std::fill_n(unpaired, code_.size(), nullptr);
+  std::fill_n(readers, code_.size(), 0);
+  for (const Step& step : steps) {
+    for (int i = 0; i < step.arity; ++i) ++readers[step.operands[i]];
+  }
+  const ScalarLoop selects_if_less =
+      evaluator_.loops_->selecting[static_cast<size_t>(ScalarOp::lt)];
+  for (Step& step : steps) {
+    const ScalarOp op = code_[step.value].op;
+    if (step.action != Action::loop || (op == ScalarOp::where && step.loop != selects_if_less))
+      continue;
+    unpaired[step.value] = &step;
+    for (int place = 0; place < step.arity; ++place) {
+      Step* const inner = unpaired[step.operands[place]];
+      if (inner == nullptr || readers[inner->value] != 1) continue;
+      const ScalarLoop loop = paired_loop(evaluator_.compute_, op, code_[inner->value].op, place);
+      if (loop == nullptr) continue;
+      const Step outer = step;
+      step.loop = loop;
+      step.arity = std::copy_n(inner->operands, inner->arity, step.operands) - step.operands;
+      for (int i = 0; i < outer.arity; ++i) {
+        if (i != place) step.operands[step.arity++] = outer.operands[i];
+      }
+      inner->loop = nullptr;
+      unpaired[step.value] = nullptr;
+      break;
+    }
+  }
+  const auto is_moved = [](const Step& step) {
+    return step.action == Action::loop && step.loop == nullptr;
+  };
+  piece_steps_.count -= std::ranges::remove_if(steps, is_moved).size();
+}
+
 // Memory would be idle while a piece is worked on in the cache. So each loop prefetches the data
 // that follows this piece in one operand, which is most likely the next piece.
 void Schedule::assign_streams(const Tile* inputs, const Tile& out) {
@@ -155,7 +198,7 @@ inline void Schedule::run_loop(const Step& step, int64_t rows, int64_t columns,
                                const std::byte* upcoming) const {
   const LoopOperand& result = values_[step.value];
   const int64_t row_bytes = columns * item_;
-  LoopOperand operands[4];
+  LoopOperand operands[5];
   bool is_one_row = result.row_bytes == row_bytes;
   for (int i = 0; i < step.arity; ++i) {
     operands[i] = values_[step.operands[i]];

@@ -29,7 +29,7 @@ class Schedule {
     Action action;
     uint8_t value;
     uint8_t arity;
-    uint16_t operands[4];  // values; or first, an input's number
+    uint16_t operands[5];  // values; or first, an input's number
     int16_t stream;        // the input that a loop prefetches, or kOutput, or kNone
     ScalarLoop loop;
   };
@@ -49,6 +49,7 @@ class Schedule {
   void add(const Step& step, bool is_scalar);
   void add_input(uint8_t value, uint16_t input, const Tile& tile, int64_t rows);
   void add_operation(uint8_t value);
+  void pair_loops();
   void assign_streams(const Tile* inputs, const Tile& out);
   void run_steps(const Steps& steps, const Tile* inputs, const Tile& out, const Piece& piece);
   void run_loop(const Step& step, int64_t rows, int64_t columns, const std::byte* upcoming) const;

@@ -93,6 +93,7 @@ HWY_INLINE V pow(V x, V y) {
   using T = hn::TFromV<V>;
   const V zero = splat<T>(0);
   const V one = splat<T>(1);
+  if (hn::AllTrue(Tag<T>(), hn::Eq(y, zero))) return one;
   const V size = hn::Abs(x);
   const auto is_one = hn::Or(hn::Eq(y, zero), hn::Eq(size, one));
   const V power = hn::IfThenElse(is_one, one, power_of_size(size, y));

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/cpu/elementwise/scalar_loops.h"
+
+namespace upslope::cpu {
+
+// Two operations in one pass, which rounds just as two passes would: `outer` has the result of
+// `inner` as its operand number `place`. The loop takes inner's operands, and then outer's others.
+// A `where` counts as where(a < b, c, d), with four operands. Null if there is no such loop.
+//
+// Program::assign_registers must know which operations have one.
+ScalarLoop paired_loop(DType compute, ScalarOp outer, ScalarOp inner, int place);
+
+}  // namespace upslope::cpu
