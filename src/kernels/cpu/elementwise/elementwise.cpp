@@ -58,6 +58,7 @@ ElementwiseKernel::ElementwiseKernel(ProgramPtr program, DType compute,
     : program_(std::move(program)),
       dtypes_(dtypes_of(inputs)),
       evaluator_(*program_, compute, dtypes_, output.dtype),
+      quantized_(quantized_evaluator(*program_, compute, inputs, output)),
       outer_(loops_over(inputs, output)),
       columns_(outer_.take_innermost()) {
   dtypes_.push_back(output.dtype);
@@ -122,10 +123,14 @@ void ElementwiseKernel::run_tiles(const Evaluator& evaluator, std::span<const Ad
     };
     find_tiles();
     Registers registers;
-    Schedule schedule(evaluator, tiles.data(), tiles.back(), tile_rows_, tile_columns_, registers);
+    std::optional<Schedule> schedule;
+    if (!quantized_)
+      schedule.emplace(evaluator, tiles.data(), tiles.back(), tile_rows_, tile_columns_, registers);
     for (int64_t left = std::min(tiles_per_task, tile_count - first); true; find_tiles()) {
-      schedule.run(tiles.data(), tiles.back(), std::min(tile_rows_, rows_.size - row),
-                   std::min(tile_columns_, columns_.size - column));
+      const int64_t rows = std::min(tile_rows_, rows_.size - row);
+      const int64_t columns = std::min(tile_columns_, columns_.size - column);
+      schedule ? schedule->run(tiles.data(), tiles.back(), rows, columns)
+               : quantized_->run(tiles, tiles.back(), rows, columns);
       if (--left == 0) break;
 
       column += tile_columns_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/elementwise/evaluator.h"
+#include "kernels/cpu/elementwise/quantized_evaluator.h"
 #include "kernels/kernel.h"
 #include "kernels/loop_nest.h"
 
@@ -21,6 +22,7 @@ class ElementwiseKernel final : public Kernel {
   ProgramPtr program_;
   DTypes dtypes_;  // the inputs', then the output's
   Evaluator evaluator_;
+  std::shared_ptr<const QuantizedEvaluator> quantized_;  // if not null, it runs instead
   // Which inputs have one element. Empty unless the program may run in a narrow integer type.
   SmallVector<bool, 8> is_scalar_;
   LoopNest outer_;

@@ -1,0 +1,42 @@
+// Conversions between bytes in memory and 32-bit lanes, compiled once for each SIMD target.
+#if defined(UPSLOPE_BYTES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef UPSLOPE_BYTES_INL_H
+#undef UPSLOPE_BYTES_INL_H
+#else
+#define UPSLOPE_BYTES_INL_H
+#endif
+
+#include "kernels/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+
+// One byte into each lane. T is uint8_t or int8_t.
+template <typename T>
+HWY_INLINE Vector<int32_t> load_bytes(const T* from) {
+  return hn::PromoteTo(Tag<int32_t>(), hn::LoadU(hn::Rebind<T, Tag<int32_t>>(), from));
+}
+
+// Stores the low byte of round(value) + offset, so it serves uint8 and int8. Ties go to even. On
+// x86, Highway's conversions would take twice as many instructions.
+HWY_INLINE void store_rounded(Vector<float> value, Vector<int32_t> offset, uint8_t* to) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const __m512i sums = _mm512_add_epi32(_mm512_maskz_cvtps_epi32(0xFFFF, value.raw), offset.raw);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_maskz_cvtepi32_epi8(0xFFFF, sums));
+#elif HWY_TARGET == HWY_AVX2
+  const __m256i sums = _mm256_add_epi32(_mm256_cvtps_epi32(value.raw), offset.raw);
+  const __m256i halves = _mm256_shuffle_epi8(sums, _mm256_set1_epi32(0x0C080400));
+  const __m256i joined =
+      _mm256_permutevar8x32_epi32(halves, _mm256_setr_epi32(0, 4, 0, 0, 0, 0, 0, 0));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm256_castsi256_si128(joined));
+#else
+  const hn::Rebind<uint8_t, Tag<int32_t>> bytes;
+  const Vector<int32_t> sums = hn::Add(hn::NearestInt(value), offset);
+  hn::StoreU(hn::DemoteTo(bytes, hn::And(sums, splat<int32_t>(255))), bytes, to);
+#endif
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
