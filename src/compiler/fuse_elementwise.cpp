@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "compiler/passes.h"
-#include "compiler/rewriter.h"
+#include "compiler/precision/quantized_activations.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/elementwise/elementwise.h"
@@ -130,9 +130,29 @@ Graph fuse_groups(const Graph& graph, bool with_reductions) {
   });
 }
 
+// Gives each elementwise node and reduction its own copy of a dequantize node that it shares. The
+// copy fuses with it, so that it reads bytes rather than floats.
+Graph repeat_dequantizers(const Graph& graph) {
+  const Uses uses(graph);
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    if (node.op != &kElementwiseOp && node.op != &kReduceOp) return std::nullopt;
+    Tensors inputs = values.of(node.inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Node* source = dequantizer_of(uses, node.inputs[i]);
+      if (source != nullptr && uses.readers(node.inputs[i]).size() > 1)
+        inputs[i] = keep_node(graph, *source, values.of(source->inputs))[0];
+    }
+    return keep_node(graph, node, inputs);
+  });
+}
+
 }  // namespace
 
-Graph fuse_elementwise(const Graph& graph) { return fuse_groups(graph, false); }
+Graph fuse_elementwise(const Graph& graph) {
+  return has_dequantizers(graph) ? fuse_groups(repeat_dequantizers(graph), false)
+                                 : fuse_groups(graph, false);
+}
+
 Graph fuse_reductions(const Graph& graph) { return fuse_groups(graph, true); }
 
 }  // namespace upslope

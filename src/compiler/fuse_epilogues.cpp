@@ -18,7 +18,7 @@ const Node* find_gemm(const Graph& graph, const Uses& uses, const Node& node) {
     const Node* producer = uses.producer(id);
     if (producer == nullptr || producer->op->epilogue == EpilogueKind::none) continue;
     const auto& [dtype, shape] = graph.values[id].type;
-    if (uses.sole_reader(id) == &node && shape == type.shape &&
+    if (uses.sole_reader(id) == &node && shape == type.shape && is_floating(dtype) &&
         (dtype == type.dtype || producer->op->epilogue == EpilogueKind::sets_dtype) &&
         node.attrs.get<DType>("compute") == compute_type(dtype) &&
         producer->attrs.get<ProgramPtr>("epilogue")->is_identity()) {

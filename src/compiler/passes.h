@@ -32,7 +32,8 @@ Graph fold_constants(const Graph& graph);
 // it beside the GEMM that it feeds.
 void sink_dequantizers(Graph& graph);
 
-// Runs the GEMMs of a model that arrives quantized on integers, and dequantizes the other weights.
+// Runs the GEMMs of a model that arrives quantized on integers, keeps its activations in 8 bits
+// between them, and dequantizes the other weights.
 Graph use_integer_gemms(const Graph& graph);
 
 // Turns each constant that a body captures into a constant of that body. Bodies that share a weight

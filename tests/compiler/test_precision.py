@@ -161,7 +161,8 @@ def test_models_that_onnx_runtime_quantised(tmp_path, compile_model, form, is_si
         quantization.quantize_dynamic(*files, ["MatMul"], per_channel=True, weight_type=kind)
     quantised, feed = onnx.load(files[1]), samples(1, seed=2)[0]
     path = compile_model(quantised)
-    narrow = sum(count for name, count in operators_of(path).items() if name.startswith("narrow"))
+    counts = operators_of(path).items()
+    narrow = sum(count for name, count in counts if name.startswith(("narrow", "integer")))
     assert narrow == (5 if form == "QDQ" else 1)
     plain = up.Model(compile_model(quantised, optimize=False))
     assert_close(up.Model(path).run(feed)[0], plain.run(feed)[0], 0.01 if form == "QDQ" else 1e-5)

@@ -9,9 +9,10 @@
 #include <unordered_map>
 
 #include "compiler/passes.h"
-#include "compiler/rewriter.h"
+#include "compiler/precision/quantized_activations.h"
 #include "ops/conv/conv.h"
-#include "ops/conv/pool.h"
+#include "ops/creation.h"
+#include "ops/dispatch/fold_budget.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/matmul.h"
 #include "ops/gemm/quantized.h"
@@ -21,69 +22,28 @@
 namespace upslope {
 namespace {
 
-// The inputs of a quantize or dequantize node.
-enum Input : uint8_t { kData, kScale, kZeroPoint };
-
-bool quantizes(const Node& node) { return runs(node, quantizing_program()); }
-bool dequantizes(const Node& node) { return runs(node, dequantizing_program()); }
-
-// Null unless a dequantize node makes the value.
-const Node* dequantizer_of(const Uses& uses, ValueId value) {
-  const Node* node = uses.producer(value);
-  return node != nullptr && dequantizes(*node) ? node : nullptr;
-}
-
-bool is_8_bit(DType dtype) { return dtype == DType::uint8 || dtype == DType::int8; }
-
-bool have_equal_quantization(const Graph& graph, const Node& a, const Node& b) {
-  return std::ranges::all_of(std::array{kScale, kZeroPoint}, [&](size_t input) {
-    const auto first = scalar_in(graph.values[a.inputs[input]], 0);
-    return first && first == scalar_in(graph.values[b.inputs[input]], 0);
-  });
-}
-
-// The kernels take uint8 activations. An int8 activation that is only ever dequantized becomes
-// uint8 at no cost, by adding 128 to the zero point where it is made and where it is read.
-Graph make_activations_unsigned(const Graph& graph) {
-  const Uses uses(graph);
-  std::vector<bool> is_shifted(graph.values.size());
-  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    const Tensors inputs = values.of(node.inputs);
-    const auto shifted_zero_point = [&] { return cast(inputs[kZeroPoint], DType::float32) + 128; };
-    if (dequantizes(node) && is_shifted[node.inputs[kData]]) {
-      return Tensors{dequantize(inputs[kData], inputs[kScale], shifted_zero_point(),
-                                node.attrs.get<DType>("dtype"))};
-    }
-    if (!quantizes(node) || node.attrs.get<DType>("dtype") != DType::int8) return std::nullopt;
-    const ValueId result = node.outputs[0];
-    is_shifted[result] = std::ranges::all_of(uses.readers(result), [&](const Node* reader) {
-      return reader != nullptr && dequantizes(*reader) && reader->inputs[kZeroPoint] != result;
-    });
-    if (!is_shifted[result]) return std::nullopt;
-    return Tensors{quantize(inputs[kData], inputs[kScale], shifted_zero_point(), DType::uint8)};
-  });
-}
-
-// quantize(max_pool(dequantize(x))) is max_pool(x), if both have one zero point and positive scale.
-std::optional<Tensors> as_integer_pool(const Graph& graph, const Uses& uses, const Node& node,
-                                       const NewValues& values) {
-  const Node* pool = quantizes(node) ? uses.producer(node.inputs[kData]) : nullptr;
-  if (pool == nullptr || pool->op != &kPoolOp || pool->attrs.get<std::string>("kind") != "max")
-    return std::nullopt;
-  const Node* source = dequantizer_of(uses, pool->inputs[0]);
-  if (source == nullptr || !have_equal_quantization(graph, *source, node) ||
-      values[node.inputs[kScale]].item() <= 0 ||
-      values[source->inputs[kData]].dtype() != node.attrs.get<DType>("dtype"))
-    return std::nullopt;
-  return call(kPoolOp, Tensors{values[source->inputs[kData]]}, pool->attrs);
-}
-
 // Each has the output channels first.
 struct IntegerWeights {
-  Tensor values;  // int8; uint8 weights have had 128 taken off, as have their zero points
+  Tensor values;  // less their zero points, as QuantizedOperands has them
   Tensor scales;
-  Tensor zero_points;
+  Ints zero_points;
 };
+
+// Kernels multiply by int8, so uint8 weights have 128 taken off, as have their zero points. They
+// need no zero points at all if the weights fit in int8 with those subtracted.
+std::optional<IntegerWeights> centered(const Tensor& stored, const Tensor& scales,
+                                       const Tensor& zero_points) {
+  const Tensor values =
+      cast(stored, DType::int16) - along_axis(cast(zero_points, DType::int16), 0, stored.rank());
+  if (surely_all(ge(amin(values), -128)) && surely_all(le(amax(values), 127)))
+    return IntegerWeights{.values = cast(values, DType::int8), .scales = scales};
+  const int64_t shift = stored.dtype() == DType::uint8 ? 128 : 0;
+  const Tensor shifted = cast(zero_points, DType::int64) - shift;
+  if (is_traced(shifted)) return std::nullopt;  // over the FoldBudget
+  const int64_t* first = shifted.data<int64_t>();
+  return IntegerWeights{
+      .values = values, .scales = scales, .zero_points = {first, first + shifted.numel()}};
+}
 
 // Nothing unless the GEMM's weights are 8-bit constants, quantized as a whole or by output channel.
 std::optional<IntegerWeights> find_weights(const Graph& graph, const Uses& uses, const Node& gemm) {
@@ -98,110 +58,131 @@ std::optional<IntegerWeights> find_weights(const Graph& graph, const Uses& uses,
       (is_matmul && stored.type.rank() != 2))
     return std::nullopt;
   const int64_t channel_axis = is_matmul && !is_transposed ? 1 : 0;
-  if (stored.constant.numel() / stored.constant.size(channel_axis) > kMaxInt8K) return std::nullopt;
+  const int64_t k = stored.constant.numel() / stored.constant.size(channel_axis);
   const TensorType dequantized{DType::float32, stored.type.shape};
   const Tensor scales = by_channel(graph.values[source->inputs[kScale]], dequantized, channel_axis);
   const Tensor zero_points =
       by_channel(graph.values[source->inputs[kZeroPoint]], dequantized, channel_axis);
-  if (!scales.defined() || !zero_points.defined()) return std::nullopt;
-  const int shift = stored.type.dtype == DType::uint8 ? 128 : 0;
-  const Tensor shifted = cast(movedim(stored.constant, channel_axis, 0), DType::int16) - shift;
-  return IntegerWeights{
-      .values = cast(shifted, DType::int8), .scales = scales, .zero_points = zero_points - shift};
+  if (!scales.defined() || !zero_points.defined() || k > kMaxInt8K ||
+      !surely_all(eq(cast(zero_points, stored.type.dtype), zero_points)))
+    return std::nullopt;
+  auto weights = centered(movedim(stored.constant, channel_axis, 0), scales, zero_points);
+  if (weights && !weights->zero_points.empty() && k > kMaxInt8K / 2) return std::nullopt;
+  return weights;
 }
 
-// Folds the casts and the per-channel scales and shifts that follow a GEMM into its operands. A
-// quantized GEMM gives float32, so this goes as far as the last node with that type, and returns
-// that node, which may be the GEMM itself. Returns null if there is none.
-const Node* fold_followers(const Graph& graph, const Uses& uses, const Node& gemm,
-                           QuantizedOperands& operands) {
+// An integer GEMM, and the nodes after it that fold into it.
+struct GemmMatch {
+  const Node* gemm;
+  const Node* source;  // which dequantizes x
+  IntegerWeights weights;
+  std::vector<std::pair<ScalarOp, ValueId>> terms;  // to add or multiply by, in order
+  const Node* last = nullptr;                       // the latest node folded, or the GEMM itself
+};
+
+// Whether the term varies along the output's channels alone. One that is not constant, such as the
+// scale of a dynamically quantized x, must have too few axes to be another GEMM's result.
+bool is_by_channel(const Value& term, const Shape& output, int64_t channel_axis) {
+  if (term.constant.defined())
+    return by_channel(term, {DType::float32, output}, channel_axis).defined();
+  return product(term.type.shape) == 1
+             ? term.type.rank() < 2
+             : term.type.rank() == 1 && channel_axis + 1 == std::ssize(output);
+}
+
+// Follows the casts and the per-channel scales and shifts after the GEMM, as far as the last node
+// that gives float32. Failing that, a cast of the sums to int32 will do.
+void find_followers(const Graph& graph, const Uses& uses, GemmMatch& match) {
+  const Node& gemm = *match.gemm;
   const int64_t channel_axis =
       gemm.op == &kConvOp ? 1 : graph.values[gemm.outputs[0]].type.rank() - 1;
-  const Node* last = nullptr;
-  QuantizedOperands folded = operands;  // as far as `node`; `operands` goes only as far as `last`
+  auto terms = match.terms;  // as far as `node`; the match's go only as far as its `last`
   for (const Node* node = &gemm;;) {
     const ValueId value = node->outputs[0];
     const TensorType& type = graph.values[value].type;
-    if (type.dtype == DType::float32) {
-      last = node;
-      operands = folded;
+    if (type.dtype == DType::float32 || type.dtype == DType::int32) {
+      match.last = node;
+      match.terms = terms;
     }
     const Node* next = uses.sole_reader(value);
     if (next == nullptr || next->op != &kElementwiseOp ||
         graph.values[next->outputs[0]].type.shape != type.shape)
-      return last;
+      return;
     if (next->attrs.get<ProgramPtr>("program")->is_identity()) {
       // A cast to int32 can be skipped only if it rounds nothing. That is so in MatMulInteger and
       // ConvInteger, which are imported as float64 GEMMs whose scales are all 1.
       const DType to = next->attrs.get<DType>("dtype");
       const bool holds_integers = type.dtype == DType::float64 && node == &gemm &&
-                                  all(eq(folded.scales, 1)).item() != 0 &&
-                                  !is_traced(folded.x_scale) && folded.x_scale.item() == 1;
-      if (to != DType::float32 && (to != DType::int32 || !holds_integers)) return last;
+                                  surely_all(eq(match.weights.scales, 1)) &&
+                                  scalar_in(graph.values[match.source->inputs[kScale]], 0) == 1;
+      if (to != DType::float32 && (to != DType::int32 || !holds_integers)) return;
     } else {
       const std::optional<ScalarOp> op = single_op(*next);
-      if ((op != ScalarOp::add && op != ScalarOp::mul) || !is_floating(type.dtype)) return last;
-      const Tensor term = by_channel(graph.values[next->inputs[next->inputs[0] == value ? 1 : 0]],
-                                     {DType::float32, type.shape}, channel_axis);
-      if (!term.defined()) return last;
-      folded.bias = op == ScalarOp::add ? folded.bias + term : folded.bias * term;
-      if (op == ScalarOp::mul) folded.scales = folded.scales * term;
+      if ((op != ScalarOp::add && op != ScalarOp::mul) || !is_floating(type.dtype) ||
+          !is_floating(next->attrs.get<DType>("dtype")))
+        return;
+      const ValueId term = next->inputs[next->inputs[0] == value ? 1 : 0];
+      if (!is_by_channel(graph.values[term], type.shape, channel_axis)) return;
+      terms.emplace_back(*op, term);
     }
     node = next;
   }
 }
 
-struct Replacement {
-  const Node* node;  // the GEMM, or the last node that was folded into it
-  Tensor result;
-};
-
-std::optional<Replacement> as_integer_gemm(const Graph& graph, const Uses& uses, const Node& node,
-                                           const NewValues& values) {
-  const bool is_conv = node.op == &kConvOp;
-  const Node* source =
-      is_conv || node.op == &kMatmulOp ? dequantizer_of(uses, node.inputs[0]) : nullptr;
+std::optional<GemmMatch> find_match(const Graph& graph, const Uses& uses, const Node& node) {
+  if (node.op != &kConvOp && node.op != &kMatmulOp) return std::nullopt;
+  const Node* source = dequantizer_of(uses, node.inputs[0]);
   if (source == nullptr) return std::nullopt;
-  const Tensors x = values.of(source->inputs);
-  const std::optional<IntegerWeights> weights = find_weights(graph, uses, node);
-  if (!weights || !is_traced(x[kData]) || !is_8_bit(x[kData].dtype()) ||
-      x[kScale].rank() + x[kZeroPoint].rank() > 0)
+  const auto input = [&](size_t index) -> const Value& {
+    return graph.values[source->inputs[index]];
+  };
+  if (input(kData).constant.defined() || !is_8_bit(input(kData).type.dtype) ||
+      input(kScale).type.rank() + input(kZeroPoint).type.rank() > 0)
     return std::nullopt;
-  const bool has_weight_zero_points = any(ne(weights->zero_points, 0)).item() != 0;
-  // The correction for them, below, needs the sum of each row of x, which only a matmul has.
-  if (has_weight_zero_points && is_conv) return std::nullopt;
+  std::optional<IntegerWeights> weights = find_weights(graph, uses, node);
+  if (!weights) return std::nullopt;
+  GemmMatch match{.gemm = &node, .source = source, .weights = std::move(*weights)};
+  find_followers(graph, uses, match);
+  return match.last != nullptr ? std::optional(std::move(match)) : std::nullopt;
+}
 
-  // Adds 128 to an int8 x that make_activations_unsigned left, such as a graph's input.
+Tensor call_integer_gemm(const Graph& graph, const GemmMatch& match, const NewValues& values) {
+  const auto& [gemm, source, weights, terms, last] = match;
+  const Tensors x = values.of(source->inputs);
+  // Adds 128 to an int8 x that keep_activations_quantized left, such as a graph's input.
   const auto as_unsigned = [&](const Tensor& numbers) {
     return x[kData].dtype() == DType::int8 ? quantize(numbers, 1, 128, DType::uint8) : numbers;
   };
+  values.builder().set_node_name(gemm->name);
   QuantizedOperands operands{
       .x = as_unsigned(x[kData]),
       .x_scale = x[kScale],
       .x_zero_point = as_unsigned(x[kZeroPoint]),
-      .packed = is_conv ? pack_conv_weights(weights->values, node.attrs.integer("groups"))
-                        : pack_matmul_weights(weights->values),
-      .scales = weights->scales,
-      .bias = zeros(weights->scales.shape())};
-  const Node* last = fold_followers(graph, uses, node, operands);
-  if (last == nullptr) return std::nullopt;
-  const Tensor result = quantized_gemm(operands, node.attrs);
-  if (!has_weight_zero_points) return Replacement{last, result};
-  // The kernel knows no zero point z for weights, but x * (w - z) is x * w - sum(x) * z.
-  const Tensor row_sums =
-      sum(dequantize(x[kData], x[kScale], x[kZeroPoint], DType::float32), {-1}, true);
-  return Replacement{last, result - row_sums * (weights->zero_points * operands.scales)};
+      .packed = gemm->op == &kConvOp
+                    ? pack_conv_weights(weights.values, gemm->attrs.integer("groups"))
+                    : pack_matmul_weights(weights.values),
+      .zero_points = weights.zero_points,
+      .scales = weights.scales,
+      .bias = zeros(weights.scales.shape()),
+      .gives_sums = graph.values[last->outputs[0]].type.dtype == DType::int32};
+  bool has_bias = false;
+  for (const auto& [op, id] : terms) {
+    const Tensor term = flatten(cast(values[id], DType::float32));
+    has_bias = has_bias || op == ScalarOp::add;
+    if (op == ScalarOp::mul) operands.scales = operands.scales * term;
+    if (has_bias) operands.bias = op == ScalarOp::add ? operands.bias + term : operands.bias * term;
+  }
+  return quantized_gemm(operands, gemm->attrs);
 }
 
 Graph replace_patterns(const Graph& graph) {
   const Uses uses(graph);
-  std::unordered_map<const Node*, Tensor> results;
+  std::unordered_map<const Node*, GemmMatch> matches;  // by their last node
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    if (const auto gemm = as_integer_gemm(graph, uses, node, values))
-      results[gemm->node] = gemm->result;
-    if (const auto found = results.find(&node); found != results.end())
-      return Tensors{found->second};
-    return as_integer_pool(graph, uses, node, values);
+    if (auto match = find_match(graph, uses, node)) matches.emplace(match->last, std::move(*match));
+    const auto found = matches.extract(&node);
+    if (found.empty()) return std::nullopt;
+    return Tensors{call_integer_gemm(graph, found.mapped(), values)};
   });
 }
 
@@ -216,8 +197,8 @@ Graph dequantize_constants(const Graph& graph) {
 }  // namespace
 
 Graph use_integer_gemms(const Graph& graph) {
-  if (std::ranges::none_of(graph.nodes, dequantizes)) return graph;
-  return fold_constants(dequantize_constants(replace_patterns(make_activations_unsigned(graph))));
+  if (!has_dequantizers(graph)) return graph;
+  return fold_constants(dequantize_constants(replace_patterns(keep_activations_quantized(graph))));
 }
 
 }  // namespace upslope

@@ -1,10 +1,13 @@
 #include "ops/gemm/quantized.h"
 
+#include <algorithm>
+
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/integer_range.h"
 #include "kernels/cpu/gemm/quantized.h"
 #include "ops/conv/conv.h"
+#include "ops/creation.h"
 #include "ops/dispatch/fold_budget.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/matmul.h"
@@ -24,14 +27,44 @@ const Op& float_op(Gemm gemm) { return gemm == Gemm::conv ? kFusedConvOp : kFuse
 // packed [..., K, 16] of the float32 GEMMs becomes [..., words, 16, elements of a word] here.
 int64_t elements_per_word(DType dtype) { return 4 / static_cast<int64_t>(item_size(dtype)); }
 
-Tensor pack_words(const Tensor& packed) {
-  const int64_t word = elements_per_word(packed.dtype());
-  const Tensor padded = pad_axis(packed, -2, 0, round_up(packed.size(-2), word) - packed.size(-2));
+Tensor pad_to_words(const Tensor& packed, DType dtype) {
+  const int64_t k = packed.size(-2);
+  return pad_axis(packed, -2, 0, round_up(k, elements_per_word(dtype)) - k);
+}
+
+Tensor pack_words(const Tensor& padded) {
+  const int64_t word = elements_per_word(padded.dtype());
   return contiguous(transpose(split_axis(padded, -2, {-1, word}), -2, -1));
 }
 
 Tensor unpack_words(const Tensor& words, int64_t k) {
   return narrow(flatten(transpose(words, -2, -1), -3, -2), -2, 0, k);
+}
+
+// Only integer_matmul and integer_conv can have zero points for their weights, or keep their sums.
+Ints zero_points_of(const Attrs& attrs) {
+  return attrs.has("zero_points") ? attrs.integers("zero_points") : Ints{};
+}
+bool keeps_sums(const Attrs& attrs) { return attrs.has("zero_points") && !attrs.has("epilogue"); }
+
+ProgramPtr epilogue_of(const Attrs& attrs) {
+  return keeps_sums(attrs) ? identity_program() : attrs.get<ProgramPtr>("epilogue");
+}
+
+// The zero points, shaped to broadcast with the packed weights.
+Tensor packed_zero_points(const Ints& zero_points, const Tensor& packed) {
+  const Tensor list = tensor(std::vector<int64_t>(zero_points.begin(), zero_points.end()));
+  Shape shape = packed.shape();
+  std::fill(shape.begin() + 2, shape.end() - 1, 1);
+  return reshape(pack_panels(split_axis(cast(list, packed.dtype()), 0, {shape[0], -1})), shape);
+}
+
+// The attributes of the floating-point operator.
+Attrs float_attrs(Gemm gemm, const Attrs& attrs, const ProgramPtr& epilogue) {
+  Attrs plain = gemm == Gemm::conv ? to_attrs(sliding_of(attrs)) : Attrs{};
+  if (gemm == Gemm::conv) plain.set("groups", attrs.integer("groups"));
+  plain.set("epilogue", epilogue);
+  return plain;
 }
 
 // Checks what is particular to low precision, and leaves the rest to the float32 operator's rule.
@@ -57,26 +90,38 @@ TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
       (x_scale.rank() == 0 || (kGemm == Gemm::matmul && may_be_equal(x_scale.shape, per_row)));
   if (!fits)
     fail("{} {} and {} {} are not the operands of a quantized GEMM", dtype, x, weight_type, words);
+  const Ints zero_points = zero_points_of(attrs);
+  const auto is_int8 = [](int64_t number) { return number >= -128 && number <= 127; };
+  if ((attrs.has("zero_points") && dtype != DType::uint8) ||
+      (!zero_points.empty() && channels != Shape{std::ssize(zero_points)}) ||
+      !std::ranges::all_of(zero_points, is_int8))
+    fail("an integer GEMM takes uint8, and an int8 zero point for each output channel, if any");
+  if (keeps_sums(attrs) && attrs.get<DType>("dtype") != DType::int32)
+    fail("an integer GEMM without an epilogue gives int32");
 
   Shape packed(words.begin(), words.end() - 1);
   packed[packed.size() - 2] = k;
   TensorTypes fused{{DType::float32, x}, {DType::float32, packed}, inputs[kQuantizedBias]};
   fused.append(inputs.begin() + kQuantizedInputs, inputs.end());
-  return {{attrs.get<DType>("dtype"), float_op(kGemm).shape_rule(fused, attrs)[0].shape}};
+  Attrs plain = attrs;
+  plain.set("epilogue", epilogue_of(attrs));
+  return {{attrs.get<DType>("dtype"), float_op(kGemm).shape_rule(fused, plain)[0].shape}};
 }
 
-// The formula of quantized.h, in float32. It is what runs on a device that has no kernel.
+// The formula of quantized.h, in floats. It is what runs on a device that has no kernel.
 template <Gemm kGemm>
 Tensors body(TensorSpan inputs, const Attrs& attrs) {
-  const Tensor weights = unpack_words(inputs[kQuantizedWeights], attrs.integer("depth"));
+  const DType compute = keeps_sums(attrs) ? DType::float64 : DType::float32;
+  Tensor weights = cast(unpack_words(inputs[kQuantizedWeights], attrs.integer("depth")), compute);
+  if (const Ints zero_points = zero_points_of(attrs); !zero_points.empty())
+    weights = weights - packed_zero_points(zero_points, weights);
   const Tensor& bias = inputs[kQuantizedBias];
-  Attrs plain = attrs;
-  plain.set("epilogue", identity_program());
   const Tensor sums =
       call_one(float_op(kGemm),
-               {dequantize(inputs[kQuantizedX], 1, inputs[kQuantizedXZero], DType::float32),
-                contiguous(cast(weights, DType::float32)), zeros(bias.shape())},
-               plain);
+               {dequantize(inputs[kQuantizedX], 1, inputs[kQuantizedXZero], compute),
+                contiguous(weights), zeros(bias.shape(), compute)},
+               float_attrs(kGemm, attrs, identity_program()));
+  if (keeps_sums(attrs)) return {cast(sums, DType::int32)};
   const auto per_channel = [&](const Tensor& values) {
     return kGemm == Gemm::conv ? along_channels(values, sums.rank()) : values;
   };
@@ -89,14 +134,18 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
 
 template <Gemm kGemm>
 KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
-  ConvProblem problem{.epilogue = attrs.get<ProgramPtr>("epilogue")};
+  ConvProblem problem{.epilogue = epilogue_of(attrs)};
   if (kGemm == Gemm::conv) {
     const Ints& weights = operands.inputs[kQuantizedWeights].sizes;
     problem.window = window_of({weights.begin() + 2, weights.end() - 3}, attrs);
     problem.groups = attrs.integer("groups");
   }
-  const int64_t int16_products = attrs.has("short_sums") ? attrs.integer("short_sums") : 1;
-  return cpu::prepare_quantized_gemm(problem, int16_products, operands);
+  return cpu::prepare_quantized_gemm(
+      problem,
+      {.int16_products = attrs.has("short_sums") ? attrs.integer("short_sums") : 1,
+       .zero_points = zero_points_of(attrs),
+       .keeps_sums = keeps_sums(attrs)},
+      operands);
 }
 
 int64_t multiply_adds(const Operands& operands) {
@@ -139,6 +188,24 @@ const Op kQuantizedConvOp{
     .epilogue = EpilogueKind::sets_dtype,
 };
 
+// The same two for uint8 alone, with what only other tools' models need:
+//   zero_points  the weights', one for each output channel; or an empty list
+//   epilogue     may be absent, and the output is then the int32 sums themselves
+Op integer_form(Op op, std::string_view name, decltype(Op::label) label) {
+  op.name = name;
+  op.label = label;
+  *std::ranges::find(op.attributes, "") = "zero_points";
+  return op;
+}
+
+const Op kIntegerMatmulOp =
+    integer_form(kQuantizedMatmulOp, "integer_matmul", [](const Attrs& attrs) {
+      return fused_label("integer_matmul", {{"epilogue", epilogue_of(attrs)}});
+    });
+const Op kIntegerConvOp = integer_form(kQuantizedConvOp, "integer_conv", [](const Attrs& attrs) {
+  return fused_label("integer_conv", {{"epilogue", epilogue_of(attrs)}});
+});
+
 const Op kQuantizeRowsOp{
     .name = "quantize_rows",
     .shape_rule =
@@ -159,7 +226,8 @@ const Op kQuantizeRowsOp{
     .needs_contiguous_inputs = true,
 };
 
-const OpRegistration kRegistration{&kQuantizedConvOp, &kQuantizedMatmulOp, &kQuantizeRowsOp};
+const OpRegistration kRegistration{&kQuantizedConvOp, &kQuantizedMatmulOp, &kIntegerConvOp,
+                                   &kIntegerMatmulOp, &kQuantizeRowsOp};
 
 // How many products these int8 weights allow in one int16 sum: 4, 2, or just 1.
 int64_t safe_int16_products(const Tensor& packed) {
@@ -193,20 +261,31 @@ Tensor same_sign_weight_sums(const Tensor& packed, int64_t int16_products) {
 }
 
 Tensor quantized_gemm(const QuantizedOperands& operands, Attrs attrs) {
-  const auto& [x, x_scale, x_zero_point, packed, scales, bias] = operands;
+  const auto& [x, x_scale, x_zero_point, packed, zero_points, scales, bias, gives_sums] = operands;
   const bool is_integer_gemm = x.dtype() == DType::uint8;
   // The kernel multiplies x as it is, and then subtracts the zero point times these.
   const Tensor weight_sums =
       is_integer_gemm
           ? unpack_per_channel(sum(packed, axis_range(2, packed.rank() - 1)), bias.dim(0))
           : zeros(bias.shape());
-  if (is_integer_gemm) attrs.set("short_sums", safe_int16_products(packed));
+  // The zero points also fill the last word, so that whatever x holds there counts for nothing.
+  Tensor stored = pad_to_words(packed, is_integer_gemm ? DType::int8 : x.dtype());
+  if (!zero_points.empty()) stored = stored + packed_zero_points(zero_points, stored);
+  if (is_integer_gemm) {
+    stored = cast(stored, DType::int8);
+    attrs.set("short_sums", safe_int16_products(stored));
+  }
   attrs.set("depth", packed.size(-2));
-  attrs.set("dtype", DType::float32);
-  attrs.set("epilogue", identity_program());
+  attrs.set("dtype", gives_sums ? DType::int32 : DType::float32);
+  if (!gives_sums) attrs.set("epilogue", identity_program());
   const bool has_window = packed.rank() > 4;  // a matmul's are [1, panel, K, 16]
-  return call_one(has_window ? kQuantizedConvOp : kQuantizedMatmulOp,
-                  {x, pack_words(packed), contiguous(cast(bias, DType::float32)),
+  const Op* op = has_window ? &kQuantizedConvOp : &kQuantizedMatmulOp;
+  if (gives_sums || !zero_points.empty()) {
+    op = has_window ? &kIntegerConvOp : &kIntegerMatmulOp;
+    attrs.set("zero_points", to_shape(zero_points));
+  }
+  return call_one(*op,
+                  {x, pack_words(stored), contiguous(cast(bias, DType::float32)),
                    full(bias.shape(), scales), cast(weight_sums, DType::int32),
                    cast(x_scale, DType::float32), cast(x_zero_point, DType::uint8)},
                   attrs);

@@ -8,6 +8,9 @@
 // with a scale and a bias for each output channel. The sum over K is exact, in int32. The same two
 // also multiply bfloat16 by bfloat16, with float32 sums, scales of 1 and a zero point of 0.
 //
+// integer_matmul and integer_conv do the same for weights that have zero points, and can give the
+// int32 sums themselves.
+//
 // compiler/precision/precision.h says how the scales are chosen.
 #pragma once
 
@@ -15,7 +18,8 @@
 
 namespace upslope {
 
-// Up to this K, a sum of uint8 * int8 products cannot overflow int32: 255 * 128 * K < 2^31.
+// Up to this K, a sum of uint8 * int8 products cannot overflow int32: 255 * 128 * K < 2^31. With
+// a zero point a weight may reach 255, which halves the limit.
 inline constexpr int64_t kMaxInt8K = 65536;
 
 struct QuantizedOperands {
@@ -23,11 +27,14 @@ struct QuantizedOperands {
   Tensor x_scale = 1;  // one number, or for a matmul one for each row
   Tensor x_zero_point = 0;
   Tensor packed;  // the weights: int8 or bfloat16, from pack_matmul_weights or pack_conv_weights
-  Tensor scales = 1;  // of the weights: one number, or one for each output channel
-  Tensor bias;        // one for each output channel, even if all are 0
+  // If not empty, the weights are int16, and become int8 when their channel's entry is added.
+  Ints zero_points;
+  Tensor scales = 1;        // of the weights: one number, or one for each output channel
+  Tensor bias;              // one for each output channel, even if all are 0
+  bool gives_sums = false;  // as int32, with no scales or bias
 };
 // A convolution if the weights have window axes, and then `attrs` are those of kConvOp. The result
-// is float32, until the compiler adds an epilogue.
+// is float32 until the compiler adds an epilogue, unless it is the sums.
 Tensor quantized_gemm(const QuantizedOperands& operands, Attrs attrs);
 
 // int16 accumulation. A CPU with no 8-bit dot product, such as x86 without VNNI, is twice as fast

@@ -74,10 +74,20 @@ Outputs lower_dynamic_quantize(const Node& node) {
 }
 
 // In float64, which holds a GEMM's integer sums exactly, and has a fast kernel.
-Tensor minus_zero_point(const Node& node, size_t index, size_t zero_point_index, int64_t axis) {
+Tensor minus_zero_point(const Node& node, size_t index, size_t zero_point_index, int64_t axis,
+                        DType dtype = DType::float64) {
   const Tensor x = node.input(index);
   return dequantize(as_graph_constant(x), 1,
-                    broadcastable(node.optional_input(zero_point_index), x, axis), DType::float64);
+                    broadcastable(node.optional_input(zero_point_index), x, axis), dtype);
+}
+
+// `b` is the second factor's position. One that is not constant, as in attention, cannot run on the
+// integer kernels; but float32 is exact too while 255 * 255 * K is at most 2^24.
+Tensor integer_matmul(const Node& node, size_t b, size_t b_zero_point) {
+  const bool is_short = node.input(0).rank() > 0 && surely_less(node.input(0).dim(-1), 259);
+  const DType dtype = is_traced(node.input(b)) && is_short ? DType::float32 : DType::float64;
+  return matmul(minus_zero_point(node, 0, 2, -2, dtype),
+                minus_zero_point(node, b, b_zero_point, -1, dtype));
 }
 
 Tensor integer_conv(const Node& node, const Tensor& x, const Tensor& weights, const Tensor& bias) {
@@ -112,20 +122,16 @@ void add_quantization_lowerings(Lowerings& table) {
   });
   table["DequantizeLinear"] = one_output(lower_dequantize);
   table["DynamicQuantizeLinear"] = lower_dynamic_quantize;
-  table["MatMulInteger"] = one_output([](const Node& node) {
-    return cast(matmul(minus_zero_point(node, 0, 2, -2), minus_zero_point(node, 1, 3, -1)),
-                DType::int32);
-  });
+  table["MatMulInteger"] =
+      one_output([](const Node& node) { return cast(integer_matmul(node, 1, 3), DType::int32); });
   table["QLinearConv"] = one_output([](const Node& node) {
     return requantize(node,
                       integer_conv(node, minus_zero_point(node, 0, 2, 1),
                                    minus_zero_point(node, 3, 5, 0), node.optional_input(8)),
                       1, 1);
   });
-  table["QLinearMatMul"] = one_output([](const Node& node) {
-    return requantize(
-        node, matmul(minus_zero_point(node, 0, 2, -2), minus_zero_point(node, 3, 5, -1)), -2, -1);
-  });
+  table["QLinearMatMul"] = one_output(
+      [](const Node& node) { return requantize(node, integer_matmul(node, 3, 5), -2, -1); });
   table["QuantizeLinear"] = one_output(lower_quantize);
 }
 

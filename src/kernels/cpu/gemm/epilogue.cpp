@@ -86,21 +86,36 @@ void Epilogue::match_program(std::optional<DType> quantized_input) {
   dequantize_ = dequantizer(*quantized_input, residual, evaluator_ ? DType::float32 : dtypes_[0]);
 }
 
+void Epilogue::subtract_zero_points(const Ints& zero_points, const TiledProblem& problem) {
+  weight_zero_points_.assign(zero_points.begin(), zero_points.end());
+  weight_zero_points_.resize(zero_points.size() + kPanelWidth);  // they are read in whole vectors
+  group_rows_ = problem.m;
+  group_columns_ = problem.n;
+}
+
+void Epilogue::keep_sums() {
+  evaluator_.reset();
+  dequantize_ = dequantizer(DType::uint8, std::nullopt, DType::int32);
+}
+
 // Float microkernels add a residual and clamp. They must round just as the program would.
 bool Epilogue::fits_in_registers(const AffineForm& form) const {
   return form.is_exact && form.gain == 1 && form.shift == 0 && dtypes_[form.residual] == dtypes_[0];
 }
 
 // Dequantization applies any form, but it knows only float32 and the GEMM's input type. It rounds
-// only by converting to uint8, which does not saturate.
+// only by converting to 8 bits, which does not saturate.
 bool Epilogue::fits_dequantization(const AffineForm& form, DType quantized_input) const {
   const auto is_known = [&](DType dtype) {
     return dtype == DType::float32 || dtype == quantized_input;
   };
-  if (!is_known(dtypes_[0]) || !is_known(dtypes_[form.residual])) return false;
-  if (dtypes_[0] != DType::uint8) return !form.is_rounded;
-  return form.is_rounded && form.low + form.offset >= 0 && form.high + form.offset <= 255 &&
-         std::abs(form.offset) <= 255;
+  const bool is_signed = dtypes_[0] == DType::int8;
+  const DType out = is_signed ? DType::uint8 : dtypes_[0];
+  if (!is_known(out) || (form.residual != 0 && !is_known(dtypes_[form.residual]))) return false;
+  if (out != DType::uint8) return !form.is_rounded;
+  const double lowest = is_signed ? -128 : 0;
+  return form.is_rounded && form.low + form.offset >= lowest &&
+         form.high + form.offset <= lowest + 255 && std::abs(form.offset) <= 255;
 }
 
 EpilogueOperands Epilogue::bind(const Launch& launch) const {
@@ -115,6 +130,7 @@ EpilogueOperands Epilogue::bind(const Launch& launch) const {
     operands.input_scales = launch.inputs[kQuantizedXScale].host<float>();
   }
   if (has_zero_point_) operands.zero_point = *launch.inputs[kQuantizedXZero].host<uint8_t>();
+  if (!weight_zero_points_.empty()) operands.row_sums = launch.inputs.back().host<int32_t>();
   return operands;
 }
 
@@ -137,6 +153,8 @@ BlockWriter::BlockWriter(const Epilogue& epilogue, const EpilogueOperands& opera
     corner_.out = band_;
     corner_.out_stride = kBlockColumns * kWordBytes;
     fill_column_factors(input_shift);
+    if (operands.row_sums != nullptr)
+      row_sums_ = operands.row_sums + column / epilogue.group_columns_ * epilogue.group_rows_ + row;
     return;
   }
   const Tile out = matrix_at(0, 0);
@@ -186,6 +204,8 @@ void BlockWriter::dequantize(int64_t row, int64_t rows) {
       .rows = rows,
       .columns = columns_,
       .factors = &factors_,
+      .row_sums = row_sums_ != nullptr ? row_sums_ + row : nullptr,
+      .zero_points = row_sums_ != nullptr ? &epilogue_.weight_zero_points_[column_] : nullptr,
       .row_scales = epilogue_.has_row_scales_ ? operands_.input_scales + row_ + row : nullptr,
       .residual = corner_.residual + row * corner_.residual_stride,
       .residual_stride = corner_.residual_stride,

@@ -31,6 +31,7 @@ struct EpilogueOperands {
   const int32_t* weight_sums = nullptr;
   const float* input_scales = nullptr;
   uint8_t zero_point = 0;
+  const int32_t* row_sums = nullptr;
 };
 
 // An epilogue, prepared for fixed types and strides.
@@ -46,6 +47,12 @@ class Epilogue {
   Epilogue(ProgramPtr program, Tiles matrices, DTypes dtypes);
 
   bool is_quantized() const { return dequantize_ != nullptr; }
+
+  // For weights with a zero point for each column. The launch then has one more input, after the
+  // program's: the sum of each row of x, as [group, m] (quantized.h).
+  void subtract_zero_points(const Ints& zero_points, const TiledProblem& problem);
+  // Makes the output, which is int32, the exact sums rather than the program's result.
+  void keep_sums();
 
   // Finds the operands among the launch's. Only for an epilogue that was made from Operands.
   EpilogueOperands bind(const Launch& launch) const;
@@ -65,6 +72,9 @@ class Epilogue {
   Dequantizer dequantize_ = nullptr;
   bool has_row_scales_ = false;
   bool has_zero_point_ = false;
+  std::vector<int32_t> weight_zero_points_;
+  int64_t group_rows_ = 0;
+  int64_t group_columns_ = 1;
 };
 
 // Applies an epilogue to one block of the output, on one thread. Send the microkernels' results to
@@ -128,6 +138,7 @@ class BlockWriter {
 
   // Only a quantized GEMM initializes these.
   ColumnFactors factors_;
+  const int32_t* row_sums_ = nullptr;  // from the block's first row
   alignas(kAlignment) std::byte band_[kBandRows * kBlockColumns * kWordBytes];
 };
 

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/conv/images.h"
 #include "kernels/cpu/gemm/quantized_loops.h"
+#include "kernels/cpu/gemm/quantized_zero_points.h"
 #include "kernels/cpu/gemm/tiled_kernel.h"
 #include "kernels/cpu/reduce/rows.h"
 
@@ -35,7 +36,7 @@ Layout as_image(Layout rows) {
 
 }  // namespace
 
-KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_products,
+KernelPtr prepare_quantized_gemm(const ConvProblem& problem, const IntegerOptions& options,
                                  const Operands& operands) {
   const Layout& output = operands.outputs[0];
   const DType dtype = operands.inputs[0].dtype;
@@ -46,6 +47,8 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_produ
   const bool depthwise = is_depthwise(problem.groups, in_channels, out_channels);
   const int64_t groups = depthwise ? 1 : problem.groups;
   const int64_t per_word = kWordBytes / static_cast<int64_t>(item_size(dtype));
+  // Filters are strided only if all are equal, and then the body serves.
+  if (depthwise && !operands.inputs[kQuantizedWeights].is_contiguous()) return nullptr;
   if (dtype == DType::bfloat16 && problem.groups > 1 &&
       (depthwise || in_channels / groups % 2 != 0))
     return nullptr;
@@ -63,7 +66,12 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_produ
                                        depthwise ? kPanelWidth : per_word, staging);
   const int64_t merged_taps = is_merged ? std::exchange(window.size.back(), 1) : 1;
   const Layout& weights = operands.inputs[kQuantizedWeights];
-  staging.make_contiguous(kQuantizedWeights, weights, weights.dtype);
+  if (depthwise) {
+    staging.convert_input(kQuantizedWeights, weights.bytes(),
+                          prepare_filter_widening(weights, options.zero_points));
+  } else {
+    staging.make_contiguous(kQuantizedWeights, weights, weights.dtype);
+  }
 
   TiledProblem tiled{
       .op = depthwise ? TileOp::depthwise : TileOp::gemm,
@@ -75,7 +83,8 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_produ
       .k = merged_taps * ceil_div(in_channels / problem.groups, per_word),
       .is_quantized = true,
       // Merged taps would pair up other words than those whose weights the compiler checked.
-      .int16_products = is_merged ? std::min<int64_t>(int16_products, 2) : int16_products};
+      .int16_products =
+          is_merged ? std::min<int64_t>(options.int16_products, 2) : options.int16_products};
   Ints output_sizes = output.sizes;
   if (is_matmul) {  // a convolution along one line of M pixels, with a window of 1
     input = {dtype, {1, in_channels, tiled.m}, {0, 1, tiled.k * per_word}};
@@ -88,7 +97,13 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_produ
   if (rows->has_padding())
     tiled.padding_bytes = depthwise ? round_up(tiled.n, kPanelWidth) : tiled.k * kWordBytes;
   Epilogue epilogue(problem.epilogue, tiled, operands, order, staging);
-  return staging.around(prepare_tiled(tiled, std::move(rows), std::move(epilogue)));
+  if (options.keeps_sums) epilogue.keep_sums();
+  if (depthwise || options.zero_points.empty())
+    return staging.around(prepare_tiled(tiled, std::move(rows), std::move(epilogue)));
+  epilogue.subtract_zero_points(options.zero_points, tiled);
+  const WindowRows source = *rows;
+  return staging.around(
+      with_row_sums(tiled, source, prepare_tiled(tiled, std::move(rows), std::move(epilogue))));
 }
 
 KernelPtr prepare_row_quantization(const Operands& operands) {

@@ -16,9 +16,14 @@
 // image is padded with the zero point, which stands for 0, so the correction holds at its edges
 // too. bfloat16 takes the same path, without the correction.
 //
+// Weights with a zero point z stand for w - z, which may not fit in a byte. The microkernels still
+// sum x * w, and the epilogue subtracts z * sum(x), with sum(w - z) in place of sum(w) above. A
+// pass before them finds each row's sum(x). Depthwise filters are widened to w - z instead.
+//
 // int16 accumulation. x86 without VNNI is about twice as fast if it may add 2 or 4 products in
 // int16 before widening them. That could overflow, so the compiler checks the weights, and records
-// how many products are safe for any input in the attribute "short_sums".
+// how many products are safe for any input in the attribute "short_sums". Where that is only
+// one, the microkernel checks each k for itself, and widens first only at those that need it.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -26,11 +31,18 @@
 
 namespace upslope::cpu {
 
-// The operands are those of QuantizedInput. A matmul has no window. `int16_products` is 1, for no
-// int16 accumulation; 2, for bytes 0 and 1 of a word, and bytes 2 and 3; or 4, for those pairs and
-// the same ones of the next word, where each tap's words are taken two by two.
+// What the attributes say about an integer GEMM.
+struct IntegerOptions {
+  // 1, for no int16 accumulation; 2, for bytes 0 and 1 of a word, and bytes 2 and 3; or 4, for
+  // those pairs and the same ones of the next word, where each tap's words are taken two by two.
+  int64_t int16_products = 1;
+  Ints zero_points;         // of the weights: one for each output channel, or none
+  bool keeps_sums = false;  // the output is the int32 sums, with no scale, bias or epilogue
+};
+
+// The operands are those of QuantizedInput. A matmul has no window.
 // Null for a grouped bfloat16 convolution whose groups are not whole words.
-KernelPtr prepare_quantized_gemm(const ConvProblem& problem, int64_t int16_products,
+KernelPtr prepare_quantized_gemm(const ConvProblem& problem, const IntegerOptions& options,
                                  const Operands& operands);
 
 // Dynamic quantization: from contiguous float32 rows to uint8 with a zero point of 128, and a scale

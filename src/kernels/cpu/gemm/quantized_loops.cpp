@@ -13,71 +13,15 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/gemm/tiles-inl.h"
-#include "kernels/cpu/simd/dot_products-inl.h"
+#include "kernels/cpu/simd/bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 namespace {
 
+using Int32s = Vector<int32_t>;
+
 constexpr int64_t kColumns = kLanes<int32_t>;  // in one vector
-
-// One byte into each lane.
-HWY_INLINE Int32s load_bytes(const uint8_t* from) {
-  return hn::PromoteTo(Tag<int32_t>(), hn::LoadU(hn::Rebind<uint8_t, Tag<int32_t>>(), from));
-}
-
-HWY_INLINE Int32s splat_word(const int32_t* unaligned) {
-  int32_t word = 0;
-  std::memcpy(&word, reinterpret_cast<const std::byte*>(unaligned), sizeof(word));
-  return splat(word);
-}
-
-// The microkernel. A depthwise filter has one weight for each tap and column, padded to a word, so
-// the same dot product serves it, with each column's own input byte in place of a broadcast word.
-// `Step` is how many words one Dot::add takes: 1, or 2 to accumulate four products in int16.
-template <typename Dot, bool IsDepthwise, int Step, int Rows, int Vectors>
-void multiply(const TileInput& first, const TileOutput& top) {
-  using Sum = Dot::Accumulator;
-  TileInput input = first;
-  TileOutput output = top;
-  for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
-    prefetch_tile<Rows, Vectors * kColumns>(output.residual, output.residual_stride);
-    Accumulators<Sum, Rows, Vectors> sums(0);
-    // Starting from the partial sums, rather than adding them last, keeps bfloat16's rounding
-    // the same however K is cut.
-    if (output.base != nullptr) sums.load_from(output.base, output.base_stride);
-    input.prefetch = sums.template multiply<int32_t, Step>(
-        input, IsDepthwise ? 1 : input.kc,
-        [](Vector<Sum> sum, const int32_t* x, int64_t column, const auto& weights) HWY_ATTR {
-          if constexpr (IsDepthwise) {
-            return Dot::add(sum, load_bytes(reinterpret_cast<const uint8_t*>(x) + column),
-                            weights[0]);
-          } else if constexpr (sizeof(weights) == sizeof(Int32s)) {  // one word
-            return Dot::add(sum, splat_word(x), weights[0]);
-          } else {
-            return Dot::add(sum, splat_word(x), weights[0], splat_word(x + 1), weights[1]);
-          }
-        });
-    sums.store_at(output.out, output.out_stride);
-  }
-}
-
-template <typename Dot, int Rows, int Step = 1, bool IsDepthwise = false>
-constexpr MicrokernelSet kKernels = make_set<int32_t, Rows>(
-    []<int TileRows, int Vectors>() -> Microkernel {
-      return &multiply<Dot, IsDepthwise, Step, TileRows, Vectors>;
-    },
-    Dot::kInputShift);
-
-// The microkernels that use `Native`, if this target and CPU have it. Their tiles have `Rows` rows.
-template <typename Native, int Rows, bool IsDepthwise = false>
-const MicrokernelSet* native_or(const MicrokernelSet& fallback) {
-  if constexpr (requires { Native::is_present(); }) {
-    static const bool is_present = Native::is_present();
-    if (is_present) return &kKernels<Native, Rows, 1, IsDepthwise>;
-  }
-  return &fallback;
-}
 
 // In these two, T is float, uint8_t, or uint16_t for the bits of a bfloat16.
 template <typename T>
@@ -93,35 +37,42 @@ HWY_INLINE Vector<float> load_as_float(const T* from) {
   }
 }
 
-// For uint8 it stores round(value) + offset, which must be in range.
+// For a byte it stores round(value) + offset, which must be in the range of uint8 or of int8.
 template <typename T>
 HWY_INLINE void store_float_as(Vector<float> value, T* to, Int32s offset = splat(0)) {
   if constexpr (std::is_same_v<T, float>) {
     store(value, to);
-  } else {
-    Int32s integers;
-    if constexpr (std::is_same_v<T, uint16_t>) {  // rounds to nearest, and ties to even
-      const auto bits =
-          hn::BitCast(Tag<uint32_t>(), hn::IfThenElse(hn::IsNaN(value), splat(NAN), value));
-      const auto rounding_bias =
-          hn::Add(hn::And(hn::ShiftRight<16>(bits), splat<uint32_t>(1)), splat<uint32_t>(0x7FFF));
-      integers = hn::BitCast(Tag<int32_t>(), hn::ShiftRight<16>(hn::Add(bits, rounding_bias)));
-    } else {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3  // Highway's conversions take eight instructions
-      integers = hn::Add(Int32s{_mm512_maskz_cvtps_epi32(0xFFFF, value.raw)}, offset);
-      return _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                              _mm512_maskz_cvtepi32_epi8(0xFFFF, integers.raw));
-#elif HWY_TARGET == HWY_AVX2
-      integers = hn::Add(Int32s{_mm256_cvtps_epi32(value.raw)}, offset);
-      const __m128i int16s = _mm_packs_epi32(_mm256_castsi256_si128(integers.raw),
-                                             _mm256_extracti128_si256(integers.raw, 1));
-      return _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(int16s, int16s));
-#else
-      integers = hn::Add(hn::NearestInt(value), offset);
-#endif
-    }
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    store_rounded(value, offset, to);
+  } else {  // rounds to nearest, and ties to even
+    const auto bits =
+        hn::BitCast(Tag<uint32_t>(), hn::IfThenElse(hn::IsNaN(value), splat(NAN), value));
+    const auto rounding_bias =
+        hn::Add(hn::And(hn::ShiftRight<16>(bits), splat<uint32_t>(1)), splat<uint32_t>(0x7FFF));
+    const Int32s upper =
+        hn::BitCast(Tag<int32_t>(), hn::ShiftRight<16>(hn::Add(bits, rounding_bias)));
     const hn::Rebind<T, Tag<int32_t>> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, integers), narrow, to);
+    hn::StoreU(hn::DemoteTo(narrow, upper), narrow, to);
+  }
+}
+
+// One row's exact sums of (x - zero point) * (w - zero point), for a vector of columns.
+HWY_INLINE Int32s corrected_sums(const Dequantization& band, int64_t row, int64_t column,
+                                 Int32s correction) {
+  const Int32s sums =
+      hn::Add(load(at<int32_t>(band.accumulators, 0) + row * kBlockColumns + column), correction);
+  if (band.row_sums == nullptr) return sums;
+  return hn::Sub(sums, hn::Mul(splat(band.row_sums[row]), load(band.zero_points + column)));
+}
+
+void store_sums(const Dequantization& given) {
+  const Dequantization band = given;
+  for (int64_t row = 0; row < band.rows; ++row) {
+    auto* out = reinterpret_cast<int32_t*>(band.out + row * band.out_stride);
+    for_each_vector<int32_t>(band.columns, [&](int64_t column, int64_t lanes) HWY_ATTR {
+      const Int32s correction = load(band.factors->corrections + column);
+      store_first(corrected_sums(band, row, column, correction), out + column, lanes);
+    });
   }
 }
 
@@ -143,12 +94,11 @@ HWY_INLINE void dequantize_vector(const Dequantization& band, int64_t column) {
   Out out_part[kColumns];
 #pragma GCC unroll 2
   for (int64_t row = 0; row < band.rows; ++row) {
-    const Sum* sums = at<Sum>(band.accumulators, 0) + row * kBlockColumns + column;
     Vector<float> value;
     if constexpr (std::is_same_v<Sum, float>) {
-      value = load(sums);
+      value = load(at<float>(band.accumulators, 0) + row * kBlockColumns + column);
     } else {
-      value = hn::ConvertTo(Tag<float>(), hn::Add(load(sums), correction));
+      value = hn::ConvertTo(Tag<float>(), corrected_sums(band, row, column, correction));
     }
     if (band.row_scales != nullptr) value = hn::Mul(value, splat(band.row_scales[row]));
     value = hn::MulAdd(value, scale, bias);
@@ -189,19 +139,8 @@ Dequantizer dequantizer_for(std::optional<DType> residual, DType out) {
 
 }  // namespace
 
-// Without a native instruction the operands need more registers, and so the tiles have fewer rows.
-const MicrokernelSet* find_quantized_microkernels(TileOp op, DType input, int64_t int16_products) {
-  if (input == DType::bfloat16) return native_or<NativeBf16Dot, 6>(kKernels<Bf16Dot, 4>);
-  // A depthwise word has only one product, which always fits in int16.
-  if (op == TileOp::depthwise)
-    return native_or<NativeInt8Dot, 3, true>(kKernels<Int8DotViaInt16, 3, 1, true>);
-  return native_or<NativeInt8Dot, 6>(int16_products == 4
-                                         ? kKernels<Int8DotViaInt16, 4, kMaxInt16Words>
-                                     : int16_products == 2 ? kKernels<Int8DotViaInt16, 4>
-                                                           : kKernels<Int8Dot, 4>);
-}
-
 Dequantizer find_dequantizer(DType input, std::optional<DType> residual, DType out) {
+  if (out == DType::int32) return &store_sums;
   return input == DType::uint8 ? dequantizer_for<int32_t, uint8_t>(residual, out)
                                : dequantizer_for<float, uint16_t>(residual, out);
 }
@@ -232,13 +171,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace upslope::cpu {
-HWY_EXPORT(find_quantized_microkernels);
 HWY_EXPORT(find_dequantizer);
 HWY_EXPORT(quantize_one_row);
-
-const MicrokernelSet& quantized_microkernels(TileOp op, DType input, int64_t int16_products) {
-  return *HWY_DYNAMIC_DISPATCH(find_quantized_microkernels)(op, input, int16_products);
-}
 
 Dequantizer dequantizer(DType input, std::optional<DType> residual, DType out) {
   return HWY_DYNAMIC_DISPATCH(find_dequantizer)(input, residual, out);

@@ -23,14 +23,17 @@ struct ColumnFactors {
 
 // For each element of a band of accumulators, the few rows that are finished together (driver.h):
 //
-//   y = (accumulator + correction) * row scale * scale + bias + residual * residual_gain
-//   out = clamp(y, low, high), and for uint8 then round(out) + offset
+//   sum = accumulator + correction - row sum * zero point
+//   y = sum * row scale * scale + bias + residual * residual_gain
+//   out = clamp(y, low, high), and for 8 bits then round(out) + offset
 struct Dequantization {
   const std::byte* accumulators;  // in rows of kBlockColumns
   int64_t rows;
   int64_t columns;
   const ColumnFactors* factors;
-  const float* row_scales;  // may be null
+  const int32_t* row_sums;     // null unless the weights have zero points
+  const int32_t* zero_points;  // one for each column; read in whole vectors
+  const float* row_scales;     // may be null
   const std::byte* residual;
   int64_t residual_stride;  // bytes
   float residual_gain;
@@ -41,7 +44,8 @@ struct Dequantization {
   int64_t out_stride;  // bytes
 };
 using Dequantizer = void (*)(const Dequantization&);
-// `input` is the GEMM's input type. The residual, if any, and the output are of that or float32.
+// `input` is the GEMM's input type. The residual, if any, and the output are of that or float32. If
+// it is uint8, the output may also be int8, or int32 for the sums themselves.
 Dequantizer dequantizer(DType input, std::optional<DType> residual, DType out);
 
 // Writes round(x / scale) + 128, and returns the scale that takes the largest magnitude to 127.

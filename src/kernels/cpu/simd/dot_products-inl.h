@@ -84,6 +84,14 @@ struct Int8DotViaInt16 : Int8Dot {
                                Int32s next_weights) {
     return widen_and_add(sum, hn::Add(pairs(x, weights), pairs(next_x, next_weights)));
   }
+  // Whether the `add` of one word is exact for all of these weights.
+  template <size_t Count>
+  static HWY_INLINE bool is_safe(const Int32s (&weights)[Count]) {
+    Int16s largest = splat<int16_t>(0);
+    for (const Int32s& words : weights)
+      largest = hn::Max(largest, hn::Abs(pairs(splat(0x01010101), words)));
+    return hn::AllFalse(Tag<int16_t>(), hn::Gt(largest, splat<int16_t>(128)));
+  }
 };
 // How many words one call of its `add` can take.
 inline constexpr int kMaxInt16Words = 2;
@@ -94,6 +102,22 @@ using Int8DotViaInt16 = Int8Dot;
 inline constexpr int kMaxInt16Words = 1;
 
 #endif
+
+// One product in each lane, for depthwise filters: of a uint8 by an int16, each widened to int32.
+struct Int16Product {
+  using Accumulator = int32_t;
+  static constexpr int32_t kInputShift = 0;
+
+  static HWY_INLINE Int32s add(Int32s sum, Int32s x, Int32s weights) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4  // pmaddwd is faster than pmulld; x's upper half is 0
+    Int32s unused = hn::Zero(Tag<int32_t>());
+    return hn::ReorderWidenMulAccumulate(Tag<int32_t>(), hn::BitCast(Tag<int16_t>(), x),
+                                         hn::BitCast(Tag<int16_t>(), weights), sum, unused);
+#else
+    return hn::Add(sum, hn::Mul(x, weights));
+#endif
+  }
+};
 
 // Portable: a bfloat16 is the upper half of a float32.
 struct Bf16Dot {
@@ -134,7 +158,20 @@ struct NativeInt8Dot : Int8Dot {
   }
 };
 
+struct NativeInt16Product : NativeInt8Dot {
+  static HWY_INLINE Int32s add(Int32s sum, Int32s x, Int32s weights) {
+#if HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(weights.raw));
+#else
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(weights.raw));
+#endif
+    return sum;
+  }
+};
+
 #elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+
+using NativeInt16Product = Int16Product;
 
 // sdot multiplies int8 by int8. Flipping the top bit of a uint8 x gives the int8 x - 128.
 struct NativeInt8Dot : Int8Dot {
@@ -152,6 +189,7 @@ struct NativeInt8Dot : Int8Dot {
 #else
 
 using NativeInt8Dot = Int8Dot;
+using NativeInt16Product = Int16Product;
 
 #endif
 

@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/gemm/quantized_loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm/quantized_microkernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/gemm/tiles-inl.h"
+#include "kernels/cpu/simd/bytes-inl.h"
+#include "kernels/cpu/simd/dot_products-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace upslope::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kColumns = kLanes<int32_t>;  // in one vector
+
+HWY_INLINE Int32s splat_word(const int32_t* unaligned) {
+  int32_t word = 0;
+  std::memcpy(&word, reinterpret_cast<const std::byte*>(unaligned), sizeof(word));
+  return splat(word);
+}
+
+// The microkernel. A depthwise filter has one weight for each tap and column, widened to a word, so
+// the same loop serves it, with each column's own input byte in place of a broadcast word.
+// `Step` is how many words one Dot::add takes: 1, or 2 to accumulate four products in int16.
+template <typename Dot, bool IsDepthwise, int Step, int Rows, int Vectors>
+void multiply(const TileInput& first, const TileOutput& top) {
+  using Sum = Dot::Accumulator;
+  TileInput input = first;
+  TileOutput output = top;
+  for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
+    prefetch_tile<Rows, Vectors * kColumns>(output.residual, output.residual_stride);
+    Accumulators<Sum, Rows, Vectors> sums(0);
+    // Starting from the partial sums, rather than adding them last, keeps bfloat16's rounding
+    // the same however K is cut.
+    if (output.base != nullptr) sums.load_from(output.base, output.base_stride);
+    input.prefetch = sums.template multiply<int32_t, Step>(
+        input, IsDepthwise ? 1 : input.kc,
+        [](Vector<Sum> sum, const int32_t* x, int64_t column, const auto& weights) HWY_ATTR {
+          if constexpr (IsDepthwise) {
+            return Dot::add(sum, load_bytes(reinterpret_cast<const uint8_t*>(x) + column),
+                            weights[0]);
+          } else if constexpr (sizeof(weights) == sizeof(Int32s)) {  // one word
+            return Dot::add(sum, splat_word(x), weights[0]);
+          } else {
+            return Dot::add(sum, splat_word(x), weights[0], splat_word(x + 1), weights[1]);
+          }
+        });
+    sums.store_at(output.out, output.out_stride);
+  }
+}
+
+template <typename Dot, int Rows, int Step = 1, bool IsDepthwise = false>
+constexpr MicrokernelSet kKernels = make_set<int32_t, Rows>(
+    []<int TileRows, int Vectors>() -> Microkernel {
+      return &multiply<Dot, IsDepthwise, Step, TileRows, Vectors>;
+    },
+    Dot::kInputShift);
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+
+// One k of a K block.
+struct Word {
+  uint32_t table;  // where its tap's row pointers start
+  uint16_t k;      // within the tap
+  uint16_t index;  // within the block
+};
+
+// For weights that use the full range. Even those are mostly small, so at most k the whole strip
+// still allows int16 accumulation. This sorts the k by that, once for all its tiles.
+template <int Rows, int Vectors>
+void multiply_full_range(const TileInput& first, const TileOutput& top) {
+  constexpr int64_t kMaxWords = 2048;
+  const int64_t count = first.taps * first.kc;
+  const auto exact = multiply<Int8Dot, false, 1, Rows, Vectors>;
+  if (first.tiles == 1 || count > kMaxWords) return exact(first, top);
+  const WeightStrip strip = first.weights;
+  const auto load_weights = [&](int64_t index, Int32s(&weights)[Vectors]) HWY_ATTR {
+    UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
+      weights[vector] = load(weights_of<int32_t>(strip, vector) + index * kPanelWidth);
+    }
+  };
+
+  // The safe ones fill it from the front, and the others from the back. Branches would mispredict.
+  Word words[kMaxWords];
+  int64_t safe = 0;
+  for (int64_t tap = 0, index = 0; tap < first.taps; ++tap) {
+    for (int64_t k = 0; k < first.kc; ++k, ++index) {
+      Int32s weights[Vectors];
+      load_weights(index, weights);
+      words[safe] = words[count - 1 - (index - safe)] = {
+          static_cast<uint32_t>(tap * first.table_stride), static_cast<uint16_t>(k),
+          static_cast<uint16_t>(index)};
+      safe += Int8DotViaInt16::is_safe(weights) ? 1 : 0;
+    }
+  }
+  if (4 * safe < count) return exact(first, top);
+
+  TileInput input = first;
+  TileOutput output = top;
+  for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
+    prefetch_tile<Rows, Vectors * kColumns>(output.residual, output.residual_stride);
+    Accumulators<int32_t, Rows, Vectors> sums(0);
+    if (output.base != nullptr) sums.load_from(output.base, output.base_stride);
+    const auto add = [&]<typename Dot>(Word word) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      Int32s weights[Vectors];
+      load_weights(word.index, weights);
+      __builtin_prefetch(input.prefetch, 0, 2);
+      input.prefetch += input.prefetch_step;
+      const std::byte* const* rows = input.rows + word.table;
+      const int64_t offset = input.row_offset + word.k * kWordBytes;
+      sums.for_each([&](Int32s& sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        sum = Dot::add(sum, splat_word(at<int32_t>(rows[row], offset)), weights[column / kColumns]);
+      });
+    };
+    for (int64_t i = 0; i < safe; ++i) add.template operator()<Int8DotViaInt16>(words[i]);
+    for (int64_t i = safe; i < count; ++i) add.template operator()<Int8Dot>(words[i]);
+    sums.store_at(output.out, output.out_stride);
+  }
+}
+
+// A block has at most three shorter tiles.
+constexpr MicrokernelSet kFullRangeKernels =
+    make_set<int32_t, 4>([]<int Rows, int Vectors>() -> Microkernel {
+      if constexpr (Rows == 4) return &multiply_full_range<Rows, Vectors>;
+      return &multiply<Int8Dot, false, 1, Rows, Vectors>;
+    });
+
+#else
+
+constexpr const MicrokernelSet& kFullRangeKernels = kKernels<Int8Dot, 4>;
+
+#endif
+
+// The microkernels that use `Native`, if this target and CPU have it. Their tiles have `Rows` rows.
+template <typename Native, int Rows, bool IsDepthwise = false>
+const MicrokernelSet* native_or(const MicrokernelSet& fallback) {
+  if constexpr (requires { Native::is_present(); }) {
+    static const bool is_present = Native::is_present();
+    if (is_present) return &kKernels<Native, Rows, 1, IsDepthwise>;
+  }
+  return &fallback;
+}
+
+}  // namespace
+
+// Without a native instruction the operands need more registers, and so the tiles have fewer rows.
+const MicrokernelSet* find_quantized_microkernels(TileOp op, DType input, int64_t int16_products) {
+  if (input == DType::bfloat16) return native_or<NativeBf16Dot, 6>(kKernels<Bf16Dot, 4>);
+  if (op == TileOp::depthwise)
+    return native_or<NativeInt16Product, 3, true>(kKernels<Int16Product, 3, 1, true>);
+  return native_or<NativeInt8Dot, 6>(int16_products == 4
+                                         ? kKernels<Int8DotViaInt16, 4, kMaxInt16Words>
+                                     : int16_products == 2 ? kKernels<Int8DotViaInt16, 4>
+                                                           : kFullRangeKernels);
+}
+
+}  // namespace upslope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace upslope::cpu {
+HWY_EXPORT(find_quantized_microkernels);
+
+const MicrokernelSet& quantized_microkernels(TileOp op, DType input, int64_t int16_products) {
+  return *HWY_DYNAMIC_DISPATCH(find_quantized_microkernels)(op, input, int16_products);
+}
+
+}  // namespace upslope::cpu
+#endif
