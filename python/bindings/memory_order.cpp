@@ -16,6 +16,9 @@ struct ApparentOrder {
   int64_t offset;  // in bytes
   Layout apparent;
   std::vector<std::weak_ptr<TensorImpl>> tensors;  // those in the storage that Python has got
+  // Whether it comes of a sliding window, or follows the order of one that does. Released programs
+  // view those as channels-last, which they once always were.
+  bool may_become_channels_last = false;
 
   // Where the element at this byte of the storage appears to be, in elements.
   int64_t locate(int64_t byte) const {
@@ -118,17 +121,50 @@ Ints wanted_order(const Ints& sizes, ResultOrder order, Inputs inputs) {
   return is_channels_last ? channels_last_order(rank) : axis_range(0, rank);
 }
 
+bool may_become_channels_last(const Tensor& tensor) {
+  return order_of(tensor) != nullptr && order_of(tensor)->may_become_channels_last;
+}
+
 // `tensor` must be the only one in its storage.
-void set_order(const Tensor& tensor, const Ints& order) {
+void set_order(const Tensor& tensor, const Ints& order, bool follows_window = false) {
   const TensorImpl& impl = tensor.impl();
   const Layout& actual = impl.layout;
+  const bool is_movable = follows_window && actual.rank() > 2 && !is_channels_last(actual) &&
+                          permuted_layout(actual, axis_order(actual)).is_contiguous();
   impl.storage->apparent_order = nullptr;
-  if (permuted_layout(actual, order).is_contiguous() || actual.repeats_elements()) return;
+  if ((permuted_layout(actual, order).is_contiguous() && !is_movable) || actual.repeats_elements())
+    return;
   impl.storage->apparent_order =
       std::make_shared<ApparentOrder>(ApparentOrder{actual,
                                                     impl.offset,
                                                     dense_layout(actual.dtype, actual.sizes, order),
-                                                    {tensor.shared_impl()}});
+                                                    {tensor.shared_impl()},
+                                                    is_movable});
+}
+
+// Does so if x can then be seen with those sizes, and all that shares its memory is the whole
+// result with its axes in some order.
+bool become_channels_last(const Tensor& x, const Ints& sizes) {
+  ApparentOrder& order = *order_of(x);
+  const auto in_memory = [](const Layout& layout) {
+    return permuted_layout(layout, axis_order(layout)).sizes;
+  };
+  for (const std::weak_ptr<TensorImpl>& weak : order.tensors) {
+    const std::shared_ptr<TensorImpl> view = weak.lock();
+    if (!view || view->storage != x.impl().storage) continue;
+    Ints seen = in_memory(view->layout);
+    Ints whole = in_memory(order.actual);
+    if (!std::equal(seen.begin(), std::remove(seen.begin(), seen.end(), 1), whole.begin(),
+                    std::remove(whole.begin(), whole.end(), 1)))
+      return false;
+  }
+  ApparentOrder moved = order;
+  moved.apparent =
+      dense_layout(x.dtype(), order.actual.sizes, channels_last_order(order.actual.rank()));
+  if (!reshaped_layout(moved.layout_of(x.impl()), sizes)) return false;
+  order.apparent = moved.apparent;
+  materialize_order(x);
+  return true;
 }
 
 bool is_alone(const TensorImpl& impl) {
@@ -156,7 +192,13 @@ Tensor present(const Tensor& result, ResultOrder order, Inputs inputs) {
     return {};
   }
   if (!is_traced(result)) {
-    if (is_alone(impl)) set_order(result, wanted_order(result.sizes(), order, inputs));
+    const auto is_followed = [&](const Tensor* input) {
+      return order != ResultOrder::row_major && may_become_channels_last(*input);
+    };
+    if (is_alone(impl)) {
+      set_order(result, wanted_order(result.sizes(), order, inputs),
+                may_become_channels_last(result) || std::ranges::any_of(inputs, is_followed));
+    }
     return {};
   }
   // An export's examples simply lie in the apparent order. The graph gets no node for the copy.
@@ -164,6 +206,13 @@ Tensor present(const Tensor& result, ResultOrder order, Inputs inputs) {
       eager_tracer() != nullptr &&
       std::ranges::is_sorted(wanted_order(apparent_layout(result).sizes, order, inputs));
   return is_row_major ? contiguous(result) : Tensor();
+}
+
+Tensor as_window_result(Tensor result) {
+  if (!is_traced(result) && !is_channels_last(layout_of(result)) && !result.impl().base &&
+      is_alone(result.impl()))
+    set_order(result, axis_range(0, result.rank()), true);
+  return result;
 }
 
 void present_gradient(const Tensor& gradient, const Tensor* owner) {
@@ -190,6 +239,7 @@ void materialize_order(const Tensor& tensor) {
   if (order_of(tensor) == nullptr) return;
   const std::shared_ptr<Storage> old = tensor.impl().storage;
   const std::shared_ptr<ApparentOrder> order = old->apparent_order;
+  if (order->actual == order->apparent) return old->apparent_order.reset();
   const TracerScope untraced(nullptr);
   const Tensor moved = allocate_tensor(order->apparent, old->device());
   overwrite(moved, tensor_over(old, order->actual, order->offset));
@@ -234,8 +284,10 @@ Tensor apparent_view(const Tensor& x, const Shape& sizes) {
     impl.storage->apparent_order = nullptr;
     return reshape(x, sizes);
   }
+  const bool is_movable = may_become_channels_last(x);
+  if (is_movable && become_channels_last(x, result.sizes())) return reshape(x, sizes);
   const Layout& whole = (impl.base ? *impl.base : impl).layout;
-  if (whole.rank() < 3 || !is_channels_last(whole) || whole.is_contiguous()) {
+  if (!is_movable && (whole.rank() < 3 || !is_channels_last(whole) || whole.is_contiguous())) {
     fail("view: {} with strides {} cannot be seen as {} without a copy; use reshape", x.shape(),
          apparent_layout(x).strides, sizes);
   }

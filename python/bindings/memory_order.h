@@ -1,9 +1,9 @@
 // Memory order as Python sees it.
 //
-// A kernel lays its result out as suits it: a convolution's is channels-last. But strides decide
-// which reshapes are views, and programs expect PyTorch's. So such a result has an apparent order
-// beside its actual one. Strides, views and copies go by the apparent order, and the elements are
-// moved into it only when a view or another library needs them there.
+// A kernel lays its result out as suits it: a convolution's is often channels-last. But strides
+// decide which reshapes are views, and programs expect PyTorch's. So such a result has an apparent
+// order beside its actual one. Strides, views and copies go by the apparent order, and the elements
+// are moved into it only when a view or another library needs them there.
 //
 // All of this runs under the interpreter lock.
 #pragma once
@@ -36,6 +36,9 @@ using Inputs = std::span<const Tensor* const>;
 // Gives an operator's result its apparent order, unless it shares an input's memory. Usually it
 // returns an undefined tensor; during an export it may return a copy to use in the result's place.
 Tensor present(const Tensor& result, ResultOrder order, Inputs inputs);
+// Marks the result of a convolution, pool or resize, which may be viewed as channels-last whatever
+// its actual order is.
+Tensor as_window_result(Tensor result);
 // Makes a gradient that Python has not yet seen appear row-major, or in the order of its `owner`.
 void present_gradient(const Tensor& gradient, const Tensor* owner = nullptr);
 // Registers a tensor that Python has got, so that materialize_order() can repoint it.

@@ -1,6 +1,7 @@
 // Convolution, pooling, padding and resizing.
 #include <nanobind/stl/variant.h>
 
+#include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "ops/conv/resize.h"
 #include "upslope/ops.h"
@@ -18,12 +19,13 @@ void define_conv(nb::module_& scope, const char* name, decltype(&conv1d) convolv
         const auto* word = std::get_if<std::string>(&padding);
         if (word != nullptr && *word != "valid" && *word != "same")
           fail("{}: the padding is numbers, 'valid', or with a stride of 1 'same'", name);
-        return convolve(x, weight, or_undefined(bias),
-                        {.stride = stride,
-                         .padding = word != nullptr ? Ints{0} : std::get<Ints>(padding),
-                         .dilation = dilation,
-                         .groups = groups,
-                         .same_padding = word != nullptr && *word == "same"});
+        return as_window_result(
+            convolve(x, weight, or_undefined(bias),
+                     {.stride = stride,
+                      .padding = word != nullptr ? Ints{0} : std::get<Ints>(padding),
+                      .dilation = dilation,
+                      .groups = groups,
+                      .same_padding = word != nullptr && *word == "same"}));
       },
       "input"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0,
       "dilation"_a = 1, "groups"_a = 1, "`padding` may also be 'same', or 'valid' for none.");
@@ -35,12 +37,12 @@ void define_conv_transpose(nb::module_& scope, const char* name,
       name,
       [=](const Tensor& x, const Tensor& weight, const OptionalTensor& bias, const Ints& stride,
           const Ints& padding, const Ints& output_padding, int64_t groups, const Ints& dilation) {
-        return convolve(x, weight, or_undefined(bias),
-                        {.stride = stride,
-                         .padding = padding,
-                         .output_padding = output_padding,
-                         .groups = groups,
-                         .dilation = dilation});
+        return as_window_result(convolve(x, weight, or_undefined(bias),
+                                         {.stride = stride,
+                                          .padding = padding,
+                                          .output_padding = output_padding,
+                                          .groups = groups,
+                                          .dilation = dilation}));
       },
       "input"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0,
       "output_padding"_a = 0, "groups"_a = 1, "dilation"_a = 1);
@@ -51,11 +53,11 @@ void define_max_pool(nb::module_& scope, const char* name, decltype(&max_pool1d)
       name,
       [=](const Tensor& x, const Ints& size, const Axes& stride, const Ints& padding,
           const Ints& dilation, bool ceil_mode) {
-        return pool(x, size,
-                    {.stride = stride.value_or(Ints{}),
-                     .padding = padding,
-                     .dilation = dilation,
-                     .ceil_mode = ceil_mode});
+        return as_window_result(pool(x, size,
+                                     {.stride = stride.value_or(Ints{}),
+                                      .padding = padding,
+                                      .dilation = dilation,
+                                      .ceil_mode = ceil_mode}));
       },
       "input"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
       "ceil_mode"_a = false);
@@ -66,11 +68,11 @@ void define_avg_pool(nb::module_& scope, const char* name, decltype(&avg_pool1d)
       name,
       [=](const Tensor& x, const Ints& size, const Axes& stride, const Ints& padding,
           bool ceil_mode, bool count_include_pad) {
-        return pool(x, size,
-                    {.stride = stride.value_or(Ints{}),
-                     .padding = padding,
-                     .ceil_mode = ceil_mode,
-                     .count_include_pad = count_include_pad});
+        return as_window_result(pool(x, size,
+                                     {.stride = stride.value_or(Ints{}),
+                                      .padding = padding,
+                                      .ceil_mode = ceil_mode,
+                                      .count_include_pad = count_include_pad}));
       },
       "input"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "ceil_mode"_a = false,
       "count_include_pad"_a = true);
@@ -81,14 +83,15 @@ void define_adaptive_pool(nb::module_& scope, const char* name, int64_t axes,
   scope.def(
       name,
       [=](const Tensor& x, const std::variant<Dim, std::vector<std::optional<Dim>>>& wanted) {
-        if (const auto* single = std::get_if<Dim>(&wanted)) return pool(x, {*single});
+        if (const auto* single = std::get_if<Dim>(&wanted))
+          return as_window_result(pool(x, {*single}));
         const auto& listed = std::get<1>(wanted);
         if (std::ssize(listed) != axes)
           fail("{}: the output_size must be one number or {}", name, axes);
         Shape sizes;
         for (int64_t i = 0; i < axes; ++i)
           sizes.push_back(listed[i] ? *listed[i] : x.dim(i - axes));
-        return pool(x, sizes);
+        return as_window_result(pool(x, sizes));
       },
       "input"_a, "output_size"_a, "An entry of None keeps the size of that axis.");
 }
@@ -104,7 +107,7 @@ Tensor resized(const Tensor& x, const std::optional<Shape>& size,
                                ? std::vector(std::max<int64_t>(x.rank() - 2, 0), *single)
                                : std::get<1>(*scale);
   }
-  return interpolate(x, options);
+  return as_window_result(interpolate(x, options));
 }
 
 }  // namespace

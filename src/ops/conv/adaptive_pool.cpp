@@ -1,12 +1,98 @@
-// Adaptive windows differ in size, so these pools gather each window's elements and reduce those.
+// Adaptive windows differ in size. On the CPU, an eager call runs a separable filter over them. In
+// a graph or on a GPU, each window's elements are gathered, and then reduced.
 #include "core/dtype.h"
 #include "core/error.h"
+#include "kernels/cpu/conv/separable.h"
+#include "kernels/cpu/conv/window_gradients.h"
 #include "ops/conv/pool.h"
 #include "ops/creation.h"
+#include "ops/dispatch/devices.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
+
+// The filter adds a window's elements one by one. A reduction is more accurate on longer ones.
+constexpr int64_t kMaxFilteredWindow = 1024;
+
+TensorTypes resized_type(std::span<const TensorType> inputs, const Attrs& attrs) {
+  return {{inputs[0].dtype, attrs.get<Shape>("shape")}};
+}
+
+Ints order_of_input(std::span<const Layout> inputs, const Ints&, const Attrs&) {
+  return cpu::separable_order(inputs[0]);
+}
+
+cpu::AxisFilters windows_between(const Operands& operands) {
+  return cpu::adaptive_filters(operands.inputs[0].sizes, operands.outputs[0].sizes);
+}
+
+KernelPtr sum_kernel(const Operands& operands, const Attrs& attrs) {
+  if (attrs.integer("transposed") == 0)
+    return cpu::prepare_separable({.filters = windows_between(operands)}, operands);
+  cpu::AxisFilters filters =
+      cpu::adaptive_filters(operands.outputs[0].sizes, operands.inputs[0].sizes);
+  for (cpu::AxisFilter& filter : filters) {
+    filter = cpu::transposed(filter, ceil_div(filter.outputs, filter.inputs) + 1);
+  }
+  return cpu::prepare_separable({.filters = std::move(filters)}, operands);
+}
+
+const Op kAdaptiveMaxOp{
+    .name = "adaptive_max",
+    .shape_rule = resized_type,
+    .kernel =
+        [](const Operands& operands, const Attrs&) {
+          return cpu::prepare_separable(
+              {.kind = Pooling::max, .filters = windows_between(operands)}, operands);
+        },
+    .output_order = order_of_input,
+};
+
+const Op kAdaptiveArgmaxOp{
+    .name = "adaptive_argmax",
+    .shape_rule =
+        [](std::span<const TensorType>, const Attrs& attrs) {
+          return TensorTypes{{DType::int64, attrs.get<Shape>("shape")}};
+        },
+    .kernel =
+        [](const Operands& operands, const Attrs&) {
+          return cpu::prepare_max_places(windows_between(operands), operands);
+        },
+    .output_order = [](std::span<const Layout> inputs, const Ints&,
+                       const Attrs&) { return cpu::maxima_order(inputs[0]); },
+};
+
+bool suits_filter(const Tensor& x, const Shape& sizes) {
+  if (tracer() != nullptr || find_gpu({&x, 1}) != nullptr || !is_floating(x.dtype()) ||
+      x.numel() == 0 || x.rank() != std::ssize(sizes) + 2 || sizes.size() > 3)
+    return false;
+  for (int64_t axis = 2; axis < x.rank(); ++axis) {
+    if (x.size(axis) / sizes[axis - 2].number() > kMaxFilteredWindow) return false;
+  }
+  return true;
+}
+
+Shape pooled_shape(const Tensor& x, const Shape& sizes) {
+  Shape shape{x.dim(0), x.dim(1)};
+  shape.append(sizes.begin(), sizes.end());
+  return shape;
+}
+
+// The number of elements in each window, as [sizes...].
+Tensor window_sizes(const Tensor& x, const Shape& sizes) {
+  Tensor counts;
+  for (int64_t axis = 2; axis < x.rank(); ++axis) {
+    const int64_t count = sizes[axis - 2].number();
+    std::vector<double> lengths(count);
+    for (int64_t j = 0; j < count; ++j) {
+      const int64_t length = ceil_div((j + 1) * x.size(axis), count) - j * x.size(axis) / count;
+      lengths[j] = static_cast<double>(length);
+    }
+    counts = counts.defined() ? unsqueeze(counts, -1) * tensor(lengths) : tensor(lengths);
+  }
+  return cast(counts, x.dtype());
+}
 
 Ints pooled_axes(const Tensor& x, const Shape& sizes) {
   const int64_t first = x.rank() - std::ssize(sizes);
@@ -39,9 +125,12 @@ Tensor windows_of(const Tensor& x, int64_t axis, Dim count, Tensor* is_inside = 
 Tensor first_largest(const Tensor& x, const Shape& sizes) {
   if (product(sizes) == 1) {
     const Tensor rows = flatten(x, 2);
-    Shape shape{x.dim(0), x.dim(1)};
-    shape.append(sizes.begin(), sizes.end());
-    return reshape(gather(rows, 2, argmax(rows, 2, true)), shape);
+    return reshape(gather(rows, 2, argmax(rows, 2, true)), pooled_shape(x, sizes));
+  }
+  if (suits_filter(x, sizes)) {
+    const Tensor places =
+        call_one(kAdaptiveArgmaxOp, {x.detach()}, {{"shape", pooled_shape(x, sizes)}});
+    return reshape(gather(flatten(x, 2), 2, flatten(places, 2)), places.shape());
   }
   // Windows that overlap are first laid side by side.
   Tensor tiled = x;
@@ -57,11 +146,22 @@ Tensor first_largest(const Tensor& x, const Shape& sizes) {
 
 }  // namespace
 
+const Op kAdaptiveSumOp{
+    .name = "adaptive_sum",
+    .shape_rule = resized_type,
+    .kernel = sum_kernel,
+    .output_order = order_of_input,
+};
+
 Tensor adaptive_avg_pool(const Tensor& x, const Shape& sizes) {
   const Ints axes = pooled_axes(x, sizes);
   if (product(sizes) == 1) return mean(x, axes, true);
   const DType dtype = floating_type(x.dtype());
   Tensor result = cast(x, compute_type(dtype));  // a window's sum may overflow float16
+  if (suits_filter(result, sizes)) {
+    const Attrs attrs{{"shape", pooled_shape(x, sizes)}, {"transposed", int64_t{0}}};
+    return cast(call_one(kAdaptiveSumOp, {result}, attrs) / window_sizes(result, sizes), dtype);
+  }
   for (size_t i = 0; i < axes.size(); ++i) {
     if (result.dim(axes[i]) == sizes[i]) continue;
     Tensor is_inside;
@@ -76,6 +176,8 @@ Tensor adaptive_max_pool(const Tensor& x, const Shape& sizes) {
   const Ints axes = pooled_axes(x, sizes);
   if (is_recorded({&x, 1}) && axes[0] == 2) return first_largest(x, sizes);
   if (product(sizes) == 1) return amax(x, axes, true);
+  if (suits_filter(x, sizes))
+    return call_one(kAdaptiveMaxOp, {x}, {{"shape", pooled_shape(x, sizes)}});
   Tensor result = x;
   for (size_t i = 0; i < axes.size(); ++i) {
     result = amax(windows_of(result, axes[i], sizes[i]), {axes[i] + 1});

@@ -1,5 +1,7 @@
 #include "ops/conv/conv.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "kernels/cpu/conv/conv.h"
 #include "kernels/gpu/kernels.h"
@@ -33,14 +35,23 @@ TensorTypes conv_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
 
 // The window's axes start at 2 in both forms of the weights. Packed ones have two more after them.
 template <bool kIsFused>
+ConvProblem problem_of(const Layout& weights, const Attrs& attrs) {
+  return {.window = window_of({weights.sizes.begin() + 2, weights.sizes.end() - (kIsFused ? 2 : 0)},
+                              attrs),
+          .groups = attrs.integer("groups"),
+          .epilogue = kIsFused ? attrs.get<ProgramPtr>("epilogue") : nullptr};
+}
+
+template <bool kIsFused>
 KernelPtr conv_kernel(const Operands& operands, const Attrs& attrs) {
-  const Ints& weights = operands.inputs[1].sizes;
-  const Ints size(weights.begin() + 2, weights.end() - (kIsFused ? 2 : 0));
   const auto prepare = operands.gpu != nullptr ? gpu::prepare_conv : cpu::prepare_conv;
-  return prepare({.window = window_of(size, attrs),
-                  .groups = attrs.integer("groups"),
-                  .epilogue = kIsFused ? attrs.get<ProgramPtr>("epilogue") : nullptr},
-                 operands);
+  return prepare(problem_of<kIsFused>(operands.inputs[1], attrs), operands);
+}
+
+template <bool kIsFused>
+Ints conv_order(std::span<const Layout> inputs, const Ints& sizes, const Attrs& attrs) {
+  if (std::ranges::count(sizes, 0) > 0) return channels_last_order(std::ssize(sizes));
+  return cpu::conv_order(problem_of<kIsFused>(inputs[1], attrs), inputs[0], sizes);
 }
 
 int64_t multiply_adds(const Operands& operands) {
@@ -92,7 +103,7 @@ const Op kConvOp{
     .min_inputs = 2,
     .shape_rule = conv_rule,
     .kernel = conv_kernel<false>,
-    .output_order = prefer_channels_last,
+    .output_order = conv_order<false>,
     .multiply_adds = multiply_adds,
     .has_gpu_kernel = true,
 };
@@ -103,7 +114,7 @@ const Op kBiasedConvOp{
     .shape_rule = conv_rule,
     .body = biased_body,
     .kernel = conv_kernel<false>,
-    .output_order = prefer_channels_last,
+    .output_order = conv_order<false>,
 };
 
 const Op kFusedConvOp{
@@ -116,7 +127,7 @@ const Op kFusedConvOp{
     .shape_rule = fused_rule,
     .body = fused_body,
     .kernel = conv_kernel<true>,
-    .output_order = prefer_channels_last,
+    .output_order = conv_order<true>,
     .label = [](const Attrs& attrs) { return fused_label("conv", attrs); },
     .multiply_adds = multiply_adds,
     .has_gpu_kernel = true,

@@ -12,6 +12,9 @@ extern const Op kBiasedConvOp;
 // The fused form (ops/gemm/packing.h), which the compiler makes. Attributes: those of kConvOp, and
 // epilogue.
 extern const Op kFusedConvOp;
+// A transposed convolution, perhaps with a bias, for eager calls on the CPU. Attributes: those of
+// kConvOp. No graph holds it.
+extern const Op kConvTransposeOp;
 
 // `weights` are [out channels, in channels / groups, window...]; `bias` may be undefined.
 Tensor conv(const Tensor& x, const Tensor& weights, const Tensor& bias, const Sliding& sliding,

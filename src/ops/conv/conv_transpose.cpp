@@ -2,11 +2,17 @@
 // into the input. Write an output position as stride * q + r, and call r its phase. The outputs of
 // one phase are a convolution over q with every stride-th tap of the filter. So all phases are one
 // convolution with more output channels, whose results are then interleaved.
+//
+// That form pads each phase's filter to the longest, so an eager call on the CPU mostly has a
+// kernel run the phases one by one.
 #include <algorithm>
 
+#include "core/dtype.h"
 #include "core/error.h"
+#include "kernels/cpu/conv/conv.h"
 #include "ops/conv/conv.h"
 #include "ops/creation.h"
+#include "ops/dispatch/devices.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
@@ -59,22 +65,9 @@ Tensor interleave_phases(const Tensor& y, const Ints& strides, int64_t groups, D
   return movedim(reshape(permute(split_axis(y, 1, parts), order), shape), -1, 1);
 }
 
-}  // namespace
-
-Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias,
-                      const Sliding& sliding, int64_t groups) {
+Tensor with_merged_phases(const Tensor& x, const Tensor& weights, const Tensor& bias,
+                          const Sliding& sliding, int64_t groups) {
   const size_t spatial = sliding.strides.size();
-  const auto is_positive = [](int64_t value) { return value > 0; };
-  if (x.shape().size() != spatial + 2 || weights.rank() != x.rank() ||
-      sliding.dilations.size() != spatial || groups < 1 ||
-      surely_differ(x.dim(1), weights.dim(0)) ||
-      !std::ranges::all_of(sliding.strides, is_positive) ||
-      !std::ranges::all_of(sliding.dilations, is_positive)) {
-    fail(
-        "conv_transpose: the weights {}, strides {} and dilations {} do not fit the input {} in {} "
-        "group(s)",
-        weights.shape(), sliding.strides, sliding.dilations, x.shape(), groups);
-  }
   const Tensor filters = phase_filters(weights, sliding, groups);
   Sliding plain{Ints(spatial, 1), Ints(spatial, 1), {}, {}};
   Shape before(2, 0);
@@ -99,6 +92,101 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias
                                 : bias;
   const Tensor phases = conv(x, filters, phase_bias, plain, groups);
   return pad(interleave_phases(phases, sliding.strides, groups, weights.dim(1)), before, after, 0);
+}
+
+Shape transposed_shape(const Shape& x, const Shape& weights, const Sliding& sliding,
+                       int64_t groups) {
+  Shape shape{x[0], weights[1] * groups};
+  for (size_t i = 0; i < sliding.strides.size(); ++i) {
+    shape.push_back((x[i + 2] - 1) * sliding.strides[i] +
+                    (weights[i + 2] - 1) * sliding.dilations[i] + 1 - sliding.pads_before[i] -
+                    sliding.pads_after[i]);
+  }
+  return shape;
+}
+
+ConvProblem problem_of(const Layout& weights, const Attrs& attrs) {
+  return {window_of({weights.sizes.begin() + 2, weights.sizes.end()}, attrs),
+          attrs.integer("groups"), nullptr};
+}
+
+// Any operands that are not valid are left to the merged form, which refuses them.
+bool suits_kernel(const Tensors& inputs, const Sliding& sliding, int64_t groups) {
+  constexpr int64_t kMaxPhases = 64;
+  if (tracer() != nullptr || find_gpu(inputs) != nullptr) return false;
+  const Tensor& x = inputs[0];
+  const Tensor& weights = inputs[1];
+  if (!is_floating(x.dtype()) || weights.dtype() != x.dtype() || x.rank() < 3 || x.rank() > 5 ||
+      x.numel() == 0 || weights.numel() == 0 || x.size(1) % groups != 0)
+    return false;
+  int64_t phases = 1;
+  for (int64_t i = 0; i < x.rank() - 2; ++i) {
+    const auto [low, high] =
+        std::minmax({sliding.pads_before[i].number(), sliding.pads_after[i].number(),
+                     sliding.dilations[i], sliding.strides[i]});
+    if (low < -kMaxWindowExtent || high > kMaxWindowExtent) return false;
+    phases = std::min(phases * sliding.strides[i], kMaxPhases + 1);
+  }
+  const Shape shape = transposed_shape(x.shape(), weights.shape(), sliding, groups);
+  if (std::ranges::min(to_sizes(shape)) < 1 ||
+      (inputs.size() > 2 && inputs[2].shape() != Shape{shape[1]}))
+    return false;
+  // Merged phases fill the vectors that a few output channels would not.
+  return phases == 1 || (phases <= kMaxPhases && (groups > 1 || weights.size(1) >= kPanelWidth));
+}
+
+}  // namespace
+
+const Op kConvTransposeOp{
+    .name = "conv_transpose",
+    .min_inputs = 2,
+    .max_inputs = 3,
+    .shape_rule =
+        [](std::span<const TensorType> inputs, const Attrs& attrs) {
+          return TensorTypes{
+              {inputs[0].dtype, transposed_shape(inputs[0].shape, inputs[1].shape,
+                                                 sliding_of(attrs), attrs.integer("groups"))}};
+        },
+    .kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_conv_transpose(problem_of(operands.inputs[1], attrs), operands);
+        },
+    .output_order =
+        [](std::span<const Layout> inputs, const Ints& sizes, const Attrs& attrs) {
+          return cpu::conv_transpose_order(problem_of(inputs[1], attrs), inputs[0], sizes);
+        },
+};
+
+Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias,
+                      const Sliding& sliding, int64_t groups) {
+  const size_t spatial = sliding.strides.size();
+  const auto is_positive = [](int64_t value) { return value > 0; };
+  if (x.shape().size() != spatial + 2 || weights.rank() != x.rank() ||
+      sliding.dilations.size() != spatial || groups < 1 ||
+      surely_differ(x.dim(1), weights.dim(0)) ||
+      !std::ranges::all_of(sliding.strides, is_positive) ||
+      !std::ranges::all_of(sliding.dilations, is_positive)) {
+    fail(
+        "conv_transpose: the weights {}, strides {} and dilations {} do not fit the input {} in {} "
+        "group(s)",
+        weights.shape(), sliding.strides, sliding.dilations, x.shape(), groups);
+  }
+  // Over a single element the stride makes no difference. One as long as the filter gives each tap
+  // a phase of its own, so that none is multiplied by padding.
+  Sliding steps = sliding;
+  for (int64_t i = 0; i < x.rank() - 2; ++i) {
+    const Dim taps = weights.dim(i + 2);
+    if (x.dim(i + 2) == 1 && steps.dilations[i] == 1 && taps.is_number() && taps != 0)
+      steps.strides[i] = taps.number();
+  }
+  Tensors inputs{x, weights};
+  if (bias.defined()) inputs.push_back(bias);
+  if (!suits_kernel(inputs, steps, groups))
+    return with_merged_phases(x, weights, bias, steps, groups);
+  if (bias.defined()) inputs[2] = cast(bias, x.dtype());
+  Attrs attrs = to_attrs(steps);
+  attrs.set("groups", groups);
+  return call_one(kConvTransposeOp, inputs, attrs);
 }
 
 }  // namespace upslope

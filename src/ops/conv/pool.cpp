@@ -4,7 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "kernels/cpu/conv/conv.h"
+#include "kernels/cpu/conv/pool.h"
 #include "kernels/gpu/kernels.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
@@ -63,7 +63,8 @@ const Op kPoolOp{
     .name = "pool",
     .shape_rule = pool_rule,
     .kernel = pool_kernel,
-    .output_order = prefer_channels_last,
+    .output_order = [](std::span<const Layout> inputs, const Ints&,
+                       const Attrs&) { return cpu::pool_order(inputs[0]); },
     .label = [](const Attrs& attrs) { return attrs.get<std::string>("kind") + "_pool"; },
     .has_gpu_kernel = true,
 };

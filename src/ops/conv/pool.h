@@ -16,6 +16,10 @@ Tensor sum_pool(const Tensor& x, const Ints& window, const Sliding& sliding, boo
 Tensor avg_pool(const Tensor& x, const Ints& window, const Sliding& sliding, bool ceil_mode,
                 bool counts_padding);
 
+// The sums over adaptive windows, for eager calls on the CPU. The attribute `shape` is the
+// result's. With `transposed`, it is instead the gradient of such sums over a tensor of that shape.
+extern const Op kAdaptiveSumOp;
+
 // Pools the last axes down to `sizes`, with windows that together cover each axis.
 Tensor adaptive_avg_pool(const Tensor& x, const Shape& sizes);
 Tensor adaptive_max_pool(const Tensor& x, const Shape& sizes);

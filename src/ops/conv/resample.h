@@ -1,4 +1,4 @@
-// Reading between a tensor's elements, and beyond its ends.
+// Reading between a tensor's elements.
 #pragma once
 
 #include "ops/dispatch/call.h"
@@ -17,12 +17,28 @@ struct Resampling {
   bool excludes_outside = false;
 };
 
-// x at the positions `at` along one axis. Positions past the ends are taken as the ends.
-Tensor sample_nearest(const Tensor& x, int64_t axis, const Tensor& at);
-Tensor sample_between(const Tensor& x, int64_t axis, const Tensor& at, const Resampling& how);
+// How one axis is resampled. Output j is the sum over t of weights[j, t] times the element at
+// starts[j] + t; with no weights, it is the element at starts[j]. Positions past the ends are taken
+// as the ends.
+struct AxisTaps {
+  int64_t axis = 0;
+  Tensor starts;
+  Tensor weights;
+};
 
-enum class Padding : uint8_t { edge, reflect, wrap };
-// As pad(), but the padding copies elements of x.
-Tensor pad_from_inside(const Tensor& x, const Shape& before, const Shape& after, Padding mode);
+// The taps for the positions `at`. The weights are of type `compute`.
+AxisTaps taps_at(int64_t axis, const Tensor& at);
+AxisTaps taps_between(int64_t axis, Dim size, const Tensor& at, const Resampling& how,
+                      DType compute);
+
+// Either all the axes have weights, in the compute type of x, or none has.
+Tensor resample(const Tensor& x, std::span<const AxisTaps> axes);
+
+// The inputs are x, the starts for each of the attribute `axes`, and then any weights for each.
+extern const Op kResampleOp;
+// Takes the gradient of such a result in place of x, and has the shape of x as the attribute
+// `shape`. It serves eager calls on the CPU.
+extern const Op kResampleGradientOp;
+Tensor resample_gradient(TensorSpan inputs, const Shape& shape, Attrs attrs);
 
 }  // namespace upslope

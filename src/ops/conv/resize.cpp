@@ -10,23 +10,24 @@
 #include "ops/creation.h"
 #include "ops/elementwise/selection.h"
 #include "ops/movement/movement.h"
+#include "ops/movement/padding.h"
 #include "upslope/ops.h"
 
 namespace upslope {
 namespace {
 
 // Cropping comes last, as in PyTorch, so the padding may mirror elements that are then cut off.
-Tensor pad_then_crop(const Tensor& x, const Shape& before, const Shape& after, Padding mode) {
+Tensor pad_then_crop(const Tensor& x, const Shape& before, const Shape& after, PadMode mode) {
   const auto limited = [](Shape amounts, bool keeps_positive) {
     for (Dim& amount : amounts) amount = keeps_positive ? max(amount, 0) : min(amount, 0);
     return amounts;
   };
-  return pad(pad_from_inside(x, limited(before, true), limited(after, true), mode),
+  return pad(pad_edges(x, limited(before, true), limited(after, true), mode),
              limited(before, false), limited(after, false), 0);
 }
 
-Tensor resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,
-                   const std::string& mode, bool aligns_corners) {
+AxisTaps resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,
+                     const std::string& mode, bool aligns_corners) {
   const DType compute = compute_type(floating_type(x.dtype()));
   // As in PyTorch, a linear mode leaves alone an axis that keeps its size.
   if (mode.ends_with("linear") && size == x.dim(axis)) factor.reset();
@@ -36,13 +37,12 @@ Tensor resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<double
   if (mode.starts_with("nearest")) {
     // Rounded to float32 as in PyTorch, so that float64 does not fall just short of a whole number.
     const Tensor at = (mode == "nearest" ? steps : steps + 0.5) * spacing;
-    return sample_nearest(x, axis, floor(cast(at, DType::float32)));
+    return taps_at(axis, cast(at, DType::float32));
   }
   const Tensor at = aligns_corners ? steps * (length(x.dim(axis) - 1) / length(max(size - 1, 1)))
                                    : (steps + 0.5) * spacing - 0.5;
-  return cast(sample_between(cast(x, compute), axis, at,
-                             {mode == "bicubic" ? std::optional(-0.75) : std::nullopt}),
-              floating_type(x.dtype()));
+  return taps_between(axis, x.dim(axis), at,
+                      {mode == "bicubic" ? std::optional(-0.75) : std::nullopt}, compute);
 }
 
 Dim scaled_size(Dim size, double factor) {
@@ -70,15 +70,15 @@ Tensor pad_last_axes(const Tensor& x, const Shape& amounts, const std::string& m
       fail("pad: a reflection must be shorter than its axis, but {} does not fit {}", amounts,
            x.shape());
   }
-  const std::map<std::string, Padding> modes = {
-      {"replicate", Padding::edge}, {"reflect", Padding::reflect}, {"circular", Padding::wrap}};
+  const std::map<std::string, PadMode> modes = {
+      {"replicate", PadMode::edge}, {"reflect", PadMode::reflect}, {"circular", PadMode::wrap}};
   if (mode != "constant" && !modes.contains(mode))
     fail("pad: the mode '{}' is not 'constant', 'reflect', 'replicate' or 'circular'", mode);
   if (mode != "constant" && value != 0)
     fail("pad: the mode '{}' takes no value; leave it out, or use 'constant'", mode);
   const Tensor padded = mode == "constant"
                             ? pad(x, before, after, check_representable("pad", value, x.dtype()))
-                        : mode == "circular" ? pad_from_inside(x, before, after, Padding::wrap)
+                        : mode == "circular" ? pad_edges(x, before, after, PadMode::wrap)
                                              : pad_then_crop(x, before, after, modes.at(mode));
   return padded.impl().storage == x.impl().storage ? clone(padded) : padded;
 }
@@ -105,14 +105,13 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   for (int64_t i = 0; i < std::ssize(factors); ++i)
     sizes.push_back(scaled_size(x.dim(i + 2), factors[i]));
   if (mode == "area") return adaptive_avg_pool(x, sizes);
-  Tensor result = x;
+  std::vector<AxisTaps> taps;
   for (int64_t i = axes - 1; i >= 0; --i) {
     if (surely_less(sizes[i], 1)) fail("interpolate: the result would have the sizes {}", sizes);
-    result = resize_axis(result, i + 2, sizes[i], scale ? std::optional(factors[i]) : std::nullopt,
-                         mode, aligns_corners);
+    taps.push_back(resize_axis(x, i + 2, sizes[i], scale ? std::optional(factors[i]) : std::nullopt,
+                               mode, aligns_corners));
   }
-  // Gathering leaves the resized axes outermost in memory; the next layer wants channels last.
-  return movedim(contiguous(movedim(result, 1, -1)), -1, 1);
+  return resample(mode.starts_with("nearest") ? x : cast(x, floating_type(x.dtype())), taps);
 }
 
 }  // namespace upslope

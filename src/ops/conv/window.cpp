@@ -4,9 +4,6 @@
 
 namespace upslope {
 
-// Limits a window's extent, stride and padding, so that the kernels' byte offsets fit in 64 bits.
-constexpr int64_t kMaxWindowExtent = 1 << 22;
-
 Attrs to_attrs(const Sliding& sliding) {
   return {{"strides", to_shape(sliding.strides)},
           {"dilations", to_shape(sliding.dilations)},

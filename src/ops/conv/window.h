@@ -6,6 +6,9 @@
 
 namespace upslope {
 
+// Limits a window's extent, stride and padding, so that the kernels' byte offsets fit in 64 bits.
+inline constexpr int64_t kMaxWindowExtent = 1 << 22;
+
 // How a window slides over [batch, channels, spatial...]. Each has an entry for each spatial axis.
 struct Sliding {
   Ints strides;

@@ -1,8 +1,9 @@
-// No graph holds these composites. Their bodies serve GPUs, other types and second derivatives.
+// No graph holds these composites. Their bodies serve GPUs, rare cases and second derivatives.
 #include "ops/conv/window_gradients.h"
 
 #include <limits>
 
+#include "kernels/cpu/conv/separable.h"
 #include "kernels/cpu/conv/window_gradients.h"
 #include "ops/conv/conv.h"
 #include "ops/creation.h"
@@ -12,10 +13,6 @@
 
 namespace upslope {
 namespace {
-
-bool suits_kernel(const Operands& operands) {
-  return operands.outputs[0].dtype == DType::float32 && operands.inputs[0].count() > 0;
-}
 
 // The filters' gradient is itself a convolution of the input, in which the batch plays the
 // channels, the output's gradient plays the weights, and strides and dilations swap.
@@ -30,7 +27,7 @@ Tensors filter_gradient_body(TensorSpan inputs, const Attrs& attrs) {
 }
 
 KernelPtr filter_gradient_kernel(const Operands& operands, const Attrs& attrs) {
-  if (!suits_kernel(operands)) return nullptr;
+  if (operands.inputs[0].count() == 0) return nullptr;
   const Ints& sizes = operands.outputs[0].sizes;
   return cpu::prepare_filter_gradient(
       {window_of({sizes.begin() + 2, sizes.end()}, attrs), attrs.integer("groups"), nullptr},
@@ -46,12 +43,8 @@ const Op kFilterGradientOp{
         },
     .body = filter_gradient_body,
     .kernel = filter_gradient_kernel,
-    .output_order =
-        [](std::span<const Layout>, const Ints& sizes, const Attrs&) {
-          Ints order = axis_range(2, std::ssize(sizes));
-          for (const int64_t axis : {1, 0}) order.push_back(axis);
-          return order;
-        },
+    .output_order = [](std::span<const Layout>, const Ints& sizes,
+                       const Attrs&) { return cpu::filter_gradient_order(std::ssize(sizes)); },
 };
 
 bool is_max(const Attrs& attrs) { return attrs.get<std::string>("kind") == "max"; }
@@ -95,9 +88,15 @@ Tensors pool_gradient_body(TensorSpan inputs, const Attrs& attrs) {
 }
 
 KernelPtr pool_gradient_kernel(const Operands& operands, const Attrs& attrs) {
-  if (!suits_kernel(operands)) return nullptr;
-  return cpu::prepare_pool_gradient(is_max(attrs) ? Pooling::max : Pooling::sum,
-                                    window_of(attrs.integers("window"), attrs), operands);
+  const Window window = window_of(attrs.integers("window"), attrs);
+  cpu::AxisFilters filters =
+      cpu::window_filters(window, operands.inputs[0].sizes, operands.inputs[2].sizes);
+  if (is_max(attrs)) return cpu::prepare_max_gradient(std::move(filters), operands);
+  for (size_t i = 0; i < filters.size(); ++i) {
+    if (filters[i].step != 1) return nullptr;
+    filters[i] = cpu::transposed(filters[i], ceil_div(window.size[i], window.strides[i]));
+  }
+  return cpu::prepare_separable({.filters = std::move(filters), .input = 2}, operands);
 }
 
 const Op kPoolGradientOp{
@@ -107,7 +106,10 @@ const Op kPoolGradientOp{
                      const Attrs&) { return TensorTypes{inputs[0]}; },
     .body = pool_gradient_body,
     .kernel = pool_gradient_kernel,
-    .output_order = prefer_channels_last,
+    .output_order =
+        [](std::span<const Layout> inputs, const Ints&, const Attrs& attrs) {
+          return is_max(attrs) ? cpu::maxima_order(inputs[0]) : cpu::separable_order(inputs[2]);
+        },
 };
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
@@ -196,21 +194,21 @@ Tensor lower_resize(const Node& node) {
   Tensor x =
       mode == "nearest" ? node.input(0) : cast(node.input(0), compute_type(floating_type(dtype)));
   Tensor is_outside;
-  std::vector<Axis> axes = read_axes(node, is_cropped);
-  // The axis that is gathered last becomes the outermost in memory.
-  std::ranges::sort(axes, std::greater(), &Axis::axis);
-  for (const Axis& axis : axes) {
+  std::vector<AxisTaps> taps;
+  for (const Axis& axis : read_axes(node, is_cropped)) {
     if (!is_cropped && !is_traced(axis.scale) && axis.scale.item() == 1 && axis.to == axis.from)
       continue;
-    x = mode == "nearest" ? sample_nearest(x, axis.axis, nearest_positions(node, axis, transform))
-                          : sample_between(x, axis.axis, coordinates_of(axis, transform),
-                                           resampling_of(node, axis, mode == "cubic"));
+    taps.push_back(mode == "nearest"
+                       ? taps_at(axis.axis, nearest_positions(node, axis, transform))
+                       : taps_between(axis.axis, axis.from, coordinates_of(axis, transform),
+                                      resampling_of(node, axis, mode == "cubic"), x.dtype()));
     if (!is_cropped) continue;
     const Tensor at = coordinates_of(axis, transform);
     const Tensor is_beyond =
         along_axis(logical_or(lt(at, 0), gt(at, as_float(axis.from - 1))), axis.axis, x.rank());
     is_outside = is_outside.defined() ? logical_or(is_outside, is_beyond) : is_beyond;
   }
+  x = resample(x, taps);
   if (is_cropped) x = where(is_outside, cast(node.real("extrapolation_value", 0), x.dtype()), x);
   if (is_floating(dtype) || mode == "nearest") return cast(x, dtype);
   return saturating_cast(round(x), dtype);

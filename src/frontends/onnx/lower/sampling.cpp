@@ -1,11 +1,11 @@
-// Operators that read an image at computed points. Each point has a few taps along each axis, and
-// its value is the weighted sum over all their combinations.
+// Operators that read an image at computed points.
+#include "ops/conv/sampling.h"
+
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "graph/control_flow.h"
 #include "ops/control.h"
-#include "ops/conv/resample.h"
 #include "ops/creation.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
@@ -13,73 +13,15 @@
 namespace upslope::onnx {
 namespace {
 
-// One sample along one axis, for each point.
-struct Tap {
-  Tensor position;
-  Tensor weight;
-};
-
-// `width` is 1, 2 or 4, for nearest, linear or cubic.
-std::vector<Tap> taps_around(const Tensor& at, int64_t width) {
-  if (width == 1) return {{round(at), 1}};
-  std::vector<Tap> taps;
-  for (int64_t step = 1 - width / 2; step <= width / 2; ++step) {
-    const Tensor position = floor(at) + step;
-    taps.push_back(
-        {position, width == 2 ? linear_weight(position - at) : cubic_weight(position - at, -0.75)});
-  }
-  return taps;
-}
-
-// Combines the weighted elements at each choice of a tap for each axis. The image is [leading...,
-// spatial..., channels], and is zero outside. The result is [points..., channels].
-Tensor sample(const Tensor& image, Tensors indices, std::span<const std::vector<Tap>> axes,
-              Tensor (*combine)(const Tensor&, const Tensor&) = add, const Tensor& weight = 1) {
-  if (axes.empty()) {
-    const Tensor factor = unsqueeze(cast(weight, image.dtype()), -1);
-    return where(eq(factor, 0), 0, gather_slices(image, indices) * factor);
-  }
-  const Tensor last = size_tensor(image.dim(std::ssize(indices)) - 1);
-  indices.push_back({});
-  Tensor total;
-  for (const Tap& tap : axes[0]) {
-    indices.back() = clamp(cast(tap.position, DType::int64), 0, last);
-    const Tensor term = sample(image, indices, axes.subspan(1), combine,
-                               where(eq(tap.position, indices.back()), weight * tap.weight, 0.0));
-    total = total.defined() ? combine(total, term) : term;
-  }
-  return total;
-}
-
 Tensor lower_grid_sample(const Node& node) {
-  const Tensor x = node.input(0);
-  const Tensor grid = widened(node.input(1));
-  const int64_t spatial = x.rank() - 2;
-  if (spatial < 1 || spatial > 4 || grid.rank() != x.rank() ||
-      surely_differ(grid.dim(-1), spatial)) {
-    fail("the grid {} does not fit the input {}", grid.shape(), x.shape());
-  }
   const std::string mode =
       node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const int64_t width = mode == "nearest" ? 1 : mode.ends_with("linear") ? 2 : 4;
-  const std::string padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
-  const double margin = node.flag("align_corners") ? 0 : 0.5;
-  std::vector<std::vector<Tap>> axes;
-  for (int64_t axis = 0; axis < spatial; ++axis) {
-    const Tensor last = cast(size_tensor(x.dim(axis + 2) - 1), grid.dtype());
-    const Tensor span = last + 2 * margin;
-    const auto apply_padding = [&](const Tensor& at) {
-      if (padding == "zeros") return at;
-      if (padding == "border") return clamp(at, 0, last);
-      const Tensor phase = remainder(at + margin, maximum(2 * span, 1));
-      return clamp(minimum(phase, 2 * span - phase) - margin, 0, last);
-    };
-    const Tensor at = (select(grid, -1, spatial - 1 - axis) + 1) / 2 * span - margin;
-    axes.push_back(taps_around(width == 4 ? at : apply_padding(at), width));
-    for (Tap& tap : axes.back()) tap.position = apply_padding(tap.position);
-  }
-  const Tensor batch = positions_along(x.dim(0), 0, spatial + 1);
-  return cast(movedim(sample(movedim(widened(x), 1, -1), {batch}, axes), -1, 1), x.dtype());
+  return grid_sample(node.input(0), node.input(1),
+                     mode == "nearest"          ? 1
+                     : mode.ends_with("linear") ? 2
+                                                : 4,
+                     node.choice("padding_mode", {"zeros", "border", "reflection"}),
+                     node.flag("align_corners"));
 }
 
 Tensor lower_affine_grid(const Node& node) {
@@ -132,9 +74,9 @@ Tensor lower_roi_align(const Node& node) {
       parts.push_back(samples);
     }
     parts.push_back(image.dim(-1));
-    const Tensor values = reshape(
-        sample(image, {index_select(node.input(2), 0, region)}, axes, is_max ? maximum : add),
-        parts);
+    const Tensor values = reshape(sample_points(image, {index_select(node.input(2), 0, region)},
+                                                axes, is_max ? maximum : add),
+                                  parts);
     const Tensor count = size_tensor(parts[1] * parts[3]);
     const Tensor pooled = is_max ? amax(values, {1, 3}) : sum(values, {1, 3}) / count;
     return LoopState{.stacked = {where(eq(count, 0), 0, pooled)}};
@@ -167,8 +109,8 @@ Tensor lower_deform_conv(const Node& node) {
                                                      {offset_groups, window[0], window[1]})
                                         : 1;
   const Tensor samples =
-      sample(image, {positions_along(x.dim(0), 0, 6), positions_along(offset_groups, 1, 6)}, axes,
-             add, mask);
+      sample_points(image, {positions_along(x.dim(0), 0, 6), positions_along(offset_groups, 1, 6)},
+                    axes, add, mask);
   const int64_t groups = node.integer("group", 1);
   const Tensor columns =
       reshape(movedim(samples, -1, 2), {x.dim(0), groups, -1, offsets.dim(5) * offsets.dim(6)});

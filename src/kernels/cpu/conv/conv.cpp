@@ -1,15 +1,15 @@
 // A convolution is a GEMM with a row for each output pixel and a column for each output channel
-// (gemm/driver.h). In float32, depthwise filters and 3 x 3 filters may get faster kernels of their
-// own. Pooling uses the same table of pixels, with other microkernels.
+// (gemm/driver.h), unless its groups are small enough for another method (method.h). In float32,
+// 3 x 3 filters may get Winograd's.
 #include "kernels/cpu/conv/conv.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/dtype.h"
-#include "core/integer_range.h"
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/images.h"
+#include "kernels/cpu/conv/method.h"
+#include "kernels/cpu/conv/planar.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/gemm/tiled_kernel.h"
 #include "kernels/cpu/movement/copy_list.h"
@@ -26,39 +26,90 @@ Layout filters_by_group(const Layout& weights, int64_t groups) {
   return filters;
 }
 
-// Drops the taps that lie in the padding for every output. A window may be far larger than its
-// image.
-Window trimmed(Window window, const Ints& input, const Ints& output) {
-  for (size_t i = 0; i < window.size.size(); ++i) {
-    const int64_t dilation = window.dilations[i];
-    const int64_t pad = window.pads_before[i];
-    const int64_t last =
-        std::clamp<int64_t>((input[i + 2] - 1 + pad) / dilation, 0, window.size[i] - 1);
-    const int64_t first =
-        std::clamp<int64_t>((pad - (output[i + 2] - 1) * window.strides[i]) / dilation, 0, last);
-    window.size[i] = last - first + 1;
-    window.pads_before[i] -= first * dilation;
+void pack_weights(const ConvProblem& problem, const Layout& weights, int64_t groups, DType compute,
+                  Staging& staging) {
+  if (problem.epilogue) return staging.make_contiguous(1, weights, compute);  // packed already
+  const Layout filters = filters_by_group(weights, groups);
+  staging.convert_input(1, packed_bytes(filters, 1, compute), prepare_packing(filters, 1, compute));
+}
+
+// Repacks weights that have a panel for each small group, so that the groups share panels.
+DerivedInput with_shared_panels(const Layout& packed, int64_t channels) {
+  const int64_t groups = packed.sizes[0];
+  const int64_t together = kPanelWidth / channels;
+  Layout panels = packed;
+  panels.sizes[0] = ceil_div(groups, together);
+  panels = contiguous_layout(DType::float32, panels.sizes);
+  auto copy = std::make_unique<CopyList>();
+  if (groups % together != 0) copy->add_zeros(panels, 0);
+  for (int64_t i = 0; i < std::min(together, groups); ++i) {
+    Layout from = packed;
+    from.sizes[0] = ceil_div(groups - i, together);
+    from.sizes.back() = channels;
+    from.strides[0] *= together;
+    copy->add(0, from, i * packed.strides[0], {panels.dtype, from.sizes, panels.strides},
+              i * channels);
   }
-  return window;
+  return {1, "shared_panels_" + std::to_string(channels), panels, std::move(copy)};
+}
+
+Epilogue epilogue_of(const ConvProblem& problem, const TiledProblem& tiled,
+                     const Operands& operands, Staging& staging) {
+  const bool has_plain_bias = !problem.epilogue && operands.inputs.size() > 2;
+  return {has_plain_bias ? identity_program() : problem.epilogue, tiled, operands,
+          channels_last_order(operands.outputs[0].rank()), staging};
+}
+
+KernelPtr prepare_in_lanes(const ConvProblem& problem, const Operands& operands) {
+  const Layout& output = operands.outputs[0];
+  const GroupSize group = group_size(problem, operands.inputs[0], output.sizes);
+  Staging staging;
+  const Layout input = with_adjacent_channels(operands.inputs[0], DType::float32, staging);
+  std::optional<DerivedInput> panels;
+  if (!problem.epilogue || group.outputs == 1) {
+    pack_weights(problem, operands.inputs[1], 1, DType::float32, staging);
+  } else if (operands.is_constant(1)) {
+    panels = with_shared_panels(operands.inputs[1], group.outputs);
+  } else {
+    DerivedInput form = with_shared_panels(operands.inputs[1], group.outputs);
+    staging.convert_input(1, form.layout.bytes(), std::move(form.make));
+  }
+  const Epilogue epilogue = epilogue_of(problem, {.dtype = DType::float32}, operands, staging);
+  KernelPtr kernel =
+      staging.around(prepare_depthwise(problem.window, group, input, output, epilogue));
+  if (panels) kernel->derive(std::move(*panels));
+  return kernel;
 }
 
 }  // namespace
 
+Ints conv_order(const ConvProblem& problem, const Layout& input, const Ints& output) {
+  return choose_method(problem, input, output) == ConvMethod::planar
+             ? axis_range(0, input.rank())
+             : channels_last_order(input.rank());
+}
+
 KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
   const Layout& output = operands.outputs[0];
+  const ConvMethod method = choose_method(problem, operands.inputs[0], output.sizes);
+  if (method == ConvMethod::depthwise) return prepare_in_lanes(problem, operands);
+
   const DType compute = compute_type(output.dtype);
   const int64_t in_channels = operands.inputs[0].sizes[1];
   const int64_t out_channels = output.sizes[1];
   const bool depthwise = is_depthwise(problem.groups, in_channels, out_channels);
   const int64_t groups = depthwise ? 1 : problem.groups;
+  Staging staging;
+  pack_weights(problem, operands.inputs[1], groups, compute, staging);
+  if (method == ConvMethod::planar)
+    return staging.around(prepare_planar(problem, operands, staging));
+
   TiledProblem tiled{.op = depthwise ? TileOp::depthwise : TileOp::gemm,
                      .dtype = compute,
                      .groups = groups,
                      .m = output.count() / out_channels,
                      .n = out_channels / groups,
                      .k = in_channels / problem.groups};
-
-  Staging staging;
   Window window = problem.window;
   const bool is_merged = merges_taps(problem, in_channels);
   const Layout input =
@@ -67,50 +118,13 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
   if (is_merged) tiled.k *= std::exchange(window.size.back(), 1);
   tiled.taps = tap_count(window);
 
-  if (problem.epilogue) {  // a fused convolution, whose weights are packed already
-    staging.make_contiguous(1, operands.inputs[1], compute);
-  } else {
-    const Layout filters = filters_by_group(operands.inputs[1], groups);
-    staging.convert_input(1, packed_bytes(filters, 1, compute),
-                          prepare_packing(filters, 1, compute));
-  }
-  const bool has_plain_bias = !problem.epilogue && operands.inputs.size() > 2;
-  Epilogue epilogue(has_plain_bias ? identity_program() : problem.epilogue, tiled, operands,
-                    channels_last_order(output.rank()), staging);
-  if (depthwise && compute == DType::float32) {
-    if (KernelPtr kernel = prepare_depthwise(window, input, output, epilogue))
-      return staging.around(std::move(kernel));
-  }
+  Epilogue epilogue = epilogue_of(problem, tiled, operands, staging);
   KernelPtr kernel = prepare_tiled(
       tiled, std::make_unique<WindowRows>(input, output.sizes, window, groups, 0), epilogue);
   if (compute == DType::float32 && suits_winograd(problem, input, output)) {
     kernel = prepare_winograd(window, input, output, std::move(epilogue), std::move(kernel));
   }
   return staging.around(std::move(kernel));
-}
-
-KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands) {
-  const Layout& output = operands.outputs[0];
-  const Window inside = trimmed(window, operands.inputs[0].sizes, output.sizes);
-  DType compute = item_size(output.dtype) <= 2 || output.dtype == DType::float32 ? DType::float32
-                                                                                 : DType::float64;
-  if (kind == Pooling::max && output.dtype == DType::uint8) compute = DType::uint8;
-  if (kind == Pooling::sum && !is_floating(output.dtype)) compute = DType::float64;
-  const TiledProblem tiled{.op = kind == Pooling::max ? TileOp::max : TileOp::sum,
-                           .dtype = compute,
-                           .m = output.count() / output.sizes[1],
-                           .n = output.sizes[1],
-                           .taps = tap_count(inside)};
-  const double lowest = is_floating(output.dtype) ? -std::numeric_limits<double>::infinity()
-                                                  : range_of(output.dtype).first;
-  const double padding = kind == Pooling::max ? lowest : 0;
-
-  Staging staging;
-  const Layout input = with_adjacent_channels(operands.inputs[0], compute, staging);
-  Epilogue epilogue(nullptr, tiled, operands, channels_last_order(output.rank()), staging);
-  return staging.around(
-      prepare_tiled(tiled, std::make_unique<WindowRows>(input, output.sizes, inside, 1, padding),
-                    std::move(epilogue)));
 }
 
 }  // namespace upslope::cpu

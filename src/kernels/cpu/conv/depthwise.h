@@ -1,25 +1,21 @@
+// Float32 convolutions in which each lane of a vector computes its own output channel: depthwise
+// filters, and groups that are so small that a vector holds whole ones.
 #pragma once
 
+#include "kernels/cpu/conv/depthwise_loops.h"
 #include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/problems.h"
 
 namespace upslope::cpu {
 
-// The operands of one run: a few neighbouring output pixels in one line.
-struct DepthwiseRun {
-  const std::byte* const* pixels;  // [line of the window][input pixel under the run]
-  int64_t lines;
-  int64_t length;  // output pixels to write
-  const std::byte* weights;
-  int64_t panel_stride;    // bytes
-  int64_t next_run_bytes;  // from an input pixel to the same one of the next run
-};
-using DepthwiseLoop = void (*)(const DepthwiseRun& run, const TileOutput& output);
+bool fits_in_lanes(GroupSize group);
 
-// A float32 depthwise convolution. Neighbouring windows overlap, so it computes a run of them at
-// once, and loads each input pixel once for all of them. Null for a window that it has no loop for.
-// The input's channel stride must be 1.
-KernelPtr prepare_depthwise(const Window& window, const Layout& input, const Layout& output,
-                            const Epilogue& epilogue);
+// Neighbouring windows overlap, so it computes a run of them at once, and loads each input pixel
+// once for all of them. The input's channel stride must be 1, and the weights packed as one group.
+KernelPtr prepare_depthwise(const Window& window, GroupSize group, const Layout& input,
+                            const Layout& output, const Epilogue& epilogue);
+// As prepare_filter_gradient.
+KernelPtr prepare_depthwise_gradient(const Window& window, GroupSize group,
+                                     const Operands& operands);
 
 }  // namespace upslope::cpu

@@ -6,8 +6,12 @@
 // table of row pointers is refilled for each K block, and threads split K as well.
 #include <algorithm>
 
-#include "core/threads.h"
+#include "core/dtype.h"
+#include "kernels/cpu/conv/chunked_sum.h"
+#include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/images.h"
+#include "kernels/cpu/conv/method.h"
+#include "kernels/cpu/conv/planar.h"
 #include "kernels/cpu/conv/window_gradients.h"
 #include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/gemm/blocks.h"
@@ -19,9 +23,6 @@ constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kBlockRows = 96;
 // The gradients of this many pixels stay in the L1 cache while the rows stream past them.
 constexpr int64_t kKc = 96;
-// K is split into chunks until there are this many tasks. The number is fixed so that the order of
-// the sums does not depend on the threads.
-constexpr int64_t kMinTasks = 16;
 
 // All runs have one length, so it must divide the length of a line.
 int64_t run_length(int64_t line) {
@@ -31,67 +32,46 @@ int64_t run_length(int64_t line) {
   return line;
 }
 
-class FilterGradientKernel final : public Kernel {
+class FilterGradientGemm {
  public:
   // `pixels` and `rows` are the input's strides along K and along M.
-  FilterGradientKernel(const Layout& pixels, const Layout& rows, int64_t channels, int64_t groups,
-                       bool is_depthwise)
-      : kernels_(
-            microkernels(is_depthwise ? TileOp::depthwise : TileOp::strided_gemm, DType::float32)),
+  FilterGradientGemm(const Layout& pixels, const Layout& rows, int64_t channels, int64_t groups)
+      : kernels_(microkernels(TileOp::strided_gemm, DType::float32)),
         pixels_({&pixels, 1}, axis_range(0, pixels.rank())),
-        is_depthwise_(is_depthwise),
         channels_(channels),
         groups_(groups),
         group_bytes_(rows.sizes.back() * kFloatBytes),
-        run_(is_depthwise ? 1 : run_length(pixels_.innermost().size)),
+        run_(run_length(pixels_.innermost().size)),
         runs_(pixels.count() / run_),
         runs_per_k_block_(std::max<int64_t>(kKc / run_, 1)),
         row_blocks_(ceil_div(rows.count(), kBlockRows)),
         column_blocks_(ceil_div(channels / groups, kBlockColumns)),
-        chunks_(std::min(ceil_div(runs_, runs_per_k_block_),
-                         ceil_div(kMinTasks, groups * row_blocks_ * column_blocks_))),
         row_offsets_(rows.count()) {
     const LoopNest nest({&rows, 1}, axis_range(0, rows.rank()));
     for (int64_t row = 0; row < rows.count(); ++row) nest.add_offsets(row, &row_offsets_[row]);
   }
 
-  size_t scratch_bytes() const override {
-    return max_threads() * table_bytes() + (chunks_ - 1) * elements() * kFloatBytes;
+  // A term is a K block.
+  ChunkedSum as_sum() const {
+    return {.elements = std::ssize(row_offsets_) * channels_,
+            .blocks = groups_ * row_blocks_ * column_blocks_,
+            .terms = ceil_div(runs_, runs_per_k_block_),
+            .scratch_bytes = runs_per_k_block_ * kBlockRows * int64_t{sizeof(void*)},
+            .sum_chunk = *this};
   }
 
-  void run(const Launch& launch) const override {
-    auto* const total = launch.outputs[0].host<float>();
-    auto* const partial_sums = (launch.scratch + max_threads() * table_bytes()).host<float>();
-    const int64_t blocks = groups_ * row_blocks_ * column_blocks_;
-    parallel_for(chunks_ * blocks, [&](int64_t task, int slot) {
-      const int64_t chunk = task / blocks;
-      multiply(launch, chunk, task % blocks,
-               chunk == 0 ? total : partial_sums + (chunk - 1) * elements(),
-               (launch.scratch + slot * table_bytes()).host<const std::byte*>());
-    });
-    parallel_for(chunks_ == 1 ? 0 : ceil_div(elements(), kTaskElements), [&](int64_t task, int) {
-      const int64_t end = std::min(elements(), (task + 1) * kTaskElements);
-      for (int64_t chunk = 1; chunk < chunks_; ++chunk) {
-        const float* terms = partial_sums + (chunk - 1) * elements();
-        for (int64_t i = task * kTaskElements; i < end; ++i) total[i] += terms[i];
-      }
-    });
-  }
-
- private:
-  int64_t elements() const { return std::ssize(row_offsets_) * channels_; }
-  int64_t table_bytes() const { return runs_per_k_block_ * kBlockRows * int64_t{sizeof(void*)}; }
-
-  void multiply(const Launch& launch, int64_t chunk, int64_t block, float* sums,
-                const std::byte** table) const {
+  void operator()(const Launch& launch, const Chunk& chunk) const {
+    const int64_t block = chunk.block;
+    auto* const sums = reinterpret_cast<float*>(chunk.sums);
+    const auto** table = reinterpret_cast<const std::byte**>(chunk.scratch);
     const int64_t group = block / (row_blocks_ * column_blocks_);
     const int64_t top = block / column_blocks_ % row_blocks_ * kBlockRows;
     const int64_t rows = std::min(kBlockRows, std::ssize(row_offsets_) - top);
     const int64_t first = group * (channels_ / groups_) + block % column_blocks_ * kBlockColumns;
     const int64_t last = std::min(first + kBlockColumns, (group + 1) * (channels_ / groups_));
     const int64_t tiles = ceil_div(rows, kernels_.mr);
-    const int64_t begin = runs_ * chunk / chunks_;
-    const int64_t end = runs_ * (chunk + 1) / chunks_;
+    const int64_t begin = chunk.begin * runs_per_k_block_;
+    const int64_t end = std::min(chunk.end * runs_per_k_block_, runs_);
     TileInput input{.table_stride = rows,
                     .input_k_stride = pixels_.innermost().strides[0] * kFloatBytes,
                     .kc = run_,
@@ -110,7 +90,6 @@ class FilterGradientKernel final : public Kernel {
         }
       }
       for (int64_t column = first; column < last; column += kernels_.nr) {
-        input.row_offset = is_depthwise_ ? column * kFloatBytes : 0;
         input.weights.data =
             launch.inputs[1].host() + (run * run_ * channels_ + column) * kFloatBytes;
         TileOutput output{.out_stride = channels_ * kFloatBytes,
@@ -128,9 +107,9 @@ class FilterGradientKernel final : public Kernel {
     }
   }
 
+ private:
   const MicrokernelSet& kernels_;
   LoopNest pixels_;
-  bool is_depthwise_;
   int64_t channels_;
   int64_t groups_;
   int64_t group_bytes_;
@@ -139,21 +118,38 @@ class FilterGradientKernel final : public Kernel {
   int64_t runs_per_k_block_;
   int64_t row_blocks_;
   int64_t column_blocks_;
-  int64_t chunks_;
   std::vector<int64_t> row_offsets_;
 };
 
 }  // namespace
+
+Ints filter_gradient_order(int64_t rank) {
+  Ints order = axis_range(2, rank);
+  for (const int64_t axis : {1, 0}) order.push_back(axis);
+  return order;
+}
 
 KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& operands) {
   constexpr DType kType = DType::float32;
   const Layout& gradient = operands.inputs[1];
   const int64_t in_channels = operands.inputs[0].sizes[1];
   const int64_t channels = gradient.sizes[1];
-  const bool depthwise = is_depthwise(problem.groups, in_channels, channels);
-  const int64_t groups = depthwise ? 1 : problem.groups;
+  const int64_t groups = problem.groups;
+  const Layout& output = operands.outputs[0];
+  const ConvMethod method = choose_method(problem, operands.inputs[0], gradient.sizes);
+  if (method == ConvMethod::depthwise) {
+    return prepare_depthwise_gradient(
+        problem.window, group_size(problem, operands.inputs[0], gradient.sizes), operands);
+  }
+  // Only the planar loops take float64.
+  const bool is_float32 = compute_type(output.dtype) == kType;
+  if (method == ConvMethod::planar ||
+      (!is_float32 && groups > 1 && can_be_planar(problem, operands.inputs[0], gradient.sizes)))
+    return prepare_planar_gradient(problem, operands);
+  if (!is_float32) return nullptr;
 
   Staging staging;
+  staging.make_output_dense(0, output, kType, filter_gradient_order(output.rank()));
   Window window = problem.window;
   bool is_padded = false;
   for (size_t i = 0; i < window.size.size(); ++i) {
@@ -167,7 +163,8 @@ KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& op
                 : with_adjacent_channels(operands.inputs[0], kType, staging);
   // The last vector of a row may reach past it, so a copy gets room for that.
   const Layout dense = channels_last(kType, gradient.sizes);
-  if (!is_channels_last(gradient) || channels / groups % kPanelWidth != 0) {
+  if (gradient.dtype != kType || !is_channels_last(gradient) ||
+      channels / groups % kPanelWidth != 0) {
     staging.convert_input(1, dense.bytes() + kAlignment,
                           std::make_unique<ElementwiseKernel>(make_copy(gradient, dense)));
   }
@@ -182,7 +179,7 @@ KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& op
   rows.sizes.push_back(in_channels / problem.groups);
   rows.strides.push_back(1);
   return staging.around(
-      std::make_unique<FilterGradientKernel>(pixels, rows, channels, groups, depthwise));
+      prepare_chunked_sum(FilterGradientGemm(pixels, rows, channels, groups).as_sum()));
 }
 
 }  // namespace upslope::cpu

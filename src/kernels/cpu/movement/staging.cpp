@@ -14,15 +14,17 @@ class Staging::StagedKernel final : public Kernel {
   void run(const Launch& launch) const override {
     Addresses inputs(launch.inputs.begin(), launch.inputs.end());
     Addresses outputs(launch.outputs.begin(), launch.outputs.end());
-    for (const auto& [index, offset, convert] : stages_.inputs_) {
+    for (const auto& [index, offset, convert, first_input] : stages_.inputs_) {
       inputs[index] = launch.scratch + offset;
-      convert->run({launch.inputs.subspan(index), {&inputs[index], 1}, {}, launch.stream});
+      convert->run({launch.inputs.subspan(first_input), {&inputs[index], 1}, {}, launch.stream});
     }
     for (const Stage& stage : stages_.outputs_)
       outputs[stage.index] = launch.scratch + stage.offset;
     inner_->run({inputs, outputs, launch.scratch + stages_.bytes_, launch.stream});
-    for (const auto& [index, offset, convert] : stages_.outputs_) {
-      convert->run({{&outputs[index], 1}, launch.outputs.subspan(index, 1), {}, launch.stream});
+    for (const auto& [index, offset, convert, first_input] : stages_.outputs_) {
+      Addresses from{outputs[index]};
+      for (size_t i = first_input; i < inputs.size(); ++i) from.push_back(launch.inputs[i]);
+      convert->run({from, launch.outputs.subspan(index, 1), {}, launch.stream});
     }
   }
 
@@ -36,7 +38,11 @@ int64_t Staging::reserve(size_t bytes) {
 }
 
 void Staging::convert_input(size_t index, size_t bytes, KernelPtr convert) {
-  inputs_.push_back({index, reserve(bytes), std::move(convert)});
+  inputs_.push_back({index, reserve(bytes), std::move(convert), index});
+}
+
+void Staging::convert_output(size_t index, size_t bytes, KernelPtr convert, size_t first_input) {
+  outputs_.push_back({index, reserve(bytes), std::move(convert), first_input});
 }
 
 Layout Staging::copy_input(size_t index, const Layout& actual, const Layout& wanted) {
@@ -51,9 +57,22 @@ void Staging::make_contiguous(size_t index, const Layout& actual, DType dtype) {
   }
 }
 
+void Staging::make_dense(size_t index, const Layout& actual, DType dtype, const Ints& order) {
+  if (actual.dtype != dtype || !permuted_layout(actual, order).is_contiguous()) {
+    copy_input(index, actual, dense_layout(dtype, actual.sizes, order));
+  }
+}
+
+void Staging::make_output_dense(size_t index, const Layout& actual, DType dtype,
+                                const Ints& order) {
+  if (actual.dtype != dtype || !permuted_layout(actual, order).is_contiguous()) {
+    copy_output(index, actual, dense_layout(dtype, actual.sizes, order));
+  }
+}
+
 Layout Staging::copy_output(size_t index, const Layout& actual, const Layout& wanted) {
-  outputs_.push_back({index, reserve(wanted.bytes()),
-                      std::make_unique<ElementwiseKernel>(make_copy(wanted, actual))});
+  convert_output(index, wanted.bytes(),
+                 std::make_unique<ElementwiseKernel>(make_copy(wanted, actual)));
   return wanted;
 }
 
