@@ -80,27 +80,29 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
   if (const Tensor* mask = find_tensor(key); mask != nullptr && is_mask(*mask) &&
                                              values.rank() == 0 && mask->shape() == x.shape() &&
                                              &device_of(*mask) == &device_of(x)) {
-    return autograd::update("index assignment", x,
-                            [&] { return where(*mask, cast(values, x.dtype()), x); });
+    return autograd::update_elementwise("index assignment", x,
+                                        [&] { return where(*mask, cast(values, x.dtype()), x); });
   }
   const Selection selection = select_by(x, key);
   const Tensor& target = selection.view();
   if (selection.has_indices()) {
-    return autograd::update("index assignment", target, [&] {
-      return raising_index_error([&] { return selection.written(values); });
-    });
+    return autograd::update_by_scatter(
+        "index assignment", raising_index_error([&] { return selection.assignment(values); }),
+        [](FunctionRef<void()> write) { raising_index_error(write); });
   }
   while (values.rank() > target.rank() && values.dim(0) == 1) values = squeeze(values, {0});
   copy_(target, values);
 }
 
-// Defines name(x, dim, index, src) and the method name_.
-void define_scatter(Scopes& scopes, const std::string& name, decltype(&scatter) compute) {
+// Defines name(x, dim, index, src) and the method name_, which `describe` and `combine` give.
+void define_scatter(Scopes& scopes, const std::string& name, decltype(&scatter) compute,
+                    decltype(&element_scatter) describe, Combine combine) {
   scopes.both.def(name.c_str(), compute, "input"_a, "dim"_a, "index"_a, "src"_a);
   scopes.methods.def(
       (name + "_").c_str(),
       [=](const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-        autograd::update(name + "_", x, [&] { return compute(x, axis, indices, values); });
+        autograd::update_by_scatter(name + "_", describe(x, axis, indices, values, combine),
+                                    [](FunctionRef<void()> write) { write(); });
         return x;
       },
       "input"_a, "dim"_a, "index"_a, "src"_a);
@@ -129,9 +131,9 @@ void define_subscripts(Scopes& scopes) {
       },
       "input"_a, "dim"_a, "index"_a);
   scopes.both.def("gather", gather, "input"_a, "dim"_a, "index"_a);
-  define_scatter(scopes, "scatter", scatter);
-  define_scatter(scopes, "scatter_add", scatter_add);
-  define_scatter(scopes, "index_add", index_add);
+  define_scatter(scopes, "scatter", scatter, element_scatter, Combine::replace);
+  define_scatter(scopes, "scatter_add", scatter_add, element_scatter, Combine::add);
+  define_scatter(scopes, "index_add", index_add, slice_scatter, Combine::add);
   scopes.both.def("repeat_interleave", repeat_interleave, "input"_a, "repeats"_a,
                   "dim"_a = nb::none());
   scopes.both.def("nonzero", nonzero, "input"_a);

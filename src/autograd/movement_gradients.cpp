@@ -1,4 +1,6 @@
 // The gradients of views, and of operators that copy elements without changing them.
+#include "autograd/movement_gradients.h"
+
 #include "autograd/gradients.h"
 #include "core/error.h"
 #include "ops/creation.h"
@@ -108,7 +110,7 @@ Tensor is_last_write(const Shape& whole, const Tensors& indices, const Shape& va
             positions);
 }
 
-Tensors differentiate_scatter(const Call& call) {
+Tensors attach_scatter(const Call& call, Tensors outputs) {
   // The attribute is a Combine: 0 replaces, 1 adds, and the rest are multiply, min and max.
   if (call.attrs.integer("accumulate") > 1)
     fail("scatter: only replacing and adding have gradients");
@@ -131,9 +133,11 @@ Tensors differentiate_scatter(const Call& call) {
         adds ? picked : where(is_last_write(gradient.shape(), indices, picked.shape()), picked, 0);
     return gradients;
   };
-  return call.record("IndexPutFunction", call.run(), {call.inputs.begin() + 2, call.inputs.end()},
-                     backward);
+  return call.record("IndexPutFunction", std::move(outputs),
+                     {call.inputs.begin() + 2, call.inputs.end()}, backward);
 }
+
+Tensors differentiate_scatter(const Call& call) { return attach_scatter(call, call.run()); }
 
 Tensors differentiate_pad_edges(const Call& call) {
   return call.record("PadFunction", call.run(), {}, [attrs = call.attrs](const Step& step) {
@@ -149,6 +153,10 @@ Tensors differentiate_triangle(const Call& call) {
 }
 
 }  // namespace
+
+void record_scatter(const Scatter& scatter, const Tensor& result) {
+  attach_scatter({kScatterOp, scatter.inputs, scatter.attrs()}, {result});
+}
 
 void add_movement_gradients(Formulas& formulas) {
   formulas.insert({{&kReshapeOp, differentiate_reshape},

@@ -2,11 +2,13 @@
 
 #include "autograd/elementwise_gradients.h"
 #include "autograd/history.h"
+#include "autograd/movement_gradients.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/deferred_call.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/movement/in_place.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -215,6 +217,30 @@ void update_elementwise(std::string_view op, const Tensor& target, FunctionRef<T
   assign_result(op, target, result);
 }
 
+void update_by_scatter(std::string_view op, const Scatter& scatter, Guard guard) {
+  const Tensor& target = scatter.inputs[0];
+  const Tensor& values = scatter.inputs[1];
+  const auto overlaps = [&](const Tensor& input) { return may_overlap(target, input); };
+  if (!can_index_in_place(scatter.inputs) ||
+      std::ranges::any_of(std::span(scatter.inputs).subspan(1), overlaps)) {
+    return update(op, target, [&] {
+      Tensor result;
+      guard([&] { result = scatter.result(); });
+      return result;
+    });
+  }
+  check_write(op, target, target);
+  const bool is_recorded = must_record_write(target, values);
+  if (is_recorded) check_recordable_write(op, target);
+  take_snapshots(target.impl().storage);
+  guard([&] { scatter_in_place(scatter); });
+  note_write(target, values, /*reads_old_values=*/true);
+  if (!is_recorded) return;
+  const Tensor result = alias_of(target);
+  record_scatter(scatter, result);
+  pass_history(target, result, /*is_temporary=*/true);
+}
+
 bool is_writable(const Tensor& target) {
   return !target.impl().storage->is_read_only && !layout_of(target).repeats_elements();
 }
@@ -247,7 +273,11 @@ void record_write(const Tensor& target, const Tensor& value) {
   };
   const auto replace_part = [](const ViewGeometry& geometry) {
     return [geometry](const Step& step) -> Tensors {
-      const Tensor base_grad = geometry.base_filled_with(step.grad());
+      // Reusing the gradient keeps a loop that writes one row at a time linear in their number.
+      const bool is_reused = !is_grad_enabled() && is_exclusive(step.grad()) &&
+                             layout_of(step.grad()) == geometry.base_layout &&
+                             &device_of(step.grad()) == geometry.device;
+      const Tensor base_grad = is_reused ? step.grad() : geometry.base_filled_with(step.grad());
       const Tensor value_grad = clone(geometry.view_of(base_grad));
       copy_(geometry.view_of(base_grad), 0);
       return {base_grad, value_grad};

@@ -16,6 +16,10 @@
 
 #include "autograd/node.h"
 
+namespace upslope {
+struct Scatter;
+}
+
 namespace upslope::autograd {
 
 // An in-place operator: overwrites the target with the result of `compute`, which may read it, and
@@ -24,6 +28,12 @@ void update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> com
 // The same, but faster, where `compute` makes its result in one elementwise call, and does nothing
 // with the result but return it.
 void update_elementwise(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute);
+
+// Calls the function that it is given, and may translate its errors.
+using Guard = FunctionRef<void(FunctionRef<void()>)>;
+// update() of a scatter's source. Where it can, it writes only the elements that change. `guard`
+// runs the part that meets the indices.
+void update_by_scatter(std::string_view op, const Scatter& scatter, Guard guard);
 
 // False if the memory is read-only, or if several elements share one address.
 bool is_writable(const Tensor& target);

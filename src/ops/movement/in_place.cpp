@@ -4,7 +4,6 @@
 
 #include "kernels/cpu/movement/indexing.h"
 #include "ops/dispatch/launch.h"
-#include "ops/movement/movement.h"
 
 namespace upslope {
 namespace {
@@ -23,11 +22,12 @@ bool can_index_in_place(TensorSpan tensors) {
          });
 }
 
-void scatter_in_place(TensorSpan inputs, Combine combine) {
+void scatter_in_place(const Scatter& scatter) {
   const Operands operands =
-      lay_out_operands(kScatterOp, layouts_of(inputs), scatter_attrs(combine));
+      lay_out_operands(kScatterOp, layouts_of(scatter.inputs), scatter.attrs());
   if (operands.outputs[0].count() == 0) return;
-  launch_into(*cpu::prepare_scatter_in_place(operands.inputs, combine), inputs, {}, cpu_device());
+  launch_into(*cpu::prepare_scatter_in_place(operands.inputs, scatter.combine), scatter.inputs, {},
+              cpu_device());
 }
 
 Tensor take_slices(const Tensor& source, TensorSpan indices) {

@@ -3,41 +3,45 @@
 #include "core/error.h"
 #include "ops/creation.h"
 #include "ops/dispatch/call.h"
-#include "ops/dispatch/devices.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/selection.h"
 #include "ops/movement/movement.h"
 #include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {
-namespace {
 
-Tensor scatter_elements(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
+Scatter element_scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
                         Combine combine) {
   if (values.rank() != 0 && values.rank() != indices.rank())
     fail("scatter: the values {} must have as many axes as the indices {}", values.shape(),
          indices.shape());
   const bool fits = values.rank() == 0 || values.shape() == indices.shape();
-  return scatter_slices(x, element_indices(x, axis, indices),
-                        fits ? check_representable("scatter", values, x.dtype())
-                             : crop(values, Shape(values.rank(), 0), indices.shape()),
-                        combine);
+  return {x, element_indices(x, axis, indices),
+          fits ? check_representable("scatter", values, x.dtype())
+               : crop(values, Shape(values.rank(), 0), indices.shape()),
+          combine};
 }
 
-}  // namespace
+Scatter slice_scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
+                      Combine combine) {
+  const auto in_front = [&](const Tensor& tensor) {
+    return axis == 0 && tensor.rank() > 0 ? tensor : movedim(tensor, axis, 0);
+  };
+  return {in_front(x), {&indices, 1}, in_front(values), combine};
+}
 
 Tensor scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  return scatter_elements(x, axis, indices, values, Combine::replace);
+  return element_scatter(x, axis, indices, values, Combine::replace).result();
 }
 
 Tensor scatter_add(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  return scatter_elements(x, axis, indices, values, Combine::add);
+  return element_scatter(x, axis, indices, values, Combine::add).result();
 }
 
 Tensor index_add(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  return movedim(
-      scatter_slices(movedim(x, axis, 0), {&indices, 1}, movedim(values, axis, 0), Combine::add), 0,
-      axis);
+  const Tensor result = slice_scatter(x, axis, indices, values, Combine::add).result();
+  return axis == 0 ? result : movedim(result, 0, axis);
 }
 
 Tensor repeat_interleave(const Tensor& x, Dim times, std::optional<int64_t> axis) {
@@ -46,7 +50,12 @@ Tensor repeat_interleave(const Tensor& x, Dim times, std::optional<int64_t> axis
 }
 
 Tensor without_wrapping(const Tensor& indices, Dim size) {
-  return where(lt(indices, 0), indices - size_tensor(size), indices);
+  static const auto program = make_program<2>("without_wrapping", [](const Expr& i, const Expr& n) {
+    return scalar::where(scalar::lt(i, 0), i - n, i);
+  });
+  return elementwise(program,
+                     {indices, size.is_number() ? Tensor(size.number()) : size_tensor(size)},
+                     DType::int64);
 }
 
 Tensor one_hot(const Tensor& classes, Dim num_classes) {
@@ -55,9 +64,9 @@ Tensor one_hot(const Tensor& classes, Dim num_classes) {
       num_classes == -1 ? Dim(static_cast<int64_t>(amax(classes).item())) + 1 : num_classes;
   Shape shape = classes.shape();
   shape.push_back(count);
-  const Tensor indices = without_wrapping(cast(classes, DType::int64), count);
-  return scatter(expand(to_device(zeros({}, DType::int64), device_of(classes)), shape), -1,
-                 unsqueeze(indices, -1), 1);
+  const Tensors places{arange(product(classes.shape())), without_wrapping(flatten(classes), count)};
+  const Tensor rows = repeated(0, {places[0].dim(0), count}, DType::int64);
+  return reshape(scatter_slices(rows, places, 1, Combine::replace), shape);
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int64_t> padding_idx) {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "upslope/tensor.h"
+#include "ops/movement/movement.h"
 
 namespace upslope {
 
@@ -27,6 +27,12 @@ Tensor repeat_interleave(const Tensor& x, Dim times, std::optional<int64_t> axis
 ///
 /// The rows are a new last axis, of size `num_classes`. -1 stands for the largest index plus 1.
 Tensor one_hot(const Tensor& classes, Dim num_classes);
+
+// What scatter() and index_add() stand for. The source of the second is x with the axis in front.
+Scatter element_scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
+                        Combine combine);
+Scatter slice_scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
+                      Combine combine);
 
 // A negative index would count from the end of an axis of that size. This puts it out of range, so
 // that the gather or scatter refuses it, in a compiled model too.

@@ -261,20 +261,17 @@ Tensor gather_slices(const Tensor& source, TensorSpan indices) {
   return call_one(kGatherOp, inputs);
 }
 
-Tensors scatter_inputs(const Tensor& source, TensorSpan indices, const Tensor& values) {
-  Tensors inputs{source, values};
+Scatter::Scatter(const Tensor& source, TensorSpan indices, const Tensor& values, Combine combine)
+    : inputs{source, values}, combine(combine) {
   append_indices(inputs, indices);
   TensorTypes index_types;
   for (const Tensor& index : std::span(inputs).subspan(2)) index_types.push_back(type_of(index));
   inputs[1] = expand(cast(values, source.dtype()), gathered_shape(type_of(source), index_types));
-  return inputs;
 }
-
-Attrs scatter_attrs(Combine combine) { return {{"accumulate", static_cast<int64_t>(combine)}}; }
 
 Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& values,
                       Combine combine) {
-  return call_one(kScatterOp, scatter_inputs(source, indices, values), scatter_attrs(combine));
+  return Scatter(source, indices, values, combine).result();
 }
 
 Tensors element_indices(const Tensor& x, int64_t axis, const Tensor& indices) {

@@ -26,9 +26,16 @@ Tensors element_indices(const Tensor& x, int64_t axis, const Tensor& indices);
 // A copy of the source after source[i, j, ...] = values, or += and so on.
 Tensor scatter_slices(const Tensor& source, TensorSpan indices, const Tensor& values,
                       Combine combine);
-// The inputs and the attributes of kScatterOp that such a call stands for.
-Tensors scatter_inputs(const Tensor& source, TensorSpan indices, const Tensor& values);
-Attrs scatter_attrs(Combine combine);
+
+// The arguments of such a call, for a caller that may write in place.
+struct Scatter {
+  Scatter(const Tensor& source, TensorSpan indices, const Tensor& values, Combine combine);
+  Attrs attrs() const { return {{"accumulate", static_cast<int64_t>(combine)}}; }
+  Tensor result() const { return call_one(kScatterOp, inputs, attrs()); }
+
+  Tensors inputs;  // kScatterOp's
+  Combine combine;
+};
 
 // pad() along one axis.
 Tensor pad_axis(const Tensor& x, int64_t axis, Dim before, Dim after, const Tensor& value = 0);

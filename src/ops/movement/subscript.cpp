@@ -4,7 +4,6 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "ops/movement/movement.h"
 #include "ops/reduce/sequences.h"
 #include "upslope/ops.h"
 
@@ -104,14 +103,13 @@ Tensor Selection::read() const {
   return contiguous(move_leading(gather_slices(view_, indices_), index_rank(), result_axis_));
 }
 
-Tensor Selection::written(const Tensor& values) const {
+Scatter Selection::assignment(const Tensor& values) const {
   const int64_t rank = index_rank() + view_.rank() - std::ssize(indices_);
   Shape shape = values.shape();
   while (std::ssize(shape) < rank) shape.insert(0, 1);
   while (std::ssize(shape) > rank && shape[0] == 1) shape.erase(0);
-  return scatter_slices(view_, indices_,
-                        move_leading(reshape(values, shape), result_axis_, index_rank()),
-                        Combine::replace);
+  const Tensor fitted = shape == values.shape() ? values : reshape(values, shape);
+  return {view_, indices_, move_leading(fitted, result_axis_, index_rank()), Combine::replace};
 }
 
 Tensor nonzero(const Tensor& x) {

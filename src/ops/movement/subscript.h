@@ -4,7 +4,7 @@
 #include <optional>
 #include <variant>
 
-#include "ops/dispatch/call.h"
+#include "ops/movement/movement.h"
 
 namespace upslope {
 
@@ -30,8 +30,8 @@ class Selection {
   bool has_indices() const { return !indices_.empty(); }
 
   Tensor read() const;
-  // What view() would hold after they are set to `values`. Needs indices.
-  Tensor written(const Tensor& values) const;
+  // The scatter into view() that sets them to `values`. Needs indices.
+  Scatter assignment(const Tensor& values) const;
 
  private:
   void add_indices(int64_t axis, const Tensor& indices);

@@ -5,7 +5,6 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/movement/positions.h"
-#include "kernels/cpu/reduce/nms.h"
 #include "kernels/cpu/reduce/scan.h"
 #include "kernels/cpu/reduce/sort.h"
 #include "ops/control.h"
@@ -49,17 +48,6 @@ TensorTypes scan_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
     fail("logcumsumexp: is not defined on integers");
   }
   return {inputs[0]};
-}
-
-TensorTypes nms_rule(std::span<const TensorType> inputs, const Attrs&) {
-  const Shape& scores = inputs[1].shape;
-  bool fits = scores.size() == 3 && may_be_equal(inputs[0].shape, {scores[0], scores[2], 4});
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    fits = fits && inputs[i].dtype == (i == 2 ? DType::int64 : DType::float32) &&
-           (i < 2 || inputs[i].rank() == 0);
-  }
-  if (!fits) fail("suppress: the boxes {} do not fit the scores {}", inputs[0].shape, scores);
-  return {{DType::int64, scores}};
 }
 
 TensorTypes nonzero_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
@@ -138,14 +126,6 @@ const Op kScanOp{
                        const Attrs&) { return axis_order(inputs[0]); },
 };
 
-static const Op kNmsOp{
-    .name = "suppress",
-    .min_inputs = 5,
-    .shape_rule = nms_rule,
-    .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_nms(operands); },
-    .needs_contiguous_inputs = true,
-};
-
 // It has a kernel to save memory: the body needs several int64 for each element of the mask.
 static const Op kNonzeroOp{
     .name = "nonzero",
@@ -165,7 +145,7 @@ static const Op kUnravelOp{
     .needs_contiguous_inputs = true,
 };
 
-static const OpRegistration kRegistration{&kArgsortOp, &kScanOp, &kNmsOp, &kNonzeroOp, &kUnravelOp};
+static const OpRegistration kRegistration{&kArgsortOp, &kScanOp, &kNonzeroOp, &kUnravelOp};
 
 Tensor argsort(const Tensor& x, int64_t axis, Dim count, bool descending) {
   const Attrs attrs{{"count", Shape{count}}, {"descending", int64_t{descending ? 1 : 0}}};
@@ -236,13 +216,6 @@ std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_
     starts[axis] = ends[i];
   }
   return parts;
-}
-
-Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tensor& max_chosen,
-                           const Tensor& max_iou, const Tensor& min_score) {
-  const auto as_float = [](const Tensor& x) { return cast(x, DType::float32); };
-  return call_one(kNmsOp, {as_float(boxes), as_float(scores), cast(max_chosen, DType::int64),
-                           as_float(max_iou), as_float(min_score)});
 }
 
 }  // namespace upslope

@@ -50,9 +50,4 @@ std::vector<Tensor> unravel(const Tensor& positions, const Shape& shape);
 // its own; as the sum of all the lengths before it, its expression would grow with the count.
 std::vector<Tensor> split_by_data(const Tensor& x, const Tensor& lengths, int64_t axis);
 
-// Non-maximum suppression, of boxes [batch, count, 4] (lower corner, then upper) with scores
-// [batch, classes, count]. Each row of the result lists its chosen boxes, and then -1s.
-Tensor non_max_suppression(const Tensor& boxes, const Tensor& scores, const Tensor& max_chosen,
-                           const Tensor& max_iou, const Tensor& min_score);
-
 }  // namespace upslope

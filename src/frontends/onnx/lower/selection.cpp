@@ -4,6 +4,7 @@
 #include "graph/control_flow.h"
 #include "ops/creation.h"
 #include "ops/movement/movement.h"
+#include "ops/reduce/nms.h"
 #include "ops/reduce/sequences.h"
 #include "upslope/ops.h"
 
@@ -32,15 +33,9 @@ Tensor lower_compress(const Node& node) {
 }
 
 Tensor lower_nms(const Node& node) {
-  const Tensor given = node.input(0);
-  const Tensor first = narrow(given, -1, 0, 2);
-  const Tensor second = narrow(given, -1, 2, given.dim(-1) - 2);
-  const Tensor boxes = node.flag("center_point_box")
-                           ? cat({first - second / 2, first + second / 2}, -1)
-                           : cat({minimum(first, second), maximum(first, second)}, -1);
-  const Tensor chosen =
-      non_max_suppression(boxes, node.input(1), node.scalar_input(2, 0), node.scalar_input(3, 0),
-                          node.scalar_input(4, -std::numeric_limits<double>::infinity()));
+  const Tensor chosen = non_max_suppression(
+      node.input(0), node.flag("center_point_box"), node.input(1), node.scalar_input(2, 0),
+      node.scalar_input(3, 0), node.scalar_input(4, -std::numeric_limits<double>::infinity()));
   const std::vector<Tensor> at = unravel(nonzero_positions(ge(chosen, 0)), chosen.shape());
   return stack({at[0], at[1], gather_slices(chosen, at)}, 1);
 }

@@ -59,17 +59,20 @@ template <typename T, typename Move>
 [[gnu::always_inline]] inline void move_runs(const Runs& runs) {
   auto* const data = reinterpret_cast<T*>(runs.data);
   auto* const picks = reinterpret_cast<T*>(runs.picks);
-  if (runs.length == 1) {
+  if (runs.length == 1 && runs.pick_offsets == nullptr) {
 #pragma GCC unroll 4
-    for (int64_t i = 0; i < runs.count; ++i) {
+    for (int64_t i = 0; i < runs.count; ++i) Move::move(data[runs.data_offsets[i]], picks[i]);
+    return;
+  }
+  if (runs.length == 1) {
+    for (int64_t i = 0; i < runs.count; ++i)
       Move::move(data[runs.data_offsets[i]], picks[runs.pick_offsets[i]]);
-    }
     return;
   }
   const bool is_dense = runs.data_stride == 1 && runs.pick_stride == 1;
   for (int64_t i = 0; i < runs.count; ++i) {
     T* const here = data + runs.data_offsets[i];
-    T* const pick = picks + runs.pick_offsets[i];
+    T* const pick = picks + (runs.pick_offsets != nullptr ? runs.pick_offsets[i] : i);
     if (!is_dense) {
       for (int64_t j = 0; j < runs.length; ++j) {
         Move::move(here[j * runs.data_stride], pick[j * runs.pick_stride]);

@@ -23,6 +23,7 @@ void add_looked_up(const Lookup& lookup, const int64_t* places, const int64_t* f
                    int64_t count);
 
 // `count` runs of evenly spaced elements. Run i starts at data_offsets[i] and pick_offsets[i].
+// Null `pick_offsets` stand for 0, 1, 2...
 struct Runs {
   std::byte* data;
   std::byte* picks;

@@ -19,6 +19,8 @@ using Lookups = SmallVector<Lookup, 4>;
 
 // Enough to hide the cost of starting a tile, while its tables take little of the cache.
 constexpr int64_t kTileRuns = 256;
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kLongestPrefetchedRow = 128 << 10;  // in bytes; two fit in the second-level cache
 
 // Indices that go up or down in equal steps along at most one axis, as arange's do. They are how
 // the other axes of an elementwise gather arrive, and amount to a stride of the data.
@@ -49,8 +51,9 @@ std::optional<Ramp> find_ramp(const Layout& layout, const Lookup& lookup) {
   return ramp;
 }
 
-// The axes in the order of the data's memory. Picks can share a place only if they differ along
-// axes where the data has no stride, so those keep their order among themselves.
+// The axes in the order of the data's memory, or of the indices' if each element has its own. Picks
+// can share a place only if they differ along axes where the data has no stride, so those keep
+// their order among themselves.
 Ints writing_order(const Layouts& operands, const Lookups& lookups) {
   const Layout& data = operands[kData];
   Ints order;
@@ -66,6 +69,9 @@ Ints writing_order(const Layouts& operands, const Lookups& lookups) {
       if (operands[kLookups + i].strides[axis] != 0)
         distances[axis] = std::max(distances[axis], std::abs(lookups[i].stride));
     }
+  }
+  if (!lookups.empty() && !operands[kLookups].repeats_elements()) {
+    for (const int64_t axis : order) distances[axis] = std::abs(operands[kLookups].strides[axis]);
   }
   std::ranges::sort(order, {}, [&](int64_t axis) { return std::pair(-distances[axis], axis); });
   const int64_t* next = colliding.begin();
@@ -98,6 +104,7 @@ class Walk {
       inner_runs_ *= loops_[cut_].size;
     block_ = std::min(loops_[cut_].size, kTileRuns / inner_runs_);
     for (size_t operand = 0; operand < operands; ++operand) add_table(operand);
+    if (origin_.length == 1 && loop != nullptr) plan_prefetch();
   }
 
   // `offsets` are each operand's at the start of the loop `level`.
@@ -105,6 +112,8 @@ class Walk {
     const LoopAxis& axis = loops_[level];
     const int64_t step = level == cut_ ? block_ : 1;
     for (int64_t done = 0; done < axis.size; done += step) {
+      if (level == prefetch_level_)
+        upcoming_ = origin_.data + (offsets[kData] + step * axis.strides[kData]) * item_bytes_;
       if (level == cut_) {
         run_tile(offsets, std::min(step, axis.size - done) * inner_runs_);
       } else {
@@ -120,18 +129,22 @@ class Walk {
     int64_t offsets[kTileRuns];
   };
 
-  // Lists the operand's offset at each run of a tile. Consecutive indices need no list.
+  // Lists the operand's offset at each run of a tile. Consecutive ones need no list, but for the
+  // data's, to which the lookups add.
   void add_table(size_t operand) {
     const auto size_of = [&](size_t level) { return level == cut_ ? block_ : loops_[level].size; };
-    bool is_consecutive = operand >= kLookups;
+    bool is_consecutive = operand != kData;
     int64_t filled = 1;
     for (size_t level = loops_.size(); level-- > cut_; filled *= size_of(level)) {
       is_consecutive &= size_of(level) == 1 || loops_[level].strides[operand] == filled;
     }
     if (is_consecutive) return tables_.push_back(nullptr);
-    storage_.reserve(kLookups + lookups_.size());
-    storage_.push_back({});
-    int64_t* const table = storage_.back().offsets;
+    if (operand >= kLookups) {
+      lookup_tables_.reserve(lookups_.size());
+      lookup_tables_.push_back({});
+    }
+    int64_t* const table =
+        (operand < kLookups ? own_tables_[operand] : lookup_tables_.back()).offsets;
     tables_.push_back(table);
     table[0] = 0;
     filled = 1;
@@ -142,6 +155,21 @@ class Walk {
         for (int64_t i = 0; i < added; ++i) table[filled + i] = table[i] + shift;
         filled += added;
       }
+    }
+  }
+
+  // Picks from one row after another come in no order that the CPU could foresee. If they touch
+  // most of a row's cache lines, the next row is prefetched meanwhile.
+  void plan_prefetch() {
+    int64_t picks = inner_runs_;
+    for (size_t level = cut_ + 1; level-- > 0; picks *= loops_[level].size) {
+      const int64_t row_bytes = loops_[level].strides[kData] * item_bytes_;
+      if (row_bytes == 0) continue;
+      if (row_bytes < kCacheLine || row_bytes > std::min(picks * kCacheLine, kLongestPrefetchedRow))
+        return;
+      prefetch_level_ = level;
+      prefetch_bytes_ = ceil_div(row_bytes, picks);
+      return;
     }
   }
 
@@ -159,6 +187,10 @@ class Walk {
       looked_up_at_ = offsets;
     }
     if (loop_ == nullptr) return;
+    for (int64_t left = count * prefetch_bytes_; left > 0; left -= kCacheLine) {
+      __builtin_prefetch(upcoming_);
+      upcoming_ += kCacheLine;
+    }
     Runs runs = origin_;
     runs.data += offsets[kData] * item_bytes_;
     runs.picks += offsets[kPicks] * item_bytes_;
@@ -177,11 +209,15 @@ class Walk {
   size_t cut_ = 0;
   int64_t block_ = 1;
   int64_t inner_runs_ = 1;
-  SmallVector<Table, 5> storage_;
+  Table own_tables_[kLookups];
+  SmallVector<Table, 3> lookup_tables_;
   SmallVector<const int64_t*, 6> tables_;
   Table looked_up_;
   int64_t looked_up_count_ = 0;
   Ints looked_up_at_;
+  std::optional<size_t> prefetch_level_;
+  int64_t prefetch_bytes_ = 0;  // for each pick
+  const std::byte* upcoming_ = nullptr;
 };
 
 // The loop that threads share, and in how many parts. No two parts write to the same place, so the

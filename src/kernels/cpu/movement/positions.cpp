@@ -18,18 +18,27 @@ uint64_t true_bits(const uint8_t* mask) {
   return top_bits * 0x0002'0408'1020'4081 >> 56;
 }
 
-void find_coordinates(int64_t position, std::span<const int64_t> sizes, int64_t* coordinates,
-                      int64_t stride) {
-  for (int64_t axis = std::ssize(sizes) - 1; axis >= 0; --axis) {
-    const int64_t size = sizes[axis];
-    int64_t rest = position;
-    if (axis > 0 || position < 0 || position >= size) {
-      rest = position % size;
-      position = position / size - (rest < 0 ? 1 : 0);
-    }
-    coordinates[axis * stride] = rest < 0 ? rest + size : rest;
+// Rounds toward minus infinity.
+class Divider {
+ public:
+  explicit Divider(int64_t divisor)
+      : divisor_(divisor),
+        inverse_((uint64_t{1} << 63) / divisor + 1),
+        exact_below_((uint64_t{1} << 63) / divisor) {}
+
+  int64_t divisor() const { return divisor_; }
+  // Multiplying by the inverse is several times faster than a division.
+  int64_t divide(int64_t number) const {
+    if (static_cast<uint64_t>(number) >= exact_below_)
+      return number / divisor_ - (number % divisor_ < 0 ? 1 : 0);
+    return static_cast<int64_t>(__uint128_t{inverse_} * (2 * static_cast<uint64_t>(number)) >> 64);
   }
-}
+
+ private:
+  int64_t divisor_;
+  uint64_t inverse_;
+  uint64_t exact_below_;
+};
 
 }  // namespace
 
@@ -73,11 +82,25 @@ KernelPtr prepare_unravel(const Operands& operands, const Ints& sizes, bool is_a
   const int64_t rank = std::ssize(sizes);
   const int64_t position_stride = is_axis_last ? rank : 1;
   const int64_t axis_stride = is_axis_last ? 1 : count;
+  const SmallVector<Divider, 5> dividers(sizes.begin(), sizes.end());
   return kernel_of([=](const Launch& launch) {
-    const int64_t* const positions = launch.inputs[0].host<int64_t>();
-    auto* const coordinates = launch.outputs[0].host<int64_t>();
-    for_each_row(count, rank, [=, shape = std::span(sizes)](int64_t i, int) {
-      find_coordinates(positions[i], shape, coordinates + i * position_stride, axis_stride);
+    constexpr int64_t kBlock = 256;
+    for_each_row(ceil_div(count, kBlock), kBlock, [&](int64_t block, int) {
+      const int64_t first = block * kBlock;
+      const int64_t length = std::min(kBlock, count - first);
+      const int64_t step = position_stride;
+      int64_t rest[kBlock];
+      std::copy_n(launch.inputs[0].host<int64_t>() + first, length, rest);
+      for (int64_t axis = rank - 1; axis >= 0; --axis) {
+        const Divider divider = dividers[axis];
+        int64_t* const out = launch.outputs[0].host<int64_t>() + first * step + axis * axis_stride;
+        for (int64_t i = 0; i < length; ++i) {
+          const int64_t quotient = divider.divide(rest[i]);
+          out[i * step] =
+              static_cast<int64_t>(rest[i] - static_cast<uint64_t>(quotient) * divider.divisor());
+          rest[i] = quotient;
+        }
+      }
     });
   });
 }

@@ -4,7 +4,11 @@
 
 namespace upslope::cpu {
 
-// See non_max_suppression. The operands are contiguous.
-KernelPtr prepare_nms(const Operands& operands);
+// What a box's two pairs of numbers are.
+enum class BoxFormat : uint8_t { lower_and_upper_corner, opposite_corners, center_and_size };
+
+// See non_max_suppression. The operands are contiguous. No more boxes are chosen than a row of the
+// output holds.
+KernelPtr prepare_nms(const Operands& operands, BoxFormat format);
 
 }  // namespace upslope::cpu

@@ -31,7 +31,8 @@ struct ScanBlock {
 
 using BlockScan = void (*)(ScanBlock block);
 
-constexpr int64_t kMaxDenseRows = 1024;  // their totals stay in the first-level cache
+constexpr int64_t kFewestDenseRows = 8;  // the widest vector of totals
+constexpr int64_t kMaxDenseRows = 2048;  // their totals stay in the first-level cache
 
 // Floats add up in float64, so that the error does not grow along the row; integers wrap.
 template <typename T>
@@ -56,39 +57,57 @@ template <ScanKind Kind, typename Wide>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/simd/vector-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
-// For rows that lie side by side in memory, which makes each step a vector loop.
+// For a vector or more of rows that lie side by side in memory. The last vector may overlap.
 template <typename T, ScanKind Kind>
 void scan_dense(ScanBlock block) {
-  Total<T> totals[kMaxDenseRows];
-  for (int64_t group = 0; group < block.groups.size; ++group) {
-    const T* from = static_cast<const T*>(block.from) + group * block.groups.from;
-    T* to = static_cast<T*>(block.to) + group * block.groups.to;
-#pragma GCC ivdep
-    for (int64_t row = 0; row < block.rows.size; ++row) totals[row] = to[row] = from[row];
-    for (int64_t step = 1; step < block.steps.size; ++step) {
-      from += block.steps.from;
-      to += block.steps.to;
-#pragma GCC ivdep
-      for (int64_t row = 0; row < block.rows.size; ++row) {
-        totals[row] = combine<Kind, Total<T>>(totals[row], from[row]);
-        to[row] = static_cast<T>(totals[row]);
+  constexpr int64_t kStep = kLanes<Total<T>>;
+  const hn::Rebind<T, Tag<Total<T>>> narrow;
+  const auto& [first_from, first_to, groups, rows, steps] = block;
+  HWY_ALIGN Total<T> totals[kMaxDenseRows];
+  for (int64_t group = 0; group < groups.size; ++group) {
+    for (int64_t step = 0; step < steps.size; ++step) {
+      const T* from = static_cast<const T*>(first_from) + group * groups.from + step * steps.from;
+      T* to = static_cast<T*>(first_to) + group * groups.to + step * steps.to;
+      for (int64_t next = 0, count = rows.size; next < count; next += kStep) {
+        const int64_t row = std::min(next, count - kStep);
+        Vector<Total<T>> total;
+        if constexpr (std::is_same_v<T, float>) {
+          total = hn::PromoteTo(Tag<double>(), hn::LoadU(narrow, from + row));
+        } else {
+          total = load(from + row);
+        }
+        if constexpr (Kind == ScanKind::sum) {
+          if (step > 0) total = hn::Add(load(totals + next), total);
+        } else {
+          if (step > 0) total = hn::Mul(load(totals + next), total);
+        }
+        store(total, totals + next);
+        if constexpr (std::is_same_v<T, float>) {
+          hn::StoreU(hn::DemoteTo(narrow, total), narrow, to + row);
+        } else {
+          store(total, to + row);
+        }
       }
     }
   }
 }
 
-template <ScanKind Kind>
-BlockScan dense_scan_of(DType dtype) {
-  if (dtype == DType::float32) return scan_dense<float, Kind>;
-  return dtype == DType::float64 ? scan_dense<double, Kind> : scan_dense<uint64_t, Kind>;
-}
-
+// Null if there is none.
 BlockScan dense_scan(DType dtype, ScanKind kind) {
-  return kind == ScanKind::sum ? dense_scan_of<ScanKind::sum>(dtype)
-                               : dense_scan_of<ScanKind::prod>(dtype);
+  constexpr ScanKind kSum = ScanKind::sum;
+  constexpr ScanKind kProd = ScanKind::prod;
+  // Without vectors, Highway's DemoteTo saturates where a cast would give infinity.
+  if (kind == ScanKind::logsumexp || HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128)
+    return nullptr;
+  if (!is_floating(dtype)) return kind == kSum ? scan_dense<uint64_t, kSum> : nullptr;
+  if (dtype == DType::float32)
+    return kind == kSum ? scan_dense<float, kSum> : scan_dense<float, kProd>;
+  return kind == kSum ? scan_dense<double, kSum> : scan_dense<double, kProd>;
 }
 
 }  // namespace upslope::cpu::HWY_NAMESPACE
@@ -159,19 +178,23 @@ KernelPtr prepare_scan(const Operands& operands, ScanKind kind) {
   const ScanLoop rows = scan_loop(outer.take_innermost());
   const ScanLoop groups = scan_loop(outer.take_innermost());
 
-  const bool is_dense =
-      rows.from == 1 && rows.to == 1 && rows.size >= 8 && kind != ScanKind::logsumexp;
-  const BlockScan scan = is_dense ? HWY_DYNAMIC_DISPATCH(dense_scan)(output.dtype, kind)
-                                  : strided_scan(output.dtype, kind);
+  const bool is_dense = rows.from == 1 && rows.to == 1 && rows.size >= kFewestDenseRows;
+  const BlockScan dense = is_dense ? HWY_DYNAMIC_DISPATCH(dense_scan)(output.dtype, kind) : nullptr;
+  const BlockScan scan = dense != nullptr ? dense : strided_scan(output.dtype, kind);
   const int64_t per_task = ceil_div(kTaskElements, steps.size);
-  const int64_t width = std::min(rows.size, is_dense ? kMaxDenseRows : round_up(per_task, 4));
+  // The blocks across are of about one width, so that the last is not narrower than a vector.
+  const int64_t across =
+      ceil_div(rows.size, dense != nullptr ? kMaxDenseRows : round_up(per_task, 4));
+  const int64_t width = ceil_div(rows.size, across);
   const int64_t height = ceil_div(per_task, width);
-  const int64_t across = ceil_div(rows.size, width);
   const int64_t down = ceil_div(groups.size, height);
   const auto item = static_cast<int64_t>(item_size(output.dtype));
   return kernel_of([=](const Launch& launch) {
     parallel_for(outer.iterations() * down * across, [&](int64_t task, int) {
-      const int64_t row = task % across * width;
+      const auto start_of = [&](int64_t block) {
+        return block * (rows.size / across) + std::min(block, rows.size % across);
+      };
+      const int64_t row = start_of(task % across);
       const int64_t group = task / across % down * height;
       int64_t offsets[] = {group * groups.from + row * rows.from,
                            group * groups.to + row * rows.to};
@@ -179,7 +202,7 @@ KernelPtr prepare_scan(const Operands& operands, ScanKind kind) {
       scan({(launch.inputs[0] + offsets[0] * item).host(),
             (launch.outputs[0] + offsets[1] * item).host(),
             {std::min(height, groups.size - group), groups.from, groups.to},
-            {std::min(width, rows.size - row), rows.from, rows.to},
+            {start_of(task % across + 1) - row, rows.from, rows.to},
             steps});
     });
   });

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "core/threads.h"
 #include "kernels/cpu/elementwise/elementwise.h"
@@ -32,6 +33,29 @@ constexpr int64_t kMostSideBySide = 16;
 void quicksort(int64_t* list, int64_t count) {
   thread_local const hwy::Sorter sorter;
   sorter(list, count, hwy::SortAscending());
+}
+
+// Integers often have a small range. Up to two passes of a radix sort then beat the quicksort.
+constexpr int kMaxDigitBits = 11;
+bool may_use_radix(const SortProblem& problem) {
+  return !is_floating(problem.dtype) && problem.length >= 512;
+}
+
+// A stable sort by the `bits` bits from `first_bit` up.
+void radix_sort(int64_t* list, int64_t count, int first_bit, int bits, int64_t* scratch) {
+  const int digit_bits = bits <= kMaxDigitBits ? bits : (bits + 1) / 2;
+  const int64_t mask = (int64_t{1} << digit_bits) - 1;
+  int64_t* from = list;
+  int64_t* to = scratch;
+  for (int shift = first_bit; shift < first_bit + bits; shift += digit_bits) {
+    int64_t places[1 << kMaxDigitBits];
+    std::fill_n(places, mask + 1, 0);
+    for (int64_t i = 0; i < count; ++i) ++places[from[i] >> shift & mask];
+    std::exclusive_scan(places, places + mask + 1, places, int64_t{0});
+    for (int64_t i = 0; i < count; ++i) to[places[from[i] >> shift & mask]++] = from[i];
+    std::swap(from, to);
+  }
+  if (from != list) std::copy_n(from, count, list);
 }
 
 // How many groups find_candidates() makes of a row. With twice as many as the wanted elements, it
@@ -93,13 +117,14 @@ void sort_distinct(int64_t* list, int64_t count) {
 
 // Sorts ascending positions by their keys. If IsWhole, they are 0 to count - 1 and are not read.
 template <bool IsWhole, typename T>
-void sort_positions(Keys<T> keys, int64_t* __restrict positions, int64_t count) {
+void sort_positions(Keys<T> keys, int64_t* __restrict positions, int64_t count,
+                    int64_t* radix_scratch = nullptr) {
   const auto position = [&](int64_t i) HWY_ATTR { return IsWhole ? i : positions[i]; };
   const int position_bits = std::bit_width(static_cast<uint64_t>(position(count - 1)));
   // A key that is too wide for the room that is left loses its low bits.
   int64_t lowest = kLowest<typename Keys<T>::Key>;
-  int dropped_bits = 0;
-  if (8 * sizeof(T) + position_bits > 63) {
+  int key_bits = 8 * sizeof(T);
+  if (key_bits + position_bits > 63) {
     int64_t highest = lowest = keys[position(0)];
     for (int64_t i = 1; i < count; ++i) {
       const int64_t key = keys[position(i)];
@@ -107,14 +132,18 @@ void sort_positions(Keys<T> keys, int64_t* __restrict positions, int64_t count) 
       highest = std::max(highest, key);
     }
     if (!IsWhole && lowest == highest) return;
-    const int key_bits = std::bit_width(static_cast<uint64_t>(highest) - lowest);
-    dropped_bits = std::max(key_bits + position_bits - 63, 0);
+    key_bits = std::bit_width(static_cast<uint64_t>(highest) - lowest);
   }
+  const int dropped_bits = std::max(key_bits + position_bits - 63, 0);
   for (int64_t i = 0; i < count; ++i) {
     const uint64_t key = static_cast<uint64_t>(keys[position(i)]) - lowest;
     positions[i] = static_cast<int64_t>(key >> dropped_bits << position_bits) | position(i);
   }
-  sort_distinct(positions, count);
+  if (radix_scratch != nullptr && key_bits <= 2 * kMaxDigitBits) {
+    radix_sort(positions, count, position_bits, key_bits - dropped_bits, radix_scratch);
+  } else {
+    sort_distinct(positions, count);
+  }
 
   const int64_t mask = (int64_t{1} << position_bits) - 1;
   if (dropped_bits == 0) {
@@ -220,9 +249,10 @@ template <typename T>
 void sort_rows_of(Keys<T> keys, const SortProblem& problem, int64_t rows, int64_t* positions,
                   int64_t* scratch) {
   constexpr int64_t kWidth = kLanes<typename Keys<T>::Key>;
-  const auto [length, count, descending] = problem;
-  const bool is_side_by_side = length <= kLongestSideBySide && count <= kMostSideBySide;
+  const auto [dtype, length, count, descending] = problem;
   while (rows > 0) {
+    const bool is_side_by_side =
+        length <= kLongestSideBySide && count <= kMostSideBySide && 2 * rows >= kWidth;
     const int64_t taken = is_side_by_side ? std::min(rows, kWidth) : 1;
     if (is_side_by_side) {
       sort_side_by_side(keys, problem, taken, positions);
@@ -233,7 +263,7 @@ void sort_rows_of(Keys<T> keys, const SortProblem& problem, int64_t rows, int64_
       sort_positions<true>(keys, scratch, length);
       std::copy_n(scratch, count, positions);
     } else {
-      sort_positions<true>(keys, positions, length);
+      sort_positions<true>(keys, positions, length, may_use_radix(problem) ? scratch : nullptr);
     }
     keys.values += taken * length;
     positions += taken * count;
@@ -243,8 +273,9 @@ void sort_rows_of(Keys<T> keys, const SortProblem& problem, int64_t rows, int64_
 
 }  // namespace
 
-void sort_any_rows(const SortProblem& problem, DType dtype, const void* values, int64_t rows,
-                   int64_t* positions, int64_t* scratch) {
+void sort_any_rows(const SortProblem& problem, const void* values, int64_t rows, int64_t* positions,
+                   int64_t* scratch) {
+  const DType dtype = problem.dtype;
   const int flipped = problem.descending ? -1 : 0;
   const auto sort = [&](auto keys)
                         HWY_ATTR { sort_rows_of(keys, problem, rows, positions, scratch); };
@@ -264,18 +295,19 @@ HWY_EXPORT(sort_any_rows);
 
 // A whole row is sorted where it ends up. Otherwise there is room for candidates, then minima.
 int64_t SortProblem::scratch_size() const {
-  return count == length ? 0 : length + std::min(group_count(*this), length / 2);
+  if (count == length) return may_use_radix(*this) ? length : 0;
+  return length + std::min(group_count(*this), length / 2);
 }
 
-void sort_rows(const SortProblem& problem, DType dtype, const void* values, int64_t rows,
-               int64_t* positions, int64_t* scratch) {
-  HWY_DYNAMIC_DISPATCH(sort_any_rows)(problem, dtype, values, rows, positions, scratch);
+void sort_rows(const SortProblem& problem, const void* values, int64_t rows, int64_t* positions,
+               int64_t* scratch) {
+  HWY_DYNAMIC_DISPATCH(sort_any_rows)(problem, values, rows, positions, scratch);
 }
 
 KernelPtr prepare_argsort(const Operands& operands, bool descending) {
   const DType dtype = operands.inputs[0].dtype;
-  const SortProblem problem{operands.inputs[0].sizes.back(), operands.outputs[0].sizes.back(),
-                            descending};
+  const SortProblem problem{dtype, operands.inputs[0].sizes.back(),
+                            operands.outputs[0].sizes.back(), descending};
   const int64_t rows = operands.outputs[0].count() / problem.count;
   const int64_t row_bytes = problem.length * static_cast<int64_t>(item_size(dtype));
   const int64_t per_task = std::bit_floor<uint64_t>(ceil_div(kTaskElements, problem.length));
@@ -285,7 +317,7 @@ KernelPtr prepare_argsort(const Operands& operands, bool descending) {
     parallel_for(tasks, [&](int64_t task, int slot) {
       const int64_t first = task * per_task;
       const int64_t buffer = buffers == tasks ? task : slot;
-      sort_rows(problem, dtype, (launch.inputs[0] + first * row_bytes).host(),
+      sort_rows(problem, (launch.inputs[0] + first * row_bytes).host(),
                 std::min(per_task, rows - first),
                 launch.outputs[0].host<int64_t>() + first * problem.count,
                 launch.scratch.host<int64_t>() + buffer * problem.scratch_size());

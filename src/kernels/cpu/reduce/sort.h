@@ -11,6 +11,7 @@ KernelPtr prepare_argsort(const Operands& operands, bool descending);
 
 // For rows of `length` values, of which the first `count` in sorted order are wanted.
 struct SortProblem {
+  DType dtype;
   int64_t length;
   int64_t count;
   bool descending;
@@ -20,7 +21,7 @@ struct SortProblem {
 };
 
 // Sorts `rows` consecutive rows on the calling thread. Each gives `count` positions.
-void sort_rows(const SortProblem& problem, DType dtype, const void* values, int64_t rows,
-               int64_t* positions, int64_t* scratch);
+void sort_rows(const SortProblem& problem, const void* values, int64_t rows, int64_t* positions,
+               int64_t* scratch);
 
 }  // namespace upslope::cpu
