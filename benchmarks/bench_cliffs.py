@@ -6,6 +6,7 @@ import random
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -71,6 +72,7 @@ def least_times(race: Race) -> list[float]:
 def search(cases: Sequence[tuple[str, int]], shown: int) -> None:
     upslope.set_num_threads(1)
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore", UserWarning)  # such as PyTorch's on the variance of one number
     timed, failures = [], []
     for name, seed in cases:
         try:

@@ -82,7 +82,8 @@ void define_sequences(Scopes& scopes) {
   scopes.both.def(
       "argsort",
       [](const Tensor& x, int64_t axis, bool descending, bool) {
-        return sort(x.detach(), axis, descending).indices;
+        if (x.rank() == 0) return sort(x.detach(), axis, descending).indices;
+        return argsort(x.detach(), axis, x.dim(axis), descending);
       },
       "input"_a, "dim"_a = -1, "descending"_a = false, "stable"_a = true,
       "The indices that put the elements in order along an axis: the second result of `sort`.");

@@ -103,7 +103,13 @@ def test_softmax_rows(rng, length):
     x[1, ::2] = -np.inf
     terms = np.exp(x.astype(float) - x.max(1, keepdims=True))
     expected = terms / terms.sum(1, keepdims=True)
-    np.testing.assert_allclose(array(up.tensor(x).softmax(1)), expected, rtol=1e-5, atol=1e-44)
+    scores, g = up.tensor(x, requires_grad=True), rng.standard_normal(x.shape).astype(np.float32)
+    result = scores.softmax(1)
+    np.testing.assert_allclose(array(result), expected, rtol=1e-5, atol=1e-44)
+    result.backward(up.tensor(g))
+    slopes = (g - (g * expected).sum(1, keepdims=True)) * expected
+    for row, expected_row in zip(array(scores.grad), slopes, strict=True):
+        assert_close(row, expected_row, 2e-5)  # also where one probability is nearly 1
 
 
 @pytest.mark.parametrize("columns", [2, 3, 8, 19, 33, 100, 256])
@@ -119,6 +125,26 @@ def test_reductions_over_a_middle_axis(rng, rows, columns):
     ties = (values * 2).round()
     ties[0, rows // 2 :, 0] = np.nan
     np.testing.assert_array_equal(up.tensor(ties).argmax(1).numpy(), ties.argmax(1))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_reductions_of_any_shape_and_layout(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.permutation(
+        [rng.choice([2, 3, 5]), rng.choice([1, 4, 48]), rng.choice([7, 700]), 3]
+    )
+    axes = tuple(rng.permutation(4)[: rng.integers(1, 4)].tolist())
+    dtype = ["uint8", "int8", "int16", "int32", "int64", "bool"][seed % 6]
+    values = (rng.integers(-(2**31), 2**31, shape) * (rng.random(shape) < 0.7)).astype(dtype)
+    x = in_any_order(rng, values, getattr(up, dtype))
+    for name in ("amax", "amin", "sum", "any", "all"):
+        np.testing.assert_array_equal(
+            getattr(x, name)(axes).numpy(), getattr(np, name)(values, axes)
+        )
+    np.testing.assert_array_equal(x.argmin(axes[0]).numpy(), values.argmin(axes[0]))
+    x = in_any_order(rng, rng.standard_normal(shape), up.float32)
+    assert_close(array(x.norm(dim=axes)), np.sqrt((array(x) ** 2).sum(axes)), 1e-6)
+    assert_close(array(x.logsumexp(axes)), np.log(np.exp(array(x)).sum(axes)), 1e-6)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -148,8 +148,10 @@ ReduceOptions reduce_options(const Attrs& attrs) {
 
 Tensor reduce(Reduction kind, const Tensor& x, const Ints& axes, bool keepdim, DType dtype) {
   const DType compute = compute_type(is_floating(dtype) ? promote(dtype, x.dtype()) : x.dtype());
-  const bool must_saturate =
-      (kind == Reduction::max || kind == Reduction::min) && !is_floating(dtype) && dtype != compute;
+  const auto may_be_empty = [&] { return !is_static(x.shape()) || product(x.shape()) == 0; };
+  const bool must_saturate = (kind == Reduction::max || kind == Reduction::min) &&
+                             !is_floating(dtype) && dtype != compute &&
+                             (dtype != x.dtype() || may_be_empty());
   return reduce({&x, 1}, {.kind = kind,
                           .axes = axes,
                           .keepdim = keepdim,

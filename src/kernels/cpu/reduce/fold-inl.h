@@ -16,6 +16,18 @@ HWY_INLINE T* as(std::byte* data) {
   return reinterpret_cast<T*>(data);
 }
 
+// For what Highway has no reduction for: joins the halves until one lane is left.
+template <typename V, typename Join>
+HWY_INLINE hn::TFromV<V> fold_lanes(V v, [[maybe_unused]] Join join) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(hn::DFromV<V>()) > 1) {
+    const hn::Half<hn::DFromV<V>> half;
+    return fold_lanes(join(hn::LowerHalf(half, v), hn::UpperHalf(half, v)), join);
+  }
+#endif
+  return hn::GetLane(v);
+}
+
 // Ways to combine numbers: `of` joins two vectors, and `across` the lanes of one.
 template <typename T>
 struct Sum {
@@ -28,15 +40,8 @@ template <typename T>
 struct Product {
   static constexpr T kIdentity = 1;
   static HWY_INLINE Vector<T> of(Vector<T> a, Vector<T> b) { return hn::Mul(a, b); }
-  template <typename V>
-  static HWY_INLINE T across(V v) {
-#if HWY_TARGET != HWY_SCALAR
-    if constexpr (hn::MaxLanes(hn::DFromV<V>()) > 1) {
-      const hn::Half<hn::DFromV<V>> half;
-      return across(hn::Mul(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
-    }
-#endif
-    return hn::GetLane(v);
+  static HWY_INLINE T across(Vector<T> v) {
+    return fold_lanes(v, [](auto a, auto b) HWY_ATTR { return hn::Mul(a, b); });
   }
 };
 
@@ -51,12 +56,15 @@ struct QuickMax {
 template <typename T, bool IsMax>
 struct Extreme {
   static constexpr T kIdentity = IsMax ? kLowest<T> : kHighest<T>;
+  static constexpr auto kQuick = [](auto a, auto b)
+                                     HWY_ATTR { return IsMax ? hn::Max(a, b) : hn::Min(a, b); };
   static HWY_INLINE Vector<T> of(Vector<T> a, Vector<T> b) {
+    if constexpr (std::is_integral_v<T>) return kQuick(a, b);
     return IsMax ? maximum(a, b) : minimum(a, b);
   }
   static HWY_INLINE T across(Vector<T> v) {
     if (!hn::AllTrue(Tag<T>(), hn::Eq(v, v))) return std::numeric_limits<T>::quiet_NaN();
-    return hn::GetLane(IsMax ? hn::MaxOfLanes(Tag<T>(), v) : hn::MinOfLanes(Tag<T>(), v));
+    return fold_lanes(v, kQuick);
   }
 };
 

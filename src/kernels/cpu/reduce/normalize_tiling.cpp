@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/elementwise/elementwise.h"
+#include "kernels/cpu/reduce/reduce_tiling.h"
 
 namespace upslope::cpu {
 namespace {
@@ -12,15 +13,6 @@ using enum NormTiling::Operand;
 // With its gradient and its result, a tile of rows stays in the first-level cache.
 constexpr int64_t kRowTileElements = 2048;
 constexpr int64_t kMaxPartChannels = 1024;
-
-LoopNest loops_over(std::span<const Layout> operands, const Ints& normalized,
-                    bool want_normalized) {
-  Ints axes;
-  for (const int64_t axis : axis_order(operands[kX])) {
-    if (std::ranges::binary_search(normalized, axis) == want_normalized) axes.push_back(axis);
-  }
-  return {operands, axes};
-}
 
 bool varies(const LoopAxis& loop) { return loop.strides[kParameters] != 0; }
 
@@ -80,10 +72,11 @@ void choose_tasks(NormTiling& tiling, int64_t elements, bool sums_parameters) {
 std::optional<NormTiling> tile_norm(std::span<const Layout> operands, const Ints& axes,
                                     bool is_layer_norm, bool is_backward) {
   const LoopAxis once{1, Ints(kOperands, 0)};
-  NormTiling tiling{.outer_groups = loops_over(operands, axes, false),
-                    .outer_positions = loops_over(operands, axes, true),
-                    .groups = once,
-                    .members = once};
+  NormTiling tiling{
+      .outer_groups = loops_in_memory_order(operands, kX, axes, /*is_inside=*/false),
+      .outer_positions = loops_in_memory_order(operands, kX, axes, /*is_inside=*/true),
+      .groups = once,
+      .members = once};
   if (is_layer_norm) {
     tiling.layout = NormLayout::weighted_rows;
     tiling.groups = tiling.outer_groups.take_innermost();

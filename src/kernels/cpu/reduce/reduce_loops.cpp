@@ -153,6 +153,12 @@ template <typename Loops>
 constexpr ReduceLoops kLoops = {&Loops::each_row, &Loops::each_column, &Loops::merge};
 
 template <typename T>
+const ReduceLoops* extreme_loops(Reduction kind) {
+  return kind == Reduction::max ? &kLoops<Plain<T, Extreme<T, true>>>
+                                : &kLoops<Plain<T, Extreme<T, false>>>;
+}
+
+template <typename T>
 const ReduceLoops* loops_for(Reduction kind) {
   switch (kind) {
     case Reduction::sum:
@@ -161,9 +167,8 @@ const ReduceLoops* loops_for(Reduction kind) {
     case Reduction::prod:
       return &kLoops<Plain<T, Product<T>>>;
     case Reduction::max:
-      return &kLoops<Plain<T, Extreme<T, true>>>;
     case Reduction::min:
-      return &kLoops<Plain<T, Extreme<T, false>>>;
+      return extreme_loops<T>(kind);
     case Reduction::argmax:
       return &kLoops<Position<T, true>>;
     case Reduction::argmin:
@@ -176,6 +181,10 @@ const ReduceLoops* loops_for(Reduction kind) {
 }  // namespace
 
 const ReduceLoops* find_reduce_loops(Reduction kind, DType compute) {
+  if (compute == DType::uint8) return extreme_loops<uint8_t>(kind);
+  if (compute == DType::int8) return extreme_loops<int8_t>(kind);
+  if (compute == DType::int16) return extreme_loops<int16_t>(kind);
+  if (compute == DType::int32) return extreme_loops<int32_t>(kind);
   if (compute == DType::float32) return loops_for<float>(kind);
   if (compute == DType::float64) return loops_for<double>(kind);
   return compute == DType::int64 ? loops_for<int64_t>(kind) : loops_for<uint64_t>(kind);

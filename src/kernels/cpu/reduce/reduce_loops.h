@@ -30,6 +30,7 @@ struct ReduceLoops {
   void (*merge)(Partials into, Partials later, int64_t count);
 };
 
+// For a compute type. max and min also take uint8, int8, int16 and int32.
 ReduceLoops reduce_loops(Reduction kind, DType compute);
 // For floats. Dot products, norms and variances end in this, so it is fused by hand.
 ReduceLoops sum_of_products_loops(DType compute);

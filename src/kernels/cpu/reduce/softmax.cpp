@@ -112,8 +112,7 @@ KernelPtr over_rows(const Operands& operands, Run run) {
 }  // namespace
 
 bool suits_softmax_kernels(const Layout& x) {
-  return x.dtype == DType::float32 && x.rank() > 0 && x.is_contiguous() && x.sizes.back() >= 12 &&
-         x.sizes.back() <= 128 * 1024;
+  return x.dtype == DType::float32 && x.rank() > 0 && x.is_contiguous() && x.sizes.back() >= 12;
 }
 
 KernelPtr prepare_softmax(const Operands& operands) {

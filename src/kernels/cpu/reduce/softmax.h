@@ -7,8 +7,8 @@ namespace upslope::cpu {
 // The most rows that go through the phases of a softmax together.
 inline constexpr int64_t kSoftmaxRowsTogether = 16;
 
-// Whether it is contiguous float32, in rows that are long enough for vectors and short enough for
-// the cache. Both kernels work along the last axis, and return null unless all their inputs are.
+// Whether it is contiguous float32, in rows that are long enough for vectors. Both kernels work
+// along the last axis, and return null unless all their inputs are.
 bool suits_softmax_kernels(const Layout& x);
 
 // With one exponential for each element.
