@@ -18,6 +18,7 @@ constexpr int64_t kMaxTaskElements = 8 * kTaskElements;
 constexpr int64_t kSmallTile = 64;
 // With fewer elements, finding a narrow type would take longer than it saves.
 constexpr int64_t kMinNarrowedElements = 2048;
+constexpr size_t kMaxOneTileInputs = 16;
 
 LoopNest loops_over(std::span<const Layout> inputs, const Layout& output) {
   SmallVector<Layout, 4> operands;
@@ -74,6 +75,7 @@ ElementwiseKernel::ElementwiseKernel(ProgramPtr program, DType compute,
                   has_transpose);
   tile_rows_ = tile.rows;
   tile_columns_ = tile.columns;
+  is_one_tile_ = tile.rows * tile.columns == count && inputs.size() <= kMaxOneTileInputs;
 
   const auto is_narrow = [](DType dtype) { return item_size(dtype) < 8; };
   if (compute == DType::int64 && count >= kMinNarrowedElements && !program_->is_identity() &&
@@ -83,6 +85,7 @@ ElementwiseKernel::ElementwiseKernel(ProgramPtr program, DType compute,
 }
 
 void ElementwiseKernel::run(std::span<const Address> inputs, Address output) const {
+  if (is_one_tile_ && is_scalar_.empty()) return run_one_tile(inputs, output);
   if (is_scalar_.empty()) return run_tiles(evaluator_, inputs, output);
   SmallVector<std::optional<double>, 8> scalars(is_scalar_.size());
   for (size_t i = 0; i < scalars.size(); ++i) {
@@ -93,6 +96,18 @@ void ElementwiseKernel::run(std::span<const Address> inputs, Address output) con
   const std::optional<Evaluator> narrow =
       narrow_evaluator(*program_, dtypes_, scalars, dtypes_.back());
   run_tiles(narrow ? *narrow : evaluator_, inputs, output);
+}
+
+// A step of a small model takes less time than sharing out its tiles would.
+void ElementwiseKernel::run_one_tile(std::span<const Address> inputs, Address output) const {
+  const auto tile_of = [&](size_t operand, const Address& start) {
+    return Tile{start.host(), rows_.strides[operand], columns_.strides[operand]};
+  };
+  const size_t count = dtypes_.size() - 1;
+  Tile tiles[kMaxOneTileInputs];
+  for (size_t i = 0; i < count; ++i) tiles[i] = tile_of(i, inputs[i]);
+  Registers registers;
+  evaluator_.run(tiles, tile_of(count, output), tile_rows_, tile_columns_, registers);
 }
 
 void ElementwiseKernel::run_tiles(const Evaluator& evaluator, std::span<const Address> inputs,

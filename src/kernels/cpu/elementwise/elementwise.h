@@ -17,6 +17,7 @@ class ElementwiseKernel final : public Kernel {
   void run(std::span<const Address> inputs, Address output) const;
 
  private:
+  void run_one_tile(std::span<const Address> inputs, Address output) const;
   void run_tiles(const Evaluator& evaluator, std::span<const Address> inputs, Address output) const;
 
   ProgramPtr program_;
@@ -30,6 +31,7 @@ class ElementwiseKernel final : public Kernel {
   LoopAxis columns_;
   int64_t tile_rows_ = 1;
   int64_t tile_columns_ = 1;
+  bool is_one_tile_ = false;
 };
 
 // Copies, broadcasting and converting.

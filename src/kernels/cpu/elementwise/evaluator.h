@@ -50,6 +50,10 @@ class Evaluator {
  private:
   friend class Schedule;
 
+  bool is_small(int64_t rows, int64_t columns) const;
+  void run_small(const Tile* inputs, const Tile& out, int64_t rows, int64_t columns,
+                 Registers& registers) const;
+
   const Program* program_;
   const ScalarLoops* loops_;
   DType compute_;
