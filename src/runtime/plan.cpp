@@ -41,12 +41,14 @@ Planned in_cache(ConstantId id, const Layout& layout, int64_t offset = 0) {
           .place = {.area = Area::cache, .index = id, .address = {.offset = offset}}};
 }
 
-// A result of up to this many elements is always folded.
-constexpr int64_t kSmallFoldElements = 4096;
+// A small result is always folded, and a step on small operands takes microseconds.
+bool is_small(const Layouts& layouts) {
+  return std::ranges::all_of(layouts, [](const Layout& layout) { return layout.count() <= 4096; });
+}
 
-// A larger one may take this many times the memory of its inputs, which rules out broadcasts. The
-// CPU widens float16 once, but leaves int8 weights small. A GPU has no kernels for int8, so it
-// keeps those as float32 too.
+// A larger folded result may take this many times the memory of its inputs, which rules out
+// broadcasts. The CPU widens float16 once, but leaves int8 weights small. A GPU has no kernels for
+// int8, so it keeps those as float32 too.
 int64_t max_fold_growth(const Device& device) { return is_cpu(device) ? 2 : 4; }
 
 // Marks the nodes that a read_sizes node depends on. They must be folded, whatever their size.
@@ -206,12 +208,14 @@ class Planner {
                                          {inputs[form.input]})[0];
     }
     const std::string label = label_of(op, attrs) + (kernel->falls_back() ? " (on the cpu)" : "");
-    return add_step({.kernel = std::move(kernel),
-                     .name = name,
-                     .label = label,
-                     .output_sizes = operands.outputs[0].sizes,
-                     .multiply_adds = op.multiply_adds != nullptr ? op.multiply_adds(operands) : 0},
-                    inputs, operands.outputs);
+    return add_step(
+        {.kernel = std::move(kernel),
+         .is_brief = op.can_fold && is_small(operands.inputs) && is_small(operands.outputs),
+         .name = name,
+         .label = label,
+         .output_sizes = operands.outputs[0].sizes,
+         .multiply_adds = op.multiply_adds != nullptr ? op.multiply_adds(operands) : 0},
+        inputs, operands.outputs);
   }
 
   std::vector<Planned> add_step(Step step, const std::vector<Planned>& inputs,
@@ -240,8 +244,7 @@ class Planner {
   // A folded result stays in memory, where a step's result shares the workspace with others. So a
   // large one is folded only if all plans share it, and it is about as large as its inputs.
   bool is_worth_folding(const Operands& operands, bool is_shared) const {
-    const auto is_small = [](const Layout& out) { return out.count() <= kSmallFoldElements; };
-    if (std::ranges::all_of(operands.outputs, is_small)) return true;
+    if (is_small(operands.outputs)) return true;
     if (!is_shared || fold_budget_ <= 0) return false;
     size_t max_bytes = 0;
     for (const Layout& input : operands.inputs) {

@@ -31,6 +31,7 @@ struct Step {
   std::vector<Place> inputs;
   std::vector<Place> outputs;
   Place scratch;
+  bool is_brief = false;  // not worth a check for an interrupt
 
   // For profiles.
   std::string name;

@@ -15,8 +15,8 @@ namespace {
 // long before its maximum number of iterations.
 constexpr int64_t kMaxCountedChunkBytes = int64_t{1} << 30;
 constexpr int64_t kMaxConditionalChunkBytes = 256 << 10;
-// Bounds the work that waits in a GPU's queue, which an interrupt cannot take back.
-constexpr int64_t kMaxQueuedIterations = 32;
+// Brief steps do not check for an interrupt, and the work in a GPU's queue cannot be taken back.
+constexpr int64_t kIterationsBetweenChecks = 32;
 
 // A stacked output, in chunks. Each further chunk is as long as all before it.
 class Stack {
@@ -108,7 +108,6 @@ class PlannedLoop::Run {
   void iterate(Address workspace, Stream& stream, const StepObserver* observer) {
     const RunBuffers buffers{.inputs = inputs_, .outputs = outputs_, .workspace = workspace};
     for (uint8_t goes_on = 1; goes_on != 0 && iteration_ < max_iterations_; ++iteration_) {
-      if (plan_.steps.empty()) check_interrupt();  // otherwise the steps do
       if (loop_.reads_iteration_) stream.write(inputs_[0], &iteration_, sizeof(iteration_));
       locate_slices();
       for (size_t i = 0; i < results_.size(); ++i) {
@@ -121,7 +120,9 @@ class PlannedLoop::Run {
         if (loop_.sources_[i]) inputs_[1 + i] = outputs_[*loop_.sources_[i]];
       }
       if (has_condition()) stream.read(&goes_on, inputs_[1], 1);
-      if ((iteration_ + 1) % kMaxQueuedIterations == 0) stream.synchronize();
+      if ((iteration_ + 1) % kIterationsBetweenChecks != 0) continue;
+      stream.synchronize();
+      check_interrupt();
     }
   }
 

@@ -8,7 +8,7 @@
 namespace upslope {
 namespace {
 
-Address locate(const Place& place, const RunBuffers& buffers) {
+[[gnu::always_inline]] inline Address locate(const Place& place, const RunBuffers& buffers) {
   using Area = Place::Area;
   if (place.area == Area::constant) return place.address;
   const Address& start = place.area == Area::workspace ? buffers.workspace
@@ -38,7 +38,7 @@ void run_steps(const Plan& plan, const RunBuffers& buffers, Stream& stream,
   using Clock = std::chrono::steady_clock;
   SmallVector<Address, 16> room;  // for the addresses of one step's operands
   for (const Step& step : plan.steps) {
-    check_interrupt();
+    if (!step.is_brief) check_interrupt();
     const auto start = observer == nullptr ? Clock::time_point() : Clock::now();
     const size_t operands = step.inputs.size() + step.outputs.size();
     if (room.size() < operands) room.resize(operands);

@@ -83,7 +83,9 @@ void multiply_block(const GemmBlock& block, WeightSource& weights, const Epilogu
   const int64_t band_tiles = has_bands ? BlockWriter::kBandRows / kernels.mr : tiles.count();
   const bool prefetches = block.next_weights.data != nullptr;
 
-  TileInput input{.table_stride = block.m, .input_k_stride = block.input_k_stride};
+  TileInput input;  // GCC clears a braced one with `rep stos`, which takes as long as a small tile
+  input.table_stride = block.m;
+  input.input_k_stride = block.input_k_stride;
   if (prefetches && has_bands) {
     input.prefetch = block.next_weights.data;
     input.prefetch_step = block_prefetch_step(block, weights, tiles.count());
