@@ -2,33 +2,68 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "core/threads.h"
 #include "kernels/cpu/gemm/matrix_rows.h"
-#include "kernels/cpu/gemm/tiled_kernel.h"
+#include "kernels/cpu/gemm/weight_source.h"
 #include "kernels/cpu/movement/copy_list.h"
+#include "kernels/cpu/movement/staging.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm/bfloat16_matmul.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/gemm/tiles-inl.h"
 #include "kernels/cpu/simd/dot_products-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
-template <typename Dot>
-bool is_native() {
-  if constexpr (requires { Dot::is_present(); }) {
-    static const bool is_present = Dot::is_present();
-    return is_present;
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
+
+// Of a TileOutput it knows only `out`, which is of bfloat16, and a `base` that is a float32 bias.
+template <int Rows, int Vectors>
+void multiply_words(const TileInput& first, const TileOutput& top) {
+  TileInput input = first;
+  TileOutput output = top;
+  const auto last = hn::FirstN(Tag<float>(), top.columns - (Vectors - 1) * kLanes<float>);
+  const auto all = hn::FirstN(Tag<float>(), kLanes<float>);
+  for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows)) {
+    prefetch_tile<Rows, Vectors * kLanes<float> * 2, true>(output.out, output.out_stride);
+    Accumulators<float, Rows, Vectors> sums(0);
+    sums.template multiply<int32_t>(
+        input, input.kc,
+        [](Vector<float> sum, const int32_t* x, int64_t, const Int32s* weights) HWY_ATTR {
+          int32_t word = 0;
+          std::memcpy(&word, reinterpret_cast<const std::byte*>(x), sizeof(word));
+          return NativeBf16Dot::add(sum, splat(word), *weights);
+        });
+    sums.for_each([&](Vector<float> sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      const auto inside = column == (Vectors - 1) * kLanes<float> ? last : all;
+      if (output.base != nullptr)
+        sum =
+            hn::Add(sum, hn::MaskedLoad(inside, Tag<float>(), at<float>(output.base, 0) + column));
+      __m256i rounded;
+      asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(sum.raw));
+      _mm256_mask_storeu_epi16(output.out + row * output.out_stride + column * 2, inside.raw,
+                               rounded);
+    });
   }
-  return false;
 }
 
-bool has_native_bfloat16() { return is_native<NativeBf16Dot>(); }
+const MicrokernelSet* find_word_microkernels() {
+  static constexpr MicrokernelSet kSet = make_set<float, MicrokernelSet::kMaxRows>(
+      []<int Rows, int Vectors>() -> Microkernel { return &multiply_words<Rows, Vectors>; });
+  static const bool is_present = NativeBf16Dot::is_present();
+  return is_present ? &kSet : nullptr;
+}
+
+#else
+
+const MicrokernelSet* find_word_microkernels() { return nullptr; }
+
+#endif
 
 // Packs `depth` rows of at most one panel's columns. A word holds two rows, the first in its low
 // half.
@@ -68,7 +103,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace upslope::cpu {
-HWY_EXPORT(has_native_bfloat16);
+HWY_EXPORT(find_word_microkernels);
 HWY_EXPORT(pack_words);
 
 namespace {
@@ -120,9 +155,55 @@ Layout with_whole_words(const Layout& input, Staging& staging) {
   return padded;
 }
 
+class BFloat16Kernel final : public Kernel {
+ public:
+  BFloat16Kernel(const TiledProblem& problem, MatrixRows rows)
+      : problem_(problem),
+        rows_(std::move(rows)),
+        kernels_(*HWY_DYNAMIC_DISPATCH(find_word_microkernels)()),
+        blocks_(problem, kernels_) {}
+
+  size_t scratch_bytes() const override { return max_threads() * blocks_.table_bytes(); }
+
+  void run(const Launch& launch) const override {
+    const ThreadLimit limit(blocks_.thread_limit());
+    parallel_for(blocks_.count(), [&](int64_t task, int slot) {
+      const Block block = blocks_.at(task);
+      const auto** table = (launch.scratch + slot * blocks_.table_bytes()).host<const std::byte*>();
+      rows_.find_rows(launch.inputs[0].host(), nullptr, block.group, block.row, block.m, table);
+      const int64_t words = problem_.k * round_up(problem_.n, kPanelWidth);
+      const PackedWeights weights(
+          launch.inputs[1].host() + rows_.weights_of(block.group) * words * sizeof(uint32_t), 1,
+          problem_.k, sizeof(uint32_t));
+      const TileColumn tiles(kernels_, block.m);
+      for (int64_t done = 0; done < block.n; done += kernels_.nr) {
+        const int64_t column = block.column + done;
+        TileOutput output{
+            .out = launch.outputs[0].host() + (block.out_row * problem_.n + column) * 2,
+            .out_stride = problem_.n * 2,
+            .base = launch.inputs.size() > 2 ? launch.inputs[2].host() + column * sizeof(float)
+                                             : nullptr,
+            .columns = std::min(kernels_.nr, block.n - done)};
+        TileInput input{.rows = table,
+                        .taps = 1,
+                        .kc = problem_.k,
+                        .weights = weights.locate({}, column, output.columns)};
+        input.prefetch = input.weights.data;  // the microkernel always prefetches something
+        tiles.run(0, tiles.count(), input, output);
+      }
+    });
+  }
+
+ private:
+  TiledProblem problem_;
+  MatrixRows rows_;
+  const MicrokernelSet& kernels_;
+  Blocks blocks_;
+};
+
 }  // namespace
 
-bool has_bfloat16_products() { return HWY_DYNAMIC_DISPATCH(has_native_bfloat16)(); }
+bool has_bfloat16_products() { return HWY_DYNAMIC_DISPATCH(find_word_microkernels)() != nullptr; }
 
 KernelPtr prepare_bfloat16_matmul(const Operands& operands) {
   const Layout& output = operands.outputs[0];
@@ -132,46 +213,18 @@ KernelPtr prepare_bfloat16_matmul(const Operands& operands) {
   const Layout batch = contiguous_layout(weights.dtype, without_last_axes(weights, 2).sizes);
 
   Staging staging;
-  auto rows =
-      std::make_unique<MatrixRows>(with_whole_words(operands.inputs[0], staging), batch, output);
-  staging.convert_input(kQuantizedWeights,
-                        batch.count() * words * round_up(n, kPanelWidth) * kWordBytes,
+  MatrixRows rows(with_whole_words(operands.inputs[0], staging), batch, output);
+  staging.convert_input(1, batch.count() * words * round_up(n, kPanelWidth) * sizeof(uint32_t),
                         prepare_word_packing(weights));
-  const bool has_bias = operands.inputs.size() > kQuantizedBias;
-  if (has_bias)
-    staging.make_contiguous(kQuantizedBias, operands.inputs[kQuantizedBias], DType::float32);
-
-  // The epilogue is shown operands that need no copies, in place of those that the launch lacks.
-  Operands quantized{{operands.inputs[0], weights}, {output}};
-  quantized.inputs.resize(kQuantizedInputs);
-  const TiledProblem problem{.dtype = DType::bfloat16,
-                             .groups = rows->groups(),
-                             .m = output.count() / n / rows->groups(),
+  if (operands.inputs.size() > 2) staging.make_contiguous(2, operands.inputs[2], DType::float32);
+  if (!output.is_contiguous())
+    staging.copy_output(0, output, contiguous_layout(output.dtype, output.sizes));
+  const TiledProblem problem{.groups = rows.groups(),
+                             .m = output.count() / n / rows.groups(),
                              .n = n,
                              .k = words,
-                             .groups_are_stacked = true,
-                             .is_quantized = true};
-  Epilogue epilogue(identity_program(), problem, quantized, axis_range(0, output.rank()), staging);
-  KernelPtr gemm = prepare_tiled(problem, std::move(rows), std::move(epilogue));
-  const size_t scratch_bytes = gemm->scratch_bytes();
-  std::vector<float> constants(2 * n);  // zeros, and then ones
-  std::fill_n(constants.begin() + n, n, 1);
-  return staging.around(kernel_of(
-      [gemm = std::move(gemm), constants = std::move(constants), has_bias,
-       n](const Launch& launch) {
-        auto* const data = const_cast<float*>(constants.data());
-        const Address zeros{data, 0};
-        const Address ones{data + n, 0};
-        const Address inputs[kQuantizedInputs] = {launch.inputs[0],
-                                                  launch.inputs[1],
-                                                  has_bias ? launch.inputs[2] : zeros,
-                                                  ones,
-                                                  zeros,
-                                                  ones,
-                                                  zeros};
-        gemm->run({inputs, launch.outputs, launch.scratch, launch.stream});
-      },
-      scratch_bytes));
+                             .groups_are_stacked = true};
+  return staging.around(std::make_unique<BFloat16Kernel>(problem, std::move(rows)));
 }
 
 }  // namespace upslope::cpu

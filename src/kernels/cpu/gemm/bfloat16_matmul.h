@@ -1,5 +1,6 @@
 // A plain matmul of bfloat16 on the CPU's own dot products, which are twice as fast as float32's.
-// It runs as a quantized GEMM (quantized.h) whose scales are all 1.
+// K counts words, as in a quantized GEMM (quantized.h). But nothing needs scaling, so a tile takes
+// all of K at once, and its sums go from the registers straight to the output.
 #pragma once
 
 #include "kernels/kernel.h"
@@ -8,7 +9,7 @@ namespace upslope::cpu {
 
 bool has_bfloat16_products();
 
-// The operands are those of prepare_matmul, and K is not 0.
+// Only if has_bfloat16_products(). The operands are those of prepare_matmul, and K is not 0.
 KernelPtr prepare_bfloat16_matmul(const Operands& operands);
 
 }  // namespace upslope::cpu

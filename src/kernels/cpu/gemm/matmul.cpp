@@ -46,33 +46,35 @@ KernelPtr prepare_gemm(const Operands& operands, const Layout& weight_index, Pro
 
 bool multiplies_pairs(DType dtype) { return dtype == DType::bfloat16 && has_bfloat16_products(); }
 
-// How long the driver takes, by a fit like that of thin_plan.cpp. `groups` matrices of weights are
-// packed on each run if `packs`, and the input is transposed if `transposes`.
+// What the driver's steps take for one type of element.
+struct StepCycles {
+  double multiply;   // a vector of sums by one k
+  double store;      // a vector
+  double pack;       // an element of the weights
+  double read;       // an element of the input, to convert it
+  double transpose;  // the same, if its rows are not contiguous
+};
+
+// How long the driver takes with `groups` matrices of weights, by a fit like thin_plan.cpp's.
 double driver_cycles(const Operands& operands, int64_t groups, bool packs, bool transposes) {
   const Layout& input = operands.inputs[0];
   const Layout& output = operands.outputs[0];
-  const DType compute = compute_type(output.dtype);
-  const bool by_pairs = multiplies_pairs(output.dtype);
-  const bool is_double = compute == DType::float64;
-  const bool converts = output.dtype != compute;
-  const int64_t lanes = microkernels(TileOp::gemm, compute).lanes;
+  const StepCycles steps = multiplies_pairs(output.dtype)   ? StepCycles{0.35, 3, 0.35, 0, 0.5}
+                           : output.dtype == DType::float32 ? StepCycles{0.75, 4, 0.7, 0, 0.75}
+                           : output.dtype == DType::float64 ? StepCycles{0.75, 4, 1.3, 0, 1.5}
+                                                            : StepCycles{0.75, 12, 0.9, 0.4, 1};
+  const int64_t lanes = microkernels(TileOp::gemm, compute_type(output.dtype)).lanes;
   const int64_t n = output.sizes.back();
   const int64_t rows = output.count() / n;
   const auto k = static_cast<double>(input.sizes.back());
   const auto vectors = static_cast<double>(ceil_div(n, lanes));
-
-  const double step = by_pairs ? 0.25 : is_double ? 1 : 0.55;
-  const double row =
-      vectors * (k * step + (converts ? 16 : 4)) + 0.15 * k + (n % lanes == 0 ? 0 : 6);
-  const double weight_loads = 1.4 * k * vectors * ceil_div(rows / groups, MicrokernelSet::kMaxRows);
-  const double packing = !packs ? 0 : by_pairs ? 0.4 : is_double ? 3 : 0.9;
-  const double copying = transposes              ? (is_double  ? 5
-                                                    : converts ? 2
-                                                               : 1)
-                         : converts && !by_pairs ? 0.5
-                                                 : 0;
-  return 4000 + groups * (450 + weight_loads + packing * k * round_up(n, kPanelWidth)) +
-         rows * row + copying * input.count();
+  const int ragged = n % lanes == 0 ? 0 : 5;
+  const double row = vectors * (k * steps.multiply + steps.store) + 0.15 * k + ragged;
+  const double packing = packs ? k * (steps.pack * round_up(n, kPanelWidth) + ragged) : 0;
+  // Weights take longer to load than one row takes to use them.
+  const double group = 300 + packing + 1.3 * k * vectors;
+  return 5000 + groups * group + rows * row +
+         (transposes ? steps.transpose : steps.read) * input.count();
 }
 
 bool has_rows(const Layout& input) { return input.strides.back() == 1 || input.sizes.back() == 1; }

@@ -153,10 +153,10 @@ template <TileOp Op, typename T, int Rows, int MaxVectors = kTileVectors>
 constexpr MicrokernelSet kSet = make_set<T, Rows, MaxVectors>(
     []<int TileRows, int Vectors>() { return variant<Op, T, TileRows, Vectors>(); });
 
-// float64 is rare, so it gets half the rows, which halves its build time.
-template <TileOp Op, int Rows>
+// Channelwise float64 is rare, so it gets half the rows, which halves its build time.
+template <TileOp Op, int Rows, int DoubleRows = (Rows + 1) / 2>
 const MicrokernelSet* set_for(DType dtype) {
-  return dtype == DType::float32 ? &kSet<Op, float, Rows> : &kSet<Op, double, (Rows + 1) / 2>;
+  return dtype == DType::float32 ? &kSet<Op, float, Rows> : &kSet<Op, double, DoubleRows>;
 }
 
 }  // namespace
@@ -166,9 +166,9 @@ const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t m) {
   if (op == TileOp::gemm && dtype == DType::float32 && m <= 2)
     return &kSet<TileOp::gemm, float, 2, MicrokernelSet::kMaxVectors>;
   if (dtype == DType::uint8) return &kSet<TileOp::max, uint8_t, 2>;
-  if (op == TileOp::gemm) return set_for<TileOp::gemm, MicrokernelSet::kMaxRows>(dtype);
-  if (op == TileOp::strided_gemm)
-    return set_for<TileOp::strided_gemm, MicrokernelSet::kMaxRows>(dtype);
+  constexpr int kRows = MicrokernelSet::kMaxRows;
+  if (op == TileOp::gemm) return set_for<TileOp::gemm, kRows, kRows>(dtype);
+  if (op == TileOp::strided_gemm) return set_for<TileOp::strided_gemm, kRows, kRows>(dtype);
   if (op == TileOp::depthwise) return set_for<TileOp::depthwise, 4>(dtype);
   return op == TileOp::max ? set_for<TileOp::max, 2>(dtype) : set_for<TileOp::sum, 2>(dtype);
 }

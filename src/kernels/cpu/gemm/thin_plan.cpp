@@ -40,15 +40,13 @@ double loop_cycles(const ThinPlan& plan, int64_t vector_lanes) {
   const double step = 0.6 * m + 1.6 * row_tiles;
   if (plan.lanes == kK) {
     // Each dot product ends in a sum of lanes. Columns that do not fill a tile cost more.
-    const double ending = item_size(plan.dtype) == 8 ? 5 : 2.5;
-    return batch *
-           (20 * row_tiles + n * (vectors * step + m * ending) + n % 4 * m * (2 * vectors + 1));
+    return batch * (10 * row_tiles + n * (vectors * step + 2.7 * m) + 1.2 * (n % 4) * m * vectors);
   }
   // A tile of one vector waits for each multiply-add, and so is hardly faster with fewer rows.
   const int64_t wide = n / (4 * vector_lanes) * 4;
   const double narrow = vectors - wide;
   return batch * (k * (wide * step + narrow * (0.3 * m + 2.8 * row_tiles)) + 3 * row_tiles +
-                  m * (1.3 * wide + 2 * narrow));
+                  m * (1.7 * wide + 2 * narrow));
 }
 
 bool is_contiguous(const ThinPlan& plan, ProductOperand operand) {
@@ -59,8 +57,8 @@ bool is_contiguous(const ThinPlan& plan, ProductOperand operand) {
 double copy_cycles(const ThinPlan& plan, ProductOperand operand) {
   const bool is_fast = is_contiguous(plan, operand) || item_size(plan.dtype) == 4;
   const bool is_one_by_one = plan.lanes != kBatch && plan.spans(operand, kBatch);
-  return (is_fast ? 0.45 : 2.3) * elements_in(plan, operand, plan.sizes) +
-         15.0 * (is_one_by_one ? plan.sizes[kBatch] : 1);
+  return (is_fast ? 0.45 : 0.8) * elements_in(plan, operand, plan.sizes) +
+         10.0 * (is_one_by_one ? plan.sizes[kBatch] : 1);
 }
 
 ThinPlan along(ProductAxis lanes, ThinPlan plan, int64_t vector_lanes) {
