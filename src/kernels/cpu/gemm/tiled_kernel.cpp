@@ -93,8 +93,9 @@ class TiledKernel final : public Kernel {
     PackedWeights source = packed_weights(weights, block.group);
     // The driver takes at most kBlockColumns of a quantized block. Only an int8 depthwise filter
     // has wider ones.
-    for (int64_t column = 0; column < block.n; column += kBlockColumns) {
-      gemm.n = std::min(kBlockColumns, block.n - column);
+    const int64_t width = problem_.is_quantized ? kBlockColumns : block.n;
+    for (int64_t column = 0; column < block.n; column += width) {
+      gemm.n = std::min(width, block.n - column);
       gemm.out_column = block.out_column + column;
       gemm.weight_column = block.column + column;
       multiply_block(gemm, source, epilogue_, operands);
