@@ -47,3 +47,14 @@ def test_sequences_that_end_early(name, lengths, is_fed, open_model, rng):
         feed |= given
     source = layer_model(name, rng, feed, **({} if is_fed else given))
     assert_matches_onnxruntime(source, open_model(source), [feed])
+
+
+def test_lengths_with_open_sizes(open_model, rng):
+    inputs = {"x": ("time", "batch", WIDTH), "lengths": np.zeros(1, np.int32)}
+    source = layer_model("LSTM", rng, inputs)
+    source.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "batch"
+    feeds = [
+        {"x": rng.random((time, len(ends), WIDTH), np.float32), "lengths": np.int32(ends)}
+        for time, ends in ((5, [2, 4]), (3, [3]), (6, [1, 6, 2]))
+    ]
+    assert_matches_onnxruntime(source, open_model(source), feeds)
