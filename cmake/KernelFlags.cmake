@@ -6,5 +6,9 @@ function(set_kernel_flags target)
   target_compile_options(${target} PRIVATE -fno-math-errno -fno-trapping-math)
   if(NOT UPSLOPE_SANITIZERS)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3>)
+    # These loops are vectorised and unrolled by hand, so -O3 would only triple their build time.
+    set(loops ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../src/kernels/cpu/elementwise)
+    set_source_files_properties(${loops}/paired_loops.cpp ${loops}/scalar_loops.cpp
+                                PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
   endif()
 endfunction()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import upslope as up
+from support import make_model, node
 
 pytestmark = pytest.mark.usefixtures("simd")
 
@@ -109,6 +110,18 @@ def test_narrow_integers_give_what_int64_does(rng, first, second):
         np.testing.assert_array_equal(call(a, b), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_fused_model_rounds_each_step(rng, open_model, dtype):
+    x, a, b = rng.normal(size=(3, 37, 101)).astype(dtype)
+    steps = "Mul x a p, Add p b q, Sub b q r, Mul r r s, Mul a b t, Sub s t u, Less u x c, Mul u a v"
+    nodes = [step.split() for step in [*steps.split(", "), "Where c q v y"]]
+    feed = {"x": x, "a": a[0], "b": b[:, :1]}
+    model = make_model([node(op, " ".join(names), y) for op, *names, y in nodes], feed)
+    x, a, b = feed.values()
+    u = np.square(b - (x * a + b)) - a * b
+    np.testing.assert_array_equal(open_model(model).run(feed)[0], np.where(u < x, x * a + b, u * a))
+
+
 def test_any_byte_is_a_truth():
     x = up.from_numpy(np.resize(np.uint8([0, 1, 2, 128]), 4001).view(bool))
     assert (x[1:] & x[:-1]).numpy().view(np.uint8).tolist() == [0, 1, 1, 0] * 1000
@@ -123,6 +136,13 @@ def test_integer_division(rng, name):
         b[(b == 0) | (a == -(2**63))] = 3
         actual = getattr(up, name)(up.tensor(a), up.tensor(b))
         np.testing.assert_array_equal(actual, getattr(np, name)(a, b))
+    for dtype in ["int32", "uint8"]:
+        a, b = integers(rng, dtype), integers(rng, dtype) >> rng.integers(0, 31, 2309).astype(dtype)
+        b[b == 0] = 7
+        b[:4] = np.array(-1).astype(dtype)
+        with np.errstate(over="ignore"):
+            expected = getattr(np, name)(a, b)
+        np.testing.assert_array_equal(getattr(up, name)(up.tensor(a), up.tensor(b)), expected)
     b[1234] = 0
     with pytest.raises(up.Error, match="division by zero"):
         getattr(up, name)(up.tensor(a), up.tensor(b))

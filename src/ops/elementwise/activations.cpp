@@ -27,9 +27,9 @@ Expr tanh_gelu_gate(const Expr& x) {
 
 // Written with `where`, because relu and abs have a gradient of 0 at 0, where this one's is 1/2.
 Expr softplus_of(const Expr& x) {
-  const Expr is_positive = scalar::lt(0, x);
-  return scalar::where(is_positive, x, 0) +
-         scalar::log1p(scalar::exp(scalar::where(is_positive, -x, x)));
+  const Expr is_negative = scalar::lt(x, 0);
+  return scalar::where(is_negative, 0, x) +
+         scalar::log1p(scalar::exp(scalar::where(is_negative, x, x * -1)));
 }
 
 Expr leaky_relu_of(const Expr& x, const Expr& slope) {

@@ -43,6 +43,16 @@ Tensor predicate(const ProgramPtr& program, Tensors inputs) {
   return elementwise(program, inputs, compute_type(dtype), DType::boolean);
 }
 
+template <ScalarOp Op>
+Tensor logical(const Tensor& a, const Tensor& b) {
+  static const auto of_integers = make_program<2>(
+      std::string(info(Op).name),
+      [](const Expr& x, const Expr& y) { return Expr(Op, {scalar::ne(x, 0), scalar::ne(y, 0)}); });
+  if (is_integer(a.dtype()) && is_integer(b.dtype()))
+    return elementwise(of_integers, {a, b}, DType::boolean);
+  return promoting(Op, {cast(a, DType::boolean), cast(b, DType::boolean)});
+}
+
 }  // namespace
 
 Tensor neg(const Tensor& x) { return numeric(ScalarOp::neg, {x}); }
@@ -167,13 +177,11 @@ Tensor isfinite(const Tensor& x) { return lt(abs(cast(x, floating_type(x.dtype()
 
 Tensor logical_not(const Tensor& x) { return eq(x, false); }
 Tensor logical_and(const Tensor& a, const Tensor& b) {
-  return bitwise_and(cast(a, DType::boolean), cast(b, DType::boolean));
+  return logical<ScalarOp::bitwise_and>(a, b);
 }
-Tensor logical_or(const Tensor& a, const Tensor& b) {
-  return bitwise_or(cast(a, DType::boolean), cast(b, DType::boolean));
-}
+Tensor logical_or(const Tensor& a, const Tensor& b) { return logical<ScalarOp::bitwise_or>(a, b); }
 Tensor logical_xor(const Tensor& a, const Tensor& b) {
-  return bitwise_xor(cast(a, DType::boolean), cast(b, DType::boolean));
+  return logical<ScalarOp::bitwise_xor>(a, b);
 }
 
 Tensor bitwise_not(const Tensor& x) {

@@ -9,7 +9,6 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/reduce/losses.h"
-#include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -30,19 +29,12 @@ Tensor reduced(const Tensor& losses, const std::string& reduction) {
   return reduction == "mean" ? mean(losses) : sum(losses);
 }
 
-// The same for the losses that a program gives, which are summed as they are computed.
+// The same for the losses that a program gives. 16-bit floats are rounded only at the end.
 Tensor reduced(const ProgramPtr& losses, TensorList inputs, DType dtype,
                const std::string& reduction) {
   if (reduction == "none" || !is_floating(dtype))
     return reduced(elementwise(losses, inputs, dtype), reduction);
-  const DType compute = compute_type(dtype);
-  if (tracer() != nullptr)
-    return cast(reduced(elementwise(losses, inputs, compute), reduction), dtype);
-  return reduce(inputs, {.kind = reduction == "mean" ? Reduction::mean : Reduction::sum,
-                         .axes = axis_range(0, inputs.begin()->rank()),
-                         .compute = compute,
-                         .dtype = dtype,
-                         .load = losses})[0];
+  return cast(reduced(elementwise(losses, inputs, compute_type(dtype)), reduction), dtype);
 }
 
 // The type of a loss of several steps, before round_to_half.
@@ -66,15 +58,23 @@ Tensor weighted(const Tensor& losses, const Tensor& weight, std::string_view nam
   return result;
 }
 
-Tensor wide_huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
-                       double delta) {
+Tensors huber_loss_body(TensorSpan inputs, const Attrs&) {
   static const auto program =
       make_program<3>("huber_loss", [](const Expr& v, const Expr& wanted, const Expr& limit) {
         const Expr error = v - wanted;
         const Expr inner = scalar::clamp(error, -limit, limit);
         return inner * (error - inner * 0.5);
       });
-  return reduced(program, {x, target, delta}, wide_type(x, target), reduction);
+  const DType dtype = wide_type(inputs[0], inputs[1]);
+  return {elementwise(program, inputs, dtype, dtype)};
+}
+
+Tensor wide_huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
+                       double delta) {
+  const Tensors inputs{x, target, delta};
+  return reduced(
+      is_recorded(inputs) ? call_one(kHuberLossOp, inputs) : huber_loss_body(inputs, {})[0],
+      reduction);
 }
 
 // yes * softplus(-x) + no * softplus(x), where `total` is yes + no unless that is 1. Since
@@ -117,6 +117,7 @@ Tensors binary_cross_entropy_body(TensorSpan inputs, const Attrs&) {
 
 const Op kBinaryCrossEntropyOp{
     .name = "binary_cross_entropy", .min_inputs = 2, .body = binary_cross_entropy_body};
+const Op kHuberLossOp{.name = "huber_loss", .min_inputs = 3, .body = huber_loss_body};
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, const std::string& reduction) {
   check_arguments("mse_loss", x, target, reduction);

@@ -59,6 +59,8 @@ Tensor kl_div(const Tensor& x, const Tensor& target, const std::string& reductio
 // The binary cross-entropy of each element. It exists so that autograd can give it a rule, since
 // PyTorch bounds the value and the gradient in different places; no graph holds it.
 extern const Op kBinaryCrossEntropyOp;
+// The same for the terms of huber_loss. Its inputs are x, the target and delta.
+extern const Op kHuberLossOp;
 // log(p) and log(1 - p), each at least -100.
 std::pair<Tensor, Tensor> bounded_logs(const Tensor& p);
 

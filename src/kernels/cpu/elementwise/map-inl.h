@@ -31,6 +31,10 @@ UPSLOPE_INLINE_IF_MASKED void store_last(Vector<T> value, T* to, int64_t count) 
   store_first(value, to, count);
 }
 
+// Into the second-level cache. The first can wait for only a few lines at once, and from main
+// memory that made programs take twice as long.
+HWY_INLINE void prefetch(const void* line) { __builtin_prefetch(line, 0, 2); }
+
 // Sets each vector of the target to function(a vector of each operand). A function that is not
 // light is compiled just once, for whole vectors and partial ones.
 template <typename T, int Arity, bool IsLight, typename Function>
@@ -48,11 +52,12 @@ HWY_INLINE void map_vectors(const LoopOperand* operands, const LoopTarget& given
     UPSLOPE_UNROLL
     for (int k = 0; k < Arity; ++k) {
       from[k] = reinterpret_cast<const T*>(operands[k].data + row * operands[k].row_bytes);
+      UPSLOPE_UNROLL
       for (auto& vectors : values) vectors[k] = splat(*from[k]);
     }
     auto* to = reinterpret_cast<T*>(target.data + row * target.row_bytes);
     const auto* ahead =
-        upcoming != nullptr ? reinterpret_cast<const T*>(upcoming + row * row_bytes) : to;
+        upcoming != nullptr ? reinterpret_cast<const T*>(upcoming + row * row_bytes) : nullptr;
     // The CPU does not foresee rows that lie apart, such as those of a block of a product.
     if (target.rows > 1 && operands[0].row_bytes > row_bytes)
       ahead = reinterpret_cast<const T*>(operands[0].data + (row + 2) * operands[0].row_bytes);
@@ -62,13 +67,15 @@ HWY_INLINE void map_vectors(const LoopOperand* operands, const LoopTarget& given
       UPSLOPE_UNROLL
       for (int k = 0; k < Arity; ++k) {
         if (operands[k].is_broadcast) continue;
+        UPSLOPE_UNROLL
         for (int j = 0; j < kBlock; ++j) values[j][k] = load(from[k] + i + j * kLanes<T>);
       }
-      UPSLOPE_UNROLL
-      for (int j = 0; j < kBlock; ++j) {
-        if (j * sizeof(Vector<T>) % 64 == 0) __builtin_prefetch(ahead + i + j * kLanes<T>);
-        store(function(values[j]), to + i + j * kLanes<T>);
+      if (ahead != nullptr) {
+        UPSLOPE_UNROLL
+        for (size_t j = 0; j < kBlock * kLanes<T>; j += 64 / sizeof(T)) prefetch(ahead + i + j);
       }
+      UPSLOPE_UNROLL
+      for (int j = 0; j < kBlock; ++j) store(function(values[j]), to + i + j * kLanes<T>);
     }
 #pragma GCC unroll 1
     for (; i < target.columns; i += kLanes<T>) {
@@ -79,7 +86,7 @@ HWY_INLINE void map_vectors(const LoopOperand* operands, const LoopTarget& given
         if (operands[k].is_broadcast) continue;
         values[0][k] = HWY_LIKELY(is_whole) ? load(from[k] + i) : load_last(from[k] + i, left);
       }
-      __builtin_prefetch(ahead + i);
+      if (ahead != nullptr) prefetch(ahead + i);
       const Vector<T> result = function(values[0]);
       if (HWY_LIKELY(is_whole)) {
         store(result, to + i);

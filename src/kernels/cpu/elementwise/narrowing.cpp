@@ -66,6 +66,11 @@ std::optional<Range> range_after(ScalarOp op, const Range& a, const Range& b, co
     case ScalarOp::lt:
     case ScalarOp::le:
       return if_fit(kTruths);
+    case ScalarOp::div:
+    case ScalarOp::floor_divide:
+    case ScalarOp::remainder:
+    case ScalarOp::fmod:
+      return if_fit(all.low >= 0 ? Range{0, all.high} : kUnbounded);
     default:
       return std::nullopt;
   }
@@ -80,7 +85,7 @@ std::optional<Range> range_of_result(const Program& program, std::span<const Ran
     if (op == ScalarOp::input) {
       range = inputs[operands[0]];
     } else if (op == ScalarOp::constant) {
-      if (std::isfinite(constant)) range = Range{std::trunc(constant), std::trunc(constant)};
+      if (std::isfinite(constant) && constant == std::trunc(constant)) range = Range{constant, constant};
     } else {
       const int last = info(op).arity - 1;  // which stands in for the operands that it lacks
       range = range_after(op, ranges[operands[0]], ranges[operands[std::min(1, last)]],
@@ -90,6 +95,14 @@ std::optional<Range> range_of_result(const Program& program, std::span<const Ran
     ranges[count++] = *range;
   }
   return ranges[count - 1];
+}
+
+bool has_loops(const Program& program, DType narrow) {
+  const ScalarLoops* const loops = scalar_loops(narrow);
+  return loops != nullptr &&
+         std::ranges::all_of(program.instructions(), [&](const Instruction& each) {
+           return info(each.op).arity == 0 || loops->plain[static_cast<size_t>(each.op)] != nullptr;
+         });
 }
 
 }  // namespace
@@ -104,8 +117,13 @@ std::optional<Evaluator> narrow_evaluator(const Program& program, const DTypes& 
     const bool is_known = scalars[i] && inputs[i] != DType::uint64;
     ranges.push_back(is_known ? Range{*scalars[i], *scalars[i]} : range_of_type(inputs[i]));
   }
+  // The loops on bools take any byte, which spares a pass over each input.
+  if (output == DType::boolean && has_loops(program, output) &&
+      range_of_result(program, ranges, kTruths).value_or(kUnbounded).is_within(kTruths)) {
+    return Evaluator(program, output, inputs, output);
+  }
   for (const DType narrow : {DType::uint8, DType::int8, DType::int16, DType::int32}) {
-    if (scalar_loops(narrow) == nullptr || tile_copy(narrow, output) == nullptr) break;
+    if (!has_loops(program, narrow) || tile_copy(narrow, output) == nullptr) continue;
     const Range limits = range_of_type(narrow);
     const std::optional<Range> result = range_of_result(program, ranges, limits);
     const bool keeps_only_low_bits = is_integer(output) && item_size(output) <= item_size(narrow);

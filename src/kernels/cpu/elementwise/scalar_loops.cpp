@@ -70,7 +70,7 @@ T apply_to_integers(T a, T b) {
                ? static_cast<T>(-static_cast<uint64_t>(a))
                : 0;
   }
-  const bool rounds_up = std::is_signed_v<T> && a % b != 0 && ((a ^ b) >> 63) != 0;
+  const bool rounds_up = std::is_signed_v<T> && a % b != 0 && (static_cast<int64_t>(a ^ b) < 0);
   if (Op == ScalarOp::div) return a / b;
   if (Op == ScalarOp::floor_divide) return a / b - (rounds_up ? 1 : 0);
   return a % b + (Op == ScalarOp::remainder && rounds_up ? b : 0);
@@ -135,14 +135,14 @@ HWY_INLINE Vector<T> multiply(Vector<T> a, Vector<T> b) {
   }
 }
 
-template <ScalarOp Op>
-HWY_INLINE Vector<int64_t> divide_integers(Vector<int64_t> a, Vector<int64_t> b) {
+template <ScalarOp Op, typename T>
+HWY_INLINE Vector<T> divide_integers(Vector<T> a, Vector<T> b) {
   constexpr bool kFloors = Op == ScalarOp::floor_divide || Op == ScalarOp::remainder;
   constexpr bool kWantsRest = Op == ScalarOp::fmod || Op == ScalarOp::remainder;
-  hn::Mask<Tag<int64_t>> done;
-  const Vector<int64_t> result = divide_small_integers<kFloors, kWantsRest>(a, b, done);
-  if (HWY_LIKELY(hn::AllTrue(Tag<int64_t>(), done))) return result;
-  return finish_lanes<int64_t>(result, done, a, b, &apply_to_integers<Op, int64_t>);
+  hn::Mask<Tag<T>> done;
+  const Vector<T> result = divide_as_doubles<kFloors, kWantsRest>(a, b, done);
+  if (HWY_LIKELY(hn::AllTrue(Tag<T>(), done))) return result;
+  return finish_lanes<T>(result, done, a, b, &apply_to_integers<Op, T>);
 }
 
 template <ScalarOp Op, typename T>
@@ -184,7 +184,7 @@ HWY_INLINE Vector<T> apply(Vector<T> a, Vector<T> b, Vector<T> c) {
   if constexpr (Op == ScalarOp::add) return hn::Add(a, b);
   if constexpr (Op == ScalarOp::sub) return hn::Sub(a, b);
   if constexpr (Op == ScalarOp::mul) return multiply<T>(a, b);
-  if constexpr (is_division(Op) && !kIsReal) return divide_integers<Op>(a, b);
+  if constexpr (is_division(Op) && !kIsReal) return divide_integers<Op, T>(a, b);
   if constexpr (Op == ScalarOp::div && kIsReal) return hn::Div(a, b);
   if constexpr (Op == ScalarOp::floor_divide && kIsReal) return floored_quotient(a, b);
   if constexpr (Op == ScalarOp::remainder && kIsReal) return floored_remainder(a, b);
@@ -248,9 +248,9 @@ template <ScalarOp Op, typename T>
 constexpr ScalarLoop loop_if_defined() {
   using enum ScalarOp;
   constexpr Domain kExcluded = std::is_floating_point_v<T> ? Domain::integer : Domain::floating;
-  constexpr bool kIsNarrow = std::is_integral_v<T> && sizeof(T) < 8;
-  if constexpr (info(Op).arity == 0 || info(Op).domain == kExcluded ||
-                (kIsNarrow && !is_light(Op))) {
+  constexpr bool kIsTooNarrow =
+      std::is_integral_v<T> && sizeof(T) < (Op == pow ? 8 : 4) && !is_light(Op);
+  if constexpr (info(Op).arity == 0 || info(Op).domain == kExcluded || kIsTooNarrow) {
     return nullptr;
   } else if constexpr (std::is_floating_point_v<T> && Op == pow) {
     return &power_loop<T>;
@@ -263,13 +263,15 @@ constexpr ScalarLoop loop_if_defined() {
   }
 }
 
+constexpr int64_t kLongRowBytes = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 96 : 512;
+
 template <typename T>
 constexpr ScalarLoops make_loops() {
   ScalarLoops loops{
 #define UPSLOPE_LOOP(name, arity, domain) loop_if_defined<ScalarOp::name, T>(),
       .plain = {UPSLOPE_SCALAR_OPS(UPSLOPE_LOOP)},
 #undef UPSLOPE_LOOP
-      .long_row_bytes = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 96 : 512};
+      .long_row_bytes = kLongRowBytes};
   loops.selecting[static_cast<size_t>(ScalarOp::eq)] = &selecting_loop<ScalarOp::eq, T>;
   loops.selecting[static_cast<size_t>(ScalarOp::lt)] = &selecting_loop<ScalarOp::lt, T>;
   loops.selecting[static_cast<size_t>(ScalarOp::le)] = &selecting_loop<ScalarOp::le, T>;
@@ -279,6 +281,29 @@ constexpr ScalarLoops make_loops() {
 template <typename T>
 constexpr ScalarLoops kLoops = make_loops<T>();
 
+#if HWY_TARGET != HWY_SCALAR
+// Any byte but 0 is true, so the operands are first brought to 0 or 1.
+template <ScalarOp Op>
+void logical_loop(const LoopOperand* operands, const LoopTarget& target,
+                  const std::byte* upcoming) {
+  map_vectors<uint8_t, 2, true>(operands, target, upcoming, [](const Vector<uint8_t>* v) HWY_ATTR {
+    const Vector<uint8_t> one = splat<uint8_t>(1);
+    return apply<Op, uint8_t>(hn::Min(v[0], one), hn::Min(v[1], one), one);
+  });
+}
+
+template <ScalarOp... Ops>
+constexpr ScalarLoops make_logical_loops() {
+  ScalarLoops loops{.long_row_bytes = kLongRowBytes};
+  ((loops.plain[static_cast<size_t>(Ops)] = &logical_loop<Ops>), ...);
+  return loops;
+}
+
+constexpr ScalarLoops kLogicalLoops =
+    make_logical_loops<ScalarOp::bitwise_and, ScalarOp::bitwise_or, ScalarOp::bitwise_xor,
+                       ScalarOp::eq>();
+#endif
+
 }  // namespace
 
 const ScalarLoops* find_scalar_loops(DType compute) {
@@ -287,6 +312,7 @@ const ScalarLoops* find_scalar_loops(DType compute) {
   if (compute == DType::int64) return &kLoops<int64_t>;
   if (compute == DType::uint64) return &kLoops<uint64_t>;
 #if HWY_TARGET != HWY_SCALAR
+  if (compute == DType::boolean) return &kLogicalLoops;
   if (compute == DType::int8) return &kLoops<int8_t>;
   if (compute == DType::uint8) return &kLoops<uint8_t>;
   if (compute == DType::int16) return &kLoops<int16_t>;

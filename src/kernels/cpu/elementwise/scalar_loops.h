@@ -36,8 +36,8 @@ struct ScalarLoops {
   int64_t long_row_bytes;
 };
 
-// For a compute type, or for int8, uint8, int16 or int32. Those four have no division or power, and
-// a target without vectors gives null for them.
+// For a compute type; or for bool, int8, uint8, int16 or int32, which have only some of the loops.
+// A target without vectors gives null for those.
 const ScalarLoops* scalar_loops(DType compute);
 
 }  // namespace upslope::cpu

@@ -29,7 +29,7 @@ HWY_INLINE V fmod(V a, V b) {
                                hn::Lt(divisor, splat(kHighest<T>)));
   if (HWY_LIKELY(hn::AllTrue(Tag<T>(), is_done))) return result;
   if constexpr (kIsFloat) {
-    return in_float64(a, b, [](Doubles x, Doubles y) HWY_ATTR { return fmod(x, y); });
+    return in_float64([](Doubles x, Doubles y) HWY_ATTR { return fmod(x, y); }, a, b);
   } else {
     return finish_lanes<T>(result, is_done, a, b, [](T x, T y) { return std::fmod(x, y); });
   }
@@ -58,24 +58,37 @@ HWY_INLINE V floored_quotient(V a, V b) {
                  hn::IfThenElseZero(hn::And(has_rest, opposes(rest, b)), splat<hn::TFromV<V>>(1)));
 }
 
-// An integer below 2^51 in size lies in the low bits of its sum with this double.
-inline constexpr double kIntegerCarrier = 0x1.8p52;
-
-// Divides integers as doubles, which is exact for those below 2^50 in size. `done` tells which
-// lanes are such, and have a divisor other than 0.
+// It is exact for whole numbers below 2^50 in size.
 template <bool Floors, bool WantsRest>
-HWY_INLINE Vector<int64_t> divide_small_integers(Vector<int64_t> a, Vector<int64_t> b,
-                                                 hn::Mask<Tag<int64_t>>& done) {
-  const Doubles carrier = splat(kIntegerCarrier);
-  const Vector<int64_t> carrier_bits = hn::BitCast(Tag<int64_t>(), carrier);
+HWY_INLINE Doubles divide_whole_numbers(Doubles a, Doubles b) {
+  const Doubles whole = Floors ? hn::Floor(hn::Div(a, b)) : hn::Trunc(hn::Div(a, b));
+  return WantsRest ? hn::NegMulAdd(whole, b, a) : whole;
+}
+
+// These divide integers as doubles. `done` tells for which lanes that is right.
+
+template <bool Floors, bool WantsRest>
+HWY_INLINE Vector<int32_t> divide_as_doubles(Vector<int32_t> a, Vector<int32_t> b,
+                                             hn::Mask<Tag<int32_t>>& done) {
+  done = hn::Not(hn::Or(hn::Eq(b, splat(0)), hn::Eq(a, splat(kLowest<int32_t>))));
+  return in_float64([](Doubles x, Doubles y)
+                        HWY_ATTR { return divide_whole_numbers<Floors, WantsRest>(x, y); },
+                    a, b);
+}
+
+template <bool Floors, bool WantsRest>
+HWY_INLINE Vector<int64_t> divide_as_doubles(Vector<int64_t> a, Vector<int64_t> b,
+                                             hn::Mask<Tag<int64_t>>& done) {
   const Vector<int64_t> limit = splat(int64_t{1} << 50);
   const Vector<int64_t> zero = splat<int64_t>(0);
   const auto excess = hn::ShiftRight<51>(hn::Or(hn::Add(a, limit), hn::Add(b, limit)));
   done = hn::AndNot(hn::Eq(b, zero), hn::Eq(excess, zero));
-  const Doubles x = hn::Sub(hn::BitCast(Tag<double>(), hn::Add(a, carrier_bits)), carrier);
-  const Doubles y = hn::Sub(hn::BitCast(Tag<double>(), hn::Add(b, carrier_bits)), carrier);
-  const Doubles whole = Floors ? hn::Floor(hn::Div(x, y)) : hn::Trunc(hn::Div(x, y));
-  const Doubles result = WantsRest ? hn::NegMulAdd(whole, y, x) : whole;
+  // Such an integer lies in the low bits of its sum with this double.
+  const Doubles carrier = splat(0x1.8p52);
+  const Vector<int64_t> carrier_bits = hn::BitCast(Tag<int64_t>(), carrier);
+  const Doubles result = divide_whole_numbers<Floors, WantsRest>(
+      hn::Sub(hn::BitCast(Tag<double>(), hn::Add(a, carrier_bits)), carrier),
+      hn::Sub(hn::BitCast(Tag<double>(), hn::Add(b, carrier_bits)), carrier));
   return hn::Sub(hn::BitCast(Tag<int64_t>(), hn::Add(result, carrier)), carrier_bits);
 }
 

@@ -13,19 +13,19 @@ namespace upslope::cpu::HWY_NAMESPACE {
 
 using Doubles = Vector<double>;
 
-// Applies a function of two vectors of float64 to float32, and rounds once.
-template <typename Function>
-HWY_INLINE Vector<float> in_float64(Vector<float> a, Vector<float> b, const Function& function) {
-  const hn::Rebind<float, Tag<double>> half;
-  const auto apply = [&](auto x, auto y) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-    return hn::DemoteTo(half,
-                        function(hn::PromoteTo(Tag<double>(), x), hn::PromoteTo(Tag<double>(), y)));
+// Applies a function on vectors of float64 to float32 or int32, and rounds once.
+template <typename Function, typename V, typename... Rest>
+HWY_INLINE V in_float64(const Function& function, V first, Rest... rest) {
+  using T = hn::TFromV<V>;
+  const hn::Rebind<T, Tag<double>> half;
+  const auto apply = [&](auto... parts) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    return hn::DemoteTo(half, function(hn::PromoteTo(Tag<double>(), parts)...));
   };
 #if HWY_TARGET == HWY_SCALAR
-  return apply(a, b);
+  return apply(first, rest...);
 #else
-  return hn::Combine(Tag<float>(), apply(hn::UpperHalf(half, a), hn::UpperHalf(half, b)),
-                     apply(hn::LowerHalf(half, a), hn::LowerHalf(half, b)));
+  return hn::Combine(Tag<T>(), apply(hn::UpperHalf(half, first), hn::UpperHalf(half, rest)...),
+                     apply(hn::LowerHalf(half, first), hn::LowerHalf(half, rest)...));
 #endif
 }
 

@@ -23,6 +23,19 @@ HWY_INLINE V polynomial(V x, T highest, Rest... rest) {
   return sum;
 }
 
+// The same with the even and the odd terms summed side by side, which halves the latency.
+template <typename V, typename... T>
+HWY_INLINE V long_polynomial(V x, T... given) {
+  const hn::TFromV<V> coefficients[] = {given...};
+  constexpr int kLast = sizeof...(T) - 1;
+  const V square = hn::Mul(x, x);
+  V sums[] = {splat(coefficients[0]), splat(coefficients[1])};
+  UPSLOPE_UNROLL
+  for (int i = 2; i <= kLast; ++i)
+    sums[i % 2] = hn::MulAdd(sums[i % 2], square, splat(coefficients[i]));
+  return hn::MulAdd(sums[1 - kLast % 2], x, sums[kLast % 2]);
+}
+
 // ln 2 in two parts; the first is short enough for its product with an exponent to be exact.
 template <typename T>
 inline constexpr T kLn2High = std::is_same_v<T, float> ? 0.693359375 : 6.93147180369123816490e-01;
@@ -67,10 +80,10 @@ struct ExpParts {
       return polynomial(rest, 0.0001989108F, 0.0013933731F, 0.0083333105F, 0.041666463F,
                         0.16666667F, 0.5F);
     } else {
-      return polynomial(rest, 2.09147553258932e-09, 2.5105312729622103e-08, 2.755727347871858e-07,
-                        2.755725517000089e-06, 2.480158732567746e-05, 0.0001984126987500228,
-                        0.0013888888888883711, 0.008333333333326084, 0.04166666666666667,
-                        0.1666666666666667, 0.5);
+      return long_polynomial(rest, 2.09147553258932e-09, 2.5105312729622103e-08,
+                             2.755727347871858e-07, 2.755725517000089e-06, 2.480158732567746e-05,
+                             0.0001984126987500228, 0.0013888888888883711, 0.008333333333326084,
+                             0.04166666666666667, 0.1666666666666667, 0.5);
     }
   }
 
@@ -204,9 +217,9 @@ struct LogParts {
     if constexpr (kIsFloat) {
       series = polynomial(z, 0.29580054F, 0.39988777F, 0.66666687F);
     } else {
-      series = polynomial(z, 0.14616585424888623, 0.15331710618210773, 0.18182889455674947,
-                          0.22222211130259878, 0.2857142862600327, 0.39999999999899444,
-                          0.666666666666667);
+      series = long_polynomial(z, 0.14616585424888623, 0.15331710618210773, 0.18182889455674947,
+                               0.22222211130259878, 0.2857142862600327, 0.39999999999899444,
+                               0.666666666666667);
     }
     const V small =
         hn::NegMulAdd(s, hn::NegMulAdd(series, z, fraction), hn::Mul(exponent, splat(kLn2Low<T>)));
@@ -272,21 +285,18 @@ HWY_INLINE Floats gelu(Floats x) {
 }
 
 // erfc(x) for x >= 0, given x^2. The Chebyshev fit is of erfc(x) exp(x^2) (x + 1/2), in
-// t = (x - 4) / (x + 4); its even and odd terms are summed side by side. From 28 up, erfc is 0.
+// t = (x - 4) / (x + 4). From 28 up, erfc is 0.
 HWY_INLINE Vector<double> erfc(Vector<double> x, Vector<double> square) {
   const Vector<double> size = at_most(x, splat(28.0));
   const Vector<double> t = hn::Div(hn::Sub(size, splat(4.0)), hn::Add(size, splat(4.0)));
-  const Vector<double> z = hn::Mul(t, t);
-  const Vector<double> odd = polynomial(
-      z, -4.453104331967311e-09, 5.0906237375749856e-08, -4.093831281457893e-07,
-      2.853413737534132e-06, -1.2199304676756453e-05, -9.962834820212812e-05, 0.0025159849761645764,
-      0.01858375777121038, 0.04686641749899231, 0.03404852712735106, -0.06981055842028128);
-  const Vector<double> even = polynomial(
-      z, -4.728135762457846e-09, 2.9416153164572175e-08, 1.5497201005415773e-07,
-      -5.616043011702367e-06, 7.531283570684716e-05, -0.00037888715308466854, -0.008098866947979927,
-      -0.033165182913646396, -0.050519533017790316, 0.007689826051303066, 0.6164975593127763);
-  return hn::Mul(hn::Div(hn::MulAdd(odd, t, even), hn::Add(size, splat(0.5))),
-                 exp(hn::Neg(square)));
+  const Vector<double> fit = long_polynomial(
+      t, -4.453104331967311e-09, -4.728135762457846e-09, 5.0906237375749856e-08,
+      2.9416153164572175e-08, -4.093831281457893e-07, 1.5497201005415773e-07, 2.853413737534132e-06,
+      -5.616043011702367e-06, -1.2199304676756453e-05, 7.531283570684716e-05,
+      -9.962834820212812e-05, -0.00037888715308466854, 0.0025159849761645764, -0.008098866947979927,
+      0.01858375777121038, -0.033165182913646396, 0.04686641749899231, -0.050519533017790316,
+      0.03404852712735106, 0.007689826051303066, -0.06981055842028128, 0.6164975593127763);
+  return hn::Mul(hn::Div(fit, hn::Add(size, splat(0.5))), exp(hn::Neg(square)));
 }
 
 // Below 1, a Chebyshev fit of erf(x) / x - 1 in x^2. From 6 up it rounds to 1.
@@ -294,10 +304,10 @@ HWY_INLINE Vector<double> erf(Vector<double> x) {
   const Vector<double> size = at_most(hn::Abs(x), splat(6.0));
   const Vector<double> z = hn::Mul(size, size);
   const Vector<double> excess =
-      polynomial(z, -7.795898827002142e-10, 1.3720064546777686e-08, -1.6208483801871705e-07,
-                 1.6447424703317362e-06, -1.492473690741966e-05, 0.00012055294904839707,
-                 -0.0008548325975389692, 0.0052239776071164225, -0.02686617064323777,
-                 0.11283791670945006, -0.37612638903183543, 0.12837916709551256);
+      long_polynomial(z, -7.795898827002142e-10, 1.3720064546777686e-08, -1.6208483801871705e-07,
+                      1.6447424703317362e-06, -1.492473690741966e-05, 0.00012055294904839707,
+                      -0.0008548325975389692, 0.0052239776071164225, -0.02686617064323777,
+                      0.11283791670945006, -0.37612638903183543, 0.12837916709551256);
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1.0)), hn::MulAdd(size, excess, size),
                                      hn::Sub(splat(1.0), erfc(size, z))),
                       x);

@@ -41,9 +41,9 @@ HWY_INLINE DoubleDouble precise_log(const LogParts<Doubles>& parts) {
   const Doubles z = square.high;
   const DoubleDouble cube = exact_product(z, s);
   const DoubleDouble third_term = exact_product(cube.high, splat(2.0 / 3));
-  Doubles low = polynomial(z, 0.11723178623919275, 0.11706236339486488, 0.13334804693847518,
-                           0.15384594962518428, 0.18181818335392802, 0.22222222221655885,
-                           0.28571428571429364, 0.4);
+  Doubles low = long_polynomial(z, 0.11723178623919275, 0.11706236339486488, 0.13334804693847518,
+                                0.15384594962518428, 0.18181818335392802, 0.22222222221655885,
+                                0.28571428571429364, 0.4);
   low = hn::MulAdd(cube.high, hn::MulAdd(low, z, splat(3.700743415417188e-17)), third_term.low);
   low = hn::MulAdd(hn::MulAdd(square.low, s, cube.low), splat(2.0 / 3), low);
   low = hn::MulAdd(s_low, polynomial(z, 2.0, 2.0, 2.0), low);  // the series' derivative
@@ -65,7 +65,7 @@ HWY_INLINE Doubles precise_exp(const DoubleDouble& x) {
     const DoubleDouble half_square = exact_product(hn::Mul(r, splat(0.5)), r);
     const DoubleDouble first = exact_sum(splat(1.0), r);
     const DoubleDouble second = exact_sum(first.high, half_square.high);
-    const Doubles series = polynomial(
+    const Doubles series = long_polynomial(
         r, 3.216874689284834e-10, 4.18295106517864e-09, 5.010415578551476e-08,
         5.511454695743716e-07, 5.511463848008712e-06, 4.960317465135492e-05, 0.0003968253968253278,
         0.0027777777777767422, 0.016666666666666666, 0.08333333333333334, 0.3333333333333333);
@@ -82,10 +82,26 @@ HWY_INLINE Doubles power_of_size(Doubles x, Doubles y) {
   return precise_exp({product.high, hn::MulAdd(logarithm.low, y, product.low)});
 }
 
+// 2^(y log2 x) in float64, with fits that are good to 40 bits.
 HWY_INLINE Floats power_of_size(Floats x, Floats y) {
-  return in_float64(x, y, [](Doubles base, Doubles exponent) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-    return exp(hn::Mul(log(base), exponent));
-  });
+  const LogParts<Floats> parts = LogParts<Floats>::of_any(x);
+  const auto power = [](Doubles fraction, Doubles whole,
+                        Doubles exponent) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    const Doubles s = hn::Div(fraction, hn::Add(fraction, splat(2.0)));
+    const Doubles series =
+        long_polynomial(hn::Mul(s, s), 0.282887039415609, 0.31990667036892445, 0.4122092271136529,
+                        0.5770779426322548, 0.9617966941123531, 2.8853900817778504);
+    const Doubles t = at_most(
+        at_least(hn::Mul(hn::MulAdd(s, series, whole), exponent), splat(-200.0)), splat(200.0));
+    const Doubles rounded = hn::Add(t, splat(ExpParts<Doubles>::kRounder));
+    const Doubles rest = hn::Sub(t, hn::Sub(rounded, splat(ExpParts<Doubles>::kRounder)));
+    return hn::Mul(
+        long_polynomial(rest, 1.3255224878668817e-06, 1.5310079402249296e-05,
+                        0.00015403455852453838, 0.0013333450568000645, 0.009618129159402558,
+                        0.05550410941205933, 0.2402265069581299, 0.6931471805459335, 1.0),
+        ExpParts<Doubles>::power_of_two(rounded));
+  };
+  return in_float64(power, parts.fraction, with_log_edges(x, parts.exponent), y);
 }
 
 template <typename V>

@@ -61,9 +61,8 @@ HWY_INLINE V sine_or_cosine(V x) {
                             : hn::Xor(sine_in_quadrant(rounded, r), hn::Xor(x, size));
   if (HWY_LIKELY(hn::AllTrue(Tag<T>(), is_done))) return result;
   if constexpr (kIsFloat) {
-    const auto wide = [](Doubles angle, Doubles)
-                          HWY_ATTR { return sine_or_cosine<IsCosine>(angle); };
-    return hn::IfThenElse(is_done, result, in_float64(x, x, wide));
+    const auto wide = [](Doubles angle) HWY_ATTR { return sine_or_cosine<IsCosine>(angle); };
+    return hn::IfThenElse(is_done, result, in_float64(wide, x));
   } else {
     return finish_lanes<T>(result, is_done, x, x,
                            [](T angle, T) { return IsCosine ? std::cos(angle) : std::sin(angle); });
@@ -89,11 +88,11 @@ HWY_INLINE V atan(V x) {
     series = polynomial(z, 0.04225686F, -0.08235506F, 0.110068806F, -0.142798F, 0.19999875F,
                         -0.33333334F);
   } else {
-    series = polynomial(z, -0.009215792047089858, 0.025006503566489507, -0.03806653672057366,
-                        0.04628024868570153, -0.05240099507994713, 0.05879578429582425,
-                        -0.06666435677235948, 0.07692294712540285, -0.09090908620322523,
-                        0.11111111100917376, -0.14285714285599188, 0.19999999999999488,
-                        -0.3333333333333333);
+    series = long_polynomial(z, -0.009215792047089858, 0.025006503566489507, -0.03806653672057366,
+                             0.04628024868570153, -0.05240099507994713, 0.05879578429582425,
+                             -0.06666435677235948, 0.07692294712540285, -0.09090908620322523,
+                             0.11111111100917376, -0.14285714285599188, 0.19999999999999488,
+                             -0.3333333333333333);
   }
   const V low = hn::Mul(eighths, splat<T>(kIsFloat ? -0x1.777a5cp-26 : 0x1.1a62633145c07p-55));
   const V rest = hn::Add(t, hn::MulAdd(hn::Mul(t, z), series, low));
