@@ -122,6 +122,15 @@ def test_a_fused_model_rounds_each_step(rng, open_model, dtype):
     np.testing.assert_array_equal(open_model(model).run(feed)[0], np.where(u < x, x * a + b, u * a))
 
 
+@pytest.mark.parametrize("call", [up.add, up.sub, up.mul, up.div])
+def test_bfloat16_is_computed_in_float32(rng, call):
+    bits = rng.integers(0, 2**16, (2, 41, 211), np.uint32) << 16
+    a, b = up.tensor(bits.view(np.float32))
+    for x, y in [(a, b), (a, a * 1.3), (a, b[:, :1]), (a[0, 0], b)]:
+        x, y = x.bfloat16(), y.bfloat16()
+        np.testing.assert_array_equal(call(x, y), call(x.float(), y.float()).bfloat16())
+
+
 def test_any_byte_is_a_truth():
     x = up.from_numpy(np.resize(np.uint8([0, 1, 2, 128]), 4001).view(bool))
     assert (x[1:] & x[:-1]).numpy().view(np.uint8).tolist() == [0, 1, 1, 0] * 1000

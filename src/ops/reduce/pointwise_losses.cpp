@@ -1,5 +1,6 @@
 #include "ops/reduce/pointwise_losses.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/dtype.h"
@@ -9,6 +10,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/reduce/losses.h"
+#include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -34,7 +36,15 @@ Tensor reduced(const ProgramPtr& losses, TensorList inputs, DType dtype,
                const std::string& reduction) {
   if (reduction == "none" || !is_floating(dtype))
     return reduced(elementwise(losses, inputs, dtype), reduction);
-  return cast(reduced(elementwise(losses, inputs, compute_type(dtype)), reduction), dtype);
+  const DType compute = compute_type(dtype);
+  // A reduction can compute the losses as it loads them, but it is slow where the layouts differ.
+  if (tracer() != nullptr || !std::ranges::all_of(inputs, &Tensor::is_contiguous))
+    return cast(reduced(elementwise(losses, inputs, compute), reduction), dtype);
+  return reduce(inputs, {.kind = reduction == "mean" ? Reduction::mean : Reduction::sum,
+                         .axes = axis_range(0, inputs.begin()->rank()),
+                         .compute = compute,
+                         .dtype = dtype,
+                         .load = losses})[0];
 }
 
 // The type of a loss of several steps, before round_to_half.
@@ -58,23 +68,26 @@ Tensor weighted(const Tensor& losses, const Tensor& weight, std::string_view nam
   return result;
 }
 
-Tensors huber_loss_body(TensorSpan inputs, const Attrs&) {
+const ProgramPtr& huber_program() {
   static const auto program =
       make_program<3>("huber_loss", [](const Expr& v, const Expr& wanted, const Expr& limit) {
         const Expr error = v - wanted;
         const Expr inner = scalar::clamp(error, -limit, limit);
         return inner * (error - inner * 0.5);
       });
+  return program;
+}
+
+Tensors huber_loss_body(TensorSpan inputs, const Attrs&) {
   const DType dtype = wide_type(inputs[0], inputs[1]);
-  return {elementwise(program, inputs, dtype, dtype)};
+  return {elementwise(huber_program(), inputs, dtype, dtype)};
 }
 
 Tensor wide_huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                        double delta) {
   const Tensors inputs{x, target, delta};
-  return reduced(
-      is_recorded(inputs) ? call_one(kHuberLossOp, inputs) : huber_loss_body(inputs, {})[0],
-      reduction);
+  if (is_recorded(inputs)) return reduced(call_one(kHuberLossOp, inputs), reduction);
+  return reduced(huber_program(), {x, target, delta}, wide_type(x, target), reduction);
 }
 
 // yes * softplus(-x) + no * softplus(x), where `total` is yes + no unless that is 1. Since

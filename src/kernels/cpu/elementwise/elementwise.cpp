@@ -17,7 +17,7 @@ constexpr int64_t kMaxTaskElements = 8 * kTaskElements;
 // A tile with fewer elements costs more to start than to run.
 constexpr int64_t kSmallTile = 64;
 // With fewer elements, finding a narrow type would take longer than it saves.
-constexpr int64_t kMinNarrowedElements = 2048;
+constexpr int64_t kMinNarrowedElements = 1024;
 constexpr size_t kMaxOneTileInputs = 16;
 
 LoopNest loops_over(std::span<const Layout> inputs, const Layout& output) {
@@ -77,9 +77,7 @@ ElementwiseKernel::ElementwiseKernel(ProgramPtr program, DType compute,
   tile_columns_ = tile.columns;
   is_one_tile_ = tile.rows * tile.columns == count && inputs.size() <= kMaxOneTileInputs;
 
-  const auto is_narrow = [](DType dtype) { return item_size(dtype) < 8; };
-  if (compute == DType::int64 && count >= kMinNarrowedElements && !program_->is_identity() &&
-      std::ranges::any_of(dtypes_, is_narrow)) {
+  if (count >= kMinNarrowedElements && may_be_narrowed(*program_, compute, dtypes_)) {
     for (const Layout& input : inputs) is_scalar_.push_back(input.count() == 1);
   }
 }

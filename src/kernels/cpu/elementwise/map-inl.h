@@ -31,6 +31,9 @@ UPSLOPE_INLINE_IF_MASKED void store_last(Vector<T> value, T* to, int64_t count) 
   store_first(value, to, count);
 }
 
+// For ScalarLoops::long_row_bytes.
+inline constexpr int64_t kLongRowBytes = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 96 : 512;
+
 // Into the second-level cache. The first can wait for only a few lines at once, and from main
 // memory that made programs take twice as long.
 HWY_INLINE void prefetch(const void* line) { __builtin_prefetch(line, 0, 2); }

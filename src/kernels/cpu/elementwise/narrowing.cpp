@@ -85,7 +85,8 @@ std::optional<Range> range_of_result(const Program& program, std::span<const Ran
     if (op == ScalarOp::input) {
       range = inputs[operands[0]];
     } else if (op == ScalarOp::constant) {
-      if (std::isfinite(constant) && constant == std::trunc(constant)) range = Range{constant, constant};
+      if (std::isfinite(constant) && constant == std::trunc(constant))
+        range = Range{constant, constant};
     } else {
       const int last = info(op).arity - 1;  // which stands in for the operands that it lacks
       range = range_after(op, ranges[operands[0]], ranges[operands[std::min(1, last)]],
@@ -107,12 +108,24 @@ bool has_loops(const Program& program, DType narrow) {
 
 }  // namespace
 
+bool may_be_narrowed(const Program& program, DType compute, const DTypes& dtypes) {
+  if (program.is_identity()) return false;
+  if (compute == DType::int64)
+    return std::none_of(dtypes.begin(), dtypes.end() - 1, is_floating) &&
+           std::ranges::any_of(dtypes, [](DType dtype) { return item_size(dtype) < 8; });
+  const auto is_input = [](const Instruction& each) { return each.op == ScalarOp::input; };
+  return compute == DType::float32 &&
+         std::ranges::count(dtypes, DType::bfloat16) == std::ssize(dtypes) &&
+         std::all_of(program.instructions().begin(), program.instructions().end() - 1, is_input) &&
+         info(program.instructions().back().op).arity == 2 && has_loops(program, DType::bfloat16);
+}
+
 std::optional<Evaluator> narrow_evaluator(const Program& program, const DTypes& inputs,
                                           std::span<const std::optional<double>> scalars,
                                           DType output) {
+  if (inputs[0] == DType::bfloat16) return Evaluator(program, output, inputs, output);
   SmallVector<Range, 8> ranges;
   for (int i = 0; i < program.input_count(); ++i) {
-    if (is_floating(inputs[i])) return std::nullopt;
     // A uint64 may become negative as it is loaded.
     const bool is_known = scalars[i] && inputs[i] != DType::uint64;
     ranges.push_back(is_known ? Range{*scalars[i], *scalars[i]} : range_of_type(inputs[i]));

@@ -263,8 +263,6 @@ constexpr ScalarLoop loop_if_defined() {
   }
 }
 
-constexpr int64_t kLongRowBytes = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 96 : 512;
-
 template <typename T>
 constexpr ScalarLoops make_loops() {
   ScalarLoops loops{
@@ -281,29 +279,6 @@ constexpr ScalarLoops make_loops() {
 template <typename T>
 constexpr ScalarLoops kLoops = make_loops<T>();
 
-#if HWY_TARGET != HWY_SCALAR
-// Any byte but 0 is true, so the operands are first brought to 0 or 1.
-template <ScalarOp Op>
-void logical_loop(const LoopOperand* operands, const LoopTarget& target,
-                  const std::byte* upcoming) {
-  map_vectors<uint8_t, 2, true>(operands, target, upcoming, [](const Vector<uint8_t>* v) HWY_ATTR {
-    const Vector<uint8_t> one = splat<uint8_t>(1);
-    return apply<Op, uint8_t>(hn::Min(v[0], one), hn::Min(v[1], one), one);
-  });
-}
-
-template <ScalarOp... Ops>
-constexpr ScalarLoops make_logical_loops() {
-  ScalarLoops loops{.long_row_bytes = kLongRowBytes};
-  ((loops.plain[static_cast<size_t>(Ops)] = &logical_loop<Ops>), ...);
-  return loops;
-}
-
-constexpr ScalarLoops kLogicalLoops =
-    make_logical_loops<ScalarOp::bitwise_and, ScalarOp::bitwise_or, ScalarOp::bitwise_xor,
-                       ScalarOp::eq>();
-#endif
-
 }  // namespace
 
 const ScalarLoops* find_scalar_loops(DType compute) {
@@ -312,7 +287,6 @@ const ScalarLoops* find_scalar_loops(DType compute) {
   if (compute == DType::int64) return &kLoops<int64_t>;
   if (compute == DType::uint64) return &kLoops<uint64_t>;
 #if HWY_TARGET != HWY_SCALAR
-  if (compute == DType::boolean) return &kLogicalLoops;
   if (compute == DType::int8) return &kLoops<int8_t>;
   if (compute == DType::uint8) return &kLoops<uint8_t>;
   if (compute == DType::int16) return &kLoops<int16_t>;
@@ -329,6 +303,7 @@ namespace upslope::cpu {
 HWY_EXPORT(find_scalar_loops);
 
 const ScalarLoops* scalar_loops(DType compute) {
+  if (compute == DType::boolean || compute == DType::bfloat16) return packed_loops(compute);
   return HWY_DYNAMIC_DISPATCH(find_scalar_loops)(compute);
 }
 

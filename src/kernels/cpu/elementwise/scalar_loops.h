@@ -36,8 +36,10 @@ struct ScalarLoops {
   int64_t long_row_bytes;
 };
 
-// For a compute type; or for bool, int8, uint8, int16 or int32, which have only some of the loops.
-// A target without vectors gives null for those.
+// For a compute type; or for bool, bfloat16, int8, uint8, int16 or int32, which have only some of
+// the loops. A target without vectors gives null for those.
 const ScalarLoops* scalar_loops(DType compute);
+// The part of it for bool and bfloat16.
+const ScalarLoops* packed_loops(DType compute);
 
 }  // namespace upslope::cpu
