@@ -47,6 +47,9 @@ def convolve(x, w, groups, stride, pad):
         (24, 130, 1, 1, 1, 0),
         (6, 32, 2, 3, 2, 2),
         (40, 140, 2, 2, 1, 1),
+        (18, 18, 6, 3, 1, 1),
+        (24, 48, 24, 3, 2, 1),
+        (35, 21, 7, 1, 1, 0),
         (3, 3, 3, 3, 1, 1),
         (19, 19, 19, 3, 2, 1),
         (32, 32, 32, 2, 1, 0),
@@ -217,3 +220,16 @@ def test_quantizing_ties_and_special_values(open_model, rng, zero, is_constant):
     q, y = open_model(make_model(nodes, feed, ("q", "y"), weights)).run(feed)
     np.testing.assert_array_equal(q, quantize(x, F(0.3), zero))
     np.testing.assert_array_equal(y, dequantize(q, F(0.3), zero))
+
+
+@pytest.mark.usefixtures("simd")
+def test_quantizing_rounds_as_division_does(open_model, rng):
+    """Within a few units in the last place of every tie."""
+    feed = {"x": np.zeros((7, 300), F), "s": np.array(1, F)}
+    source = make_model([node("QuantizeLinear", "x s z")], feed, weights={"z": np.uint8(9)})
+    model = open_model(source)
+    for scale in F([*np.exp(rng.uniform(-9, 3, 200)), 1 - 2**-24, 1e-30, 1e30, -0.3]):
+        ties = (np.arange(-20, 280, dtype=F) + F(0.5)) * scale
+        x = (ties.view(np.int32) + np.arange(-3, 4, dtype=np.int32)[:, None]).view(F)
+        (actual,) = model.run({"x": x, "s": np.array(scale)})
+        np.testing.assert_array_equal(actual, quantize(x, scale, np.uint8(9)))

@@ -16,6 +16,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/matmul.h"
 #include "ops/gemm/quantized.h"
+#include "ops/movement/movement.h"
 #include "ops/movement/views.h"
 #include "upslope/ops.h"
 
@@ -146,6 +147,24 @@ std::optional<GemmMatch> find_match(const Graph& graph, const Uses& uses, const 
   return match.last != nullptr ? std::optional(std::move(match)) : std::nullopt;
 }
 
+// A group with few output channels would leave most of a vector idle. So neighbouring groups are
+// merged as far as they fit in a panel, with zeros for the weights between them.
+Tensor with_merged_groups(const Tensor& filters, Attrs& attrs) {
+  const int64_t groups = attrs.integer("groups");
+  const int64_t outputs = filters.size(0) / groups;
+  int64_t merged = 2 * outputs < kPanelWidth ? kPanelWidth / outputs : 1;
+  while (groups % merged != 0) --merged;
+  if (merged == 1 || is_depthwise(groups, groups * filters.size(1), filters.size(0)))
+    return filters;
+  attrs.set("groups", groups / merged);
+  Shape diagonal(filters.rank() + 2, 1);
+  diagonal[0] = diagonal[2] = merged;
+  // [merged group, group within it, output, group of the input, input, window...]
+  const Tensor blocks = unsqueeze(split_axis(filters, 0, {groups / merged, merged, outputs}), 3) *
+                        reshape(eye(merged, merged, filters.dtype()), diagonal);
+  return flatten(flatten(blocks, 3, 4), 0, 2);
+}
+
 Tensor call_integer_gemm(const Graph& graph, const GemmMatch& match, const NewValues& values) {
   const auto& [gemm, source, weights, terms, last] = match;
   const Tensors x = values.of(source->inputs);
@@ -154,13 +173,15 @@ Tensor call_integer_gemm(const Graph& graph, const GemmMatch& match, const NewVa
     return x[kData].dtype() == DType::int8 ? quantize(numbers, 1, 128, DType::uint8) : numbers;
   };
   values.builder().set_node_name(gemm->name);
+  Attrs attrs = gemm->attrs;
+  const bool is_conv = gemm->op == &kConvOp;
+  const Tensor filters = is_conv ? with_merged_groups(weights.values, attrs) : weights.values;
   QuantizedOperands operands{
       .x = as_unsigned(x[kData]),
       .x_scale = x[kScale],
       .x_zero_point = as_unsigned(x[kZeroPoint]),
-      .packed = gemm->op == &kConvOp
-                    ? pack_conv_weights(weights.values, gemm->attrs.integer("groups"))
-                    : pack_matmul_weights(weights.values),
+      .packed = is_conv ? pack_conv_weights(filters, attrs.integer("groups"))
+                        : pack_matmul_weights(filters),
       .zero_points = weights.zero_points,
       .scales = weights.scales,
       .bias = zeros(weights.scales.shape()),
@@ -172,7 +193,7 @@ Tensor call_integer_gemm(const Graph& graph, const GemmMatch& match, const NewVa
     if (op == ScalarOp::mul) operands.scales = operands.scales * term;
     if (has_bias) operands.bias = op == ScalarOp::add ? operands.bias + term : operands.bias * term;
   }
-  return quantized_gemm(operands, gemm->attrs);
+  return quantized_gemm(operands, attrs);
 }
 
 Graph replace_patterns(const Graph& graph) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ops/conv/pool.h"
+#include "ops/conv/resample.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "ops/movement/views.h"
@@ -16,8 +17,11 @@ namespace {
 // every increasing function.
 std::span<const ValueId> moved_inputs(const Node& node) {
   if (node.op == &kConcatOp || node.op == &kInsertOp) return node.inputs;
-  const bool moves_first = node.op->view != nullptr || node.op == &kGatherOp ||
-                           (node.op == &kPoolOp && node.attrs.get<std::string>("kind") == "max");
+  const bool is_max_pool = node.op == &kPoolOp && node.attrs.get<std::string>("kind") == "max";
+  const bool takes_nearest =  // it has no weights
+      node.op == &kResampleOp && node.inputs.size() == 1 + node.attrs.integers("axes").size();
+  const bool moves_first =
+      node.op->view != nullptr || node.op == &kGatherOp || is_max_pool || takes_nearest;
   return std::span(node.inputs).first(moves_first ? 1 : 0);
 }
 

@@ -29,7 +29,8 @@ inline bool is_8_bit(DType dtype) { return dtype == DType::uint8 || dtype == DTy
 
 // Quantizers put a quantize and a dequantize node round each operator. This changes no result, but:
 //   - int8 activations become uint8, which the kernels take;
-//   - a quantize node moves ahead of concats, views, gathers and max pools, which then move bytes;
+//   - a quantize node moves ahead of concats, views, gathers, nearest resizes and max pools, which
+//   then move bytes;
 //   - whatever leads from one 8-bit tensor to another, such as a sigmoid, a product with it, and
 //   the
 //     conversions between them, becomes one elementwise node. The CPU runs that as a table look-up.

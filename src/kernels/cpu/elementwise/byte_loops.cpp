@@ -109,26 +109,44 @@ struct Dequantize {
   }
 };
 
-struct Quantize {
-  Vector<float> scale;
-  Vector<float> low;
-  Vector<float> high;
-  Vector<float> for_nan;
-  Int32s offset;
+// Stores `count` quantized values. value(x...) gives a vector of them, from those inputs.
+template <typename Value, typename... In>
+HWY_INLINE void quantize_values(int64_t count, Quantization to, const Value& value, uint8_t* out,
+                                const In*... x) {
+  const auto run = [&](const auto& ratio_of) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    const auto step = [&](uint8_t* bytes, const In*... from) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      Vector<float> ratios[4];
+      UPSLOPE_UNROLL for (int i = 0; i < 4; ++i) ratios[i] =
+          ratio_of(value(from + i * kLanes<float>...));
+      store_rounded(ratios, static_cast<int32_t>(to.zero_point), bytes);
+    };
+    in_steps<4 * kLanes<float>>(count, step, out, x...);
+  };
+  const Vector<float> scale = splat(to.scale);
 
-  HWY_INLINE explicit Quantize(Quantization to)
-      : scale(splat(to.scale)),
-        low(splat(to.low - to.zero_point)),
-        high(splat(to.high - to.zero_point)),
-        for_nan(splat(-to.zero_point)),
-        offset(splat(static_cast<int32_t>(to.zero_point))) {}
-
-  HWY_INLINE void operator()(Vector<float> x, uint8_t* out) const {
-    const Vector<float> ratio = hn::Div(x, scale);
-    const Vector<float> clamped = hn::Min(hn::Max(ratio, low), high);
-    store_rounded(hn::IfThenElse(hn::IsNaN(ratio), for_nan, clamped), offset, out);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // Division is slow. But with q = x * (1 / s), q + (x - q * s) * (1 / s) in fused steps is the
+  // correctly rounded x / s (Markstein's method). Clamping comes first, so that nothing overflows.
+  // It also turns NaN into the lower bound.
+  if (to.low == 0 && to.high >= 0 && to.scale > 0x1p-60F && to.scale < 0x1p60F) {
+    const Vector<float> inverse = splat(1 / to.scale);
+    const Vector<float> low = splat(-to.zero_point * to.scale);
+    const Vector<float> high = splat((to.high - to.zero_point) * to.scale);
+    return run([&](Vector<float> y) HWY_ATTR {
+      y = hn::Min(hn::Max(y, low), high);
+      const Vector<float> estimate = hn::Mul(y, inverse);
+      return hn::MulAdd(hn::NegMulAdd(estimate, scale, y), inverse, estimate);
+    });
   }
-};
+#endif
+  const Vector<float> low = splat(to.low - to.zero_point);
+  const Vector<float> high = splat(to.high - to.zero_point);
+  const Vector<float> for_nan = splat(-to.zero_point);
+  run([&](Vector<float> y) HWY_ATTR {
+    y = hn::Div(y, scale);
+    return hn::IfThenElse(hn::IsNaN(y), for_nan, hn::Min(hn::Max(y, low), high));
+  });
+}
 
 void dequantize(const uint8_t* x, bool is_signed, int64_t count, Quantization from, float* out) {
   const Dequantize read(from);
@@ -141,9 +159,7 @@ void dequantize(const uint8_t* x, bool is_signed, int64_t count, Quantization fr
 }
 
 void quantize(const float* x, int64_t count, Quantization to, uint8_t* out) {
-  const Quantize write(to);
-  const auto step = [&](uint8_t* bytes, const float* from) HWY_ATTR { write(load(from), bytes); };
-  in_steps<kLanes<float>>(count, step, out, x);
+  quantize_values(count, to, [](const float* from) HWY_ATTR { return load(from); }, out, x);
 }
 
 // Keeps the compiler from fusing a product with a later sum, which would round only once.
@@ -161,13 +177,12 @@ void combine(const uint8_t* a, const uint8_t* b, int64_t count,
              const std::array<Quantization, 3>& quantizations, uint8_t* out) {
   const Dequantize read_a(quantizations[0]);
   const Dequantize read_b(quantizations[1]);
-  const Quantize write(quantizations[2]);
-  const auto step = [&](uint8_t* to, const uint8_t* from_a, const uint8_t* from_b) HWY_ATTR {
+  const auto value = [&](const uint8_t* from_a, const uint8_t* from_b) HWY_ATTR {
     const Vector<float> x = rounded(read_a(from_a));
     const Vector<float> y = rounded(read_b(from_b));
-    write(IsProduct ? hn::Mul(x, y) : hn::Add(x, y), to);
+    return IsProduct ? hn::Mul(x, y) : hn::Add(x, y);
   };
-  in_steps<kLanes<float>>(count, step, out, a, b);
+  quantize_values(count, quantizations[2], value, out, a, b);
 }
 
 }  // namespace

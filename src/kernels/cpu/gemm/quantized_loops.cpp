@@ -71,7 +71,8 @@ void store_sums(const Dequantization& given) {
     auto* out = reinterpret_cast<int32_t*>(band.out + row * band.out_stride);
     for_each_vector<int32_t>(band.columns, [&](int64_t column, int64_t lanes) HWY_ATTR {
       const Int32s correction = load(band.factors->corrections + column);
-      store_first(corrected_sums(band, row, column, correction), out + column, lanes);
+      const Int32s sums = corrected_sums(band, row, column, correction);
+      lanes == kColumns ? store(sums, out + column) : store_first(sums, out + column, lanes);
     });
   }
 }

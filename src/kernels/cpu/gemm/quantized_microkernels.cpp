@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "kernels/cpu/gemm/quantized_loops.h"
@@ -86,15 +87,14 @@ void multiply_full_range(const TileInput& first, const TileOutput& top) {
   };
 
   // The safe ones fill it from the front, and the others from the back. Branches would mispredict.
-  Word words[kMaxWords];
+  uint64_t words[kMaxWords];  // each a Word, but one store
   int64_t safe = 0;
   for (int64_t tap = 0, index = 0; tap < first.taps; ++tap) {
     for (int64_t k = 0; k < first.kc; ++k, ++index) {
       Int32s weights[Vectors];
       load_weights(index, weights);
-      words[safe] = words[count - 1 - (index - safe)] = {
-          static_cast<uint32_t>(tap * first.table_stride), static_cast<uint16_t>(k),
-          static_cast<uint16_t>(index)};
+      const uint64_t word = (tap * first.table_stride) | k << 32 | index << 48;
+      words[safe] = words[count - 1 - (index - safe)] = word;
       safe += Int8DotViaInt16::is_safe(weights) ? 1 : 0;
     }
   }
@@ -106,7 +106,8 @@ void multiply_full_range(const TileInput& first, const TileOutput& top) {
     prefetch_tile<Rows, Vectors * kColumns>(output.residual, output.residual_stride);
     Accumulators<int32_t, Rows, Vectors> sums(0);
     if (output.base != nullptr) sums.load_from(output.base, output.base_stride);
-    const auto add = [&]<typename Dot>(Word word) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    const auto add = [&]<typename Dot>(const uint64_t& bits) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      const auto word = std::bit_cast<Word>(bits);
       Int32s weights[Vectors];
       load_weights(word.index, weights);
       __builtin_prefetch(input.prefetch, 0, 2);

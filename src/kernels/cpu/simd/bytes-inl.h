@@ -36,6 +36,34 @@ HWY_INLINE void store_rounded(Vector<float> value, Vector<int32_t> offset, uint8
 #endif
 }
 
+// The same for four vectors, which can share the packing. The values must fit in int16.
+HWY_INLINE void store_rounded(const Vector<float> (&values)[4], int32_t offset, uint8_t* to) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // Packing works within each 16 bytes, so the words are then put back in order.
+#if HWY_TARGET <= HWY_AVX3
+  const auto low_bytes = [&](int i) HWY_ATTR {
+    return _mm512_and_si512(_mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xFFFF, values[i].raw),
+                                               _mm512_maskz_cvtps_epi32(0xFFFF, values[i + 1].raw)),
+                            _mm512_set1_epi16(255));
+  };
+  const Vector<uint8_t> bytes{_mm512_maskz_permutexvar_epi32(
+      0xFFFF, _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15),
+      _mm512_packus_epi16(low_bytes(0), low_bytes(2)))};
+#else
+  const auto low_bytes = [&](int i) HWY_ATTR {
+    return _mm256_and_si256(_mm256_packs_epi32(_mm256_cvtps_epi32(values[i].raw),
+                                               _mm256_cvtps_epi32(values[i + 1].raw)),
+                            _mm256_set1_epi16(255));
+  };
+  const Vector<uint8_t> bytes{_mm256_permutevar8x32_epi32(
+      _mm256_packus_epi16(low_bytes(0), low_bytes(2)), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+#endif
+  store(hn::Add(bytes, splat(static_cast<uint8_t>(offset))), to);
+#else
+  for (int i = 0; i < 4; ++i) store_rounded(values[i], splat(offset), to + i * kLanes<float>);
+#endif
+}
+
 }  // namespace upslope::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
