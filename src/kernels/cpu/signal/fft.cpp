@@ -223,8 +223,8 @@ class UnitRoots {
 
   template <typename T>
   void store(int64_t k, T* pair) const {
-    const std::complex<double> a = coarse_[k >> shift_];
-    const std::complex<double> b = fine_[k & (fine_.size() - 1)];
+    const std::complex<double>& a = coarse_[k >> shift_];
+    const std::complex<double>& b = fine_[k & (fine_.size() - 1)];
     pair[0] = static_cast<T>(a.real() * b.real() - a.imag() * b.imag());
     pair[1] = static_cast<T>(a.real() * b.imag() + a.imag() * b.real());
   }
