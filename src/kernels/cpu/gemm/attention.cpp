@@ -129,11 +129,12 @@ class ThinAttentionKernel final : public Kernel {
       std::byte* const scratch = launch.scratch.host() + slot * slot_bytes();
       const auto multiply = [&](ThinLoop loop, const Tile& a, const Tile& b, const std::byte* end,
                                 int64_t n, int64_t k, const Tile& c, bool accumulates) {
+        const ThinOperand sums{c.data, {0, c.row_stride, 1, 0}, c.data};
         loop({.sizes = {1, heads_.queries, n, k},
               .a = {a.data, {0, a.row_stride, 0, 1}, scratch + slot_bytes()},
               .b = {b.data, {0, 0, b.column_stride, b.row_stride}, end},
-              .c = {c.data, {0, c.row_stride, 1, 0}},
-              .accumulates = accumulates});
+              .c = sums,
+              .base = accumulates ? sums : ThinOperand{}});
       };
       QueryBlock block = heads_.block_at(0, scratch);
       multiply(key_loop_, heads_.copy_queries(head, block, scratch + heads_.score_bytes()),

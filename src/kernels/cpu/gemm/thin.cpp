@@ -89,8 +89,9 @@ class ThinKernel final : public Kernel {
       : plan_(plan),
         outer_(std::move(outer)),
         sums_(sum_type(plan.dtype)),
-        block_(block_sizes(plan)),
-        input_bytes_{extent_of(inputs[0]).after, extent_of(inputs[1]).after} {
+        block_(block_sizes(plan)) {
+    for (size_t i = 0; i < inputs.size(); ++i)
+      extents_[i < kC ? i : i + 1] = extent_of(inputs[i]).after;
     for (const ProductAxis axis : {kBatch, kM, kN, kK})
       counts_[axis] =
           block_[axis] == plan.sizes[axis] ? 1 : ceil_div(plan.sizes[axis], block_[axis]);
@@ -163,8 +164,9 @@ class ThinKernel final : public Kernel {
       std::byte* const data =
           (given == kC ? launch.outputs[0] : launch.inputs[std::min<size_t>(given, 2)]).host();
       for (const ProductAxis axis : {kM, kN, kBatch}) offsets[given] += start[axis] * strides[axis];
-      strip.operands[operand] = {data + offsets[given] * bytes_of(plan_.dtype), strides,
-                                 given < kC ? data + input_bytes_[given] : nullptr};
+      std::byte* const first = data + offsets[given] * bytes_of(plan_.dtype);
+      // Other threads write to the rest of C, so nothing past the elements in use may be read.
+      strip.operands[operand] = {first, strides, given == kC ? first : data + extents_[given]};
     }
     return strip;
   }
@@ -172,8 +174,12 @@ class ThinKernel final : public Kernel {
   // Sums one slice of the strip's K into `sums`. `scratch` has room for A's buffer and B's.
   void multiply(const Strip& strip, int64_t slice, std::byte* scratch,
                 const ThinOperand& sums) const {
-    ThinBlock block{.sizes = strip.sizes, .c = sums, .accumulates = plan_.has_bias && slice == 0};
-    if (block.accumulates) copy_block(strip.operands[kBias], plan_.dtype, sums, sums_, block.sizes);
+    ThinBlock block{.sizes = strip.sizes, .c = sums};
+    if (plan_.has_bias && slice == 0) {
+      block.base = plan_.copies_bias ? sums : strip.operands[kBias];
+      if (plan_.copies_bias)
+        copy_block(strip.operands[kBias], plan_.dtype, sums, sums_, block.sizes);
+    }
     const auto input = [&](ProductOperand operand, int64_t k, std::byte* buffer) {
       ThinOperand stored = strip.operands[operand];
       stored.data += k * stored.strides[kK] * bytes_of(plan_.dtype);
@@ -189,7 +195,7 @@ class ThinKernel final : public Kernel {
       block.a = input(kA, k, scratch);
       block.b = input(kB, k, scratch + buffers_[kA].bytes);
       plan_.loop(block);
-      block.accumulates = true;
+      block.base = sums;
     }
   }
 
@@ -201,11 +207,12 @@ class ThinKernel final : public Kernel {
                                      1, 1);
     const int64_t bytes = buffers_[kC].bytes;
     const int64_t count = bytes / bytes_of(sums_);
+    const ThinOperand first{sums, {0, 0, 1, 0}, sums + bytes};
     thin_loop(kN, sums_)({.sizes = {1, 1, count, slices_ - 1},
                           .a = {converted},
                           .b = {sums + bytes, {0, 0, 1, count}, sums + slices_ * bytes},
-                          .c = {sums},
-                          .accumulates = true});
+                          .c = first,
+                          .base = first});
   }
 
   void write(std::byte* sums, const Strip& strip) const {
@@ -216,9 +223,9 @@ class ThinKernel final : public Kernel {
   LoopNest outer_;
   DType sums_;
   PerAxis block_;
-  int64_t input_bytes_[2];  // from each input's first element to the end of its last
-  PerAxis counts_{};        // of blocks
-  int64_t blocks_;          // of the output
+  int64_t extents_[4] = {};  // the bytes from each input's first element to the end of its last
+  PerAxis counts_{};         // of blocks
+  int64_t blocks_;           // of the output
   int64_t slices_ = 1;
   Buffer buffers_[3];  // of no bytes for an operand that is used in place
 };

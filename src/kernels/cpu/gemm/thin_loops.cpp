@@ -53,8 +53,8 @@ struct Part {
       return hn::MaskedLoad(mask, Tag<T>(), from);
     }
 #else
-    const bool fits =
-        end - reinterpret_cast<const std::byte*>(from) >= kLanes<T> * int64_t{sizeof(S)};
+    const bool fits = count == kLanes<T> || end - reinterpret_cast<const std::byte*>(from) >=
+                                                kLanes<T> * int64_t{sizeof(S)};
     return HWY_LIKELY(fits) ? hn::IfThenElseZero(mask, load_wide(from)) : load_padded(from, count);
 #endif
   }
@@ -93,12 +93,28 @@ HWY_INLINE void sum_lanes(const Vector<T>* vectors, T* sums) {
   }
 }
 
+// Where a tile starts in each operand.
+template <typename S>
+struct Corner {
+  const Wide<S>* a;
+  const S* b;
+  Wide<S>* c;
+  const Wide<S>* base;
+
+  HWY_INLINE Corner moved(const ThinBlock& block, ProductAxis axis, int64_t steps) const {
+    return {a + steps * block.a.strides[axis], b + steps * block.b.strides[axis],
+            c + steps * block.c.strides[axis], base + steps * block.base.strides[axis]};
+  }
+};
+
 // Vectors along K: a tile of dot products, each with a vector of partial sums.
 template <typename S, int Rows, int Columns>
-HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, Wide<S>* c,
+HWY_INLINE void dot_tile(const ThinBlock& block, const Corner<S>& corner,
                          const Part<Wide<S>>& last) {
   using T = Wide<S>;
   constexpr int64_t kStep = kLanes<T>;
+  const T* const a = corner.a;
+  const S* const b = corner.b;
   const int64_t depth = block.sizes[kK];
   const int64_t a_stride = block.a.strides[kM];
   const int64_t b_stride = block.b.strides[kN];
@@ -141,8 +157,8 @@ HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, W
     T dots[Columns];
     sum_lanes<T, Columns>(sums.values[i], dots);
     UPSLOPE_UNROLL for (int j = 0; j < Columns; ++j) {
-      T& out = c[i * block.c.strides[kM] + j * block.c.strides[kN]];
-      out = block.accumulates ? out + dots[j] : dots[j];
+      const Corner<S> dot = corner.moved(block, kM, i).moved(block, kN, j);
+      *dot.c = block.base.data != nullptr ? *dot.base + dots[j] : dots[j];
     }
   }
 }
@@ -150,40 +166,49 @@ HWY_INLINE void dot_tile(const ThinBlock& block, const Wide<S>* a, const S* b, W
 // Vectors along N or along the batch. Along N, all the lanes share each element of A. A tile of one
 // vector fills only the lanes of `part`.
 template <ProductAxis Lanes, typename S, int Rows, int Vectors>
-HWY_INLINE void lanes_tile(const ThinBlock& block, const Wide<S>* a, const S* b, Wide<S>* c,
+HWY_INLINE void lanes_tile(const ThinBlock& block, const Corner<S>& corner,
                            const Part<Wide<S>>& part) {
   using T = Wide<S>;
   const auto read = [&](const auto* from, const std::byte* end) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
     return Vectors == 1 ? part.load(from, end) : load_wide(from);
   };
-  Accumulators<T, Rows, Vectors> sums(0);
-  for (int64_t k = block.sizes[kK]; k > 0; --k) {
+  const T* a = corner.a;
+  const S* b = corner.b;
+  const auto add_next_k = [&](Accumulators<T, Rows, Vectors>& to) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
     Vector<T> columns[Vectors];
     UPSLOPE_UNROLL for (int j = 0; j < Vectors; ++j) {
       columns[j] = read(b + j * kLanes<T>, block.b.end);
     }
-    sums.for_each([&](Vector<T>& sum, int row, int64_t lane) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    to.for_each([&](Vector<T>& sum, int row, int64_t lane) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
       const T* x = a + row * block.a.strides[kM];
       sum = multiply_add(Lanes == kN ? splat(*x) : read(x + lane, block.a.end),
                          columns[lane / kLanes<T>], sum);
     });
     a += block.a.strides[kK];
     b += block.b.strides[kK];
+  };
+  Accumulators<T, Rows, Vectors> sums(0);
+  int64_t left = block.sizes[kK];
+  if constexpr (Rows * Vectors == 1) {  // a second sum, to hide the multiply-add's latency
+    Accumulators<T, 1, 1> odd(0);
+    for (; left >= 2; left -= 2) {
+      add_next_k(sums);
+      add_next_k(odd);
+    }
+    sums.values[0][0] = hn::Add(sums.values[0][0], odd.values[0][0]);
   }
-  const int64_t stride = block.c.strides[kM] * int64_t{sizeof(T)};
-  auto* const out = reinterpret_cast<std::byte*>(c);
-  if (Vectors > 1 || part.count == kLanes<T>) {
-    if (block.accumulates) sums.add(out, stride);
-    return sums.store_at(out, stride);
-  }
+  for (; left > 0; --left) add_next_k(sums);
+
   // All the loads come first: one that overlaps a masked store must wait until that is complete.
-  if (block.accumulates) {
-    sums.for_each([&](Vector<T>& sum, int row, int64_t) HWY_ATTR {
-      sum = hn::Add(sum, load_first(at<T>(out, row * stride), part.count));
+  if (block.base.data != nullptr) {
+    sums.for_each([&](Vector<T>& sum, int row, int64_t lane) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      sum = hn::Add(sum, read(corner.base + row * block.base.strides[kM] + lane, block.base.end));
     });
   }
-  sums.for_each([&](Vector<T> sum, int row, int64_t)
-                    HWY_ATTR { store_first(sum, c + row * block.c.strides[kM], part.count); });
+  sums.for_each([&](Vector<T> sum, int row, int64_t lane) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    T* const out = corner.c + row * block.c.strides[kM] + lane;
+    Vectors == 1 ? store_first(sum, out, part.count) : store(sum, out);
+  });
 }
 
 // The rows from `first` up to `end`, `Rows` at a time, of each matrix of the batch.
@@ -197,29 +222,21 @@ HWY_NOINLINE void multiply_rows(const ThinBlock& given, int64_t first, int64_t e
   const int64_t size = block.sizes[kInner];
   const Part<T> whole{kLanes<T>};
   const Part<T> last{block.sizes[Lanes] % kLanes<T>};
+  const Corner<S> origin{at<T>(block.a.data, 0), at<S>(block.b.data, 0),
+                         reinterpret_cast<T*>(block.c.data), at<T>(block.base.data, 0)};
   for (int64_t outer = 0; outer < block.sizes[kOuter]; ++outer) {
     for (int64_t row = first; row < end; row += Rows) {
-      const auto start = [&](const ThinOperand& operand) {
-        return outer * operand.strides[kOuter] + row * operand.strides[kM];
-      };
-      const T* const a = reinterpret_cast<const T*>(block.a.data) + start(block.a);
-      const S* const b = reinterpret_cast<const S*>(block.b.data) + start(block.b);
-      T* const c = reinterpret_cast<T*>(block.c.data) + start(block.c);
+      const Corner<S> start = origin.moved(block, kOuter, outer).moved(block, kM, row);
       int64_t i = 0;
       if constexpr (Lanes == kK) {
-        const int64_t b_stride = block.b.strides[kN];
-        const int64_t c_stride = block.c.strides[kN];
         for (; i + kWidth <= size; i += kWidth)
-          dot_tile<S, Rows, kWidth>(block, a, b + i * b_stride, c + i * c_stride, last);
-        for (; i < size; ++i)
-          dot_tile<S, Rows, 1>(block, a, b + i * b_stride, c + i * c_stride, last);
+          dot_tile<S, Rows, kWidth>(block, start.moved(block, kN, i), last);
+        for (; i < size; ++i) dot_tile<S, Rows, 1>(block, start.moved(block, kN, i), last);
       } else {
-        constexpr int64_t kStep = kWidth * kLanes<T>;
-        constexpr int64_t kAStride = Lanes == kBatch ? 1 : 0;
-        for (; i + kStep <= size; i += kStep)
-          lanes_tile<Lanes, S, Rows, kWidth>(block, a + i * kAStride, b + i, c + i, whole);
+        for (; i + kWidth * kLanes<T> <= size; i += kWidth * kLanes<T>)
+          lanes_tile<Lanes, S, Rows, kWidth>(block, start.moved(block, Lanes, i), whole);
         for (; i < size; i += kLanes<T>) {
-          lanes_tile<Lanes, S, Rows, 1>(block, a + i * kAStride, b + i, c + i,
+          lanes_tile<Lanes, S, Rows, 1>(block, start.moved(block, Lanes, i),
                                         i + kLanes<T> <= size ? whole : last);
         }
       }

@@ -26,7 +26,8 @@ struct ThinBlock {
   ThinOperand a;
   ThinOperand b;
   ThinOperand c;
-  bool accumulates = false;  // whether it adds to what C holds
+  // What the sums are added to, unless its data is null: a bias, or C itself for a later part of K.
+  ThinOperand base;
 };
 
 using ThinLoop = void (*)(const ThinBlock& block);
@@ -35,7 +36,7 @@ using ThinLoop = void (*)(const ThinBlock& block);
 DType sum_type(DType dtype);
 
 // The loop whose vectors run along `lanes`, which is kK, kN or kBatch. The operands that have that
-// axis need a stride of 1 there. A and C are of sum_type(b). Null if B must be converted to that
+// axis need a stride of 1 there. All but B are of sum_type(b). Null if B must be converted to that
 // type first: only some loops read 16-bit floats.
 ThinLoop thin_loop(ProductAxis lanes, DType b);
 

@@ -72,8 +72,9 @@ ThinPlan along(ProductAxis lanes, ThinPlan plan, int64_t vector_lanes) {
   for (const ProductOperand operand : {kA, kB, kC}) {
     if (plan.is_buffered[operand]) plan.cycles += copy_cycles(plan, operand);
   }
-  // The bias is first copied into C, which takes a step for each row of lanes.
-  if (plan.has_bias) {
+  plan.copies_bias =
+      plan.has_bias && (plan.dtype != sums || (lanes != kK && plan.strides[kBias][lanes] != 1));
+  if (plan.copies_bias) {  // which takes a step for each row of lanes
     const ProductAxis across = lanes == kK ? kN : lanes;
     plan.cycles += elements_in(plan, kC, plan.sizes) * (0.1 + 10.0 / plan.sizes[across]);
   }

@@ -19,6 +19,7 @@ struct ThinPlan {
   ProductAxis lanes = kK;
   ThinLoop loop = nullptr;
   std::array<bool, 3> is_buffered{};  // for A, B and C
+  bool copies_bias = false;           // into C, since the loop cannot read it where it lies
   double cycles = 0;                  // an estimate
 
   // Whether the loop needs the operand's elements along that axis to be distinct in memory.
