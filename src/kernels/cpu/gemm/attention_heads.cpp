@@ -16,6 +16,16 @@ int64_t score_stride(int64_t columns, int64_t item) {
   return (round_up(columns * item, kAlignment) | kAlignment) / item;
 }
 
+Epilogue float_epilogue(ProgramPtr program, DType dtype, std::span<const Layout> further_inputs) {
+  Tiles matrices{Tile{nullptr, 0, 1}};
+  DTypes dtypes{dtype};
+  for (const Layout& input : further_inputs) {
+    matrices.push_back({nullptr, 0, input.strides.back()});
+    dtypes.push_back(input.dtype);
+  }
+  return {std::move(program), std::move(matrices), std::move(dtypes)};
+}
+
 }  // namespace
 
 std::optional<Layouts> attention_layouts(std::span<const Layout> inputs, const Layout& result) {
@@ -34,16 +44,6 @@ std::optional<Layouts> attention_layouts(std::span<const Layout> inputs, const L
     layouts.push_back(broadcast_layout(input, sizes));
   }
   return layouts;
-}
-
-Epilogue float_epilogue(ProgramPtr program, DType dtype, std::span<const Layout> further_inputs) {
-  Tiles matrices{Tile{nullptr, 0, 1}};
-  DTypes dtypes{dtype};
-  for (const Layout& input : further_inputs) {
-    matrices.push_back({nullptr, 0, input.strides.back()});
-    dtypes.push_back(input.dtype);
-  }
-  return {std::move(program), std::move(matrices), std::move(dtypes)};
 }
 
 AttentionHeads::AttentionHeads(AttentionProblem given_problem, Layouts given_layouts)

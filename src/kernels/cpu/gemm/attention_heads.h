@@ -27,9 +27,6 @@ struct QueryBlock {
 // Nothing unless there are keys, and the scores are exactly queries x keys.
 std::optional<Layouts> attention_layouts(std::span<const Layout> inputs, const Layout& result);
 
-// For a GEMM whose output is of `dtype`, with these further inputs of the program.
-Epilogue float_epilogue(ProgramPtr program, DType dtype, std::span<const Layout> further_inputs);
-
 // Sizes and steps. A tile is of `dtype`, unless it is one of a head's inputs.
 struct AttentionHeads {
   // The layouts are those of all the kernel's inputs and then its outputs.

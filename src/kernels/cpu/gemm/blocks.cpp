@@ -35,11 +35,23 @@ bool is_worth_threads(const TiledProblem& problem) {
          kMinParallelMultiplyAdds;
 }
 
+constexpr int64_t kMaxShortK = 8;
+constexpr int64_t kWideBlockRows = 48;
+constexpr int64_t kWideBlockColumns = 1024;
+
+// With a short K the time goes on writing the output, which is faster along a few long rows than
+// down many short ones.
+bool is_write_bound(const TiledProblem& problem) {
+  return problem.is_gemm() && !problem.is_quantized && problem.taps * problem.k <= kMaxShortK &&
+         problem.n > 2 * kBlockColumns;
+}
+
 int64_t block_columns_for(const TiledProblem& problem) {
   if (!problem.is_gemm()) return problem.n;
   if (problem.is_quantized) return kBlockColumns;
   if (!is_worth_threads(problem)) return round_up(problem.n, kBlockColumns);
-  return round_up(ceil_div(kMinBlockMultiplyAdds, problem.m * problem.taps * problem.k),
+  const int64_t columns = ceil_div(kMinBlockMultiplyAdds, problem.m * problem.taps * problem.k);
+  return round_up(std::max(columns, is_write_bound(problem) ? kWideBlockColumns : 1),
                   kBlockColumns);
 }
 
@@ -62,8 +74,8 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
       columns_outermost_(problem.n * problem.taps * problem.k >
                          problem.m * (problem.k + problem.n)) {
   const int64_t row_bytes = std::clamp<int64_t>(problem.k, 1, max_kc(problem, kernels)) * 4;
-  const int64_t rows =
-      std::min({kMaxBlockRows, kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
+  const int64_t rows = std::min({is_write_bound(problem) ? kWideBlockRows : kMaxBlockRows,
+                                 kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
   // About four tasks for each thread, so that work stealing can even out the load.
   const int64_t for_threads = is_worth_threads(problem) ? ceil_div(4 * int64_t{max_threads()},

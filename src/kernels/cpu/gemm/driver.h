@@ -1,11 +1,12 @@
 // The GEMM driver: C = epilogue(A x B), for one block of C, on the calling thread. Matmul,
-// convolution and attention all go through it, in float32, float64, int8 and bfloat16.
+// convolution and attention all go through it, in float32, float64, int8 and bfloat16. Only thin
+// products (thin.h) and a plain matmul of bfloat16 (bfloat16_matmul.h) do not.
 //
 // A (M x K) is the input, B (K x N) the weights and C (M x N) the output. The caller cuts C into
-// blocks of m x n, shares them among threads, and chooses kc (tiled_kernel.h, or attention.cpp).
-// The driver cuts a block into strips of nr columns, a strip into tiles of mr rows, and K into
-// blocks of kc. A microkernel computes one tile over one K block, with its mr x nr accumulators in
-// registers (microkernels.h).
+// blocks of m x n, shares them among threads, and chooses kc (tiled_kernel.h, or
+// attention_heads.h). The driver cuts a block into strips of nr columns, a strip into tiles of mr
+// rows, and K into blocks of kc. A microkernel computes one tile over one K block, with its mr x nr
+// accumulators in registers (microkernels.h).
 //
 //                                     <nr>
 //                                    +----+----+----+

@@ -70,7 +70,9 @@ double driver_cycles(const Operands& operands, int64_t groups, bool packs, bool 
   const auto vectors = static_cast<double>(ceil_div(n, lanes));
   const int ragged = n % lanes == 0 ? 0 : 5;
   const double row = vectors * (k * steps.multiply + steps.store) + 0.15 * k + ragged;
-  const double packing = packs ? (k * steps.pack + 1) * round_up(n, kPanelWidth) + k * ragged : 0;
+  // Weights that are read in place come a strip at a time, which defeats the prefetcher.
+  const double packing =
+      packs ? (k * steps.pack + 1) * round_up(n, kPanelWidth) + k * ragged : 1.5 * k * vectors;
   // Weights take longer to load than one row takes to use them.
   const double group = 300 + packing + 1.3 * k * vectors;
   return 5000 + groups * group + rows * row +

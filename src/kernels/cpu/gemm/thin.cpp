@@ -1,6 +1,7 @@
 #include "kernels/cpu/gemm/thin.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/threads.h"
 #include "kernels/cpu/gemm/blocks.h"

@@ -1,7 +1,7 @@
 #include "kernels/cpu/gemm/thin_plan.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <utility>
 
 #include "core/shape.h"
 #include "kernels/cpu/gemm/microkernels.h"
@@ -45,8 +45,11 @@ double loop_cycles(const ThinPlan& plan, int64_t vector_lanes) {
   // A tile of one vector waits for each multiply-add, and so is hardly faster with fewer rows.
   const int64_t wide = n / (4 * vector_lanes) * 4;
   const double narrow = vectors - wide;
+  // Only AVX-512 can store a part of a vector at once.
+  const bool has_masks = vector_lanes * item_size(sum_type(plan.dtype)) == 64;
+  const int ragged = has_masks || n % vector_lanes == 0 ? 0 : 12;
   return batch * (k * (wide * step + narrow * (0.3 * m + 2.8 * row_tiles)) + 3 * row_tiles +
-                  m * (1.7 * wide + 2 * narrow));
+                  m * (1.7 * wide + 2 * narrow + ragged));
 }
 
 bool is_contiguous(const ThinPlan& plan, ProductOperand operand) {
@@ -120,7 +123,8 @@ PerAxis block_sizes(const ThinPlan& plan) {
   };
   grow(plan.lanes, 64);
   for (const ProductAxis axis : {kK, kM, kN}) grow(axis, plan.lanes == kBatch ? 8 : 32);
-  grow(plan.lanes, 2048);
+  // Along K, every tile reads A again, which must then stay in the first-level cache.
+  grow(plan.lanes, plan.lanes == kK && block[kN] <= 4 ? 8192 : 2048);
   if (plan.lanes != kK) {
     // Each k is a stream of its own, and the CPU's prefetcher follows only a few long ones.
     const int64_t depth = std::clamp<int64_t>(8192 / block[plan.lanes], 16, 256);
