@@ -42,6 +42,8 @@ def convolve(x, w, groups, stride, pad):
     ("inputs", "outputs", "groups", "size", "stride", "pad"),
     [
         (1, 5, 1, 3, 1, 1),
+        (1, 17, 1, 3, 1, 1),
+        (14, 2, 1, 3, 1, 1),
         (3, 16, 1, 7, 2, 3),
         (94, 70, 1, 3, 1, 1),
         (24, 130, 1, 1, 1, 0),
@@ -233,3 +235,15 @@ def test_quantizing_rounds_as_division_does(open_model, rng):
         x = (ties.view(np.int32) + np.arange(-3, 4, dtype=np.int32)[:, None]).view(F)
         (actual,) = model.run({"x": x, "s": np.array(scale)})
         np.testing.assert_array_equal(actual, quantize(x, scale, np.uint8(9)))
+
+
+@pytest.mark.usefixtures("simd")
+@pytest.mark.parametrize("shape", [(1, 1), (5, 7), (211, 173)])
+def test_a_dynamic_scale(open_model, rng, shape):
+    nodes = [node("Transpose", "x", "t"), node("DynamicQuantizeLinear", "t", "q s z")]
+    source = make_model(nodes, {"x": shape}, ("s", "z", "q"))
+    model, x = open_model(source), rng.standard_normal(shape, F)
+    for place, value in ((0, 9), (-1, -11), (x.size // 2, np.inf), (-1, np.nan)):
+        x.flat[place] = value
+        span = x.max(initial=0) - x.min(initial=0)
+        np.testing.assert_array_equal(model.run({"x": x})[0], span / F(255) if span != 0 else 1)

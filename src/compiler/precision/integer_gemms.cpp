@@ -165,35 +165,54 @@ Tensor with_merged_groups(const Tensor& filters, Attrs& attrs) {
   return flatten(flatten(blocks, 3, 4), 0, 2);
 }
 
+// The integer kernels fill their vectors with channels. With so few, a float32 kernel that fills
+// them with pixels is faster. Its sums are exact too, since they stay below 2^24.
+bool suits_floats(const Tensor& filters) {
+  return filters.size(0) < kPanelWidth && filters.numel() <= 256 &&
+         filters.numel() / filters.size(0) <= 128;
+}
+
 Tensor call_integer_gemm(const Graph& graph, const GemmMatch& match, const NewValues& values) {
   const auto& [gemm, source, weights, terms, last] = match;
-  const Tensors x = values.of(source->inputs);
-  // Adds 128 to an int8 x that keep_activations_quantized left, such as a graph's input.
-  const auto as_unsigned = [&](const Tensor& numbers) {
-    return x[kData].dtype() == DType::int8 ? quantize(numbers, 1, 128, DType::uint8) : numbers;
-  };
   values.builder().set_node_name(gemm->name);
-  Attrs attrs = gemm->attrs;
-  const bool is_conv = gemm->op == &kConvOp;
-  const Tensor filters = is_conv ? with_merged_groups(weights.values, attrs) : weights.values;
-  QuantizedOperands operands{
-      .x = as_unsigned(x[kData]),
-      .x_scale = x[kScale],
-      .x_zero_point = as_unsigned(x[kZeroPoint]),
-      .packed = is_conv ? pack_conv_weights(filters, attrs.integer("groups"))
-                        : pack_matmul_weights(filters),
-      .zero_points = weights.zero_points,
-      .scales = weights.scales,
-      .bias = zeros(weights.scales.shape()),
-      .gives_sums = graph.values[last->outputs[0]].type.dtype == DType::int32};
+  Tensor scales = weights.scales;
+  Tensor bias = zeros(scales.shape());
   bool has_bias = false;
   for (const auto& [op, id] : terms) {
     const Tensor term = flatten(cast(values[id], DType::float32));
     has_bias = has_bias || op == ScalarOp::add;
-    if (op == ScalarOp::mul) operands.scales = operands.scales * term;
-    if (has_bias) operands.bias = op == ScalarOp::add ? operands.bias + term : operands.bias * term;
+    if (op == ScalarOp::mul) scales = scales * term;
+    if (has_bias) bias = op == ScalarOp::add ? bias + term : bias * term;
   }
-  return quantized_gemm(operands, attrs);
+  const bool gives_sums = graph.values[last->outputs[0]].type.dtype == DType::int32;
+  const Tensors x = values.of(source->inputs);
+  Attrs attrs = gemm->attrs;
+  const bool is_conv = gemm->op == &kConvOp;
+  if (is_conv && suits_floats(weights.values)) {
+    const Tensor sums = call_one(kConvOp,
+                                 {dequantize(x[kData], 1, x[kZeroPoint], DType::float32),
+                                  cast(weights.values, DType::float32)},
+                                 attrs);
+    if (gives_sums) return cast(sums, DType::int32);
+    return sums * along_channels(scales * cast(x[kScale], DType::float32), sums.rank()) +
+           along_channels(bias, sums.rank());
+  }
+
+  // Adds 128 to an int8 x that keep_activations_quantized left, such as a graph's input.
+  const auto as_unsigned = [&](const Tensor& numbers) {
+    return x[kData].dtype() == DType::int8 ? quantize(numbers, 1, 128, DType::uint8) : numbers;
+  };
+  const Tensor filters = is_conv ? with_merged_groups(weights.values, attrs) : weights.values;
+  return quantized_gemm({.x = as_unsigned(x[kData]),
+                         .x_scale = x[kScale],
+                         .x_zero_point = as_unsigned(x[kZeroPoint]),
+                         .packed = is_conv ? pack_conv_weights(filters, attrs.integer("groups"))
+                                           : pack_matmul_weights(filters),
+                         .zero_points = weights.zero_points,
+                         .scales = scales,
+                         .bias = bias,
+                         .gives_sums = gives_sums},
+                        attrs);
 }
 
 Graph replace_patterns(const Graph& graph) {

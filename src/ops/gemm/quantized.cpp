@@ -226,8 +226,17 @@ const Op kQuantizeRowsOp{
     .needs_contiguous_inputs = true,
 };
 
-const OpRegistration kRegistration{&kQuantizedConvOp, &kQuantizedMatmulOp, &kIntegerConvOp,
-                                   &kIntegerMatmulOp, &kQuantizeRowsOp};
+const Op kMinMaxOp{
+    .name = "min_max",
+    .shape_rule = [](std::span<const TensorType> inputs,
+                     const Attrs&) { return TensorTypes(2, TensorType{inputs[0].dtype, {}}); },
+    .body = [](TensorSpan inputs,
+               const Attrs&) { return Tensors{amin(inputs[0]), amax(inputs[0])}; },
+    .kernel = [](const Operands& operands, const Attrs&) { return cpu::prepare_min_max(operands); },
+};
+
+const OpRegistration kRegistration{&kMinMaxOp,      &kQuantizedConvOp, &kQuantizedMatmulOp,
+                                   &kIntegerConvOp, &kIntegerMatmulOp, &kQuantizeRowsOp};
 
 // How many products these int8 weights allow in one int16 sum: 4, 2, or just 1.
 int64_t safe_int16_products(const Tensor& packed) {
@@ -318,6 +327,8 @@ Tensor quantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point, 
 Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point, DType dtype) {
   return elementwise(dequantizing_program(), {x, scale, zero_point}, dtype);
 }
+
+Tensors min_max(const Tensor& x) { return call(kMinMaxOp, {&x, 1}, {}); }
 
 Tensors quantize_rows(const Tensor& x) { return call(kQuantizeRowsOp, {&x, 1}, {}); }
 

@@ -59,6 +59,9 @@ Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point
 const ProgramPtr& quantizing_program();
 const ProgramPtr& dequantizing_program();
 
+// The smallest and the largest element, from one pass over x, for a dynamic scale.
+Tensors min_max(const Tensor& x);
+
 // Dynamic quantization. Returns x as uint8 with a zero point of 128, and a scale for each row.
 Tensors quantize_rows(const Tensor& x);
 

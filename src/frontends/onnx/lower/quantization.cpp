@@ -66,8 +66,9 @@ Tensor lower_dequantize(const Node& node) {
 
 Outputs lower_dynamic_quantize(const Node& node) {
   const Tensor x = node.input(0);
-  const Tensor low = minimum(amin(x), 0);
-  const Tensor span = maximum(amax(x), 0) - low;
+  const Tensors extremes = min_max(x);
+  const Tensor low = minimum(extremes[0], 0);
+  const Tensor span = maximum(extremes[1], 0) - low;
   const Tensor scale = where(eq(span, 0), 1, span / 255);
   const Tensor zero_point = round_and_saturate(-low / scale, 0, DType::uint8);
   return {{quantize(x, scale, zero_point, DType::uint8)}, {scale}, {zero_point}};

@@ -1,6 +1,7 @@
 #include "kernels/cpu/gemm/quantized.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "kernels/cpu/conv/images.h"
 #include "kernels/cpu/gemm/quantized_loops.h"
@@ -104,6 +105,26 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, const IntegerOption
   const WindowRows source = *rows;
   return staging.around(
       with_row_sums(tiled, source, prepare_tiled(tiled, std::move(rows), std::move(epilogue))));
+}
+
+KernelPtr prepare_min_max(const Operands& operands) {
+  const Layout& input = operands.inputs[0];
+  const int64_t count = input.count();
+  if (input.dtype != DType::float32 || count == 0 ||
+      !permuted_layout(input, axis_order(input)).is_contiguous())
+    return nullptr;
+  const int64_t tasks = ceil_div(count, kTaskElements);
+  const auto run = [=](const Launch& launch) {
+    float* partials = launch.scratch.host<float>();
+    parallel_for(tasks, [&](int64_t task, int) {
+      const int64_t first = task * kTaskElements;
+      std::tie(partials[2 * task], partials[2 * task + 1]) = min_and_max(
+          launch.inputs[0].host<float>() + first, std::min(kTaskElements, count - first));
+    });
+    std::tie(*launch.outputs[0].host<float>(), *launch.outputs[1].host<float>()) =
+        min_and_max(partials, 2 * tasks);
+  };
+  return kernel_of(run, 2 * tasks * sizeof(float));
 }
 
 KernelPtr prepare_row_quantization(const Operands& operands) {

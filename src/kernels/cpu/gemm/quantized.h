@@ -45,6 +45,9 @@ struct IntegerOptions {
 KernelPtr prepare_quantized_gemm(const ConvProblem& problem, const IntegerOptions& options,
                                  const Operands& operands);
 
+// Null unless the input is float32, not empty, and dense in some order.
+KernelPtr prepare_min_max(const Operands& operands);
+
 // Dynamic quantization: from contiguous float32 rows to uint8 with a zero point of 128, and a scale
 // for each row.
 KernelPtr prepare_row_quantization(const Operands& operands);

@@ -71,6 +71,7 @@ void store_sums(const Dequantization& given) {
     auto* out = reinterpret_cast<int32_t*>(band.out + row * band.out_stride);
     for_each_vector<int32_t>(band.columns, [&](int64_t column, int64_t lanes) HWY_ATTR {
       const Int32s correction = load(band.factors->corrections + column);
+      prefetch_to_write(reinterpret_cast<std::byte*>(out + column) + band.rows * band.out_stride);
       const Int32s sums = corrected_sums(band, row, column, correction);
       lanes == kColumns ? store(sums, out + column) : store_first(sums, out + column, lanes);
     });
@@ -146,6 +147,24 @@ Dequantizer find_dequantizer(DType input, std::optional<DType> residual, DType o
                                : dequantizer_for<float, uint16_t>(residual, out);
 }
 
+std::pair<float, float> find_min_and_max(const float* x, int64_t count) {
+  Vector<float> low = splat(x[0]);
+  Vector<float> high = low;
+  auto has_nan = hn::IsNaN(low);
+  const auto fold = [&](Vector<float> a, Vector<float> b) HWY_ATTR {
+    low = hn::Min(low, hn::Min(a, b));
+    high = hn::Max(high, hn::Max(a, b));
+    has_nan = hn::Or(has_nan, hn::Or(hn::IsNaN(a), hn::IsNaN(b)));
+  };
+  int64_t i = 0;
+  for (; i + 2 * kColumns <= count; i += 2 * kColumns) fold(load(x + i), load(x + i + kColumns));
+  for (; i < count; i += kColumns)
+    fold(load_first(x + i, std::min(count - i, kColumns), x[0]), splat(x[0]));
+  if (!hn::AllFalse(Tag<float>(), has_nan)) return {NAN, NAN};
+  return {hn::GetLane(hn::MinOfLanes(Tag<float>(), low)),
+          hn::GetLane(hn::MaxOfLanes(Tag<float>(), high))};
+}
+
 float quantize_one_row(const float* x, int64_t count, uint8_t* out) {
   Vector<float> largest = splat(0.0F);
   // Sums x * 0. Added to the scale, it turns a row with an infinity or a NaN into NaNs.
@@ -173,10 +192,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace upslope::cpu {
 HWY_EXPORT(find_dequantizer);
+HWY_EXPORT(find_min_and_max);
 HWY_EXPORT(quantize_one_row);
 
 Dequantizer dequantizer(DType input, std::optional<DType> residual, DType out) {
   return HWY_DYNAMIC_DISPATCH(find_dequantizer)(input, residual, out);
+}
+
+std::pair<float, float> min_and_max(const float* x, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(find_min_and_max)(x, count);
 }
 
 float quantize_row(const float* x, int64_t count, uint8_t* out) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "kernels/cpu/gemm/blocks.h"
 
@@ -47,6 +48,9 @@ using Dequantizer = void (*)(const Dequantization&);
 // `input` is the GEMM's input type. The residual, if any, and the output are of that or float32. If
 // it is uint8, the output may also be int8, or int32 for the sums themselves.
 Dequantizer dequantizer(DType input, std::optional<DType> residual, DType out);
+
+// Both are NaN if any element is. `count` is at least 1.
+std::pair<float, float> min_and_max(const float* x, int64_t count);
 
 // Writes round(x / scale) + 128, and returns the scale that takes the largest magnitude to 127.
 float quantize_row(const float* x, int64_t count, uint8_t* out);
