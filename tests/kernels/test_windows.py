@@ -7,7 +7,7 @@ import pytest
 
 import upslope as up
 import upslope.nn.functional as F
-from support import assert_close, make_model, node, open_onnxruntime
+from support import assert_close, assert_matches_onnxruntime, make_model, node, open_onnxruntime
 
 pytestmark = pytest.mark.usefixtures("simd")
 TOLERANCES = {np.float16: 4e-3, np.float32: 2e-5, np.float64: 1e-12}
@@ -293,6 +293,36 @@ def test_fused_convolution(seed, open_model):
     for first in (node("Identity", "x", "i"), node("Conv", "x eye", "i")):
         model = open_model(make_model([first, *rest], feed, weights=weights))
         assert_close(model.run(feed)[0], abs(expected + residual), TOLERANCES[x.dtype.type])
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "pads", "extra"),
+    [(1, 2, [0, 0], 1), (3, 2, [1, 1], 1), (3, 2, [2, 0], 0), (5, 3, [4, 4], 2), (4, 3, [0, 3], 0)],
+)
+def test_transposed_convolution_in_a_model(window, stride, pads, extra, open_model, rng):
+    weights = {"w": rng.standard_normal((80, 17, window, window), np.float32)}
+    weights["b"] = rng.standard_normal(34, np.float32)
+    sliding = {"strides": [stride] * 2, "pads": np.repeat(pads, 2).tolist()}
+    layer = node("ConvTranspose", "x w b", group=2, output_padding=[extra, 0], **sliding)
+    source = make_model([layer], {"x": [2, 80, "height", 6]}, weights=weights)
+    feeds = [{"x": rng.standard_normal((2, 80, n, 6), np.float32)} for n in (3, 8)]
+    assert_matches_onnxruntime(source, open_model(source), feeds)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 150, 170), (1, 24, 70, 60)])
+def test_results_do_not_depend_on_the_threads(shape, rng):
+    x = up.tensor(rng.standard_normal(shape, np.float32), requires_grad=True)
+    w = up.tensor(rng.standard_normal((shape[1], 1, 3, 3), np.float32), requires_grad=True)
+
+    def compute(threads):
+        up.set_num_threads(threads)
+        y = F.interpolate(x, scale_factor=1.3, mode="bicubic")
+        y = F.conv2d(F.max_pool2d(F.avg_pool2d(y, 3, 1), 2), w, None, 2, groups=len(w))
+        return [t.detach().numpy() for t in (y, *up.autograd.grad(y.square().sum(), [x, w]))]
+
+    before = up.get_num_threads()
+    np.testing.assert_equal(compute(1), compute(max(before, 2)))
+    up.set_num_threads(before)
 
 
 def test_a_channels_first_result_can_be_viewed_as_channels_last(rng):

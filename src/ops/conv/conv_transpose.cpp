@@ -3,8 +3,9 @@
 // one phase are a convolution over q with every stride-th tap of the filter. So all phases are one
 // convolution with more output channels, whose results are then interleaved.
 //
-// That form pads each phase's filter to the longest, so an eager call on the CPU mostly has a
-// kernel run the phases one by one.
+// That form pads each phase's filter to the longest. So an eager call on the CPU mostly has a
+// kernel run the phases one by one, and a graph has a convolution for each phase where that saves
+// enough.
 #include <algorithm>
 
 #include "core/dtype.h"
@@ -105,12 +106,80 @@ Shape transposed_shape(const Shape& x, const Shape& weights, const Sliding& slid
   return shape;
 }
 
+// Takes the weights of a plain convolution, and the axes before `i` as those of one phase. The
+// result is [batch, spatial..., channels], with the sizes in `shape`.
+Tensor with_separate_phases(const Tensor& x, const Tensor& weights, const Tensor& bias,
+                            Sliding sliding, int64_t groups, const Shape& shape, int64_t i) {
+  const int64_t axis = i + 2;
+  if (axis == x.rank()) return movedim(conv(x, weights, bias, sliding, groups), 1, -1);
+  const int64_t stride = std::exchange(sliding.strides[i], 1);
+  const int64_t pad = sliding.pads_before[i].number();
+  const Dim size = shape[axis];
+  const Dim growth = ceil_div(size - x.dim(axis) * stride, stride);  // from x to each phase
+  std::vector<Tensor> phases;
+  for (int64_t r = 0; r < stride; ++r) {
+    const int64_t first = (r + pad) % stride;
+    const int64_t taps = ceil_div(weights.size(axis) - first, stride);
+    const Tensor filters = index_select(weights, axis, first + (taps - 1 - arange(taps)) * stride);
+    const Dim before = taps - 1 - (r + pad) / stride;
+    const Dim after = growth + taps - 1 - before;
+    sliding.pads_before[i] = max(before, 0);
+    sliding.pads_after[i] = max(after, 0);
+    const Tensor part = pad_axis(x, axis, min(before, 0), min(after, 0));
+    phases.push_back(with_separate_phases(part, filters, bias, sliding, groups, shape, i + 1));
+  }
+  return stride == 1 ? phases[0]
+                     : narrow(flatten(stack(phases, axis), axis - 1, axis), axis - 1, 0, size);
+}
+
+// The forms that are made of other operators.
+Tensor composed(const Tensor& x, const Tensor& weights, const Tensor& bias, const Sliding& sliding,
+                int64_t groups) {
+  // Separate phases cost a copy more, which takes about as long as this many multiply-adds.
+  constexpr double kCopyCost = 24;
+  constexpr int64_t kMaxStride = 3;
+  const size_t spatial = sliding.strides.size();
+  const Shape shape = transposed_shape(x.shape(), weights.shape(), sliding, groups);
+  const auto is_known = [](Dim size) { return size.is_number() && size.number() > 0; };
+  bool is_plain = spatial > 0 && std::ranges::all_of(weights.shape(), is_known);
+  bool is_pointwise = true;
+  bool fills_phases = true;
+  double merged = 1;  // taps for each output, on average
+  double separate = 1;
+  for (size_t i = 0; is_plain && i < spatial; ++i) {
+    const int64_t taps = weights.size(i + 2);
+    const int64_t stride = sliding.strides[i];
+    const Dim pad = sliding.pads_before[i];
+    is_plain = sliding.dilations[i] == 1 && is_known(pad + 1) && !surely_less(shape[i + 2], stride);
+    is_pointwise = is_pointwise && taps == 1 && pad == 0 && surely_less(sliding.pads_after[i], 1);
+    fills_phases = fills_phases && stride <= kMaxStride && taps >= stride &&
+                   surely_less(max(pad, sliding.pads_after[i]), taps);
+    merged *= ceil_div(taps, stride);
+    separate *= 1.0 * taps / stride;
+  }
+  if (!is_plain || merged == separate) return with_merged_phases(x, weights, bias, sliding, groups);
+  const Tensor filters = flatten(transpose(split_axis(weights, 0, {groups, -1}), 1, 2), 0, 1);
+  if (is_pointwise) {
+    const Tensor y = conv(
+        x, filters, bias,
+        {Ints(spatial, 1), sliding.dilations, sliding.pads_before, sliding.pads_before}, groups);
+    Shape steps{1, 1};
+    steps.append(sliding.strides.begin(), sliding.strides.end());
+    return insert(repeated(bias.defined() ? along_channels(bias, x.rank()) : 0, shape, y.dtype()),
+                  y, Shape(x.rank(), 0), steps);
+  }
+  if (!fills_phases || filters.size(0) < groups * kPanelWidth ||
+      (merged - separate) * filters.size(1) < kCopyCost)
+    return with_merged_phases(x, weights, bias, sliding, groups);
+  return movedim(with_separate_phases(x, filters, bias, sliding, groups, shape, 0), -1, 1);
+}
+
 ConvProblem problem_of(const Layout& weights, const Attrs& attrs) {
   return {window_of({weights.sizes.begin() + 2, weights.sizes.end()}, attrs),
           attrs.integer("groups"), nullptr};
 }
 
-// Any operands that are not valid are left to the merged form, which refuses them.
+// Any operands that are not valid are left to the other forms, which refuse them.
 bool suits_kernel(const Tensors& inputs, const Sliding& sliding, int64_t groups) {
   constexpr int64_t kMaxPhases = 64;
   if (tracer() != nullptr || find_gpu(inputs) != nullptr) return false;
@@ -131,8 +200,11 @@ bool suits_kernel(const Tensors& inputs, const Sliding& sliding, int64_t groups)
   if (std::ranges::min(to_sizes(shape)) < 1 ||
       (inputs.size() > 2 && inputs[2].shape() != Shape{shape[1]}))
     return false;
-  // Merged phases fill the vectors that a few output channels would not.
-  return phases == 1 || (phases <= kMaxPhases && (groups > 1 || weights.size(1) >= kPanelWidth));
+  if (phases > kMaxPhases) return false;
+  // Merged phases fill the vectors that a few output channels would not, but a dilation would
+  // fill their filters with zeros.
+  return phases == 1 || std::ranges::max(sliding.dilations) > 1 || groups > 1 ||
+         weights.size(1) >= kPanelWidth;
 }
 
 }  // namespace
@@ -181,8 +253,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias
   }
   Tensors inputs{x, weights};
   if (bias.defined()) inputs.push_back(bias);
-  if (!suits_kernel(inputs, steps, groups))
-    return with_merged_phases(x, weights, bias, steps, groups);
+  if (!suits_kernel(inputs, steps, groups)) return composed(x, weights, bias, steps, groups);
   if (bias.defined()) inputs[2] = cast(bias, x.dtype());
   Attrs attrs = to_attrs(steps);
   attrs.set("groups", groups);

@@ -176,14 +176,15 @@ AxisTaps taps_between(int64_t axis, Dim size, const Tensor& at, const Resampling
   const Dim radius = scale.defined() ? read_sizes(cast(ceil(plain_radius / scale), DType::int64))[0]
                                      : plain_radius;
   const Tensor starts = floor(at) - size_tensor(radius - 1);
-  const Tensor taps = unsqueeze(starts, 1) + arange(2 * radius, at.dtype());
-  Tensor distance = cast(taps, compute) - unsqueeze(at, 1);
+  // As [tap, output], since elementwise loops want a long last axis.
+  const Tensor taps = starts + unsqueeze(arange(2 * radius, at.dtype()), 1);
+  Tensor distance = cast(taps, compute) - at;
   if (scale.defined()) distance = distance * scale;
   Tensor weights =
       how.cubic_slope ? cubic_weight(distance, *how.cubic_slope) : linear_weight(distance);
   if (how.excludes_outside) weights = where(eq(taps, inside(taps, size)), weights, 0);
-  if (scale.defined() || how.excludes_outside) weights = weights / sum(weights, {1}, true);
-  return {axis, cast(starts, DType::int64), weights};
+  if (scale.defined() || how.excludes_outside) weights = weights / sum(weights, {0}, true);
+  return {axis, cast(starts, DType::int64), transpose(weights, 0, 1)};
 }
 
 Tensor resample(const Tensor& x, std::span<const AxisTaps> axes) {

@@ -74,9 +74,16 @@ KernelPtr prepare_in_lanes(const ConvProblem& problem, const Operands& operands)
     DerivedInput form = with_shared_panels(operands.inputs[1], group.outputs);
     staging.convert_input(1, form.layout.bytes(), std::move(form.make));
   }
-  const Epilogue epilogue = epilogue_of(problem, {.dtype = DType::float32}, operands, staging);
-  KernelPtr kernel =
-      staging.around(prepare_depthwise(problem.window, group, input, output, epilogue));
+  // The phase of a transposed convolution has gaps between its lines, which the kernel can skip.
+  // With no program to run, the epilogue need not know of them.
+  const bool has_gaps = !problem.epilogue && output.dtype == DType::float32 &&
+                        output.strides[1] == 1 && !is_channels_last(output);
+  const Layout dense = channels_last(DType::float32, output.sizes);
+  Operands seen = operands;
+  if (has_gaps) seen.outputs[0] = dense;
+  const Epilogue epilogue = epilogue_of(problem, {.dtype = DType::float32}, seen, staging);
+  KernelPtr kernel = staging.around(
+      prepare_depthwise(problem.window, group, input, has_gaps ? output : dense, epilogue));
   if (panels) kernel->derive(std::move(*panels));
   return kernel;
 }

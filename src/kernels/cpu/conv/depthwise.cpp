@@ -8,6 +8,7 @@
 #include "kernels/cpu/conv/window_gradients.h"
 #include "kernels/cpu/gemm/blocks.h"
 #include "kernels/cpu/gemm/row_source.h"
+#include "kernels/loop_nest.h"
 
 namespace upslope::cpu {
 namespace {
@@ -47,7 +48,12 @@ KernelPtr prepare_depthwise(const Window& window, GroupSize group, const Layout&
   const Window wide = shares_loads ? window_of_runs(window) : window;
 
   const int64_t channels = output.sizes[1];
-  const int64_t width = shares_loads ? output.sizes.back() : output.count() / channels;
+  const bool has_gaps = !is_channels_last(output);
+  Ints line_axes = axis_range(0, output.rank() - 1);
+  line_axes.erase(1);
+  const LoopNest lines({&output, 1}, line_axes);
+  const int64_t pixel_stride = output.strides.back();
+  const int64_t width = shares_loads || has_gaps ? output.sizes.back() : output.count() / channels;
   const int64_t runs_per_line = ceil_div(width, kRunLength);
   Ints sizes = output.sizes;
   if (shares_loads) sizes.back() = runs_per_line;
@@ -81,8 +87,14 @@ KernelPtr prepare_depthwise(const Window& window, GroupSize group, const Layout&
         if (shares_loads) {
           source.find_taps(image, index, pixels);
         } else {
-          source.find_rows(image, nullptr, 0, x, run.length, pixels);
+          source.find_rows(image, nullptr, 0, pixel_of(index), run.length, pixels);
           if (run.length < kRunLength) widen_table(pixels, taps, run.length, source.padding());
+        }
+        if (has_gaps && (x == 0 || index == first)) {
+          int64_t offset = x * pixel_stride;
+          lines.add_offsets(index / runs_per_line, &offset);
+          to.out = launch.outputs[0].host() + offset * int64_t{sizeof(float)};
+          to.out_stride = pixel_stride * int64_t{sizeof(float)};
         }
         filter(run, to);
         to.move_down(run.length);

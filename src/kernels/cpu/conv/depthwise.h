@@ -12,6 +12,7 @@ bool fits_in_lanes(GroupSize group);
 
 // Neighbouring windows overlap, so it computes a run of them at once, and loads each input pixel
 // once for all of them. The input's channel stride must be 1, and the weights packed as one group.
+// Unless `output` is dense, the epilogue must only add a bias.
 KernelPtr prepare_depthwise(const Window& window, GroupSize group, const Layout& input,
                             const Layout& output, const Epilogue& epilogue);
 // As prepare_filter_gradient.

@@ -137,10 +137,10 @@ KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& op
   const int64_t groups = problem.groups;
   const Layout& output = operands.outputs[0];
   const ConvMethod method = choose_method(problem, operands.inputs[0], gradient.sizes);
-  if (method == ConvMethod::depthwise) {
-    return prepare_depthwise_gradient(
-        problem.window, group_size(problem, operands.inputs[0], gradient.sizes), operands);
-  }
+  // The GEMM is the faster from half a panel of channels on.
+  const GroupSize group = group_size(problem, operands.inputs[0], gradient.sizes);
+  if (method == ConvMethod::depthwise && 2 * group.outputs < kPanelWidth)
+    return prepare_depthwise_gradient(problem.window, group, operands);
   // Only the planar loops take float64.
   const bool is_float32 = compute_type(output.dtype) == kType;
   if (method == ConvMethod::planar ||

@@ -73,7 +73,9 @@ class Tiling {
     const int64_t min_rows = std::min(height.outputs, 2 * height.taps) * height.stride;
     width.cut(std::max(kMinColumns, kPatchElements / 2 / (planes * min_rows)), kPanelWidth);
     pitch_ = round_up(width.tile + width.halo() / width.stride, kPanelWidth);
-    height.cut(std::max<int64_t>(kPatchElements / 2 / (planes * pitch_ * height.stride), 8), 1);
+    height.cut(
+        std::max<int64_t>(kPatchElements / 2 / (planes * pitch_ * height.stride), kSharedRows),
+        kSharedRows);
     plane_ = ((height.tile - 1) * height.stride + height.halo() + 1) * pitch_;
     patch_bytes_ = (planes * plane_ + kPanelWidth) * item_;
 
@@ -127,6 +129,8 @@ class Tiling {
             .patch_row_stride = height.stride * pitch_,
             .offsets = offsets_,
             .taps = depth.taps * height.taps * width.taps,
+            .taps_across = width.taps,
+            .taps_down = height.stride == height.dilation ? height.taps : 0,
             .rows = std::min(height.tile, height.outputs - y),
             .columns = std::min(width.tile, width.outputs - x),
             .pixels = pixels + start * item_,

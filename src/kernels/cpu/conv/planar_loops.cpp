@@ -96,8 +96,68 @@ HWY_NOINLINE void convolve_channels(const PlanarTile& given, const T* weights, c
   }
 }
 
+// Adds Taps taps that lie one below another to the sums of rows that do.
+template <int Taps, typename T>
+HWY_INLINE void add_column(const T* from, int64_t row_stride, const T* weights,
+                           int64_t weight_stride, Vector<T> (&sums)[kSharedRows]) {
+  Vector<T> factors[Taps];
+  UPSLOPE_UNROLL for (int tap = 0; tap < Taps; ++tap) factors[tap] =
+      splat(weights[tap * weight_stride]);
+  UPSLOPE_UNROLL for (int y = 0; y < kSharedRows + Taps - 1; ++y, from += row_stride) {
+    const Vector<T> pixels = load(from);
+    UPSLOPE_UNROLL for (int row = 0; row < kSharedRows; ++row) {
+      if (y >= row && y - row < Taps) sums[row] = hn::MulAdd(pixels, factors[y - row], sums[row]);
+    }
+  }
+}
+
+// For one output channel, where an unaligned load for each multiply-add would set the pace.
+template <typename T>
+HWY_NOINLINE void convolve_by_columns(const PlanarTile& given, const T* weights, const T* bias) {
+  const PlanarTile tile = given;
+  const int64_t inputs = std::ssize(tile.offsets) / tile.taps;
+  const int64_t window = tile.taps_down * tile.taps_across;
+  const int64_t step = tile.patch_row_stride;
+  const int64_t weight_step = tile.taps_across * inputs * kPanelWidth;
+  const int64_t lanes = std::min(tile.columns, kLanes<T>);
+  const auto convolve_block = [&](int64_t y, int64_t x) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    Vector<T> sums[kSharedRows];
+    UPSLOPE_UNROLL for (Vector<T>& sum : sums) sum = splat(bias != nullptr ? *bias : 0);
+    for (int64_t input = 0; input < inputs; ++input) {
+      for (int64_t layer = 0; layer < tile.taps; layer += window) {
+        for (int64_t tap = layer; tap < layer + tile.taps_across; ++tap) {
+          const T* from =
+              at<T>(tile.patch, 0) + y * step + x + tile.offsets[input * tile.taps + tap];
+          const T* weight = weights + (tap * inputs + input) * kPanelWidth;
+          int64_t left = tile.taps_down;
+          const auto add = [&]<int Taps>() HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+            for (; left >= Taps; left -= Taps, from += Taps * step, weight += Taps * weight_step) {
+              add_column<Taps>(from, step, weight, weight_step, sums);
+            }
+          };
+          add.template operator()<7>();
+          add.template operator()<5>();
+          add.template operator()<3>();
+          add.template operator()<1>();
+        }
+      }
+    }
+    T* to = reinterpret_cast<T*>(tile.pixels) + y * tile.row_stride + x;
+    UPSLOPE_UNROLL for (int row = 0; row < kSharedRows; ++row, to += tile.row_stride) {
+      lanes == kLanes<T> ? store(sums[row], to) : store_first(sums[row], to, lanes);
+    }
+  };
+  for (int64_t y = 0; y < tile.rows; y += kSharedRows) {
+    for (int64_t x = 0; x < tile.columns; x += kLanes<T>) {
+      convolve_block(std::min(y, tile.rows - kSharedRows), std::min(x, tile.columns - lanes));
+    }
+  }
+}
+
 template <typename T>
 void convolve(const PlanarTile& tile, const std::byte* weights, const std::byte* bias) {
+  if (tile.channels == 1 && tile.taps_down > 2 && tile.rows >= kSharedRows)
+    return convolve_by_columns(tile, at<T>(weights, 0), at<T>(bias, 0));
   static constexpr std::array kVariants{&convolve_channels<T, 1>, &convolve_channels<T, 2>,
                                         &convolve_channels<T, 3>, &convolve_channels<T, 4>};
   for (int64_t done = 0, left = (tile.channels + 3) / 4; left > 0; --left) {

@@ -10,6 +10,10 @@
 
 namespace upslope::cpu {
 
+// With one output channel, this many rows share their loads. Their accumulators, up to 7 weights
+// and an input fit in 16 registers.
+inline constexpr int kSharedRows = 7;
+
 // A rectangle of one group's output pixels, and the patch of input that it reads. Pixel (y, x)
 // reads the patch at y * patch_row_stride + x + offset, for each offset. Up to kPanelWidth elements
 // past a row's last pixel may be loaded.
@@ -18,6 +22,8 @@ struct PlanarTile {
   int64_t patch_row_stride;
   std::span<const int64_t> offsets;  // [input channel][tap]
   int64_t taps;
+  int64_t taps_across;
+  int64_t taps_down;  // 0 unless each tap lies one output row below the one above it
   int64_t rows;
   int64_t columns;
   std::byte* pixels;  // the convolution's output, or its gradient

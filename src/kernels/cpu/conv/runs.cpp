@@ -25,6 +25,10 @@ Run clamped_run(int64_t start, int64_t taps, int64_t size) {
 template <typename T>
 void merge_weights(const T* given, const Layout& layout, int64_t start, Run run, T* merged) {
   const int64_t taps = layout.sizes[1];
+  if (run.count == taps) {
+    for (int64_t tap = 0; tap < taps; ++tap) merged[tap] = given[tap * layout.strides[1]];
+    return;
+  }
   const int64_t shift = std::clamp(start, -taps, run.start) - run.start;
   std::fill_n(merged, run.count, T{-0.0});
   for (int64_t tap = 0; tap < taps; ++tap) {
@@ -51,12 +55,20 @@ AxisFilters window_filters(const Window& window, const Ints& input, const Ints& 
     const auto list = [size = input[i + 2], count = output[i + 2], taps = window.size[i],
                        stride = window.strides[i], step = window.dilations[i],
                        pad = window.pads_before[i]](const Launch&, Run* runs, std::byte*) {
-      for (int64_t j = 0, start = -pad; j < count; ++j, start += stride) {
-        const int64_t first = start < 0 ? ceil_div(-start, step) : 0;
-        const int64_t room = std::max<int64_t>(size - start, 0);
-        const int64_t end = (taps - 1) * step < room ? taps : ceil_div(room, step);
+      const auto clip = [&](int64_t j) {
+        const int64_t start = j * stride - pad;
+        const int64_t first = ceil_div(std::max<int64_t>(-start, 0), step);
+        const int64_t end = std::min(taps, ceil_div(std::max<int64_t>(size - start, 0), step));
         runs[j] = first < end ? Run{start + first * step, end - first} : Run{};
-      }
+        return runs[j].count < taps;
+      };
+      int64_t begin = 0;
+      int64_t end = count;
+      while (begin < end && clip(begin)) ++begin;
+      while (begin < end && clip(end - 1)) --end;
+      Run whole{begin * stride - pad, taps};
+      for (const int64_t advance = stride; begin < end; whole.start += advance)
+        runs[begin++] = whole;
     };
     filters.push_back({.axis = i + 2,
                        .inputs = input[i + 2],

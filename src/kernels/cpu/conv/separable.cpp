@@ -100,6 +100,7 @@ class SeparableKernel final : public Kernel {
 
   void run(const Launch& launch) const override {
     const SmallVector<RunTable, 3> tables = list_runs(problem_.filters, launch);
+    if (picks_rows(tables[lead_])) return filter_picked_rows(launch, tables);
     const Address slots = launch.scratch + table_bytes(problem_.filters);
     const AxisFilter& lead = problem_.filters[lead_];
     const int64_t bands = ceil_div(lead.outputs, band_);
@@ -150,6 +151,50 @@ class SeparableKernel final : public Kernel {
 
   int64_t slot_bytes() const { return 2 * (buffer_bytes_ + block_bytes_); }
 
+  // Over all of an axis, in that many rows of the lead.
+  RunPass pass_of(size_t index, const RunTable& table, const std::byte* input, std::byte* output,
+                  int64_t rows) const {
+    const AxisFilter& filter = problem_.filters[index];
+    const int64_t inner = passes_[index].inner;
+    return {.input = input,
+            .output = output,
+            .origin = 0,
+            .outer = rows * passes_[index].outer,
+            .inner = inner,
+            .length = inner,
+            .input_stride = filter.inputs * inner,
+            .output_stride = filter.outputs * inner,
+            .runs = {table.runs, static_cast<size_t>(filter.outputs)},
+            .step = filter.step,
+            .weights = table.weights,
+            .weight_stride = filter.max_count,
+            .empty = problem_.empty};
+  }
+
+  // If the lead only picks rows, the other pass can read those where they are.
+  bool picks_rows(const RunTable& lead) const {
+    const AxisFilter& filter = problem_.filters[lead_];
+    return passes_.size() == 2 && passes_[1 - lead_].inner >= kPanelWidth &&
+           filter.max_count == 1 && lead.weights == nullptr &&
+           std::all_of(lead.runs, lead.runs + filter.outputs,
+                       [](Run run) { return run.count == 1; });
+  }
+
+  void filter_picked_rows(const Launch& launch, std::span<const RunTable> tables) const {
+    const AxisFilter& lead = problem_.filters[lead_];
+    const int64_t rows = planes_ * lead.outputs;
+    const int64_t per_task = ceil_div(kTaskElements, output_row_);
+    parallel_for(ceil_div(rows, per_task), [&](int64_t task, int) {
+      for (int64_t row = task * per_task; row < std::min(rows, (task + 1) * per_task); ++row) {
+        const int64_t picked =
+            row / lead.outputs * lead.inputs + tables[lead_].runs[row % lead.outputs].start;
+        loop_(pass_of(1 - lead_, tables[1 - lead_],
+                      launch.inputs[problem_.input].host() + picked * input_row_ * item_,
+                      launch.outputs[0].host() + row * output_row_ * item_, 1));
+      }
+    });
+  }
+
   void filter_band(const Launch& launch, std::span<const RunTable> tables, int64_t plane,
                    int64_t row, const Piece& piece, std::byte* scratch) const {
     const AxisFilter& lead = problem_.filters[lead_];
@@ -160,27 +205,14 @@ class SeparableKernel final : public Kernel {
         launch.outputs[0].host() + (plane * lead.outputs + row) * output_row_ * item_;
     int64_t rows = piece.length;
     for (size_t i = 0; i < passes_.size(); ++i) {
-      const AxisFilter& filter = problem_.filters[i];
       const bool is_last = i + 1 == passes_.size();
-      const int64_t inner = passes_[i].inner;
-      RunPass pass{.input = input,
-                   .output = is_last ? output : scratch + i % 2 * buffer_bytes_,
-                   .origin = 0,
-                   .outer = planes * rows * passes_[i].outer,
-                   .inner = inner,
-                   .length = inner,
-                   .input_stride = filter.inputs * inner,
-                   .output_stride = filter.outputs * inner,
-                   .runs = {tables[i].runs, static_cast<size_t>(filter.outputs)},
-                   .step = filter.step,
-                   .weights = tables[i].weights,
-                   .weight_stride = filter.max_count,
-                   .empty = problem_.empty};
+      RunPass pass = pass_of(i, tables[i], input,
+                             is_last ? output : scratch + i % 2 * buffer_bytes_, planes * rows);
       if (i == lead_) {
         pass = with_runs(pass, row, piece.runs);
         pass.origin = piece.start;
         pass.outer = planes;
-        if (!is_last) pass.output_stride = piece.runs * inner;
+        if (!is_last) pass.output_stride = piece.runs * pass.inner;
         rows = piece.runs;
       }
       run_pass(pass, i, scratch + 2 * buffer_bytes_);
