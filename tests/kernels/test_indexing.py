@@ -217,3 +217,28 @@ def test_models_with_open_sizes(open_model, rng):
     source = make_model(nodes, {"x": ["n", "h", "w"]}, outputs, weights, opset=19)
     feeds = [{"x": rng.standard_normal(shape, np.float32)} for shape in ([2, 3, 4], [3, 9, 70])]
     assert_matches_onnxruntime(source, open_model(source), feeds)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("name", ["scatter", "scatter_add", "index_add"])
+def test_writes_in_place_have_the_same_gradients(name, axis, rng):
+    index = up.tensor(rng.integers(0, 4, 4 if name == "index_add" else (4, 4)))
+
+    def through(method):
+        def function(x, values):
+            return getattr(x * x, method)(axis, index, values.exp()).sin()
+
+        return function
+
+    inputs = [up.tensor(rng.standard_normal((4, 4)), requires_grad=True) for _ in range(2)]
+    seed = up.tensor(rng.standard_normal((4, 4)))
+    both = [gradients_of(through(method), inputs, seed) for method in (name, name + "_")]
+    for expected, actual in zip(*both, strict=True):
+        assert_equal(actual, expected.numpy())
+
+
+@pytest.mark.parametrize("block", [1, 2, 3, 5])
+def test_space_to_depth(block, open_model, rng):
+    source = make_model([node("SpaceToDepth", "x", blocksize=block)], {"x": ["n", 3, "h", "w"]})
+    feed = {"x": rng.standard_normal((2, 3, 2 * block, 7 * block), np.float32)}
+    assert_matches_onnxruntime(source, open_model(source), [feed])

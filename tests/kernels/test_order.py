@@ -22,6 +22,8 @@ def awkward_values(rng, kind, shape):
         "special float32": with_specials.astype("float32"),
         "special float64": with_specials,
         "close float64": rng.choice([-1e300, 1], shape) * (1 + spread * 1e-14),
+        "periodic": (np.arange(shape[1]) % max(shape[1] // 48, 1) + spread / 9).astype("float32"),
+        "narrow int64": rng.integers(-(2**19), 2**19, shape),
         "int8": rng.integers(-3, 3, shape, "int8"),
         "int64": clustered,
         "lowest int64": rng.choice([-(2**63), 2**63 - 1], shape),
@@ -45,6 +47,8 @@ def stable_order(x, descending):
         "special float32",
         "special float64",
         "close float64",
+        "periodic",
+        "narrow int64",
         "int8",
         "int64",
         "lowest int64",
@@ -52,7 +56,7 @@ def stable_order(x, descending):
     ],
 )
 def test_sort_and_topk(kind, rng):
-    for rows, length in (37, 1), (37, 3), (19, 16), (5, 17), (5, 64), (3, 65), (17, 257), (2, 5003):
+    for rows, length in (37, 1), (37, 3), (19, 16), (5, 17), (5, 64), (3, 65), (17, 257), (2, 4800):
         x = awkward_values(rng, kind, (rows, length))
         for descending in False, True:
             order = stable_order(x, descending)

@@ -46,7 +46,11 @@ Tensor index_add(const Tensor& x, int64_t axis, const Tensor& indices, const Ten
 
 Tensor repeat_interleave(const Tensor& x, Dim times, std::optional<int64_t> axis) {
   if (surely_less(times, 0)) fail("repeat_interleave: repeats cannot be {}", times);
-  return clone(repeat_each(axis ? x : flatten(x), axis.value_or(0), times));
+  const Tensor list = axis ? x : flatten(x);
+  const int64_t along = wrap_axis("repeat_interleave", axis.value_or(0), list.rank());
+  Shape shape = list.shape();
+  shape.insert(along + 1, times);
+  return flatten(clone(expand(unsqueeze(list, along + 1), shape)), along, along + 1);
 }
 
 Tensor without_wrapping(const Tensor& indices, Dim size) {

@@ -159,7 +159,7 @@ ValuesAndIndices topk(const Tensor& x, Dim k, int64_t axis, bool largest) {
     return {squeeze(values, {0}), squeeze(indices, {0})};
   }
   const Tensor indices = argsort(x, axis, k, largest);
-  return {gather(x, axis, indices), indices};
+  return {k == 1 && x.dim(axis) == 1 ? clone(x) : gather(x, axis, indices), indices};
 }
 
 ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending) {

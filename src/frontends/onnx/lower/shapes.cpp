@@ -122,7 +122,7 @@ Tensor lower_tile(const Node& node, const Tensor& x) {
   return tile(x, times);
 }
 
-// This and its inverse make their copy channels-last, as convolutions want it.
+// The copy is channels-last, as convolutions want it.
 Tensor lower_depth_to_space(const Node& node) {
   const int64_t block = node.integer("blocksize");
   const Tensor x = movedim(node.input(0), 1, -1);
@@ -138,6 +138,15 @@ Tensor lower_space_to_depth(const Node& node) {
   const int64_t block = node.integer("blocksize");
   const Tensor blocks = split_axis(split_axis(node.input(0), 3, {-1, block}), 2, {-1, block});
   const bool is_channel_inner = node.choice("mode", {"DCR", "CRD"}) == "DCR";
+  // A concatenation keeps the input's order in memory, where a reshape must fix one.
+  constexpr int64_t kMaxJoinedBlock = 4;
+  if (is_channel_inner && block <= kMaxJoinedBlock) {
+    std::vector<Tensor> parts;
+    for (const Tensor& row : unbind(blocks, 3)) {
+      for (const Tensor& part : unbind(row, 4)) parts.push_back(part);
+    }
+    return cat(parts, 1);
+  }
   return movedim(
       flatten(permute(blocks, is_channel_inner ? Ints{0, 2, 4, 3, 5, 1} : Ints{0, 2, 4, 1, 3, 5}),
               3),

@@ -105,16 +105,22 @@ bool add_offsets(Lookup lookup, const int64_t* places, const int64_t* from, int6
                  int64_t count) {
   const auto size = static_cast<uint64_t>(lookup.size);
   uint64_t signs = 0;
-  const auto add = [&](int64_t i, int64_t index) HWY_ATTR {
+  const auto position_of = [&](int64_t index) HWY_ATTR {
     const uint64_t position = index + (size & (index >> 63));
     signs |= position | (size - 1 - position);
-    to[i] = static_cast<int64_t>(from[i] + position * lookup.stride);
+    return position;
   };
-  if (places == nullptr) {
+  // Along a dense axis nothing is multiplied, which few targets can do to vectors of int64.
+  if (places == nullptr && lookup.stride == 1) {
 #pragma GCC ivdep
-    for (int64_t i = 0; i < count; ++i) add(i, lookup.indices[i]);
+    for (int64_t i = 0; i < count; ++i) to[i] = from[i] + position_of(lookup.indices[i]);
+  } else if (places == nullptr) {
+#pragma GCC ivdep
+    for (int64_t i = 0; i < count; ++i)
+      to[i] = from[i] + position_of(lookup.indices[i]) * lookup.stride;
   } else {
-    for (int64_t i = 0; i < count; ++i) add(i, lookup.indices[places[i]]);
+    for (int64_t i = 0; i < count; ++i)
+      to[i] = from[i] + position_of(lookup.indices[places[i]]) * lookup.stride;
   }
   return signs >> 63 == 0;
 }

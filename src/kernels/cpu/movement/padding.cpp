@@ -129,18 +129,26 @@ KernelPtr prepare_triangle(const Operands& operands, bool keeps_upper) {
       const std::byte* from = launch.inputs[0].host() + first * width * item;
       std::byte* to = launch.outputs[0].host() + first * width * item;
       if (copies_all) std::memcpy(to, from, count * width * item);
+      // Neighbouring spans, as in a tall matrix, are cleared by one call.
+      std::span<std::byte> pending(to, 0);
+      const auto clear = [&](std::byte* start, size_t bytes) {
+        if (bytes == 0) return;
+        const bool is_next = start == pending.data() + pending.size();
+        if (!is_next) std::memset(pending.data(), 0, pending.size());
+        pending = {is_next ? pending.data() : start, is_next ? pending.size() + bytes : bytes};
+      };
       for (int64_t i = 0, row = first % height; i < count; ++i) {
         const int64_t cut = std::clamp<int64_t>(row + diagonal + (keeps_upper ? 0 : 1), 0, width);
         const int64_t left = cut * item;
         const int64_t right = (width - cut) * item;
-        if (keeps_upper ? left > 0 : right > 0)
-          std::memset(keeps_upper ? to : to + left, 0, keeps_upper ? left : right);
+        clear(keeps_upper ? to : to + left, keeps_upper ? left : right);
         const int64_t start = keeps_upper ? left : 0;
         if (!copies_all) std::memcpy(to + start, from + start, keeps_upper ? right : left);
         from += width * item;
         to += width * item;
         row = row + 1 == height ? 0 : row + 1;
       }
+      std::memset(pending.data(), 0, pending.size());
     });
   });
 }

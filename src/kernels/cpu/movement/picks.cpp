@@ -20,7 +20,9 @@ using Lookups = SmallVector<Lookup, 4>;
 // Enough to hide the cost of starting a tile, while its tables take little of the cache.
 constexpr int64_t kTileRuns = 256;
 constexpr int64_t kCacheLine = 64;
-constexpr int64_t kLongestPrefetchedRow = 128 << 10;  // in bytes; two fit in the second-level cache
+// In bytes. The CPU sees shorter rows as a stream, and two longer ones would crowd its cache.
+constexpr int64_t kShortestPrefetchedRow = 512;
+constexpr int64_t kLongestPrefetchedRow = 128 << 10;
 
 // Indices that go up or down in equal steps along at most one axis, as arange's do. They are how
 // the other axes of an elementwise gather arrive, and amount to a stride of the data.
@@ -165,7 +167,8 @@ class Walk {
     for (size_t level = cut_ + 1; level-- > 0; picks *= loops_[level].size) {
       const int64_t row_bytes = loops_[level].strides[kData] * item_bytes_;
       if (row_bytes == 0) continue;
-      if (row_bytes < kCacheLine || row_bytes > std::min(picks * kCacheLine, kLongestPrefetchedRow))
+      if (row_bytes < kShortestPrefetchedRow ||
+          row_bytes > std::min(picks * kCacheLine, kLongestPrefetchedRow))
         return;
       prefetch_level_ = level;
       prefetch_bytes_ = ceil_div(row_bytes, picks);

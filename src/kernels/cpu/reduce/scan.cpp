@@ -138,16 +138,24 @@ template <int Rows, ScanKind Kind, typename T>
 template <typename T, ScanKind Kind>
 void scan_strided(ScanBlock block) {
   const auto& [from, to, groups, rows, steps] = block;
+  // Rows that follow one another in memory are taken from four places far apart, which the CPU can
+  // prefetch as four streams. Rows that share cache lines are taken with their neighbours.
+  const int64_t fours = rows.size / 4;
+  const bool are_spread = rows.to > steps.to;
+  const int64_t gap = are_spread ? fours : 1;
   for (int64_t group = 0; group < groups.size; ++group) {
-    for (int64_t row = 0; row < rows.size; row += 4) {
-      const T* in = static_cast<const T*>(from) + group * groups.from + row * rows.from;
-      T* out = static_cast<T*>(to) + group * groups.to + row * rows.to;
-      const int64_t left = rows.size - row;
-      if (left >= 4) scan_together<4, Kind>(in, out, rows, steps);
-      if (left == 3) scan_together<3, Kind>(in, out, rows, steps);
-      if (left == 2) scan_together<2, Kind>(in, out, rows, steps);
-      if (left == 1) scan_together<1, Kind>(in, out, rows, steps);
+    const T* in = static_cast<const T*>(from) + group * groups.from;
+    T* out = static_cast<T*>(to) + group * groups.to;
+    for (int64_t i = 0; i < fours; ++i) {
+      const int64_t row = are_spread ? i : 4 * i;
+      scan_together<4, Kind>(in + row * rows.from, out + row * rows.to,
+                             {4, gap * rows.from, gap * rows.to}, steps);
     }
+    in += 4 * fours * rows.from;
+    out += 4 * fours * rows.to;
+    if (rows.size % 4 == 3) scan_together<3, Kind>(in, out, rows, steps);
+    if (rows.size % 4 == 2) scan_together<2, Kind>(in, out, rows, steps);
+    if (rows.size % 4 == 1) scan_together<1, Kind>(in, out, rows, steps);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <numeric>
 
 #include "core/threads.h"
@@ -41,24 +42,32 @@ bool may_use_radix(const SortProblem& problem) {
   return !is_floating(problem.dtype) && problem.length >= 512;
 }
 
-// A stable sort by the `bits` bits from `first_bit` up.
-void radix_sort(int64_t* list, int64_t count, int first_bit, int bits, int64_t* scratch) {
-  const int digit_bits = bits <= kMaxDigitBits ? bits : (bits + 1) / 2;
-  const int64_t mask = (int64_t{1} << digit_bits) - 1;
-  int64_t* from = list;
-  int64_t* to = scratch;
-  for (int shift = first_bit; shift < first_bit + bits; shift += digit_bits) {
-    int64_t places[1 << kMaxDigitBits];
-    std::fill_n(places, mask + 1, 0);
-    for (int64_t i = 0; i < count; ++i) ++places[from[i] >> shift & mask];
-    std::exclusive_scan(places, places + mask + 1, places, int64_t{0});
-    for (int64_t i = 0; i < count; ++i) to[places[from[i] >> shift & mask]++] = from[i];
-    std::swap(from, to);
-  }
-  if (from != list) std::copy_n(from, count, list);
+// Writes each item(i) to `sorted`, in the stable order of digit(i), which has that many bits.
+template <typename Digit, typename Item>
+void counting_sort(int64_t count, int bits, Digit digit, Item item, int64_t* __restrict sorted) {
+  int64_t places[1 << kMaxDigitBits];
+  std::fill_n(places, 1 << bits, 0);
+  for (int64_t i = 0; i < count; ++i) ++places[digit(i)];
+  std::exclusive_scan(places, places + (1 << bits), places, int64_t{0});
+  for (int64_t i = 0; i < count; ++i) sorted[places[digit(i)]++] = item(i);
 }
 
-// How many groups find_candidates() makes of a row. With twice as many as the wanted elements, it
+// The positions of the values in sorted order, where each (value ^ flipped) - lowest has `bits`
+// bits.
+void radix_sort(const int64_t* values, int64_t flipped, int64_t lowest, int bits, int64_t count,
+                int64_t* positions, int64_t* scratch) {
+  const auto key = [=](int64_t i) { return (values[i] ^ flipped) - lowest; };
+  if (bits <= kMaxDigitBits) return counting_sort(count, bits, key, std::identity(), positions);
+  const int low_bits = bits / 2;
+  counting_sort(
+      count, low_bits, [=](int64_t i) { return key(i) & ((1 << low_bits) - 1); },
+      [=](int64_t i) { return i << kMaxDigitBits | key(i) >> low_bits; }, scratch);
+  counting_sort(
+      count, bits - low_bits, [=](int64_t i) { return scratch[i] & ((1 << kMaxDigitBits) - 1); },
+      [=](int64_t i) { return scratch[i] >> kMaxDigitBits; }, positions);
+}
+
+// How many groups bound_by_groups() makes of a row. With twice as many as the wanted elements, it
 // lets 1.4 times as many through. A long row has more, to keep its vector loop busy.
 int64_t group_count(const SortProblem& problem) {
   const int64_t fewest = std::clamp<int64_t>(problem.length / 256, 16, 256);
@@ -134,16 +143,17 @@ void sort_positions(Keys<T> keys, int64_t* __restrict positions, int64_t count,
     if (!IsWhole && lowest == highest) return;
     key_bits = std::bit_width(static_cast<uint64_t>(highest) - lowest);
   }
+  if constexpr (std::is_same_v<T, int64_t>) {
+    if (radix_scratch != nullptr && key_bits <= 2 * kMaxDigitBits)
+      return radix_sort(keys.values, keys.flipped, lowest, key_bits, count, positions,
+                        radix_scratch);
+  }
   const int dropped_bits = std::max(key_bits + position_bits - 63, 0);
   for (int64_t i = 0; i < count; ++i) {
     const uint64_t key = static_cast<uint64_t>(keys[position(i)]) - lowest;
     positions[i] = static_cast<int64_t>(key >> dropped_bits << position_bits) | position(i);
   }
-  if (radix_scratch != nullptr && key_bits <= 2 * kMaxDigitBits) {
-    radix_sort(positions, count, position_bits, key_bits - dropped_bits, radix_scratch);
-  } else {
-    sort_distinct(positions, count);
-  }
+  sort_distinct(positions, count);
 
   const int64_t mask = (int64_t{1} << position_bits) - 1;
   if (dropped_bits == 0) {
@@ -158,23 +168,42 @@ void sort_positions(Keys<T> keys, int64_t* __restrict positions, int64_t count,
   }
 }
 
-// Lists positions that include those of the `count` lowest keys, and returns how many. If the row
-// is dealt into groups, `count` keys lie at or below the `count`th lowest of the groups' minima.
+// A bound that at least `count` keys do not exceed. The row is dealt into groups, and the bound is
+// the `count`th lowest of their minima.
 template <typename T>
-int64_t find_candidates(Keys<T> keys, const SortProblem& problem, int64_t* __restrict candidates) {
+auto bound_by_groups(Keys<T> keys, const SortProblem& problem, int64_t* scratch) {
   using Key = typename Keys<T>::Key;
   const int64_t length = problem.length;
   const int64_t groups = group_count(problem);
-  auto* const minima = reinterpret_cast<Key*>(candidates + length);
+  auto* const minima = reinterpret_cast<Key*>(scratch + length);
   for (int64_t i = 0; i < groups; ++i) minima[i] = keys[i];
   for (int64_t first = groups; first < length; first += groups) {
     const int64_t count = std::min(groups, length - first);
 #pragma GCC ivdep
     for (int64_t i = 0; i < count; ++i) minima[i] = std::min(minima[i], keys[first + i]);
   }
-  sort_positions<true>(Keys<Key>{minima, 0}, candidates, groups);
-  const Key bound = minima[candidates[problem.count - 1]];
+  sort_positions<true>(Keys<Key>{minima, 0}, scratch, groups);
+  return minima[scratch[problem.count - 1]];
+}
 
+// The same, but only with high probability: a quantile of a sample, plus two standard deviations.
+template <typename T>
+auto bound_by_sample(Keys<T> keys, const SortProblem& problem) {
+  using Key = typename Keys<T>::Key;
+  constexpr int64_t kSamples = 48;
+  Key sample[kSamples];
+  int64_t order[kSamples];
+  for (int64_t i = 0; i < kSamples; ++i) sample[i] = keys[i * problem.length / kSamples];
+  sort_positions<true>(Keys<Key>{sample, 0}, order, kSamples);
+  return sample[order[std::min(problem.count * kSamples / problem.length + 6, kSamples - 1)]];
+}
+
+// Lists the positions of the keys up to `bound`, but for some that cannot be among the `count`
+// lowest. Returns how many there are.
+template <typename T, typename Key>
+int64_t find_candidates(Keys<T> keys, Key bound, const SortProblem& problem,
+                        int64_t* __restrict candidates) {
+  const int64_t length = problem.length;
   constexpr int64_t kBlock = 32;
   int64_t found = 0;
   Key limit = bound;
@@ -202,6 +231,19 @@ int64_t find_candidates(Keys<T> keys, const SortProblem& problem, int64_t* __res
     for (; hits != 0; hits &= hits - 1) candidates[found++] = first + std::countr_zero(hits);
   }
   return found;
+}
+
+// Leaves the first `count` positions at the start of the scratch.
+template <typename T>
+void sort_first(Keys<T> keys, const SortProblem& problem, int64_t* scratch) {
+  int64_t found = 0;
+  if (problem.length >= std::max(12 * problem.count, 2 * group_count(problem))) {
+    found = find_candidates(keys, bound_by_groups(keys, problem, scratch), problem, scratch);
+  } else if (problem.length > kLongestCounted && 3 * problem.count < 2 * problem.length) {
+    found = find_candidates(keys, bound_by_sample(keys, problem), problem, scratch);
+  }
+  if (found >= problem.count) return sort_positions<false>(keys, scratch, found);
+  sort_positions<true>(keys, scratch, problem.length);
 }
 
 // An insertion sort of up to a vector of rows, which keeps only the first `count` places.
@@ -250,17 +292,18 @@ void sort_rows_of(Keys<T> keys, const SortProblem& problem, int64_t rows, int64_
                   int64_t* scratch) {
   constexpr int64_t kWidth = kLanes<typename Keys<T>::Key>;
   const auto [dtype, length, count, descending] = problem;
+  if (length == 1) {
+    std::fill_n(positions, rows, 0);
+    return;
+  }
   while (rows > 0) {
     const bool is_side_by_side =
         length <= kLongestSideBySide && count <= kMostSideBySide && 2 * rows >= kWidth;
     const int64_t taken = is_side_by_side ? std::min(rows, kWidth) : 1;
     if (is_side_by_side) {
       sort_side_by_side(keys, problem, taken, positions);
-    } else if (length >= 2 * group_count(problem)) {
-      sort_positions<false>(keys, scratch, find_candidates(keys, problem, scratch));
-      std::copy_n(scratch, count, positions);
     } else if (count < length) {
-      sort_positions<true>(keys, scratch, length);
+      sort_first(keys, problem, scratch);
       std::copy_n(scratch, count, positions);
     } else {
       sort_positions<true>(keys, positions, length, may_use_radix(problem) ? scratch : nullptr);
