@@ -179,6 +179,8 @@ ScanLoop scan_loop(const LoopAxis& axis) { return {axis.size, axis.strides[0], a
 KernelPtr prepare_scan(const Operands& operands, ScanKind kind) {
   const Layout& input = operands.inputs[0];
   const Layout& output = operands.outputs[0];
+  if (output.sizes.back() == 1)
+    return std::make_unique<ElementwiseKernel>(make_copy(input, output));
   Ints others = axis_order(output);
   others.erase(std::ranges::find(others, output.rank() - 1) - others.begin());
   LoopNest outer(Layouts{input, output}, others);
