@@ -122,13 +122,24 @@ def test_a_fused_model_rounds_each_step(rng, open_model, dtype):
     np.testing.assert_array_equal(open_model(model).run(feed)[0], np.where(u < x, x * a + b, u * a))
 
 
-@pytest.mark.parametrize("call", [up.add, up.sub, up.mul, up.div])
+@pytest.mark.parametrize("call", [up.add, up.sub, up.mul, up.div, lambda x, y: -x.abs()])
 def test_bfloat16_is_computed_in_float32(rng, call):
     bits = rng.integers(0, 2**16, (2, 41, 211), np.uint32) << 16
     a, b = up.tensor(bits.view(np.float32))
     for x, y in [(a, b), (a, a * 1.3), (a, b[:, :1]), (a[0, 0], b)]:
         x, y = x.bfloat16(), y.bfloat16()
         np.testing.assert_array_equal(call(x, y), call(x.float(), y.float()).bfloat16())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_huber_loss(rng, dtype):
+    x, y = rng.normal(size=(2, 61, 61)).astype(dtype)
+    x[3, :3] = np.nan, np.inf, -np.inf
+    for target in (y, y.T, y[0, 0]):
+        size = np.abs(x.astype(float) - target)
+        loss = up.nn.functional.huber_loss(up.tensor(x), up.as_tensor(target), "none", 0.75)
+        expected = np.where(size < 0.75, size * size / 2, 0.75 * (size - 0.375))
+        np.testing.assert_allclose(loss, expected, 4 * np.finfo(dtype).eps, 1e-7)
 
 
 def test_any_byte_is_a_truth():

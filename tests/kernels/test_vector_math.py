@@ -52,6 +52,15 @@ def test_functions(rng, dtype, name, ulps):
     assert_within_ulps(getattr(up, name)(up.tensor(x)), exact, ulps)
 
 
+def test_cosh_and_its_gradient(rng, dtype):
+    x = numbers(rng, dtype)
+    x = x[(np.abs(x) > 1e-15) & ((np.abs(x) < 88) | (np.abs(x) > 711))]
+    leaf = up.tensor(x, requires_grad=True)
+    y = leaf.cosh()
+    assert_within_ulps(y.detach(), np.cosh(x.astype(np.longdouble)), 4)
+    assert_within_ulps(up.autograd.grad(y.sum(), leaf)[0], np.sinh(x.astype(np.longdouble)), 8)
+
+
 def test_atan(rng, dtype, open_model):
     x = numbers(rng, dtype)
     (y,) = open_model(make_model([node("Atan", "x")], {"x": x})).run({"x": x})

@@ -73,13 +73,12 @@ Tensor sinh(const Tensor& x) {
   return elementwise(program, {x}, floating_type(x.dtype()));
 }
 
-// Near 0 it is 1 + 2 sinh(x / 2)^2, since the gradients of the two exponentials would cancel.
+// It is 1 + t^2 / (2 t + 2) for t = expm1 |x|, since near 0 the gradients of two exponentials would
+// cancel. |x| is written with `where`, because abs has no second derivative at 0.
 Tensor cosh(const Tensor& x) {
   static const auto program = make_program<1>("cosh", [](const Expr& v) {
-    const Expr is_small = scalar::lt(scalar::abs(v), 1);
-    const Expr half = scalar::where(is_small, v, 0) * 0.5;
-    const Expr root = scalar::expm1(half) - scalar::expm1(-half);
-    return scalar::where(is_small, root * root + 2, scalar::exp(v) + scalar::exp(-v)) * 0.5;
+    const Expr t = scalar::expm1(scalar::where(scalar::lt(0, v), v, v * -1));
+    return t * scalar::where(scalar::lt(t, 0x1p60), 0.5 * (t / (t + 1)), 0.5) + 1;
   });
   return elementwise(program, {x}, floating_type(x.dtype()));
 }

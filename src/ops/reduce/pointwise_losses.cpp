@@ -5,6 +5,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "kernels/cpu/elementwise/paired_loops.h"
 #include "ops/creation.h"
 #include "ops/dispatch/call.h"
 #include "ops/elementwise/elementwise.h"
@@ -68,26 +69,17 @@ Tensor weighted(const Tensor& losses, const Tensor& weight, std::string_view nam
   return result;
 }
 
-const ProgramPtr& huber_program() {
-  static const auto program =
-      make_program<3>("huber_loss", [](const Expr& v, const Expr& wanted, const Expr& limit) {
-        const Expr error = v - wanted;
-        const Expr inner = scalar::clamp(error, -limit, limit);
-        return inner * (error - inner * 0.5);
-      });
-  return program;
-}
-
 Tensors huber_loss_body(TensorSpan inputs, const Attrs&) {
   const DType dtype = wide_type(inputs[0], inputs[1]);
-  return {elementwise(huber_program(), inputs, dtype, dtype)};
+  return {elementwise(cpu::huber_program(), inputs, dtype, dtype)};
 }
 
 Tensor wide_huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                        double delta) {
   const Tensors inputs{x, target, delta};
-  if (is_recorded(inputs)) return reduced(call_one(kHuberLossOp, inputs), reduction);
-  return reduced(huber_program(), {x, target, delta}, wide_type(x, target), reduction);
+  return reduced(
+      is_recorded(inputs) ? call_one(kHuberLossOp, inputs) : huber_loss_body(inputs, {})[0],
+      reduction);
 }
 
 // yes * softplus(-x) + no * softplus(x), where `total` is yes + no unless that is 1. Since

@@ -42,14 +42,27 @@ std::optional<int64_t> find_transposed(const LoopNest& outer, const LoopAxis& co
 LoopAxis take_rows(LoopNest& outer, const LoopAxis& columns) {
   const auto& axes = outer.axes();
   if (axes.empty()) return outer.take_innermost();
-  const int64_t nearest = find_transposed(outer, columns).value_or(std::ssize(axes) - 1);
-  if (axes[nearest].size * columns.size >= kSmallTile) return outer.take(nearest);
-  return outer.take(std::ranges::max_element(axes, {}, &LoopAxis::size) - axes.begin());
+  int64_t best = find_transposed(outer, columns).value_or(std::ssize(axes) - 1);
+  // A longer loop makes a larger tile, unless its rows would evict each other from the cache.
+  const auto shares_cache_sets = [](int64_t stride) { return stride != 0 && stride % 128 == 0; };
+  for (int64_t position = std::ssize(axes) - 1; position >= 0; --position) {
+    if (axes[best].size * columns.size >= kSmallTile) break;
+    const LoopAxis& axis = axes[position];
+    if (axis.size > axes[best].size &&
+        (axis.size <= 8 || std::ranges::none_of(axis.strides, shares_cache_sets)))
+      best = position;
+  }
+  return outer.take(best);
 }
 
-int64_t task_elements(int64_t total) {
-  return std::clamp(total / kEnoughTasks / kTaskElements * kTaskElements, kTaskElements,
-                    kMaxTaskElements);
+// A task on narrow elements has as many bytes as one on float32.
+int64_t task_elements(int64_t total, const DTypes& dtypes, const LoopAxis& columns) {
+  size_t widest = 1;
+  for (size_t i = 0; i < dtypes.size(); ++i) {
+    if (columns.strides[i] != 0) widest = std::max(widest, item_size(dtypes[i]));
+  }
+  const int64_t least = kTaskElements * std::max<int64_t>(sizeof(float) / widest, 1);
+  return std::clamp(total / kEnoughTasks / least * least, least, kMaxTaskElements);
 }
 
 }  // namespace
@@ -70,12 +83,13 @@ ElementwiseKernel::ElementwiseKernel(ProgramPtr program, DType compute,
   bool has_transpose = false;
   for (size_t i = 0; i < dtypes_.size(); ++i)
     has_transpose |= is_transposed({nullptr, rows_.strides[i], columns_.strides[i]});
-  const PieceShape tile =
-      piece_shape(rows_.size, columns_.size, has_transpose ? kTaskElements : task_elements(count),
-                  has_transpose);
+  const PieceShape tile = piece_shape(
+      rows_.size, columns_.size,
+      has_transpose ? kTaskElements : task_elements(count, dtypes_, columns_), has_transpose);
   tile_rows_ = tile.rows;
   tile_columns_ = tile.columns;
-  is_one_tile_ = tile.rows * tile.columns == count && inputs.size() <= kMaxOneTileInputs;
+  is_one_tile_ =
+      tile.rows * tile.columns == count && inputs.size() <= kMaxOneTileInputs && !quantized_;
 
   if (count >= kMinNarrowedElements && may_be_narrowed(*program_, compute, dtypes_)) {
     for (const Layout& input : inputs) is_scalar_.push_back(input.count() == 1);
@@ -114,8 +128,8 @@ void ElementwiseKernel::run_tiles(const Evaluator& evaluator, std::span<const Ad
   const int64_t down = ceil_div(rows_.size, tile_rows_);
   const int64_t tile_count = outer_.iterations() * down * across;
   const int64_t tile_elements = tile_rows_ * tile_columns_;
-  const int64_t tiles_per_task =
-      std::max<int64_t>(task_elements(tile_count * tile_elements) / tile_elements, 1);
+  const int64_t tiles_per_task = std::max<int64_t>(
+      task_elements(tile_count * tile_elements, dtypes_, columns_) / tile_elements, 1);
 
   parallel_for(ceil_div(tile_count, tiles_per_task), [&](int64_t task, int) {
     Tiles tiles(dtypes_.size());

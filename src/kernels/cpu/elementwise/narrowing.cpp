@@ -114,16 +114,17 @@ bool may_be_narrowed(const Program& program, DType compute, const DTypes& dtypes
     return std::none_of(dtypes.begin(), dtypes.end() - 1, is_floating) &&
            std::ranges::any_of(dtypes, [](DType dtype) { return item_size(dtype) < 8; });
   const auto is_input = [](const Instruction& each) { return each.op == ScalarOp::input; };
-  return compute == DType::float32 &&
-         std::ranges::count(dtypes, DType::bfloat16) == std::ssize(dtypes) &&
-         std::all_of(program.instructions().begin(), program.instructions().end() - 1, is_input) &&
-         info(program.instructions().back().op).arity == 2 && has_loops(program, DType::bfloat16);
+  const std::vector<Instruction>& code = program.instructions();
+  const DType dtype = dtypes.back();
+  return compute == DType::float32 && is_floating(dtype) && item_size(dtype) == 2 &&
+         std::ranges::count(dtypes, dtype) == std::ssize(dtypes) &&
+         std::all_of(code.begin(), code.end() - 1, is_input) && has_loops(program, dtype);
 }
 
 std::optional<Evaluator> narrow_evaluator(const Program& program, const DTypes& inputs,
                                           std::span<const std::optional<double>> scalars,
                                           DType output) {
-  if (inputs[0] == DType::bfloat16) return Evaluator(program, output, inputs, output);
+  if (is_floating(inputs[0])) return Evaluator(program, output, inputs, output);
   SmallVector<Range, 8> ranges;
   for (int i = 0; i < program.input_count(); ++i) {
     // A uint64 may become negative as it is loaded.

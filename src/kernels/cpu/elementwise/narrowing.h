@@ -1,8 +1,8 @@
 // Programs on integers are defined in int64, but a vector holds eight times as many bytes. Most
 // give the same results in a narrow type: sums, products and bitwise operations wrap round alike,
 // and the other operations need only that their operands fit.
-// A program on bfloat16 is defined in float32, and rounds once. So only one of a single operation
-// can run in bfloat16.
+// A program on 16-bit floats is defined in float32, and rounds once. So only one of a single
+// operation can run in their own type.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
-// Loops that take bools and bfloat16 as they are stored. For a single light operation, the passes
-// that convert to a compute type and back would take longer than the operation.
+// Loops that take bools and 16-bit floats as they are stored. For a single light operation, the
+// passes that convert to a compute type and back would take longer than the operation.
 #include "kernels/cpu/elementwise/scalar_loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -62,6 +62,16 @@ void bfloat16_loop(const LoopOperand* operands, const LoopTarget& target,
       });
 }
 
+template <ScalarOp Op>
+void sign_bit_loop(const LoopOperand* operands, const LoopTarget& target,
+                   const std::byte* upcoming) {
+  map_vectors<uint16_t, 1, true>(
+      operands, target, upcoming, [](const Vector<uint16_t>* v) HWY_ATTR {
+        const Vector<uint16_t> sign_bit = splat<uint16_t>(0x8000);
+        return Op == neg ? hn::Xor(sign_bit, v[0]) : hn::AndNot(sign_bit, v[0]);
+      });
+}
+
 constexpr ScalarLoops table_of(std::initializer_list<std::pair<ScalarOp, ScalarLoop>> entries) {
   ScalarLoops loops{.long_row_bytes = kLongRowBytes};
   for (const auto& [op, loop] : entries) loops.plain[static_cast<size_t>(op)] = loop;
@@ -76,11 +86,16 @@ const ScalarLoops* find_packed_loops(DType compute) {
                                                     {bitwise_xor, &logical_loop<bitwise_xor>},
                                                     {eq, &logical_loop<eq>}});
   static constexpr ScalarLoops kBFloat16 =
-      table_of({{add, &bfloat16_loop<add>},
+      table_of({{neg, &sign_bit_loop<neg>},
+                {abs, &sign_bit_loop<abs>},
+                {add, &bfloat16_loop<add>},
                 {sub, &bfloat16_loop<sub>},
                 {mul, &bfloat16_loop<mul>},
                 {ScalarOp::div, &bfloat16_loop<ScalarOp::div>}});
-  return compute == DType::boolean ? &kLogical : &kBFloat16;
+  static constexpr ScalarLoops kFloat16 =
+      table_of({{neg, &sign_bit_loop<neg>}, {abs, &sign_bit_loop<abs>}});
+  if (compute == DType::boolean) return &kLogical;
+  return compute == DType::float16 ? &kFloat16 : &kBFloat16;
 }
 #else
 const ScalarLoops* find_packed_loops(DType) { return nullptr; }

@@ -40,6 +40,16 @@ void loop(const LoopOperand* operands, const LoopTarget& target, const std::byte
       });
 }
 
+template <typename T>
+void huber(const LoopOperand* operands, const LoopTarget& target, const std::byte* upcoming) {
+  map_vectors<T, 3, true>(operands, target, upcoming,
+                          [](const Vector<T>* v) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+                            const Vector<T> error = hn::Sub(v[0], v[1]);
+                            const Vector<T> inner = at_most(at_least(error, hn::Neg(v[2])), v[2]);
+                            return hn::Mul(inner, hn::NegMulAdd(inner, splat<T>(0.5), error));
+                          });
+}
+
 template <typename T, ScalarOp Inner>
 ScalarLoop loop_around(ScalarOp outer, int place) {
   if (outer == add) return &loop<T, add, Inner, 0>;
@@ -61,7 +71,13 @@ ScalarLoop find_paired_loop(DType compute, ScalarOp outer, ScalarOp inner, int p
   if (compute == DType::float32) return loop_of<float>(outer, inner, place);
   return compute == DType::float64 ? loop_of<double>(outer, inner, place) : nullptr;
 }
+
+ScalarLoop find_huber_loop(DType compute) {
+  return compute == DType::float32 ? &huber<float>
+                                   : (compute == DType::float64 ? &huber<double> : nullptr);
+}
 #else
+ScalarLoop find_huber_loop(DType) { return nullptr; }
 ScalarLoop find_paired_loop(DType, ScalarOp, ScalarOp, int) { return nullptr; }
 #endif
 
@@ -71,10 +87,23 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace upslope::cpu {
 HWY_EXPORT(find_paired_loop);
+HWY_EXPORT(find_huber_loop);
 
 ScalarLoop paired_loop(DType compute, ScalarOp outer, ScalarOp inner, int place) {
   return HWY_DYNAMIC_DISPATCH(find_paired_loop)(compute, outer, inner, place);
 }
+
+const ProgramPtr& huber_program() {
+  static const auto program =
+      make_program<3>("huber_loss", [](const Expr& x, const Expr& target, const Expr& delta) {
+        const Expr error = x - target;
+        const Expr inner = scalar::clamp(error, -delta, delta);
+        return inner * (error - inner * 0.5);
+      });
+  return program;
+}
+
+ScalarLoop huber_loop(DType compute) { return HWY_DYNAMIC_DISPATCH(find_huber_loop)(compute); }
 
 }  // namespace upslope::cpu
 #endif

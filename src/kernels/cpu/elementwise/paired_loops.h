@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/elementwise/scalar_loops.h"
+#include "kernels/program.h"
 
 namespace upslope::cpu {
 
@@ -10,5 +11,10 @@ namespace upslope::cpu {
 //
 // Program::assign_registers must know which operations have one.
 ScalarLoop paired_loop(DType compute, ScalarOp outer, ScalarOp inner, int place);
+
+// The Huber loss of (x, target, delta). It reads its error twice, so its operations do not pair,
+// and it has one loop for all of them, which takes those three inputs. That too may be null.
+const ProgramPtr& huber_program();
+ScalarLoop huber_loop(DType compute);
 
 }  // namespace upslope::cpu

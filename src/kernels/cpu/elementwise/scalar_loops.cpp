@@ -303,7 +303,8 @@ namespace upslope::cpu {
 HWY_EXPORT(find_scalar_loops);
 
 const ScalarLoops* scalar_loops(DType compute) {
-  if (compute == DType::boolean || compute == DType::bfloat16) return packed_loops(compute);
+  if (compute == DType::boolean || (is_floating(compute) && item_size(compute) == 2))
+    return packed_loops(compute);
   return HWY_DYNAMIC_DISPATCH(find_scalar_loops)(compute);
 }
 

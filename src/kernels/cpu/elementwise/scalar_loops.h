@@ -36,10 +36,10 @@ struct ScalarLoops {
   int64_t long_row_bytes;
 };
 
-// For a compute type; or for bool, bfloat16, int8, uint8, int16 or int32, which have only some of
-// the loops. A target without vectors gives null for those.
+// For a compute type; or for bool, 16-bit floats, int8, uint8, int16 or int32, which have only some
+// of the loops. A target without vectors gives null for those.
 const ScalarLoops* scalar_loops(DType compute);
-// The part of it for bool and bfloat16.
+// The part of it for bool and 16-bit floats.
 const ScalarLoops* packed_loops(DType compute);
 
 }  // namespace upslope::cpu

@@ -63,6 +63,7 @@ Schedule::Schedule(const Evaluator& evaluator, const Tile* inputs, const Tile& o
   }
   if (rows * columns * item_ < kPieceBytes / 2) return;
   pair_loops();
+  if (evaluator.program_ == huber_program().get()) use_one_loop(huber_loop(evaluator.compute_));
 
   // A single loop needs no register, and the CPU foresees what it reads.
   const auto passes =
@@ -173,6 +174,22 @@ void Schedule::pair_loops() {
     return step.action == Action::loop && step.loop == nullptr;
   };
   piece_steps_.count -= std::ranges::remove_if(steps, is_moved).size();
+}
+
+// Replaces the loops by one that takes the program's inputs. It cannot if an input is loaded, since
+// that one's register does not last until the end.
+void Schedule::use_one_loop(ScalarLoop loop) {
+  const std::span steps(piece_steps_.items, piece_steps_.count);
+  if (loop == nullptr || std::ranges::count(steps, Action::load_input, &Step::action) > 0) return;
+  Step whole{
+      .action = Action::loop, .value = static_cast<uint8_t>(last_), .stream = kNone, .loop = loop};
+  for (size_t index = 0; index < last_; ++index) {
+    if (code_[index].op != ScalarOp::input) continue;
+    whole.operands[code_[index].operands[0]] = index;
+    ++whole.arity;
+  }
+  piece_steps_.count -= std::ranges::remove(steps, Action::loop, &Step::action).size();
+  piece_steps_.items[piece_steps_.count++] = whole;
 }
 
 // Memory would be idle while a piece is worked on in the cache. So each loop prefetches the data

@@ -50,6 +50,7 @@ class Schedule {
   void add_input(uint8_t value, uint16_t input, const Tile& tile, int64_t rows);
   void add_operation(uint8_t value);
   void pair_loops();
+  void use_one_loop(ScalarLoop loop);
   void assign_streams(const Tile* inputs, const Tile& out);
   void run_steps(const Steps& steps, const Tile* inputs, const Tile& out, const Piece& piece);
   void run_loop(const Step& step, int64_t rows, int64_t columns, const std::byte* upcoming) const;

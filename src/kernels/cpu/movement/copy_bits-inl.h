@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "kernels/cpu/movement/tile_copy.h"
@@ -36,6 +37,8 @@ HWY_INLINE void copy_rows(const Tile& from, const Tile& to, int64_t rows, int64_
     if (from.column_stride == 0) {
       const auto value = hn::Set(tag, *in);
       write_row(tag, out, columns, [&](int64_t) HWY_ATTR { return value; });
+    } else if (Lanes == kLanes<T> && columns * sizeof(T) >= 2048) {
+      std::memmove(out, in, columns * sizeof(T));  // which aligns its stores
     } else {
       write_row(tag, out, columns, [&](int64_t i) HWY_ATTR { return hn::LoadU(tag, in + i); });
     }
@@ -159,6 +162,15 @@ HWY_NOINLINE void copy_bits(const Tile& source, const Tile& target, int64_t rows
   if (from.row_stride == columns * from.column_stride &&
       to.row_stride == columns * to.column_stride)
     columns *= std::exchange(rows, 1);
+  if (from.row_stride == 0 && rows >= 32 && columns < 64 && to.is_dense(rows, columns)) {
+    // One short row, repeated: copy what has been written so far, again and again.
+    copy_one_by_one<T>(from, to, 1, columns);
+    for (int64_t done = 1; done < rows; done *= 2) {
+      std::memcpy(to.data + done * columns * sizeof(T), to.data,
+                  std::min(done, rows - done) * columns * sizeof(T));
+    }
+    return;
+  }
   if (to.column_stride == 1) {
     if (from.column_stride == 0 || from.column_stride == 1)
       return copy_rows<T>(from, to, rows, columns);
