@@ -15,7 +15,8 @@ rm -rf "$packages/bin" "$packages/onnx/backend/test" "$packages/onnx/reference"
 find "$packages/onnx" \( -name '*.cc' -o -name '*.h' \) -delete
 find "$packages/onnx" "$packages/ml_dtypes" -name '*.so' -exec strip {} +
 
-cp -r tests/gpu tests/acl_support.py tests/operator_cases.py tests/support.py "$bundle/tests"
+cp -r tests/*.py tests/frontends tests/gpu tests/runtime "$bundle/tests"
+rm "$bundle/tests/conftest.py"
 cp benchmarks/bench_gpu.py benchmarks/harness.py benchmarks/onnx_networks.py "$bundle/benchmarks"
 find "$bundle" -name __pycache__ -prune -exec rm -r {} +
 

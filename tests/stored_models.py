@@ -170,6 +170,44 @@ def branches():
     return make_model(nodes, {"x": ["n", 4]}, weights=weights)
 
 
+def signals():
+    """The primitives that came with version 2, other than If."""
+    nodes = [
+        node("Det", "x", "det"),
+        node("Reshape", "x pairs", "complex"),
+        node("DFT", "complex", "spectrum", axis=1, inverse=1),
+        node("Reshape", "x row", "samples"),
+        node("STFT", "samples step window"),
+    ]
+    weights = {"pairs": [2, 9, 2], "row": [1, 36, 1], "step": 4, "window": ramp(10)}
+    return make_model(nodes, {"x": [4, 3, 3]}, ["det", "spectrum", "y"], weights)
+
+
+def images():
+    """The composites that pad, resample and select, and those that multiply integers."""
+    nodes = [
+        node("Pad", "x pads", "padded", mode="reflect"),
+        node("Trilu", "padded", "triangle"),
+        node("NonZero", "triangle", "where"),
+        helper.make_node("Resize", ["x", "", "", "sizes"], ["resized"], mode="linear"),
+        node("GridSample", "x resized", "sampled"),
+        node("Reshape", "x corners", "boxes"),
+        node("Transpose", "boxes", "scores", perm=[0, 2, 1]),
+        node("NonMaxSuppression", "boxes scores two overlap", "chosen"),
+        node("QuantizeLinear", "x scale zero", "bytes"),
+        node("MatMulInteger", "bytes matrix zero middle", "row_sums"),
+        node("ConvInteger", "bytes filters zero middle", "window_sums"),
+        node("MatMul", "row_sums counts"),
+    ]
+    weights = {"pads": [0, 0, 1, 0, 0, 0, 2, 1], "sizes": [1, 2, 5, 2], "corners": [1, -1, 4]}
+    weights |= {"two": [2], "overlap": np.float32([0.1]), "counts": np.int32([[1], [-2], [3]])}
+    weights |= {"scale": np.float32(0.0625), "zero": np.uint8(128), "middle": np.uint8(121)}
+    for name, shape in (("matrix", (8, 3)), ("filters", (3, 2, 3, 3))):
+        weights[name] = (ramp(*shape) * 140 + 128).clip(0, 255).astype(np.uint8)
+    outputs = ["triangle", "where", "resized", "sampled", "chosen", "window_sums", "y"]
+    return make_model(nodes, {"x": [1, 2, 3, 8]}, outputs, weights)
+
+
 def feed_of(model, rng):
     sizes = model.graph.input[0].type.tensor_type.shape.dim
     open_sizes = {"n": 2, "h": 9, "w": 12}

@@ -212,9 +212,11 @@ TEST(OmFile, AWidenedWeightHasOneOutput) {
 TEST(OmFile, AQuantizedGemmMayHaveNoColumns) {
   const Graph graph = graph_of([](const Tensor& x) {
     const Tensor none = zeros({0});
-    return quantized_gemm(
-        {cast(unsqueeze(x, 0), DType::uint8), 1, 0, zeros({1, 0, 2, 16}, DType::int8), none, none},
-        {});
+    return quantized_gemm({.x = cast(unsqueeze(x, 0), DType::uint8),
+                           .packed = zeros({1, 0, 2, 16}, DType::int8),
+                           .scales = none,
+                           .bias = none},
+                          {});
   });
   EXPECT_EQ(store_and_run(graph)[0].numel(), 0);
 }

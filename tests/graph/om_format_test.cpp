@@ -10,7 +10,15 @@
 #include "graph/om_file.h"
 #include "graph/om_header.h"
 #include "ops/conv/conv.h"
+#include "ops/conv/resize.h"
+#include "ops/conv/sampling.h"
 #include "ops/gemm/attention.h"
+#include "ops/gemm/matmul.h"
+#include "ops/gemm/quantized.h"
+#include "ops/movement/padding.h"
+#include "ops/movement/rearrange.h"
+#include "ops/movement/subscript.h"
+#include "ops/reduce/nms.h"
 #include "ops/reduce/sequences.h"
 #include "upslope/ops.h"
 
@@ -92,7 +100,27 @@ Graph network_of_composites() {
   const Tensor features = relu(conv(x, ones({4, 4, 3, 3}), ones({4}), same, 1));
   const Tensor rows = tanh(matmul(layer_norm(features, {8}, {}, {}, 1e-5), ones({8, 8})));
   const Tensor y = attention(rows, transpose(rows, -2, -1), rows, {.causal_offset = Dim(0)});
-  builder.add_output("y", nonzero_positions(softmax(y, -1)));
+  const Tensor padded = pad_edges(softmax(y, -1), {0, 0, 1, 1}, {0, 0, 1, 1}, PadMode::reflect);
+  builder.add_output("y", nonzero(tril(padded, 0)));
+  const Tensor resized = interpolate(x, {.size = Shape{5, 2}, .mode = "bilinear"});
+  builder.add_output("sampled", grid_sample(x, resized, 2, "zeros", false));
+  const Tensor boxes = reshape(x, {1, -1, 4});
+  builder.add_output("chosen",
+                     non_max_suppression(boxes, false, unsqueeze(sum(boxes, {2}), 0), 3, 0.5, 0));
+
+  const Tensor bytes = cast(x, DType::uint8);
+  builder.add_output("exact", matmul(bytes, transpose(bytes, -2, -1)));
+  const auto sums_of = [&](const Tensor& packed, int64_t channels, const Attrs& attrs) {
+    return quantized_gemm({.x = bytes,
+                           .packed = cast(packed, DType::int8),
+                           .bias = zeros({channels}),
+                           .gives_sums = true},
+                          attrs);
+  };
+  Attrs window = to_attrs(same);
+  window.set("groups", int64_t{1});
+  builder.add_output("row sums", sums_of(pack_matmul_weights(ones({8, 8})), 8, {}));
+  builder.add_output("window sums", sums_of(pack_conv_weights(ones({4, 4, 3, 3}), 1), 4, window));
   return builder.finish();
 }
 

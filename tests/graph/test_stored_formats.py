@@ -13,19 +13,28 @@ from stored_models import (
     causal,
     composites,
     feed_of,
+    images,
     layers,
     network,
     ramp,
     scalars,
     sequences,
+    signals,
 )
 from support import assert_close, assert_matches_onnxruntime, open_onnxruntime
 
 
-@pytest.mark.parametrize("source", [layers, scalars, sequences, network, causal, composites])
+@pytest.mark.parametrize(
+    "source", [layers, scalars, sequences, network, causal, composites, images]
+)
 def test_float32_files(source, rng):
     model = up.Model(FOLDER / f"{source.__name__}.om")
     assert_matches_onnxruntime(source(), model, [feed_of(source(), rng)])
+
+
+def test_signals(rng):
+    model = up.Model(FOLDER_V2 / "signals.om")
+    assert_matches_onnxruntime(signals(), model, [feed_of(signals(), rng)])
 
 
 @pytest.mark.parametrize(("folder", "version"), [(FOLDER, 1), (FOLDER_V2, 2)])

@@ -119,13 +119,17 @@ TEST_P(Kernels, ConvolveQuantizedNumbers) {
     Attrs attrs = to_attrs(sliding_for(layer));
     attrs.set("groups", layer.groups);
     const Tensor bias = zeros({layer.outputs});
-    expect_close(
-        quantized_gemm({cast(x, DType::uint8), 1, 37, cast(packed, DType::int8), 1, bias}, attrs),
-        expected, 0);
-    expect_close(
-        quantized_gemm(
-            {cast(x - 37, DType::bfloat16), 1, 0, cast(packed, DType::bfloat16), 1, bias}, attrs),
-        expected, 1e-6);
+    expect_close(quantized_gemm({.x = cast(x, DType::uint8),
+                                 .x_zero_point = 37,
+                                 .packed = cast(packed, DType::int8),
+                                 .bias = bias},
+                                attrs),
+                 expected, 0);
+    expect_close(quantized_gemm({.x = cast(x - 37, DType::bfloat16),
+                                 .packed = cast(packed, DType::bfloat16),
+                                 .bias = bias},
+                                attrs),
+                 expected, 1e-6);
   }
 }
 
@@ -138,7 +142,9 @@ TEST_P(Kernels, ConvolveSmallBytesExactly) {
       Attrs attrs = to_attrs(sliding_for(layer));
       attrs.set("groups", layer.groups);
       expect_close(
-          quantized_gemm({cast(x, DType::uint8), 1, 0, packed, 1, zeros({layer.outputs})}, attrs),
+          quantized_gemm(
+              {.x = cast(x, DType::uint8), .packed = packed, .bias = zeros({layer.outputs})},
+              attrs),
           convolve(values_of(x), values_of(weights), layer), 0);
     }
   }

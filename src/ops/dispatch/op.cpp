@@ -19,7 +19,9 @@ std::map<std::string_view, const Op*>& registry() {
 }  // namespace
 
 OpRegistration::OpRegistration(std::initializer_list<const Op*> ops) {
-  for (const Op* op : ops) registry()[op->name] = op;
+  for (const Op* op : ops) {
+    if (!registry().emplace(op->name, op).second) fail("two operators are named {}", op->name);
+  }
 }
 
 const Op* find_op(std::string_view name) {

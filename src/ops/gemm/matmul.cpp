@@ -85,8 +85,8 @@ KernelPtr make_cpu_kernel(const Operands& operands, const Attrs&) {
   return cpu::prepare_matmul(operands);
 }
 
-const Op kIntegerMatmulOp{
-    .name = "integer_matmul",
+const Op kExactMatmulOp{
+    .name = "exact_matmul",
     .min_inputs = 2,
     .shape_rule = matmul_rule<false>,
     .body = integer_body,
@@ -131,7 +131,7 @@ const Op kFusedMatmulOp{
     .slice_rule = fused_slice_rule,
 };
 
-static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp, &kIntegerMatmulOp};
+static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp, &kExactMatmulOp};
 
 Tensor pack_matmul_weights(const Tensor& weights) { return pack_panels(unsqueeze(weights, 0)); }
 
@@ -153,7 +153,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), {-1});
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), {-2});
   const DType dtype = promote(a.dtype(), b.dtype());
-  return call_one(is_floating(dtype) ? kMatmulOp : kIntegerMatmulOp,
+  return call_one(is_floating(dtype) ? kMatmulOp : kExactMatmulOp,
                   {cast(a, dtype), cast(b, dtype)});
 }
 
