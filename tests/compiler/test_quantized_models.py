@@ -94,6 +94,15 @@ def test_a_few_weights_would_saturate_int16(open_model, rng, channels, size):
     np.testing.assert_array_equal(open_model(source).run({"x": x})[0], expected)
 
 
+@pytest.mark.usefixtures("simd")
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 32), (37, 13, 2101), (1100, 64, 48)])
+def test_sums_over_a_short_k(open_model, rng, m, k, n):
+    x, w = draw(rng, (2, m, k), np.uint8), draw(rng, (k, n), np.int8)
+    weights = {"w": w, "zero": np.uint8(77)}
+    source = make_model([node("MatMulInteger", "x w zero")], {"x": x}, weights=weights)
+    np.testing.assert_array_equal(open_model(source).run({"x": x})[0], (x - 77.0) @ w)
+
+
 @pytest.mark.parametrize("k", [258, 259])
 def test_a_product_of_two_activations_is_exact(open_model, k):
     feed = {"a": np.full((2, 3, k), 255, np.uint8), "b": np.full((2, k, 5), 255, np.uint8)}

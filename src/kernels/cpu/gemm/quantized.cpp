@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/conv/images.h"
 #include "kernels/cpu/gemm/quantized_loops.h"
+#include "kernels/cpu/gemm/quantized_sums.h"
 #include "kernels/cpu/gemm/quantized_zero_points.h"
 #include "kernels/cpu/gemm/tiled_kernel.h"
 #include "kernels/cpu/reduce/rows.h"
@@ -86,6 +87,12 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, const IntegerOption
       // Merged taps would pair up other words than those whose weights the compiler checked.
       .int16_products =
           is_merged ? std::min<int64_t>(options.int16_products, 2) : options.int16_products};
+  if (is_matmul && options.keeps_sums && options.zero_points.empty() && output.is_contiguous()) {
+    if (KernelPtr kernel = prepare_direct_sums(tiled)) {
+      staging.make_contiguous(kQuantizedSums, operands.inputs[kQuantizedSums], DType::int32);
+      return staging.around(std::move(kernel));
+    }
+  }
   Ints output_sizes = output.sizes;
   if (is_matmul) {  // a convolution along one line of M pixels, with a window of 1
     input = {dtype, {1, in_channels, tiled.m}, {0, 1, tiled.k * per_word}};
