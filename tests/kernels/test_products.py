@@ -10,7 +10,7 @@ from upslope.nn import functional as F
 pytestmark = pytest.mark.usefixtures("simd")
 
 TOLERANCES = {"float32": 1e-5, "float64": 1e-13, "float16": 1e-3, "bfloat16": 8e-3}
-INTEGERS = ("int64", "int32", "int8", "uint8")
+INTEGERS = ("int64", "int32", "int16", "int8")
 
 # The batch, M, N and K.
 SIZES = [

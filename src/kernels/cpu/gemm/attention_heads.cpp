@@ -101,25 +101,26 @@ PackedWeights AttentionHeads::pack(const Tile& from, int64_t k, int64_t n, std::
   return {to, /*taps=*/1, k, item};
 }
 
-void AttentionHeads::multiply(const Tile& input, PackedWeights weights, int64_t m, int64_t n,
+void AttentionHeads::multiply(const Tile& input, const PackedWeights& weights, int64_t m, int64_t n,
                               int64_t k, const Tile& out) const {
   multiply(input, weights, m, n, k, no_epilogue_, {.matrices = {out}});
 }
 
 // The weights were just packed and are in the cache, so nothing is prefetched.
-void AttentionHeads::multiply(const Tile& input, PackedWeights weights, int64_t m, int64_t n,
+void AttentionHeads::multiply(const Tile& input, const PackedWeights& weights, int64_t m, int64_t n,
                               int64_t k, const Epilogue& epilogue,
                               const EpilogueOperands& operands) const {
   const std::byte* table[kQueryBlockRows];
   for (int64_t row = 0; row < m; ++row) table[row] = input.data + row * input.row_stride * item;
   const KBlocks k_blocks(1, k, kKc);
+  PackedWeights source = weights;
   multiply_block({.kernels = kernels_,
                   .k_blocks = k_blocks,
                   .m = m,
                   .n = n,
                   .rows = table,
                   .input_k_stride = item},
-                 weights, epilogue, operands);
+                 source, epilogue, operands);
 }
 
 int64_t AttentionHeads::seen_by(int64_t query) const {

@@ -46,7 +46,7 @@ struct AttentionHeads {
 
   // From a k x n matrix of an input to panels.
   PackedWeights pack(const Tile& from, int64_t k, int64_t n, std::byte* to) const;
-  void multiply(const Tile& input, PackedWeights weights, int64_t m, int64_t n, int64_t k,
+  void multiply(const Tile& input, const PackedWeights& weights, int64_t m, int64_t n, int64_t k,
                 const Tile& out) const;
 
   QueryBlock block_at(int64_t index, std::byte* scores) const;
@@ -73,7 +73,7 @@ struct AttentionHeads {
  private:
   // How many keys the query attends to.
   int64_t seen_by(int64_t query) const;
-  void multiply(const Tile& input, PackedWeights weights, int64_t m, int64_t n, int64_t k,
+  void multiply(const Tile& input, const PackedWeights& weights, int64_t m, int64_t n, int64_t k,
                 const Epilogue& epilogue, const EpilogueOperands& operands) const;
 
   const MicrokernelSet& kernels_;

@@ -48,7 +48,8 @@ bool is_write_bound(const TiledProblem& problem) {
 
 int64_t block_columns_for(const TiledProblem& problem) {
   if (!problem.is_gemm()) return problem.n;
-  if (problem.is_quantized) return kBlockColumns;
+  if (problem.is_quantized)
+    return problem.m * problem.taps * problem.k <= 64 ? 8 * kBlockColumns : kBlockColumns;
   if (!is_worth_threads(problem)) return round_up(problem.n, kBlockColumns);
   const int64_t columns = ceil_div(kMinBlockMultiplyAdds, problem.m * problem.taps * problem.k);
   return round_up(std::max(columns, is_write_bound(problem) ? kWideBlockColumns : 1),

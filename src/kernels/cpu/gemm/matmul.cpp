@@ -87,10 +87,11 @@ KernelPtr prepare_thin_panel(const Operands& operands, const ProgramPtr& epilogu
   const Layouts& inputs = operands.inputs;
   const Layout& output = operands.outputs[0];
   const Layout& packed = inputs[1];
-  if (packed.sizes[1] != 1 || inputs[0].count() == 0 ||
-      output.dtype != compute_type(output.dtype) || inputs[2].dtype != output.dtype) {
+  // Between the two passes, a 16-bit output would be rounded.
+  const bool rounds_twice = output.dtype != compute_type(output.dtype) && !epilogue->is_identity();
+  if (packed.sizes[1] != 1 || inputs[0].count() == 0 || rounds_twice ||
+      inputs[2].dtype != output.dtype)
     return nullptr;
-  }
   const Layout weights{
       packed.dtype, {packed.sizes[2], output.sizes.back()}, {packed.strides[2], packed.strides[3]}};
   KernelPtr product = prepare_thin_product({{inputs[0], weights, inputs[2]}, {output}},
@@ -153,8 +154,18 @@ KernelPtr prepare_matmul(const Operands& operands) {
 KernelPtr prepare_packed_matmul(const Operands& operands, ProgramPtr epilogue) {
   if (KernelPtr thin = prepare_thin_panel(operands, epilogue)) return thin;
   Staging staging;
-  staging.make_contiguous(1, operands.inputs[1], compute_type(operands.outputs[0].dtype));
-  return prepare_gemm(operands, Layout{}, std::move(epilogue), staging);
+  const Layout& weights = operands.inputs[1];
+  const DType compute = compute_type(weights.dtype);
+  const bool widens_once =
+      weights.dtype != compute && operands.is_constant(1) && weights.count() > 0;
+  if (!widens_once) staging.make_contiguous(1, weights, compute);
+  KernelPtr kernel = prepare_gemm(operands, Layout{}, std::move(epilogue), staging);
+  if (widens_once) {
+    const Layout wide = contiguous_layout(compute, weights.sizes);
+    kernel->derive(
+        {1, "widened", wide, std::make_unique<ElementwiseKernel>(make_copy(weights, wide))});
+  }
+  return kernel;
 }
 
 }  // namespace upslope::cpu

@@ -16,13 +16,16 @@ HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 namespace {
 
+template <typename S>
+constexpr bool kIsHalf = !std::is_arithmetic_v<S>;
+
 // The type in which elements that are stored as S are summed.
 template <typename S>
-using Wide = std::conditional_t<sizeof(S) == 2, float, S>;
+using Wide = std::conditional_t<kIsHalf<S>, float, S>;
 
 template <typename S>
 HWY_INLINE Vector<Wide<S>> load_wide(const S* from) {
-  if constexpr (sizeof(S) == 2) {
+  if constexpr (kIsHalf<S>) {
     return hn::PromoteTo(Tag<float>(), hn::LoadU(hn::Rebind<S, Tag<float>>(), from));
   } else {
     return load(from);
@@ -46,7 +49,7 @@ struct Part {
   template <typename S>
   HWY_INLINE Vector<T> load(const S* from, [[maybe_unused]] const std::byte* end) const {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-    if constexpr (sizeof(S) == 2) {
+    if constexpr (kIsHalf<S>) {
       const auto bits = _mm256_maskz_loadu_epi16(mask.raw, from);
       return hn::PromoteTo(Tag<float>(), hn::Vec256<S>{bits});
     } else {
@@ -64,6 +67,14 @@ template <typename V>
 HWY_INLINE V multiply_add(V x, V y, V sum) {
   if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
     return hn::MulAdd(x, y, sum);
+  } else if constexpr (sizeof(hn::TFromV<V>) == 1 && HWY_TARGET != HWY_SCALAR) {
+    // There is no product of bytes, but the low byte of a 16-bit product is that of the low bytes.
+    const hn::Repartition<uint16_t, hn::DFromV<V>> pairs;
+    const auto a = hn::BitCast(pairs, x);
+    const auto b = hn::BitCast(pairs, y);
+    const auto low = hn::Set(pairs, 0xFF);
+    const auto odd = hn::Mul(hn::ShiftRight<8>(a), hn::AndNot(low, b));
+    return hn::Add(hn::BitCast(hn::DFromV<V>(), hn::Or(hn::And(hn::Mul(a, b), low), odd)), sum);
   } else {
     return hn::Add(hn::Mul(x, y), sum);
   }
@@ -89,7 +100,12 @@ HWY_INLINE void sum_lanes(const Vector<T>* vectors, T* sums) {
   }
 #endif
   UPSLOPE_UNROLL for (int i = 0; i < Count; ++i) {
-    sums[i] = hn::GetLane(hn::SumOfLanes(Tag<T>(), vectors[i]));
+    if constexpr (sizeof(T) == 1) {
+      sums[i] =
+          static_cast<T>(hn::GetLane(hn::SumOfLanes(Tag<uint64_t>(), hn::SumsOf8(vectors[i]))));
+    } else {
+      sums[i] = hn::GetLane(hn::SumOfLanes(Tag<T>(), vectors[i]));
+    }
   }
 }
 
@@ -258,7 +274,7 @@ void multiply(const ThinBlock& block) {
 
 template <typename S>
 ThinLoop loop_for(ProductAxis lanes) {
-  if constexpr (sizeof(S) > 2) {
+  if constexpr (!kIsHalf<S>) {
     if (lanes == kBatch) return &multiply<kBatch, S>;
   }
   return lanes == kK ? &multiply<kK, S> : lanes == kN ? &multiply<kN, S> : nullptr;
@@ -275,6 +291,8 @@ ThinLoop find_thin_loop(ProductAxis lanes, DType b) {
   if (b != sum_type(b)) return nullptr;
   if (b == DType::float32) return loop_for<float>(lanes);
   if (b == DType::float64) return loop_for<double>(lanes);
+  if (item_size(b) == 1) return loop_for<uint8_t>(lanes);
+  if (item_size(b) == 2) return loop_for<uint16_t>(lanes);
   return item_size(b) == 4 ? loop_for<uint32_t>(lanes) : loop_for<uint64_t>(lanes);
 }
 
@@ -285,7 +303,7 @@ HWY_AFTER_NAMESPACE();
 namespace upslope::cpu {
 HWY_EXPORT(find_thin_loop);
 
-DType sum_type(DType dtype) { return item_size(dtype) == 4 ? dtype : compute_type(dtype); }
+DType sum_type(DType dtype) { return is_integer(dtype) ? dtype : compute_type(dtype); }
 
 ThinLoop thin_loop(ProductAxis lanes, DType b) {
   return HWY_DYNAMIC_DISPATCH(find_thin_loop)(lanes, b);

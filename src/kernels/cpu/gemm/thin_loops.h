@@ -32,7 +32,7 @@ struct ThinBlock {
 
 using ThinLoop = void (*)(const ThinBlock& block);
 
-// The type that products of `dtype` are summed in. Integers wrap, so 32 bits need no more.
+// The type that products of `dtype` are summed in. Integers wrap, and so need no wider one.
 DType sum_type(DType dtype);
 
 // The loop whose vectors run along `lanes`, which is kK, kN or kBatch. The operands that have that

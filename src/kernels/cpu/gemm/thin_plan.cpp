@@ -87,8 +87,9 @@ ThinPlan along(ProductAxis lanes, ThinPlan plan, int64_t vector_lanes) {
 }  // namespace
 
 ThinPlan fastest_plan(const ThinPlan& product) {
-  const DType as_wide = item_size(sum_type(product.dtype)) == 8 ? DType::float64 : DType::float32;
-  const int64_t vector_lanes = microkernels(TileOp::gemm, as_wide).lanes;
+  const int64_t vector_bytes = microkernels(TileOp::gemm, DType::float32).lanes * 4;
+  const int64_t vector_lanes =
+      std::max<int64_t>(vector_bytes / static_cast<int64_t>(item_size(sum_type(product.dtype))), 1);
   const ThinPlan flipped = transposed(product);
   // The loop along K keeps A in the cache while B streams past it.
   ThinPlan best =

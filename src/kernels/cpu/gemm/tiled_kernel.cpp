@@ -91,8 +91,7 @@ class TiledKernel final : public Kernel {
           packed_weights(weights, next.group).locate(k_blocks_.at(0), next.column, next.n);
     }
     PackedWeights source = packed_weights(weights, block.group);
-    // The driver takes at most kBlockColumns of a quantized block. Only an int8 depthwise filter
-    // has wider ones.
+    // The driver takes at most kBlockColumns of a quantized block.
     const int64_t width = problem_.is_quantized ? kBlockColumns : block.n;
     for (int64_t column = 0; column < block.n; column += width) {
       gemm.n = std::min(width, block.n - column);
