@@ -242,3 +242,10 @@ def test_space_to_depth(block, open_model, rng):
     source = make_model([node("SpaceToDepth", "x", blocksize=block)], {"x": ["n", 3, "h", "w"]})
     feed = {"x": rng.standard_normal((2, 3, 2 * block, 7 * block), np.float32)}
     assert_matches_onnxruntime(source, open_model(source), [feed])
+
+
+def test_very_long_padding():
+    x = np.arange(7, dtype="uint8")
+    assert_equal(
+        functional.pad(up.tensor(x), (2**20, 3), "circular"), np.pad(x, (2**20, 3), "wrap")
+    )

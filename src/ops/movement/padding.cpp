@@ -58,6 +58,12 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
 
 KernelPtr kernel(const Operands& operands, const Attrs& attrs) {
   if (operands.inputs[0].count() == 0) return nullptr;  // the body reports that
+  // The kernel keeps an int64 for each position of the padding, outside the limits on tensors.
+  constexpr int64_t kMaxPadding = 1 << 20;
+  for (int64_t axis = 0; axis < operands.inputs[0].rank(); ++axis) {
+    if (operands.outputs[0].sizes[axis] - operands.inputs[0].sizes[axis] > kMaxPadding)
+      return nullptr;
+  }
   return cpu::prepare_edge_padding(operands, attrs.integers("before"), mode_of(attrs));
 }
 
