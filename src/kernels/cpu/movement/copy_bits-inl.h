@@ -46,11 +46,12 @@ HWY_INLINE void copy_rows(const Tile& from, const Tile& to, int64_t rows, int64_
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// Copies to rows from columns, in squares. False if not even those of 128 bits a side fit.
+// Copies to rows from columns, in squares. False if not even the smallest fit.
 template <typename T, int64_t Side = std::min<int64_t>(kLanes<T>, 16)>
 HWY_INLINE bool transpose(const Tile& from, const Tile& to, int64_t rows, int64_t columns) {
   if (std::min(rows, columns) < Side) {
-    if constexpr (Side * sizeof(T) > 16) return transpose<T, Side / 2>(from, to, rows, columns);
+    if constexpr (Side > 4 && Side * sizeof(T) > 8)
+      return transpose<T, Side / 2>(from, to, rows, columns);
     return false;
   }
   const hn::CappedTag<T, Side> tag;
