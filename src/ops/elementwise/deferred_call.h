@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/program.h"
-#include "upslope/tensor.h"
+#include "ops/dispatch/op.h"
 
 namespace upslope {
 
