@@ -113,6 +113,11 @@ def test_adaptive_pools(seed):
         check_linear(lambda x: pool(x, sizes), x, [m / m.sum(1, keepdims=True) for m in ones], rng)
 
 
+def test_long_adaptive_windows_stay_accurate():
+    result = F.adaptive_avg_pool1d(up.full((1, 5, 300_001), 0.1), 2)
+    assert_close(result.numpy(), np.full((1, 5, 2), 0.1), 1e-7)
+
+
 @pytest.mark.parametrize("channels", [1, 20])
 @pytest.mark.parametrize("side", [3, 9])
 def test_the_first_nan_takes_a_max_pools_gradient(channels, side):

@@ -5,6 +5,7 @@
 #include "kernels/cpu/conv/separable.h"
 #include "kernels/cpu/conv/window_gradients.h"
 #include "ops/conv/pool.h"
+#include "ops/conv/resample.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
 #include "upslope/ops.h"
@@ -12,15 +13,8 @@
 namespace upslope {
 namespace {
 
-// The filter adds a window's elements one by one. A reduction is more accurate on longer ones.
-constexpr int64_t kMaxFilteredWindow = 1024;
-
 TensorTypes resized_type(std::span<const TensorType> inputs, const Attrs& attrs) {
   return {{inputs[0].dtype, attrs.get<Shape>("shape")}};
-}
-
-Ints order_of_input(std::span<const Layout> inputs, const Ints&, const Attrs&) {
-  return cpu::separable_order(inputs[0]);
 }
 
 cpu::AxisFilters windows_between(const Operands& operands) {
@@ -46,7 +40,7 @@ const Op kAdaptiveMaxOp{
           return cpu::prepare_separable(
               {.kind = Pooling::max, .filters = windows_between(operands)}, operands);
         },
-    .output_order = order_of_input,
+    .output_order = follow_input_order,
 };
 
 const Op kAdaptiveArgmaxOp{
@@ -64,13 +58,17 @@ const Op kAdaptiveArgmaxOp{
 };
 
 bool suits_filter(const Tensor& x, const Shape& sizes) {
-  if (tracer() != nullptr || find_gpu({&x, 1}) != nullptr || !is_floating(x.dtype()) ||
-      x.numel() == 0 || x.rank() != std::ssize(sizes) + 2 || sizes.size() > 3)
-    return false;
+  return tracer() == nullptr && find_gpu({&x, 1}) == nullptr && is_floating(x.dtype()) &&
+         x.numel() > 0 && x.rank() == std::ssize(sizes) + 2 && sizes.size() <= 3;
+}
+
+// The filter adds a window's elements one by one, which on a long one needs float64.
+DType filter_type(const Tensor& x, const Shape& sizes) {
+  constexpr int64_t kMaxTerms = 1024;
   for (int64_t axis = 2; axis < x.rank(); ++axis) {
-    if (x.size(axis) / sizes[axis - 2].number() > kMaxFilteredWindow) return false;
+    if (x.size(axis) / sizes[axis - 2].number() > kMaxTerms) return DType::float64;
   }
-  return true;
+  return x.dtype();
 }
 
 Shape pooled_shape(const Tensor& x, const Shape& sizes) {
@@ -150,7 +148,7 @@ const Op kAdaptiveSumOp{
     .name = "adaptive_sum",
     .shape_rule = resized_type,
     .kernel = sum_kernel,
-    .output_order = order_of_input,
+    .output_order = follow_input_order,
 };
 
 Tensor adaptive_avg_pool(const Tensor& x, const Shape& sizes) {
@@ -159,6 +157,7 @@ Tensor adaptive_avg_pool(const Tensor& x, const Shape& sizes) {
   const DType dtype = floating_type(x.dtype());
   Tensor result = cast(x, compute_type(dtype));  // a window's sum may overflow float16
   if (suits_filter(result, sizes)) {
+    result = cast(result, filter_type(result, sizes));
     const Attrs attrs{{"shape", pooled_shape(x, sizes)}, {"transposed", int64_t{0}}};
     return cast(call_one(kAdaptiveSumOp, {result}, attrs) / window_sizes(result, sizes), dtype);
   }

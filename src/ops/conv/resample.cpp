@@ -127,10 +127,6 @@ KernelPtr gradient_kernel(const Operands& operands, const Attrs& attrs) {
   return cpu::prepare_separable({.filters = std::move(filters)}, operands);
 }
 
-Ints order_of_input(std::span<const Layout> inputs, const Ints&, const Attrs&) {
-  return cpu::separable_order(inputs[0]);
-}
-
 }  // namespace
 
 const Op kResampleOp{
@@ -141,7 +137,7 @@ const Op kResampleOp{
     .shape_rule = resample_rule,
     .body = resample_body,
     .kernel = resample_kernel,
-    .output_order = order_of_input,
+    .output_order = follow_input_order,
 };
 static const OpRegistration kRegistration{&kResampleOp};
 
@@ -154,8 +150,12 @@ const Op kResampleGradientOp{
           return TensorTypes{{inputs[0].dtype, attrs.get<Shape>("shape")}};
         },
     .kernel = gradient_kernel,
-    .output_order = order_of_input,
+    .output_order = follow_input_order,
 };
+
+Ints follow_input_order(std::span<const Layout> inputs, const Ints&, const Attrs&) {
+  return cpu::separable_order(inputs[0]);
+}
 
 Tensor linear_weight(const Tensor& distance) { return relu(1 - abs(distance)); }
 

@@ -41,4 +41,7 @@ extern const Op kResampleOp;
 extern const Op kResampleGradientOp;
 Tensor resample_gradient(TensorSpan inputs, const Shape& shape, Attrs attrs);
 
+// The Op::output_order of a separable filter.
+Ints follow_input_order(std::span<const Layout> inputs, const Ints& sizes, const Attrs& attrs);
+
 }  // namespace upslope

@@ -1,6 +1,7 @@
 #include "ops/conv/resize.h"
 
 #include <map>
+#include <tuple>
 
 #include "core/dtype.h"
 #include "core/error.h"
@@ -43,6 +44,22 @@ AxisTaps resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<doub
                                    : (steps + 0.5) * spacing - 0.5;
   return taps_between(axis, x.dim(axis), at,
                       {mode == "bicubic" ? std::optional(-0.75) : std::nullopt}, compute);
+}
+
+// On a small image the taps take longer to compute than to apply, so each thread keeps its latest.
+AxisTaps cached_taps(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,
+                     const std::string& mode, bool aligns_corners) {
+  constexpr size_t kMaxEntries = 16;
+  constexpr int64_t kMaxSize = 1 << 16;
+  if (tracer() != nullptr || size.number() > kMaxSize)
+    return resize_axis(x, axis, size, factor, mode, aligns_corners);
+  auto key = std::tuple(x.dtype(), axis, x.size(axis), size.number(), factor, mode, aligns_corners);
+  thread_local std::map<decltype(key), AxisTaps> cache;
+  if (const auto found = cache.find(key); found != cache.end()) return found->second;
+  AxisTaps taps = resize_axis(x, axis, size, factor, mode, aligns_corners);
+  if (cache.size() == kMaxEntries) cache.clear();
+  cache.emplace(std::move(key), taps);
+  return taps;
 }
 
 Dim scaled_size(Dim size, double factor) {
@@ -108,7 +125,7 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   std::vector<AxisTaps> taps;
   for (int64_t i = axes - 1; i >= 0; --i) {
     if (surely_less(sizes[i], 1)) fail("interpolate: the result would have the sizes {}", sizes);
-    taps.push_back(resize_axis(x, i + 2, sizes[i], scale ? std::optional(factors[i]) : std::nullopt,
+    taps.push_back(cached_taps(x, i + 2, sizes[i], scale ? std::optional(factors[i]) : std::nullopt,
                                mode, aligns_corners));
   }
   return resample(mode.starts_with("nearest") ? x : cast(x, floating_type(x.dtype())), taps);

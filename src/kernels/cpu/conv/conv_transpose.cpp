@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "core/threads.h"
 #include "kernels/cpu/conv/conv.h"
 #include "kernels/cpu/conv/images.h"
+#include "kernels/cpu/conv/planar_loops.h"
 #include "kernels/cpu/conv/window_gradients.h"
 #include "kernels/cpu/movement/copy_list.h"
 
@@ -70,46 +72,41 @@ std::vector<Phase> phases_of(const ConvProblem& problem, const Operands& operand
 }
 
 // Channels-first phases would each write a part of every cache line. So they are computed into
-// images of their own, which one copy then interleaves.
+// images of their own, which are then interleaved. `output` is row-major.
 void stage_phases(std::vector<Phase>& phases, const Layout& output, const Ints& strides,
                   Staging& staging) {
-  // Each spatial axis is split into its phase and its position in the phase.
-  Layout to{
-      output.dtype, {output.sizes[0], output.sizes[1]}, {output.strides[0], output.strides[1]}};
-  Ints order{0, 1};
-  for (size_t i = 0; i < strides.size(); ++i) {
-    const int64_t size = output.sizes[i + 2];
-    for (const int64_t part : {std::min(strides[i], size), ceil_div(size, strides[i])})
-      to.sizes.push_back(part);
-    for (const int64_t step : {int64_t{1}, strides[i]})
-      to.strides.push_back(step * output.strides[i + 2]);
-    order.insert(i, to.rank() - 2);
-    order.push_back(to.rank() - 1);
+  const Layout image =
+      contiguous_layout(output.dtype, phases[0].operands.outputs[0].sizes);  // the largest
+  for (int64_t index = 0; index < std::ssize(phases); ++index) {
+    phases[index].operands.outputs[0].strides = image.strides;
+    phases[index].output = index * image.count();
   }
-  const Layout from = dense_layout(compute_type(output.dtype), to.sizes, order);
-  for (size_t index = 0; index < phases.size(); ++index) {
-    Layout& image = phases[index].operands.outputs[0];
-    image = {from.dtype, image.sizes, {from.strides[0], from.strides[1]}};
-    for (size_t i = 0; i < strides.size(); ++i) image.strides.push_back(from.strides[3 + 2 * i]);
-    phases[index].output = from.count() / std::ssize(phases) * static_cast<int64_t>(index);
-  }
-  // Along each axis, a piece has either the positions that all phases have, or the one after those.
-  auto copy = std::make_unique<CopyList>();
-  for (size_t piece = 0; piece < 1U << strides.size(); ++piece) {
-    Ints sizes = to.sizes;
-    std::array<int64_t, 2> starts{};
-    for (size_t i = 0, axis = 3; i < strides.size(); ++i, axis += 2) {
-      const auto [whole, rest] = std::div(output.sizes[i + 2], strides[i]);
-      sizes[axis] = whole;
-      if ((piece >> i & 1) == 0) continue;
-      sizes[axis - 1] = rest;
-      sizes[axis] = 1;
-      starts = {starts[0] + whole * from.strides[axis], starts[1] + whole * to.strides[axis]};
+  const auto item = static_cast<int64_t>(item_size(output.dtype));
+  const int64_t width = output.sizes.back();
+  const int64_t across = std::min(strides.back(), width);
+  const int64_t lines = output.count() / width;
+  const int64_t per_task = ceil_div(kTaskElements, width);
+  const auto line_start = [=, size = image.count()](int64_t line) {
+    int64_t start = 0;
+    int64_t phase_stride = across * size;
+    for (int64_t axis = output.rank() - 2; axis >= 2; --axis) {
+      const auto [position, phase] = std::div(line % output.sizes[axis], strides[axis - 2]);
+      start += position * image.strides[axis] + phase * phase_stride;
+      phase_stride *= std::min(strides[axis - 2], output.sizes[axis]);
+      line /= output.sizes[axis];
     }
-    copy->add(0, {from.dtype, sizes, from.strides}, starts[0], {to.dtype, sizes, to.strides},
-              starts[1]);
-  }
-  staging.convert_output(0, from.bytes(), std::move(copy));
+    return start + line * image.strides[1];
+  };
+  const auto run = [=, size = image.count(),
+                    interleave = planar_loops(output.dtype).interleave](const Launch& launch) {
+    parallel_for(ceil_div(lines, per_task), [&](int64_t task, int) {
+      for (int64_t line = task * per_task; line < std::min(lines, (task + 1) * per_task); ++line) {
+        interleave(launch.inputs[0].host() + line_start(line) * item, size, across,
+                   launch.outputs[0].host() + line * width * item, width);
+      }
+    });
+  };
+  staging.convert_output(0, phases.size() * image.bytes(), kernel_of(run));
 }
 
 // For a phase that no tap reaches.
@@ -171,8 +168,10 @@ KernelPtr prepare_conv_transpose(const ConvProblem& problem, const Operands& giv
   }
 
   std::vector<Phase> phases = phases_of(problem, operands);
-  if (order.back() != 1 && problem.window.strides.back() > 1)
-    stage_phases(phases, operands.outputs[0], problem.window.strides, staging);
+  const Layout& output = operands.outputs[0];
+  if (problem.window.strides.back() > 1 && output.is_contiguous() && order.back() != 1 &&
+      output.dtype == input.dtype)
+    stage_phases(phases, output, problem.window.strides, staging);
 
   struct Step {
     KernelPtr kernel;

@@ -52,6 +52,26 @@ void copy(const Tile& source, const Tile& target, int64_t rows, int64_t columns)
   }
 }
 
+template <typename T>
+void interleave(const std::byte* source, int64_t phase_stride, int64_t phases, std::byte* target,
+                int64_t count) {
+  const T* const from = at<T>(source, 0);
+  T* const to = reinterpret_cast<T*>(target);
+  const int64_t last = count / 2 - kLanes<T>;
+  if (phases == 2 && last >= 0) {
+    for (int64_t next = 0; next < count / 2; next += kLanes<T>) {
+      const int64_t x = std::min(next, last);
+      hn::StoreInterleaved2(load(from + x), load(from + phase_stride + x), Tag<T>(), to + 2 * x);
+    }
+    if (count % 2 != 0) to[count - 1] = from[count / 2];
+    return;
+  }
+  for (int64_t phase = 0; phase < phases; ++phase) {
+    const T* row = from + phase * phase_stride;
+    for (int64_t x = phase; x < count; x += phases) to[x] = *row++;
+  }
+}
+
 // Computes a few output channels, which share each load, for a few vectors of pixels at a time.
 // Those follow the tile's rows, so a narrow tile fills the registers as well as a wide one.
 template <typename T, int Channels>
@@ -144,6 +164,7 @@ HWY_NOINLINE void convolve_by_columns(const PlanarTile& given, const T* weights,
     }
     T* to = reinterpret_cast<T*>(tile.pixels) + y * tile.row_stride + x;
     UPSLOPE_UNROLL for (int row = 0; row < kSharedRows; ++row, to += tile.row_stride) {
+      prefetch_to_write(reinterpret_cast<std::byte*>(to + kSharedRows * tile.row_stride));
       lanes == kLanes<T> ? store(sums[row], to) : store_first(sums[row], to, lanes);
     }
   };
@@ -223,7 +244,7 @@ void add_gradient(const PlanarTile& tile, std::byte* sums) {
 }
 
 template <typename T>
-constexpr PlanarLoops kLoops{&copy<T>, &convolve<T>, &add_gradient<T>};
+constexpr PlanarLoops kLoops{&copy<T>, &interleave<T>, &convolve<T>, &add_gradient<T>};
 
 }  // namespace
 

@@ -35,6 +35,9 @@ struct PlanarTile {
 struct PlanarLoops {
   // A TileCopy whose target has a column stride of 1. It is fast for a source stride of 2 as well.
   TileCopy copy;
+  // Writes `count` elements, taking them in turn from `phases` rows that lie `phase_stride` apart.
+  void (*interleave)(const std::byte* from, int64_t phase_stride, int64_t phases, std::byte* to,
+                     int64_t count);
   // `weights` are one panel. `bias` may be null.
   void (*convolve)(const PlanarTile& tile, const std::byte* weights, const std::byte* bias);
   // Adds the tile's share to the gradient of the weights, [output channel][input channel][tap].

@@ -23,16 +23,23 @@ Run clamped_run(int64_t start, int64_t taps, int64_t size) {
 
 // Taps that are clamped to the same element share one weight.
 template <typename T>
-void merge_weights(const T* given, const Layout& layout, int64_t start, Run run, T* merged) {
+void merge_weights(const T* given, const Layout& layout, const int64_t* starts,
+                   int64_t start_stride, const Run* runs, T* merged) {
   const int64_t taps = layout.sizes[1];
-  if (run.count == taps) {
-    for (int64_t tap = 0; tap < taps; ++tap) merged[tap] = given[tap * layout.strides[1]];
-    return;
-  }
-  const int64_t shift = std::clamp(start, -taps, run.start) - run.start;
-  std::fill_n(merged, run.count, T{-0.0});
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    merged[std::clamp<int64_t>(tap + shift, 0, run.count - 1)] += given[tap * layout.strides[1]];
+  const int64_t row_stride = layout.strides[0];
+  const int64_t tap_stride = layout.strides[1];
+  for (int64_t j = 0, count = layout.sizes[0]; j < count;
+       ++j, given += row_stride, merged += taps) {
+    const Run run = runs[j];
+    if (run.count == taps) {
+      for (int64_t tap = 0; tap < taps; ++tap) merged[tap] = given[tap * tap_stride];
+      continue;
+    }
+    const int64_t shift = std::clamp(starts[j * start_stride], -taps, run.start) - run.start;
+    std::fill_n(merged, run.count, T{-0.0});
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      merged[std::clamp<int64_t>(tap + shift, 0, run.count - 1)] += given[tap * tap_stride];
+    }
   }
 }
 
@@ -108,17 +115,14 @@ AxisFilter sampling_filter(int64_t axis, int64_t size, const Operands& operands,
   const auto list = [=, stride = operands.inputs[starts].strides[0],
                      layout = operands.inputs[weights.value_or(starts)]](
                         const Launch& launch, Run* runs, std::byte* merged) {
-    for (int64_t j = 0; j < count; ++j) {
-      const int64_t start = launch.inputs[starts].host<int64_t>()[j * stride];
-      runs[j] = clamped_run(start, taps, size);
-      if (!weights) continue;
-      const auto merge = [&]<typename T>(T* to) {
-        merge_weights(launch.inputs[*weights].host<T>() + j * layout.strides[0], layout, start,
-                      runs[j], to + j * taps);
-      };
-      layout.dtype == DType::float32 ? merge(reinterpret_cast<float*>(merged))
-                                     : merge(reinterpret_cast<double*>(merged));
-    }
+    const int64_t* const firsts = launch.inputs[starts].host<int64_t>();
+    for (int64_t j = 0; j < count; ++j) runs[j] = clamped_run(firsts[j * stride], taps, size);
+    if (!weights) return;
+    const auto merge = [&]<typename T>(T* to) {
+      merge_weights(launch.inputs[*weights].host<T>(), layout, firsts, stride, runs, to);
+    };
+    layout.dtype == DType::float32 ? merge(reinterpret_cast<float*>(merged))
+                                   : merge(reinterpret_cast<double*>(merged));
   };
   return {.axis = axis,
           .inputs = size,

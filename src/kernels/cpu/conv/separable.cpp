@@ -25,6 +25,8 @@ constexpr int64_t kMinInner = 4;
 // cache.
 constexpr int64_t kBlockRows = 32;
 constexpr int64_t kBlockPositions = 96;
+// A block grows to hold two runs, unless they are longer than this.
+constexpr int64_t kMaxBlockReach = 1024;
 // A band grows to fill a transposed block only while it stays within this many elements.
 constexpr int64_t kMaxBandElements = 16 * kTaskElements;
 
@@ -82,8 +84,8 @@ class SeparableKernel final : public Kernel {
       const int64_t inner = product_of(sizes, filter.axis + 1, rank);
       const int64_t outer = product_of(sizes, std::min(lead_axis + 1, filter.axis), filter.axis);
       // Transposing all the inputs does not pay if few are read.
-      const bool transposes =
-          inner < kMinInner && filter.inputs < 6 * filter.outputs * filter.max_count;
+      const bool transposes = inner < kMinInner && filter.reach() <= kMaxBlockReach &&
+                              filter.inputs < 6 * filter.outputs * filter.max_count;
       const int64_t positions = std::max(kBlockPositions / inner, 2 * filter.reach());
       passes_.push_back({outer, inner, transposes ? positions : 0});
       block_bytes_ = std::max(block_bytes_, passes_.back().positions * inner * kBlockRows * item_);
