@@ -36,7 +36,6 @@ bool is_worth_threads(const TiledProblem& problem) {
 }
 
 constexpr int64_t kMaxShortK = 8;
-constexpr int64_t kWideBlockRows = 48;
 constexpr int64_t kWideBlockColumns = 1024;
 
 // With a short K the time goes on writing the output, which is faster along a few long rows than
@@ -44,6 +43,12 @@ constexpr int64_t kWideBlockColumns = 1024;
 bool is_write_bound(const TiledProblem& problem) {
   return problem.is_gemm() && !problem.is_quantized && problem.taps * problem.k <= kMaxShortK &&
          problem.n > 2 * kBlockColumns;
+}
+
+int64_t max_block_rows(const TiledProblem& problem) {
+  if (!is_write_bound(problem)) return kMaxBlockRows;
+  // An output that outgrows the caches needs the prefetcher, which follows only a few rows.
+  return problem.groups * problem.m * problem.n > (2 << 20) ? 12 : 48;
 }
 
 int64_t block_columns_for(const TiledProblem& problem) {
@@ -75,8 +80,8 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
       columns_outermost_(problem.n * problem.taps * problem.k >
                          problem.m * (problem.k + problem.n)) {
   const int64_t row_bytes = std::clamp<int64_t>(problem.k, 1, max_kc(problem, kernels)) * 4;
-  const int64_t rows = std::min({is_write_bound(problem) ? kWideBlockRows : kMaxBlockRows,
-                                 kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
+  const int64_t rows = std::min(
+      {max_block_rows(problem), kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
   // About four tasks for each thread, so that work stealing can even out the load.
   const int64_t for_threads = is_worth_threads(problem) ? ceil_div(4 * int64_t{max_threads()},
