@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/threads.h"
+#include "kernels/cpu/movement/copy_list.h"
 #include "kernels/cpu/reduce/reduce_tiling.h"
 #include "kernels/cpu/reduce/term_loader.h"
 
@@ -256,6 +257,12 @@ class ReduceKernel final : public Kernel {
 }  // namespace
 
 KernelPtr prepare_reduce(const ReduceProblem& problem, const Operands& operands) {
+  const auto is_single = [&](int64_t axis) { return problem.sizes[axis] == 1; };
+  if (finds_position(problem.kind) && std::ranges::all_of(problem.axes, is_single)) {
+    auto zeros = std::make_unique<CopyList>();
+    zeros->add_zeros(operands.outputs[0], 0);
+    return zeros;
+  }
   return std::make_unique<ReduceKernel>(narrowed(problem, operands), operands,
                                         broadcast_operands(problem, operands));
 }

@@ -42,6 +42,12 @@ void softmax_rows(const float* x, int64_t rows, int64_t length, float* out) {
     }
   }
   for (int64_t row = 0; row < rows; ++row) {
+    const float* scores = x + row * length;
+    // Infinite scores give NaN at just their own places, as in the body.
+    if (tops[row] == kHighest<float> &&
+        std::none_of(scores, scores + length, [](float score) { return std::isnan(score); })) {
+      continue;
+    }
     const Floats scale = splat(1 / static_cast<float>(totals[row]));
     float* terms = out + row * length;
     for_each_vector<float>(length, [&](int64_t i, int64_t lanes) HWY_ATTR {
