@@ -13,6 +13,7 @@ import bench_dvpp
 import bench_eager
 import bench_models
 import bench_precision
+import bench_quantized
 import bench_training
 import upslope
 
@@ -24,6 +25,7 @@ SUITES: dict[str, Callable[[list[int]], object]] = {
     "serving": bench_models.serving,
     "avx2": bench_models.avx2,
     "precision": bench_precision.precision,
+    "quantized": bench_quantized.quantized,
     "compile": bench_compile.compile_time,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,

@@ -194,15 +194,15 @@ def images():
         node("Reshape", "x corners", "boxes"),
         node("Transpose", "boxes", "scores", perm=[0, 2, 1]),
         node("NonMaxSuppression", "boxes scores two overlap", "chosen"),
-        node("QuantizeLinear", "x scale zero", "bytes"),
+        node("DynamicQuantizeLinear", "x", "bytes scale zero"),
         node("MatMulInteger", "bytes matrix zero middle", "row_sums"),
         node("ConvInteger", "bytes filters zero middle", "window_sums"),
         node("MatMul", "row_sums counts"),
     ]
     weights = {"pads": [0, 0, 1, 0, 0, 0, 2, 1], "sizes": [1, 2, 5, 2], "corners": [1, -1, 4]}
     weights |= {"two": [2], "overlap": np.float32([0.1]), "counts": np.int32([[1], [-2], [3]])}
-    weights |= {"scale": np.float32(0.0625), "zero": np.uint8(128), "middle": np.uint8(121)}
-    for name, shape in (("matrix", (8, 3)), ("filters", (3, 2, 3, 3))):
+    weights |= {"middle": np.uint8(121)}
+    for name, shape in (("matrix", (8, 3)), ("filters", (16, 2, 3, 3))):
         weights[name] = (ramp(*shape) * 140 + 128).clip(0, 255).astype(np.uint8)
     outputs = ["triangle", "where", "resized", "sampled", "chosen", "window_sums", "y"]
     return make_model(nodes, {"x": [1, 2, 3, 8]}, outputs, weights)

@@ -108,6 +108,7 @@ Graph network_of_composites() {
   builder.add_output("chosen",
                      non_max_suppression(boxes, false, unsqueeze(sum(boxes, {2}), 0), 3, 0.5, 0));
 
+  builder.add_output("lowest", min_max(x)[0]);
   const Tensor bytes = cast(x, DType::uint8);
   builder.add_output("exact", matmul(bytes, transpose(bytes, -2, -1)));
   const auto sums_of = [&](const Tensor& packed, int64_t channels, const Attrs& attrs) {

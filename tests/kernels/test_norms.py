@@ -112,6 +112,14 @@ def test_softmax_rows(rng, length):
         assert_close(row, expected_row, 2e-5)  # also where one probability is nearly 1
 
 
+@pytest.mark.parametrize("length", [3, 40])
+def test_softmax_of_an_infinite_score_is_nan_only_there(length):
+    x = np.zeros((2, length), np.float32)
+    x[:, 1], x[1, 2] = np.inf, np.nan
+    expected = [np.where(np.isinf(x[0]), np.nan, 0), np.full(length, np.nan)]
+    np.testing.assert_array_equal(array(up.tensor(x).softmax(1)), expected)
+
+
 @pytest.mark.parametrize("columns", [2, 3, 8, 19, 33, 100, 256])
 @pytest.mark.parametrize("rows", [32, 75, 1001, 4099])
 def test_reductions_over_a_middle_axis(rng, rows, columns):
