@@ -4,6 +4,7 @@
 #include "kernels/cpu/conv/conv.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/dtype.h"
 #include "kernels/cpu/conv/depthwise.h"
@@ -24,6 +25,27 @@ Layout filters_by_group(const Layout& weights, int64_t groups) {
   filters.sizes.insert(0, groups);
   filters.strides.insert(0, filters.sizes[1] * filters.strides[0]);
   return filters;
+}
+
+// Where a stride and a dilation have a common factor, some lines of the input are never read, and
+// need not be copied. This returns the same convolution over a view without them, if there are any.
+std::optional<std::pair<ConvProblem, Layout>> without_unread_lines(const ConvProblem& problem,
+                                                                   const Layout& input) {
+  const Window& given = problem.window;
+  for (size_t i = 0; i + 1 < given.size.size(); ++i) {
+    const int64_t step = std::gcd(std::gcd(given.strides[i], given.pads_before[i]),
+                                  given.size[i] > 1 ? given.dilations[i] : 0);
+    if (step == 1) continue;
+    std::pair result(problem, input);
+    Window& window = result.first.window;
+    window.strides[i] /= step;
+    window.pads_before[i] /= step;
+    window.dilations[i] = ceil_div(window.dilations[i], step);
+    result.second.sizes[i + 2] = ceil_div(input.sizes[i + 2], step);
+    result.second.strides[i + 2] *= step;
+    return result;
+  }
+  return std::nullopt;
 }
 
 void pack_weights(const ConvProblem& problem, const Layout& weights, int64_t groups, DType compute,
@@ -91,12 +113,19 @@ KernelPtr prepare_in_lanes(const ConvProblem& problem, const Operands& operands)
 }  // namespace
 
 Ints conv_order(const ConvProblem& problem, const Layout& input, const Ints& output) {
+  if (const auto less = without_unread_lines(problem, input))
+    return conv_order(less->first, less->second, output);
   return choose_method(problem, input, output) == ConvMethod::planar
              ? axis_range(0, input.rank())
              : channels_last_order(input.rank());
 }
 
 KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
+  if (const auto less = without_unread_lines(problem, operands.inputs[0])) {
+    Operands viewed = operands;
+    viewed.inputs[0] = less->second;
+    return prepare_conv(less->first, viewed);
+  }
   const Layout& output = operands.outputs[0];
   const ConvMethod method = choose_method(problem, operands.inputs[0], output.sizes);
   if (method == ConvMethod::depthwise) return prepare_in_lanes(problem, operands);
