@@ -113,7 +113,9 @@ def test_narrow_integers_give_what_int64_does(rng, first, second):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_fused_model_rounds_each_step(rng, open_model, dtype):
     x, a, b = rng.normal(size=(3, 37, 101)).astype(dtype)
-    steps = "Mul x a p, Add p b q, Sub b q r, Mul r r s, Mul a b t, Sub s t u, Less u x c, Mul u a v"
+    steps = (
+        "Mul x a p, Add p b q, Sub b q r, Mul r r s, Mul a b t, Sub s t u, Less u x c, Mul u a v"
+    )
     nodes = [step.split() for step in [*steps.split(", "), "Where c q v y"]]
     feed = {"x": x, "a": a[0], "b": b[:, :1]}
     model = make_model([node(op, " ".join(names), y) for op, *names, y in nodes], feed)
