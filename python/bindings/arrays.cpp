@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "autograd/saved_tensor.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/tensor.h"
@@ -76,8 +77,10 @@ nb::object export_array(const Tensor& tensor) {
       .cast();
 }
 
-// A write from outside would change what backward reads, and leave no trace.
+// A write from outside would change what backward reads, and leave no trace. What was saved with
+// later writes allowed is copied now, as it would be before a write.
 bool can_share_writable(const Tensor& tensor) {
+  autograd::take_snapshots(tensor.impl().storage);
   return tensor.impl().storage->saves == 0 && !tensor.impl().storage->is_read_only;
 }
 

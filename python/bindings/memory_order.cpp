@@ -142,21 +142,45 @@ void set_order(const Tensor& tensor, const Ints& order, bool follows_window = fa
                                                     is_movable});
 }
 
-// Does so if x can then be seen with those sizes, and all that shares its memory is the whole
-// result with its axes in some order.
+// Whether the view is the whole result with its axes in some order.
+bool is_whole(const ApparentOrder& order, const TensorImpl& view) {
+  const auto in_memory = [](const Layout& layout) {
+    Ints sizes;
+    for (const int64_t axis : axis_order(layout)) {
+      if (layout.sizes[axis] != 1) sizes.push_back(layout.sizes[axis]);
+    }
+    return sizes;
+  };
+  return in_memory(view.layout) == in_memory(order.actual);
+}
+
+// Whether no axis of a view of a row-major result runs on from one channel into the next, or from
+// one image into the next. Strides can then express it in channels-last order too.
+bool keeps_channels_apart(const ApparentOrder& order, const TensorImpl& view) {
+  const Ints& sizes = order.actual.sizes;
+  if (!order.actual.is_contiguous() || order.actual.count() == 0) return false;
+  const int64_t pixels = order.actual.count() / sizes[0] / sizes[1];
+  for (const int64_t span : {pixels, pixels * sizes[1]}) {
+    int64_t lowest = (view.offset - order.offset) / order.item_bytes() % span;
+    int64_t highest = lowest;
+    for (int64_t axis = 0; axis < view.layout.rank(); ++axis) {
+      const int64_t reach = view.layout.strides[axis] % span * (view.layout.sizes[axis] - 1);
+      (reach < 0 ? lowest : highest) += reach;
+    }
+    if (lowest < 0 || highest >= span) return false;
+  }
+  return true;
+}
+
+// Does so if x can then be seen with those sizes, and all that shares its memory can follow.
 bool become_channels_last(const Tensor& x, const Ints& sizes) {
   ApparentOrder& order = *order_of(x);
-  const auto in_memory = [](const Layout& layout) {
-    return permuted_layout(layout, axis_order(layout)).sizes;
-  };
   for (const std::weak_ptr<TensorImpl>& weak : order.tensors) {
     const std::shared_ptr<TensorImpl> view = weak.lock();
-    if (!view || view->storage != x.impl().storage) continue;
-    Ints seen = in_memory(view->layout);
-    Ints whole = in_memory(order.actual);
-    if (!std::equal(seen.begin(), std::remove(seen.begin(), seen.end(), 1), whole.begin(),
-                    std::remove(whole.begin(), whole.end(), 1)))
+    if (view && view->storage == x.impl().storage && !is_whole(order, *view) &&
+        !keeps_channels_apart(order, *view)) {
       return false;
+    }
   }
   ApparentOrder moved = order;
   moved.apparent =
@@ -187,17 +211,21 @@ Tensor present(const Tensor& result, ResultOrder order, Inputs inputs) {
     impl.base = nullptr;
     impl.view_origin = nullptr;
   }
-  if (is_plainly_row_major(&result) && (order == ResultOrder::row_major || result.rank() < 2 ||
-                                        std::ranges::all_of(inputs, is_plainly_row_major))) {
+  const bool follows_window =
+      !is_traced(result) && std::ranges::any_of(inputs, [&](const Tensor* input) {
+        if (order != ResultOrder::row_major) return may_become_channels_last(*input);
+        return order_of(*input) != nullptr && input->sizes() == result.sizes() &&
+               (may_become_channels_last(*input) || is_channels_last(layout_of(*input)));
+      });
+  if (!follows_window && is_plainly_row_major(&result) &&
+      (order == ResultOrder::row_major || result.rank() < 2 ||
+       std::ranges::all_of(inputs, is_plainly_row_major))) {
     return {};
   }
   if (!is_traced(result)) {
-    const auto is_followed = [&](const Tensor* input) {
-      return order != ResultOrder::row_major && may_become_channels_last(*input);
-    };
     if (is_alone(impl)) {
       set_order(result, wanted_order(result.sizes(), order, inputs),
-                may_become_channels_last(result) || std::ranges::any_of(inputs, is_followed));
+                follows_window || may_become_channels_last(result));
     }
     return {};
   }

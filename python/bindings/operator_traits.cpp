@@ -55,6 +55,9 @@ OperatorTraits traits_of(std::string_view op, ResultOrder family_order) {
       {LaterWrites::allowed,
        {"binary_cross_entropy_with_logits", "hardtanh", "huber_loss", "kl_div", "l1_loss",
         "logsigmoid", "mse_loss", "prelu", "relu6", "smooth_l1_loss"}},
+      {LaterWrites::allowed,
+       {"conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "nll_loss", "norm",
+        "scaled_dot_product_attention"}},
       {LaterWrites::allowed_for_strided_batches, {"linear", "matmul"}},
       {LaterWrites::allowed_when_reflected, {"div"}}};
   return {orders.of(op, family_order), writes.of(op, LaterWrites::refused)};

@@ -21,8 +21,8 @@ Tensor with_history(Tensor alias, const Edge* history) {
 
 SavedTensor::SavedTensor(const Tensor& tensor, bool allows_writes) : is_defined_(tensor.defined()) {
   if (!is_defined_) return;
-  const Storage& storage = *tensor.impl().storage;
-  const bool needs_copy = storage.has_outside_writers() || &storage == about_to_change;
+  const Storage& given = *tensor.impl().storage;
+  const bool needs_copy = given.has_outside_writers() || &given == about_to_change;
   const Tensor copy = needs_copy ? detached_copy(tensor) : Tensor();
   const TensorImpl& kept = (needs_copy ? copy : tensor).impl();
   memory_ = SavedStorage(kept.storage);
@@ -32,8 +32,10 @@ SavedTensor::SavedTensor(const Tensor& tensor, bool allows_writes) : is_defined_
   is_number_ = kept.is_number;
   original_ = tensor.shared_impl();
   if (allows_writes && !is_number_) {
-    snapshot_ = std::make_shared<Snapshot>(
-        Snapshot{.layout = layout_, .offset = offset_, .version = version_});
+    snapshot_ = std::make_shared<Snapshot>(Snapshot{.layout = layout_,
+                                                    .offset = offset_,
+                                                    .version = version_,
+                                                    .memory = std::exchange(memory_, {})});
     append_weak(kept.storage->snapshots, snapshot_);
   }
 
@@ -54,12 +56,12 @@ SavedTensor::State SavedTensor::state() const {
                                            : segment_->value(index_in_segment_).state();
   }
   if (snapshot_ && snapshot_->copy.defined()) return State::readable;
-  if (!memory_.storage()) return State::released;
-  return memory_.storage()->version() == version_ ? State::readable : State::changed;
+  if (!storage()) return State::released;
+  return storage()->version() == version_ ? State::readable : State::changed;
 }
 
 bool SavedTensor::was_changed_after_move() const {
-  if (!memory_.storage() || !memory_.storage()->apparent_order) return false;
+  if (!storage() || !storage()->apparent_order) return false;
   const std::shared_ptr<TensorImpl> original = original_.lock();
   return original && original->storage->version() != version_;
 }
@@ -78,14 +80,14 @@ Tensor SavedTensor::read(const Edge* wanted_history) const {
     return with_history(alias_of(snapshot_->copy), wanted_history);
   // Return the very tensor that was saved, if it still has the same elements and history.
   if (std::shared_ptr<TensorImpl> original = original_.lock()) {
-    const bool same_elements = original->storage == memory_.storage() &&
-                               original->offset == offset_ && original->layout == layout_;
+    const bool same_elements = original->storage == storage() && original->offset == offset_ &&
+                               original->layout == layout_;
     if (same_elements && (wanted_history == nullptr ||
                           (original->history == *wanted_history && !original->is_stale()))) {
       return Tensor(std::move(original));
     }
   }
-  Tensor alias = tensor_over(memory_.storage(), layout_, offset_);
+  Tensor alias = tensor_over(storage(), layout_, offset_);
   alias.impl().is_number = is_number_;
   return with_history(std::move(alias), wanted_history);
 }
@@ -99,8 +101,9 @@ void take_snapshots(const std::shared_ptr<Storage>& storage) {
   if (storage->snapshots.empty()) return;
   for (const std::weak_ptr<Snapshot>& weak : std::exchange(storage->snapshots, {})) {
     const std::shared_ptr<Snapshot> snapshot = weak.lock();
-    if (snapshot && snapshot->version == storage->version())
-      snapshot->copy = detached_copy(tensor_over(storage, snapshot->layout, snapshot->offset));
+    if (!snapshot || snapshot->version != storage->version()) continue;
+    snapshot->copy = detached_copy(tensor_over(storage, snapshot->layout, snapshot->offset));
+    snapshot->memory = {};
   }
 }
 

@@ -15,11 +15,36 @@ namespace upslope::autograd {
 
 class CheckpointSegment;
 
+// An owning pointer that counts itself in Storage::saves. While that count is not zero, NumPy
+// gets no writable array over the storage.
+class SavedStorage {
+ public:
+  SavedStorage() = default;
+  explicit SavedStorage(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {
+    count(1);
+  }
+  SavedStorage(const SavedStorage& other) : SavedStorage(other.storage_) {}
+  SavedStorage(SavedStorage&& other) noexcept = default;
+  SavedStorage& operator=(SavedStorage other) noexcept {
+    std::swap(storage_, other.storage_);
+    return *this;
+  }
+  ~SavedStorage() { count(-1); }
+  const std::shared_ptr<Storage>& storage() const { return storage_; }
+
+ private:
+  void count(int change) const {
+    if (storage_) storage_->saves.fetch_add(change, std::memory_order_relaxed);
+  }
+  std::shared_ptr<Storage> storage_;
+};
+
 // Copy-on-write for a saved tensor. Its storage lists it, and the first write there fills `copy`.
 struct Snapshot {
   Layout layout;
   int64_t offset;
   uint64_t version;
+  SavedStorage memory;  // until there is a copy
   Tensor copy;
 };
 
@@ -56,29 +81,10 @@ class SavedTensor {
  private:
   static constexpr uint64_t kUnreachableVersion = UINT64_MAX / 2;
 
-  // An owning pointer that counts itself in Storage::saves. While that count is not zero, NumPy
-  // gets no writable array over the storage.
-  class SavedStorage {
-   public:
-    SavedStorage() = default;
-    explicit SavedStorage(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {
-      count(1);
-    }
-    SavedStorage(const SavedStorage& other) : SavedStorage(other.storage_) {}
-    SavedStorage(SavedStorage&& other) noexcept = default;
-    SavedStorage& operator=(SavedStorage other) noexcept {
-      std::swap(storage_, other.storage_);
-      return *this;
-    }
-    ~SavedStorage() { count(-1); }
-    const std::shared_ptr<Storage>& storage() const { return storage_; }
-
-   private:
-    void count(int change) const {
-      if (storage_) storage_->saves.fetch_add(change, std::memory_order_relaxed);
-    }
-    std::shared_ptr<Storage> storage_;
-  };
+  // The snapshot's if there is one, so that a copy can release it.
+  const std::shared_ptr<Storage>& storage() const {
+    return (snapshot_ ? snapshot_->memory : memory_).storage();
+  }
 
   SavedStorage memory_;
   Layout layout_;

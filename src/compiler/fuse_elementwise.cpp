@@ -33,14 +33,15 @@ ProgramPtr program_in(const Node& node) {
 }
 
 // Whether storing the node's result leaves it as it was in the register. The rounding of a 16-bit
-// result may be skipped, unless the node is a cast, whose whole purpose is that rounding.
-bool can_stay_in_register(const Node& node) {
+// result may be skipped, unless the node is a cast, whose whole purpose is that rounding. Once
+// nodes have been fused, any of them may end in a cast.
+bool can_stay_in_register(const Node& node, bool is_fused) {
   const DType stored = node.attrs.get<DType>("dtype");
   const ScalarOp last = program_in(node)->instructions().back().op;
   if (stored == DType::boolean) return last >= ScalarOp::eq && last <= ScalarOp::le;
   const DType compute = node.attrs.get<DType>("compute");
   return stored == compute ||
-         (is_floating(stored) && compute == DType::float32 && last != ScalarOp::input);
+         (is_floating(stored) && compute == DType::float32 && last != ScalarOp::input && !is_fused);
 }
 
 Shape joint_shape(const Graph& graph, const std::vector<ValueId>& values) {
@@ -63,7 +64,8 @@ std::unordered_map<const Node*, Group> find_groups(const Graph& graph, bool with
     const auto& readers = uses.readers(node->outputs[0]);
     const Node* last = readers.empty() ? nullptr : last_of[readers[0]];
     const bool joins =
-        node->op == &kElementwiseOp && last != nullptr && can_stay_in_register(*node) &&
+        node->op == &kElementwiseOp && last != nullptr &&
+        can_stay_in_register(*node, /*is_fused=*/with_reductions) &&
         std::ranges::all_of(readers, [&](const Node* reader) { return last_of[reader] == last; }) &&
         groups[last].shape == shape &&
         last->attrs.get<DType>("compute") == node->attrs.get<DType>("compute") &&

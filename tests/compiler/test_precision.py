@@ -330,3 +330,23 @@ def test_deeply_nested_settings_are_refused(compile_model, tmp_path):
     (tmp_path / "c.json").write_text('{"percentile": ' + "[" * 500_000 + "]" * 500_000 + "}")
     with pytest.raises(up.Error, match="nested too deeply"):
         compile_model(residual_network(), precision="int8", calibration=tmp_path / "c.json")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8"])
+def test_a_small_quantized_convolution_is_not_rounded_again(precision, open_model, rng):
+    feed = {"x": rng.integers(0, 256, (1, 3, 20, 20), np.uint8)}
+    weights = {"w": rng.integers(0, 256, (8, 3, 3, 3), np.uint8), "zero": np.uint8(7)}
+    weights |= {"scale": np.float32(0.013)}
+    nodes = [node("ConvInteger", "x w zero zero", "sums"), node("Cast", "sums", "wide", to=1)]
+    source = make_model([*nodes, node("Mul", "wide scale")], feed, weights=weights)
+    model = open_model(source, precision=precision, calibration=[feed])
+    assert_close(model.run(feed)[0], open_onnxruntime(source)(feed)[0], 1e-6)
+
+
+@pytest.mark.parametrize("last", ["Identity", "ReduceMax"])
+def test_a_cast_to_float16_and_back_rounds(last, open_model, rng):
+    nodes = [node("Mul", "x x", "a"), node("Cast", "a", "b", to=10), node("Cast", "b", "c", to=1)]
+    x = rng.standard_normal(100, np.float32)
+    (actual,) = open_model(make_model([*nodes, node(last, "c")], {"x": x})).run({"x": x})
+    rounded = (x * x).astype(np.float16)
+    np.testing.assert_array_equal(actual, rounded if last == "Identity" else rounded.max())
