@@ -56,7 +56,11 @@ def bind(library: Any, name: str, backward: bool, arguments: Any, options: Any) 
 
 
 def call(draw: Draw, name: str, *arguments: Any, is_random: bool = False, **options: Any) -> Race:
-    types = [x.dtype for x in arguments if isinstance(x, Operand)]
+    types = [
+        x.dtype if isinstance(x, Operand) else x
+        for x in arguments
+        if isinstance(x, Operand) or x in FLOATS
+    ]
     # PyTorch adds up some 16-bit gradients in 16 bits.
     tolerance = 0.2 if any(dtype.endswith("float16") for dtype in types) else 1e-3
     backward = draw.chance() and any("float" in dtype for dtype in types)
@@ -76,8 +80,12 @@ def call(draw: Draw, name: str, *arguments: Any, is_random: bool = False, **opti
 def unary(draw: Draw, name: str) -> Race:
     dtype = draw.choice(NUMBERS if name in ("abs", "neg", "sign", "clamp") else FLOATS)
     positive = name in ("log", "log2", "log1p", "sqrt", "rsqrt", "reciprocal", "tan")
-    bounds = (0, 1) if name == "clamp" else ()
-    return call(draw, name, draw.tensor(draw.shape(), dtype, positive), *bounds)
+    # At a bound the libraries' gradients differ, so 16-bit floats are kept off them.
+    bounds = (-0.3, 0.7) if "float" in dtype else (0, 1)
+    x = draw.tensor(draw.shape(), dtype, positive)
+    if name == "clamp" and dtype.endswith("16"):
+        x.values = x.values.round(0) / 2
+    return call(draw, name, x, *(bounds if name == "clamp" else ()))
 
 
 @EAGER.add("binary", "add sub mul div maximum eq lt add_ mul_ remainder fmod floor_divide")

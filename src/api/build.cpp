@@ -76,7 +76,8 @@ std::string report_uncalibrated(const std::set<std::string>& layers) {
 // From a simplified model to a fused one. Only int8 may begin the report.
 Build lower_precision(const Graph& model, Precision precision, const Calibration& calibration,
                       const CustomOperators& custom) {
-  const FloatLayers kept = find_float_layers(model, calibration.float_layers);
+  const FloatLayers named = find_float_layers(model, calibration.float_layers);
+  const FloatLayers kept = with_quantized_convolutions(model, named);
   if (precision == Precision::int8) {
     // The corrections come first, since they tell a weight that is not finite from a bad sample.
     const BiasCorrections corrections = measure_bias_corrections(calibration, model, kept, custom);
@@ -89,7 +90,7 @@ Build lower_precision(const Graph& model, Precision precision, const Calibration
     return {fuse(quantize_embeddings(to_dynamic_int8(model, kept), kept))};
   if (precision == Precision::bf16) return {fuse(to_bfloat16(model, kept))};
   Graph fused = fuse(model);
-  if (precision == Precision::half_preview) fused = round_results_to_float16(fused, kept);
+  if (precision == Precision::half_preview) fused = round_results_to_float16(fused, named);
   return {to_float16_weights(fused, kept)};
 }
 

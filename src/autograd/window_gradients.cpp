@@ -66,6 +66,14 @@ Tensors differentiate_conv_transpose(const Call& call) {
     for (int64_t i = 0; i < image.rank() - 2; ++i) {
       const Dim before = min(sliding.pads_before[i], 0);
       const Dim after = min(sliding.pads_after[i], 0);
+      if (surely_less(image.dim(i + 2) + before + after, 1)) {  // no output holds more than that
+        for (const size_t input : {0, 1}) {
+          if (step.needs[input])
+            gradients[input] =
+                to_device(zeros(step.input_shape(input), image.dtype()), image.device());
+        }
+        return gradients;
+      }
       if (before != 0 || after != 0) image = pad_axis(image, i + 2, before, after);
       sliding.pads_before[i] = sliding.pads_before[i] - before;
       sliding.pads_after[i] = sliding.pads_after[i] - after;

@@ -366,3 +366,11 @@ def test_second_derivatives(layer, rng):
         return up.autograd.grad((layer(x, w) ** 3).sum(), x, create_graph=True)[0] + w.sum()
 
     assert up.gradcheck(gradient, (x, w))
+
+
+def test_a_transposed_convolution_whose_outputs_hold_only_the_bias():
+    x, weight, bias = (
+        up.ones(*shape, requires_grad=True) for shape in [(1, 1, 1), (1, 1, 1), (1,)]
+    )
+    up.conv_transpose1d(x, weight, bias, 5, 2, 4).sum().backward()
+    assert [t.grad.item() for t in (x, weight, bias)] == [0, 0, 1]

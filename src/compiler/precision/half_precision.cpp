@@ -46,7 +46,7 @@ Graph store_float16_weights(const Graph& graph, const FloatLayers& kept) {
   std::map<ValueId, Tensor> casts;  // shared by the nodes that read one weight
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     const std::optional<size_t> input = node.op->weights_input;
-    if (!input || kept.contains(node.name) || convolves_integers(graph, node)) return std::nullopt;
+    if (!input || kept.contains(node.name)) return std::nullopt;
     const Tensor& weights = graph.values[node.inputs[*input]].constant;
     if (!weights.defined() || weights.dtype() != DType::float32 || weights.rank() < 2)
       return std::nullopt;

@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/bodies.h"
 #include "compiler/passes.h"
+#include "compiler/precision/precision.h"
 #include "compiler/precision/quantized_activations.h"
 #include "ops/conv/conv.h"
 #include "ops/creation.h"
@@ -239,6 +241,20 @@ Graph dequantize_constants(const Graph& graph) {
 Graph use_integer_gemms(const Graph& graph) {
   if (!has_dequantizers(graph)) return graph;
   return fold_constants(dequantize_constants(replace_patterns(keep_activations_quantized(graph))));
+}
+
+FloatLayers with_quantized_convolutions(const Graph& model, FloatLayers kept) {
+  visit_graphs(model, [&](const Graph& graph, const std::string&) {
+    const Uses uses(graph);
+    for (const Node& node : graph.nodes) {
+      const Node* source =
+          node.op == &kFusedConvOp ? dequantizer_of(uses, node.inputs[0]) : nullptr;
+      if (source == nullptr) continue;
+      const Tensor& scale = graph.values[source->inputs[kScale]].constant;
+      if (scale.defined() && scale.numel() == 1 && scale.item() == 1) kept.insert(node.name);
+    }
+  });
+  return kept;
 }
 
 }  // namespace upslope

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/precision/quantized_activations.h"
 #include "ops/conv/conv.h"
 #include "ops/conv/pool.h"
 #include "ops/gemm/matmul.h"
@@ -10,26 +9,13 @@
 
 namespace upslope {
 
-bool convolves_integers(const Graph& graph, const Node& node) {
-  if (node.op != &kFusedConvOp) return false;
-  for (const Node* earlier = &node; earlier != graph.nodes.data();) {
-    --earlier;
-    if (earlier->outputs.size() != 1 || earlier->outputs[0] != node.inputs[0]) continue;
-    if (!dequantizes(*earlier)) return false;
-    const Tensor& scale = graph.values[earlier->inputs[1]].constant;
-    return scale.defined() && scale.numel() == 1 && scale.item() == 1;
-  }
-  return false;
-}
-
 bool can_lower(const Graph& graph, const Node& node, const FloatLayers& kept) {
   if ((node.op != &kFusedConvOp && node.op != &kFusedMatmulOp) || kept.contains(node.name))
     return false;
   const Tensor& packed = graph.values[node.inputs[1]].constant;  // [group, panel, K..., 16]
   if (!packed.defined() || packed.dtype() != DType::float32) return false;
   const int64_t k = packed.numel() / packed.size(0) / packed.size(1) / packed.size(-1);
-  return k <= kMaxInt8K && !graph.values[node.inputs[0]].constant.defined() &&
-         !convolves_integers(graph, node);
+  return k <= kMaxInt8K && !graph.values[node.inputs[0]].constant.defined();
 }
 
 std::vector<bool> find_lowered_values(const Graph& graph, NodeFilter is_lowered) {

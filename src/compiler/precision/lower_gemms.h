@@ -7,10 +7,6 @@
 
 namespace upslope {
 
-// Whether the node, which is one of the graph's, is a small quantized convolution that
-// use_integer_gemms left in float32. It is quantized already, so no precision may round it again.
-bool convolves_integers(const Graph& graph, const Node& node);
-
 // Whether the node is a fused float32 GEMM that may be lowered.
 bool can_lower(const Graph& graph, const Node& node, const FloatLayers& kept);
 

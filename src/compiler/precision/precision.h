@@ -31,6 +31,10 @@ namespace upslope {
 // The names of the nodes that must stay in float32.
 using FloatLayers = std::set<std::string>;
 
+// Adds the small convolutions that were quantized in the source, and that use_integer_gemms left in
+// float32. No precision may round them again.
+FloatLayers with_quantized_convolutions(const Graph& model, FloatLayers kept);
+
 // The values that an activation took on the samples, less its outliers. Measuring starts from
 // [0, 0], so that is also the range of an activation that the samples never reached.
 struct ValueRange {

@@ -19,12 +19,8 @@ namespace {
 
 // Cropping comes last, as in PyTorch, so the padding may mirror elements that are then cut off.
 Tensor pad_then_crop(const Tensor& x, const Shape& before, const Shape& after, PadMode mode) {
-  const auto limited = [](Shape amounts, bool keeps_positive) {
-    for (Dim& amount : amounts) amount = keeps_positive ? max(amount, 0) : min(amount, 0);
-    return amounts;
-  };
-  return pad(pad_edges(x, limited(before, true), limited(after, true), mode),
-             limited(before, false), limited(after, false), 0);
+  return pad(pad_edges(x, positive_parts(before), positive_parts(after), mode),
+             negative_parts(before), negative_parts(after), 0);
 }
 
 AxisTaps resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,

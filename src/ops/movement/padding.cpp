@@ -80,17 +80,23 @@ const Op kPadEdgesOp{
 };
 static const OpRegistration kRegistration{&kPadEdgesOp};
 
+Shape positive_parts(Shape amounts) {
+  for (Dim& amount : amounts) amount = max(amount, 0);
+  return amounts;
+}
+
+Shape negative_parts(Shape amounts) {
+  for (Dim& amount : amounts) amount = min(amount, 0);
+  return amounts;
+}
+
 Tensor pad_edges(const Tensor& x, const Shape& before, const Shape& after, PadMode mode) {
-  const auto limited = [](Shape amounts, bool keeps_positive) {
-    for (Dim& amount : amounts) amount = keeps_positive ? max(amount, 0) : min(amount, 0);
-    return amounts;
-  };
-  Tensor inside = pad(x, limited(before, false), limited(after, false), 0);
+  Tensor inside = pad(x, negative_parts(before), negative_parts(after), 0);
   const Shape none(x.rank(), 0);
-  if (limited(before, true) == none && limited(after, true) == none) return inside;
+  if (positive_parts(before) == none && positive_parts(after) == none) return inside;
   return call_one(kPadEdgesOp, {inside},
-                  {{"before", limited(before, true)},
-                   {"after", limited(after, true)},
+                  {{"before", positive_parts(before)},
+                   {"after", positive_parts(after)},
                    {"mode", std::string(kModes.at(static_cast<size_t>(mode)))}});
 }
 

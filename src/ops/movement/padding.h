@@ -8,6 +8,10 @@ namespace upslope {
 
 extern const Op kPadEdgesOp;  // before, after, mode
 
+// Of a list of pads, what is added and what is cut. The other amounts become 0.
+Shape positive_parts(Shape amounts);
+Shape negative_parts(Shape amounts);
+
 // As pad(), but the padding copies elements of x. A negative amount cuts first.
 Tensor pad_edges(const Tensor& x, const Shape& before, const Shape& after, PadMode mode);
 

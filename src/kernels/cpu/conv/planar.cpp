@@ -168,7 +168,10 @@ bool can_be_planar(const ConvProblem& problem, const Layout& input, const Ints& 
   const Window& window = problem.window;
   int64_t elements = input.sizes[1] / problem.groups;
   for (size_t i = 0; i < window.size.size() && elements <= kMaxWindowElements; ++i) {
-    elements *= (window.size[i] - 1) * window.dilations[i] + window.strides[i];
+    const int64_t halo = (window.size[i] - 1) * window.dilations[i];
+    // A patch that is nearly all padding would cost more to clear than to convolve.
+    if (halo > 4 * input.sizes[i + 2] + 32) return false;
+    elements *= halo + window.strides[i];
   }
   return elements <= kMaxWindowElements;
 }
