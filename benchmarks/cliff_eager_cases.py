@@ -198,7 +198,7 @@ def copy(draw: Draw, name: str) -> Race:
     x, axis = draw.tensor(shape, dtype, positive=True), draw.axis(shape)
     if name in ("cat", "stack"):
         return call(draw, name, x, draw.tensor(shape, dtype), dim=axis)
-    arguments = {
+    arguments: dict[str, list[Any]] = {
         "cast": [draw.choice([other for other in NUMBERS if other != dtype])],
         "contiguous": [draw.sample(range(len(shape)), len(shape))],
         "flip": [draw.axes(shape)],
@@ -333,7 +333,11 @@ def convolution(draw: Draw, name: str) -> Race:
         draw.weights((groups * outputs,), dtype),
     )
     dilation = draw.choice((1, 1, 1, 2)) if size % 2 else 1
-    options = {"stride": stride, "padding": dilation * (size // 2), "dilation": dilation}
+    options: dict[str, Any] = {
+        "stride": stride,
+        "padding": dilation * (size // 2),
+        "dilation": dilation,
+    }
     return call(draw, name, x, *weights, groups=groups, **options)
 
 

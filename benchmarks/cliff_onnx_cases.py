@@ -159,7 +159,7 @@ def suppression(draw: Draw, name: str) -> Race:
     corners = draw.array((1, draw.size(100, 10_000), 2), positive=True) * 600
     boxes = np.concatenate([corners, corners + draw.array(corners.shape, positive=True) * 100], 2)
     scores = draw.array((1, draw.size(1, 80), boxes.shape[1]))
-    limits = [draw.size(10, 300)], np.float32([0.5]), np.float32([draw.choice((-9, 0, 2))])
+    limits = [draw.size(10, 300)], *np.array([[0.5], [draw.choice((-9, 0, 2))]], "float32")
     return model(name, [boxes, scores], *limits)
 
 
@@ -183,7 +183,7 @@ def convolution(draw: Draw, name: str) -> Race:
     shape = draw.images(groups * inputs, rank, most)
     sides = (groups * inputs, outputs) if name == "ConvTranspose" else (groups * outputs, inputs)
     filters = (*sides, *[size] * rank)
-    window = {
+    window: dict[str, Any] = {
         "group": groups,
         "strides": [draw.choice((1, 1, 2))] * rank,
         "pads": [size // 2] * 2 * rank,
@@ -229,7 +229,10 @@ def pool(draw: Draw, name: str) -> Race:
     x = draw.array(draw.images(draw.channels(), rank))
     if name.startswith("Global"):
         return model(name, [x])
-    window = {"kernel_shape": [size] * rank, "strides": [draw.choice((1, 2, size))] * rank}
+    window: dict[str, Any] = {
+        "kernel_shape": [size] * rank,
+        "strides": [draw.choice((1, 2, size))] * rank,
+    }
     return model(name, [x], pads=[(size - 1) // 2] * 2 * rank, **window)
 
 
@@ -241,6 +244,12 @@ def resample(draw: Draw, name: str) -> Race:
         return model(name, [x, draw.array((len(x), *x.shape[2:], 2)) / 2], mode=mode)
     scale = draw.choice((0.5, 2, draw.uniform(0.2, 2)))
     sizes = [*x.shape[:2], *(int(n * scale) for n in x.shape[2:])]
+    if mode == "nearest" and draw.chance():  # as PyTorch exports it
+        rule: dict[str, Any] = {
+            "coordinate_transformation_mode": "asymmetric",
+            "nearest_mode": "floor",
+        }
+        return model(name, [x], None, None, sizes, **rule)
     antialias = int(mode != "nearest" and draw.chance(0.3))
     return model(name, [x], None, None, sizes, mode=mode, antialias=antialias)
 

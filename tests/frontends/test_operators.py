@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import upslope as up
-from support import assert_matches_onnxruntime, make_model, node
+from support import assert_close, assert_matches_onnxruntime, make_model, node
 
 RNG = np.random.default_rng(0)
 
@@ -204,3 +205,27 @@ def test_a_split_by_many_lengths_that_are_data(open_model, rng):
     expected = np.split(feed["x"], lengths.cumsum()[:-1], 1)
     for actual, wanted in zip(model.run(feed), expected, strict=True):
         np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_col2im(seed, open_model):
+    rng = np.random.default_rng(seed)
+    rank = rng.integers(1, 4)
+    window, strides, dilations = (rng.integers(1, top, rank) for top in (5, 4, 2 + (seed % 5 == 0)))
+    pads = rng.integers(0, 3, (2, rank))
+    reach = (window - 1) * dilations + 1
+    image = reach + rng.integers(0, 6, rank)
+    count = ((image + pads.sum(0) - reach) // strides + 1).prod()
+    feed = {"x": rng.standard_normal((1, 2 * window.prod(), count), np.float32)}
+    sliding = {
+        "strides": strides.tolist(),
+        "dilations": dilations.tolist(),
+        "pads": pads.ravel().tolist(),
+    }
+    source = make_model(
+        [node("Col2Im", "x image window", **sliding)],
+        feed,
+        weights={"image": image, "window": window},
+    )
+    # ONNX Runtime departs from the reference for dilated windows of three axes.
+    assert_close(open_model(source).run(feed)[0], ReferenceEvaluator(source).run(None, feed)[0])

@@ -133,11 +133,16 @@ Tensor lower_bit_shift(const Node& node) {
   const Tensor x = node.input(0);
   const auto bits = static_cast<int64_t>(8 * item_size(x.dtype()));
   const Tensor given = cast(node.input(1), DType::int64);
-  const Tensor shift =
-      cast(where(lt(given, 0), bits, minimum(given, bits)), compute_type(x.dtype()));
-  const Tensor half = floor_divide(shift, 2);
+  const Tensor shift = where(lt(given, 0), bits, minimum(given, bits));
+  const DType compute = compute_type(x.dtype());
+  const Tensor powers = pow(2, arange(33, compute));
   const auto step = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? mul : floor_divide;
-  return cast(step(step(cast(x, shift.dtype()), pow(2, half)), pow(2, shift - half)), x.dtype());
+  const auto shifted = [&](const Tensor& value, const Tensor& by) {
+    return step(cast(value, compute), index_select(powers, 0, by));
+  };
+  if (bits < 64) return cast(shifted(x, shift), x.dtype());
+  const Tensor half = floor_divide(shift, 2);  // 2^64 would not fit
+  return shifted(shifted(x, half), shift - half);
 }
 
 void add_trigonometry(Lowerings& table) {

@@ -141,6 +141,20 @@ Tensor lower_max_unpool(const Node& node) {
                  shape);
 }
 
+// Merges the axes of windows and of their taps, at `axis` and the next, into one of that length. A
+// stride's worth of taps from each window tile it without overlap, so each such set is one term.
+Tensor overlap_add(const Tensor& x, int64_t axis, int64_t stride, Dim length) {
+  Tensor total;
+  for (int64_t first = 0; first < x.size(axis + 1); first += stride) {
+    const int64_t taps = std::min(stride, x.size(axis + 1) - first);
+    const Tensor tiles = pad_axis(narrow(x, axis + 1, first, taps), axis + 1, 0, stride - taps);
+    const Tensor row = flatten(tiles, axis, axis + 1);
+    const Tensor term = pad_axis(row, axis, first, length - first - row.dim(axis));
+    total = total.defined() ? total + term : term;
+  }
+  return total;
+}
+
 Tensor lower_col2im(const Node& node) {
   const Tensor columns = node.input(0);
   const Shape window = node.counts_input(2);
@@ -154,6 +168,22 @@ Tensor lower_col2im(const Node& node) {
     const Dim room = image[i + 2] + sliding.pads_before[i] + sliding.pads_after[i] -
                      (window[i] - 1) * sliding.dilations[i] - 1;
     windows[i + 2] = floor_div(room, sliding.strides[i]) + 1;
+  }
+  const int64_t rank = std::ssize(window);
+  const auto has_few_terms = [&](int64_t i) {
+    return sliding.dilations[i] == 1 && window[i].is_number() &&
+           sliding.strides[i] <= window[i].number() &&
+           window[i].number() <= 16 * sliding.strides[i];
+  };
+  if (std::ranges::all_of(axis_range(0, rank), has_few_terms)) {
+    Tensor sums = split_axis(split_axis(parts, 3, {windows.begin() + 2, windows.end()}), 2, window);
+    for (int64_t i = rank - 1; i >= 0; --i) {  // [batch, channel, i + 1 axes of taps, positions...]
+      const Dim padded = image[i + 2] + sliding.pads_before[i] + sliding.pads_after[i];
+      const int64_t axis = 2 * i + 2;
+      sums = overlap_add(movedim(sums, i + 2, axis + 1), axis, sliding.strides[i], padded);
+      sums = narrow(sums, axis, sliding.pads_before[i], image[i + 2]);
+    }
+    return sums;
   }
   const auto [places, is_inside] = find_taps(image, window, sliding, windows);
   const Tensor sums = scatter_slices(

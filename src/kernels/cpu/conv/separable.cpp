@@ -228,7 +228,27 @@ class SeparableKernel final : public Kernel {
     return pass;
   }
 
+  // Nearest resizing of the innermost axis by a whole factor is a plain copy. False for any other.
+  bool repeat_each(const RunPass& pass) const {
+    const int64_t outputs = std::ssize(pass.runs);
+    if (pass.inner != 1 || pass.weights != nullptr || outputs != pass.output_stride ||
+        pass.origin != 0 || pass.input_stride == 0 || outputs <= pass.input_stride ||
+        outputs % pass.input_stride != 0) {
+      return false;
+    }
+    const int64_t times = outputs / pass.input_stride;
+    for (int64_t input = 0; input < pass.input_stride; ++input) {
+      for (const Run run : pass.runs.subspan(input * times, times)) {
+        if (run.start != input || run.count != 1) return false;
+      }
+    }
+    copy_({const_cast<std::byte*>(pass.input), 1, 0}, {pass.output, times, 1},
+          pass.outer * pass.input_stride, times);
+    return true;
+  }
+
   void run_pass(const RunPass& pass, size_t index, std::byte* blocks) const {
+    if (repeat_each(pass)) return;
     const AxisFilter& filter = problem_.filters[index];
     const int64_t positions = passes_[index].positions;
     const auto run_part = [&](int64_t begin, int64_t end) {

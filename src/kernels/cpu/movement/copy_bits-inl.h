@@ -173,6 +173,9 @@ HWY_NOINLINE void copy_bits(const Tile& source, const Tile& target, int64_t rows
     return;
   }
   if (to.column_stride == 1) {
+    // Repeating each element a few times is interleaving a plane with itself.
+    const bool repeats = from.row_stride == 1 && from.column_stride == 0 && columns < 4;
+    if (repeats && copy_transposed<T>(from, to, rows, columns)) return;
     if (from.column_stride == 0 || from.column_stride == 1)
       return copy_rows<T>(from, to, rows, columns);
     if (from.row_stride == 1 && copy_transposed<T>(from, to, rows, columns)) return;
