@@ -213,8 +213,11 @@ void update_elementwise(std::string_view op, const Tensor& target, FunctionRef<T
     const DeferralScope deferral(target, call);
     return compute();
   });
-  if (call.program) return run_in_place(op, target, call);
-  assign_result(op, target, result);
+  if (!call.program) return assign_result(op, target, result);
+  // Nothing has been written yet, so a formula of several calls can start again.
+  if (call.is_followed || result.shared_impl() != target.shared_impl())
+    return update(op, target, compute);
+  run_in_place(op, target, call);
 }
 
 void update_by_scatter(std::string_view op, const Scatter& scatter, Guard guard) {

@@ -25,8 +25,8 @@ namespace upslope::autograd {
 // An in-place operator: overwrites the target with the result of `compute`, which may read it, and
 // records the write if need be. `op` names the operator in errors.
 void update(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute);
-// The same, but faster, where `compute` makes its result in one elementwise call, and does nothing
-// with the result but return it.
+// The same, but faster where `compute` makes its result in one elementwise call. If it makes more,
+// it may be run twice.
 void update_elementwise(std::string_view op, const Tensor& target, FunctionRef<Tensor()> compute);
 
 // Calls the function that it is given, and may translate its errors.

@@ -36,6 +36,10 @@ Tensor DeferralScope::offer(const ProgramPtr& program, TensorSpan inputs, DType 
                             DType dtype) {
   DeferralScope* const scope = current_deferral;
   if (scope == nullptr || tracer() != nullptr) return {};
+  if (scope->call_.program) {
+    scope->call_.is_followed = true;
+    return {};
+  }
   const Tensor& target = scope->target_;
   const auto fits = [&](const Tensor& input) {
     return !is_traced(input) && input.impl().storage->is_on_cpu() &&
