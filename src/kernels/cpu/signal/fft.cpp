@@ -20,6 +20,10 @@ namespace {
 
 template <typename V>
 struct Complex {
+  // An implicit constructor would lack the target's attributes, which NEON's vectors need.
+  HWY_INLINE Complex() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Complex(V real, V imaginary) : real(real), imaginary(imaginary) {}
+
   V real;
   V imaginary;
 };
