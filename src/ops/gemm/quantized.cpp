@@ -93,7 +93,7 @@ TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   const Ints zero_points = zero_points_of(attrs);
   const auto is_int8 = [](int64_t number) { return number >= -128 && number <= 127; };
   if ((attrs.has("zero_points") && dtype != DType::uint8) ||
-      (!zero_points.empty() && channels != Shape{std::ssize(zero_points)}) ||
+      (!zero_points.empty() && channels != Shape{Dim(std::ssize(zero_points))}) ||
       !std::ranges::all_of(zero_points, is_int8))
     fail("an integer GEMM takes uint8, and an int8 zero point for each output channel, if any");
   if (keeps_sums(attrs) && attrs.get<DType>("dtype") != DType::int32)

@@ -82,7 +82,7 @@ template <typename T, typename Move>
     } else if constexpr (std::is_same_v<Move, Write>) {
       copy_bytes(here, pick, runs.length * sizeof(T));
     } else {
-#pragma GCC ivdep
+      UPSLOPE_INDEPENDENT
       for (int64_t j = 0; j < runs.length; ++j) Move::move(here[j], pick[j]);
     }
   }
@@ -91,6 +91,8 @@ template <typename T, typename Move>
 }  // namespace
 }  // namespace upslope::cpu
 #endif
+
+#include "kernels/cpu/simd/independent.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/movement/index_loops.cpp"
@@ -112,10 +114,10 @@ bool add_offsets(Lookup lookup, const int64_t* places, const int64_t* from, int6
   };
   // Along a dense axis nothing is multiplied, which few targets can do to vectors of int64.
   if (places == nullptr && lookup.stride == 1) {
-#pragma GCC ivdep
+    UPSLOPE_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) to[i] = from[i] + position_of(lookup.indices[i]);
   } else if (places == nullptr) {
-#pragma GCC ivdep
+    UPSLOPE_INDEPENDENT
     for (int64_t i = 0; i < count; ++i)
       to[i] = from[i] + position_of(lookup.indices[i]) * lookup.stride;
   } else {

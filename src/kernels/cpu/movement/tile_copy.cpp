@@ -9,6 +9,7 @@
 #include "core/dtype.h"
 #include "kernels/cpu/movement/convert.h"
 #include "kernels/cpu/movement/pieces.h"
+#include "kernels/cpu/simd/independent.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/movement/tile_copy.cpp"
@@ -59,7 +60,7 @@ void convert_row(const std::byte* source, std::byte* target, int64_t count) {
 #endif
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>)
     i = convert_through_int32(from, to, count);
-#pragma GCC ivdep
+  UPSLOPE_INDEPENDENT
   for (; i < count; ++i) to[i] = convert<To>(from[i]);
 }
 

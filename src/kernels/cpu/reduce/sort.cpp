@@ -12,6 +12,7 @@
 
 #include "core/threads.h"
 #include "kernels/cpu/elementwise/elementwise.h"
+#include "kernels/cpu/simd/independent.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reduce/sort.cpp"
@@ -179,7 +180,7 @@ auto bound_by_groups(Keys<T> keys, const SortProblem& problem, int64_t* scratch)
   for (int64_t i = 0; i < groups; ++i) minima[i] = keys[i];
   for (int64_t first = groups; first < length; first += groups) {
     const int64_t count = std::min(groups, length - first);
-#pragma GCC ivdep
+    UPSLOPE_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) minima[i] = std::min(minima[i], keys[first + i]);
   }
   sort_positions<true>(Keys<Key>{minima, 0}, scratch, groups);
