@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "kernels/cpu/movement/bytes.h"
 #include "kernels/cpu/movement/convert.h"
+#include "kernels/cpu/simd/independent.h"
 
 #ifndef UPSLOPE_INDEX_LOOPS_ONCE
 #define UPSLOPE_INDEX_LOOPS_ONCE
@@ -91,8 +92,6 @@ template <typename T, typename Move>
 }  // namespace
 }  // namespace upslope::cpu
 #endif
-
-#include "kernels/cpu/simd/independent.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/movement/index_loops.cpp"
