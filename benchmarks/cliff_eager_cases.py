@@ -148,7 +148,8 @@ def class_loss(draw: Draw, name: str) -> Race:
 def reduction(draw: Draw, name: str) -> Race:
     shape = draw.shape()
     dtype = draw.choice(NUMBERS if name in ("sum", "amax", "amin") else FLOATS)
-    return call(draw, name, draw.tensor(shape, dtype), dim=draw.axes(shape))
+    order = (2,) if name == "norm" else ()  # PyTorch's default takes two axes at most
+    return call(draw, name, draw.tensor(shape, dtype), *order, dim=draw.axes(shape))
 
 
 @EAGER.add("reduce", "max argmax argmin any all prod softmax log_softmax normalize")
