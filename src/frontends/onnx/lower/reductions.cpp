@@ -3,6 +3,7 @@
 #include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
 #include "ops/creation.h"
+#include "ops/movement/indexing.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/sequences.h"
@@ -82,9 +83,8 @@ Tensor lower_hardmax(const Node& node) {
   const bool is_old = node.opset() < 13;
   const int64_t axis = node.axis(is_old ? 1 : -1, x.rank());
   const Tensor rows = is_old ? flatten(x, axis) : x;
-  const Tensor is_top =
-      eq(argmax(rows, axis, true), positions_along(rows.dim(axis), axis, rows.rank()));
-  return reshape(cast(is_top, x.dtype()), x.shape());
+  const Tensor none = repeated(0, rows.shape(), x.dtype());
+  return reshape(scatter(none, axis, argmax(rows, axis, true), 1), x.shape());
 }
 
 // The product of a shape is itself a size.

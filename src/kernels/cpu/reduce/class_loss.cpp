@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/threads.h"
-#include "kernels/loop_nest.h"
+#include "kernels/cpu/reduce/reduce_tiling.h"
 
 namespace upslope::cpu {
 namespace {
@@ -37,7 +37,7 @@ class ClassLossKernel final : public Kernel {
         is_weighted_(operands.inputs[2].rank() > 0),
         positions_(operands.inputs[1].count()),
         outer_(loops_over(problem, operands)),
-        inner_(outer_.take_innermost()) {}
+        inner_(take_long_loop(outer_)) {}
 
   size_t scratch_bytes() const override { return tasks() * sizeof(Totals); }
 

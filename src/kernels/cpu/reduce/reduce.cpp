@@ -199,15 +199,23 @@ class ReduceKernel final : public Kernel {
                        : load_.load(tiles.data(), length, outputs, registers);
     };
     if (t.fold > 1) return reduce_folded(load(0, 0, block.outputs), length, out);
-    for (int64_t layer = 0; layer < block.layers; ++layer, out = skipping(out, block.outputs)) {
-      if (!t.by_rows) {
-        loops_.each_column(load(layer, 0, block.outputs), length, block.outputs, position, out);
-        continue;
+    if (t.by_rows) {
+      for (int64_t layer = 0; layer < block.layers; ++layer, out = skipping(out, block.outputs)) {
+        for (int64_t row = 0; row < block.outputs; row += t.rows_per_tile) {
+          const int64_t rows = std::min(t.rows_per_tile, block.outputs - row);
+          loops_.each_row(load(layer, row, rows), rows, length, position, skipping(out, row));
+        }
       }
-      for (int64_t row = 0; row < block.outputs; row += t.rows_per_tile) {
-        const int64_t rows = std::min(t.rows_per_tile, block.outputs - row);
-        loops_.each_row(load(layer, row, rows), rows, length, position, skipping(out, row));
-      }
+      return;
+    }
+    // A layer may be a few vectors, which take less time than a load that has nothing to do.
+    Terms terms = load(0, 0, block.outputs);
+    const bool is_in_place = terms.data == tiles[0].data && !load_.gives_factors();
+    for (int64_t layer = 0; layer < block.layers; ++layer) {
+      if (layer > 0 && is_in_place) terms.data += t.layers.strides[0] * item_;
+      if (layer > 0 && !is_in_place) terms = load(layer, 0, block.outputs);
+      loops_.each_column(terms, length, block.outputs, position,
+                         skipping(out, layer * block.outputs));
     }
   }
 

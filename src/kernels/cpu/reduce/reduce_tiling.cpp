@@ -17,28 +17,16 @@ int64_t step_capacity(const ReduceTiling::Limits& limits) {
   return std::min(limits.tile_elements, kStepBytes / limits.item_bytes);
 }
 
-// The innermost kept loop; or the longest, if that one would leave a step next to nothing to do.
-LoopAxis take_kept(LoopNest& loops, int64_t length) {
-  const int64_t innermost = loops.innermost().size;
-  if (loops.axes().size() < 2 || innermost >= 8 || innermost * length >= 2 * kShortRow) {
-    return loops.take_innermost();
-  }
-  return loops.take(std::ranges::max_element(loops.axes(), {}, &LoopAxis::size) -
-                    loops.axes().begin());
-}
-
 }  // namespace
 
 ReduceTiling::ReduceTiling(std::span<const Layout> operands, size_t lead, const Ints& axes,
                            const Limits& limits)
     : outer_kept(loops_in_memory_order(operands, lead, axes, /*is_inside=*/false)),
       outer_reduced(loops_in_memory_order(operands, lead, axes, /*is_inside=*/true)) {
-  // A short innermost loop would make steps of a few elements.
-  const auto& loops = outer_reduced.axes();
-  const auto* longest = std::ranges::max_element(loops, {}, &LoopAxis::size);
-  reduced = loops.size() > 1 && loops.back().size < 8 ? outer_reduced.take(longest - loops.begin())
-                                                      : outer_reduced.take_innermost();
-  kept = take_kept(outer_kept, reduced.size);
+  reduced = take_long_loop(outer_reduced);
+  // Gathering along another loop pays only if a step would have next to nothing to do.
+  const bool is_tiny = outer_kept.innermost().size * reduced.size < 2 * kShortRow;
+  kept = is_tiny ? take_long_loop(outer_kept) : outer_kept.take_innermost();
   layers = outer_kept.take_innermost();
   if (!choose_folding(lead, limits)) choose_tiles(lead, limits);
   if (fold == 1 && count() > 0) {
@@ -107,6 +95,12 @@ void ReduceTiling::choose_tasks() {
   pieces = std::max<int64_t>(ceil_div(steps, steps_per_piece), 1);
   pieces_per_task =
       ceil_div(kTaskElements, step_elements * std::clamp<int64_t>(steps, 1, steps_per_piece));
+}
+
+LoopAxis take_long_loop(LoopNest& nest) {
+  const auto& loops = nest.axes();
+  if (loops.size() < 2 || loops.back().size >= 8) return nest.take_innermost();
+  return nest.take(std::ranges::max_element(loops, {}, &LoopAxis::size) - loops.begin());
 }
 
 LoopNest loops_in_memory_order(std::span<const Layout> operands, size_t lead, const Ints& axes,

@@ -55,6 +55,9 @@ struct ReduceTiling {
   void choose_tasks();
 };
 
+// Takes the innermost loop out of the nest; or the longest, if that one has only a few iterations.
+LoopAxis take_long_loop(LoopNest& nest);
+
 // The loops over the axes that are among the sorted `axes`, or else over those that are not, in the
 // order that they have in the memory of operand `lead`.
 LoopNest loops_in_memory_order(std::span<const Layout> operands, size_t lead, const Ints& axes,
