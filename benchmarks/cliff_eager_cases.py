@@ -171,7 +171,10 @@ def along_an_axis(draw: Draw, name: str) -> Race:
         options["k"] = draw.size(1, shape[axis])
     elif "sort" in name:
         options = {"stable": True, "descending": draw.chance()}
-    return call(draw, name, x, dim=axis, **options)
+    race = call(draw, name, x, dim=axis, **options)
+    if name == "prod":  # in float32 a long product drifts, and the libraries' orders differ
+        race.tolerance = 0.05
+    return race
 
 
 @EAGER.add("norm", "layer_norm rms_norm")
