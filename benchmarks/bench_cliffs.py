@@ -115,8 +115,8 @@ def main(arguments: list[str]) -> None:
         help=f"families ({', '.join(families)}), operators (sum for the eager one, ReduceSum for "
         "ONNX's), or cases as the table names them (sum:123)",
     )
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--count", type=int, default=500, help="how many cases to draw")
+    parser.add_argument("--seed", type=int, help="of the search; by default a new one")
+    parser.add_argument("--count", type=int, help="how many cases to draw; by default 500")
     parser.add_argument("--show", type=int, default=15, help="how many of the slowest to print")
     options = parser.parse_args(arguments)
     words = [word.partition(":") for word in options.only]
@@ -124,8 +124,14 @@ def main(arguments: list[str]) -> None:
         parser.error(f"no family or operator is named {', '.join(unknown)}")
     cases = [(name, int(seed)) for name, _, seed in words if seed]
     if not cases:
-        print(f"Seed {options.seed}")
-    search(cases or list(draw_cases(options.only, options.seed, options.count)), options.show)
+        seed = random.randrange(10**6) if options.seed is None else options.seed
+        print(f"Seed {seed}")
+        cases = list(
+            draw_cases(options.only, seed, 500 if options.count is None else options.count)
+        )
+    elif len(cases) < len(words) or (options.seed, options.count) != (None, None):
+        parser.error("named cases run alone; leave out families, operators, --seed and --count")
+    search(cases, options.show)
 
 
 if __name__ == "__main__":
