@@ -93,6 +93,9 @@ struct Op {
   // inputs outside it, as along the axis of a softmax.
   std::optional<SlicedCall> (*slice_rule)(std::span<const TensorType> inputs, const Attrs& attrs,
                                           const Shape& output, const AxisSlice& slice) = nullptr;
+  // Whether the kernel may be given one buffer, in one layout, as both that input and that output.
+  // An operator that has this rule writes its outputs in any dense layout that it is asked for.
+  bool (*can_overwrite)(const Attrs& attrs, size_t input, size_t output) = nullptr;
 };
 
 // Makes operators known by name, which is how .om files refer to them.

@@ -110,6 +110,7 @@ const Op kElementwiseOp{
     .has_gpu_kernel = true,
     .slice_rule = [](std::span<const TensorType>, const Attrs& attrs, const Shape&,
                      const AxisSlice&) { return std::optional(SlicedCall{.attrs = attrs}); },
+    .can_overwrite = [](const Attrs&, size_t, size_t) { return true; },
 };
 static const OpRegistration kRegistration{&kElementwiseOp};
 
