@@ -22,11 +22,9 @@ class Dim {
 
   /// Whether the size is a number, rather than symbolic.
   constexpr bool is_number() const { return code_ >= kLowest; }
-  /// The size as a number. Throws if it is symbolic.
-  int64_t number() const {
-    if (!is_number()) throw_symbolic();
-    return code_;
-  }
+  /// The size as a number. Throws if it is symbolic, except under `jit`, which then compiles for
+  /// this one value of it.
+  int64_t number() const { return is_number() ? code_ : resolve(); }
 
   /// Whether the sizes are known to be equal, whatever values their names take.
   friend constexpr bool operator==(Dim a, Dim b) { return a.code_ == b.code_; }
@@ -35,7 +33,7 @@ class Dim {
   friend struct DimCode;
   static constexpr int64_t kLowest = -(int64_t{1} << 62);  // codes below it are expressions
 
-  [[noreturn]] void throw_symbolic() const;
+  [[gnu::cold]] int64_t resolve() const;
 
   int64_t code_;
 };

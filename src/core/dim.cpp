@@ -9,6 +9,7 @@
 
 #include "core/dim_table.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 
 namespace upslope {
 namespace {
@@ -179,7 +180,8 @@ void add_names_in(Dim dim, Shape& names) {
 
 Dim Dim::named(std::string_view name) { return intern({DimOp::name, std::string(name), 0, 0}); }
 
-void Dim::throw_symbolic() const {
+int64_t Dim::resolve() const {
+  if (JitTracer* jit = jit_tracer()) return jit->fix(*this);
   fail("the size '{}' is not known until the model runs, but a number is needed here", *this);
 }
 
