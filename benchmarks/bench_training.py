@@ -5,11 +5,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 import training_models
 import upslope
 from harness import Figures, alternate, measure_in_turn, print_table
 
 WORKER = "training_worker.py"
+OURS = ("upslope", "upslope-jit")
 
 
 def save_weights(network: str, folder: str) -> Path:
@@ -19,20 +22,44 @@ def save_weights(network: str, folder: str) -> Path:
     return path
 
 
-def loss_gap(ours: Figures, theirs: Figures) -> str:
-    gap = max(abs(ours[key] - loss) for key, loss in theirs.items() if key.startswith("loss"))
-    if not gap <= 1e-3:
-        sys.exit(f"the losses differ by {gap:.1e}")
-    return f"{gap:.0e}"
+def largest_gap(ours: Figures, theirs: Figures) -> float:
+    gaps = [abs(ours[key] - loss) for key, loss in theirs.items() if key.startswith("loss")]
+    return float(np.max(gaps))  # unlike Python's max, it keeps a NaN
 
 
-def against_torch(network: str, weights: Path, threads: int) -> Sequence[object]:
-    names = ["upslope", "torch"] + ["torch-channels-last"] * (network == "convolutional")
-    ours, *peers = alternate(WORKER, [[n, network, weights, threads] for n in names], turns=10)
-    theirs = min(peers, key=lambda figures: figures["step"])
-    times = f"{theirs['step']:.1f} / {ours['step']:.1f} = {theirs['step'] / ours['step']:.2f}x"
-    memory = [f"{min(p[key] for p in peers):.0f} / {ours[key]:.0f}" for key in ("peak", "growth")]
-    return [network, threads, times, *memory, loss_gap(ours, peers[0])]
+def check_steps(
+    engines: Sequence[str], network: str, weights: Path, threads: int, device: str = "cpu"
+) -> tuple[float, float]:
+    """The largest gaps to PyTorch in a loss and in an update, each step starting from its weights.
+
+    Training amplifies rounding, so that two correct float32 runs drift apart if left alone.
+    """
+    with tempfile.TemporaryDirectory() as trail:
+        commands = [["torch", network, weights, threads, "cpu", trail]]
+        commands += [[engine, network, weights, threads, device, trail] for engine in engines]
+        theirs, *runs = measure_in_turn(WORKER, commands, 1)
+    loss = float(np.max([largest_gap(run, theirs) for run in runs]))
+    update = float(np.max([run[key] for run in runs for key in run if key.startswith("update")]))
+    if not (loss <= 1e-5 and update <= 1e-2):
+        sys.exit(f"{network}: the losses differ by {loss:.1e}, and the updates by {update:.1e}")
+    return loss, update
+
+
+def against_torch(network: str, weights: Path, threads: int) -> list[Sequence[object]]:
+    """A row for the table of times, one for that of memory, and one for that of gaps."""
+    loss, update = check_steps(OURS, network, weights, threads)
+    names = ["torch", "torch-compile"] + ["torch-channels-last"] * (network == "convolutional")
+    commands = [[name, network, weights, threads] for name in (*OURS, *names)]
+    eager, jitted, *peers = alternate(WORKER, commands, turns=10)
+    best, name = min((peer["step"], name) for peer, name in zip(peers, names, strict=True))
+    times = [f"{ours['step']:.1f} = {best / ours['step']:.2f}x" for ours in (eager, jitted)]
+    leanest = min(peers, key=lambda peer: peer["peak"])
+    memory = [f"{run['peak']:.0f} ({run['growth']:.0f})" for run in (leanest, eager, jitted)]
+    drift = float(np.max([largest_gap(ours, peers[0]) for ours in (eager, jitted)]))
+    if not drift <= 1e-2:
+        sys.exit(f"{network}: the losses drift apart by {drift:.1e}")
+    gaps = [f"{gap:.0e}" for gap in (loss, update, drift)]
+    return [[network, threads, *row] for row in ([f"{best:.1f} ({name})", *times], memory, gaps)]
 
 
 def training(thread_counts: list[int]) -> None:
@@ -42,17 +69,22 @@ def training(thread_counts: list[int]) -> None:
             for network in ("convolutional", "transformer")
             for threads in thread_counts
         ]
-    print("Each pair is PyTorch / Upslope.\n")
-    header = ["Network", "Threads", "Step, ms", "Peak MiB", "Of that, training's"]
-    print_table([*header, "Largest gap in 20 losses"], rows)
+    tables = {
+        "Step, ms": ["The fastest PyTorch", "Eager", "Jitted"],
+        "Peak MiB (training's)": ["The leanest PyTorch", "Eager", "Jitted"],
+        "Largest gap in 20 steps": ["Loss", "Update", "Loss, left to drift"],
+    }
+    for index, (title, columns) in enumerate(tables.items()):
+        print_table([title, "Threads", *columns], [row[index] for row in rows])
+        print()
 
 
 def training_on_opencl(_: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        arguments = ["convolutional", save_weights("convolutional", folder), 2]
-        commands = [["upslope", *arguments, "opencl"], ["torch", *arguments]]
-        ours, theirs = measure_in_turn(WORKER, commands, 1)
-    print(f"On opencl, the CNN's 20 losses are within {loss_gap(ours, theirs)} of PyTorch's.")
+        weights = save_weights("convolutional", folder)
+        loss, update = check_steps(OURS, "convolutional", weights, 2, "opencl")
+    print(f"On opencl, the CNN's 20 losses are within {loss:.0e} of PyTorch's,", end=" ")
+    print(f"and its updates within {update:.0e}.")
 
 
 def ranks(_: list[int]) -> None:

@@ -11,6 +11,10 @@ from pathlib import Path
 
 Figures = dict[str, float]
 
+# By default glibc hands large freed blocks back to the system, and PyTorch then spends much of its
+# time in page faults. This launcher gives it its best.
+KEEPING_FREED_MEMORY = ("env", f"MALLOC_MMAP_THRESHOLD_={2**30}", f"MALLOC_TRIM_THRESHOLD_={2**32}")
+
 
 def measure_in_turn(
     worker: str,

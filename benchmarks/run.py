@@ -11,6 +11,7 @@ import bench_cliffs
 import bench_compile
 import bench_dvpp
 import bench_eager
+import bench_jit
 import bench_models
 import bench_precision
 import bench_quantized
@@ -29,6 +30,7 @@ SUITES: dict[str, Callable[[list[int]], object]] = {
     "compile": bench_compile.compile_time,
     "autograd": bench_eager.autograd,
     "logsumexp": bench_eager.logsumexp,
+    "jit": bench_jit.jit,
     "cliffs": bench_cliffs.cliffs,
     "training": bench_training.training,
     "training-opencl": bench_training.training_on_opencl,
