@@ -374,3 +374,29 @@ def test_a_transposed_convolution_whose_outputs_hold_only_the_bias():
     )
     up.conv_transpose1d(x, weight, bias, 5, 2, 4).sum().backward()
     assert [t.grad.item() for t in (x, weight, bias)] == [0, 0, 1]
+
+
+def filter_gradient_of(x, seed, pad):
+    padded = np.pad(x.astype(float), [(0, 0), (0, 0), (pad, pad), (pad, pad)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwyx,nohw->ocyx", windows, seed.astype(float), optimize=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "pad"),
+    [((3, 33, 13, 18), 37, 1), ((2, 70, 12, 9), 81, 0), ((37, 32, 14, 15), 48, 2)],
+)
+@pytest.mark.parametrize("spoiled", [None, "input", "gradient"])
+def test_the_gradient_of_wide_3_by_3_filters(shape, outputs, pad, spoiled, rng):
+    """Winograd's method computes these, unless it meets an infinity."""
+    x = 1 + rng.standard_normal(shape, np.float32)
+    sizes = (size + 2 * pad - 2 for size in shape[2:])
+    seed = rng.standard_normal((shape[0], outputs, *sizes), np.float32)
+    if spoiled:
+        (x if spoiled == "input" else seed)[-1, -2, -1, -1] = np.inf
+    w = up.zeros(outputs, shape[1], 3, 3, requires_grad=True)
+    F.conv2d(laid_out(x, rng), w, padding=pad).backward(laid_out(seed, rng))
+    with np.errstate(invalid="ignore"):
+        expected = filter_gradient_of(x, seed, pad)
+    largest = np.abs(expected[np.isfinite(expected)]).max()
+    np.testing.assert_allclose(w.grad.numpy(), expected, 0, 1e-5 * largest)

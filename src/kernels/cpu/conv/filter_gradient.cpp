@@ -13,6 +13,7 @@
 #include "kernels/cpu/conv/method.h"
 #include "kernels/cpu/conv/planar.h"
 #include "kernels/cpu/conv/window_gradients.h"
+#include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/gemm/blocks.h"
 
@@ -150,6 +151,13 @@ KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& op
 
   Staging staging;
   staging.make_output_dense(0, output, kType, filter_gradient_order(output.rank()));
+  const Layout dense = channels_last(kType, gradient.sizes);
+  if (suits_winograd(problem, operands.inputs[0], gradient)) {
+    const Layout input = with_adjacent_channels(operands.inputs[0], kType, staging);
+    const bool is_ready = gradient.dtype == kType && gradient.strides[1] == 1;
+    const Layout pixels = is_ready ? gradient : staging.copy_input(1, gradient, dense);
+    return staging.around(prepare_winograd_gradient(problem.window, input, pixels));
+  }
   Window window = problem.window;
   bool is_padded = false;
   for (size_t i = 0; i < window.size.size(); ++i) {
@@ -162,7 +170,6 @@ KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& op
       is_padded ? stage_with_padding(operands.inputs[0], gradient.sizes, window, kType, staging)
                 : with_adjacent_channels(operands.inputs[0], kType, staging);
   // The last vector of a row may reach past it, so a copy gets room for that.
-  const Layout dense = channels_last(kType, gradient.sizes);
   if (gradient.dtype != kType || !is_channels_last(gradient) ||
       channels / groups % kPanelWidth != 0) {
     staging.convert_input(1, dense.bytes() + kAlignment,

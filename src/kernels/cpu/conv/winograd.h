@@ -14,4 +14,9 @@ bool suits_winograd(const ConvProblem& problem, const Layout& input, const Layou
 KernelPtr prepare_winograd(const Window& window, const Layout& input, const Layout& output,
                            Epilogue epilogue, KernelPtr direct);
 
+// From the input and the gradient of the output, both with a channel stride of 1, to the gradient
+// of the filters, which is dense in filter_gradient_order.
+KernelPtr prepare_winograd_gradient(const Window& window, const Layout& input,
+                                    const Layout& gradient);
+
 }  // namespace upslope::cpu

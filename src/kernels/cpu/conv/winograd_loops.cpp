@@ -29,6 +29,9 @@ constexpr float kA = std::numbers::sqrt2_v<float>;
 constexpr float kB = kA / 2;
 constexpr float kA2 = 2;
 constexpr float kB2 = 0.5;
+// The reciprocals of the denominators of Lagrange interpolation, at a and -a, and at b and -b.
+constexpr float kAtA = 1 / (2 * kA2 * (kA2 - kB2));
+constexpr float kAtB = 1 / (2 * kB2 * (kB2 - kA2));
 
 HWY_INLINE Floats plus(Floats x, float factor, Floats y) { return hn::MulAdd(splat(factor), y, x); }
 HWY_INLINE Floats minus(Floats x, float factor, Floats y) {
@@ -61,8 +64,6 @@ HWY_INLINE Floats taps_at(const Floats (&taps)[3]) {
 // in the filter transform, are applied here, where they cost least.
 template <typename Write>
 HWY_INLINE void points_to_pixels(const Floats (&m)[kPatchSide], const Write& write) {
-  constexpr float kAtA = 1 / (2 * kA2 * (kA2 - kB2));
-  constexpr float kAtB = 1 / (2 * kB2 * (kB2 - kA2));
   const Floats even_a = hn::Mul(hn::Add(m[2], m[3]), splat(kAtA));
   const Floats odd_a = hn::Mul(hn::Sub(m[2], m[3]), splat(kAtA * kA));
   const Floats even_b = hn::Mul(hn::Add(m[4], m[5]), splat(kAtB));
@@ -71,6 +72,27 @@ HWY_INLINE void points_to_pixels(const Floats (&m)[kPatchSide], const Write& wri
   write(1, hn::Add(odd_a, odd_b));
   write(2, plus(hn::Add(even_a, even_a), kB2, even_b));
   write(3, plus(plus(m[1], kA2, odd_a), kB2, odd_b));
+}
+
+// The transpose of points_to_pixels, without its denominators.
+template <typename Write>
+HWY_INLINE void gradients_to_points(const Floats (&g)[kTileSide], const Write& write) {
+  write(0, g[0]);
+  write(1, g[3]);
+  write(2, plus(plus(g[0], kA2, g[2]), kA, plus(g[1], kA2, g[3])));
+  write(3, minus(plus(g[0], kA2, g[2]), kA, plus(g[1], kA2, g[3])));
+  write(4, plus(plus(g[0], kB2, g[2]), kB, plus(g[1], kB2, g[3])));
+  write(5, minus(plus(g[0], kB2, g[2]), kB, plus(g[1], kB2, g[3])));
+}
+
+// The transpose of taps_at, with those denominators.
+template <typename Write>
+HWY_INLINE void points_to_taps(const Floats (&m)[kPatchSide], const Write& write) {
+  const Floats even_a = hn::Mul(hn::Add(m[2], m[3]), splat(kAtA));
+  const Floats even_b = hn::Mul(hn::Add(m[4], m[5]), splat(kAtB));
+  write(0, hn::Add(hn::Add(even_a, even_b), m[0]));
+  write(1, plus(hn::Mul(hn::Sub(m[2], m[3]), splat(kAtA * kA)), kAtB * kB, hn::Sub(m[4], m[5])));
+  write(2, plus(plus(m[1], kA2, even_a), kB2, even_b));
 }
 
 void transform_input(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
@@ -230,13 +252,58 @@ bool transform_output(const TileBlock& block, int64_t tile, const TileOutput& ou
   return hn::AllTrue(Tag<float>(), hn::Lt(hn::Abs(total), splat(kHighest<float>)));
 }
 
+void transform_gradient(const std::byte* const* pixels, int64_t columns, float* points,
+                        int64_t stride) {
+  for_each_vector<float>(
+      columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        Floats half_done[kPatchSide][kTileSide];
+        for (int64_t y = 0; y < kTileSide; ++y) {
+          Floats line[kTileSide];
+          UPSLOPE_UNROLL for (int x = 0; x < kTileSide; ++x) {
+            line[x] = load_first(at<float>(pixels[y * kTileSide + x], 0) + column, lanes);
+          }
+          gradients_to_points(line, [&](int x, Floats point) HWY_ATTR { half_done[x][y] = point; });
+        }
+        float* to = points + column;
+        for (int64_t x = 0; x < kPatchSide; ++x, to += stride) {
+          gradients_to_points(half_done[x], [&](int y, Floats point) HWY_ATTR {
+            store(point, to + y * kPatchSide * stride);
+          });
+        }
+      });
+}
+
+bool transform_sums(const float* points, int64_t stride, int64_t columns, float* taps,
+                    int64_t tap_stride) {
+  Floats total = splat(0.0F);  // not finite if any result is not
+  for (int64_t column = 0; column < columns; column += kWidth) {
+    Floats half_done[3][kPatchSide];
+    for (int64_t x = 0; x < kPatchSide; ++x) {
+      Floats line[kPatchSide];
+      UPSLOPE_UNROLL for (int y = 0; y < kPatchSide; ++y) line[y] =
+          load(points + (y * kPatchSide + x) * stride + column);
+      points_to_taps(line, [&](int y, Floats value) HWY_ATTR { half_done[y][x] = value; });
+    }
+    for (int64_t y = 0; y < 3; ++y) {
+      points_to_taps(half_done[y], [&](int x, Floats value) HWY_ATTR {
+        total = hn::Add(total, value);
+        store_first(value, taps + (3 * y + x) * tap_stride + column,
+                    std::min(kWidth, columns - column));
+      });
+    }
+  }
+  return hn::AllTrue(Tag<float>(), hn::Lt(hn::Abs(total), splat(kHighest<float>)));
+}
+
 }  // namespace
 
 const WinogradLoops* find_winograd_loops() {
   static constexpr WinogradLoops kLoops{.columns = kColumns,
                                         .transform_input = &transform_input,
                                         .multiply = &multiply,
-                                        .transform_output = &transform_output};
+                                        .transform_output = &transform_output,
+                                        .transform_gradient = &transform_gradient,
+                                        .transform_sums = &transform_sums};
   return &kLoops;
 }
 

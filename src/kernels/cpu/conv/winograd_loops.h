@@ -43,6 +43,14 @@ struct WinogradLoops {
   // result is not finite.
   bool (*transform_output)(const TileBlock& block, int64_t tile, const TileOutput& output,
                            int64_t line_pixels, int64_t height, int64_t width);
+
+  // For the filters' gradient, the transposes of the output's transform and of the filters'. The
+  // points lie `stride` floats apart, with room for whole vectors. The second is false if a result
+  // is not finite.
+  void (*transform_gradient)(const std::byte* const* pixels, int64_t columns, float* points,
+                             int64_t stride);
+  bool (*transform_sums)(const float* points, int64_t stride, int64_t columns, float* taps,
+                         int64_t tap_stride);
 };
 
 const WinogradLoops& winograd_loops();
