@@ -1,4 +1,4 @@
-"""Trains a small CNN with a custom Function, exports it, and classifies through `acl`.
+"""Trains a small CNN with a custom Function, exports it in fp32 and INT8, and runs it in `acl`.
 
 Usage: python fashion_mnist.py FOLDER. The data is Debian's dataset-fashion-mnist.
 """
@@ -94,6 +94,11 @@ def main(folder: Path) -> None:
     up.save(model.state_dict(), folder / "fashion.safetensors")
     up.export(model, batches[0], folder / "fashion.om")
     up.export(model, batches[0], folder / "fashion.onnx", dynamic_axes={"images": {0: "batch"}})
+    samples = DataLoader(TensorDataset(*(part[:500] for part in read("train"))), BATCH)
+    up.export(model, batches[0], folder / "fashion-int8.om", precision="int8", calibration=samples)
+    quantized = up.Model(folder / "fashion-int8.om")
+    classes = np.concatenate([quantized.run({"images": x})[0].argmax(1) for x in batches])
+    print(f"test accuracy in INT8: {np.mean(classes == labels):.2%}")
 
     check(acl.init())
     check(acl.rt.set_device(0))

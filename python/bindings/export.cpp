@@ -10,6 +10,9 @@
 
 #include "bindings/casters.h"
 #include "bindings/memory_order.h"
+#include "bindings/model.h"
+#include "core/interrupt.h"
+#include "core/text.h"
 #include "frontends/onnx/export/export.h"
 #include "ops/creation.h"
 
@@ -147,18 +150,22 @@ void bind_export(nb::module_& module) {
   module.def(
       "_export",
       [](const Exported& function, const std::vector<InputRow>& rows, const Path& path,
-         const std::optional<Path>& op_file) {
+         const std::string& precision, nb::handle calibration, const std::optional<Path>& op_file) {
         std::vector<ExportInput> inputs;
         inputs.reserve(rows.size());
         for (const auto& [name, example, axes] : rows) {
           materialize_order(example);
           inputs.push_back({name, example.detach(), axes});
         }
-        return export_model(function, inputs, path, op_file.value_or(""));
+        CompileOptions options{.precision = precision, .op_file = op_file.value_or("")};
+        set_calibration(options, calibration);
+        const InterruptScope interrupt(check_signals);
+        const auto [warning, report] = export_model(function, inputs, path, options);
+        return std::pair(warning, to_python_text(printable_lines(report)));
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-      nb::sig("def _export(function: object, inputs: object, path: object, op_file: object, /) -> "
-              "str"));
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+      nb::sig("def _export(function: object, inputs: object, path: object, *options: object) -> "
+              "tuple[str, str]"));
   module.def("_apply_onnx_operator", apply_operator,
              nb::sig("def _apply_onnx_operator(name: str, inputs: object, attributes: object, "
                      "outputs: int, /) -> list[Tensor]"));

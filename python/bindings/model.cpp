@@ -1,4 +1,4 @@
-#include "upslope/model.h"
+#include "bindings/model.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -31,9 +31,7 @@ struct LongCall {
   static void check() {
     if (stop_flag != nullptr && std::atomic_ref(*stop_flag).load() != 0)
       fail("the run was stopped, because RunOptions.terminate is set");
-    if (!is_main_thread()) return;  // no other gets signals
-    const nb::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (is_main_thread()) check_signals();  // no other gets any
   }
 
   // The thread that forks is the child's main one.
@@ -70,15 +68,7 @@ nb::str compile_model(const Path& model, const Path& output, nb::handle shapes,
                          .op_file = op_file.value_or(""),
                          .weight = weight.value_or(""),
                          .shows_log = shows_log};
-  if (!calibration.is_none() && !nb::try_cast(calibration, options.calibration)) {
-    for (const nb::handle feed : calibration) {
-      auto& sample = options.samples.emplace_back();
-      // A generator may fill the same array again.
-      for_each_input(feed, "a sample", [&](const std::string& name, nb::handle array) {
-        sample[name] = clone(borrow_array(array));
-      });
-    }
-  }
+  set_calibration(options, calibration);
   if (!shapes.is_none()) {
     for_each_input(shapes, "shapes", [&](const std::string& name, nb::handle shape) {
       std::vector<std::optional<int64_t>> sizes;
@@ -177,6 +167,22 @@ nb::dict to_dict(const Metadata& metadata) {
 }
 
 }  // namespace
+
+void set_calibration(CompileOptions& options, nb::handle calibration) {
+  if (calibration.is_none() || nb::try_cast(calibration, options.calibration)) return;
+  for (const nb::handle feed : calibration) {
+    auto& sample = options.samples.emplace_back();
+    // A generator may fill the same array again.
+    for_each_input(feed, "a sample", [&](const std::string& name, nb::handle array) {
+      sample[name] = clone(mirror_on(cpu_device(), borrow_array(array)));
+    });
+  }
+}
+
+void check_signals() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 void bind_model(nb::module_& module) {
   module.def("_compile", compile_model, "model"_a, "output"_a, "shapes"_a.none(), "precision"_a,

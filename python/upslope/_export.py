@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 from upslope import _core
 from upslope._core import Error, Tensor
 from upslope._operators import as_tensor
+from upslope._samples import samples_in
 from upslope.nn import Module
 
 Axes = Sequence[int] | Mapping[int, str]
@@ -131,6 +133,8 @@ def export(
     dynamic_axes: Mapping[str, Axes] | None = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
+    precision: str = "fp32",
+    calibration: Any = None,
     op_file: str | os.PathLike[str] | None = None,
 ) -> None:
     """Traces a function or a module, and writes it as an .om file, or as ONNX if `path` says so.
@@ -143,6 +147,10 @@ def export(
       names, `{"x": {0: "batch"}}`. Equal names mean equal sizes.
     - `input_names`, `output_names`: by default inputs are named after the arguments, and outputs
       are called `output`, or by the keys of a returned dict.
+    - `precision`: "fp32", "fp16", "bf16", "int8" or "int8-dynamic". ONNX takes only "fp32".
+    - `calibration`: sample inputs, which "int8" needs. It is whatever `compile` takes, or a
+      DataLoader or other iterable of tensors, arrays, (input, label) tuples or dicts, in batches of
+      any size. With samples, the error against fp32 is printed on standard error.
     - `op_file`: a JSON list of the custom operators that the function uses.
 
     What a file could not repeat raises `Error`, with the source line: reading a value that depends
@@ -151,6 +159,7 @@ def export(
 
     ```python
     up.export(model, up.randn(1, 3, 32, 32), "model.om", dynamic_axes={"input": {0: "batch"}})
+    up.export(model, images, "small.om", precision="int8", calibration=loader)
     ```
     """
     by_keyword = isinstance(example_inputs, Mapping)
@@ -159,7 +168,11 @@ def export(
     else:
         given = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
         arguments = dict(zip(_argument_names(function, len(given)), given, strict=True))
-    inputs = _renamed(_named_tensors(arguments, ""), input_names, "input")
+    by_path = _named_tensors(arguments, "")
+    inputs = _renamed(by_path, input_names, "input")
+    if calibration is not None and not isinstance(calibration, str | bytes | os.PathLike):
+        paths = {path: name for (path, _), (name, _) in zip(by_path, inputs, strict=True)}
+        calibration = samples_in(calibration, arguments, paths)
     axes = dynamic_axes or {}
     if unknown := set(axes) - {name for name, _ in inputs} - set(output_names or ()):
         names = ", ".join(name for name, _ in inputs)
@@ -177,5 +190,7 @@ def export(
 
     rows = [(name, tensor, _axis_names(name, axes.get(name, ()))) for name, tensor in inputs]
     with _in_eval_mode(function):
-        if warning := _core._export(run, rows, path, op_file):
-            warnings.warn(f"{path}: {warning}", stacklevel=2)
+        warning, report = _core._export(run, rows, path, precision, calibration, op_file)
+    print(report, end="", file=sys.stderr)
+    if warning:
+        warnings.warn(f"{path}: {warning}", stacklevel=2)

@@ -110,6 +110,12 @@ Precision precision_named(const std::string& name) {
   return known.at(name);
 }
 
+Calibration calibration_of(const CompileOptions& options) {
+  Calibration calibration = read_calibration(options.calibration);
+  calibration.feeds = options.samples;
+  return calibration;
+}
+
 Build build(Graph graph, Precision precision, const Calibration& calibration,
             const CustomOperators& custom) {
   if (precision == Precision::int8 && !calibration.has_samples()) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "api/build.h"
 #include "api/compare.h"
 #include "api/model.h"
-#include "compiler/passes.h"
 #include "frontends/onnx/export/export.h"
 #include "frontends/onnx/import/import.h"
 #include "graph/om_file.h"
@@ -87,10 +87,17 @@ std::string find_difference(Graph graph, const Tensors& examples, const NamedTen
 
 }  // namespace
 
-std::string export_model(const Exported& function, const std::vector<ExportInput>& inputs,
-                         const Path& path, const Path& op_file) {
+ExportNotes export_model(const Exported& function, const std::vector<ExportInput>& inputs,
+                         const Path& path, const CompileOptions& options) {
+  const Precision precision = precision_named(options.precision);
+  const Calibration calibration = calibration_of(options);
+  const bool is_onnx = path.extension() == ".onnx";
+  if (is_onnx && (precision != Precision::fp32 || calibration.has_samples())) {
+    fail("export: {} needs an .om file, since ONNX is written as traced",
+         precision == Precision::fp32 ? "calibration" : "the precision " + options.precision);
+  }
   const GradMode unrecorded(false);
-  const CustomOperators custom = load_op_file(op_file);
+  const CustomOperators custom = load_op_file(options.op_file);
   Tensors examples;
   std::vector<Tensor> copies;  // the function may write to its inputs
   for (const ExportInput& input : inputs) {
@@ -116,7 +123,8 @@ std::string export_model(const Exported& function, const std::vector<ExportInput
         difference);
   }
   std::string difference;
-  if (path.extension() == ".onnx") {
+  std::string report;
+  if (is_onnx) {
     const std::string bytes = export_onnx(graph);
     if (!is_random) {
       difference = difference_of(import_onnx({std::as_bytes(std::span(bytes)), nullptr}, {},
@@ -127,16 +135,19 @@ std::string export_model(const Exported& function, const std::vector<ExportInput
     file.commit();
   } else {
     check_output_path({}, path);
-    const Graph optimized = optimize(graph);
-    difference = difference_of(optimized);
-    write_om(optimized, path);
+    Build built = build(graph, precision, calibration, custom);
+    // A lower precision is meant to differ, and its report says by how much.
+    if (precision == Precision::fp32) difference = difference_of(built.graph);
+    write_om(built.graph, path);
+    report = std::move(built.report);
   }
-  if (is_random) return "the model draws random numbers, so its results were not checked";
-  if (difference.empty()) return "";
-  return fmt::format(
-      "in the exported model, {}; an operator such as sign or argmax may be amplifying rounding "
-      "errors",
-      difference);
+  if (is_random) return {"the model draws random numbers, so its results were not checked", report};
+  if (difference.empty()) return {"", report};
+  return {
+      fmt::format("in the exported model, {}; an operator such as sign or argmax may be amplifying "
+                  "rounding errors",
+                  difference),
+      report};
 }
 
 }  // namespace upslope

@@ -41,8 +41,7 @@ std::string compile(const Path& model, const Path& output, const CompileOptions&
   if (!options.optimize && precision != Precision::fp32)
     fail("{} needs the compiler's passes; leave them on", options.precision);
   check_output_path(model, output);
-  Calibration calibration = read_calibration(options.calibration);
-  calibration.feeds = options.samples;
+  const Calibration calibration = calibration_of(options);
   const ImportOptions import{options.shapes, load_op_file(options.op_file)};
   const Build built = about_file(model, [&] {
     Graph imported = ModelSource(model, options.weight, options.shows_log).import(import);
