@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/error.h"
+#include "kernels/cpu/fused/fused.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
@@ -113,9 +114,9 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
   return outputs;
 }
 
-KernelPtr prepare(const FusedProblem&, const Operands& operands) {
+KernelPtr prepare(const FusedProblem& problem, const Operands& operands) {
   if (operands.gpu != nullptr) return nullptr;
-  return nullptr;
+  return cpu::prepare_fused(problem, operands);
 }
 
 // The kernel sees each part of a concatenation as an output of its own.

@@ -1,0 +1,300 @@
+// tiling.h explains the terms. Everything but the addresses is decided while preparing.
+#include "kernels/cpu/fused/fused.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/threads.h"
+#include "kernels/cpu/fused/placement.h"
+#include "kernels/cpu/reduce/reduce.h"
+#include "kernels/cpu/reduce/reduce_loops.h"
+
+namespace upslope::cpu {
+namespace {
+
+using Home = TileValue::Home;
+using Kind = TileOperation::Kind;
+
+// An operation, with all that it needs to run.
+struct Step {
+  TileOperation operation;
+  std::vector<Prefetch> prefetches;
+  // If a tile has this many columns, its rows follow one another in every operand, and count as
+  // one.
+  int64_t dense_columns = 0;
+  LoopOperand operands[5]{};
+  int64_t target_row_bytes = 0;
+  TileCopy copy = nullptr;
+  ReduceLoops reduce{};
+};
+
+// Adds up the tasks' partial sums, into an output.
+struct FinalSum {
+  KernelPtr kernel;
+  int64_t offset;
+  size_t output;
+};
+
+// What a task knows as it runs.
+struct Cursor {
+  Ints indices;  // of each loop
+  int64_t rows = 1;
+  int64_t columns = 1;
+  std::byte* scratch = nullptr;
+  SmallVector<std::byte*, 128> starts;  // of each value, at the first tile
+  SmallVector<std::byte*, 128> tiles;   // and at this one
+};
+
+class FusedKernel final : public Kernel {
+ public:
+  FusedKernel(const FusedProblem& problem, const Operands& operands, FusedTiling tiling,
+              const TileCode& code)
+      : tiling_(std::move(tiling)),
+        values_(code.values),
+        places_(code, tiling_, problem.compute),
+        item_(static_cast<int64_t>(item_size(problem.compute))),
+        slots_(std::min<int64_t>(max_threads(), tiling_.tasks)) {
+    auto prefetches = plan_prefetches(code, tiling_, places_);
+    for (const TileOperation& operation : code.operations) {
+      while (std::ssize(stage_starts_) <= operation.stage) stage_starts_.push_back(steps_.size());
+      steps_.push_back(make_step(operation, problem.compute));
+      steps_.back().prefetches = std::move(prefetches[steps_.size() - 1]);
+    }
+    stage_starts_.push_back(steps_.size());
+    for (size_t id = 0; id < values_.size(); ++id) {
+      if (!places_.values[id].steps.empty()) moving_.push_back(id);
+      if (values_[id].home == Home::partial_sums) add_final_sums(problem, operands, id);
+    }
+  }
+
+  size_t scratch_bytes() const override {
+    size_t bytes = slots_ * places_.scratch_bytes;
+    for (const FinalSum& sum : final_sums_) bytes = std::max(bytes, sum.kernel->scratch_bytes());
+    return all_partial_sums_bytes() + bytes;
+  }
+
+  void run(const Launch& launch) const override {
+    const Address scratch = launch.scratch + all_partial_sums_bytes();
+    parallel_for(tiling_.tasks, [&](int64_t task, int slot) {
+      const int64_t share = slots_ == tiling_.tasks ? task : slot;
+      run_task(launch, task, scratch.host() + share * places_.scratch_bytes);
+    });
+    for (const auto& [kernel, offset, output] : final_sums_) {
+      const Address sums = launch.scratch + offset;
+      kernel->run({{&sums, 1}, launch.outputs.subspan(output, 1), scratch, launch.stream});
+    }
+  }
+
+ private:
+  int64_t all_partial_sums_bytes() const { return tiling_.tasks * places_.partial_sums_bytes; }
+
+  Step make_step(const TileOperation& operation, DType compute) const {
+    Step step{.operation = operation};
+    const int result = operation.results[0];
+    // An operation with one value for each row runs along them.
+    const bool has_columns = (operation.covers & kColumns) != 0;
+    const int64_t columns = has_columns ? tiling_.columns().chunk : 1;
+    const bool is_loop = operation.kind == Kind::loop;
+    bool is_dense = !is_loop || places_.values[result].row_stride == columns;
+    for (size_t i = 0; i < operation.operands.size(); ++i) {
+      const Placement& place = places_.values[operation.operands[i]];
+      const bool is_broadcast = (has_columns ? place.column_stride : place.row_stride) == 0;
+      step.operands[i] = {nullptr, place.row_stride * item_, is_broadcast};
+      is_dense = is_dense && place.row_stride == (is_broadcast ? 0 : columns);
+    }
+    step.dense_columns = is_dense ? columns : 0;
+    step.target_row_bytes = places_.values[result].row_stride * item_;
+    if (operation.kind == Kind::constant) {
+      step.copy = tile_copy(DType::float64, compute);
+    } else if (operation.kind == Kind::copy) {
+      step.copy = tile_copy(values_[operation.operands[0]].dtype, values_[result].dtype);
+    } else if (!is_loop) {
+      step.reduce = operation.operands.size() == 2 ? sum_of_products_loops(compute)
+                                                   : reduce_loops(operation.reduction, compute);
+    }
+    return step;
+  }
+
+  // Its axes are the tasks, and then the loops along which the sums vary.
+  void add_final_sums(const FusedProblem& problem, const Operands& operands, size_t id) {
+    const auto& [kept, compute, home, step] = values_[id];
+    auto value = std::ssize(operands.inputs);
+    for (size_t before = 0; before < step; ++before) value += problem.steps[before].result_count();
+    ProgramPtr finish;
+    if (problem.steps[step].reduction == Reduction::mean) {
+      const auto count = static_cast<double>(tiling_.elements_in(tiling_.all & ~kept));
+      finish = make_program("mean", 1, Expr::input(0) / count);
+    }
+    for (size_t output = 0; output < problem.results.size(); ++output) {
+      if (problem.results[output] != value) continue;
+      Layout from{compute, {tiling_.tasks}, {places_.partial_sums_bytes / item_}};
+      Layout to{operands.outputs[output].dtype, {1}, {0}};
+      for (size_t loop = tiling_.loops.size(); loop-- > 0;) {
+        if ((kept >> loop & 1) == 0) continue;
+        for (Layout* layout : {&from, &to}) layout->sizes.push_back(tiling_.loops[loop].size);
+        from.strides.push_back(places_.values[id].steps[loop] / item_);
+        to.strides.push_back(tiling_.loops[loop].strides[operands.inputs.size() + output]);
+      }
+      const ReduceProblem sum{Reduction::sum, from.sizes, {0}, compute, identity_program(), finish};
+      final_sums_.push_back(
+          {prepare_reduce(sum, {{from}, {to}}), places_.values[id].offset, output});
+    }
+  }
+
+  void run_task(const Launch& launch, int64_t task, std::byte* scratch) const {
+    std::byte* const sums = launch.scratch.host() + task * places_.partial_sums_bytes;
+    std::memset(sums, 0, places_.partial_sums_bytes);
+    Cursor cursor{.indices = Ints(tiling_.loops.size(), 0), .scratch = scratch};
+    const size_t inputs = launch.inputs.size();
+    for (size_t id = 0; id < values_.size(); ++id) {
+      const auto& [varies, dtype, home, index] = values_[id];
+      cursor.starts.push_back(
+          home != Home::operand
+              ? (home == Home::scratch ? scratch : sums) + places_.values[id].offset
+              : (index < inputs ? launch.inputs[index] : launch.outputs[index - inputs]).host());
+    }
+    cursor.tiles = cursor.starts;
+    run_stages(0, 1, cursor, true);
+
+    const int64_t first = task * tiling_.blocks_per_task;
+    int64_t rest = first;
+    for (size_t loop = 0; loop < tiling_.loops.size(); ++loop) {
+      if ((tiling_.reduced >> loop & 1) != 0) continue;
+      const int64_t chunks = ceil_div(tiling_.loops[loop].size, tiling_.loops[loop].chunk);
+      cursor.indices[loop] = rest % chunks * tiling_.loops[loop].chunk;
+      rest /= chunks;
+    }
+    locate(cursor);
+    for (int64_t left = std::min(tiling_.blocks_per_task, tiling_.blocks - first); left > 0;
+         --left) {
+      run_block(cursor);
+      advance(cursor, ~tiling_.reduced);
+    }
+  }
+
+  void run_block(Cursor& cursor) const {
+    const int stages = static_cast<int>(stage_starts_.size() - 1);
+    if (tiling_.tiles_per_block == 1) return run_stages(1, stages, cursor, true);
+    for (int stage = 1; stage < stages; ++stage) {
+      run_stages(stage, stage + 1, cursor, true);
+      if (!is_sweep(stage)) continue;
+      while (advance(cursor, tiling_.reduced)) run_stages(stage, stage + 1, cursor, false);
+    }
+  }
+
+  // Goes to the next chunk of these loops. Returns false if they start over instead.
+  bool advance(Cursor& cursor, LoopSet loops) const {
+    bool has_moved = false;
+    for (size_t loop = 0; loop < tiling_.loops.size() && !has_moved; ++loop) {
+      if ((loops >> loop & 1) == 0) continue;
+      int64_t& index = cursor.indices[loop];
+      index += tiling_.loops[loop].chunk;
+      has_moved = index < tiling_.loops[loop].size;
+      if (!has_moved) index = 0;
+    }
+    locate(cursor);
+    return has_moved;
+  }
+
+  void locate(Cursor& cursor) const {
+    const Ints& indices = cursor.indices;
+    cursor.columns = std::min(tiling_.columns().chunk, tiling_.columns().size - indices[0]);
+    cursor.rows = std::min(tiling_.rows().chunk, tiling_.rows().size - indices[1]);
+    for (const size_t id : moving_) {
+      const Ints& steps = places_.values[id].steps;
+      int64_t offset = indices[0] * steps[0] + indices[1] * steps[1];
+      for (size_t loop = 2; loop < indices.size(); ++loop) offset += indices[loop] * steps[loop];
+      cursor.tiles[id] = cursor.starts[id] + offset;
+    }
+  }
+
+  Tile tile_of(int id, const Cursor& cursor) const {
+    return {cursor.tiles[id], places_.values[id].row_stride, places_.values[id].column_stride};
+  }
+
+  void run_stages(int first, int end, const Cursor& cursor, bool is_first_tile) const {
+    for (size_t index = stage_starts_[first]; index < stage_starts_[end]; ++index) {
+      const Step& step = steps_[index];
+      const TileOperation& operation = step.operation;
+      for (const auto& [id, offset, lines] : step.prefetches) {
+        const std::byte* const start = cursor.tiles[id] + offset;
+        for (int64_t line = 0; line < lines; ++line)
+          __builtin_prefetch(start + line * kLineBytes, 0, 2);
+      }
+      const int64_t rows = (operation.covers & kRows) != 0 ? cursor.rows : 1;
+      const int64_t columns = (operation.covers & kColumns) != 0 ? cursor.columns : 1;
+      if (operation.kind == Kind::loop) {
+        run_loop(step, cursor, rows, columns);
+      } else if (operation.kind == Kind::copy) {
+        step.copy(tile_of(operation.operands[0], cursor), tile_of(operation.results[0], cursor),
+                  rows, columns);
+      } else if (operation.kind == Kind::constant) {
+        double number = operation.constant;
+        step.copy({reinterpret_cast<std::byte*>(&number), 0, 0},
+                  tile_of(operation.results[0], cursor), 1, 1);
+      } else {
+        reduce(step, cursor, is_first_tile || operation.kind == Kind::reduce_tile);
+      }
+    }
+  }
+
+  static void run_loop(const Step& step, const Cursor& cursor, int64_t rows, int64_t columns) {
+    const TileOperation& operation = step.operation;
+    LoopOperand operands[5];
+    for (size_t i = 0; i < operation.operands.size(); ++i) {
+      operands[i] = {cursor.tiles[operation.operands[i]], step.operands[i].row_bytes,
+                     step.operands[i].is_broadcast};
+    }
+    if (columns == step.dense_columns) columns *= std::exchange(rows, 1);
+    operation.loop(operands,
+                   {cursor.tiles[operation.results[0]], step.target_row_bytes, rows, columns},
+                   nullptr);
+  }
+
+  // Along the loops of the tile that the result does not vary along.
+  void reduce(const Step& step, const Cursor& cursor, bool is_first) const {
+    const auto& operands = step.operation.operands;
+    const auto& results = step.operation.results;
+    const Partials total{cursor.tiles[results[0]], cursor.tiles[results.back()]};
+    const Partials spare{cursor.scratch + places_.spare_offsets[0],
+                         cursor.scratch + places_.spare_offsets[1]};
+    Terms terms{tile_of(operands[0], cursor), tile_of(operands.back(), cursor)};
+    const auto fold = [&](ReduceLoops::Start start, int64_t rows, int64_t columns, int64_t count) {
+      start(terms, rows, columns, 0, is_first ? total : spare);
+      if (!std::exchange(is_first, false)) step.reduce.merge(total, spare, count);
+    };
+    const LoopSet kept = values_[results[0]].varies;
+    const int64_t rows = cursor.rows;
+    const int64_t columns = cursor.columns;
+    if ((kept & kColumns) != 0) return fold(step.reduce.each_column, rows, columns, columns);
+    if ((kept & kRows) != 0) return fold(step.reduce.each_row, rows, columns, rows);
+    if (columns == step.dense_columns) return fold(step.reduce.each_row, 1, rows * columns, 1);
+    for (int64_t row = 0; row < rows; ++row) {
+      fold(step.reduce.each_row, 1, columns, 1);
+      terms.data += terms.row_stride * item_;
+      terms.factor.data += terms.factor.row_stride * item_;
+    }
+  }
+
+  FusedTiling tiling_;
+  std::vector<TileValue> values_;
+  Placements places_;
+  int64_t item_;
+  int64_t slots_;  // how many tasks may need scratch at once
+  std::vector<Step> steps_;
+  std::vector<size_t> stage_starts_;
+  std::vector<size_t> moving_;  // the values whose address differs from tile to tile
+  std::vector<FinalSum> final_sums_;
+};
+
+}  // namespace
+
+KernelPtr prepare_fused(const FusedProblem& problem, const Operands& operands) {
+  std::optional<FusedTiling> tiling = FusedTiling::of(problem, operands);
+  if (!tiling) return nullptr;
+  TileCode code = lower(problem, operands, *tiling);
+  combine_operations(code, *tiling, problem.compute);
+  return std::make_unique<FusedKernel>(problem, operands, *std::move(tiling), code);
+}
+
+}  // namespace upslope::cpu
