@@ -53,7 +53,8 @@ Shape joint_shape(const Graph& graph, const std::vector<ValueId>& values) {
 
 // Walking backward, a node joins the group that holds all of its readers. One of a smaller shape
 // stays out, or it would be computed again for each element that it is broadcast to.
-std::unordered_map<const Node*, Group> find_groups(const Graph& graph, bool with_reductions) {
+std::unordered_map<const Node*, Group> find_groups(const Graph& graph, bool with_reductions,
+                                                   MayMove may_move) {
   const Uses uses(graph);
   std::unordered_map<const Node*, Group> groups;  // by their last node
   std::unordered_map<const Node*, const Node*> last_of;
@@ -69,7 +70,7 @@ std::unordered_map<const Node*, Group> find_groups(const Graph& graph, bool with
         std::ranges::all_of(readers, [&](const Node* reader) { return last_of[reader] == last; }) &&
         groups[last].shape == shape &&
         last->attrs.get<DType>("compute") == node->attrs.get<DType>("compute") &&
-        groups[last].instructions + instructions <= kMaxFusedInstructions;
+        groups[last].instructions + instructions <= kMaxFusedInstructions && may_move(*node, *last);
     last_of[&*node] = joins ? last : &*node;
     Group& group = groups[last_of[&*node]];
     group.members.insert(group.members.begin(), &*node);
@@ -116,8 +117,10 @@ std::pair<ProgramPtr, std::vector<ValueId>> merge_programs(const Graph& graph, c
           inputs};
 }
 
-Graph fuse_groups(const Graph& graph, bool with_reductions) {
-  const auto groups = find_groups(graph, with_reductions);
+bool always(const Node&, const Node&) { return true; }
+
+Graph fuse_groups(const Graph& graph, bool with_reductions, MayMove may_move) {
+  const auto groups = find_groups(graph, with_reductions, may_move);
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     const auto group = groups.find(&node);
     if (group == groups.end()) return std::nullopt;
@@ -151,10 +154,14 @@ Graph repeat_dequantizers(const Graph& graph) {
 }  // namespace
 
 Graph fuse_elementwise(const Graph& graph) {
-  return has_dequantizers(graph) ? fuse_groups(repeat_dequantizers(graph), false)
-                                 : fuse_groups(graph, false);
+  return has_dequantizers(graph) ? fuse_groups(repeat_dequantizers(graph), false, &always)
+                                 : fuse_groups(graph, false, &always);
 }
 
-Graph fuse_reductions(const Graph& graph) { return fuse_groups(graph, true); }
+Graph fuse_reductions(const Graph& graph) { return fuse_programs(graph, &always); }
+
+Graph fuse_programs(const Graph& graph, MayMove may_move) {
+  return fuse_groups(graph, true, may_move);
+}
 
 }  // namespace upslope

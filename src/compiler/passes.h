@@ -7,6 +7,7 @@
 // epilogue: an elementwise program that runs on each tile of the result before it is stored.
 #pragma once
 
+#include "core/function_ref.h"
 #include "graph/graph.h"
 
 namespace upslope {
@@ -70,5 +71,10 @@ Graph fuse_epilogues(const Graph& graph);
 
 // Moves an elementwise node into the `load` program of the reduction that reads it.
 Graph fuse_reductions(const Graph& graph);
+
+// Does the work of fuse_elementwise and fuse_reductions, but skips no rounding to 16 bits, and
+// moves a node into a later one only where that is allowed.
+using MayMove = FunctionRef<bool(const Node& node, const Node& into)>;
+Graph fuse_programs(const Graph& graph, MayMove may_move);
 
 }  // namespace upslope

@@ -1,4 +1,4 @@
-#include "compiler/min_cut.h"
+#include "compiler/traced/min_cut.h"
 
 #include <algorithm>
 

@@ -4,14 +4,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/min_cut.h"
 #include "compiler/rewriter.h"
 #include "compiler/traced.h"
+#include "compiler/traced/lifetimes.h"
+#include "compiler/traced/min_cut.h"
 #include "core/dtype.h"
+#include "kernels/scalar_cost.h"
 #include "ops/control.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/views.h"
-#include "ops/reduce/reduce.h"
 
 namespace upslope {
 namespace {
@@ -22,28 +23,7 @@ constexpr double kWriteCost = 6;
 // The price of keeping it in memory until backward.
 constexpr double kKeepCost = 3;
 
-double cost_of(ScalarOp op) {
-  using enum ScalarOp;
-  if (info(op).arity == 0) return 0;
-  if (op == div || op == sqrt) return 3;
-  if (op == exp) return 6;
-  for (const ScalarOp slow : {expm1, log, log1p, tanh, sigmoid, silu, gelu, erf}) {
-    if (op == slow) return 10;
-  }
-  for (const ScalarOp slowest : {sin, cos, atan, pow, floor_divide, remainder, fmod}) {
-    if (op == slowest) return 20;
-  }
-  return 1;
-}
-
-// A quarter of the bytes. A named size is taken to be fairly large.
-double words_in(const Shape& shape, DType dtype) {
-  double words = static_cast<double>(item_size(dtype)) / 4;
-  for (const Dim size : shape) words *= size.is_number() ? static_cast<double>(size.number()) : 64;
-  return words;
-}
-
-bool is_view(const Node& node) { return node.op->view != nullptr; }
+double words_in(const Shape& shape, DType dtype) { return estimated_bytes({dtype, shape}) / 4; }
 
 class Partitioner {
  public:
@@ -136,8 +116,7 @@ class Partitioner {
     return std::ranges::any_of(uses_.readers(id), [&](const Node* reader) {
       if (reader == nullptr) return false;
       if (is_view(*reader)) return has_opaque_reader(reader->outputs[0], in_forward);
-      return is_forward_node_[index_of(*reader)] == in_forward && reader->op != &kElementwiseOp &&
-             reader->op != &kReduceOp;
+      return is_forward_node_[index_of(*reader)] == in_forward && is_opaque(*reader);
     });
   }
 
@@ -150,7 +129,7 @@ class Partitioner {
     if (node.op != &kElementwiseOp) return MinCut::kUncuttable;
     double cost = 0;
     for (const Instruction& instruction : node.attrs.get<ProgramPtr>("program")->instructions())
-      cost += cost_of(instruction.op);
+      cost += cycles_of(instruction.op);
     const ValueId id = node.outputs[0];
     return cost * words_in(graph_.values[id].type.shape, node.attrs.get<DType>("compute")) +
            (has_opaque_reader(id, /*in_forward=*/false) ? kReadCost + kWriteCost : 0) *
