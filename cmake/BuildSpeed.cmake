@@ -17,7 +17,7 @@ target_precompile_headers(core PRIVATE ${standard_headers})
 target_precompile_headers(kernels PRIVATE ${core_headers})
 target_precompile_headers(ops PRIVATE ${ops_headers})
 foreach(target acl_cblas acl_dvpp acl_op_compiler api ascend ascendcl atc autograd compiler graph io
-        runtime)
+        jit runtime)
   target_precompile_headers(${target} REUSE_FROM ops)
 endforeach()
 target_precompile_headers(frontends PRIVATE ${ops_headers} <frontends/onnx/tensors.h>)
@@ -43,7 +43,7 @@ function(compile_each_folder_as_one_file target)
 endfunction()
 
 foreach(target _core acl_dvpp api ascend ascendcl atc atc_command autograd compiler frontends graph
-        io upslope_command)
+        io jit upslope_command)
   if(TARGET ${target})
     compile_each_folder_as_one_file(${target})
   endif()

@@ -6,7 +6,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN upslope ${sou
 target_include_directories(_core PRIVATE .)
 # GCC takes nanobind's empty optional arguments for uninitialised ones.
 target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-target_link_libraries(_core PRIVATE layer::api layer::autograd upslope abi)
+target_link_libraries(_core PRIVATE layer::api layer::jit upslope abi)
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}
   INSTALL_RPATH "$ORIGIN/lib")

@@ -64,6 +64,7 @@ add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::m
 add_layer(frontends USES graph io LIBRARIES system::protobuf ${CMAKE_DL_LIBS}
           GENERATED ${protobuf_sources})
 add_layer(compiler USES graph)
+add_layer(jit USES autograd runtime LIBRARIES layer::compiler)
 add_layer(ascend USES graph io LIBRARIES system::json)
 add_layer(api USES ascend frontends runtime LIBRARIES layer::compiler system::json)
 add_layer(atc USES api LIBRARIES layer::compiler)

@@ -4,6 +4,7 @@
 
 #include "upslope/autograd.h"
 #include "upslope/error.h"
+#include "upslope/jit.h"
 #include "upslope/model.h"
 #include "upslope/ops.h"
 #include "upslope/tensor.h"

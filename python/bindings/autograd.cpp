@@ -251,7 +251,7 @@ void bind_autograd(nb::module_& module) {
       [](const nb::int_& seed) { manual_seed(PyLong_AsUnsignedLongLongMask(seed.ptr())); },
       "seed"_a, "Seeds the random numbers, so that the same calls draw the same numbers again.");
   module.def(
-      "get_rng_state", [] { return tensor<uint64_t>({random_state().seed, random_state().drawn}); },
+      "get_rng_state", [] { return to_tensor(random_state()); },
       "The state of the random numbers, as a tensor that `set_rng_state` takes.");
   module.def(
       "set_rng_state",

@@ -11,8 +11,10 @@ namespace nb = nanobind;
 // Each adds one part of upslope._core.
 void bind_autograd(nb::module_& module);
 void bind_dtype(nb::module_& module);
+void bind_dynamic_size(nb::module_& module);
 void bind_export(nb::module_& module);
 void bind_function(nb::module_& module);
+void bind_jit(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_optimizers(nb::module_& module);

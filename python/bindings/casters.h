@@ -39,7 +39,7 @@ nb::handle wrap(DType dtype);
 // Also takes NumPy's types, their names, and Python's bool, int and float.
 std::optional<DType> to_dtype(nb::handle object);
 
-// An integer, or a size that is dynamic in an export.
+// An integer, or a size that is symbolic in an export or under jit.
 std::optional<Dim> to_dim(nb::handle object);
 nb::object wrap(Dim dim);
 bool is_dynamic_size(nb::handle object);

@@ -5,6 +5,7 @@
 #include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
+#include "core/jit_tracer.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
 #include "ops/distributions.h"
@@ -65,15 +66,17 @@ std::string new_doc(std::string_view name) {
 }
 
 void define_filled(Scopes& scopes) {
-  const std::pair<std::string, Filler> fillers[] = {
-      {"empty",
-       [](const Shape& shape, DType dtype) {
-         return eager_tracer() != nullptr ? zeros(shape, dtype) : empty(to_sizes(shape), dtype);
-       }},
-      {"rand", draw_uniform},
-      {"randn", draw_normal},
-      {"ones", ones},
-      {"zeros", zeros}};
+  const std::pair<std::string, Filler> fillers[] = {{"empty",
+                                                     [](const Shape& shape, DType dtype) {
+                                                       return eager_tracer() != nullptr ||
+                                                                      jit_tracer() != nullptr
+                                                                  ? zeros(shape, dtype)
+                                                                  : empty(to_sizes(shape), dtype);
+                                                     }},
+                                                    {"rand", draw_uniform},
+                                                    {"randn", draw_normal},
+                                                    {"ones", ones},
+                                                    {"zeros", zeros}};
   for (const auto& [name, filler] : fillers) {
     const Filler fill = filler;
     const char* const doc =

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "core/weak_list.h"
 #include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
@@ -203,6 +204,8 @@ Tensor row_major_copy(const Tensor& x) {
 }  // namespace
 
 Tensor present(const Tensor& result, ResultOrder order, Inputs inputs) {
+  const JitScope unseen(
+      nullptr);  // here and below, it would take reading strides for a use of sizes
   TensorImpl& impl = result.impl();
   const auto shares = [&](const Tensor* input) { return input->impl().storage == impl.storage; };
   if (!impl.storage || std::ranges::any_of(inputs, shares)) return {};
@@ -237,6 +240,7 @@ Tensor present(const Tensor& result, ResultOrder order, Inputs inputs) {
 }
 
 Tensor as_window_result(Tensor result) {
+  const JitScope unseen(nullptr);
   if (!is_traced(result) && !is_channels_last(layout_of(result)) && !result.impl().base &&
       is_alone(result.impl()))
     set_order(result, axis_range(0, result.rank()), true);
@@ -244,6 +248,7 @@ Tensor as_window_result(Tensor result) {
 }
 
 void present_gradient(const Tensor& gradient, const Tensor* owner) {
+  const JitScope unseen(nullptr);
   if (!gradient.defined() || is_traced(gradient)) return;
   if (gradient.impl().wrapper != nullptr || !is_alone(gradient.impl())) return;
   const Inputs owners(&owner, owner != nullptr ? 1 : 0);
@@ -259,11 +264,12 @@ Layout apparent_layout(const Tensor& tensor) {
   if (is_traced(tensor) && eager_tracer() != nullptr)
     return apparent_layout(eager_tracer()->example_of(tensor));
   const ApparentOrder* order = order_of(tensor);
-  return order != nullptr ? order->layout_of(tensor.impl()) : layout_of(tensor);
+  return order != nullptr ? order->layout_of(tensor.impl()) : current_layout(tensor);
 }
 
 // What is saved for backward stays in the old memory, and so keeps its values.
 void materialize_order(const Tensor& tensor) {
+  if (JitTracer* jit = jit_tracer()) jit->note_use(tensor);
   if (order_of(tensor) == nullptr) return;
   const std::shared_ptr<Storage> old = tensor.impl().storage;
   const std::shared_ptr<ApparentOrder> order = old->apparent_order;
@@ -293,11 +299,16 @@ Tensor apparent_reshape(const Tensor& x, FunctionRef<Tensor(const Tensor&)> resh
     materialize_order(x);
     return reshape_it(x);
   }
-  // With strides of zero any reshape is a view, so this finds the sizes without a copy.
-  const Layout flat{x.dtype(), x.sizes(), Ints(x.rank(), 0)};
-  const Ints sizes = reshape_it(tensor_over(x.impl().storage, flat, x.impl().offset)).sizes();
+  // With strides of zero any reshape is a view, so this finds the sizes without a copy. Under jit a
+  // copy costs nothing.
+  const Layout flat{x.dtype(), x.impl().layout.sizes, Ints(x.rank(), 0)};
+  const Ints sizes =
+      reshape_it(jit_tracer() != nullptr ? x.detach()
+                                         : tensor_over(x.impl().storage, flat, x.impl().offset))
+          .impl()
+          .layout.sizes;
   if (!reshaped_layout(apparent_layout(x), sizes)) return reshape_it(row_major_copy(x));
-  if (!reshaped_layout(layout_of(x), sizes)) materialize_order(x);
+  if (!reshaped_layout(current_layout(x), sizes)) materialize_order(x);
   return reshape_it(x);
 }
 

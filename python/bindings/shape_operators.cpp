@@ -75,7 +75,7 @@ void define_views(Scopes& scopes) {
       [](const Tensor& x, const Axes& axes) {
         const Ints listed = axes && x.rank() > 0 ? *axes : axis_range(0, x.rank());
         for (const int64_t axis : listed) {
-          if (x.dim(axis).is_number()) continue;
+          if (x.dim(axis).is_number() || surely_differ(x.dim(axis), 1)) continue;
           fail(
               "squeeze: whether axis {} goes depends on the dynamic size '{}'; name only axes of "
               "size 1",

@@ -5,6 +5,7 @@
 #include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
+#include "core/jit_tracer.h"
 #include "ops/elementwise/selection.h"
 #include "ops/movement/indexing.h"
 #include "ops/movement/subscript.h"
@@ -44,7 +45,7 @@ Subscript to_subscript(nb::handle key) {
     fail("indices must be integers or bools, not {}", indices.dtype());
   // A NumPy scalar, which has no __len__, is a position even if its type is uint8.
   if (indices.dtype() == DType::uint8 && nb::hasattr(key, "__len__")) return indices;
-  if (indices.rank() == 0 && is_integer(indices.dtype()) && !is_traced(known(indices)))
+  if (indices.rank() == 0 && is_integer(indices.dtype()) && has_values(known(indices)))
     return Dim(to_position(key));
   return indices;
 }

@@ -4,6 +4,7 @@
 - To compute with tensors, call the operators, which are here and in `upslope.ops`.
   `Tensor.backward` differentiates them, and a `Function` adds one with a gradient of its own.
 - To train, use `nn`, `optim` and `utils.data`, then `export` the result.
+- To make eager code faster, forward and backward, wrap it in `jit`.
 
 The element types are `bool`, `uint8` to `uint64`, `int8` to `int64`, `float16`, `bfloat16`,
 `float32` and `float64`. `short`, `int`, `long`, `half`, `float` and `double` are other names for
@@ -43,6 +44,7 @@ from upslope._function import once_differentiable as once_differentiable
 from upslope._gradcheck import gradcheck as gradcheck
 from upslope._gradcheck import gradgradcheck as gradgradcheck
 from upslope._gradcheck import numerical_gradient_check as numerical_gradient_check
+from upslope._jit import jit as jit
 from upslope._modes import enable_grad as enable_grad
 from upslope._modes import no_grad as no_grad
 from upslope._modes import set_grad_enabled as set_grad_enabled

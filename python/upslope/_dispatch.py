@@ -9,6 +9,7 @@ from upslope import _core, _operators
 from upslope._core import Error, Tensor
 
 _added: dict[str, Callable[..., Any]] = {}
+_overrides: dict[object, Callable[..., Any] | None] = {}  # by operator, for jit to watch
 
 
 class Registration:
@@ -44,6 +45,11 @@ def _built_in(name: str) -> object:
     return operator
 
 
+def _set_override(operator: object, function: Callable[..., Any] | None) -> Any:
+    _overrides[operator] = function
+    return _core._set_override(operator, function)
+
+
 def register_function(name: str, function: Callable[..., Any]) -> Registration:
     """Sends a built-in operator's calls to `function`, whose own calls reach the built-in.
 
@@ -53,13 +59,13 @@ def register_function(name: str, function: Callable[..., Any]) -> Registration:
     """
     _check_callable(function)
     operator = _built_in(name)
-    previous = _core._set_override(operator, function)
-    return Registration(lambda: _core._set_override(operator, previous))
+    previous = _set_override(operator, function)
+    return Registration(lambda: _set_override(operator, previous))
 
 
 def unregister_function(name: str) -> None:
     """Removes the replacement that `register_function` made, and so restores the built-in."""
-    if _core._set_override(_built_in(name), None) is None:
+    if _set_override(_built_in(name), None) is None:
         raise Error(f"no function is registered for '{name}'")
 
 

@@ -1,6 +1,7 @@
 #include "autograd/checkpoint.h"
 
 #include "core/error.h"
+#include "core/jit_tracer.h"
 
 namespace upslope::autograd {
 namespace {
@@ -18,7 +19,8 @@ Ints versions_of(TensorSpan tensors) {
 }  // namespace
 
 void checkpoint(FunctionRef<void()> run, std::function<void()> rerun, TensorSpan inputs) {
-  if (!is_grad_enabled()) return run();
+  // What jitted code saves is the compiler's choice.
+  if (!is_grad_enabled() || jit_tracer() != nullptr) return run();
   const Ints versions = versions_of(inputs);
   std::make_shared<CheckpointSegment>(std::move(rerun))->run_first(run);
   if (versions_of(inputs) != versions) {
@@ -28,7 +30,9 @@ void checkpoint(FunctionRef<void()> run, std::function<void()> rerun, TensorSpan
   }
 }
 
-CheckpointSegment* CheckpointSegment::current() { return current_segment; }
+CheckpointSegment* CheckpointSegment::current() {
+  return jit_tracer() != nullptr ? nullptr : current_segment;
+}
 
 void CheckpointSegment::run_as_current(FunctionRef<void()> run) {
   CheckpointSegment* const outer = std::exchange(current_segment, this);

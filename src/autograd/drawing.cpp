@@ -29,7 +29,7 @@ std::string to_dot(TensorSpan outputs, const std::map<std::string, Tensor>& name
     const Node& node = *nodes[number];
     std::string label = labels[&node] + node.name();
     for (const Node::Output& output : node.outputs)
-      label += fmt::format("\n{} {}", output.dtype, output.sizes);
+      label += fmt::format("\n{} {}", output.dtype, output.shape);
     text += fmt::format("  n{} [label={}{}]\n", number, dot_quoted(label),
                         node.is_leaf() ? ", style=rounded" : "");
     for (const Edge& input : node.inputs) {

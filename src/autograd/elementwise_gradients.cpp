@@ -260,7 +260,8 @@ class ElementwiseNode final : public Node {
       }
       // The gradient of a broadcast input stays in the compute type until the engine has summed it.
       const Output& target = inputs[input].node->outputs[inputs[input].output];
-      const DType dtype = target.sizes == outputs[0].sizes ? target.dtype : compute_;
+      const bool is_rounded = target.dtype != compute_ && input_shape(input) == step.grad().shape();
+      const DType dtype = is_rounded ? target.dtype : compute_;
       gradients[input] = elementwise(program, operands, compute_, dtype);
     }
     return gradients;

@@ -10,6 +10,7 @@
 #include "autograd/history.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "ops/dispatch/devices.h"
 #include "upslope/ops.h"
 
@@ -22,21 +23,21 @@ namespace {
 Tensor fit_to_input(Tensor gradient, const Node& node, size_t input) {
   const Edge& edge = node.inputs[input];
   const Node::Output& target = edge.node->outputs[edge.output];
-  const Ints& sizes = target.sizes;
-  if (gradient.sizes() != sizes) {
-    const int64_t leading_axes = gradient.rank() - std::ssize(sizes);
+  const Shape wanted = node.input_shape(input);
+  if (const Shape given = gradient.shape(); given != wanted) {
+    const int64_t leading_axes = gradient.rank() - std::ssize(wanted);
     bool fits = leading_axes >= 0;
     Ints summed = axis_range(0, leading_axes);
     for (int64_t axis = leading_axes; fits && axis < gradient.rank(); ++axis) {
-      if (gradient.size(axis) == sizes[axis - leading_axes]) continue;
-      fits = sizes[axis - leading_axes] == 1;
-      summed.push_back(axis);
+      const Dim size = wanted[axis - leading_axes];
+      if (size == 1 && given[axis] != 1) summed.push_back(axis);
+      fits = size == 1 || !surely_differ(given[axis], size);
     }
     if (!fits) {
       fail("{}: backward returned a gradient of shape {} for input {}, whose shape is {}",
-           node.name(), gradient.shape(), input, sizes);
+           node.name(), given, input, wanted);
     }
-    gradient = reshape(sum(gradient, summed), to_shape(sizes));
+    gradient = reshape(summed.empty() ? gradient : sum(gradient, summed), wanted);
   }
   if (&device_of(gradient) != target.device) gradient = to_device(gradient, *target.device);
   if (gradient.dtype() == target.dtype && !gradient.impl().is_number) return gradient;
@@ -57,14 +58,14 @@ void add_gradient(Tensor& total, Tensor gradient) {
 // The gradient that a pass starts from at `output`: the caller's, or 1 for a single element.
 Tensor root_gradient(const Tensor& output, const Tensor& given) {
   if (!given.defined()) {
-    if (output.numel() == 1)
+    if (product(output.shape()) == 1)
       return to_device(ones(output.shape(), output.dtype()), device_of(output));
     fail(
         "backward: the output has shape {}, so it needs a gradient of that shape; pass one, or "
         "reduce the output to one number",
         output.shape());
   }
-  if (given.sizes() != output.sizes()) {
+  if (!may_be_equal(given.shape(), output.shape())) {
     fail("backward: the output has shape {}, but its gradient has {}", output.shape(),
          given.shape());
   }
@@ -89,7 +90,8 @@ void apply_hooks(const Node& node, size_t output, Tensor& gradient) {
     gradient = make_exclusive(std::move(gradient));
     Tensor replacement = hook(gradient);
     if (!replacement.defined()) continue;
-    if (type_of(replacement) != type_of(gradient)) {
+    if (replacement.dtype() != gradient.dtype() ||
+        !may_be_equal(replacement.shape(), gradient.shape())) {
       fail("a hook on a result of {} returned {} {} for a gradient of {} {}", node.name(),
            replacement.dtype(), replacement.shape(), gradient.dtype(), gradient.shape());
     }
@@ -163,10 +165,12 @@ class BackwardPass {
  public:
   // If `wanted` is empty, the pass accumulates into every grad() that it reaches. Otherwise it runs
   // only the nodes that lead to the wanted tensors, and changes no grad().
-  BackwardPass(TensorSpan outputs, TensorSpan wanted, const BackwardOptions& options)
+  // With `stop`, the wanted edges are its, and the pass goes no further than those.
+  BackwardPass(TensorSpan outputs, TensorSpan wanted, const BackwardOptions& options,
+               const PassBoundary* stop = nullptr)
       : grad_mode_(options.create_graph),
         retains_graph_(options.retain_graph.value_or(options.create_graph)),
-        results_(wanted.size()) {
+        stop_(stop) {
     const Tensors& given = options.grad_outputs;
     if (!given.empty() && given.size() != outputs.size()) {
       fail("backward: there are {} outputs but {} gradients", outputs.size(), given.size());
@@ -182,9 +186,13 @@ class BackwardPass {
       add_gradient(task_for(root.node).grads[root.output],
                    root_gradient(outputs[i], given.empty() ? Tensor() : given[i]));
     }
+    for (const Tensor& tensor : wanted) add_wanted(history_of(tensor));
+    if (stop != nullptr) {
+      for (const Edge& edge : stop->edges) add_wanted(edge);
+    }
     collect_tasks();
     std::ranges::sort(order_, std::greater(), &Task::priority);
-    if (!wanted.empty()) keep_only_paths_to(wanted);
+    if (!wanted.empty() || stop != nullptr) keep_only_paths_to_wanted();
   }
 
   // Returns the gradient of each wanted tensor; undefined if the outputs do not depend on it.
@@ -212,6 +220,14 @@ class BackwardPass {
     size_t result;  // an index into results_
   };
 
+  void add_wanted(const Edge& edge) {
+    if (!edge.node) fail("grad: input {} does not require a gradient", results_.size());
+    wanted_.emplace(edge.node.get(), Wanted{.output = edge.output, .result = results_.size()});
+    results_.push_back({});
+  }
+
+  bool stops_at(const Node& node) const { return stop_ != nullptr && wanted_.contains(&node); }
+
   // Finds the node's task, or creates it and appends it to order_.
   Task& task_for(const std::shared_ptr<Node>& node) {
     const auto [entry, is_new] = tasks_.try_emplace(node.get());
@@ -233,6 +249,7 @@ class BackwardPass {
   void collect_tasks() {
     for (size_t visited = 0; visited < order_.size(); ++visited) {
       Task& task = *order_[visited];
+      if (stops_at(*task.node)) continue;
       for (const Edge& edge : task.node->inputs) {
         Task* const input = edge.node ? &task_for(edge.node) : nullptr;
         task.inputs.push_back(input);
@@ -244,12 +261,7 @@ class BackwardPass {
   }
 
   // Clears is_needed in each task from which no wanted tensor can be reached.
-  void keep_only_paths_to(TensorSpan wanted) {
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      const Edge& edge = history_of(wanted[i]);
-      if (!edge.node) fail("grad: input {} does not require a gradient", i);
-      wanted_.emplace(edge.node.get(), Wanted{.output = edge.output, .result = i});
-    }
+  void keep_only_paths_to_wanted() {
     // In reverse order of execution, so that a task's inputs are decided before it is.
     for (auto task = order_.rbegin(); task != order_.rend(); ++task) {
       (*task)->is_needed = wanted_.contains((*task)->node.get()) || needs_any_input(**task);
@@ -270,7 +282,7 @@ class BackwardPass {
       Tensor& gradient = task.grads[output];
       if (!gradient.defined()) continue;
       has_gradient = true;
-      apply_hooks(node, output, gradient);
+      if (!stops_at(node)) apply_hooks(node, output, gradient);
       if (!wanted_.empty()) continue;
       if (std::shared_ptr<TensorImpl> owner = node.outputs[output].grad_owner.lock()) {
         // A leaf passes nothing on, so its grad() can take over the memory instead of a copy.
@@ -288,6 +300,8 @@ class BackwardPass {
   // Runs the node's backward, and adds its results to the sums of its inputs.
   void run_task(Task& task) {
     Node& node = *task.node;
+    if (JitTracer* jit = stop_ == nullptr ? jit_tracer() : nullptr)
+      jit->note_node(node, needs_any_input(task));
     const bool has_gradient = finish_output_gradients(task);
     Tensors grads = std::move(task.grads);
     if (!needs_any_input(task)) return;
@@ -301,6 +315,7 @@ class BackwardPass {
       grads.clear();
       for (size_t input = 0; input < needs.size(); ++input) {
         if (!needs[input] || !results[input].defined()) continue;
+        if (stop_ != nullptr) results[input] = stop_->on_gradient(results[input]);
         add_gradient(task.inputs[input]->grads[node.inputs[input].output],
                      fit_to_input(std::move(results[input]), node, input));
       }
@@ -312,6 +327,7 @@ class BackwardPass {
   // grad() and backward_into() do with the results.
   GradMode grad_mode_;
   bool retains_graph_;
+  const PassBoundary* stop_;
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<const Node*, Task> tasks_{&arena_};
   std::vector<Task*> order_;  // of execution, once sorted
@@ -336,6 +352,11 @@ void backward_into(TensorSpan outputs, TensorSpan inputs, const BackwardOptions&
     accumulate_and_notify(distinct[i], std::move(gradients[i]), *history_of(distinct[i]).node);
   }
   callbacks.run();
+}
+
+Tensors backward_until(TensorSpan outputs, const Tensors& gradients, const PassBoundary& boundary) {
+  return BackwardPass(outputs, {}, {.grad_outputs = gradients, .retain_graph = true}, &boundary)
+      .run();
 }
 
 void after_backward(std::function<void()> callback) { FinalCallbacks::add(std::move(callback)); }

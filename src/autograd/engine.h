@@ -70,6 +70,16 @@ namespace upslope::autograd {
 // Like backward(), but accumulates only into the grad() of `inputs`.
 void backward_into(TensorSpan outputs, TensorSpan inputs, const BackwardOptions& options);
 
+// Where a pass over a part of a graph ends.
+struct PassBoundary {
+  std::span<const Edge> edges;
+  // Sees each gradient that a node returns, and gives the one to use.
+  FunctionRef<Tensor(const Tensor&)> on_gradient;
+};
+// Returns the gradient that arrives at each of the boundary's edges, or an undefined one. It runs
+// neither their nodes nor their hooks, changes no grad(), and retains the graph.
+Tensors backward_until(TensorSpan outputs, const Tensors& gradients, const PassBoundary& boundary);
+
 // Queues a final callback, which runs once the outermost backward() on this thread has accumulated
 // all its gradients. Call it from a hook; it throws if no backward() is running.
 void after_backward(std::function<void()> callback);

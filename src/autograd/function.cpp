@@ -23,8 +23,8 @@ const TensorImpl* root_of(const Tensor& tensor) {
   return tensor.impl().base ? tensor.impl().base.get() : &tensor.impl();
 }
 
-// Puts a guard node on `gradients`, with `guarded_edges` as extra inputs. A later pass fails with
-// `reason` if it needs a gradient along one of those, and otherwise goes through unchanged.
+}  // namespace
+
 void forbid_differentiation(Tensors& gradients, std::span<const Edge> guarded_edges,
                             std::string reason) {
   const size_t count = gradients.size();
@@ -43,8 +43,6 @@ void forbid_differentiation(Tensors& gradients, std::span<const Edge> guarded_ed
     gradient.impl().history = std::move(history);
   }
 }
-
-}  // namespace
 
 void FunctionNode::begin(Tensors arguments) {
   arguments_ = std::move(arguments);
@@ -255,7 +253,7 @@ Tensors FunctionNode::backward(const Step& step) {
     if (gradient.defined()) {
       gradient = make_exclusive(std::move(gradient));
     } else if (materializes_grads) {
-      gradient = to_device(zeros(to_shape(outputs[i].sizes), outputs[i].dtype), *outputs[i].device);
+      gradient = to_device(zeros(outputs[i].shape, outputs[i].dtype), *outputs[i].device);
     }
   }
   // A once_differentiable backward also depends on its incoming gradients, so its guard needs their

@@ -9,6 +9,11 @@
 
 namespace upslope::autograd {
 
+// Puts a guard node on `gradients`, with `guarded_edges` as extra inputs. A later pass fails with
+// `reason` if it needs a gradient along one of those, and otherwise goes through unchanged.
+void forbid_differentiation(Tensors& gradients, std::span<const Edge> guarded_edges,
+                            std::string reason);
+
 // To apply a Function: begin(), run the user's forward with grad mode off, then finish(). A
 // subclass supplies run_backward().
 class FunctionNode : public Node {

@@ -5,6 +5,7 @@
 
 #include "autograd/writes.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "ops/dispatch/devices.h"
 #include "upslope/ops.h"
 
@@ -37,7 +38,8 @@ void make_leaf(const Tensor& tensor) {
 
 // Guards tensor.grad(). Tensors share a fixed set of mutexes, chosen by address. They are
 // recursive, since freeing an old gradient can run arbitrary user code.
-std::unique_lock<RecursiveMutex> lock_grad(const Tensor& tensor) {
+std::unique_lock<RecursiveMutex> lock_grad(const Tensor& tensor, bool is_read = true) {
+  if (JitTracer* jit = jit_tracer()) jit->note_grad(tensor, is_read);
   static std::array<RecursiveMutex, 61> mutexes;  // a prime, so that aligned addresses spread out
   return std::unique_lock(mutexes[reinterpret_cast<uintptr_t>(&tensor.impl()) % mutexes.size()]);
 }
@@ -51,11 +53,13 @@ const Edge& required_history(const Tensor& tensor, std::string_view action) {
 }  // namespace
 
 const Edge& history_of(const Tensor& tensor) {
+  if (JitTracer* jit = jit_tracer()) jit->note_use(tensor);
   if (tensor.impl().is_stale()) rebuild_view_history(tensor);
   return tensor.impl().history;
 }
 
 void set_history(const Tensor& tensor, Edge history) {
+  if (JitTracer* jit = jit_tracer()) jit->note_use(tensor);
   TensorImpl& impl = tensor.impl();
   if (impl.retains_grad) {
     if (impl.history.node) impl.history.node->outputs[impl.history.output].grad_owner.reset();
@@ -72,6 +76,7 @@ bool is_leaf(const Tensor& tensor) {
 void retain_grad(const Tensor& tensor) {
   const Edge& history = required_history(tensor, "retain_grad");
   if (history.node->is_leaf()) return;
+  if (JitTracer* jit = jit_tracer()) jit->note_hook(tensor);
   tensor.impl().retains_grad = true;
   set_history(tensor, history);  // makes the tensor its output's grad_owner
 }
@@ -80,7 +85,7 @@ void accumulate_grad(const Tensor& tensor, Tensor gradient) {
   const auto lock = lock_grad(tensor);
   Tensor& total = tensor.impl().grad;
   if (!total.defined()) {
-    if (layout_of(tensor).is_contiguous()) gradient = contiguous(gradient);
+    if (tensor.is_contiguous()) gradient = contiguous(gradient);
     total = make_exclusive(std::move(gradient));
   } else if (is_grad_enabled() || total.impl().may_need_gradient() || !is_writable(total)) {
     total = total + gradient;
@@ -98,8 +103,11 @@ void set_data(const Tensor& tensor, const Tensor& data) {
   if (is_traced(tensor) || is_traced(data))
     fail("data: assigning it cannot be exported; use copy_");
   const Edge history = history_of(tensor);
-  const bool keeps_type =
-      type_of(tensor) == type_of(data) && &device_of(tensor) == &device_of(data);
+  const bool keeps_type = tensor.dtype() == data.dtype() &&
+                          may_be_equal(tensor.shape(), data.shape()) &&
+                          &device_of(tensor) == &device_of(data);
+  if (JitTracer* jit = keeps_type ? nullptr : jit_tracer())
+    jit->refuse("it assigns `data` of another type, shape or device");
   if (history.node && !is_floating(data.dtype())) {
     fail("data: a tensor that requires a gradient cannot hold {}", data.dtype());
   }
@@ -109,12 +117,14 @@ void set_data(const Tensor& tensor, const Tensor& data) {
   }
   TensorImpl& impl = tensor.impl();
   const bool keeps_elements = impl.storage == data.impl().storage &&
-                              impl.offset == data.impl().offset && impl.layout == layout_of(data);
+                              impl.offset == data.impl().offset &&
+                              impl.layout == data.impl().layout;
   if (!keeps_elements) impl.base = nullptr;
   if (!impl.base) impl.view_origin = nullptr;
-  impl.layout = layout_of(data);
+  impl.layout = data.impl().layout;
   impl.storage = data.impl().storage;
   impl.offset = data.impl().offset;
+  if (JitTracer* jit = jit_tracer()) jit->note_alias(tensor, data.shared_impl());
   if (history.node) impl.storage->is_independent = false;
   if (keeps_type) return;
 
@@ -136,6 +146,7 @@ std::function<void()> add_hook(const Tensor& tensor, Hook hook, bool is_after_ac
   if (is_after_accumulation && !history.node->is_leaf()) {
     fail("register_post_accumulate_grad_hook: the tensor is not a leaf");
   }
+  if (JitTracer* jit = jit_tracer()) jit->note_hook(tensor);
   const uint64_t key = next_key++;
   history.node->extras().listeners[key] = {.output = history.output,
                                            .is_after_accumulation = is_after_accumulation,
@@ -166,6 +177,7 @@ Tensor make_exclusive(Tensor tensor) {
 }  // namespace autograd
 
 bool Tensor::requires_grad() const {
+  if (JitTracer* jit = jit_tracer()) jit->note_use(*this);
   const TensorImpl& self = impl();
   if (self.history.node) return true;
   // A view may have come to require one through a write to its base.
@@ -195,13 +207,14 @@ Tensor Tensor::grad() const {
 
 void Tensor::set_grad(const Tensor& gradient) const {
   if (gradient.shared_impl() == shared_impl()) fail("grad: a tensor cannot be its own gradient");
-  if (gradient.defined() && type_of(gradient) != type_of(*this)) {
+  if (gradient.defined() &&
+      (gradient.dtype() != dtype() || !may_be_equal(gradient.shape(), shape()))) {
     fail("grad: the tensor is {} {}, but the gradient is {} {}", dtype(), shape(), gradient.dtype(),
          gradient.shape());
   }
   if (gradient.defined() && gradient.device() != device())
     fail("grad: the tensor is on {}, but the gradient on {}", device(), gradient.device());
-  const auto lock = autograd::lock_grad(*this);
+  const auto lock = autograd::lock_grad(*this, /*is_read=*/false);
   impl().grad = gradient;
 }
 

@@ -64,7 +64,7 @@ Tensors differentiate_split(const Call& call) {
     std::vector<Tensor> parts(step.grads.begin(), step.grads.end());
     for (size_t i = 0; i < parts.size(); ++i) {
       const Node::Output& output = step.node.outputs[i];
-      if (!parts[i].defined()) parts[i] = repeated(0, to_shape(output.sizes), output.dtype);
+      if (!parts[i].defined()) parts[i] = repeated(0, output.shape, output.dtype);
     }
     return {cat(parts, axis)};
   };

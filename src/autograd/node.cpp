@@ -6,6 +6,7 @@
 
 #include "autograd/history.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 
 namespace upslope::autograd {
 namespace {
@@ -17,9 +18,12 @@ std::atomic<CallSiteDescriber> call_site_describer = nullptr;
 
 Tensor Step::saved(size_t slot) const { return node.read_saved(slot, is_grad_enabled()); }
 
-Shape Step::input_shape(size_t input) const {
-  const Edge& edge = node.inputs[input];
-  return to_shape(edge.node->outputs[edge.output].sizes);
+Shape Step::input_shape(size_t input) const { return node.input_shape(input); }
+
+Shape Node::input_shape(size_t input) const {
+  const Edge& edge = inputs[input];
+  if (JitTracer* jit = jit_tracer()) return jit->shape_of(edge);
+  return edge.node->outputs[edge.output].shape;
 }
 
 void Node::connect(TensorSpan tensors) {
@@ -35,7 +39,7 @@ void Node::connect(TensorSpan tensors) {
 void Node::describe_output(const Tensor& tensor) {
   outputs.push_back(
       tensor.defined()
-          ? Output{.dtype = tensor.dtype(), .sizes = tensor.sizes(), .device = &device_of(tensor)}
+          ? Output{.dtype = tensor.dtype(), .shape = tensor.shape(), .device = &device_of(tensor)}
           : Output{});
 }
 

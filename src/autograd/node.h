@@ -40,7 +40,7 @@ class Node : public std::enable_shared_from_this<Node> {
   // What the engine must know of an output. The tensor itself is not held, since it owns the node.
   struct Output {
     DType dtype = DType::float32;
-    Ints sizes;
+    Shape shape;
     // The tensor whose grad() accumulates this output's gradient, if any.
     std::weak_ptr<TensorImpl> grad_owner;
     Device* device = &cpu_device();
@@ -83,6 +83,9 @@ class Node : public std::enable_shared_from_this<Node> {
   size_t save(const Tensor& tensor);
   // Throws if the tensor was changed in place, or released.
   Tensor read_saved(size_t slot, bool with_history) const;
+
+  // Only for an input that requires a gradient.
+  Shape input_shape(size_t input) const;
 
   // Whether this is the node of a leaf tensor. Only those are never connected.
   bool is_leaf() const { return sequence == 0; }

@@ -23,7 +23,7 @@ Tensor weight_gradient(const Tensor& x, const Tensor& gradient, int64_t rank, bo
 // The inputs are x, w and perhaps a bias, whose gradient the engine sums down to its shape.
 Tensors differentiate_matmul(const Call& call) {
   Tensors outputs = call.run();
-  const bool is_transposed = call.inputs[1].strides().back() > 1;
+  const bool is_transposed = current_layout(call.inputs[1]).strides.back() > 1;
   const auto backward = [is_transposed](const Step& step) {
     Tensors gradients(step.needs.size());
     if (step.needs[0]) gradients[0] = matmul(step.grad(), transposed(step.saved(1)));

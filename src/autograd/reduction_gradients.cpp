@@ -5,6 +5,8 @@
 #include "autograd/gradients.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
+#include "ops/creation.h"
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
@@ -28,11 +30,7 @@ Tensors differentiate_sum(const Call& call, const ReduceOptions& options) {
   const auto backward = [axes = options.axes, is_mean](const Step& step) -> Tensors {
     const Shape shape = step.input_shape(0);
     Tensor gradient = with_kept_axes(step.grad(), shape, axes);
-    if (is_mean) {
-      Dim count = 1;
-      for (const int64_t axis : axes) count = count * shape[axis];
-      gradient = gradient / count.number();
-    }
+    if (is_mean) gradient = gradient / element_count(shape, axes);
     return {expand(gradient, shape)};
   };
   return call.record(is_mean ? "MeanFunction" : "SumFunction", call.run(), {}, backward);
@@ -82,7 +80,9 @@ Tensors differentiate_prod(const Call& call, const ReduceOptions& options) {
     // Partial products may leave float32's range. Not every GPU has float64.
     if (!is_cpu(device_of(x)))
       return {times_others(gradient, cast(x, compute_type(gradient.dtype())), axes)};
-    const Tensor quick = is_grad_enabled() ? Tensor() : times_others_by_division(gradient, x, axes);
+    const Tensor quick = is_grad_enabled() || !has_values(x)
+                             ? Tensor()
+                             : times_others_by_division(gradient, x, axes);
     return {quick.defined() ? quick : times_others(gradient, cast(x, DType::float64), axes)};
   };
   return call.record("ProdFunction", call.run(), {call.inputs[0]}, backward);

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "autograd/checkpoint.h"
+#include "core/jit_tracer.h"
 #include "core/weak_list.h"
 #include "upslope/grad_mode.h"
 #include "upslope/ops.h"
@@ -21,6 +22,7 @@ Tensor with_history(Tensor alias, const Edge* history) {
 
 SavedTensor::SavedTensor(const Tensor& tensor, bool allows_writes) : is_defined_(tensor.defined()) {
   if (!is_defined_) return;
+  if (JitTracer* jit = jit_tracer()) jit->note_use(tensor);
   const Storage& given = *tensor.impl().storage;
   const bool needs_copy = given.has_outside_writers() || &given == about_to_change;
   const Tensor copy = needs_copy ? detached_copy(tensor) : Tensor();
@@ -89,6 +91,7 @@ Tensor SavedTensor::read(const Edge* wanted_history) const {
   }
   Tensor alias = tensor_over(storage(), layout_, offset_);
   alias.impl().is_number = is_number_;
+  if (JitTracer* jit = jit_tracer()) jit->note_alias(alias, original_);
   return with_history(std::move(alias), wanted_history);
 }
 

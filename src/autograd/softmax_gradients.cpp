@@ -3,6 +3,7 @@
 
 #include "autograd/gradients.h"
 #include "core/dtype.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/reduce/softmax.h"
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
@@ -102,6 +103,7 @@ RowKind worst_row_kind(const Tensors& parts) {
     return scalar::where(scalar::lt(scalar::abs(peak) + excess, INFINITY),
                          scalar::lt(0, excess) * scalar::lt(excess, kMinSafeExcess), 2);
   });
+  if (!has_values(parts[0])) return RowKind::not_finite;
   const DType compute = parts[0].dtype();
   const Ints axes = axis_range(0, parts[0].rank());
   const ReduceOptions options{
@@ -159,7 +161,7 @@ Tensors differentiate_softmax(const Call& call) {
   const Ints axes = call.attrs.integers("axes");
   const Tensor x = call.inputs[0].detach();
   if (!IsLog && axes == Ints{x.rank() - 1} && is_cpu(device_of(x)) &&
-      cpu::suits_softmax_kernels(layout_of(x))) {
+      cpu::suits_softmax_kernels(current_layout(x))) {
     const Tensors outputs = call.run();
     return call.record("SoftmaxFunction", outputs, outputs, [](const Step& step) {
       return upslope::call(kSoftmaxGradientOp, Tensors{step.saved(0), step.grad()}, {});

@@ -31,12 +31,14 @@ Tensor arranged_gradient(const Step& step, bool was_channels_last) {
   if (!step.needs[0] || !step.needs[1] || is_traced(gradient) || !is_cpu(device_of(gradient)))
     return gradient;
   if (!was_channels_last) return contiguous(gradient);
-  return is_channels_last(layout_of(gradient))
+  return is_channels_last(current_layout(gradient))
              ? gradient
              : movedim(contiguous(movedim(gradient, 1, -1)), -1, 1);
 }
 
-bool has_channels_last(const Tensor& x) { return !is_traced(x) && is_channels_last(layout_of(x)); }
+bool has_channels_last(const Tensor& x) {
+  return !is_traced(x) && is_channels_last(current_layout(x));
+}
 
 Tensors differentiate_conv(const Call& call) {
   const Tensors outputs = call.run();

@@ -5,6 +5,7 @@
 #include "autograd/movement_gradients.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/deferred_call.h"
 #include "ops/elementwise/elementwise.h"
@@ -17,11 +18,11 @@ namespace {
 
 // Where a view lies in its base, so that the same part can be taken of the base's gradient.
 struct ViewGeometry {
-  explicit ViewGeometry(const TensorImpl& view)
-      : base_layout(view.base->layout),
-        view_layout(view.layout),
-        offset(view.offset - view.base->offset),
-        device(&view.storage->device()) {}
+  explicit ViewGeometry(const Tensor& view)
+      : base_layout(layout_of(Tensor(view.impl().base))),
+        view_layout(layout_of(view)),
+        offset(view.impl().offset - view.impl().base->offset),
+        device(&device_of(view)) {}
 
   // A new tensor with the base's sizes and strides.
   Tensor base_filled_with(const Tensor& values) const {
@@ -76,6 +77,7 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
 // Copies an operand that the write could change before it is read. The target itself needs no copy,
 // since each element is read before it is written.
 Tensor copy_if_overlapping(const Tensor& target, const Tensor& operand) {
+  if (jit_tracer() != nullptr) return operand;  // a graph's values never change
   const bool is_target = address_of(target).host() == address_of(operand).host() &&
                          layout_of(target) == layout_of(operand);
   return !is_target && may_overlap(target, operand) ? detached_copy(operand) : operand;
@@ -90,7 +92,7 @@ bool must_record_write(const Tensor& target, const Tensor& value) {
 
 // The checks that apply to every write, recorded or not.
 void check_write(std::string_view op, const Tensor& target, const Tensor& value) {
-  const Layout& layout = layout_of(target);
+  const Layout& layout = current_layout(target);
   if (target.impl().storage->is_read_only) {
     fail("{}: the tensor's memory is read-only; write to a clone", op);
   }
@@ -100,8 +102,8 @@ void check_write(std::string_view op, const Tensor& target, const Tensor& value)
         "clone",
         op);
   }
-  if (value.rank() > 0 && value.sizes() != layout.sizes &&
-      broadcast_shapes(op, target.shape(), value.shape()) != target.shape()) {
+  if (value.rank() > 0 && value.impl().layout.sizes != layout.sizes &&
+      !may_be_equal(broadcast_shapes(op, target.shape(), value.shape()), target.shape())) {
     fail("{}: cannot write {} values into a tensor of shape {}", op, value.shape(), target.shape());
   }
 }
@@ -114,7 +116,7 @@ void note_write(const Tensor& target, const Tensor& value, bool reads_old_values
   storage.note_write();
   if (is_floating(value.dtype()) && !value.impl().storage->is_independent) {
     storage.is_independent.store(false, std::memory_order_relaxed);
-  } else if (!reads_old_values && storage.bytes() == layout_of(target).bytes()) {
+  } else if (!reads_old_values && storage.bytes() == target.impl().layout.bytes()) {
     storage.is_independent = !target.impl().history.node && !storage.has_outside_writers();
   }
 }
@@ -137,7 +139,7 @@ void assign(std::string_view op, const Tensor& target, const Tensor& value, bool
   if (must_record_write(target, value)) {
     check_recordable_write(op, target);
     Tensor fitted = cast(value, target.dtype());
-    if (fitted.sizes() != target.sizes()) fitted = expand(fitted, target.shape());
+    if (fitted.shape() != target.shape()) fitted = expand(fitted, target.shape());
     pass_history(target, fitted, is_temporary);
   }
   take_snapshots(target.impl().storage);
@@ -245,7 +247,7 @@ void update_by_scatter(std::string_view op, const Scatter& scatter, Guard guard)
 }
 
 bool is_writable(const Tensor& target) {
-  return !target.impl().storage->is_read_only && !layout_of(target).repeats_elements();
+  return !target.impl().storage->is_read_only && !current_layout(target).repeats_elements();
 }
 
 void check_recordable_write(std::string_view op, const Tensor& target) {
@@ -286,10 +288,9 @@ void record_write(const Tensor& target, const Tensor& value) {
       return {base_grad, value_grad};
     };
   };
-  const auto node =
-      target.impl().base
-          ? make_builtin_node("WriteFunction", inputs, replace_part(ViewGeometry(target.impl())))
-          : make_builtin_node("CopyFunction", inputs, replace_all);
+  const auto node = target.impl().base ? make_builtin_node("WriteFunction", inputs,
+                                                           replace_part(ViewGeometry(target)))
+                                       : make_builtin_node("CopyFunction", inputs, replace_all);
   if (!node->inputs[0].node && !node->inputs[1].node) return;
   set_history(base, node->add_output(base));
   ++base.impl().recorded_writes;
@@ -307,7 +308,7 @@ void rebuild_view_history(const Tensor& view) {
   }
   const Tensor base(impl.base);
   if (!impl.view_origin && base.impl().history.node) {
-    ViewGeometry geometry(impl);
+    ViewGeometry geometry(view);
     // The elements along an expanded axis are one element of the base: sum their gradients.
     Ints repeated_axes;
     for (int64_t axis = 0; axis < view.rank(); ++axis) {

@@ -14,6 +14,8 @@
 namespace upslope {
 namespace {
 
+bool exceeds(Dim size, int64_t number) { return size.is_number() && size.number() > number; }
+
 // A total order on sizes that depends only on what they say. The order of DimCodes would not do: it
 // is the order in which the process first met the expressions, and it would reach .om files.
 // Expressions come before numbers, and names are in alphabetical order.
@@ -129,7 +131,7 @@ Dim divide_by_number(Dim dividend, int64_t divisor) {
   }
   const int64_t constant = rest.contains({}) ? rest.at({}) : 0;
   const DimParts inner = parts_of(remainder - constant);
-  if (inner.op == DimOp::floor_div && surely_less(0, inner.right)) {
+  if (inner.op == DimOp::floor_div && exceeds(inner.right, 0)) {
     return to_dim(whole) + floor_div(inner.left + inner.right * constant, inner.right * divisor);
   }
   return to_dim(whole) + atom(DimOp::floor_div, remainder, divisor);
@@ -147,7 +149,7 @@ Dim broadcast(Dim a, Dim b) {
     const DimParts parts = parts_of(whole);
     if (parts.op == DimOp::broadcast && (parts.left == part || parts.right == part)) return whole;
     // min(part, c) with c > 1, the length of a slice of a position table, is 1 only if `part` is.
-    if (parts.op == DimOp::min && parts.left == part && surely_less(1, parts.right)) return part;
+    if (parts.op == DimOp::min && parts.left == part && exceeds(parts.right, 1)) return part;
   }
   return commutative_atom(DimOp::broadcast, a, b);
 }
@@ -215,7 +217,7 @@ Dim floor_div(Dim a, Dim b) {
   if (a.is_number() && b.is_number()) return divide_down(a.number(), b.number());
   if (a == b) return 1;
   if (const auto quotient = divide_exactly(a, b)) return *quotient;
-  if (surely_less(0, b)) return divide_by_number(a, b.number());
+  if (exceeds(b, 0)) return divide_by_number(a, b.number());
   return atom(DimOp::floor_div, a, b);
 }
 
@@ -242,6 +244,18 @@ Dim combine(DimOp op, Dim left, Dim right) {
     default:
       fail("{} is not an operation on two sizes", static_cast<int>(op));
   }
+}
+
+bool symbols_differ(Dim a, Dim b) {
+  if (const std::optional<int64_t> gap = constant_difference(a, b)) return *gap != 0;
+  JitTracer* const jit = jit_tracer();
+  return jit != nullptr && jit->can_test(a - b) && !jit->is_zero(a - b);
+}
+
+bool symbol_is_less(Dim a, Dim b) {
+  if (const std::optional<int64_t> gap = constant_difference(a, b)) return *gap < 0;
+  JitTracer* const jit = jit_tracer();
+  return jit != nullptr && jit->can_test(b - a) && jit->is_positive(b - a);
 }
 
 std::optional<int64_t> constant_difference(Dim a, Dim b) {

@@ -40,15 +40,18 @@ inline Dim ceil_div(Dim a, Dim b) { return floor_div(a + b - 1, b); }
 // a - b, if that is a number whatever the names stand for.
 std::optional<int64_t> constant_difference(Dim a, Dim b);
 
+// The two below, where a size is symbolic.
+bool symbols_differ(Dim a, Dim b);
+bool symbol_is_less(Dim a, Dim b);
+
 // These two answer false when the sizes' names leave it open. The shape rules run again on numbers
-// when a plan is made, which settles every such check.
+// when a plan is made, which settles every such check. Under jit they answer for the call that is
+// traced, and the trace then serves only calls that agree.
 inline bool surely_differ(Dim a, Dim b) {
-  if (a.is_number() && b.is_number()) return a != b;
-  return constant_difference(a, b).value_or(0) != 0;
+  return a.is_number() && b.is_number() ? a != b : symbols_differ(a, b);
 }
 inline bool surely_less(Dim a, Dim b) {
-  if (a.is_number() && b.is_number()) return a.number() < b.number();
-  return constant_difference(a, b).value_or(0) < 0;
+  return a.is_number() && b.is_number() ? a.number() < b.number() : symbol_is_less(a, b);
 }
 
 // Named sizes are never negative; this follows that through sums, products and quotients.

@@ -1,6 +1,5 @@
 #include "core/jit_tracer.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace upslope {
@@ -26,12 +25,5 @@ void JitScope::leave() {
 }
 
 void JitScope::stop() { thread_tracer = nullptr; }
-
-bool are_equal(const Shape& a, const Shape& b) {
-  if (a == b) return true;
-  JitTracer* const jit = jit_tracer();
-  return jit != nullptr && may_be_equal(a, b) &&
-         std::ranges::equal(a, b, [&](Dim x, Dim y) { return jit->is_zero(x - y); });
-}
 
 }  // namespace upslope

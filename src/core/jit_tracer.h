@@ -22,9 +22,12 @@ class JitTracer {
  public:
   virtual ~JitTracer() = default;
 
+  // No two traces have the same.
+  virtual uint64_t id() const = 0;
+
   // Stands for an operator's call.
   virtual Tensors record(const Op& op, std::span<const Tensor> inputs, const Attrs& attrs) = 0;
-  // Stands for an in-place write. The value has the target's type, and broadcasts to it.
+  // Stands for overwrite().
   virtual void write(const Tensor& target, const Tensor& value) = 0;
   // Stands for mirror_on().
   virtual Tensor copy_to(Device& device, const Tensor& tensor) = 0;
@@ -60,10 +63,14 @@ class JitTracer {
 
   // The tensor's shape, with its symbolic sizes.
   virtual Shape shape_of(const Tensor& tensor) = 0;
+  // The same for the tensor whose history that is, which may be older than the trace.
+  virtual Shape shape_of(const autograd::Edge& edge) = 0;
   // The size's value in this call.
   virtual int64_t example_of(Dim size) = 0;
   // The same, and the compiled code will serve only calls in which the size has that value.
   virtual int64_t fix(Dim size) = 0;
+  // False if the size depends on data. The two below then refuse.
+  virtual bool can_test(Dim gap) = 0;
   // Whether `gap` is above 0, or is 0. The compiled code will serve only calls that agree.
   virtual bool is_positive(Dim gap) = 0;
   virtual bool is_zero(Dim gap) = 0;
@@ -112,8 +119,5 @@ inline bool has_values(const Tensor& tensor) {
 
 // Whether the tensor has no elements. Unlike numel(), it leaves symbolic sizes as they are.
 inline bool is_empty(const Tensor& tensor) { return product(tensor.shape()) == 0; }
-
-// Whether the sizes are equal. Under jit, symbolic ones are compared by their values in this call.
-bool are_equal(const Shape& a, const Shape& b);
 
 }  // namespace upslope

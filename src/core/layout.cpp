@@ -78,6 +78,14 @@ Ints axis_order(const Layout& layout) {
   return order;
 }
 
+bool have_same_elements(const Layout& a, const Layout& b) {
+  if (a.dtype != b.dtype || a.sizes != b.sizes) return false;
+  for (int64_t axis = 0; axis < a.rank(); ++axis) {
+    if (a.sizes[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
+
 Layout broadcast_layout(const Layout& layout, const Ints& sizes) {
   Layout result{layout.dtype, sizes, Ints(sizes.size(), 0)};
   const int64_t added = result.rank() - layout.rank();

@@ -61,6 +61,9 @@ bool is_channels_last(const Layout& layout);
 // The axes from the largest stride to the smallest. Broadcast axes and those of size 1 stay put.
 Ints axis_order(const Layout& layout);
 
+// Whether each element lies at the same place in both. An axis of size 1 may have any stride.
+bool have_same_elements(const Layout& a, const Layout& b);
+
 // The same elements seen with `sizes`, repeated along new axes and axes of size 1.
 Layout broadcast_layout(const Layout& layout, const Ints& sizes);
 Layout permuted_layout(const Layout& layout, const Ints& order);

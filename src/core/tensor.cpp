@@ -4,8 +4,15 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/jit_tracer.h"
 
 namespace upslope {
+namespace {
+
+// Whether the tensor's sizes may be symbolic. Reading those as numbers throws, or tells jit.
+bool has_symbols(const Tensor& tensor) { return is_traced(tensor) || jit_tracer() != nullptr; }
+
+}  // namespace
 
 void Tensor::throw_undefined() { fail("the tensor is undefined: it was never given a value"); }
 
@@ -22,26 +29,28 @@ int64_t Tensor::rank() const { return impl().layout.rank(); }
 std::string Tensor::device() const { return device_of(*this).name(); }
 
 Shape Tensor::shape() const {
+  if (JitTracer* jit = jit_tracer()) return jit->shape_of(*this);
   Shape shape;
   for (const int64_t code : impl().layout.sizes) shape.push_back(DimCode::to_dim(code));
   return shape;
 }
 
 Dim Tensor::dim(int64_t axis) const {
-  return DimCode::to_dim(impl().layout.sizes[wrap_axis("size", axis, rank())]);
+  axis = wrap_axis("size", axis, rank());
+  return jit_tracer() != nullptr ? shape()[axis] : DimCode::to_dim(impl().layout.sizes[axis]);
 }
 
 const Ints& Tensor::sizes() const {
-  if (is_traced(*this)) to_sizes(shape());
+  if (has_symbols(*this)) to_sizes(shape());
   return impl().layout.sizes;
 }
 
 int64_t Tensor::numel() const {
-  return is_traced(*this) ? product(shape()).number() : impl().layout.count();
+  return has_symbols(*this) ? product(shape()).number() : impl().layout.count();
 }
 
 const Ints& Tensor::strides() const { return layout_of(*this).strides; }
-bool Tensor::is_contiguous() const { return layout_of(*this).is_contiguous(); }
+bool Tensor::is_contiguous() const { return current_layout(*this).is_contiguous(); }
 
 const void* Tensor::typed_data(DType wanted) const {
   if (wanted != dtype()) fail("data: the tensor holds {}, not {}", dtype(), wanted);
@@ -52,14 +61,20 @@ const void* Tensor::typed_data(DType wanted) const {
 
 TensorType type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
 
-const Layout& layout_of(const Tensor& tensor) {
+const Layout& current_layout(const Tensor& tensor) {
   if (is_traced(tensor))
     fail("a tensor's value is needed, which is not known until the model runs");
   return tensor.impl().layout;
 }
 
+const Layout& layout_of(const Tensor& tensor) {
+  if (jit_tracer() != nullptr) tensor.sizes();
+  return current_layout(tensor);
+}
+
 Address address_of(const Tensor& tensor) {
-  layout_of(tensor);
+  current_layout(tensor);
+  if (JitTracer* jit = jit_tracer()) jit->note_read(tensor);
   return tensor.impl().storage->address() + tensor.impl().offset;
 }
 
@@ -68,7 +83,9 @@ Tensor tensor_over(std::shared_ptr<Storage> storage, Layout layout, int64_t offs
   impl->layout = std::move(layout);
   impl->storage = std::move(storage);
   impl->offset = offset;
-  return Tensor(std::move(impl));
+  Tensor tensor(std::move(impl));
+  if (JitTracer* jit = jit_tracer()) jit->note_new(tensor);
+  return tensor;
 }
 
 Tensor allocate_tensor(Layout layout, Device& device) {
@@ -85,6 +102,7 @@ Tensor alias_of(const Tensor& tensor) {
     alias.impl().stands_for = impl.stands_for;
     alias.impl().storage = impl.storage;
   }
+  if (JitTracer* jit = jit_tracer()) jit->note_alias(alias, tensor.shared_impl());
   return alias;
 }
 
@@ -124,6 +142,7 @@ void transfer(Device& target, Address to, Device& source, Address from, size_t b
 
 Tensor mirror_on(Device& device, const Tensor& tensor) {
   if (&device_of(tensor) == &device) return tensor;
+  if (JitTracer* jit = jit_tracer()) return jit->copy_to(device, tensor);
   const auto [before, after] = extent_of(layout_of(tensor));
   auto storage = std::make_shared<Storage>(device, before + after);
   transfer(device, storage->address(), device_of(tensor), address_of(tensor) + -before,

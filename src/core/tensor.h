@@ -69,6 +69,9 @@ TensorType type_of(const Tensor& tensor);
 // These throw for a traced tensor.
 const Layout& layout_of(const Tensor& tensor);
 Address address_of(const Tensor& tensor);
+// layout_of(), for a choice that changes no result, such as that of a kernel. Under jit it is the
+// layout in this call, and it leaves symbolic sizes as they are.
+const Layout& current_layout(const Tensor& tensor);
 
 // `layout` must be dense.
 Tensor allocate_tensor(Layout layout, Device& device = cpu_device());

@@ -40,6 +40,8 @@ class GraphBuilder final : public Tracer {
 
   // The enclosing graphs' tensors that became inputs, in the order of those inputs.
   const Tensors& captured() const { return captured_; }
+  // The graph so far.
+  const Graph& graph() const { return graph_; }
   // Removes dead nodes and returns the graph.
   Graph finish();
 

@@ -31,29 +31,6 @@ struct Exporter::State {
   }
 };
 
-namespace {
-
-bool is_plain_copy(const Op& op, TensorSpan inputs, const Attrs& attrs) {
-  return &op == &kElementwiseOp && inputs.size() == 1 &&
-         attrs.get<ProgramPtr>("program")->is_identity() &&
-         attrs.get<DType>("dtype") == inputs[0].dtype();
-}
-
-// The inverse of a view: returns `source` with the viewed elements replaced by `part`.
-Tensor write_through_view(const Op& op, const Attrs& attrs, const Tensor& source,
-                          const Tensor& part) {
-  if (&op == &kSliceOp) {
-    return insert(source, part, attrs.get<Shape>("starts"), attrs.get<Shape>("steps"));
-  }
-  if (&op != &kPermuteOp) return reshape(part, source.shape());
-  const Ints order = attrs.integers("order");
-  Ints inverse = order;
-  for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
-  return permute(part, inverse);
-}
-
-}  // namespace
-
 Tensor Exporter::proxy(StatePtr state) const {
   Tensor tensor = traced_tensor(type_of(state->value), trace_, -1);
   tensor.impl().storage = state->example.impl().storage;

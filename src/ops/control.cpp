@@ -2,6 +2,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -33,6 +34,7 @@ Shape read_sizes(const Tensor& values) {
   const Tensor list = mirror_on(cpu_device(), known(contiguous(as_list(values))));
   if (list.size(0) > kMaxSizes)
     fail("a list of {} sizes is over the limit of {}", list.size(0), kMaxSizes);
+  if (jit_tracer() != nullptr && !has_values(list)) return jit_tracer()->read_sizes(list);
   Shape sizes;
   for (int64_t i = 0; i < list.size(0); ++i) {
     sizes.push_back(is_traced(list) ? tracer()->new_size() : list.data<int64_t>()[i]);

@@ -46,6 +46,15 @@ Tensor sizes_tensor(const Shape& sizes) { return call_one(kSizesOp, {}, {{"value
 
 Tensor size_tensor(Dim size) { return reshape(sizes_tensor({size}), {}); }
 
+Tensor element_count(const Shape& shape, const Ints& axes) {
+  Dim count = 1;
+  for (const int64_t axis : axes) count = count * shape[axis];
+  if (count.is_number()) return count.number();
+  Tensor number = size_tensor(count);
+  number.impl().is_number = true;
+  return number;
+}
+
 Tensor positions_along(Dim count, int64_t axis, int64_t rank) {
   return along_axis(arange(count), axis, rank);
 }

@@ -8,6 +8,8 @@ namespace upslope {
 Tensor sizes_tensor(const Shape& sizes);
 // One size, as a 0-d int64 tensor.
 Tensor size_tensor(Dim size);
+// How many elements those axes hold, as a plain number that may follow from symbolic sizes.
+Tensor element_count(const Shape& shape, const Ints& axes);
 
 // 0, 1, ..., count - 1, shaped to lie along that axis of a tensor of that rank.
 Tensor positions_along(Dim count, int64_t axis, int64_t rank);

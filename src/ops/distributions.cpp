@@ -2,6 +2,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "ops/checks.h"
 #include "ops/dispatch/devices.h"
 #include "ops/random.h"
 #include "upslope/ops.h"
@@ -10,12 +11,12 @@ namespace upslope {
 
 Tensor draw_uniform(const Shape& shape, DType dtype) {
   return eager_tracer() != nullptr ? random_values(shape, dtype, false, {})
-                                   : rand(to_sizes(shape), dtype);
+                                   : draw_floats(shape, dtype, false);
 }
 
 Tensor draw_normal(const Shape& shape, DType dtype) {
   return eager_tracer() != nullptr ? random_values(shape, dtype, true, {})
-                                   : randn(to_sizes(shape), dtype);
+                                   : draw_floats(shape, dtype, true);
 }
 
 Tensor uniform_like(const Tensor& x, double low, double high) {
@@ -28,8 +29,9 @@ Tensor normal_like(const Tensor& x, double mean, double deviation) {
 }
 
 Tensor bernoulli_like(const Tensor& x, const Tensor& p, DType dtype) {
-  if (tracer() == nullptr && all(logical_and(ge(p, 0), le(p, 1))).item() == 0)
-    fail("bernoulli: each probability must be from 0 to 1");
+  check_range(p, 0, 1, []() -> std::string {
+    return "bernoulli: each probability must be from 0 to 1, not {}";
+  });
   return lt(to_device(draw_uniform(x.shape(), dtype), device_of(x)), p);
 }
 

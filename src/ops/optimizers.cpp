@@ -5,9 +5,13 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "core/threads.h"
 #include "kernels/cpu/elementwise/assignments.h"
+#include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/movement/rearrange.h"
+#include "upslope/ops.h"
 
 namespace upslope {
 namespace {
@@ -26,26 +30,39 @@ class Update {
   }
   void assign(int operand, const Expr& value) { formulas_.emplace_back(operand, value); }
 
-  void apply(const ParameterStates& states) const {
+  std::vector<double> apply(const ParameterStates& states, const Tensor& given_numbers) const {
+    if (states.empty()) return numbers_;
+    const Tensors numbers(numbers_.begin(), numbers_.end());
     std::vector<cpu::Assignment> assignments;
     assignments.reserve(formulas_.size());
     const int input_count = operands_ + static_cast<int>(numbers_.size());
     for (const auto& [target, value] : formulas_)
       assignments.push_back({target, make_program("step", input_count, value)});
-    for (const std::vector<Tensor>& state : states) {
+    for (int64_t row = 0; row < std::ssize(states); ++row) {
+      const std::vector<Tensor>& state = states[row];
       check(state);
-      Tensors inputs(state.begin(), state.end());
-      inputs.append(numbers_.begin(), numbers_.end());
       const DType compute = compute_type(state[0].dtype());
-      const bool is_one_pass = std::ranges::all_of(state, [](const Tensor& tensor) {
-        return tensor.is_contiguous() && is_cpu(device_of(tensor));
-      });
+      Tensors inputs(state.begin(), state.end());
+      if (given_numbers.defined()) {
+        const Tensor own = cast(select(given_numbers, 0, row), compute);
+        for (const Tensor& number : unbind(to_device(own, device_of(state[0])), 0))
+          inputs.push_back(number);
+      } else {
+        inputs.append(numbers.begin(), numbers.end());
+      }
+      const bool is_one_pass =
+          std::ranges::all_of(state,
+                              [](const Tensor& tensor) {
+                                return tensor.is_contiguous() && is_cpu(device_of(tensor));
+                              }) &&
+          jit_tracer() == nullptr;
       if (is_one_pass) assign_in_one_pass(assignments, inputs, compute);
       for (const auto& [target, program] : assignments) {
         if (!is_one_pass) evaluate_into(state[target], program, compute, inputs);
         state[target].impl().storage->note_write();
       }
     }
+    return numbers_;
   }
 
  private:
@@ -81,7 +98,7 @@ class Update {
   }
 
   int operands_;
-  Tensors numbers_;
+  std::vector<double> numbers_;
   std::vector<std::pair<int, Expr>> formulas_;
 };
 
@@ -94,7 +111,8 @@ Expr gradient_in(Update& update, bool maximizes, double weight_decay) {
 
 }  // namespace
 
-void sgd_step(const ParameterStates& states, const SgdOptions& options) {
+std::vector<double> sgd_step(const ParameterStates& states, const SgdOptions& options,
+                             const Tensor& numbers) {
   Update update(kFirstState + (options.momentum != 0 ? 1 : 0));
   Expr direction = gradient_in(update, options.maximizes, options.weight_decay);
   if (options.momentum != 0) {
@@ -106,10 +124,11 @@ void sgd_step(const ParameterStates& states, const SgdOptions& options) {
     direction = options.is_nesterov ? direction + velocity * momentum : velocity;
   }
   update.assign(kParameter, Expr::input(kParameter) - direction * update.number(options.rate));
-  update.apply(states);
+  return update.apply(states, numbers);
 }
 
-void adam_step(const ParameterStates& states, const AdamOptions& options) {
+std::vector<double> adam_step(const ParameterStates& states, const AdamOptions& options,
+                              const Tensor& numbers) {
   Update update(kFirstState + (options.is_amsgrad ? 3 : 2));
   const Expr gradient =
       gradient_in(update, options.maximizes, options.decouples_decay ? 0 : options.weight_decay);
@@ -131,7 +150,7 @@ void adam_step(const ParameterStates& states, const AdamOptions& options) {
   update.assign(
       kParameter,
       kept - first * rate / (scalar::sqrt(second) + update.number(options.epsilon * root)));
-  update.apply(states);
+  return update.apply(states, numbers);
 }
 
 }  // namespace upslope

@@ -11,6 +11,10 @@ namespace upslope {
 // be float32: squared gradients underflow in float16, and running averages stall in bfloat16.
 using ParameterStates = std::vector<std::vector<Tensor>>;
 
+// The steps below return the numbers in their formulas, which follow from the options. Jitted code
+// takes those as an input, so that a new rate needs no new trace: it asks for them with no states,
+// and passes `numbers`, a float64 matrix with such a row for each parameter, to use in their place.
+
 struct SgdOptions {
   double rate = 0;
   double momentum = 0;  // if not 0, the state is a velocity
@@ -20,7 +24,8 @@ struct SgdOptions {
   bool maximizes = false;
   bool is_first = false;
 };
-void sgd_step(const ParameterStates& states, const SgdOptions& options);
+std::vector<double> sgd_step(const ParameterStates& states, const SgdOptions& options,
+                             const Tensor& numbers = {});
 
 struct AdamOptions {
   double rate = 0;
@@ -33,6 +38,7 @@ struct AdamOptions {
   bool maximizes = false;
   double step = 1;
 };
-void adam_step(const ParameterStates& states, const AdamOptions& options);
+std::vector<double> adam_step(const ParameterStates& states, const AdamOptions& options,
+                              const Tensor& numbers = {});
 
 }  // namespace upslope

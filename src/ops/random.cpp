@@ -9,6 +9,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "core/locks.h"
 #include "core/tensor.h"
 #include "kernels/cpu/random.h"
@@ -29,45 +30,6 @@ RandomState& current_state() {
   return replayed != nullptr ? *replayed : shared;
 }
 
-// A tensor of the next random draws. convert(words, elements) turns a block of words into elements,
-// `PerWord` from each.
-template <typename T, int PerWord = 1, typename Convert>
-Tensor draw(const Ints& sizes, const Convert& convert) {
-  if (eager_tracer() != nullptr) fail("of random numbers, only rand and randn can be exported");
-  Tensor result = empty(sizes, dtype_of<T>());
-  result.impl().storage->is_independent = true;
-  const int64_t count = result.numel();
-  RandomState state;
-  {
-    const std::lock_guard lock(state_mutex);
-    state = current_state();
-    current_state().drawn += ceil_div(count, 2 * PerWord);
-  }
-  T* const out = address_of(result).host<T>();
-  cpu::draw_words(state.seed, state.drawn, ceil_div(count, PerWord),
-                  [&](cpu::RandomWords words, int64_t start) {
-                    const int64_t first = start * PerWord;
-                    convert(words, std::span(out + first,
-                                             std::min(std::ssize(words) * PerWord, count - first)));
-                  });
-  return result;
-}
-
-// A tensor of the words' own bits.
-template <typename T>
-Tensor draw_bits(const Ints& sizes) {
-  return draw<T, sizeof(uint64_t) / sizeof(T)>(sizes, [](cpu::RandomWords words, std::span<T> out) {
-    std::memcpy(out.data(), words.data(), out.size_bytes());
-  });
-}
-
-template <typename Convert>
-Tensor draw_floats(std::string_view op, const Ints& sizes, DType dtype, const Convert& convert) {
-  if (!is_floating(dtype)) fail("{}: needs a floating type, not {}; use randint", op, dtype);
-  return dtype == DType::float64 ? draw<double>(sizes, convert)
-                                 : cast(draw<float>(sizes, convert), dtype);
-}
-
 // No more digits than the type has, so that nothing rounds up to 1.
 int uniform_digits(DType dtype) {
   if (item_size(dtype) == 2) return dtype == DType::float16 ? 11 : 8;
@@ -76,6 +38,99 @@ int uniform_digits(DType dtype) {
 
 uint64_t below(uint64_t bits, uint64_t limit) {
   return static_cast<uint64_t>((static_cast<__uint128_t>(bits) * limit) >> 64);
+}
+
+// What draws are turned into.
+enum class DrawKind : uint8_t {
+  uniform,  // takes the attribute `digits`
+  normal,
+  integers,  // takes `low` and `high`
+  bits,      // the words as they are
+  permutation,
+};
+
+// Each draw gives two words, and each word one element, or several of bits.
+Dim draws_for(Dim count, const Attrs& attrs) {
+  const bool is_bits = static_cast<DrawKind>(attrs.integer("kind")) == DrawKind::bits;
+  return ceil_div(
+      count, Dim(is_bits ? 16 / static_cast<int64_t>(item_size(attrs.get<DType>("dtype"))) : 2));
+}
+
+// Fills `count` elements with the draws from `state` on.
+void fill_with_draws(Address target, int64_t count, RandomState state, const Attrs& attrs) {
+  const auto kind = static_cast<DrawKind>(attrs.integer("kind"));
+  const DType dtype = attrs.get<DType>("dtype");
+  const auto bytes = count * static_cast<int64_t>(item_size(dtype));
+  const auto draw = [&](int64_t words, FunctionRef<void(cpu::RandomWords, int64_t)> convert) {
+    cpu::draw_words(state.seed, state.drawn, words, convert);
+  };
+  const auto draw_reals = [&](auto* out) {
+    const int digits = kind == DrawKind::uniform ? static_cast<int>(attrs.integer("digits")) : 0;
+    draw(count, [&](cpu::RandomWords words, int64_t start) {
+      if (kind == DrawKind::normal) return cpu::to_normal(words, out + start);
+      cpu::to_uniform(words, digits, out + start);
+    });
+  };
+  if (dtype == DType::float64) return draw_reals(target.host<double>());
+  if (dtype == DType::float32) return draw_reals(target.host<float>());
+  auto* const integers = target.host<int64_t>();
+  if (kind == DrawKind::integers) {
+    const auto first = static_cast<uint64_t>(attrs.integer("low"));
+    const uint64_t span = static_cast<uint64_t>(attrs.integer("high")) - first;
+    return draw(count, [&](cpu::RandomWords words, int64_t start) {
+      std::ranges::transform(words, integers + start,
+                             [=](uint64_t bits) { return first + below(bits, span); });
+    });
+  }
+  draw(ceil_div(bytes, 8), [&](cpu::RandomWords words, int64_t start) {
+    std::memcpy(target.host() + 8 * start, words.data(),
+                std::min(8 * std::ssize(words), bytes - 8 * start));
+  });
+  // Fisher and Yates's shuffle from the inside out: each draw is read before it is replaced.
+  for (int64_t i = 0; kind == DrawKind::permutation && i < count; ++i) {
+    const uint64_t other = below(integers[i], i + 1);
+    integers[i] = integers[other];
+    integers[other] = i;
+  }
+}
+
+// A draw of jitted code. Its input is a RandomState, from which it skips `offset` draws. So it is a
+// pure function, and gives eager's numbers wherever the compiler moves it. No file holds it.
+const Op kDrawOp{
+    .name = "draw",
+    .shape_rule =
+        [](std::span<const TensorType>, const Attrs& attrs) {
+          return TensorTypes{{attrs.get<DType>("dtype"), attrs.get<Shape>("shape")}};
+        },
+    .kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          const auto offset = static_cast<uint64_t>(attrs.integers("offset")[0]);
+          return kernel_of(
+              [count = operands.outputs[0].count(), offset, attrs](const Launch& launch) {
+                const auto* state = launch.inputs[0].host<uint64_t>();
+                fill_with_draws(launch.outputs[0], count, {state[0], state[1] + offset}, attrs);
+              });
+        },
+};
+
+// A tensor of the next random draws.
+Tensor draw(DrawKind kind, const Shape& shape, DType dtype, Attrs attrs = {}) {
+  if (eager_tracer() != nullptr) fail("of random numbers, only rand and randn can be exported");
+  attrs.set("kind", static_cast<int64_t>(kind));
+  attrs.set("dtype", dtype);
+  Tensor result;
+  if (JitTracer* jit = jit_tracer()) {
+    const auto [state, offset] = jit->reserve_draws(draws_for(product(shape), attrs));
+    attrs.set("shape", shape);
+    attrs.set("offset", Shape{offset});
+    result = call_one(kDrawOp, {state}, attrs);
+  } else {
+    result = empty(to_sizes(shape), dtype);
+    fill_with_draws(address_of(result), result.numel(),
+                    take_draws(draws_for(result.numel(), attrs).number()), attrs);
+  }
+  result.impl().storage->is_independent = true;
+  return result;
 }
 
 KernelPtr random_kernel(const Operands& operands, const Attrs& attrs) {
@@ -143,14 +198,24 @@ Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, in
 }
 
 RandomState random_state() {
+  if (JitTracer* jit = jit_tracer()) jit->refuse("it reads the state of the random numbers");
   const std::lock_guard lock(state_mutex);
   return current_state();
 }
 
 void set_random_state(RandomState state) {
+  if (JitTracer* jit = jit_tracer()) jit->refuse("it seeds the random numbers; do that outside");
   const std::lock_guard lock(state_mutex);
   current_state() = state;
 }
+
+RandomState take_draws(int64_t count) {
+  const std::lock_guard lock(state_mutex);
+  RandomState& state = current_state();
+  return {state.seed, std::exchange(state.drawn, state.drawn + count)};
+}
+
+Tensor to_tensor(RandomState state) { return tensor<uint64_t>({state.seed, state.drawn}); }
 
 void manual_seed(uint64_t seed) { set_random_state({seed, 0}); }
 
@@ -159,16 +224,16 @@ RandomReplay::RandomReplay(RandomState state)
 
 RandomReplay::~RandomReplay() { replayed = previous_; }
 
-Tensor rand(const Ints& sizes, DType dtype) {
-  return draw_floats("rand", sizes, dtype, [dtype](cpu::RandomWords words, auto out) {
-    cpu::to_uniform(words, uniform_digits(dtype), out.data());
-  });
+Tensor draw_floats(const Shape& shape, DType dtype, bool is_normal) {
+  if (!is_floating(dtype))
+    fail("{}: needs a floating type, not {}; use randint", is_normal ? "randn" : "rand", dtype);
+  return cast(draw(is_normal ? DrawKind::normal : DrawKind::uniform, shape, compute_type(dtype),
+                   {{"digits", int64_t{uniform_digits(dtype)}}}),
+              dtype);
 }
 
-Tensor randn(const Ints& sizes, DType dtype) {
-  return draw_floats("randn", sizes, dtype,
-                     [](cpu::RandomWords words, auto out) { cpu::to_normal(words, out.data()); });
-}
+Tensor rand(const Ints& sizes, DType dtype) { return draw_floats(to_shape(sizes), dtype, false); }
+Tensor randn(const Ints& sizes, DType dtype) { return draw_floats(to_shape(sizes), dtype, true); }
 
 Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
   if (low >= high) fail("randint: low must be less than high, but they are {} and {}", low, high);
@@ -177,13 +242,9 @@ Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
       fail("randint: {} cannot hold {}", dtype, bound);
     }
   }
-  const auto first = static_cast<uint64_t>(low);
-  const uint64_t span = static_cast<uint64_t>(high) - first;
-  const auto convert = [=](cpu::RandomWords words, std::span<int64_t> out) {
-    std::ranges::transform(words, out.begin(),
-                           [=](uint64_t bits) { return first + below(bits, span); });
-  };
-  return cast(draw<int64_t>(sizes, convert), dtype);
+  return cast(
+      draw(DrawKind::integers, to_shape(sizes), DType::int64, {{"low", low}, {"high", high}}),
+      dtype);
 }
 
 Tensor dropout(const Tensor& x, double share) {
@@ -201,21 +262,11 @@ Tensor dropout(const Tensor& x, double share) {
   }
   // Sixteen random bits for each element give the probability to within 2^-17, at a quarter of
   // rand's cost.
-  const Tensor draws = draw_bits<uint16_t>(x.sizes());
+  const Tensor draws = draw(DrawKind::bits, x.shape(), DType::uint16);
   return elementwise(program, {x, mirror_on(device_of(x), draws), std::round(share * 65536), gain},
                      floating_type(x.dtype()));
 }
 
-Tensor randperm(int64_t count) {
-  Tensor order = draw_bits<int64_t>({count});
-  // Fisher and Yates's shuffle from the inside out: each draw is read before it is replaced.
-  auto* const values = address_of(order).host<int64_t>();
-  for (int64_t i = 0; i < count; ++i) {
-    const uint64_t other = below(values[i], i + 1);
-    values[i] = values[other];
-    values[other] = i;
-  }
-  return order;
-}
+Tensor randperm(int64_t count) { return draw(DrawKind::permutation, {count}, DType::int64); }
 
 }  // namespace upslope

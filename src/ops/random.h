@@ -16,6 +16,11 @@ struct RandomState {
 
 RandomState random_state();
 void set_random_state(RandomState state);
+// Returns the state, and moves it on by that many draws.
+RandomState take_draws(int64_t count);
+
+// Its two fields, as uint64.
+Tensor to_tensor(RandomState state);
 
 // While it lives, this thread draws from `state` and leaves the shared one as it is.
 class RandomReplay {
@@ -29,6 +34,9 @@ class RandomReplay {
   RandomState state_;
   RandomState* previous_;
 };
+
+// randn() or rand(), with sizes that may be symbolic under jit.
+Tensor draw_floats(const Shape& shape, DType dtype, bool is_normal);
 
 // Standard normal, or uniform in [0, 1). A model draws them anew on each run, unless it has a seed.
 Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optional<int64_t> seed);

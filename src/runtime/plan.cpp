@@ -65,19 +65,30 @@ std::vector<bool> find_size_sources(const Graph& graph) {
   return is_source;
 }
 
+// For each output of a graph or a node, the order in memory that is wanted of it, if any. The list
+// may be empty.
+using Orders = std::vector<std::optional<Ints>>;
+
+bool is_dense_in(const Layout& layout, const Ints& order) {
+  return permuted_layout(layout, order).is_contiguous();
+}
+
 class Planner {
  public:
   Planner(DimBindings bindings, ConstantCache& cache)
       : bindings_(std::move(bindings)), cache_(cache), device_(cache.device()) {}
 
-  Plan plan(const Graph& graph, std::span<const TensorType> types) {
+  Plan plan(const Graph& graph, std::span<const Layout> layouts,
+            std::span<const OutputPlacement> placements) {
     std::vector<Planned> inputs;
-    for (const TensorType& type : types) {
-      inputs.push_back({.layout = contiguous_layout(type.dtype, to_sizes(type.shape)),
-                        .place = {.area = Area::input, .index = inputs.size()}});
-    }
+    for (const Layout& layout : layouts)
+      inputs.push_back({.layout = layout, .place = {.area = Area::input, .index = inputs.size()}});
+    last_reads_.assign(inputs.size(), -1);
+    Orders orders;
+    for (const auto& [order, input] : placements)
+      orders.push_back(input ? axis_order(layouts[*input]) : order);
     is_size_source_ = find_size_sources(graph);
-    const std::vector<Planned> outputs = add_graph(graph, inputs, nullptr);
+    const std::vector<Planned> outputs = add_graph(graph, inputs, orders, nullptr);
     is_adding_outputs_ = true;
     for (size_t index = 0; index < outputs.size(); ++index) {
       // Callers size their buffers by what the file declares.
@@ -88,7 +99,12 @@ class Planner {
         fail("the file is damaged: '{}' comes out as {} {}, not {} {}", name, layout.dtype,
              layout.sizes, declared.dtype, declared.shape);
       }
-      add_output(outputs[index], index, name);
+      add_output(outputs[index], orders.empty() ? axis_range(0, layout.rank()) : orders[index],
+                 name);
+    }
+    for (size_t index = 0; index < placements.size(); ++index) {
+      if (const auto& input = placements[index].input)
+        write_over(index, *input, layouts[*input], graph.outputs[index].name);
     }
     assign_addresses();
     return std::move(plan_);
@@ -97,7 +113,9 @@ class Planner {
  private:
   // `owner` is the node of the model whose body this is, or null for the model's own graph.
   std::vector<Planned> add_graph(const Graph& graph, const std::vector<Planned>& inputs,
-                                 const Node* owner) {
+                                 const Orders& orders, const Node* owner) {
+    std::map<ValueId, std::optional<Ints>> order_of;
+    for (size_t i = 0; i < orders.size(); ++i) order_of.emplace(graph.outputs[i].value, orders[i]);
     std::vector<Planned> values(graph.values.size());
     for (size_t id = 0; id < values.size(); ++id) {
       const Tensor& constant = graph.values[id].constant;
@@ -114,7 +132,14 @@ class Planner {
       std::vector<Planned> operands;
       operands.reserve(node.inputs.size());
       for (const ValueId id : node.inputs) operands.push_back(values[id]);
-      const auto add = [&] { return add_node(node, operands, owner != nullptr ? *owner : node); };
+      Orders wanted(order_of.empty() ? 0 : node.outputs.size());
+      for (size_t i = 0; i < wanted.size(); ++i) {
+        if (const auto found = order_of.find(node.outputs[i]); found != order_of.end())
+          wanted[i] = found->second;
+      }
+      const auto add = [&] {
+        return add_node(node, operands, wanted, owner != nullptr ? *owner : node);
+      };
       const std::vector<Planned> results =
           owner != nullptr ? add() : with_context([&] { return node.describe(); }, add);
       if (results.size() != node.outputs.size()) {
@@ -130,7 +155,7 @@ class Planner {
 
   // `owner` is the node of the model that this one is, or is a part of. Steps take its name.
   std::vector<Planned> add_node(const Node& node, const std::vector<Planned>& inputs,
-                                const Node& owner) {
+                                const Orders& orders, const Node& owner) {
     if (is_control_flow(node)) fail("a composite cannot hold a loop or an if");
     if (node.op == &kReadSizesOp) {
       check_input_count(*node.op, inputs.size());
@@ -142,9 +167,10 @@ class Planner {
     }
     if (node.op != nullptr && node.op->shape_rule != nullptr) {
       if (node.op->view != nullptr) return {add_view(*node.op, node.attrs, inputs, owner.name)};
-      if (auto outputs = add_kernel(*node.op, node.attrs, inputs, owner.name)) return *outputs;
+      if (auto outputs = add_kernel(*node.op, node.attrs, inputs, orders, owner.name))
+        return *outputs;
     }
-    return add_graph(*node.body, inputs, &owner);
+    return add_graph(*node.body, inputs, orders, &owner);
   }
 
   Planned add_view(const Op& op, const Attrs& unbound, const std::vector<Planned>& inputs,
@@ -169,7 +195,7 @@ class Planner {
 
   // Returns nothing if the operator's body must run instead.
   std::optional<std::vector<Planned>> add_kernel(const Op& op, const Attrs& unbound,
-                                                 std::vector<Planned> inputs,
+                                                 std::vector<Planned> inputs, const Orders& orders,
                                                  const std::string& name) {
     for (Planned& input : inputs) {
       if (op.needs_contiguous_inputs && !input.layout.is_contiguous())
@@ -177,6 +203,10 @@ class Planner {
     }
     const Attrs attrs = unbound.bound(bindings_);
     Operands operands = lay_out_operands(op, layouts_of(inputs), attrs);
+    for (size_t i = 0; op.can_overwrite != nullptr && i < orders.size(); ++i) {
+      Layout& output = operands.outputs[i];
+      if (const auto& order = orders[i]) output = dense_layout(output.dtype, output.sizes, *order);
+    }
     const bool is_shared =
         !unbound.has_named_sizes() && std::ranges::all_of(inputs, &Planned::is_shared);
     const bool folds = op.can_fold && !is_adding_outputs_ &&
@@ -207,6 +237,8 @@ class Planner {
                                           .node = name},
                                          {inputs[form.input]})[0];
     }
+    if (op.can_overwrite != nullptr && !orders.empty())
+      overwriters_[plan_.steps.size()] = {.op = &op, .attrs = attrs, .operands = operands};
     const std::string label = label_of(op, attrs) + (kernel->falls_back() ? " (on the cpu)" : "");
     return add_step(
         {.kernel = std::move(kernel),
@@ -224,6 +256,8 @@ class Planner {
       Place& place = step.inputs.emplace_back(input.place);
       if (place.area == Area::workspace) {
         blocks_[place.index].last_step = std::ssize(plan_.steps);
+      } else if (place.area == Area::input) {
+        last_reads_[place.index] = std::ssize(plan_.steps);
       } else if (place.area == Area::constant) {
         plan_.constants.push_back(upload(input.storage, device_));
         place.address.handle = plan_.constants.back()->address().handle;
@@ -288,7 +322,7 @@ class Planner {
   }
 
   Planned add_contiguous_copy(const Planned& value, const std::string& name) {
-    return add_kernel(kElementwiseOp, contiguous_copy_attrs(value.layout.dtype), {value}, name)
+    return add_kernel(kElementwiseOp, contiguous_copy_attrs(value.layout.dtype), {value}, {}, name)
         .value()[0];
   }
 
@@ -299,17 +333,65 @@ class Planner {
     return {.area = Area::workspace, .index = blocks_.size() - 1};
   }
 
-  // If a workspace block holds exactly this value, row-major, the caller's buffer takes the place
-  // of that block. Any other value is first copied into such a block.
-  void add_output(Planned value, size_t index, const std::string& name) {
+  // If a workspace block holds exactly this value, in that order, the caller's buffer takes the
+  // place of that block. Any other value is first copied into such a block.
+  void add_output(Planned value, const std::optional<Ints>& wanted, const std::string& name) {
+    const Ints order = wanted ? *wanted : axis_order(value.layout);
     const bool fills_block =
-        value.place.area == Area::workspace && value.layout.is_contiguous() &&
+        value.place.area == Area::workspace && is_dense_in(value.layout, order) &&
         !output_of_block_.contains(value.place.index) &&
         blocks_[value.place.index].bytes == static_cast<int64_t>(value.layout.bytes());
-    if (!fills_block) value = add_contiguous_copy(value, name);
-    output_of_block_[value.place.index] = index;
+    if (!fills_block) {
+      value = add_kernel(kElementwiseOp, contiguous_copy_attrs(value.layout.dtype), {value},
+                         {order}, name)
+                  .value()[0];
+    }
+    output_of_block_[value.place.index] = output_blocks_.size();
+    output_blocks_.push_back(value.place.index);
     blocks_[value.place.index].bytes = 0;
-    plan_.outputs.push_back(contiguous_layout(value.layout.dtype, value.layout.sizes));
+    plan_.outputs.push_back(dense_layout(value.layout.dtype, value.layout.sizes, order));
+  }
+
+  // Whether the step that makes the block may write it over the input, which has its layout.
+  bool can_write_over(size_t block, size_t input) const {
+    const int64_t writer = blocks_[block].first_step;
+    if (last_reads_[input] != writer) return last_reads_[input] < writer;
+    const auto found = overwriters_.find(writer);
+    if (found == overwriters_.end()) return false;
+    const auto& [op, attrs, operands] = found->second;
+    const Step& step = plan_.steps[writer];
+    const auto output = static_cast<size_t>(std::ranges::find(step.outputs, block, &Place::index) -
+                                            step.outputs.begin());
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      const Place& place = step.inputs[i];
+      if (place.area == Area::input && place.index == input &&
+          (place.address.offset != 0 ||
+           !have_same_elements(operands.inputs[i], operands.outputs[output]) ||
+           !op->can_overwrite(attrs, i, output))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // The caller's buffer for this output is that input. If a step would spoil the input too early,
+  // the output goes back into the workspace, and a last step copies it.
+  void write_over(size_t output, size_t input, const Layout& layout, const std::string& name) {
+    const size_t block = output_blocks_[output];
+    const Layout made = std::exchange(plan_.outputs[output], layout);
+    if (have_same_elements(made, layout) && can_write_over(block, input)) return;
+    output_of_block_.erase(block);
+    blocks_[block].bytes = static_cast<int64_t>(made.bytes());
+    const Operands operands{{made}, {layout}, is_cpu(device_) ? nullptr : &device_};
+    KernelPtr copy = prepare_kernel(kElementwiseOp, operands, contiguous_copy_attrs(made.dtype));
+    if (copy->falls_back()) fail("{} cannot write {} in place", device_.name(), made.dtype);
+    const size_t target =
+        add_step({.kernel = std::move(copy), .name = name, .label = "copy"},
+                 {{.layout = made, .place = {.area = Area::workspace, .index = block}}},
+                 {layout})[0]
+            .place.index;
+    output_of_block_[target] = output;
+    blocks_[target].bytes = 0;
   }
 
   // Packs the workspace, and fetches all the constants at once so that they share intermediates.
@@ -353,14 +435,23 @@ class Planner {
   Plan plan_;
   std::vector<Lifetime> blocks_;
   std::map<size_t, size_t> output_of_block_;
+  std::vector<size_t> output_blocks_;
+  std::vector<int64_t> last_reads_;  // for each input, the last step that reads it
+  struct Overwriter {
+    const Op* op;
+    Attrs attrs;
+    Operands operands;
+  };
+  std::map<size_t, Overwriter> overwriters_;   // the steps that may run in place
   std::map<ConstantId, void*> cache_handles_;  // of the blocks that steps read; set at the end
 };
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
+Plan make_plan(const Graph& graph, std::span<const Layout> inputs,
+               std::span<const OutputPlacement> placements, DimBindings bindings,
                ConstantCache& constants) {
-  return Planner(std::move(bindings), constants).plan(graph, inputs);
+  return Planner(std::move(bindings), constants).plan(graph, inputs, placements);
 }
 
 std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values) {

@@ -43,15 +43,24 @@ struct Step {
 // It never changes once made, so any number of threads may run it at once.
 struct Plan {
   std::vector<Step> steps;
-  std::vector<Layout> outputs;  // contiguous, as the inputs must be
+  std::vector<Layout> outputs;
   size_t workspace_bytes = 0;
   std::vector<std::shared_ptr<Storage>> constants;  // the memory of those that the steps read
   std::vector<std::pair<Dim, Dim>> names;           // each size that a read_sizes node defined
 };
 
+// Where an output of a plan is to lie. With neither field, it is dense in whichever order its
+// kernel prefers.
+struct OutputPlacement {
+  std::optional<Ints> order;    // of its axes in memory
+  std::optional<size_t> input;  // it overwrites this input, which must overlap no other
+};
+
 // The graph must have no loop or if, and its read_sizes nodes may read only values that follow from
-// constants and sizes. Schedule cuts a model into such graphs.
-Plan make_plan(const Graph& graph, std::span<const TensorType> inputs, DimBindings bindings,
+// constants and sizes. Schedule cuts a model into such graphs. Without `placements`, every output
+// is contiguous.
+Plan make_plan(const Graph& graph, std::span<const Layout> inputs,
+               std::span<const OutputPlacement> placements, DimBindings bindings,
                ConstantCache& constants);
 
 // Carries out a read_sizes node: pairs each name that it defines with an element of `values`.

@@ -11,8 +11,12 @@ constexpr size_t kMaxCachedPlans = 64;
 
 }  // namespace
 
-Segment::Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants)
-    : graph_(std::move(graph)), device_(constants.device()), constants_(constants) {
+Segment::Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants,
+                 std::vector<OutputPlacement> placements)
+    : graph_(std::move(graph)),
+      device_(constants.device()),
+      constants_(constants),
+      placements_(std::move(placements)) {
   std::set<int64_t> codes;
   for (const Node& node : graph_->nodes) add_needed_names(node, codes);
   for (const int64_t code : codes) {
@@ -22,6 +26,14 @@ Segment::Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants)
 }
 
 std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs,
+                                              DimBindings& bindings) const {
+  Layouts layouts;
+  for (const auto& [dtype, shape] : inputs)
+    layouts.push_back(contiguous_layout(dtype, to_sizes(shape)));
+  return plan_for(layouts, bindings);
+}
+
+std::shared_ptr<const Plan> Segment::plan_for(std::span<const Layout> inputs,
                                               DimBindings& bindings) const {
   const Shape sizes = bindings.apply(names_);
   {
@@ -36,7 +48,7 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs
   }
   // Planned outside the lock, so that a new shape does not hold up other threads' runs.
   auto plan = std::make_shared<const Plan>(
-      make_plan(*graph_, inputs, DimBindings::inside(bindings), constants_));
+      make_plan(*graph_, inputs, placements_, DimBindings::inside(bindings), constants_));
   std::shared_ptr<const Plan> evicted;  // freed outside the lock
   const std::lock_guard lock(mutex_);
   plans_.push_front({.inputs = {inputs.begin(), inputs.end()}, .sizes = sizes, .plan = plan});
@@ -102,15 +114,15 @@ void Segment::run(const Plan& plan, std::span<const Address> inputs,
 }
 
 Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const {
-  TensorTypes types;
+  Layouts layouts;
   Tensors dense_inputs;
   Addresses input_addresses;
   for (const Tensor& input : inputs) {
-    types.push_back(type_of(input));
+    layouts.push_back(contiguous_layout(input.dtype(), input.sizes()));
     dense_inputs.push_back(mirror_on(device_, contiguous(input)));
     input_addresses.push_back(address_of(dense_inputs.back()));
   }
-  const std::shared_ptr<const Plan> plan = plan_for(types, bindings);
+  const std::shared_ptr<const Plan> plan = plan_for(layouts, bindings);
   for (const auto& [name, size] : plan->names) bindings.bind(name, size);
 
   Tensors outputs;

@@ -13,15 +13,19 @@ namespace upslope {
 // shape, and lends each run a workspace. Any number of threads may use it at once.
 class Segment {
  public:
-  Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants);
+  // Without `placements`, every output is contiguous.
+  Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants,
+          std::vector<OutputPlacement> placements = {});
 
   // `bindings` has the value of every named size that the graph's nodes use.
   std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs,
                                        DimBindings& bindings) const;
+  // The same, for inputs that need not be contiguous.
+  std::shared_ptr<const Plan> plan_for(std::span<const Layout> inputs, DimBindings& bindings) const;
 
   // Lends `work` a workspace for the plan and a stream, and then waits for that stream.
   void with_workspace(const Plan& plan, FunctionRef<void(Address, Stream&)> work) const;
-  // The buffers are contiguous.
+  // The buffers have the plan's layouts.
   void run(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs,
            const StepObserver* observer) const;
   // The outputs are on the device. Adds the sizes that read_sizes nodes define to `bindings`.
@@ -32,7 +36,7 @@ class Segment {
 
  private:
   struct CachedPlan {
-    TensorTypes inputs;
+    Layouts inputs;
     Shape sizes;  // the values of `names_`
     std::shared_ptr<const Plan> plan;
   };
@@ -49,6 +53,7 @@ class Segment {
   std::shared_ptr<const Graph> graph_;
   Device& device_;
   ConstantCache& constants_;
+  std::vector<OutputPlacement> placements_;
   Shape names_;  // the named sizes that a plan depends on
 
   mutable Mutex mutex_;

@@ -1,6 +1,6 @@
 """`Module` and `Parameter`. Saving and loading a module's state is in _state.py."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from upslope._core import Error, Tensor, _call_as_layer
@@ -29,6 +29,14 @@ class Parameter(Tensor):
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def _zero_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
+    for parameter in parameters:
+        if set_to_none:  # without reading it, so that one jit trace serves either way
+            parameter.grad = None
+        elif parameter.grad is not None:
+            parameter.grad = parameter.grad.detach().zero_()
 
 
 class Module(_Stateful):
@@ -264,9 +272,7 @@ class Module(_Stateful):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Sets each parameter's `grad` to None, or with `set_to_none=False` fills it with zeros."""
-        for parameter in self.parameters():
-            if parameter.grad is not None:
-                parameter.grad = None if set_to_none else parameter.grad.detach().zero_()
+        _zero_grads(self.parameters(), set_to_none)
 
     def _apply(self: M, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> M:
         """Converts each parameter, gradient and buffer. Parameters stay the same objects."""

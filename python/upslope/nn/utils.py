@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from upslope import _core
 from upslope._core import Error, Tensor
 from upslope._operators import stack, tensor
 from upslope.nn._widening import narrowed, widened
@@ -33,8 +34,11 @@ def clip_grad_norm_(
     total = stack([widened(gradient).norm(order) for gradient in gradients]).norm(order)
     if error_if_nonfinite and not math.isfinite(total):
         raise Error(f"the gradients' norm is {total.item()}, so they cannot be clipped")
-    scale = float(max_norm) / (total.item() + 1e-6)
-    if not scale >= 1:
+    if _core._is_jit_tracing():  # which cannot look at the norm
+        factor = (float(max_norm) / (total + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(factor)
+    elif not (scale := float(max_norm) / (total.item() + 1e-6)) >= 1:
         for gradient in gradients:
             gradient.mul_(scale)
     return narrowed(total, *gradients)

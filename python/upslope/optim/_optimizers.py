@@ -1,6 +1,7 @@
 """The optimisers' options and state. The updates themselves are fused loops in the library."""
 
 import copy
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from upslope import _core
 from upslope._core import DType, Error, Tensor
 from upslope._modes import enable_grad
 from upslope._operators import zeros_like
+from upslope.nn._module import _zero_grads
 
 Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group]
@@ -70,9 +72,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Sets each parameter's `grad` to None, or with `set_to_none=False` fills it with zeros."""
-        for parameter in self._parameters():
-            if parameter.grad is not None:
-                parameter.grad = None if set_to_none else parameter.grad.detach().zero_()
+        _zero_grads(self._parameters(), set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, in place.
@@ -182,6 +182,12 @@ def _check_common_options(group: Group, names: tuple[str, ...]) -> None:
         )
 
 
+def _run_step(step: Callable[..., Any], states: list[list[Tensor]]) -> None:
+    """Under jit, the numbers in the step's formula are asked for again before each call."""
+    count = len(states)
+    step(states, _core._replay(lambda: [step([])] * count) if _core._is_jit_tracing() else None)
+
+
 class SGD(Optimizer):
     """Stochastic gradient descent, with optional momentum.
 
@@ -234,9 +240,14 @@ class SGD(Optimizer):
                     state["momentum_buffer"] = _new_state(parameter)
                 operands.append(state["momentum_buffer"])
             by_first_step[is_first].append(operands)
-        names = "lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize"
         for is_first, states in by_first_step.items():
-            _core._sgd_step(states, is_first=is_first, **{name: group[name] for name in names})
+            _run_step(functools.partial(self._step_tensors, group, is_first), states)
+
+    @staticmethod
+    def _step_tensors(group: Group, is_first: bool, states: Any, numbers: Any = None) -> Any:
+        names = "lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize"
+        options = {name: group[name] for name in names}
+        return _core._sgd_step(states, is_first=is_first, numbers=numbers, **options)
 
 
 class Adam(Optimizer):
@@ -292,25 +303,48 @@ class Adam(Optimizer):
 
     def _step_group(self, group: Group, parameters: list[Any]) -> None:
         moments = self._float32_state[: 3 if group["amsgrad"] else 2]
-        by_step = defaultdict(list)
-        for parameter in parameters:
-            state = self.state[parameter]
+        states = [self.state[parameter] for parameter in parameters]
+        operands = []
+        for parameter, state in zip(parameters, states, strict=True):
             if moments[-1] not in state:
                 state.update({m: _new_state(parameter) for m in moments if m not in state})
-            state["step"] = int(state.get("step", 0)) + 1
-            by_step[state["step"]].append([parameter, parameter.grad, *(state[m] for m in moments)])
+            operands.append([parameter, parameter.grad, *(state[m] for m in moments)])
+        step_tensors = functools.partial(self._step_tensors, group)
+
+        def count_steps() -> list[int]:
+            for state in states:
+                state["step"] = int(state.get("step", 0)) + 1
+            return [state["step"] for state in states]
+
+        def next_numbers() -> list[list[float]]:
+            steps = count_steps()
+            rows = {step: step_tensors(step, []) for step in set(steps)}
+            return [rows[step] for step in steps]
+
+        if _core._is_jit_tracing() and parameters:
+            step_tensors(1, operands, _core._replay(next_numbers))
+            return
+        by_step = defaultdict(list)
+        for step, tensors in zip(count_steps(), operands, strict=True):
+            by_step[step].append(tensors)
+        for step, listed in by_step.items():
+            step_tensors(step, listed)
+
+    @staticmethod
+    def _step_tensors(group: Group, step: int, states: Any, numbers: Any = None) -> Any:
         options = {name: group[name] for name in ("eps", "weight_decay", "amsgrad", "maximize")}
-        for step, states in by_step.items():
-            beta1, beta2 = group["betas"]
-            _core._adam_step(
-                states,
-                group["lr"],
-                beta1,
-                beta2,
-                decoupled=group["decoupled_weight_decay"],
-                step=step,
-                **options,
-            )
+        beta1, beta2 = group["betas"]
+        decoupled = group["decoupled_weight_decay"]
+        return _core._adam_step(
+            states,
+            group["lr"],
+            beta1,
+            beta2,
+            decoupled=decoupled,
+            step=step,
+            numbers=numbers,
+            **options,
+        )
 
 
 class AdamW(Adam):

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from upslope import _core
 from upslope._core import Error
 from upslope.optim._optimizers import Optimizer
 from upslope.optim._schedule_state import attributes_of, set_attributes
@@ -85,6 +86,9 @@ class LRScheduler:
 
         With `epoch`, it jumps to that step and computes the rates from the initial ones.
         """
+        if _core._is_jit_tracing():
+            _core._replay(lambda: LRScheduler.step(self, epoch))
+            return
         self._step_count += 1
         self._update_lr(epoch)
 
@@ -359,6 +363,9 @@ class SequentialLR(LRScheduler):
         return self._active_schedule()[0].get_lr()
 
     def step(self, epoch: int | None = None) -> None:
+        if _core._is_jit_tracing():
+            _core._replay(lambda: SequentialLR.step(self, epoch))
+            return
         self._follow_groups()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         schedule, step = self._active_schedule()

@@ -2,6 +2,7 @@
 // a graph or on a GPU, each window's elements are gathered, and then reduced.
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/conv/separable.h"
 #include "kernels/cpu/conv/window_gradients.h"
 #include "ops/conv/pool.h"
@@ -59,7 +60,7 @@ const Op kAdaptiveArgmaxOp{
 
 bool suits_filter(const Tensor& x, const Shape& sizes) {
   return tracer() == nullptr && find_gpu({&x, 1}) == nullptr && is_floating(x.dtype()) &&
-         x.numel() > 0 && x.rank() == std::ssize(sizes) + 2 && sizes.size() <= 3;
+         !is_empty(x) && x.rank() == std::ssize(sizes) + 2 && sizes.size() <= 3;
 }
 
 // The filter adds a window's elements one by one, which on a long one needs float64.

@@ -10,6 +10,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/conv/conv.h"
 #include "ops/conv/conv.h"
 #include "ops/creation.h"
@@ -186,7 +187,7 @@ bool suits_kernel(const Tensors& inputs, const Sliding& sliding, int64_t groups)
   const Tensor& x = inputs[0];
   const Tensor& weights = inputs[1];
   if (!is_floating(x.dtype()) || weights.dtype() != x.dtype() || x.rank() < 3 || x.rank() > 5 ||
-      x.numel() == 0 || weights.numel() == 0 || x.size(1) % groups != 0)
+      is_empty(x) || is_empty(weights) || x.size(1) % groups != 0)
     return false;
   int64_t phases = 1;
   for (int64_t i = 0; i < x.rank() - 2; ++i) {
@@ -197,7 +198,7 @@ bool suits_kernel(const Tensors& inputs, const Sliding& sliding, int64_t groups)
     phases = std::min(phases * sliding.strides[i], kMaxPhases + 1);
   }
   const Shape shape = transposed_shape(x.shape(), weights.shape(), sliding, groups);
-  if (std::ranges::min(to_sizes(shape)) < 1 ||
+  if (std::ranges::any_of(shape, [](Dim size) { return surely_less(size, 1); }) ||
       (inputs.size() > 2 && inputs[2].shape() != Shape{shape[1]}))
     return false;
   if (phases > kMaxPhases) return false;

@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "core/limits.h"
 #include "kernels/cpu/conv/separable.h"
 #include "ops/control.h"
@@ -205,7 +206,7 @@ Tensor resample(const Tensor& x, std::span<const AxisTaps> axes) {
 }
 
 Tensor resample_gradient(TensorSpan inputs, const Shape& shape, Attrs attrs) {
-  if (inputs[0].numel() == 0) return zeros(shape, inputs[0].dtype());
+  if (is_empty(inputs[0])) return zeros(shape, inputs[0].dtype());
   const Ints axes = attrs.integers("axes");
   Shape readers;
   for (size_t i = 0; i < axes.size(); ++i) {

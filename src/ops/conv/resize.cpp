@@ -5,6 +5,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "ops/control.h"
 #include "ops/conv/pool.h"
 #include "ops/conv/resample.h"
@@ -47,7 +48,7 @@ AxisTaps cached_taps(const Tensor& x, int64_t axis, Dim size, std::optional<doub
                      const std::string& mode, bool aligns_corners) {
   constexpr size_t kMaxEntries = 16;
   constexpr int64_t kMaxSize = 1 << 16;
-  if (tracer() != nullptr || size.number() > kMaxSize)
+  if (tracer() != nullptr || jit_tracer() != nullptr || size.number() > kMaxSize)
     return resize_axis(x, axis, size, factor, mode, aligns_corners);
   auto key = std::tuple(x.dtype(), axis, x.size(axis), size.number(), factor, mode, aligns_corners);
   thread_local std::map<decltype(key), AxisTaps> cache;

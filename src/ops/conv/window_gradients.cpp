@@ -1,8 +1,9 @@
-// No graph holds these composites. Their bodies serve GPUs, rare cases and second derivatives.
+// No file holds these composites. Their bodies serve GPUs, rare cases and second derivatives.
 #include "ops/conv/window_gradients.h"
 
 #include <limits>
 
+#include "core/jit_tracer.h"
 #include "kernels/cpu/conv/separable.h"
 #include "kernels/cpu/conv/window_gradients.h"
 #include "ops/conv/conv.h"
@@ -127,7 +128,7 @@ Tensor conv_input_gradient(const Tensor& gradient, const Tensor& weights, const 
 
 Tensor conv_filter_gradient(const Tensor& gradient, const Tensor& x, const Shape& weights,
                             const Attrs& attrs) {
-  if (gradient.numel() == 0) return zeros(weights, x.dtype());
+  if (is_empty(gradient)) return zeros(weights, x.dtype());
   Attrs all = attrs;
   all.set("shape", weights);
   return call_one(kFilterGradientOp, {x, gradient}, all);

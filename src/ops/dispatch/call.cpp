@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "ops/dispatch/devices.h"
 #include "ops/dispatch/fold_budget.h"
 #include "ops/dispatch/launch.h"
@@ -89,6 +90,7 @@ Tensors call(const Op& op, TensorSpan inputs, const Attrs& attrs) {
 }
 
 Tensors call_unrecorded(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  if (JitTracer* jit = jit_tracer()) return jit->record(op, inputs, attrs);
   if (current_tracer != nullptr &&
       (std::ranges::any_of(inputs, is_traced) || attrs.has_named_sizes() || !op.can_fold ||
        eager_tracer() != nullptr || !FoldBudget::pays_for(op, inputs, attrs))) {

@@ -5,6 +5,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "core/threads.h"
 #include "ops/dispatch/launch.h"
 #include "ops/elementwise/elementwise.h"
@@ -65,35 +66,13 @@ const PreparedCall& prepare(Device& gpu, const Op& op, TensorSpan inputs, const 
        label_of(op, attrs), first.name(), second.name());
 }
 
-Tensors copy_inputs_to(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs) {
-  const GradMode unrecorded(false);
-  const bool has_floats = std::ranges::any_of(
-      inputs, [&](const Tensor& x) { return is_floating(x.dtype()) && &device_of(x) == &gpu; });
-  Tensors moved;
-  for (Tensor input : inputs) {
-    if (&device_of(input) != &gpu) {
-      // An expanded number has strides of 0 only.
-      const bool is_single = std::ranges::count(input.strides(), 0) == input.rank();
-      const bool is_index_or_mask =
-          !is_floating(input.dtype()) && (has_floats || &op == &kGatherOp || &op == &kScatterOp);
-      if (!is_cpu(device_of(input)) || !(is_single || is_index_or_mask))
-        refuse_mixed_devices(op, attrs, gpu, device_of(input));
-      // A plain number is float64, which not every GPU has.
-      if (input.impl().is_number && attrs.has("compute"))
-        input = cast(input, attrs.get<DType>("compute"));
-    }
-    moved.push_back(mirror_on(gpu, input));
-  }
-  return moved;
-}
-
 Tensors to_device_body(TensorSpan inputs, const Attrs& attrs) {
-  const Layout& layout = layout_of(inputs[0]);
+  const Layout& layout = current_layout(inputs[0]);
   const auto [before, after] = extent_of(layout);
   const bool is_dense =
       static_cast<size_t>(before + after) == layout.bytes() && !layout.repeats_elements();
   const Tensor source = is_dense ? inputs[0] : contiguous(inputs[0]);
-  const BlockingScope waiting;
+  const BlockingScope waiting(jit_tracer() == nullptr);
   return {mirror_on(find_device(attrs.get<std::string>("device")), source)};
 }
 
@@ -108,6 +87,28 @@ Tensor to_device(const Tensor& x, Device& device) {
 
 Tensor to_device(const Tensor& x, const std::string& device) {
   return to_device(x, find_device(device));
+}
+
+Tensors copy_inputs_to(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  const GradMode unrecorded(false);
+  const bool has_floats = std::ranges::any_of(
+      inputs, [&](const Tensor& x) { return is_floating(x.dtype()) && &device_of(x) == &gpu; });
+  Tensors moved;
+  for (Tensor input : inputs) {
+    if (&device_of(input) != &gpu) {
+      // An expanded number has strides of 0 only.
+      const bool is_single = std::ranges::count(current_layout(input).strides, 0) == input.rank();
+      const bool is_index_or_mask =
+          !is_floating(input.dtype()) && (has_floats || &op == &kGatherOp || &op == &kScatterOp);
+      if (!is_cpu(device_of(input)) || !(is_single || is_index_or_mask))
+        refuse_mixed_devices(op, attrs, gpu, device_of(input));
+      // A plain number is float64, which not every GPU has.
+      if (input.impl().is_number && attrs.has("compute"))
+        input = cast(input, attrs.get<DType>("compute"));
+    }
+    moved.push_back(mirror_on(gpu, input));
+  }
+  return moved;
 }
 
 Tensors run_on(Device& gpu, const Op& op, TensorSpan given, const Attrs& attrs) {

@@ -20,8 +20,10 @@ inline Device* find_gpu(TensorSpan tensors) {
   return nullptr;
 }
 
-// Runs the operator on the GPU. Single numbers, indices and masks on the CPU are copied there; any
-// other tensor on another device is refused.
+// The operator's inputs, on the GPU. Single numbers, indices and masks on the CPU are copied there;
+// any other tensor on another device is refused.
+Tensors copy_inputs_to(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs);
+// Runs the operator on those.
 Tensors run_on(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs);
 // The same for an elementwise program, into a tensor that exists. A plain copy may cross devices.
 void run_into(const Tensor& target, const Op& op, TensorSpan inputs, const Attrs& attrs);

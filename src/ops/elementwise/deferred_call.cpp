@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/dtype.h"
+#include "core/jit_tracer.h"
 #include "ops/dispatch/call.h"
 
 namespace upslope {
@@ -35,7 +36,7 @@ DeferralScope::~DeferralScope() { current_deferral = previous_; }
 Tensor DeferralScope::offer(const ProgramPtr& program, TensorSpan inputs, DType compute,
                             DType dtype) {
   DeferralScope* const scope = current_deferral;
-  if (scope == nullptr || tracer() != nullptr) return {};
+  if (scope == nullptr || tracer() != nullptr || jit_tracer() != nullptr) return {};
   if (scope->call_.program) {
     scope->call_.is_followed = true;
     return {};

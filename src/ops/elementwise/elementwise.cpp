@@ -2,6 +2,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/gpu/kernels.h"
 #include "ops/dispatch/devices.h"
@@ -84,7 +85,10 @@ Tensor compute_over_lists(const ProgramPtr& program, TensorSpan inputs, DType co
   const Layout& whole = std::ranges::max_element(inputs, {}, rank_of)->impl().layout;
   cpu::Tiles tiles;
   cpu::DTypes dtypes;
-  if (!find_lists(inputs, whole, tiles, dtypes) || eager_tracer() != nullptr) return {};
+  if (!find_lists(inputs, whole, tiles, dtypes) || eager_tracer() != nullptr ||
+      jit_tracer() != nullptr) {
+    return {};
+  }
   program->check_domain(compute);
   Tensor output = allocate_tensor(contiguous_layout(dtype, whole.sizes));
   inherit_independence(output, inputs);
@@ -152,6 +156,12 @@ Attrs contiguous_copy_attrs(DType dtype) {
           {"contiguous", int64_t{1}}};
 }
 
+bool is_plain_copy(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  return &op == &kElementwiseOp && inputs.size() == 1 &&
+         attrs.get<ProgramPtr>("program")->is_identity() &&
+         attrs.get<DType>("dtype") == inputs[0].dtype();
+}
+
 DType result_type(TensorSpan tensors) {
   DType shaped = DType::boolean;
   DType scalar = DType::boolean;
@@ -168,6 +178,12 @@ DType result_type(TensorSpan tensors) {
 
 void evaluate_into(const Tensor& target, const ProgramPtr& program, DType compute,
                    TensorSpan inputs) {
+  if (JitTracer* jit = jit_tracer()) {
+    const GradMode unrecorded(false);
+    return jit->write(target, program->is_identity()
+                                  ? inputs[0]
+                                  : elementwise(program, inputs, compute, target.dtype()));
+  }
   const Layout& layout = layout_of(target);
   cpu::Tiles tiles;
   cpu::DTypes dtypes;

@@ -18,6 +18,9 @@ Tensor elementwise(const ProgramPtr& program, TensorList inputs, DType dtype);
 // The attributes of a call that copies its input into row-major order.
 Attrs contiguous_copy_attrs(DType dtype);
 
+// Whether the call gives its one input's values, unchanged.
+bool is_plain_copy(const Op& op, TensorSpan inputs, const Attrs& attrs);
+
 // PyTorch's promotion: 0-d tensors, and then plain numbers, count only if they are of a higher
 // kind (bool, integer, floating) than the rest.
 DType result_type(TensorSpan tensors);

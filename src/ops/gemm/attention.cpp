@@ -8,6 +8,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/gemm/attention.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
@@ -130,7 +131,7 @@ Tensors gradient_body(TensorSpan inputs, const Attrs& attrs) {
           matmul(transposed(weights), of_result)};
 }
 
-// The inputs are attention's, and then the gradient of its result. No graph holds it.
+// The inputs are attention's, and then the gradient of its result. No file holds it.
 const Op kAttentionGradientOp{
     .name = "attention_backward",
     .min_inputs = kOwnInputs + 1,
@@ -168,11 +169,13 @@ bool has_fused_gradient(TensorSpan inputs, const Attrs& attrs) {
   const TensorSpan masks = inputs.subspan(kOwnInputs);
   const AttentionOptions options = options_of(attrs);
   const auto is_matrix = [&](const Tensor& x) {
-    return x.rank() >= 2 && x.numel() > 0 && x.dtype() == own[0].dtype();
+    return x.rank() >= 2 && !is_empty(x) && x.dtype() == own[0].dtype();
   };
   const auto keeps_shape = [&](const Tensor& mask) {
-    return (mask.rank() < 1 || mask.size(-1) <= own[1].size(-1)) &&
-           (mask.rank() < 2 || mask.size(-2) <= own[0].size(-2));
+    const auto fits = [&](int64_t axis, const Tensor& x) {
+      return mask.rank() < -axis || mask.dim(axis) == 1 || x.dim(axis) != 1;
+    };
+    return fits(-1, own[1]) && fits(-2, own[0]);
   };
   return find_gpu(inputs) == nullptr && !options.zeroes_nan && !is_recorded(masks) &&
          only_masks(*options.score) && std::ranges::all_of(own, is_matrix) &&

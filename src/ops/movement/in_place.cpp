@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/jit_tracer.h"
 #include "kernels/cpu/movement/indexing.h"
 #include "ops/dispatch/launch.h"
 
@@ -17,7 +18,8 @@ Layouts layouts_of(TensorSpan tensors) {
 }  // namespace
 
 bool can_index_in_place(TensorSpan tensors) {
-  return tracer() == nullptr && std::ranges::all_of(tensors, [](const Tensor& tensor) {
+  return tracer() == nullptr && jit_tracer() == nullptr &&
+         std::ranges::all_of(tensors, [](const Tensor& tensor) {
            return !is_traced(tensor) && is_cpu(device_of(tensor));
          });
 }

@@ -1,6 +1,9 @@
 #include "ops/movement/indexing.h"
 
+#include <cmath>
+
 #include "core/error.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/dispatch/call.h"
 #include "ops/elementwise/elementwise.h"
@@ -79,8 +82,8 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, std::optional<int6
     fail("embedding: the padding_idx {} is not one of the weight's {} rows", *padding_idx,
          weight.size(0));
   // index_select would count a negative index from the end.
-  if (!is_traced(indices) && indices.numel() > 0 && amin(indices).item() < 0)
-    fail("embedding: the index {} is negative", amin(indices).item());
+  check_range(indices, 0, INFINITY,
+              []() -> std::string { return "embedding: the index {} is negative"; });
   Tensor rows = index_select(weight, 0, indices);
   if (!padding_idx || !is_recorded({&rows, 1})) return rows;
   const Tensor is_padding =

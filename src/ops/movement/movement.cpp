@@ -332,4 +332,16 @@ Tensor index_select(const Tensor& x, int64_t axis, const Tensor& indices) {
   return permute(picked, order);
 }
 
+Tensor write_through_view(const Op& op, const Attrs& attrs, const Tensor& source,
+                          const Tensor& part) {
+  if (&op == &kSliceOp) {
+    return insert(source, part, attrs.get<Shape>("starts"), attrs.get<Shape>("steps"));
+  }
+  if (&op != &kPermuteOp) return reshape(part, source.shape());
+  const Ints order = attrs.integers("order");
+  Ints inverse = order;
+  for (int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return permute(part, inverse);
+}
+
 }  // namespace upslope

@@ -48,4 +48,8 @@ Tensor repeat_each(const Tensor& x, int64_t axis, Dim times);
 // The same bits, as another type of the same width.
 Tensor bitcast(const Tensor& x, DType dtype);
 
+// The inverse of a view: returns `source` with the viewed elements replaced by `part`.
+Tensor write_through_view(const Op& op, const Attrs& attrs, const Tensor& source,
+                          const Tensor& part);
+
 }  // namespace upslope

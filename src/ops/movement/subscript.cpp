@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "ops/reduce/sequences.h"
 #include "upslope/ops.h"
 
@@ -27,7 +28,7 @@ Tensor move_leading(const Tensor& x, int64_t count, int64_t past) {
 
 // Whether `count` axes from `first` on can be viewed as one, which then needs only one index.
 bool can_join(const Tensor& x, int64_t first, int64_t count) {
-  if (tracer() != nullptr || is_traced(x)) return false;
+  if (tracer() != nullptr || !has_values(x)) return false;
   const Layout axes = permuted_layout(layout_of(x), axis_range(first, first + count));
   return axes.count() > 0 && reshaped_layout(axes, {axes.count()}).has_value();
 }

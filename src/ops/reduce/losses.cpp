@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/reduce/class_loss.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
@@ -44,17 +45,13 @@ Tensor negative_log_softmax(const Tensor& scores, const Tensors& parts) {
 // A compiled model leaves this check to its gather.
 void check_targets(std::string_view op, TensorSpan inputs, const Attrs& attrs) {
   const Tensor& target = inputs[1];
-  if (is_traced(target) || target.numel() == 0) return;
+  if (tracer() != nullptr) return;
   const int64_t ignored = attrs.integer("ignore_index");
-  const Tensor classes = where(ne(target, ignored), target, 0);
-  if (is_traced(classes)) return;
-  for (const Tensor& extreme : {amin(classes), amax(classes)}) {
-    const int64_t number = *mirror_on(cpu_device(), extreme).data<int64_t>();
-    if (number < 0 || (inputs[0].dim(-1).is_number() && number >= inputs[0].dim(-1).number())) {
-      fail("{}: the target {} is not one of the {} classes, nor the ignore_index {}", op, number,
-           inputs[0].dim(-1), ignored);
-    }
-  }
+  const int64_t classes = inputs[0].size(-1);
+  check_range(where(ne(target, ignored), target, 0), 0, static_cast<double>(classes - 1), [&] {
+    return fmt::format("{}: the target {{}} is not one of the {} classes, nor the ignore_index {}",
+                       op, classes, ignored);
+  });
 }
 
 // In the functions below the classes lie along the last axis, and the scores may be 16-bit floats.

@@ -3,12 +3,13 @@
 //   dx = (g * w - mean(g * w) - n * mean(g * w * n)) * scale
 //   dw = sum(g * n)
 //   db = sum(g)
-// No graph holds this composite. Its body serves GPUs and second derivatives.
+// No file holds this composite. Its body serves GPUs and second derivatives.
 #include "ops/reduce/normalization_gradients.h"
 
 #include <algorithm>
 
 #include "kernels/cpu/reduce/normalize.h"
+#include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/reduce/normalization.h"
 #include "ops/reduce/reduce.h"
@@ -20,7 +21,7 @@ namespace {
 // The axes over which dw and db are summed here: for a layer norm all but the normalised ones, and
 // otherwise the normalised ones along which w and b are constant.
 Ints summed_axes(TensorSpan inputs, const Ints& axes) {
-  const Ints sizes = inputs[5].sizes();
+  const Ints sizes = current_layout(inputs[5]).sizes;
   Ints parameters = to_sizes(broadcast_shapes("layer_norm", inputs[1].shape(), inputs[2].shape()));
   while (parameters.size() < sizes.size()) parameters.insert(0, 1);
   const bool is_layer_norm = cpu::has_parameter_for_each_position(sizes, parameters, axes);
@@ -66,7 +67,7 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
 
   // Sums over normalised axes are halfway to the means.
   const bool is_halfway = !summed.empty() && std::ranges::includes(axes, summed);
-  const int64_t count = x.numel() / std::max<int64_t>(mean.numel(), 1);
+  const Tensor count = element_count(x.shape(), axes);
   const ProgramPtr& product = program_of(ScalarOp::mul);
   const Tensor shift = sum_of({is_halfway ? of_bias : g, weight}, product, axes) / count;
   const Tensor slope = is_halfway ? sum_of({of_weight, weight}, product, axes)

@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/elementwise/paired_loops.h"
+#include "ops/checks.h"
 #include "ops/creation.h"
 #include "ops/dispatch/call.h"
 #include "ops/elementwise/elementwise.h"
@@ -101,16 +102,11 @@ Expr divergence(const Expr& x, const Expr& probability, const Expr& logarithm) {
   return probability * scalar::where(scalar::eq(probability, 0), 0, logarithm - x);
 }
 
-// An export has no values to check.
 void check_probabilities(std::string_view name, const Tensor& p, std::string_view advice = "") {
-  if (tracer() != nullptr || p.numel() == 0) return;
-  const Tensor values = p.detach();
-  for (const double extreme : {amin(values).item(), amax(values).item()}) {
-    if (!(extreme >= 0 && extreme <= 1)) {
-      fail("binary_cross_entropy: the {} must be from 0 to 1, but holds {:.9g}{}", name, extreme,
-           advice);
-    }
-  }
+  check_range(p, 0, 1, [&] {
+    return fmt::format("binary_cross_entropy: the {} must be from 0 to 1, but holds {{}}{}", name,
+                       advice);
+  });
 }
 
 Tensors binary_cross_entropy_body(TensorSpan inputs, const Attrs&) {

@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/movement/positions.h"
 #include "kernels/cpu/reduce/scan.h"
 #include "kernels/cpu/reduce/sort.h"
@@ -186,7 +187,7 @@ Tensor scan(ScanKind kind, const Tensor& x, int64_t axis) {
 
 Tensor nonzero_positions(const Tensor& x) {
   const Tensor mask = flatten(cast(x, DType::boolean));
-  const bool is_at_hand = !is_traced(mask) && is_cpu(device_of(mask)) && mask.is_contiguous();
+  const bool is_at_hand = has_values(mask) && is_cpu(device_of(mask)) && mask.is_contiguous();
   const Shape count = is_at_hand ? Shape{cpu::count_true(bytes_of(mask))} : read_sizes(sum(mask));
   return call_one(kNonzeroOp, {mask}, {{"count", count}});
 }

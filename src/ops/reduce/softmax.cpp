@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/dtype.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/reduce/softmax.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/reduce/reduce.h"
@@ -73,14 +74,23 @@ Tensor exp_sum_gradient(const Tensor& scores, const Tensor& maxima, const Tensor
       "exp_sum_backward",
       [](const Expr& x, const Expr& peak, const Expr& g) { return scalar::exp(x - peak) * g; });
   // Avoids inf - inf: elements of +inf share the gradient, and a row of only -inf gets zeros.
-  static const auto general_case =
-      make_program<3>("exp_sum_backward", [](const Expr& x, const Expr& peak, const Expr& g) {
-        const Expr is_infinite_peak = scalar::eq(x, peak) * scalar::eq(scalar::abs(peak), INFINITY);
-        return scalar::exp(scalar::where(is_infinite_peak, scalar::minimum(peak, 0), x - peak)) * g;
+  static const auto gap_at_peak = make_program<1>("exp_sum_backward", [](const Expr& peak) {
+    return scalar::where(scalar::eq(peak, -INFINITY), peak, 0);
+  });
+  static const auto general_case = make_program<5>(
+      "exp_sum_backward",
+      [](const Expr& x, const Expr& peak, const Expr& g, const Expr& infinite, const Expr& gap) {
+        return scalar::exp(scalar::where(scalar::eq(x, infinite), gap, x - peak)) * g;
       });
-  const bool is_finite = std::isfinite(sum(maxima).item());
-  return elementwise(is_finite ? finite_case : general_case, Tensors{scores, maxima, gradient},
-                     maxima.dtype(), scores.dtype());
+  static const auto infinite_or_nan = make_program<1>("exp_sum_backward", [](const Expr& peak) {
+    return scalar::where(scalar::eq(scalar::abs(peak), INFINITY), peak, NAN);
+  });
+  const DType compute = maxima.dtype();
+  if (has_values(maxima) && std::isfinite(sum(maxima).item()))
+    return elementwise(finite_case, Tensors{scores, maxima, gradient}, compute, scores.dtype());
+  const Tensors inputs{scores, maxima, gradient, elementwise(infinite_or_nan, {maxima}, compute),
+                       elementwise(gap_at_peak, {maxima}, compute)};
+  return elementwise(general_case, inputs, compute, scores.dtype());
 }
 
 Tensor logsumexp(const Tensor& x, const Ints& axes, bool keepdim) {

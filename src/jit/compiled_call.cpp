@@ -1,0 +1,106 @@
+#include "jit/compiled_call.h"
+
+#include "autograd/history.h"
+#include "ops/random.h"
+
+namespace upslope::jit {
+namespace {
+
+Tensor make_product(const Product& product, Tensor tensor, const DimBindings& sizes) {
+  using Relation = Product::Relation;
+  if (product.relation == Relation::itself) return tensor;
+  const GradMode mode(product.relation == Relation::view && product.requires_grad);
+  DimBindings bindings = DimBindings::inside(sizes);
+  const Tensor base = tensor;
+  for (const auto& [op, attrs] : product.steps)
+    tensor = call_one(*op, {tensor}, attrs.bound(bindings));
+  if (product.relation == Relation::view) return tensor;
+  tensor = alias_of(tensor);
+  if (product.is_differentiable && product.is_shared) {
+    // As for a Function, a recorded write to it would bypass the node.
+    static const auto origin = std::make_shared<const std::string>("was returned by jitted code");
+    set_base(tensor, base);
+    tensor.impl().view_origin = origin;
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Results CompiledCall::run(TensorSpan inputs, DimBindings& sizes) const {
+  Tensors replays;
+  for (const auto& action : replayed) replays.push_back(action());
+  Tensors operands;
+  for (const auto& [kind, index] : feeds) {
+    operands.push_back(kind == Feed::Kind::input ? inputs[index]
+                       : kind == Feed::Kind::replayed
+                           ? replays[index]
+                           : to_tensor(take_draws(sizes.apply(draws).number())));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!signature.inputs[i].is_written) continue;
+    const std::shared_ptr<Storage>& storage = inputs[i].impl().storage;
+    autograd::take_snapshots(storage);
+    storage->note_write();
+    storage->is_independent = false;
+  }
+  // Old gradients go first, so that the new ones can take their memory.
+  for (const Effect& effect : effects) {
+    if (effect.replaces_grad) inputs[effect.input].set_grad({});
+  }
+  return deliver(inputs, operands, forward->run(operands, sizes), sizes);
+}
+
+Results CompiledCall::deliver(TensorSpan inputs, TensorSpan operands, Tensors outputs,
+                              const DimBindings& sizes, Tensors made) const {
+  for (size_t i = 0; i < output_devices.size(); ++i)
+    outputs[i] = mirror_on(*output_devices[i], outputs[i]);
+  for (const Effect& effect : effects) {
+    if (effect.requires_grad == true) inputs[effect.input].set_requires_grad(true);
+  }
+  std::shared_ptr<autograd::Node> node;
+  if (backward) {
+    node = make_backward_node(backward, sizes);
+    Tensors sources;
+    for (const size_t input : graded) sources.push_back(inputs[input]);
+    node->connect(sources);
+    node->saved.reserve(saved.size());
+    for (const auto& [source, index, is_checked] : saved) {
+      using enum SavedPlace::Source;
+      const bool is_visible =
+          source == input || (source == output && index < output_devices.size());
+      const TensorSpan tensors = source == input ? inputs : source == feed ? operands : outputs;
+      node->saved.emplace_back(tensors[index], /*allows_writes=*/is_visible && !is_checked);
+    }
+  }
+
+  made.resize(products.size());
+  for (size_t i = 0; i < products.size(); ++i) {
+    const Product& product = products[i];
+    Tensor& tensor = made[i];
+    if (tensor.defined()) {
+      if (product.is_differentiable) node->describe_output(tensor);
+      continue;
+    }
+    const bool is_input = product.base == Product::Base::input;
+    const TensorSpan bases = is_input                                ? inputs
+                             : product.base == Product::Base::output ? outputs
+                                                                     : made;
+    tensor = make_product(product, bases[product.index], sizes);
+    if (!product.is_differentiable) continue;
+    autograd::set_history(tensor, node->add_output(tensor));
+    if (is_input && product.relation == Product::Relation::itself) ++tensor.impl().recorded_writes;
+  }
+
+  for (const Effect& effect : effects) {
+    const Tensor& input = inputs[effect.input];
+    if (effect.data) autograd::set_data(input, made[*effect.data]);
+    if (effect.replaces_grad) input.set_grad(effect.grad ? made[*effect.grad] : Tensor());
+    if (effect.requires_grad == false) input.set_requires_grad(false);
+  }
+  Results delivered{.form = form};
+  for (const size_t product : results) delivered.tensors.push_back(made[product]);
+  return delivered;
+}
+
+}  // namespace upslope::jit

@@ -1,0 +1,31 @@
+// Works out, when a traced function has returned, how later calls are to make the tensors that it
+// left behind, and what they must do to its inputs.
+#pragma once
+
+#include "jit/compiled_call.h"
+
+namespace upslope::jit {
+
+struct Leftovers {
+  // One for each of the call's products. They keep the eager graph alive.
+  Tensors tensors;
+
+  // The graph's first outputs, which products start from.
+  struct Output {
+    Tensor value;
+    Region* region = nullptr;
+    bool is_checked = false;  // as in SavedPlace
+  };
+  std::vector<Output> outputs;
+
+  // For each input, where its gradient goes, if it has one.
+  std::vector<autograd::Edge> edges;
+  std::vector<bool> is_input_checked;
+  // Why the trace can serve only this call. Empty if it can serve others.
+  std::string obstacle;
+};
+
+// Fills in the call's products, results, effects and output devices.
+Leftovers find_products(Recorder& recorder, TensorSpan results, CompiledCall& call);
+
+}  // namespace upslope::jit
