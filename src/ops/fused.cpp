@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "kernels/cpu/fused/fused.h"
+#include "kernels/gpu/kernels.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
@@ -115,7 +116,7 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
 }
 
 KernelPtr prepare(const FusedProblem& problem, const Operands& operands) {
-  if (operands.gpu != nullptr) return nullptr;
+  if (operands.gpu != nullptr) return gpu::prepare_fused(problem, operands);
   return cpu::prepare_fused(problem, operands);
 }
 

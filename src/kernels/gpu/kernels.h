@@ -1,6 +1,7 @@
 // The GPU's kernels. Each is prepared for `operands.gpu`, and is null if that device cannot run it.
 #pragma once
 
+#include "kernels/fused_problem.h"
 #include "kernels/kernel.h"
 #include "kernels/problems.h"
 
@@ -9,6 +10,8 @@ namespace upslope::gpu {
 KernelPtr prepare_elementwise(const Program& program, DType compute, const Operands& operands);
 // The outputs have the reduced axes, with size 1.
 KernelPtr prepare_reduce(const ReduceProblem& problem, const Operands& operands);
+// Null also if a reduction is over other axes than a row's.
+KernelPtr prepare_fused(const FusedProblem& problem, const Operands& operands);
 
 // `epilogue` is null for a plain matmul, whose weights are not packed.
 KernelPtr prepare_matmul(const Operands& operands, const ProgramPtr& epilogue);

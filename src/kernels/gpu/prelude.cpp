@@ -19,6 +19,9 @@ constexpr const char* kOpenCl = R"(
 #define GROUP get_group_id(0)
 #define GROUPS get_num_groups(0)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define HAS_SHUFFLES 0
+#define SHUFFLE_DOWN(value, lanes) (value)
+#define SHUFFLE_FIRST(value, lanes) (value)
 #define f32_of_bits as_float
 #define f64_of_bits as_double
 #define bits_of_f32 as_uint
@@ -38,7 +41,9 @@ constexpr const char* kCuda = R"x(
 #define GROUP blockIdx.x
 #define GROUPS gridDim.x
 #define BARRIER __syncthreads()
+#define HAS_SHUFFLES 1
 #define SHUFFLE_DOWN(value, lanes) __shfl_down_sync(0xffffffffu, value, lanes)
+#define SHUFFLE_FIRST(value, lanes) __shfl_sync(0xffffffffu, value, 0, lanes)
 #define f32_of_bits __uint_as_float
 #define f64_of_bits __longlong_as_double
 #define bits_of_f32 __float_as_uint

@@ -80,7 +80,7 @@ void Source::define(std::string_view macro, std::string_view text) {
 std::string Source::offsets_at(const std::string& iteration, const LoopNest& loops,
                                std::span<const std::string> variables) {
   auto axes = loops.axes();
-  const int64_t min_rank = largest_ < kSmallCount ? kSharedRank : 1;
+  const int64_t min_rank = largest_ < kSmallCount && !is_specialized_ ? kSharedRank : 1;
   while (std::ssize(axes) < min_rank) axes.push_back({1, Ints(variables.size(), 0)});
   const auto argument = [&](int64_t value) {
     std::string name = fmt::format("n{}", dispatch_.values.size());
@@ -92,8 +92,12 @@ std::string Source::offsets_at(const std::string& iteration, const LoopNest& loo
     text += axis == 0 ? "step = rest; "
                       : fmt::format("step = rest % {0}; rest /= {0}; ",
                                     argument(std::max<int64_t>(axes[axis].size, 1)));
-    for (size_t i = 0; i < variables.size(); ++i)
-      text += fmt::format("{} += step * {}; ", variables[i], argument(axes[axis].strides[i]));
+    for (size_t i = 0; i < variables.size(); ++i) {
+      const int64_t stride = axes[axis].strides[i];
+      if (is_specialized_ && stride == 0) continue;
+      text += fmt::format("{} += step * {}; ", variables[i],
+                          is_specialized_ && stride == 1 ? "1" : argument(stride));
+    }
   }
   return text + "} ";
 }

@@ -46,7 +46,10 @@ KernelPtr sequence_of(const std::vector<std::optional<Dispatch>>& dispatches,
 
 class Source {
  public:
-  explicit Source(const Operands& operands) : device_(static_cast<GpuDevice&>(*operands.gpu)) {}
+  // A specialized kernel's source follows its operands' ranks and broadcasting, so that it serves
+  // fewer calls, but needs fewer arguments.
+  explicit Source(const Operands& operands, bool is_specialized = false)
+      : device_(static_cast<GpuDevice&>(*operands.gpu)), is_specialized_(is_specialized) {}
 
   // Each declares a name that the body can use. An operand's name points to its first element.
   void add_operand(const std::string& name, const Operand& operand);
@@ -75,6 +78,7 @@ class Source {
   std::string if_aligned(const std::string& name, DType dtype);
 
   GpuDevice& device_;
+  bool is_specialized_;
   Dispatch dispatch_;
   std::string macros_;
   std::string declarations_;
