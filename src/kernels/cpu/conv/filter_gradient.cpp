@@ -93,6 +93,7 @@ class FilterGradientGemm {
       for (int64_t column = first; column < last; column += kernels_.nr) {
         input.weights.data =
             launch.inputs[1].host() + (run * run_ * channels_ + column) * kFloatBytes;
+        input.prefetch = input.weights.data;
         TileOutput output{.out_stride = channels_ * kFloatBytes,
                           .base_stride = run == begin ? 0 : channels_ * kFloatBytes,
                           .columns = std::min(kernels_.nr, last - column)};

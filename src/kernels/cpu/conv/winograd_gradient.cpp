@@ -1,6 +1,7 @@
 // The gradient of 3 x 3 filters by Winograd's method: the steps of winograd_loops.h, transposed.
 //
-//   1. Transform each tile's patch, and the gradient of its 4 x 4 pixels, to values at 6 x 6 points.
+//   1. Transform each tile's patch, and the gradient of its 4 x 4 pixels, to values at 6 x 6
+//   points.
 //   2. At each point, add up [input channels x tiles] times [tiles x output channels].
 //   3. Transform the 36 sums of each pair of channels back to 3 x 3 taps.
 #include <algorithm>
@@ -21,7 +22,7 @@ constexpr int64_t kTilePixels = kTileSide * kTileSide;
 constexpr int64_t kBlockSide = 64;
 // The tiles that are transformed before any is multiplied. More would spread the cost of updating
 // the sums, but outgrow the cache.
-constexpr int64_t kMaxTiles = 32;
+constexpr int64_t kMaxTiles = 48;
 
 class WinogradGradient {
  public:
@@ -45,8 +46,8 @@ class WinogradGradient {
     return {.elements = kTaps * channels_ * columns_,
             .blocks = ceil_div(channels_, kBlockSide) * ceil_div(columns_, kBlockSide),
             .terms = terms_,
-            .scratch_bytes = (input_count() + kPoints * (gradient_stride() + sum_stride())) *
-                             kFloatBytes,
+            .scratch_bytes =
+                (input_count() + kPoints * (gradient_stride() + sum_stride())) * kFloatBytes,
             .sum_chunk = *this};
   }
 
@@ -150,6 +151,7 @@ class WinogradGradient {
       input.rows = table;
       input.weights.data = reinterpret_cast<const std::byte*>(
           part.gradients + gradient_point * gradient_stride() + column);
+      input.prefetch = input.weights.data;
       auto* sums = reinterpret_cast<std::byte*>(part.block.sums + point * sum_stride() + column);
       TileOutput output{
           .out = sums,

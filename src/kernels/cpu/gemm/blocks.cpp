@@ -11,6 +11,8 @@ namespace upslope::cpu {
 namespace {
 
 constexpr int64_t kMaxBlockRows = 192;
+// Each block copies the weights that it reads in place, so there taller blocks pay.
+constexpr int64_t kMaxStridedBlockRows = 576;
 // Bounds the table of row pointers for windows with very many taps.
 constexpr int64_t kMaxTableEntries = 4096;
 constexpr int64_t kMinParallelMultiplyAdds = 128 * 1024;
@@ -46,7 +48,8 @@ bool is_write_bound(const TiledProblem& problem) {
 }
 
 int64_t max_block_rows(const TiledProblem& problem) {
-  if (!is_write_bound(problem)) return kMaxBlockRows;
+  if (!is_write_bound(problem))
+    return problem.op == TileOp::strided_gemm ? kMaxStridedBlockRows : kMaxBlockRows;
   // An output that outgrows the caches needs the prefetcher, which follows only a few rows.
   return problem.groups * problem.m * problem.n > (2 << 20) ? 12 : 48;
 }

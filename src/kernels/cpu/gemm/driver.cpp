@@ -5,7 +5,7 @@
 namespace upslope::cpu {
 namespace {
 
-// There are two ways to prefetch weights. In both, the microkernel does it, a little for each k.
+// There are three ways to prefetch weights. In each, the microkernel does it, a little for each k.
 
 // With one band, each strip is used once, so the next strip is prefetched during this one.
 WeightStrip strip_after(const GemmBlock& block, const WeightSource& weights, int64_t k_index,
@@ -49,6 +49,32 @@ int64_t block_prefetch_step(const GemmBlock& block, const WeightSource& weights,
   if (next.data == weights.locate(block.k_blocks.at(0), block.weight_column, block.n).data)
     return 0;
   return ceil_div(next.panels * next.k_stride, tiles * ceil_div(block.n, block.kernels.nr));
+}
+
+// Operands that are read in place have a cache line for each k, too far from the last for the CPU's
+// own prefetcher. So each tile prefetches one column of lines: first those of the next strip, and
+// then, if the input is transposed, those of its next K block.
+void run_prefetching_columns(const GemmBlock& block, const WeightSource& weights, int64_t k_index,
+                             int64_t column, const TileColumn& tiles, TileInput& input,
+                             TileOutput& output) {
+  int64_t tile = 0;
+  const auto cover = [&](const std::byte* start, int64_t bytes, int64_t k_stride) {
+    input.prefetch_step = k_stride;
+    for (int64_t done = 0; done < bytes && tile < tiles.count(); done += kAlignment, ++tile) {
+      input.prefetch = start + done;
+      tiles.run(tile, tile + 1, input, output);
+    }
+  };
+  const WeightStrip next = strip_after(block, weights, k_index, column);
+  if (next.data != nullptr)
+    cover(next.data, block.kernels.nr * block.in_place_item_bytes, next.k_stride);
+  if (block.input_k_stride >= kAlignment && column == 0 && k_index + 1 < block.k_blocks.count()) {
+    cover(block.rows[0] + block.k_blocks.at(k_index + 1).k * block.input_k_stride,
+          block.m * block.in_place_item_bytes, block.input_k_stride);
+  }
+  input.prefetch = input.weights.data;
+  input.prefetch_step = 0;
+  tiles.run(tile, tiles.count(), input, output);
 }
 
 }  // namespace
@@ -109,7 +135,9 @@ void multiply_block(const GemmBlock& block, WeightSource& weights, const Epilogu
             k_block.k * block.input_k_stride + weight_column * block.input_column_stride;
         TileOutput output = writer.tile_output(row, column, columns, k_index == 0, is_last);
 
-        if (prefetches && !has_bands) {
+        if (block.in_place_item_bytes != 0) {
+          run_prefetching_columns(block, weights, k_index, column, tiles, input, output);
+        } else if (prefetches && !has_bands) {
           run_prefetching(tiles, kernels.nr, strip_after(block, weights, k_index, column), input,
                           output);
         } else {

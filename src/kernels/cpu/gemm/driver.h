@@ -92,8 +92,11 @@ struct GemmBlock {
   int64_t input_column_stride = 0;
 
   // The first K block of the weights of the caller's next block, to prefetch. If its data is null,
-  // the driver prefetches no weights at all, not even this block's.
+  // the driver prefetches no packed weights at all, not even this block's.
   WeightStrip next_weights;
+  // For TileOp::strided_gemm on operands that may not be in the cache, the size of an element. The
+  // driver then prefetches them within the block.
+  int64_t in_place_item_bytes = 0;
 };
 
 // Computes the block and applies the epilogue. C itself is the first of `operands.matrices`.

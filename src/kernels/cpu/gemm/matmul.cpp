@@ -125,7 +125,9 @@ KernelPtr prepare_matmul(const Operands& operands) {
   const Layout batch = without_last_axes(weights, 2);
   // Packing the weights pays for itself over many rows, unless the input is transposed: the packed
   // microkernel would need a copy of that too.
-  const bool repays_packing = input.strides.back() == 1 && input.sizes[input.rank() - 2] >= 256;
+  const int64_t rows =
+      batch.count() == 1 ? without_last_axes(output, 1).count() : input.sizes[input.rank() - 2];
+  const bool repays_packing = input.strides.back() == 1 && rows >= 256;
   const bool packs = repays_packing || weights.dtype != compute || weights.strides.back() != 1 ||
                      weights.sizes.back() % kPanelWidth != 0 ||
                      !is_near(weights.strides[batch_rank]);

@@ -70,12 +70,14 @@ HWY_INLINE void gemm(TileInput& input, const TileOutput& output) {
 }
 
 template <typename T, int Rows, int Vectors>
-HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
+HWY_INLINE void strided_gemm(TileInput& input, const TileOutput& output) {
   prefetch_tile<Rows, Vectors * kLanes<T> * sizeof(T), true>(output.out, output.out_stride);
   Accumulators<T, Rows, Vectors> sums(0);
   const std::byte* weight_row = input.weights.data;
   const int64_t weight_k_stride = input.weights.k_stride;
   const int64_t input_k_stride = input.input_k_stride;
+  const std::byte* prefetch = input.prefetch;
+  const int64_t prefetch_step = input.prefetch_step;
   for (int64_t tap = 0; tap < input.taps; ++tap) {
     const std::byte* rows[Rows];
     UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
@@ -95,8 +97,11 @@ HWY_INLINE void strided_gemm(const TileInput& input, const TileOutput& output) {
       }
       weight_row += weight_k_stride;
       offset += input_k_stride;
+      __builtin_prefetch(prefetch, 0, 2);
+      prefetch += prefetch_step;
     }
   }
+  input.prefetch = prefetch;
   write_tile(sums, output);
 }
 

@@ -53,7 +53,8 @@ struct TileInput {
   int64_t taps = 0;
   int64_t kc = 0;
   WeightStrip weights;
-  // For each k, TileOp::gemm prefetches this address and then advances it by that many bytes.
+  // For each k, a GEMM prefetches this address and then advances it by that many bytes. With
+  // nothing to prefetch, give it an address that is already cached.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
   // How many tiles to compute, one below another. The channelwise microkernels of microkernels.cpp

@@ -82,6 +82,7 @@ class TiledKernel final : public Kernel {
     if (is_strided) {
       RowMajorWeights source(weights + rows_->weights_of(block.group) * entry_bytes_,
                              problem_.weight_k_stride, problem_.dtype);
+      gemm.in_place_item_bytes = entry_bytes_;
       return multiply_block(gemm, source, epilogue_, operands);
     }
     if (prefetches_weights(problem_)) {
