@@ -25,6 +25,7 @@ class WinogradKernel final : public Kernel {
       : loops_(winograd_loops()),
         epilogue_(std::move(epilogue)),
         direct_(std::move(direct)),
+        ahead_(prefetch_distance(input)),
         channels_(input.sizes[1]),
         columns_(output.sizes[1]),
         height_(output.sizes[2]),
@@ -51,8 +52,11 @@ class WinogradKernel final : public Kernel {
       const int64_t first = even_start(tiles_, blocks_, task / strips_);
       const int64_t tiles = even_start(tiles_, blocks_, task / strips_ + 1) - first;
       float* const sums = (slot_at(slot) + kAlignment).host<float>();
-      const TileBlock block{
-          .tiles = tiles, .channels = channels_, .inputs = sums + sum_count(), .sums = sums};
+      const TileBlock block{.tiles = tiles,
+                            .channels = channels_,
+                            .inputs = sums + sum_count(),
+                            .sums = sums,
+                            .ahead = ahead_};
       if (std::exchange(*slot_at(slot).host<int64_t>(), first) != first) {
         for (int64_t tile = 0; tile < tiles; ++tile) {
           const std::byte* patch[kPoints];
@@ -116,6 +120,7 @@ class WinogradKernel final : public Kernel {
   const WinogradLoops& loops_;
   Epilogue epilogue_;
   KernelPtr direct_;
+  int64_t ahead_;
   int64_t channels_;
   int64_t columns_;
   int64_t height_;

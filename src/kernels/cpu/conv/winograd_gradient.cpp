@@ -29,6 +29,8 @@ class WinogradGradient {
   WinogradGradient(const Window& window, const Layout& input, const Layout& gradient)
       : loops_(winograd_loops()),
         kernels_(microkernels(TileOp::strided_gemm, DType::float32)),
+        input_ahead_(prefetch_distance(input)),
+        gradient_ahead_(prefetch_distance(gradient)),
         channels_(input.sizes[1]),
         columns_(gradient.sizes[1]),
         width_(round_up(std::min(columns_, kBlockSide), kPanelWidth)),
@@ -60,7 +62,7 @@ class WinogradGradient {
         const Sources sources = sources_of(part, first + tile);
         loops_.transform_input(part.block, tile, sources.patch);
         loops_.transform_gradient(sources.pixels, part.columns, part.gradients + tile * width_,
-                                  gradient_stride());
+                                  gradient_stride(), gradient_ahead_);
       }
       for (int64_t point = 0; point < kPoints; ++point)
         multiply(part, point, point, tiles, term > chunk.begin);
@@ -120,7 +122,8 @@ class WinogradGradient {
             .block = {.tiles = kMaxTiles,
                       .channels = std::min(kBlockSide, channels_ - channel),
                       .inputs = inputs,
-                      .sums = gradients + kPoints * gradient_stride()},
+                      .sums = gradients + kPoints * gradient_stride(),
+                      .ahead = input_ahead_},
             .gradients = gradients,
             .out = reinterpret_cast<float*>(chunk.sums) + channel * columns_ + column};
   }
@@ -196,6 +199,8 @@ class WinogradGradient {
 
   const WinogradLoops& loops_;
   const MicrokernelSet& kernels_;
+  int64_t input_ahead_;
+  int64_t gradient_ahead_;
   int64_t channels_;
   int64_t columns_;
   int64_t width_;

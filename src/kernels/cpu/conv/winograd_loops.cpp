@@ -97,6 +97,7 @@ HWY_INLINE void points_to_taps(const Floats (&m)[kPatchSide], const Write& write
 
 void transform_input(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
   const int64_t stride = point_stride(block.tiles, kChunk);
+  const int64_t ahead = block.ahead;
   float* const inputs = block.inputs + tile * kChunk;
   for_each_vector<float>(
       block.channels, [&](int64_t channel, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
@@ -105,6 +106,9 @@ void transform_input(const TileBlock& block, int64_t tile, const std::byte* cons
           Floats line[kPatchSide];
           UPSLOPE_UNROLL for (int x = 0; x < kPatchSide; ++x) {
             line[x] = load_first(at<float>(patch[y * kPatchSide + x], 0) + channel, lanes);
+            // Patches overlap, so 4 x 4 pixels of each cover them all.
+            if (y >= 2 && x >= 1 && x <= kTileSide)
+              __builtin_prefetch(at<float>(patch[y * kPatchSide + x], ahead) + channel, 0, 2);
           }
           pixels_to_points(line, [&](int x, Floats point) HWY_ATTR { half_done[x][y] = point; });
         }
@@ -189,7 +193,7 @@ void multiply(const TileBlock& block, const float* filters, const float* upcomin
       row_multipliers(std::make_integer_sequence<int, 2 * kMaxRows>());
   static constexpr auto kTransforms =
       filter_transforms(std::make_integer_sequence<int, kPatchSide / kHeldLines>());
-  const auto [tiles, channels, all_inputs, all_sums] = block;
+  const auto [tiles, channels, all_inputs, all_sums, ahead] = block;
   const int64_t groups = ceil_div(tiles, kMaxRows);
   const auto [group_rows, taller_groups] = std::div(tiles, groups);
   const int64_t tap = channels * kPanelWidth;
@@ -253,7 +257,7 @@ bool transform_output(const TileBlock& block, int64_t tile, const TileOutput& ou
 }
 
 void transform_gradient(const std::byte* const* pixels, int64_t columns, float* points,
-                        int64_t stride) {
+                        int64_t stride, int64_t ahead) {
   for_each_vector<float>(
       columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
         Floats half_done[kPatchSide][kTileSide];
@@ -261,6 +265,7 @@ void transform_gradient(const std::byte* const* pixels, int64_t columns, float* 
           Floats line[kTileSide];
           UPSLOPE_UNROLL for (int x = 0; x < kTileSide; ++x) {
             line[x] = load_first(at<float>(pixels[y * kTileSide + x], 0) + column, lanes);
+            __builtin_prefetch(at<float>(pixels[y * kTileSide + x], ahead) + column, 0, 2);
           }
           gradients_to_points(line, [&](int x, Floats point) HWY_ATTR { half_done[x][y] = point; });
         }

@@ -8,6 +8,7 @@
 // That takes 36 multiplications for each pair of channels, where the direct method takes 144.
 #pragma once
 
+#include "core/layout.h"
 #include "kernels/cpu/gemm/microkernels.h"
 
 namespace upslope::cpu {
@@ -25,11 +26,18 @@ struct TileBlock {
   int64_t channels;
   float* inputs;
   float* sums;
+  int64_t ahead;  // see prefetch_distance
 };
 
 // Floats from one point to the next. An extra cache line keeps the points out of each other's cache
 // sets.
 constexpr int64_t point_stride(int64_t tiles, int64_t width) { return tiles * width + 16; }
+
+// A transform prefetches the pixels this many bytes after its own, which are those of the tile
+// below. A small image is in the cache already.
+inline int64_t prefetch_distance(const Layout& images) {
+  return images.bytes() > (1 << 20) ? kTileSide * images.strides[2] * int64_t{sizeof(float)} : 0;
+}
 
 struct WinogradLoops {
   int64_t columns;  // the output channels that one call of `multiply` computes
@@ -48,7 +56,7 @@ struct WinogradLoops {
   // points lie `stride` floats apart, with room for whole vectors. The second is false if a result
   // is not finite.
   void (*transform_gradient)(const std::byte* const* pixels, int64_t columns, float* points,
-                             int64_t stride);
+                             int64_t stride, int64_t ahead);
   bool (*transform_sums)(const float* points, int64_t stride, int64_t columns, float* taps,
                          int64_t tap_stride);
 };

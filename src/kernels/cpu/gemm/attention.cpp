@@ -41,14 +41,11 @@ class AttentionKernel final : public Kernel {
       const PackedWeights keys = heads_.pack(head[kKeys], heads_.key_size, heads_.keys, scratch);
       const PackedWeights values =
           heads_.pack(head[kValues], heads_.keys, heads_.value_size, scratch + key_bytes_);
-      // Small heads have too little arithmetic to hide the wait for their operands.
-      const Upcoming upcoming = blocks == 1 && task + 1 < count
-                                    ? rows_of(heads_.matrices_of(launch, task + 1))
-                                    : Upcoming{};
+      const Tiles next = chunks_ == 1 ? heads_.matrices_after(launch, task) : Tiles{};
       for (int64_t index = task % chunks_; index < blocks; index += chunks_) {
         QueryBlock block = heads_.block_at(index, scores);
         heads_.score(head, block, scaled_queries(head, block), keys);
-        heads_.exponentiate(block, upcoming);
+        heads_.exponentiate(block, heads_.upcoming_rows(next, block, 1));
         const Tile out = head.back().from(block.top, 0, heads_.dtype);
         heads_.multiply(block.scores, values, block.rows, heads_.value_size, block.columns, out);
         heads_.loops.scale_rows(out, block.rows, heads_.value_size, block.scales);
@@ -57,8 +54,6 @@ class AttentionKernel final : public Kernel {
   }
 
  private:
-  using Upcoming = SmallVector<UpcomingRows, 4>;
-
   // Each thread's scratch: packed keys, packed values, a block of scores, and their queries.
   int64_t slot_bytes() const {
     return key_bytes_ + value_bytes_ + heads_.score_bytes() +
@@ -70,20 +65,6 @@ class AttentionKernel final : public Kernel {
                           head[kQueries].column_stride == 1 && heads_.problem.scale == 1;
     return is_ready ? head[kQueries].from(block.top, 0, heads_.dtype)
                     : heads_.copy_queries(head, block, block.scores.data + heads_.score_bytes());
-  }
-
-  // Those of a head's operands that have a contiguous row for each query or key.
-  Upcoming rows_of(const Tiles& head) const {
-    Upcoming rows;
-    const auto add = [&](size_t i, int64_t stride, int64_t step, int64_t length) {
-      const auto item = static_cast<int64_t>(item_size(heads_.layouts[i].dtype));
-      if (step == 1) rows.push_back({head[i].data, stride * item, length * item});
-    };
-    add(kQueries, head[kQueries].row_stride, head[kQueries].column_stride, heads_.key_size);
-    add(kKeys, head[kKeys].column_stride, head[kKeys].row_stride, heads_.key_size);
-    for (const size_t i : {size_t{kValues}, head.size() - 1})
-      add(i, head[i].row_stride, head[i].column_stride, heads_.value_size);
-    return rows;
   }
 
   AttentionHeads heads_;

@@ -61,7 +61,8 @@ class AttentionGradientKernel final : public Kernel {
     parallel_for(heads_.count() * chunks_, [&](int64_t task, int slot) {
       const Tiles head = heads_.matrices_of(launch, task / chunks_);
       std::byte* const sums = all_sums + (chunks_ > 1 ? task : slot) * sum_bytes();
-      differentiate(head, task % chunks_, scratch + slot * slot_bytes_, sums);
+      const Tiles next = heads_.matrices_after(launch, task / chunks_);
+      differentiate(head, next, task % chunks_, scratch + slot * slot_bytes_, sums);
       if (chunks_ == 1) write(sums, head);
     });
     if (chunks_ == 1) return;
@@ -100,7 +101,8 @@ class AttentionGradientKernel final : public Kernel {
 
   // One chunk of the head's queries. Chunks take blocks in turn, since under a causal mask the
   // later ones cost more.
-  void differentiate(const Tiles& head, int64_t chunk, std::byte* scratch, std::byte* sums) const {
+  void differentiate(const Tiles& head, const Tiles& next, int64_t chunk, std::byte* scratch,
+                     std::byte* sums) const {
     const int64_t keys = heads_.keys;
     const int64_t key_size = heads_.key_size;
     const int64_t value_size = heads_.value_size;
@@ -125,7 +127,11 @@ class AttentionGradientKernel final : public Kernel {
       tile_copy(given, heads_.dtype)((head.end() - kOfResult)->from(block.top, 0, given), of_result,
                                      block.rows, value_size);
       heads_.loops.scale_rows(of_result, block.rows, value_size, block.scales);
-      add_transposed_product(block, block.scores, of_result, value_sums(sums));
+      const AttentionHeads::Upcoming rows = heads_.upcoming_rows(next, block, kOfResult);
+      const std::span<const UpcomingRows> upcoming = rows;
+      const size_t half = (upcoming.size() + 1) / 2;
+      add_transposed_product(block, block.scores, of_result, value_sums(sums),
+                             upcoming.first(half));
 
       const Tile of_scores{scratch + offsets_.score_gradients, block.scores.row_stride, 1};
       heads_.multiply(of_result, values_across, block.rows, block.columns, value_size, of_scores);
@@ -135,13 +141,13 @@ class AttentionGradientKernel final : public Kernel {
       const Tile of_queries = (head.end() - kOfQueries)->from(block.top, 0, heads_.dtype);
       heads_.multiply(of_scores, keys_down, block.rows, key_size, block.columns, of_queries);
       heads_.loops.scale_rows(of_queries, block.rows, key_size, scales);
-      add_transposed_product(block, of_scores, queries, key_sums(sums));
+      add_transposed_product(block, of_scores, queries, key_sums(sums), upcoming.subspan(half));
     }
   }
 
   // sums += a^T x b, where `a` is shaped like the block's scores, and the other two are dense.
   void add_transposed_product(const QueryBlock& block, const Tile& a, const Tile& b,
-                              const Tile& sums) const {
+                              const Tile& sums, std::span<const UpcomingRows> upcoming) const {
     constexpr int64_t kKeysAtOnce = 384;
     const int64_t item = heads_.item;
     const KBlocks k_blocks(1, block.rows, kQueryBlockRows);
@@ -157,7 +163,8 @@ class AttentionGradientKernel final : public Kernel {
                       .n = b.row_stride,
                       .out_row = first,
                       .rows = table,
-                      .input_k_stride = a.row_stride * item},
+                      .input_k_stride = a.row_stride * item,
+                      .upcoming = upcoming},
                      weights, accumulate_, operands);
     }
   }

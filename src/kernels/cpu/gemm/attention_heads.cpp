@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kKc = 256;
 constexpr int64_t kMinParallelMultiplyAdds = 64 * 1024;
+constexpr int64_t kMaxPrefetchedQueries = 256;
 
 // An odd number of cache lines spreads the rows over all of the cache's sets.
 int64_t score_stride(int64_t columns, int64_t item) {
@@ -79,6 +80,27 @@ Tiles AttentionHeads::matrices_of(const Launch& launch, int64_t head) const {
                      *(layout.strides.end() - 2), layout.strides.back()});
   }
   return tiles;
+}
+
+Tiles AttentionHeads::matrices_after(const Launch& launch, int64_t head) const {
+  return queries <= kMaxPrefetchedQueries && head + 1 < count() ? matrices_of(launch, head + 1)
+                                                                : Tiles{};
+}
+
+AttentionHeads::Upcoming AttentionHeads::upcoming_rows(const Tiles& next, const QueryBlock& block,
+                                                       size_t results) const {
+  Upcoming rows;
+  for (size_t i = 0; i < next.size(); ++i) {
+    if (i >= kScoreInputs && i + results < next.size()) continue;
+    const auto bytes = static_cast<int64_t>(item_size(layouts[i].dtype));
+    // The keys have a column for each key.
+    const auto [stride, step] = i == kKeys ? std::pair(next[i].column_stride, next[i].row_stride)
+                                           : std::pair(next[i].row_stride, next[i].column_stride);
+    const int64_t length = i == kKeys ? key_size : layouts[i].sizes.back();
+    if (step == 1)
+      rows.push_back({next[i].data + block.top * stride * bytes, stride * bytes, length * bytes});
+  }
+  return rows;
 }
 
 int64_t AttentionHeads::matrix_bytes(int64_t rows, int64_t columns) const {

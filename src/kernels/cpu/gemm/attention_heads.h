@@ -39,6 +39,13 @@ struct AttentionHeads {
   // The head's matrix of each operand.
   Tiles matrices_of(const Launch& launch, int64_t head) const;
 
+  // Small heads have too little arithmetic to hide the wait for their operands. So while a block is
+  // computed, its rows in the next head are prefetched: of that head's queries, keys and values,
+  // and of its last `results` operands. `next` is empty where that would not pay.
+  using Upcoming = SmallVector<UpcomingRows, 8>;
+  Tiles matrices_after(const Launch& launch, int64_t head) const;
+  Upcoming upcoming_rows(const Tiles& next, const QueryBlock& block, size_t results) const;
+
   // Scratch for a dense matrix, which may be read in whole vectors; for a packed one; for scores.
   int64_t matrix_bytes(int64_t rows, int64_t columns) const;
   int64_t packed_bytes(int64_t k, int64_t n) const { return k * round_up(n, kPanelWidth) * item; }

@@ -3,16 +3,10 @@
 
 #include <span>
 
+#include "kernels/cpu/gemm/microkernels.h"
 #include "kernels/cpu/movement/tile_copy.h"
 
 namespace upslope::cpu {
-
-// Rows of the next head's operands, to prefetch. The stride and the length are in bytes.
-struct UpcomingRows {
-  const std::byte* data;
-  int64_t stride;
-  int64_t length;
-};
 
 // Each takes tiles of `rows` x `columns` whose column stride is 1, and has a scale for each row.
 struct AttentionLoops {

@@ -52,25 +52,30 @@ int64_t block_prefetch_step(const GemmBlock& block, const WeightSource& weights,
 }
 
 // Operands that are read in place have a cache line for each k, too far from the last for the CPU's
-// own prefetcher. So each tile prefetches one column of lines: first those of the next strip, and
-// then, if the input is transposed, those of its next K block.
-void run_prefetching_columns(const GemmBlock& block, const WeightSource& weights, int64_t k_index,
-                             int64_t column, const TileColumn& tiles, TileInput& input,
-                             TileOutput& output) {
+// own prefetcher. These are the next strip, and if the input is transposed, its next K block.
+SmallVector<UpcomingRows, 2> rows_after(const GemmBlock& block, const WeightSource& weights,
+                                        int64_t k_index, int64_t column) {
+  const int64_t item = block.in_place_item_bytes;
+  SmallVector<UpcomingRows, 2> rows;
+  if (const WeightStrip next = strip_after(block, weights, k_index, column); next.data != nullptr)
+    rows.push_back({next.data, next.k_stride, block.kernels.nr * item});
+  const int64_t stride = block.input_k_stride;
+  if (stride >= kAlignment && column == 0 && k_index + 1 < block.k_blocks.count())
+    rows.push_back(
+        {block.rows[0] + block.k_blocks.at(k_index + 1).k * stride, stride, block.m * item});
+  return rows;
+}
+
+// Runs all of a strip's tiles, each of which prefetches one column of cache lines.
+void run_prefetching(const TileColumn& tiles, std::span<const UpcomingRows> upcoming,
+                     TileInput& input, TileOutput& output) {
   int64_t tile = 0;
-  const auto cover = [&](const std::byte* start, int64_t bytes, int64_t k_stride) {
-    input.prefetch_step = k_stride;
-    for (int64_t done = 0; done < bytes && tile < tiles.count(); done += kAlignment, ++tile) {
-      input.prefetch = start + done;
+  for (const auto& [data, stride, length] : upcoming) {
+    input.prefetch_step = stride;
+    for (int64_t done = 0; done < length && tile < tiles.count(); done += kAlignment, ++tile) {
+      input.prefetch = data + done;
       tiles.run(tile, tile + 1, input, output);
     }
-  };
-  const WeightStrip next = strip_after(block, weights, k_index, column);
-  if (next.data != nullptr)
-    cover(next.data, block.kernels.nr * block.in_place_item_bytes, next.k_stride);
-  if (block.input_k_stride >= kAlignment && column == 0 && k_index + 1 < block.k_blocks.count()) {
-    cover(block.rows[0] + block.k_blocks.at(k_index + 1).k * block.input_k_stride,
-          block.m * block.in_place_item_bytes, block.input_k_stride);
   }
   input.prefetch = input.weights.data;
   input.prefetch_step = 0;
@@ -136,7 +141,9 @@ void multiply_block(const GemmBlock& block, WeightSource& weights, const Epilogu
         TileOutput output = writer.tile_output(row, column, columns, k_index == 0, is_last);
 
         if (block.in_place_item_bytes != 0) {
-          run_prefetching_columns(block, weights, k_index, column, tiles, input, output);
+          run_prefetching(tiles, rows_after(block, weights, k_index, column), input, output);
+        } else if (!block.upcoming.empty() && column == 0) {
+          run_prefetching(tiles, block.upcoming, input, output);
         } else if (prefetches && !has_bands) {
           run_prefetching(tiles, kernels.nr, strip_after(block, weights, k_index, column), input,
                           output);

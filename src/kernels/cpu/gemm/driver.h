@@ -97,6 +97,9 @@ struct GemmBlock {
   // For TileOp::strided_gemm on operands that may not be in the cache, the size of an element. The
   // driver then prefetches them within the block.
   int64_t in_place_item_bytes = 0;
+  // For TileOp::strided_gemm on operands that are in the cache: other matrices to prefetch, a row
+  // for each k.
+  std::span<const UpcomingRows> upcoming;
 };
 
 // Computes the block and applies the epilogue. C itself is the first of `operands.matrices`.

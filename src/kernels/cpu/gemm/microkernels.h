@@ -44,6 +44,13 @@ struct WeightStrip {
   int64_t k_stride = 0;  // TileOp::gemm's microkernels assume one row of a panel
 };
 
+// Rows of a matrix that will soon be needed, to prefetch. The stride and the length are in bytes.
+struct UpcomingRows {
+  const std::byte* data;
+  int64_t stride;
+  int64_t length;
+};
+
 // A tile's operands, over one K block of `taps` x `kc`.
 struct TileInput {
   const std::byte* const* rows = nullptr;  // [tap][row]

@@ -64,7 +64,12 @@ struct Norm {
     for_each_vector<T>(tile.columns, [&](int64_t i, int64_t lanes) HWY_ATTR {
       const V centre = load_first(tile.centre + i, lanes);
       Sums column;
-      for (int64_t row = 0; row < tile.rows; ++row) column.add(tile, row, i, lanes, centre);
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        // The CPU's prefetcher does not follow columns, so this fetches the tile below.
+        __builtin_prefetch(tile.x + (row + tile.rows) * tile.x_stride + i, 0, 2);
+        if (IsBackward) __builtin_prefetch(tile.g + (row + tile.rows) * tile.g_stride + i, 0, 2);
+        column.add(tile, row, i, lanes, centre);
+      }
       T totals[2][kLanes<T>];
       store<T>(column.plain, totals[0]);
       store<T>(column.products, totals[1]);
