@@ -2,12 +2,11 @@
 
 A trace holds only the operators that ran. Which ones ran, and with what numbers, may follow from
 globals, closures and attributes. So before tracing, this walks from the function through everything
-that its code can name, and notes each value in a `Watch`. The walk errs toward too much: it does not
-know which branches run, nor which object an attribute's name belongs to.
+that its code can name, and notes each value in a `Watch`. The walk errs toward too much: it does
+not know which branches run, nor which object an attribute's name belongs to.
 """
 
 import collections
-import dis
 import enum
 import functools
 import random
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upslope import _dispatch
+from upslope._code_names import is_foreign_package, names_in
 from upslope._core import DType, Tensor
 from upslope.nn import Module
 from upslope.optim import Optimizer
@@ -38,7 +38,8 @@ _ATOMS = (
     np.dtype,
     enum.Enum,
 )
-_LIBRARIES = sys.stdlib_module_names - {"test", "this"} | {"numpy", "upslope"}
+# Each is checked on every call.
+_MAX_WATCHES = 100_000
 _MODULE_STATE = {"training", "_parameters", "_buffers", "_modules"}
 _HOOKS = {"_forward_hooks", "_forward_pre_hooks"}
 # The methods that Upslope calls on a user's class.
@@ -70,83 +71,6 @@ class Watch(NamedTuple):
     path: str
     # For a global or a variable of a closure, the code that uses it, and the line there.
     use: tuple[types.CodeType, int] | None = None
-
-
-class _Names(NamedTuple):
-    """The names in a function's code, and in the code nested in it."""
-
-    # Each name, whether it is a closure's rather than a global, and a line that uses it.
-    variables: dict[tuple[str, bool], int]
-    attributes: set[str]
-    tallies: set[str]  # those that are counted up or appended to
-    strings: set[str]
-    imports: set[str]
-
-
-def _is_tally(following: list[dis.Instruction]) -> bool:
-    """Whether the value that was just loaded goes into `+= 1`, `[0] += 1` or `.append(...)`."""
-    for instruction in following:
-        name = instruction.opname
-        if name == "INPLACE_ADD" or instruction.argrepr == "+=":
-            return True
-        is_filler = name.startswith(
-            ("COPY", "DUP_TOP", "LOAD_CONST", "LOAD_SMALL", "BINARY_SUBSCR")
-        )
-        if not is_filler and instruction.argrepr != "[]":
-            return instruction is following[0] and instruction.argval == "append"
-    return False
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: types.CodeType, counts_tallies: bool) -> _Names:
-    names = _Names({}, set(), set(), set(), set())
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    lines = dict(dis.findlinestarts(code))
-    counts_tallies = counts_tallies and "register_hook" not in code.co_names
-    line = code.co_firstlineno
-    for index, instruction in enumerate(instructions):
-        line = lines.get(instruction.offset) or line
-        action, _, place = instruction.opname.partition("_")
-        name = instruction.argval
-        if instruction.opname == "IMPORT_NAME":
-            names.imports.add(name)
-            continue
-        is_variable = place in ("GLOBAL", "NAME", "DEREF")
-        if not is_variable and place not in ("ATTR", "METHOD", "SUPER_ATTR", "FROM"):
-            continue
-        if counts_tallies and action == "LOAD" and _is_tally(instructions[index + 1 : index + 8]):
-            names.tallies.add(name)
-        elif action == "STORE" and name in names.tallies:
-            continue
-        elif is_variable:
-            names.variables.setdefault((name, place == "DEREF"), line)
-        else:
-            names.attributes.add(name)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            inner = _names_in(constant, counts_tallies)
-            names.variables.update(inner.variables | names.variables)
-            for mine, theirs in zip(names[1:], inner[1:], strict=True):
-                mine.update(theirs)  # type: ignore[attr-defined]
-        names.strings.update(c for c in _flat(constant) if isinstance(c, str))
-    return names
-
-
-def _flat(constant: Any) -> Iterable[Any]:
-    return constant if isinstance(constant, tuple | frozenset) else (constant,)
-
-
-def _is_library(module_name: str | None) -> bool:
-    return (module_name or "").partition(".")[0] in _LIBRARIES
-
-
-def _is_library_class(kind: type) -> bool:
-    """A class that `exec` has defined claims to be built in."""
-    is_from_exec = kind.__module__ == "builtins" and any(
-        isinstance(getattr(value, "__func__", value), types.FunctionType)
-        for value in vars(kind).values()
-    )
-    return _is_library(kind.__module__) and not is_from_exec
 
 
 def _holds_tensor(value: Any) -> bool:
@@ -182,15 +106,33 @@ class _Walk:
         self._watched: set[tuple[int, Any]] = set()
         # Each is looked through again when more code, and so more names, have been found.
         self._namespaces: list[Callable[[], None]] = []
+        self._is_foreign = functools.cache(is_foreign_package)
 
     def run(self, roots: Iterable[tuple[Any, str]]) -> None:
         for root, path in roots:
             self._reach(root, path)
         while self._pending:
             while self._pending:
-                self._visit(*self._pending.popleft())
+                value, path, is_hook = self._pending.popleft()
+                self._visit(value, path, is_hook)
+                if len(self.watches) > _MAX_WATCHES:
+                    self.obstacle = (
+                        f"it may depend on over {_MAX_WATCHES} Python values, such as those in "
+                        f"`{path}`; pass what it needs as an argument, or keep it in a tensor"
+                    )
+                    return
             for look_through in tuple(self._namespaces):
                 look_through()
+
+    def _is_library(self, module_name: Any) -> bool:
+        return self._is_foreign(str(module_name).partition(".")[0])
+
+    def _is_library_class(self, kind: type) -> bool:
+        """A class that `exec` has defined claims to be built in."""
+        is_from_exec = kind.__module__ == "builtins" and any(
+            type(value) in (types.FunctionType, staticmethod) for value in vars(kind).values()
+        )
+        return self._is_library(kind.__module__) and not is_from_exec
 
     def _reach(self, value: Any, path: str, is_hook: bool = False) -> None:
         if not isinstance(value, _ATOMS) and (id(value), is_hook) not in self._seen:
@@ -277,14 +219,14 @@ class _Walk:
     def _visit_function(self, function: types.FunctionType, path: str, is_hook: bool) -> None:
         code, scope = function.__code__, function.__globals__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if _is_library(scope.get("__name__")):
+        if self._is_library(scope.get("__name__")):
             # A library's decorator holds the user's function.
             for cell in cells.values():
                 if callable(wrapped := _cell_contents(cell)):
                     self._reach(wrapped, path, is_hook)
             return
         # A hook is expected to run on each call, so its tallies are state like any other.
-        names = _names_in(code, not is_hook)
+        names = names_in(code, not is_hook)
         self._attributes |= names.attributes
         self._tallies |= names.tallies
         self._strings |= names.strings
@@ -312,7 +254,7 @@ class _Walk:
                     np.random if "random" in self._attributes else None, "np.random"
                 )
             )
-        elif not _is_library(module.__name__):
+        elif not self._is_library(module.__name__):
             self._add_namespace(vars(module), path, is_hook=False)
 
     def _is_named(self, name: Any, value: Any) -> bool:
@@ -320,7 +262,7 @@ class _Walk:
         if name in self._attributes or name in self._strings:
             return True
         if name in self._tallies:
-            return isinstance(value, Tensor)
+            return _holds_tensor(value)
         computes_names = self._variables & {"getattr", "vars"} or "__dict__" in self._attributes
         return bool(computes_names) and not str(name).startswith("__")
 
@@ -340,7 +282,7 @@ class _Walk:
     def _visit_class(self, kind: type, is_hook: bool) -> None:
         def look_through() -> None:
             for base in kind.__mro__:
-                for name, value in () if _is_library_class(base) else list(vars(base).items()):
+                for name, value in () if self._is_library_class(base) else list(vars(base).items()):
                     is_special = name.startswith("__") and isinstance(value, types.FunctionType)
                     if self._is_named(name, value) or (is_special and name not in _NOT_CALLED):
                         path = f"{base.__name__}.{name}"
@@ -349,7 +291,7 @@ class _Walk:
                         else:
                             self._watch(Kind.ATTRIBUTE, base, name, value, path, is_hook=is_hook)
 
-        if not _is_library_class(kind):
+        if not self._is_library_class(kind):
             self._namespaces.append(look_through)
 
     def _visit_object(self, value: Any, path: str, is_hook: bool) -> None:
@@ -367,13 +309,15 @@ class _Walk:
         if isinstance(value, Module):
             always |= _MODULE_STATE | _HOOKS
             # A built-in layer may read any of its settings.
-            if any(_is_library_class(base) for base in set(kind.__mro__) - set(Module.__mro__)):
+            if any(
+                self._is_library_class(base) for base in set(kind.__mro__) - set(Module.__mro__)
+            ):
                 always |= entries.keys() - {"_jitted", "_unsaved_buffers"}
         elif isinstance(value, LRScheduler):
             self._namespaces.append(
                 lambda: always.update(["_last_lr"] if "get_last_lr" in self._attributes else [])
             )
-        elif _is_library_class(kind) and kind.__name__ not in ("SimpleNamespace", "Namespace"):
+        elif callable(value) and self._is_library_class(kind):  # a wrapper of some function
             for name in always & entries.keys():
                 self._reach(entries[name], path, is_hook)
             return

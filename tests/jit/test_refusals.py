@@ -1,4 +1,4 @@
-"""What jit cannot trace is an error that names the line, or else runs eagerly. It is never wrong."""
+"""What jit cannot trace is an error that names the line, or else runs eagerly."""
 
 import concurrent.futures
 import itertools
@@ -102,6 +102,29 @@ def test_a_changed_global(monkeypatch):
         assert lenient(x).item() == 3
 
 
+def test_a_variable_that_is_added_is_no_tally():
+    shift, table = 1.0, [1.0]
+
+    @up.jit
+    def shifted(x):
+        x += shift
+        x += table[0]
+        return x
+
+    shifted(up.zeros(1))
+    table[0] = 2.0
+    assert shifted(up.zeros(1)).item() == 3
+    shift = 2.0
+    with pytest.raises(up.Error, match="`shift` has changed"):
+        shifted(up.zeros(1))
+
+
+def test_too_much_python_state_is_refused():
+    numbers = [1.0] * 100_001
+    with pytest.raises(up.Error, match="over 100000 Python values, such as those in `numbers`"):
+        up.jit(lambda x: x * numbers[0])(up.ones(1))
+
+
 def test_a_changed_variable_that_backward_uses():
     slope = 1.0
     fast = up.jit(function(lambda ctx, x: x * 1, lambda ctx, grad: grad * slope))
@@ -159,9 +182,8 @@ def test_a_forward_hook_is_never_skipped():
     eager, seen = logging_hook()
     fast = up.jit(eager, fallback=True)
     with pytest.warns(UserWarning, match="it changes"):
-        for _ in range(12):
-            fast(up.ones(1))
-    assert len(seen) == 12
+        results = [fast(up.ones(1)) for _ in range(12)]
+    assert len(seen) == len(results)
 
 
 def test_a_kept_tensor_has_its_values_and_history():
