@@ -10,6 +10,7 @@
 #include <bit>
 #include <numbers>
 
+#include "kernels/cpu/simd/piecewise.h"
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -92,14 +93,52 @@ struct ExpParts {
   }
 };
 
+// The lane of `table` that the low bits of each index choose.
+template <typename T, typename V>
+HWY_INLINE Vector<T> look_up(const T* table, V indices) {
+  const hn::RebindToSigned<Tag<T>> integers;
+  auto lanes = hn::BitCast(integers, indices);
+  // x86 ignores the other bits, but Highway may check them.
+  if (!HWY_ARCH_X86 || HWY_IS_DEBUG_BUILD) lanes = hn::And(lanes, hn::Set(integers, kLanes<T> - 1));
+  return hn::TableLookupLanes(load(table), hn::IndicesFromVec(Tag<T>(), lanes));
+}
+
+// Whether a vector holds the table of plain_exp.
+template <typename T>
+inline constexpr bool kHasExpTable = std::is_same_v<T, float> && kLanes<T> >= 8 && HWY_NATIVE_FMA;
+
+// For x within the plain limit, or NaN. With a table it is exp(rest) * 2^(n / 8), and the smaller
+// rest saves three multiply-adds.
+template <typename V>
+HWY_INLINE V plain_exp(V x) {
+  if constexpr (kHasExpTable<hn::TFromV<V>>) {
+    // The bits of 2^(j / 8), less the j << 20 that is added back with the exponent.
+    alignas(64) static constexpr int32_t kPowers[] = {
+        0x3F800000, 0x3F7B95C2, 0x3F7837F0, 0x3F75FED7, 0x3F7504F3, 0x3F75672A,
+        0x3F7744FD, 0x3F7AC0C7, 0x3F800000, 0x3F7B95C2, 0x3F7837F0, 0x3F75FED7,
+        0x3F7504F3, 0x3F75672A, 0x3F7744FD, 0x3F7AC0C7};
+    constexpr float kRounder = 0x1.8p20;  // adding it rounds to eighths
+    const V rounded = hn::MulAdd(x, splat<float>(std::numbers::log2e), splat(kRounder));
+    const V n = hn::Sub(rounded, splat(kRounder));
+    const V rest =
+        hn::NegMulAdd(n, splat(kLn2Low<float>), hn::NegMulAdd(n, splat(kLn2High<float>), x));
+    const auto eighths = hn::BitCast(Tag<int32_t>(), rounded);
+    const V scale =
+        hn::BitCast(Tag<float>(), hn::Add(look_up(kPowers, eighths), hn::ShiftLeft<20>(eighths)));
+    // A minimax fit, good to 3e-8.
+    const V excess = hn::Mul(rest, polynomial(rest, 0.16668F, 0.5000648F, 1.0F));
+    return hn::MulAdd(scale, excess, scale);
+  } else {
+    const ExpParts<V> parts(x);
+    return hn::Mul(parts.mantissa(), ExpParts<V>::power_of_two(parts.rounded));
+  }
+}
+
 // For x <= 0 or NaN. Results too small to be normal numbers become 0.
 template <typename V>
 HWY_INLINE V exp_of_nonpositive(V x) {
-  using Parts = ExpParts<V>;
-  const Parts parts(x);
-  const auto underflows = hn::Lt(x, splat<hn::TFromV<V>>(Parts::kIsFloat ? -86.9 : -708.0));
-  return hn::IfThenZeroElse(underflows,
-                            hn::Mul(parts.mantissa(), Parts::power_of_two(parts.rounded)));
+  const auto underflows = hn::Lt(x, splat<hn::TFromV<V>>(ExpParts<V>::kIsFloat ? -86.9 : -708.0));
+  return hn::IfThenZeroElse(underflows, plain_exp(x));
 }
 
 // exp(x), where mantissa_of(parts, y) gives exp(parts.rest) for the parts of y. That is x, unless
@@ -128,8 +167,13 @@ HWY_INLINE V exp_with(V x, const Mantissa& mantissa_of) {
 
 template <typename V>
 HWY_INLINE V exp(V x) {
-  return exp_with(x, [](const ExpParts<V>& parts, V)
-                         HWY_ATTR UPSLOPE_ALWAYS_INLINE { return parts.mantissa(); });
+  using T = hn::TFromV<V>;
+  const auto is_plain = hn::Lt(hn::Abs(x), splat(ExpParts<V>::kPlainLimit));
+  if (HWY_LIKELY(hn::AllTrue(Tag<T>(), is_plain))) return plain_exp(x);
+  const V result = exp_with(x, [](const ExpParts<V>& parts, V)
+                                   HWY_ATTR UPSLOPE_ALWAYS_INLINE { return parts.mantissa(); });
+  // No lane's result may depend on its neighbours.
+  return kHasExpTable<T> ? hn::IfThenElse(is_plain, plain_exp(x), result) : result;
 }
 
 // For x within the plain limit.
@@ -262,8 +306,22 @@ HWY_INLINE V log1p(V x) {
 
 using Floats = Vector<float>;
 
+template <typename V>
+HWY_INLINE V piecewise(const Piecewise& function, V x) {
+  const V size = at_most(hn::Abs(x), splat(function.limit));
+  const V key = hn::MulAdd(size, splat(function.scale), splat(1.0F));
+  const auto piece = hn::ShiftRight<21>(hn::BitCast(Tag<int32_t>(), key));
+  const V offset = hn::Sub(size, look_up(function.centres, piece));
+  V sum = look_up(function.coefficients[Piecewise::kDegree], piece);
+  UPSLOPE_UNROLL
+  for (int power = Piecewise::kDegree - 1; power >= 0; --power)
+    sum = hn::MulAdd(sum, offset, look_up(function.coefficients[power], piece));
+  return hn::CopySign(sum, x);
+}
+
 // Minimax fits: erf(x) / x in x^2 below 1, and log(erfc(x)) from 1 to 4, where erf rounds to 1.
 HWY_INLINE Floats erf(Floats x) {
+  if constexpr (kLanes<float> == Piecewise::kPieces) return piecewise(kErfPieces, x);
   const Floats size = at_most(hn::Abs(x), splat(4.0F));
   const Floats near = hn::Mul(
       size, polynomial(hn::Mul(size, size), 7.88912179e-05F, -0.000802084195F, 0.00518953541F,
