@@ -16,6 +16,9 @@ namespace {
 constexpr size_t kNone = Lifetimes::kNone;
 // More would not keep their tiles in the cache, or their values in a GPU's registers.
 constexpr size_t kMaxMembers = 32;
+// Below these, a node that is alone keeps its own kernel, which starts sooner.
+constexpr int64_t kMinLoneElements = 4096;
+constexpr int64_t kMinLoneOperations = 3;
 // A longer row does not stay in the CPU's cache.
 constexpr int64_t kMaxRowLength = int64_t{256} * 1024;
 
@@ -42,7 +45,7 @@ class Grouper {
       if (graph_.nodes[index].op == &kReadSizesOp) earliest_ = index;
       if (group_of_[index] != kNone) join_neighbours(index);
     }
-    std::erase_if(groups_, [](const NodeGroup& group) { return group.members.size() < 2; });
+    std::erase_if(groups_, [&](const NodeGroup& group) { return !gains_from_fusion(group); });
     std::ranges::sort(groups_, {}, &NodeGroup::position);
     return std::move(groups_);
   }
@@ -53,6 +56,17 @@ class Grouper {
     return node == kNone || group_of_[node] == kNone ? node : groups_[group_of_[node]].position;
   }
   bool is_in(size_t node, size_t group) const { return node != kNone && group_of_[node] == group; }
+
+  // On the CPU, the fused kernel also runs one long program faster than its own node does.
+  bool gains_from_fusion(const NodeGroup& group) const {
+    if (group.members.size() != 1 || is_for_gpu_) return group.members.size() > 1;
+    const Attrs& attrs = graph_.nodes[group.position].attrs;
+    const char* const name = attrs.has("load") ? "load" : "program";
+    const auto is_operation = [](const Instruction& each) { return info(each.op).arity > 0; };
+    return attrs.has(name) && !surely_less(product(group.shape), kMinLoneElements) &&
+           std::ranges::count_if(attrs.get<ProgramPtr>(name)->instructions(), is_operation) >=
+               kMinLoneOperations;
+  }
 
   // The node's readers come first, so that a reduction knows whether its result is broadcast.
   void start_group(size_t index) {

@@ -13,7 +13,7 @@ struct NodeGroup {
   Ints row_axes;
 };
 
-// In the order of their positions. Each has several members.
+// In the order of their positions.
 std::vector<NodeGroup> find_node_groups(const Graph& graph, const Lifetimes& lifetimes,
                                         bool is_for_gpu);
 

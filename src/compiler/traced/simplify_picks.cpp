@@ -1,11 +1,13 @@
 // A pick is a gather or a scatter of one element in each row. Its indices are the row's own
 // position along every axis but one.
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/traced/lifetimes.h"
 #include "compiler/traced/passes.h"
 #include "core/dtype.h"
 #include "ops/creation.h"
+#include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/reduce.h"
@@ -46,6 +48,16 @@ class PickSimplifier {
  private:
   const Shape& shape_of(ValueId value) const { return graph_.values[value].type.shape; }
 
+  // Whether its elements are 0, 1, 2 and so on.
+  bool counts_up(ValueId value) const {
+    value = before_reshapes(uses_, value);
+    if (const Node* source = uses_.producer(value)) return source->op_name == "iota";
+    const Tensor& known = graph_.values[value].constant;
+    if (!known.defined() || !is_cpu(device_of(known)) || !known.is_contiguous()) return false;
+    return std::ranges::equal(std::span(address_of(known).host<int64_t>(), known.numel()),
+                              std::views::iota(int64_t{0}, known.numel()));
+  }
+
   std::optional<Pick> as_pick(const Node& node) const {
     const Shape& shape = shape_of(node.inputs[0]);
     const auto indices = std::span(node.inputs).subspan(node.op == &kGatherOp ? 1 : 2);
@@ -54,9 +66,8 @@ class PickSimplifier {
     std::optional<Pick> pick;
     for (int64_t axis = 0; axis < rank; ++axis) {
       const Shape& own = shape_of(indices[axis]);
-      const Node* source = uses_.producer(before_reshapes(uses_, indices[axis]));
-      if (source != nullptr && source->op_name == "iota" && product(own) == shape[axis] &&
-          size_along(own, axis, rank) == shape[axis]) {
+      if (product(own) == shape[axis] && size_along(own, axis, rank) == shape[axis] &&
+          counts_up(indices[axis])) {
         continue;
       }
       Shape rows = shape;

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "core/threads.h"
-#include "kernels/cpu/fused/placement.h"
+#include "kernels/cpu/fused/strip_pass.h"
 #include "kernels/cpu/reduce/reduce.h"
 #include "kernels/cpu/reduce/reduce_loops.h"
 
@@ -15,15 +15,10 @@ namespace {
 using Home = TileValue::Home;
 using Kind = TileOperation::Kind;
 
-// An operation, with all that it needs to run.
-struct Step {
-  TileOperation operation;
-  std::vector<Prefetch> prefetches;
-  // If a tile has this many columns, its rows follow one another in every operand, and count as
-  // one.
-  int64_t dense_columns = 0;
-  LoopOperand operands[5]{};
-  int64_t target_row_bytes = 0;
+// One pass over a tile.
+struct Pass {
+  TileOperation operation;  // its first
+  StripPass strips;
   TileCopy copy = nullptr;
   ReduceLoops reduce{};
 };
@@ -43,6 +38,7 @@ struct Cursor {
   std::byte* scratch = nullptr;
   SmallVector<std::byte*, 128> starts;  // of each value, at the first tile
   SmallVector<std::byte*, 128> tiles;   // and at this one
+  SmallVector<std::byte*, 64> places;   // for the strip machine
 };
 
 class FusedKernel final : public Kernel {
@@ -53,14 +49,10 @@ class FusedKernel final : public Kernel {
         values_(code.values),
         places_(code, tiling_, problem.compute),
         item_(static_cast<int64_t>(item_size(problem.compute))),
-        slots_(std::min<int64_t>(max_threads(), tiling_.tasks)) {
-    auto prefetches = plan_prefetches(code, tiling_, places_);
-    for (const TileOperation& operation : code.operations) {
-      while (std::ssize(stage_starts_) <= operation.stage) stage_starts_.push_back(steps_.size());
-      steps_.push_back(make_step(operation, problem.compute));
-      steps_.back().prefetches = std::move(prefetches[steps_.size() - 1]);
-    }
-    stage_starts_.push_back(steps_.size());
+        slots_(std::min<int64_t>(max_threads(), tiling_.tasks)),
+        machine_(strip_machine(problem.compute)),
+        scratch_bytes_(places_.scratch_bytes) {
+    add_passes(code, problem.compute);
     for (size_t id = 0; id < values_.size(); ++id) {
       if (!places_.values[id].steps.empty()) moving_.push_back(id);
       if (values_[id].home == Home::partial_sums) add_final_sums(problem, operands, id);
@@ -68,7 +60,7 @@ class FusedKernel final : public Kernel {
   }
 
   size_t scratch_bytes() const override {
-    size_t bytes = slots_ * places_.scratch_bytes;
+    size_t bytes = slots_ * scratch_bytes_;
     for (const FinalSum& sum : final_sums_) bytes = std::max(bytes, sum.kernel->scratch_bytes());
     return all_partial_sums_bytes() + bytes;
   }
@@ -77,7 +69,7 @@ class FusedKernel final : public Kernel {
     const Address scratch = launch.scratch + all_partial_sums_bytes();
     parallel_for(tiling_.tasks, [&](int64_t task, int slot) {
       const int64_t share = slots_ == tiling_.tasks ? task : slot;
-      run_task(launch, task, scratch.host() + share * places_.scratch_bytes);
+      run_task(launch, task, scratch.host() + share * scratch_bytes_);
     });
     for (const auto& [kernel, offset, output] : final_sums_) {
       const Address sums = launch.scratch + offset;
@@ -88,31 +80,30 @@ class FusedKernel final : public Kernel {
  private:
   int64_t all_partial_sums_bytes() const { return tiling_.tasks * places_.partial_sums_bytes; }
 
-  Step make_step(const TileOperation& operation, DType compute) const {
-    Step step{.operation = operation};
-    const int result = operation.results[0];
-    // An operation with one value for each row runs along them.
-    const bool has_columns = (operation.covers & kColumns) != 0;
-    const int64_t columns = has_columns ? tiling_.columns().chunk : 1;
-    const bool is_loop = operation.kind == Kind::loop;
-    bool is_dense = !is_loop || places_.values[result].row_stride == columns;
-    for (size_t i = 0; i < operation.operands.size(); ++i) {
-      const Placement& place = places_.values[operation.operands[i]];
-      const bool is_broadcast = (has_columns ? place.column_stride : place.row_stride) == 0;
-      step.operands[i] = {nullptr, place.row_stride * item_, is_broadcast};
-      is_dense = is_dense && place.row_stride == (is_broadcast ? 0 : columns);
+  void add_passes(const TileCode& code, DType compute) {
+    const auto prefetches = plan_prefetches(code, tiling_, places_);
+    for (std::span rest(code.operations); !rest.empty();) {
+      const TileOperation& first = rest.front();
+      const size_t count =
+          std::ranges::upper_bound(rest, first.pass, {}, &TileOperation::pass) - rest.begin();
+      while (std::ssize(stage_starts_) <= first.stage) stage_starts_.push_back(passes_.size());
+      Pass& pass = passes_.emplace_back(Pass{.operation = first});
+      if (first.runs_on_strips()) {
+        pass.strips = assemble(rest.first(count), &prefetches[&first - code.operations.data()],
+                               code, tiling_, places_, compute);
+        scratch_bytes_ =
+            std::max(scratch_bytes_, places_.scratch_bytes + pass.strips.scratch_bytes);
+        max_places_ = std::max(max_places_, pass.strips.places.size());
+      } else if (first.kind == Kind::reduce) {
+        pass.reduce = reduce_loops(first.reduction, compute);
+      } else {
+        pass.copy =
+            tile_copy(first.kind == Kind::copy ? values_[first.operands[0]].dtype : DType::float64,
+                      values_[first.results[0]].dtype);
+      }
+      rest = rest.subspan(count);
     }
-    step.dense_columns = is_dense ? columns : 0;
-    step.target_row_bytes = places_.values[result].row_stride * item_;
-    if (operation.kind == Kind::constant) {
-      step.copy = tile_copy(DType::float64, compute);
-    } else if (operation.kind == Kind::copy) {
-      step.copy = tile_copy(values_[operation.operands[0]].dtype, values_[result].dtype);
-    } else if (!is_loop) {
-      step.reduce = operation.operands.size() == 2 ? sum_of_products_loops(compute)
-                                                   : reduce_loops(operation.reduction, compute);
-    }
-    return step;
+    stage_starts_.push_back(passes_.size());
   }
 
   // Its axes are the tasks, and then the loops along which the sums vary.
@@ -150,10 +141,11 @@ class FusedKernel final : public Kernel {
       const auto& [varies, dtype, home, index] = values_[id];
       cursor.starts.push_back(
           home != Home::operand
-              ? (home == Home::scratch ? scratch : sums) + places_.values[id].offset
+              ? (home == Home::partial_sums ? sums : scratch) + places_.values[id].offset
               : (index < inputs ? launch.inputs[index] : launch.outputs[index - inputs]).host());
     }
     cursor.tiles = cursor.starts;
+    cursor.places.resize(max_places_);
     run_stages(0, 1, cursor, true);
 
     const int64_t first = task * tiling_.blocks_per_task;
@@ -212,68 +204,53 @@ class FusedKernel final : public Kernel {
     return {cursor.tiles[id], places_.values[id].row_stride, places_.values[id].column_stride};
   }
 
-  void run_stages(int first, int end, const Cursor& cursor, bool is_first_tile) const {
+  void run_stages(int first, int end, Cursor& cursor, bool is_first_tile) const {
     for (size_t index = stage_starts_[first]; index < stage_starts_[end]; ++index) {
-      const Step& step = steps_[index];
-      const TileOperation& operation = step.operation;
-      for (const auto& [id, offset, lines] : step.prefetches) {
-        const std::byte* const start = cursor.tiles[id] + offset;
-        for (int64_t line = 0; line < lines; ++line)
-          __builtin_prefetch(start + line * kLineBytes, 0, 2);
-      }
+      const Pass& pass = passes_[index];
+      const TileOperation& operation = pass.operation;
       const int64_t rows = (operation.covers & kRows) != 0 ? cursor.rows : 1;
       const int64_t columns = (operation.covers & kColumns) != 0 ? cursor.columns : 1;
-      if (operation.kind == Kind::loop) {
-        run_loop(step, cursor, rows, columns);
-      } else if (operation.kind == Kind::copy) {
-        step.copy(tile_of(operation.operands[0], cursor), tile_of(operation.results[0], cursor),
-                  rows, columns);
-      } else if (operation.kind == Kind::constant) {
-        double number = operation.constant;
-        step.copy({reinterpret_cast<std::byte*>(&number), 0, 0},
-                  tile_of(operation.results[0], cursor), 1, 1);
+      if (operation.runs_on_strips()) {
+        run_strips(pass.strips, cursor, rows, columns);
+      } else if (operation.kind == Kind::reduce) {
+        reduce(pass, cursor, is_first_tile);
       } else {
-        reduce(step, cursor, is_first_tile || operation.kind == Kind::reduce_tile);
+        double number = operation.constant;
+        pass.copy(operation.kind == Kind::copy ? tile_of(operation.operands[0], cursor)
+                                               : Tile{reinterpret_cast<std::byte*>(&number), 0, 0},
+                  tile_of(operation.results[0], cursor), rows, columns);
       }
     }
   }
 
-  static void run_loop(const Step& step, const Cursor& cursor, int64_t rows, int64_t columns) {
-    const TileOperation& operation = step.operation;
-    LoopOperand operands[5];
-    for (size_t i = 0; i < operation.operands.size(); ++i) {
-      operands[i] = {cursor.tiles[operation.operands[i]], step.operands[i].row_bytes,
-                     step.operands[i].is_broadcast};
-    }
-    if (columns == step.dense_columns) columns *= std::exchange(rows, 1);
-    operation.loop(operands,
-                   {cursor.tiles[operation.results[0]], step.target_row_bytes, rows, columns},
-                   nullptr);
+  void run_strips(const StripPass& pass, Cursor& cursor, int64_t rows, int64_t columns) const {
+    std::byte* const strips = cursor.scratch + places_.scratch_bytes;
+    std::byte** place = cursor.places.data();
+    for (const auto& [value, offset] : pass.places)
+      *place++ = (value < 0 ? strips : cursor.tiles[value]) + offset;
+    if (columns == pass.dense_columns) columns *= std::exchange(rows, 1);
+    machine_(pass.program, cursor.places.data(), rows, columns);
   }
 
   // Along the loops of the tile that the result does not vary along.
-  void reduce(const Step& step, const Cursor& cursor, bool is_first) const {
-    const auto& operands = step.operation.operands;
-    const auto& results = step.operation.results;
+  void reduce(const Pass& pass, const Cursor& cursor, bool is_first) const {
+    const auto& results = pass.operation.results;
     const Partials total{cursor.tiles[results[0]], cursor.tiles[results.back()]};
     const Partials spare{cursor.scratch + places_.spare_offsets[0],
                          cursor.scratch + places_.spare_offsets[1]};
-    Terms terms{tile_of(operands[0], cursor), tile_of(operands.back(), cursor)};
+    Terms terms{tile_of(pass.operation.operands[0], cursor)};
     const auto fold = [&](ReduceLoops::Start start, int64_t rows, int64_t columns, int64_t count) {
       start(terms, rows, columns, 0, is_first ? total : spare);
-      if (!std::exchange(is_first, false)) step.reduce.merge(total, spare, count);
+      if (!std::exchange(is_first, false)) pass.reduce.merge(total, spare, count);
     };
     const LoopSet kept = values_[results[0]].varies;
     const int64_t rows = cursor.rows;
     const int64_t columns = cursor.columns;
-    if ((kept & kColumns) != 0) return fold(step.reduce.each_column, rows, columns, columns);
-    if ((kept & kRows) != 0) return fold(step.reduce.each_row, rows, columns, rows);
-    if (columns == step.dense_columns) return fold(step.reduce.each_row, 1, rows * columns, 1);
-    for (int64_t row = 0; row < rows; ++row) {
-      fold(step.reduce.each_row, 1, columns, 1);
-      terms.data += terms.row_stride * item_;
-      terms.factor.data += terms.factor.row_stride * item_;
-    }
+    if ((kept & kColumns) != 0) return fold(pass.reduce.each_column, rows, columns, columns);
+    if ((kept & kRows) != 0) return fold(pass.reduce.each_row, rows, columns, rows);
+    if (terms.row_stride == columns) return fold(pass.reduce.each_row, 1, rows * columns, 1);
+    for (int64_t row = 0; row < rows; ++row, terms.data += terms.row_stride * item_)
+      fold(pass.reduce.each_row, 1, columns, 1);
   }
 
   FusedTiling tiling_;
@@ -281,7 +258,10 @@ class FusedKernel final : public Kernel {
   Placements places_;
   int64_t item_;
   int64_t slots_;  // how many tasks may need scratch at once
-  std::vector<Step> steps_;
+  StripMachine machine_;
+  int64_t scratch_bytes_;  // for each of them
+  size_t max_places_ = 0;
+  std::vector<Pass> passes_;
   std::vector<size_t> stage_starts_;
   std::vector<size_t> moving_;  // the values whose address differs from tile to tile
   std::vector<FinalSum> final_sums_;
@@ -291,9 +271,8 @@ class FusedKernel final : public Kernel {
 
 KernelPtr prepare_fused(const FusedProblem& problem, const Operands& operands) {
   std::optional<FusedTiling> tiling = FusedTiling::of(problem, operands);
-  if (!tiling) return nullptr;
-  TileCode code = lower(problem, operands, *tiling);
-  combine_operations(code, *tiling, problem.compute);
+  if (!tiling || strip_machine(problem.compute) == nullptr) return nullptr;
+  const TileCode code = lower(problem, operands, *tiling);
   return std::make_unique<FusedKernel>(problem, operands, *std::move(tiling), code);
 }
 

@@ -1,15 +1,15 @@
 #include "kernels/cpu/fused/lowering.h"
 
 #include <algorithm>
+#include <bit>
+#include <map>
+#include <ranges>
 
 namespace upslope::cpu {
 namespace {
 
 using Home = TileValue::Home;
 using Kind = TileOperation::Kind;
-
-// Up to this many rows of a tile are added to the partial sums one by one.
-constexpr int64_t kMaxAddedRows = 4;
 
 class Lowering {
  public:
@@ -20,19 +20,17 @@ class Lowering {
     for (size_t input = 0; input < operands_.inputs.size(); ++input) {
       const DType dtype = operands_.inputs[input].dtype;
       const int value = add_value({tiling_.loops_of(input), dtype, Home::operand, input});
-      numbered_.push_back(is_in_place(input, dtype) ? value : copy(value, compute_));
+      numbered_.push_back(is_in_place(input, dtype) ? value : convert(value, compute_));
       is_flag_[numbered_.back()] = dtype == DType::boolean;
     }
     for (size_t step = 0; step < problem_.steps.size(); ++step) add_step(step);
-    delay_operations();
-    std::ranges::stable_sort(code_.operations, {}, &TileOperation::stage);
     return std::move(code_);
   }
 
  private:
   LoopSet varies(int value) const { return code_.values[value].varies; }
 
-  // Whether loops can use the operand where it lies.
+  // Whether a strip can be read or written where the operand lies.
   bool is_in_place(size_t operand, DType dtype) const {
     const int64_t stride = tiling_.columns().strides[operand];
     const int64_t row_stride = tiling_.rows().strides[operand];
@@ -47,82 +45,75 @@ class Lowering {
   }
 
   // Puts it in the earliest stage that it can be in, and returns its first result.
-  int add(TileOperation operation, bool is_for_each_tile = false) {
+  int add(TileOperation operation) {
     int& stage = operation.stage;
     for (const int operand : operation.operands) stage = std::max(stage, ready_[operand]);
-    if (stage > 0 || operation.covers != 0 || is_for_each_tile) {
-      const bool sweeps =
-          is_for_each_tile || tiling_.reduced == 0 || (operation.covers & tiling_.reduced) != 0;
+    if (stage > 0 || operation.covers != 0) {
+      const bool sweeps = tiling_.reduced == 0 || (operation.covers & tiling_.reduced) != 0;
       while (stage == 0 || is_sweep(stage) != sweeps) ++stage;
     }
-    for (const int result : operation.results)
-      ready_[result] = stage + (operation.kind == Kind::reduce_row ? 1 : 0);
+    const bool reduces = operation.kind == Kind::accumulate || operation.kind == Kind::reduce;
+    for (const int result : operation.results) ready_[result] = stage + (reduces ? 1 : 0);
     return code_.operations.emplace_back(std::move(operation)).results[0];
   }
 
-  int constant(double number) {
-    const int result = add_value({0, compute_});
-    is_flag_[result] = number == 0 || number == 1;
-    return add({.kind = Kind::constant, .results = {result}, .constant = number});
-  }
-
-  int copy(int value, DType dtype, LoopSet repeats = 0) {
-    const LoopSet covers = varies(value) | repeats;
-    return add({.kind = Kind::copy,
-                .covers = covers,
-                .operands = {value},
-                .results = {add_value({covers, dtype})}});
-  }
-
-  TileOperation loop_of(ScalarOp op, const SmallVector<int, 5>& operands) const {
-    TileOperation operation{.operands = operands,
-                            .op = op,
-                            .loop = scalar_loops(compute_)->plain[static_cast<size_t>(op)]};
-    for (const int operand : operands) operation.covers |= varies(operand);
-    return operation;
-  }
-
-  int apply(ScalarOp op, const SmallVector<int, 5>& operands) {
-    // A product can share a loop with its neighbour.
-    if (op == ScalarOp::neg) return apply(ScalarOp::mul, {operands[0], constant(-1)});
-    TileOperation operation = loop_of(op, operands);
-    operation.results = {add_value({operation.covers, compute_})};
-    is_flag_.back() = (op >= ScalarOp::eq && op <= ScalarOp::le) ||
-                      ((op == ScalarOp::mul || op == ScalarOp::maximum) && is_flag_[operands[0]] &&
-                       is_flag_[operands[1]]);
+  // Gives the operation a new result.
+  int add(TileOperation operation, DType dtype) {
+    for (const int operand : operation.operands) operation.covers |= varies(operand);
+    operation.results = {add_value({operation.covers, dtype})};
     return add(std::move(operation));
+  }
+
+  int constant(double number) {
+    const auto [entry, is_new] = constants_.try_emplace(std::bit_cast<uint64_t>(number));
+    if (is_new) entry->second = add({.kind = Kind::constant, .constant = number}, compute_);
+    return entry->second;
+  }
+
+  int convert(int value, DType dtype) {
+    return add({.kind = Kind::copy, .operands = {value}}, dtype);
+  }
+
+  int apply(ScalarOp op, const SmallVector<int, 3>& operands) {
+    if (op == ScalarOp::clamp)
+      return apply(ScalarOp::minimum,
+                   {apply(ScalarOp::maximum, {operands[0], operands[1]}), operands[2]});
+    const int result = add({.operands = operands, .op = op}, compute_);
+    const bool keeps_flags = op == ScalarOp::mul || op == ScalarOp::maximum;
+    is_flag_[result] = (op >= ScalarOp::eq && op <= ScalarOp::le) ||
+                       (keeps_flags && is_flag_[operands[0]] && is_flag_[operands[1]]);
+    return result;
   }
 
   int evaluate(const Program& program, const Ints& inputs) {
     std::vector<int> values;
     for (const auto& [op, sources, number] : program.instructions()) {
-      SmallVector<int, 5> operands;
+      SmallVector<int, 3> operands;
       for (int i = 0; i < info(op).arity; ++i) operands.push_back(values[sources[i]]);
       values.push_back(op == ScalarOp::input      ? numbered_[inputs[sources[0]]]
                        : op == ScalarOp::constant ? constant(number)
                                                   : apply(op, operands));
     }
-    return values.back();
+    // An input is copied, since an output may overwrite it before the result is read.
+    return program.instructions().back().op == ScalarOp::input
+               ? apply(ScalarOp::input, {values.back()})
+               : values.back();
   }
 
   // The value as it would be after being stored as that type.
   int rounded(int value, DType dtype) {
     if (dtype == DType::boolean)
-      return is_flag_[value] ? detached(value) : apply(ScalarOp::ne, {value, constant(0)});
-    return dtype == compute_ ? detached(value) : copy(copy(value, dtype), compute_);
-  }
-
-  // An input is copied, since an output may overwrite it before the result is read.
-  int detached(int value) {
-    const auto& [loops, dtype, home, index] = code_.values[value];
-    return home == Home::operand && index < operands_.inputs.size() ? copy(value, compute_) : value;
+      return is_flag_[value] ? value : apply(ScalarOp::ne, {value, constant(0)});
+    return dtype == compute_ ? value : convert(convert(value, dtype), compute_);
   }
 
   void add_step(size_t index) {
     const FusedStep& step = problem_.steps[index];
-    SmallVector<int, 2> results{evaluate(*step.program, step.operands)};
+    SmallVector<int, 2> results{step.reduction && step.program->is_identity()
+                                    ? numbered_[step.operands[0]]
+                                    : evaluate(*step.program, step.operands)};
     if (step.reduction && !tiling_.is_over_rows(index)) {
-      add_to_partial_sums(results[0], index);
+      accumulate(results[0], add_value({tiling_.kept[index], compute_, Home::partial_sums, index}));
       return numbered_.push_back(-1);
     }
     if (step.reduction) results = reduce_row(results[0], *step.reduction);
@@ -134,70 +125,47 @@ class Lowering {
     }
   }
 
-  TileOperation reduction_of(int terms, LoopSet kept) {
-    if ((varies(terms) & kColumns) == 0) terms = copy(terms, compute_, kColumns);
-    return {.kind = Kind::reduce_tile,
-            .covers = tiling_.all,
-            .operands = {terms},
-            .results = {add_value({kept, compute_})}};
+  void accumulate(int terms, int sums) {
+    add({.kind = Kind::accumulate, .covers = tiling_.all, .operands = {terms}, .results = {sums}});
   }
 
   SmallVector<int, 2> reduce_row(int terms, Reduction kind) {
     const LoopSet kept = tiling_.all & ~tiling_.reduced;
-    TileOperation operation = reduction_of(terms, kept);
-    operation.kind = Kind::reduce_row;
-    operation.reduction = kind == Reduction::mean ? Reduction::sum : kind;
-    if (kind == Reduction::exp_sum) operation.results.push_back(add_value({kept, compute_}));
-    add(operation);
-    if (kind != Reduction::mean) return operation.results;
-    const auto count = static_cast<double>(tiling_.elements_in(tiling_.reduced));
-    return {apply(ScalarOp::div, {operation.results[0], constant(count)})};
-  }
-
-  void add_to_partial_sums(int terms, size_t step) {
-    const LoopSet kept = tiling_.kept[step];
-    LoopSet covers = tiling_.all;
-    if ((kept & kColumns) == 0 || ((kept & kRows) == 0 && tiling_.rows().chunk > kMaxAddedRows)) {
-      covers &= kept | ~kTileLoops;
-      terms = add(reduction_of(terms, covers), /*is_for_each_tile=*/true);
+    SmallVector<int, 2> results{add_value({kept, compute_})};
+    if (kind == Reduction::sum || kind == Reduction::mean) {
+      add({.stage = 1, .covers = kept, .operands = {constant(0)}, .results = results});
+      accumulate(terms, results[0]);
+      if (kind == Reduction::sum) return results;
+      const auto count = static_cast<double>(tiling_.elements_in(tiling_.reduced));
+      return {apply(ScalarOp::div, {results[0], constant(count)})};
     }
-    const int sums = add_value({kept, compute_, Home::partial_sums, step});
-    TileOperation operation = loop_of(ScalarOp::add, {terms, sums});
-    operation.covers = covers;
-    operation.results = {sums};
-    add(operation, /*is_for_each_tile=*/true);
+    if (kind == Reduction::exp_sum) results.push_back(add_value({kept, compute_}));
+    if ((varies(terms) & kColumns) == 0)
+      terms = add({.covers = kColumns, .operands = {terms}}, compute_);
+    add({.kind = Kind::reduce,
+         .covers = tiling_.all,
+         .operands = {terms},
+         .results = results,
+         .reduction = kind});
+    return results;
   }
 
-  // If it can, the loop that has just computed the value writes it into the output.
+  // If it can, the operation that has just computed the value writes it into the output.
   void store(int value, size_t output) {
     const size_t operand = operands_.inputs.size() + output;
     const TileValue target{tiling_.loops_of(operand), operands_.outputs[output].dtype,
                            Home::operand, operand};
-    const auto& operations = code_.operations;
-    if (!operations.empty() && operations.back().kind == Kind::loop &&
-        operations.back().results[0] == value && code_.values[value].home == Home::scratch &&
-        varies(value) == target.varies && is_in_place(operand, target.dtype)) {
+    const bool is_direct = is_in_place(operand, target.dtype);
+    const TileOperation& last = code_.operations.back();
+    if (is_direct && last.kind == Kind::apply && last.results[0] == value &&
+        code_.values[value].home == Home::scratch && varies(value) == target.varies) {
       code_.values[value] = target;
       return;
     }
-    add({.kind = Kind::copy,
+    add({.kind = is_direct ? Kind::apply : Kind::copy,
          .covers = target.varies,
          .operands = {value},
          .results = {add_value(target)}});
-  }
-
-  // Moves each temporary into the first sweep that reads it, so that fewer wait in between.
-  void delay_operations() {
-    std::vector<int> first_read(code_.values.size(), INT32_MAX);
-    for (auto operation = code_.operations.rbegin(); operation != code_.operations.rend();
-         ++operation) {
-      const int result = operation->results[0];
-      const bool is_temporary = code_.values[result].home == Home::scratch &&
-                                (operation->kind == Kind::loop || operation->kind == Kind::copy);
-      if (is_temporary && is_sweep(operation->stage)) operation->stage = first_read[result];
-      for (const int operand : operation->operands)
-        first_read[operand] = std::min(first_read[operand], operation->stage);
-    }
   }
 
   const FusedProblem& problem_;
@@ -208,12 +176,62 @@ class Lowering {
   std::vector<int> numbered_;  // the problem's values
   std::vector<int> ready_;     // the first stage that may read each value
   std::vector<bool> is_flag_;  // whether it is surely 0 or 1
+  std::map<uint64_t, int> constants_;
 };
+
+// Drops what nothing reads, and moves each temporary into the first sweep that reads it, so that
+// fewer wait in between. Within a stage, the operations that cover less come first.
+void order_operations(TileCode& code) {
+  constexpr int kNever = INT32_MAX;
+  std::vector<int> first_read(code.values.size(), kNever);
+  for (TileOperation& operation : std::views::reverse(code.operations)) {
+    const int result = operation.results[0];
+    if (code.values[result].home == Home::scratch) {
+      const int needed = std::min(first_read[result], first_read[operation.results.back()]);
+      const bool can_wait = operation.kind == Kind::apply || operation.kind == Kind::copy;
+      if (needed == kNever || (can_wait && is_sweep(operation.stage))) operation.stage = needed;
+    }
+    for (const int operand : operation.operands)
+      first_read[operand] = std::min(first_read[operand], operation.stage);
+  }
+  std::erase_if(code.operations, [](const TileOperation& each) { return each.stage == kNever; });
+  std::ranges::stable_sort(code.operations, {}, [](const TileOperation& operation) {
+    return std::pair(operation.stage, operation.covers & kTileLoops);
+  });
+}
+
+void find_passes(TileCode& code) {
+  std::vector<int> writer(code.values.size(), -1);
+  const TileOperation* previous = nullptr;
+  for (TileOperation& operation : code.operations) {
+    if (previous != nullptr) {
+      const bool continues = previous->runs_on_strips() && operation.runs_on_strips() &&
+                             previous->stage == operation.stage &&
+                             ((previous->covers ^ operation.covers) & kTileLoops) == 0;
+      operation.pass = previous->pass + (continues ? 0 : 1);
+    }
+    previous = &operation;
+    for (const auto& values :
+         {std::span<const int>(operation.operands), std::span<const int>(operation.results)}) {
+      for (const int id : values) {
+        if (code.values[id].home == Home::strip && writer[id] != operation.pass)
+          code.values[id].home = Home::scratch;
+      }
+    }
+    const int result = operation.results[0];
+    if (operation.kind != Kind::apply || code.values[result].home != Home::scratch) continue;
+    code.values[result].home = Home::strip;
+    writer[result] = operation.pass;
+  }
+}
 
 }  // namespace
 
 TileCode lower(const FusedProblem& problem, const Operands& operands, const FusedTiling& tiling) {
-  return Lowering(problem, operands, tiling).run();
+  TileCode code = Lowering(problem, operands, tiling).run();
+  order_operations(code);
+  find_passes(code);
+  return code;
 }
 
 }  // namespace upslope::cpu

@@ -2,13 +2,13 @@
 // result varies, so what is the same for a whole row is computed once for it.
 #pragma once
 
-#include "kernels/cpu/elementwise/scalar_loops.h"
 #include "kernels/cpu/fused/tiling.h"
 
 namespace upslope::cpu {
 
 struct TileValue {
-  enum class Home : uint8_t { scratch, operand, partial_sums };
+  // A value that only its own pass reads needs no more room than a strip.
+  enum class Home : uint8_t { scratch, strip, operand, partial_sums };
 
   LoopSet varies = 0;
   DType dtype = DType::float32;
@@ -22,22 +22,25 @@ constexpr bool is_sweep(int stage) { return stage > 0 && stage % 2 == 0; }
 
 struct TileOperation {
   enum class Kind : uint8_t {
+    apply,       // ScalarOp::input gives its operand as it is
+    accumulate,  // adds its operand to its result, along the loops that the result lacks
     constant,
-    copy,  // converts, broadcasts and rearranges
-    loop,
-    reduce_tile,
-    reduce_row,  // its result is complete in the next stage
+    copy,    // converts and rearranges
+    reduce,  // a row, by something other than a sum
   };
 
-  Kind kind = Kind::loop;
+  Kind kind = Kind::apply;
   int stage = 0;
   LoopSet covers = 0;
-  SmallVector<int, 5> operands;  // a sum of two is the sum of their products
+  SmallVector<int, 3> operands;
   SmallVector<int, 2> results;
-  ScalarOp op = ScalarOp::constant;
-  ScalarLoop loop = nullptr;
+  ScalarOp op = ScalarOp::input;
   Reduction reduction = Reduction::sum;
   double constant = 0;
+  // One pass over a tile is one StripProgram, or else a single operation.
+  int pass = 0;
+
+  bool runs_on_strips() const { return kind == Kind::apply || kind == Kind::accumulate; }
 };
 
 struct TileCode {
@@ -47,8 +50,5 @@ struct TileCode {
 
 // Outputs that are sums over other axes than the rows' are left as each task's partial sums.
 TileCode lower(const FusedProblem& problem, const Operands& operands, const FusedTiling& tiling);
-
-// Makes fewer passes over each tile, by moving operations into those that read their results.
-void combine_operations(TileCode& code, const FusedTiling& tiling, DType compute);
 
 }  // namespace upslope::cpu

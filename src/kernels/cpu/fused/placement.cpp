@@ -1,9 +1,6 @@
 #include "kernels/cpu/fused/placement.h"
 
 #include <algorithm>
-#include <span>
-
-#include "kernels/scalar_cost.h"
 
 namespace upslope::cpu {
 namespace {
@@ -27,51 +24,10 @@ int64_t lay_out(const TileValue& value, const FusedTiling& tiling, LoopSet whole
     if (has(whole, loop)) place.steps[loop] = stride * item_of(value);
     stride *= has(whole, loop) ? tiling.loops[loop].size : tiling.loops[loop].chunk;
   }
-  return round_up(stride * item_of(value), kLineBytes);
+  return round_up(stride * item_of(value), kAlignment);
 }
 
 int64_t take(int64_t& used, int64_t bytes) { return std::exchange(used, used + bytes); }
-
-// The rows of the operand's tile, `ahead` bytes on. Rows that lie close together count as one.
-void add_rows(int value, int64_t item, const Placement& place, const FusedTiling& tiling,
-              int64_t ahead, std::vector<Prefetch>& runs) {
-  int64_t rows = place.row_stride == 0 ? 1 : tiling.rows().chunk;
-  int64_t length = tiling.columns().chunk;
-  int64_t stride = place.row_stride;
-  if (place.column_stride != 1) {
-    if (place.row_stride != 1) return;
-    std::swap(rows, length);
-    stride = place.column_stride;
-  }
-  if (stride > 0 && stride <= 2 * length) length += (std::exchange(rows, 1) - 1) * stride;
-  for (int64_t row = 0; row < rows; ++row)
-    runs.push_back({value, ahead + row * stride * item, ceil_div(length * item, kLineBytes)});
-}
-
-// Deals the lines out in proportion to the time that each operation takes.
-void spread(std::span<Prefetch> runs, std::span<const TileOperation> operations,
-            std::vector<Prefetch>* prefetches) {
-  const auto cost = [](const TileOperation& operation) {
-    return (operation.covers & kColumns) == 0 ? 0 : std::max(cycles_of(operation.op), 1);
-  };
-  int64_t lines = 0;
-  int64_t cycles = 0;
-  for (const Prefetch& run : runs) lines += run.lines;
-  for (const TileOperation& operation : operations) cycles += cost(operation);
-  for (size_t index = 0; index < operations.size() && cycles > 0; ++index) {
-    int64_t share = lines * cost(operations[index]) / cycles;
-    lines -= share;
-    cycles -= cost(operations[index]);
-    while (share > 0) {
-      Prefetch& run = runs.front();
-      const int64_t taken = std::min(share, run.lines);
-      prefetches[index].push_back({run.value, take(run.offset, taken * kLineBytes), taken});
-      share -= taken;
-      run.lines -= taken;
-      if (run.lines == 0) runs = runs.subspan(1);
-    }
-  }
-}
 
 }  // namespace
 
@@ -97,7 +53,8 @@ Placements::Placements(const TileCode& code, const FusedTiling& tiling, DType co
   const int64_t tile_bytes = lay_out({tiling.all, compute}, tiling, 0, tile);
   for (int64_t& offset : spare_offsets) offset = take(scratch_bytes, tile_bytes);
 
-  // Whole tiles take turns in a few registers. A loop may write over an operand that it reads last.
+  // Whole tiles take turns in a few registers. An operation may write over an operand that it reads
+  // last.
   std::vector<int64_t> free_registers;
   std::vector<bool> holds_register(values.size(), false);
   const auto release_operands = [&](const TileOperation& operation) {
@@ -108,13 +65,14 @@ Placements::Placements(const TileCode& code, const FusedTiling& tiling, DType co
     }
   };
   for (const TileOperation& operation : code.operations) {
-    if (operation.kind == Kind::loop) release_operands(operation);
+    if (operation.kind == Kind::apply) release_operands(operation);
     for (const int id : operation.results) {
       const TileValue& value = code.values[id];
-      if (value.home != Home::scratch) continue;
+      if (value.home != Home::scratch || operation.kind == Kind::accumulate) continue;
       const bool waits = tiling.tiles_per_block > 1 && last_reader[id] != nullptr &&
                          last_reader[id]->stage != operation.stage;
-      const int64_t bytes = lay_out(value, tiling, waits ? tiling.reduced : 0, values[id]);
+      const int64_t bytes =
+          lay_out(value, tiling, waits ? tiling.reduced & value.varies : 0, values[id]);
       holds_register[id] = !waits && is_sweep(operation.stage) && value.dtype == compute &&
                            ((value.varies ^ tiling.all) & kTileLoops) == 0;
       const bool reuses = holds_register[id] && !free_registers.empty();
@@ -123,40 +81,6 @@ Placements::Placements(const TileCode& code, const FusedTiling& tiling, DType co
     }
     release_operands(operation);
   }
-}
-
-std::vector<std::vector<Prefetch>> plan_prefetches(const TileCode& code, const FusedTiling& tiling,
-                                                   const Placements& placements) {
-  const std::span<const TileOperation> operations = code.operations;
-  std::vector<std::vector<Prefetch>> prefetches(operations.size());
-  // The loop that leads to the next tile.
-  const bool is_swept = tiling.tiles_per_block > 1;
-  size_t loop = 0;
-  while (loop < tiling.loops.size() && (tiling.loops[loop].chunk == tiling.loops[loop].size ||
-                                        has(tiling.reduced, loop) != is_swept)) {
-    ++loop;
-  }
-  if (loop == tiling.loops.size()) return prefetches;
-
-  std::vector<bool> is_fetched(code.values.size(), false);
-  std::vector<Prefetch> runs;
-  const auto fetch = [&](int id) {
-    const TileValue& value = code.values[id];
-    if (value.home != Home::operand || value.varies != tiling.all || is_fetched[id]) return;
-    is_fetched[id] = true;
-    const Placement& place = placements.values[id];
-    add_rows(id, item_of(value), place, tiling, place.steps[loop] * tiling.loops[loop].chunk, runs);
-  };
-  for (size_t first = 0, end = 1; end <= operations.size(); ++end) {
-    std::ranges::for_each(operations[end - 1].operands, fetch);
-    fetch(operations[end - 1].results[0]);
-    if (end < operations.size() && !(is_swept && operations[end].stage != operations[first].stage))
-      continue;
-    spread(runs, operations.subspan(first, end - first), &prefetches[first]);
-    runs.clear();
-    first = end;
-  }
-  return prefetches;
 }
 
 }  // namespace upslope::cpu

@@ -4,14 +4,16 @@
 #include <cstdlib>
 
 #include "kernels/cpu/elementwise/elementwise.h"
+#include "kernels/cpu/fused/strip_machine.h"
 #include "kernels/cpu/movement/pieces.h"
 #include "kernels/loop_nest.h"
 
 namespace upslope::cpu {
 namespace {
 
-// A few tiles fit in the first-level cache, and a block in the second.
-constexpr int64_t kTileBytes = 4096;
+// Temporaries take only a strip, so a tile can be large enough to hide the cost of starting it. A
+// block stays in the second-level cache.
+constexpr int64_t kTileBytes = 16 * 1024;
 constexpr int64_t kMaxBlockElements = 256 * 1024;
 // Shorter runs of memory are fetched slowly.
 constexpr int64_t kMinRunBytes = 1024;
@@ -153,10 +155,12 @@ class Tiler {
         piece_shape(rows.size, columns.size, capacity, is_transposed_along(rows)).columns;
     if (row_step_ && !is_reduced(columns) && std::abs(rows.strides[0]) != 1)
       width = std::min(width, std::max(kTaskElements / length, kMinRunBytes / item_));
-    // Equal chunks, of whole vectors. A row that is only a little too long stays in one.
+    // Equal chunks, of whole strips. A row that is only a little too long stays in one.
     const int64_t chunks = std::max<int64_t>((columns.size + width / 2) / width, 1);
-    columns.chunk = std::min(columns.size, round_up(ceil_div(columns.size, chunks), kShortRow));
-    rows.chunk = std::clamp<int64_t>(capacity / columns.chunk, 1, rows.size);
+    columns.chunk = std::min(columns.size, round_up(ceil_div(columns.size, chunks),
+                                                    std::min(width, kStripBytes / item_)));
+    const int64_t height = std::max<int64_t>(capacity / columns.chunk, 1);
+    rows.chunk = std::min(rows.size, height < kStripRows ? height : round_up(height, kStripRows));
     return length * (is_reduced(columns) ? 1 : columns.chunk) *
                (is_reduced(rows) ? 1 : rows.chunk) <=
            kMaxBlockElements;
