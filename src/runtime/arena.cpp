@@ -82,11 +82,15 @@ int64_t pack_lifetimes(std::span<Lifetime> blocks) {
   std::ranges::sort(events);
 
   Arena arena;
+  std::vector<bool> is_handed_on(blocks.size());
   for (const Event& event : events) {
     Lifetime& block = blocks[event.block];
     const int64_t bytes = round_up(block.bytes, kAlignment);
     if (event.is_end) {
-      arena.give_back(block.offset, bytes);
+      if (!is_handed_on[event.block]) arena.give_back(block.offset, bytes);
+    } else if (block.overwritten) {
+      block.offset = blocks[*block.overwritten].offset;
+      is_handed_on[*block.overwritten] = true;
     } else {
       block.offset = arena.take(bytes);
     }

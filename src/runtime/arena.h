@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace upslope {
@@ -12,6 +13,8 @@ struct Lifetime {
   int64_t bytes = 0;
   int64_t first_step = 0;
   int64_t last_step = 0;
+  // A block of the same size whose last step is this one's first, and which that step overwrites.
+  std::optional<size_t> overwritten;
   int64_t offset = 0;  // set by pack_lifetimes
 };
 

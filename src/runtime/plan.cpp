@@ -1,6 +1,7 @@
 // The planner walks the graph once, with every size known. A view only changes a layout. A node
 // with a kernel becomes a step, and its outputs get blocks of the workspace. A composite without a
-// kernel is replaced by its body. At the end the blocks are packed by their lifetimes.
+// kernel is replaced by its body. At the end the blocks are packed by their lifetimes. In a plan
+// with placements, a step runs in place where its operator allows that.
 //
 // A node that reads only constants is folded, so that no run repeats it. If its result is the same
 // for every input shape, the model's ConstantCache computes it once for all plans. If it depends on
@@ -106,6 +107,7 @@ class Planner {
       if (const auto& input = placements[index].input)
         write_over(index, *input, layouts[*input], graph.outputs[index].name);
     }
+    for (const auto& [step, overwriter] : overwriters_) run_in_place(step);
     assign_addresses();
     return std::move(plan_);
   }
@@ -352,10 +354,9 @@ class Planner {
     plan_.outputs.push_back(dense_layout(value.layout.dtype, value.layout.sizes, order));
   }
 
-  // Whether the step that makes the block may write it over the input, which has its layout.
-  bool can_write_over(size_t block, size_t input) const {
+  // Whether the step that makes the block may write it over `target`, which it reads.
+  bool can_overwrite(size_t block, Area area, size_t target) const {
     const int64_t writer = blocks_[block].first_step;
-    if (last_reads_[input] != writer) return last_reads_[input] < writer;
     const auto found = overwriters_.find(writer);
     if (found == overwriters_.end()) return false;
     const auto& [op, attrs, operands] = found->second;
@@ -364,7 +365,7 @@ class Planner {
                                             step.outputs.begin());
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       const Place& place = step.inputs[i];
-      if (place.area == Area::input && place.index == input &&
+      if (place.area == area && place.index == target &&
           (place.address.offset != 0 ||
            !have_same_elements(operands.inputs[i], operands.outputs[output]) ||
            !op->can_overwrite(attrs, i, output))) {
@@ -372,6 +373,32 @@ class Planner {
       }
     }
     return true;
+  }
+
+  // The same for an input of the graph, which has the block's layout, and may have other readers.
+  bool can_write_over(size_t block, size_t input) const {
+    const int64_t writer = blocks_[block].first_step;
+    if (last_reads_[input] != writer) return last_reads_[input] < writer;
+    return can_overwrite(block, Area::input, input);
+  }
+
+  // Lets the step's outputs take the blocks that die there. That saves memory, and also the time to
+  // fetch the output's cache lines.
+  void run_in_place(size_t index) {
+    const Step& step = plan_.steps[index];
+    std::set<size_t> taken;
+    for (const Place& output : step.outputs) {
+      Lifetime& block = blocks_[output.index];
+      for (const Place& input : step.inputs) {
+        if (input.area != Area::workspace || block.bytes == 0 || block.overwritten) continue;
+        const Lifetime& old = blocks_[input.index];
+        if (old.last_step == block.first_step && old.bytes == block.bytes &&
+            can_overwrite(output.index, Area::workspace, input.index) &&
+            taken.insert(input.index).second) {
+          block.overwritten = input.index;
+        }
+      }
+    }
   }
 
   // The caller's buffer for this output is that input. If a step would spoil the input too early,

@@ -32,5 +32,12 @@ TEST(Arena, AChainNeedsTwoBlocks) {
   EXPECT_EQ(pack_lifetimes(blocks), 2048);
 }
 
+TEST(Arena, AnOverwrittenBlockStaysTakenUntilItsHeirDies) {
+  std::vector<Lifetime> blocks{{1024, 0, 1}, {1024, 1, 2, 0}, {1024, 2, 4, 1}, {1024, 3, 3}};
+  EXPECT_EQ(pack_lifetimes(blocks), 2048);
+  EXPECT_EQ(blocks[2].offset, blocks[0].offset);
+  EXPECT_NE(blocks[3].offset, blocks[0].offset);
+}
+
 }  // namespace
 }  // namespace upslope

@@ -205,6 +205,7 @@ const Op kScatterOp{
     .kernel = scatter_kernel,
     .output_order = scatter_order,
     .has_gpu_kernel = true,
+    .can_overwrite = [](const Attrs&, size_t input, size_t) { return input == 0; },
 };
 
 static const OpRegistration kRegistration{&kConcatOp, &kInsertOp, &kGatherOp, &kScatterOp,

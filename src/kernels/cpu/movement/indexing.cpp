@@ -23,9 +23,16 @@ KernelPtr prepare_scatter(const Operands& operands, Combine combine) {
       [copy = make_copy(operands.inputs[0], output),
        picks = Picks(output, std::span(operands.inputs).subspan(2), operands.inputs[1]),
        loop = scatter_loop(output.dtype, combine)](const Launch& launch) {
-        copy.run(launch.inputs.first(1), launch.outputs[0]);
-        picks.move(loop, PickOrder::forward, launch.outputs[0], launch.inputs.subspan(2),
-                   launch.inputs[1]);
+        const auto move = [&](MoveLoop pass) {
+          picks.move(pass, PickOrder::forward, launch.outputs[0], launch.inputs.subspan(2),
+                     launch.inputs[1]);
+        };
+        if (launch.inputs[0].host() == launch.outputs[0].host()) {
+          move({});  // checks the indices, so that a bad one spoils nothing
+        } else {
+          copy.run(launch.inputs.first(1), launch.outputs[0]);
+        }
+        move(loop);
       });
 }
 
