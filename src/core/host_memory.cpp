@@ -2,12 +2,14 @@
 // page again on its next use: that cost a tenth of a training step.
 #include "core/host_memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <list>
 #include <map>
+#include <memory>
 
 #include "core/device.h"
 #include "core/error.h"
@@ -23,8 +25,18 @@ constexpr size_t kSmallestBlock = SIZE_MAX;  // so that ASan sees each tensor's 
 constexpr size_t kSmallestBlock = size_t{128} << 10;
 #endif
 constexpr size_t kGrain = 4096;
+constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kChunkBytes = LargeBlocks::kThreshold;
 constexpr size_t kMaxIdleBytes = size_t{256} << 20;
+
+thread_local int separate_pages_depth = 0;
+
+std::byte* map_pages(size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  madvise(start, bytes, MADV_HUGEPAGE);  // the first touch is then several times cheaper
+  return static_cast<std::byte*>(start);
+}
 
 class Chunks {
  public:
@@ -41,12 +53,17 @@ class Chunks {
     }
     drop_idle(0);
     const size_t size = std::max(bytes, kChunkBytes);
-    void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) return nullptr;
-    madvise(start, size, MADV_HUGEPAGE);  // the first touch is then several times cheaper
-    chunks_.push_back(
-        {static_cast<std::byte*>(start), size, {{static_cast<std::byte*>(start), size}}, {}});
+    std::byte* const start = map_pages(size);
+    if (start == nullptr) return nullptr;
+    chunks_.push_back({start, size, {{start, size}}, {}});
     return cut(chunks_.back(), bytes);
+  }
+
+  void* take_separate(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    std::byte* const start = map_pages(bytes);
+    if (start != nullptr) separate_.emplace(start, bytes);
+    return start;
   }
 
   // False if this allocator does not own the block.
@@ -63,7 +80,22 @@ class Chunks {
       drop_idle(kMaxIdleBytes);
       return true;
     }
-    return false;
+    const auto block = separate_.extract(memory);
+    if (block) munmap(memory, block.mapped());
+    return !block.empty();
+  }
+
+  // Only whole huge pages, which stay whole.
+  void trim() {
+    const std::lock_guard lock(mutex_);
+    for (const Chunk& chunk : chunks_) {
+      for (const auto& [start, size] : chunk.free) {
+        void* first = start;
+        size_t bytes = size;
+        if (std::align(kHugePage, kHugePage, first, bytes) != nullptr)
+          madvise(first, bytes / kHugePage * kHugePage, MADV_DONTNEED);
+      }
+    }
   }
 
  private:
@@ -108,15 +140,28 @@ class Chunks {
 
   Mutex mutex_;
   std::list<Chunk> chunks_;
+  Ranges separate_;
   LargeBlocks large_blocks_;
 };
 
 }  // namespace
 
+void trim_host_memory() {
+  Chunks::instance().trim();
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+SeparatePages::SeparatePages() { ++separate_pages_depth; }
+SeparatePages::~SeparatePages() { --separate_pages_depth; }
+
 void* allocate_host_memory(size_t bytes) {
   void* memory = nullptr;
   if (bytes >= kSmallestBlock && bytes < SIZE_MAX - kGrain) {
-    memory = Chunks::instance().take((bytes + kGrain - 1) / kGrain * kGrain);
+    Chunks& chunks = Chunks::instance();
+    const size_t rounded = (bytes + kGrain - 1) / kGrain * kGrain;
+    memory = separate_pages_depth > 0 ? chunks.take_separate(rounded) : chunks.take(rounded);
   }
   if (memory == nullptr && posix_memalign(&memory, kAlignment, bytes) != 0) {
     fail_out_of_memory("cannot allocate {} bytes on the cpu", bytes);
