@@ -34,7 +34,7 @@ Attrs to_attrs(const Fusion& fusion, size_t input_count) {
   }
   for (const FusedOutput& output : fusion.outputs) {
     write(output.values);
-    write({output.axis});
+    write({output.axis, output.is_stacked ? 1 : 0});
   }
   attrs.set("code", code);
   return attrs;
@@ -58,8 +58,11 @@ Fusion from_attrs(const Attrs& attrs) {
     for (const int64_t kind : read()) step.reduction = static_cast<Reduction>(kind);
     step.axes = read();
   }
-  for (int64_t index = 0; index < counts[1]; ++index)
-    fusion.outputs.push_back({.values = read(), .axis = read()[0]});
+  for (int64_t index = 0; index < counts[1]; ++index) {
+    const Ints values = read();
+    const Ints joining = read();
+    fusion.outputs.push_back({values, joining[0], joining[1] != 0});
+  }
   return fusion;
 }
 
@@ -80,10 +83,10 @@ TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   const Fusion fusion = from_attrs(attrs);
   const TensorTypes types = value_types(fusion, inputs);
   TensorTypes outputs;
-  for (const auto& [values, axis] : fusion.outputs) {
+  for (const auto& [values, axis, is_stacked] : fusion.outputs) {
     TensorType type = types[values[0]];
-    for (const int64_t value : std::span(values).subspan(1))
-      type.shape[axis] = type.shape[axis] + types[value].shape[axis];
+    if (is_stacked) type.shape.insert(axis, 1);
+    if (values.size() > 1) type.shape[axis] = type.shape[axis] * std::ssize(values);
     outputs.push_back(type);
   }
   return outputs;
@@ -110,8 +113,11 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
     values.append(results.begin(), results.end());
   }
   Tensors outputs;
-  for (const auto& [parts, axis] : fusion.outputs)
-    outputs.push_back(parts.size() == 1 ? values[parts[0]] : cat(pick(parts), axis));
+  for (const auto& [parts, axis, is_stacked] : fusion.outputs) {
+    outputs.push_back(is_stacked          ? stack(pick(parts), axis)
+                      : parts.size() == 1 ? values[parts[0]]
+                                          : cat(pick(parts), axis));
+  }
   return outputs;
 }
 
@@ -135,15 +141,16 @@ KernelPtr make_kernel(const Operands& operands, const Attrs& attrs) {
   Operands split{.inputs = operands.inputs, .gpu = operands.gpu};
   std::vector<std::pair<size_t, int64_t>> places;  // each part's output, and its offset in bytes
   for (size_t output = 0; output < fusion.outputs.size(); ++output) {
-    const auto& [values, axis] = fusion.outputs[output];
+    const auto& [values, axis, is_stacked] = fusion.outputs[output];
     Layout part = operands.outputs[output];
-    int64_t offset = 0;
-    for (const int64_t value : values) {
-      part.sizes = to_sizes(types[value].shape);
-      problem.results.push_back(value);
+    int64_t gap = 0;
+    if (values.size() > 1) gap = part.sizes[axis] / std::ssize(values) * part.strides[axis];
+    if (is_stacked) part.strides.erase(axis);
+    part.sizes = to_sizes(types[values[0]].shape);
+    for (int64_t index = 0; index < std::ssize(values); ++index) {
+      problem.results.push_back(values[index]);
       split.outputs.push_back(part);
-      places.emplace_back(output, offset * item_size(part.dtype));
-      if (values.size() > 1) offset += part.sizes[axis] * part.strides[axis];
+      places.emplace_back(output, index * gap * item_size(part.dtype));
     }
   }
   KernelPtr kernel = prepare(problem, split);

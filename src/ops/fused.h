@@ -9,10 +9,12 @@ namespace upslope {
 
 extern const Op kFusedOp;
 
-// One value; or several, which are written side by side as if they were concatenated.
+// One value; or several of one shape, which are written side by side as if they were concatenated
+// or stacked.
 struct FusedOutput {
   Ints values;
   int64_t axis = 0;
+  bool is_stacked = false;
 };
 
 // See FusedProblem.

@@ -111,7 +111,7 @@ class RandomFunction {
     const int64_t axis = 1 + below(rank() - 1);
     const bool is_empty = product(inputs_[2].shape()) == 0;
     const bool is_even = shape_[axis].number() % 2 == 0;
-    switch (below(18)) {
+    switch (below(20)) {
       case 0:
         return tanh(a - b);
       case 1:
@@ -164,6 +164,14 @@ class RandomFunction {
       }
       case 16:
         return is_empty ? a : tanh(logsumexp(x, over, true) - 4) * b;
+      case 17: {
+        if (!is_even) return a;
+        const Tensor even = slice(x * b, axis, 0, {}, 2);
+        const Tensor odd = slice(x, axis, 1, {}, 2);
+        return reshape(stack({even - odd, even * odd}, axis + 1), shape_) / 2;
+      }
+      case 18:
+        return erf(x / (abs(mean(x, over, true)) + 1.5));
       default:
         return softplus(a) * sigmoid(a) * 0.5;
     }

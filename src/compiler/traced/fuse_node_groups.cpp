@@ -9,6 +9,20 @@
 namespace upslope {
 namespace {
 
+// The node that calling the operator on those values of the graph would make.
+Node make_node(const Graph& graph, const std::string& name, const std::vector<ValueId>& inputs,
+               const std::vector<ValueId>& outputs, FunctionRef<Tensors(const Tensors&)> call) {
+  GraphBuilder builder;
+  Tensors operands;
+  for (const ValueId id : inputs) operands.push_back(builder.add_input("", graph.values[id].type));
+  builder.add_output("", call(operands)[0]);
+  Node node = std::move(builder.finish().nodes[0]);
+  node.name = name;
+  node.inputs = inputs;
+  node.outputs = outputs;
+  return node;
+}
+
 // A group as one call of the fused operator.
 class GroupCall {
  public:
@@ -26,7 +40,7 @@ class GroupCall {
     value_count_ = std::ssize(inputs_);
     for (const size_t member : group.members) {
       const Node& node = graph.nodes[member];
-      if (node.op == &kConcatOp) {
+      if (joins_parts(node)) {
         add_concatenation(node);
         continue;
       }
@@ -61,7 +75,8 @@ class GroupCall {
 
   void add_concatenation(const Node& node) {
     const TensorType& type = graph_.values[node.outputs[0]].type;
-    FusedOutput output{.axis = wrap_axis("cat", node.attrs.integer("axis"), type.rank())};
+    FusedOutput output{.axis = wrap_axis("cat", node.attrs.integer("axis"), type.rank()),
+                       .is_stacked = node.op == &kStackOp};
     for (const ValueId id : node.inputs) {
       output.values.push_back(numbers_.at(id));
       if (output.values.back() >= std::ssize(inputs_)) continue;
@@ -81,6 +96,27 @@ class GroupCall {
 };
 
 }  // namespace
+
+Graph recognize_stacks(Graph graph) {
+  const Uses uses(graph);
+  for (Node& node : graph.nodes) {
+    if (node.op != &kConcatOp || node.inputs.size() < 2) continue;
+    Shape shape = graph.values[node.outputs[0]].type.shape;
+    const int64_t axis = wrap_axis("cat", node.attrs.integer("axis"), std::ssize(shape));
+    if (shape[axis] != std::ssize(node.inputs)) continue;
+    shape.erase(axis);
+    std::vector<ValueId> parts = node.inputs;
+    for (ValueId& id : parts) id = before_reshapes(uses, id);
+    if (std::ranges::any_of(parts,
+                            [&](ValueId id) { return graph.values[id].type.shape != shape; }))
+      continue;
+    node = make_node(graph, node.name, parts, node.outputs, [&](const Tensors& inputs) {
+      return call(kStackOp, inputs, {{"axis", axis}});
+    });
+  }
+  remove_unused(graph);
+  return graph;
+}
 
 Graph fuse_node_groups(const Graph& graph, bool is_for_gpu) {
   const Lifetimes lifetimes(graph);
@@ -111,17 +147,10 @@ Graph fuse_node_groups(const Graph& graph, bool is_for_gpu) {
         (!is_view(node) || (is_made[node.inputs[0]] && !is_made[node.outputs[0]])))
       add(node, add);
     if (group == nullptr || group->position != index) continue;
-    const GroupCall call(graph, lifetimes, *group);
-    GraphBuilder builder;
-    Tensors inputs;
-    for (const ValueId id : call.inputs())
-      inputs.push_back(builder.add_input("", graph.values[id].type));
-    builder.set_node_name(node.name);
-    builder.add_output("", fused(inputs, call.fusion())[0]);
-    Node whole = std::move(builder.finish().nodes[0]);
-    whole.inputs = call.inputs();
-    whole.outputs = call.outputs();
-    add(whole, add);
+    const GroupCall whole(graph, lifetimes, *group);
+    add(make_node(graph, node.name, whole.inputs(), whole.outputs(),
+                  [&](const Tensors& inputs) { return fused(inputs, whole.fusion()); }),
+        add);
   }
   for (const GraphOutput& output : graph.outputs) {
     if (!is_made[output.value]) add(*uses.producer(output.value), add);

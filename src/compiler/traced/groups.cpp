@@ -9,6 +9,7 @@
 #include "ops/control.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/reduce.h"
+#include "upslope/ops.h"
 
 namespace upslope {
 namespace {
@@ -72,7 +73,7 @@ class Grouper {
   void start_group(size_t index) {
     const Node& node = graph_.nodes[index];
     NodeGroup group{.members = {index}, .position = index};
-    if (node.op == &kConcatOp) {
+    if (joins_parts(node)) {
       group.shape = shape_of(node.inputs[0]);
       group.compute = compute_type(graph_.values[node.outputs[0]].type.dtype);
       if (node.inputs.size() > kMaxMembers / 4 ||
@@ -179,7 +180,7 @@ class Grouper {
         const size_t producer = lifetimes_.producer(id);
         if (!is_in(producer, early)) continue;
         const Op* op = graph_.nodes[producer].op;
-        if (lifetimes_.base_of(id) != id || op == &kConcatOp ||
+        if (lifetimes_.base_of(id) != id || joins_parts(graph_.nodes[producer]) ||
             (op == &kReduceOp && !is_over_rows_[producer])) {
           return false;
         }
@@ -244,6 +245,13 @@ class Grouper {
 };
 
 }  // namespace
+
+const Op kStackOp{
+    .name = "stack", .max_inputs = SIZE_MAX, .body = [](TensorSpan inputs, const Attrs& attrs) {
+      return Tensors{stack({inputs.begin(), inputs.end()}, attrs.integer("axis"))};
+    }};
+
+bool joins_parts(const Node& node) { return node.op == &kConcatOp || node.op == &kStackOp; }
 
 std::vector<NodeGroup> find_node_groups(const Graph& graph, const Lifetimes& lifetimes,
                                         bool is_for_gpu) {

@@ -4,6 +4,10 @@
 
 namespace upslope {
 
+// A concatenation along a new axis, as one node that a group can take in. Attribute: axis.
+extern const Op kStackOp;
+bool joins_parts(const Node& node);
+
 // Nodes that one kernel can compute. See FusedProblem.
 struct NodeGroup {
   std::vector<size_t> members;  // sorted

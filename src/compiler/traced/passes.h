@@ -30,6 +30,9 @@ Graph recognize_exp_sums(const Graph& graph);
 // kernel that does not fuse.
 Graph share_subexpressions(const Graph& graph, bool may_extend_lives);
 
+// Turns each concatenation of values that have just been given that axis into a node of kStackOp.
+Graph recognize_stacks(Graph graph);
+
 // Turns the nodes that share an iteration space into one node of kFusedOp.
 Graph fuse_node_groups(const Graph& graph, bool is_for_gpu);
 

@@ -22,6 +22,7 @@ constexpr int64_t kMinRun = 16;
 struct Cut {
   int64_t axis = 0;
   int64_t parts = 0;
+  bool is_interleaved = false;  // as the even and the odd elements are
 
   bool operator==(const Cut&) const = default;
 };
@@ -36,16 +37,19 @@ std::optional<Part> as_part(const Shape& whole, const Shape& block, const Shape&
                             const Shape& steps) {
   std::optional<Part> part;
   for (int64_t axis = 0; axis < std::ssize(whole); ++axis) {
-    if (steps[axis] != 1) return std::nullopt;
-    if (block[axis] == whole[axis]) continue;
-    if (part || !is_static({whole[axis], block[axis], starts[axis]})) return std::nullopt;
+    if (block[axis] == whole[axis] && steps[axis] == 1) continue;
+    if (part || !is_static({whole[axis], block[axis], starts[axis], steps[axis]}))
+      return std::nullopt;
     const int64_t length = block[axis].number();
-    if (length == 0 || whole[axis].number() % length != 0 || starts[axis].number() % length != 0)
+    if (length == 0 || whole[axis].number() % length != 0) return std::nullopt;
+    const Cut cut{axis, whole[axis].number() / length, steps[axis] != 1};
+    const int64_t gap = cut.is_interleaved ? 1 : length;
+    if (cut.parts > kMaxParts || (cut.is_interleaved && steps[axis] != cut.parts) ||
+        starts[axis].number() % gap != 0 ||
+        surely_less(product(std::span(block).subspan(axis)), kMinRun)) {
       return std::nullopt;
-    part = {{axis, whole[axis].number() / length}, starts[axis].number() / length};
-    if (part->cut.parts > kMaxParts ||
-        surely_less(product(std::span(block).subspan(axis)), kMinRun))
-      return std::nullopt;
+    }
+    part = {cut, starts[axis].number() / gap};
   }
   return part;
 }
@@ -94,7 +98,8 @@ class Splitter {
         parts.push_back(call_one(*node.op, operands, node.attrs));
       }
     }
-    return Tensors{cat(parts, cut.axis)};
+    return Tensors{cut.is_interleaved ? reshape(stack(parts, cut.axis + 1), shape)
+                                      : cat(parts, cut.axis)};
   }
 
  private:
@@ -157,12 +162,15 @@ class Splitter {
     Shape shape = shape_of(id);
     const int64_t axis = part.cut.axis - (std::ssize(whole) - std::ssize(shape));
     if (axis < 0 || shape[axis] == 1) return values[id];
-    if (!parts_[id].empty() && region_of(id).cut == Cut{axis, part.cut.parts})
+    if (!parts_[id].empty() &&
+        region_of(id).cut == Cut{axis, part.cut.parts, part.cut.is_interleaved})
       return parts_[id][part.index];
     const int64_t length = whole[part.cut.axis].number() / part.cut.parts;
     const Node* source = uses_.producer(id);
-    if (source == nullptr || source->op != &kExpandOp)
-      return narrow(values[id], axis, part.index * length, length);
+    if (source == nullptr || source->op != &kExpandOp) {
+      return part.cut.is_interleaved ? slice(values[id], axis, part.index, {}, part.cut.parts)
+                                     : narrow(values[id], axis, part.index * length, length);
+    }
     shape[axis] = length;
     return expand(take(source->inputs[0], whole, part, values), shape);
   }

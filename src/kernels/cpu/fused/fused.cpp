@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/threads.h"
+#include "kernels/cpu/fused/scheduling.h"
 #include "kernels/cpu/fused/strip_pass.h"
 #include "kernels/cpu/reduce/reduce.h"
 #include "kernels/cpu/reduce/reduce_loops.h"
@@ -89,8 +90,8 @@ class FusedKernel final : public Kernel {
       while (std::ssize(stage_starts_) <= first.stage) stage_starts_.push_back(passes_.size());
       Pass& pass = passes_.emplace_back(Pass{.operation = first});
       if (first.runs_on_strips()) {
-        pass.strips = assemble(rest.first(count), &prefetches[&first - code.operations.data()],
-                               code, tiling_, places_, compute);
+        pass.strips =
+            assemble(rest.first(count), prefetches[first.pass], code, tiling_, places_, compute);
         scratch_bytes_ =
             std::max(scratch_bytes_, places_.scratch_bytes + pass.strips.scratch_bytes);
         max_places_ = std::max(max_places_, pass.strips.places.size());
@@ -272,7 +273,8 @@ class FusedKernel final : public Kernel {
 KernelPtr prepare_fused(const FusedProblem& problem, const Operands& operands) {
   std::optional<FusedTiling> tiling = FusedTiling::of(problem, operands);
   if (!tiling || strip_machine(problem.compute) == nullptr) return nullptr;
-  const TileCode code = lower(problem, operands, *tiling);
+  TileCode code = lower(problem, operands, *tiling);
+  schedule(code, *tiling);
   return std::make_unique<FusedKernel>(problem, operands, *std::move(tiling), code);
 }
 

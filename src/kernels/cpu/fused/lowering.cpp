@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <ranges>
 
 namespace upslope::cpu {
 namespace {
@@ -179,59 +178,10 @@ class Lowering {
   std::map<uint64_t, int> constants_;
 };
 
-// Drops what nothing reads, and moves each temporary into the first sweep that reads it, so that
-// fewer wait in between. Within a stage, the operations that cover less come first.
-void order_operations(TileCode& code) {
-  constexpr int kNever = INT32_MAX;
-  std::vector<int> first_read(code.values.size(), kNever);
-  for (TileOperation& operation : std::views::reverse(code.operations)) {
-    const int result = operation.results[0];
-    if (code.values[result].home == Home::scratch) {
-      const int needed = std::min(first_read[result], first_read[operation.results.back()]);
-      const bool can_wait = operation.kind == Kind::apply || operation.kind == Kind::copy;
-      if (needed == kNever || (can_wait && is_sweep(operation.stage))) operation.stage = needed;
-    }
-    for (const int operand : operation.operands)
-      first_read[operand] = std::min(first_read[operand], operation.stage);
-  }
-  std::erase_if(code.operations, [](const TileOperation& each) { return each.stage == kNever; });
-  std::ranges::stable_sort(code.operations, {}, [](const TileOperation& operation) {
-    return std::pair(operation.stage, operation.covers & kTileLoops);
-  });
-}
-
-void find_passes(TileCode& code) {
-  std::vector<int> writer(code.values.size(), -1);
-  const TileOperation* previous = nullptr;
-  for (TileOperation& operation : code.operations) {
-    if (previous != nullptr) {
-      const bool continues = previous->runs_on_strips() && operation.runs_on_strips() &&
-                             previous->stage == operation.stage &&
-                             ((previous->covers ^ operation.covers) & kTileLoops) == 0;
-      operation.pass = previous->pass + (continues ? 0 : 1);
-    }
-    previous = &operation;
-    for (const auto& values :
-         {std::span<const int>(operation.operands), std::span<const int>(operation.results)}) {
-      for (const int id : values) {
-        if (code.values[id].home == Home::strip && writer[id] != operation.pass)
-          code.values[id].home = Home::scratch;
-      }
-    }
-    const int result = operation.results[0];
-    if (operation.kind != Kind::apply || code.values[result].home != Home::scratch) continue;
-    code.values[result].home = Home::strip;
-    writer[result] = operation.pass;
-  }
-}
-
 }  // namespace
 
 TileCode lower(const FusedProblem& problem, const Operands& operands, const FusedTiling& tiling) {
-  TileCode code = Lowering(problem, operands, tiling).run();
-  order_operations(code);
-  find_passes(code);
-  return code;
+  return Lowering(problem, operands, tiling).run();
 }
 
 }  // namespace upslope::cpu

@@ -45,7 +45,7 @@ struct TileOperation {
 
 struct TileCode {
   std::vector<TileValue> values;
-  std::vector<TileOperation> operations;  // in the order of their stages
+  std::vector<TileOperation> operations;
 };
 
 // Outputs that are sums over other axes than the rows' are left as each task's partial sums.

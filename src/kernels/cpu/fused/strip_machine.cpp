@@ -12,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/elementwise/map-inl.h"
+#include "kernels/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
@@ -30,6 +31,57 @@ volatile float opaque_minus_zero = -0.0F;
 
 #define UPSLOPE_LAMBDA HWY_ATTR UPSLOPE_ALWAYS_INLINE
 
+// Goes through a program's prefetches for one strip.
+template <typename T, int Rows, int Vectors>
+struct Prefetcher {
+  static constexpr int kQuarter = Rows * Vectors / 4;  // in vectors
+
+  const StripPrefetch* next;
+  std::byte* const* places;
+  const int64_t* row_bytes;
+  uint64_t offset;
+
+  HWY_INLINE void issue(int count) {
+    for (; count > 0; --count, ++next) {
+      const int64_t row_step = Rows == 1 ? 0 : row_bytes[next->place];
+      const int64_t quarter = next->quarter * kQuarter;
+      const std::byte* const start =
+          places[next->place] + quarter / Vectors * row_step +
+          ((offset + (Rows == 1 ? quarter : 0) * sizeof(Vector<T>)) >> next->shift);
+      UPSLOPE_UNROLL
+      for (int j = 0; j < kQuarter; j += 64 / sizeof(Vector<T>))
+        prefetch(start + j / Vectors * row_step + j % Vectors * sizeof(Vector<T>));
+    }
+  }
+};
+
+// The commonest functions have a loop here, which spreads its prefetches over its time.
+template <Floats (*Function)(Floats), typename Fetcher>
+HWY_NOINLINE void map_strip(const float* from, float* to, const Fetcher& given,
+                            unsigned prefetches) {
+  Fetcher fetcher = given;
+  unsigned credit = 0;
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < kWholeVectors * kLanes<float>; i += kLanes<float>) {
+    credit = credit % kWholeVectors + prefetches;
+    fetcher.issue(credit / kWholeVectors);
+    store(Function(load(from + i)), to + i);
+  }
+}
+
+// Null for the other functions.
+template <typename Fetcher>
+HWY_INLINE auto strip_function(ScalarOp op) -> decltype(&map_strip<exp, Fetcher>) {
+  if (op == ScalarOp::exp) return &map_strip<exp, Fetcher>;
+  if (op == ScalarOp::sigmoid) return &map_strip<sigmoid, Fetcher>;
+  if (op == ScalarOp::tanh) return &map_strip<tanh, Fetcher>;
+  if (op == ScalarOp::log) return &map_strip<log, Fetcher>;
+  if (op == ScalarOp::log1p) return &map_strip<log1p, Fetcher>;
+  if (op == ScalarOp::erf) return &map_strip<erf, Fetcher>;
+  if (op == ScalarOp::gelu) return &map_strip<gelu, Fetcher>;
+  return op == ScalarOp::silu ? &map_strip<silu, Fetcher> : nullptr;
+}
+
 // `Vectors` vectors of each of `Rows` rows. A partial strip has just `count` elements.
 template <typename T, int Rows, int Vectors, bool IsPartial>
 class Strip {
@@ -38,7 +90,8 @@ class Strip {
 
   HWY_INLINE Strip(const StripProgram& program, std::byte* const* places, int64_t start,
                    int64_t count)
-      : row_bytes_(program.row_bytes.data()),
+      : prefetcher_{program.prefetches.data(), places, program.row_bytes.data(), start * sizeof(T)},
+        row_bytes_(program.row_bytes.data()),
         places_(places),
         offset_(start * sizeof(T)),
         count_(count) {
@@ -54,6 +107,7 @@ class Strip {
     const StripOperand& a = instruction.operands[0];
     const StripOperand& b = instruction.operands[1];
     const V zero = splat<T>(0);
+    if (instruction.op != StripOp::call) prefetcher_.issue(instruction.prefetches);
     const auto flag = [](auto holds)
                           UPSLOPE_LAMBDA { return hn::IfThenElseZero(holds, splat<T>(1)); };
 #define UPSLOPE_UNARY(name, formula)        \
@@ -106,12 +160,6 @@ class Strip {
                         UPSLOPE_LAMBDA { put(hn::Add(get(to, j), values_[j]), to, j); });
       case StripOp::sum_to:
         return sum_to(address(a));
-      case StripOp::prefetch:
-        return each([&, from = address(a)](int j) UPSLOPE_LAMBDA {
-          if (j * sizeof(V) % 64 == 0 && (!IsPartial || j * kLanes<T> < count_))
-            prefetch(from.data + j / Vectors * from.row_bytes +
-                     (j % Vectors * sizeof(V) >> a.shift));
-        });
     }
     __builtin_unreachable();
 #undef UPSLOPE_UNARY
@@ -209,9 +257,27 @@ class Strip {
 
   HWY_INLINE void call(const StripInstruction& instruction) {
     const Address result = address(instruction.result);
+    if (!call_own_loop(instruction, result)) call_scalar_loop(instruction, result);
+    each([&](int j) UPSLOPE_LAMBDA { values_[j] = get(result, j); });
+  }
+
+  HWY_INLINE bool call_own_loop(const StripInstruction& instruction, const Address& result) {
+    if constexpr (std::is_same_v<T, float> && Rows == 1 && !IsPartial) {
+      const auto loop = strip_function<decltype(prefetcher_)>(instruction.function);
+      if (loop == nullptr || instruction.operands[0].is_broadcast) return false;
+      loop(address(instruction.operands[0]).row(0), result.row(0),
+           decltype(prefetcher_)(prefetcher_), instruction.prefetches);
+      prefetcher_.next += instruction.prefetches;
+      return true;
+    }
+    return false;
+  }
+
+  HWY_INLINE void call_scalar_loop(const StripInstruction& instruction, const Address& result) {
+    prefetcher_.issue(instruction.prefetches);
     bool is_one_row = Rows == 1 || result.row_bytes == kRowBytes;
     LoopOperand operands[3];
-    for (int i = 0; i < instruction.arity; ++i) {
+    for (int i = 0; i < info(instruction.function).arity; ++i) {
       const bool is_broadcast = instruction.operands[i].is_broadcast;
       const Address from = address(instruction.operands[i]);
       operands[i] = {from.data, from.row_bytes, is_broadcast};
@@ -221,7 +287,6 @@ class Strip {
         operands,
         {result.data, result.row_bytes, is_one_row ? 1 : Rows, is_one_row ? Rows * count_ : count_},
         nullptr);
-    each([&](int j) UPSLOPE_LAMBDA { values_[j] = get(result, j); });
   }
 
   HWY_INLINE void sum_to(const Address& totals) const {
@@ -241,6 +306,7 @@ class Strip {
 
   static constexpr int64_t kRowBytes = Vectors * sizeof(V);
 
+  Prefetcher<T, Rows, Vectors> prefetcher_;
   const int64_t* row_bytes_;
   std::byte* const* places_;
   uint64_t offset_;

@@ -40,11 +40,10 @@ enum class StripOp : uint8_t {
   reversed_le,
   add_product,  // accumulator += a * b, where a is not broadcast
   sub_product,
-  select,   // accumulator = where(accumulator, a, b)
-  call,     // accumulator = result = loop(a, b, c)
-  add_to,   // a += accumulator
-  sum_to,   // the same, where a is one vector for each row
-  prefetch  // a
+  select,  // accumulator = where(accumulator, a, b)
+  call,    // accumulator = result = function(a, b, c)
+  add_to,  // a += accumulator
+  sum_to,  // the same, where a is one vector for each row
 };
 
 struct StripOperand {
@@ -59,10 +58,19 @@ struct StripOperand {
 
 struct StripInstruction {
   StripOp op = StripOp::load;
-  uint8_t arity = 0;  // of a call
+  ScalarOp function = ScalarOp::input;
+  uint16_t prefetches = 0;  // how many of the program's it issues
   StripOperand operands[3];
   StripOperand result;
   ScalarLoop loop = nullptr;
+};
+
+// Memory would be idle while a strip is worked on, so later ones are fetched meanwhile. A burst of
+// prefetches stalls the CPU, so each is for a quarter of a strip.
+struct StripPrefetch {
+  uint16_t place = 0;
+  uint8_t shift = 0;  // as for an operand; more than 0 for a narrower type
+  uint8_t quarter = 0;
 };
 
 struct StripProgram {
@@ -73,6 +81,7 @@ struct StripProgram {
   };
 
   std::vector<StripInstruction> instructions;
+  std::vector<StripPrefetch> prefetches;
   std::vector<Sum> sums;
   std::vector<int64_t> row_bytes;  // how far each place moves from row to row
 };

@@ -43,7 +43,6 @@ struct Draft {
   SmallVector<int, 3> operands;
   int result = -1;
   ScalarOp called = ScalarOp::input;
-  int64_t ahead = 0;
 };
 
 class Assembler {
@@ -55,27 +54,25 @@ class Assembler {
         item_(static_cast<int64_t>(item_size(compute))),
         columns_(columns) {}
 
-  StripPass run(std::span<const TileOperation> operations,
-                const std::vector<Prefetch>* prefetches) {
+  StripPass run(std::span<const TileOperation> operations, std::span<const Prefetch> prefetches) {
     has_columns_ = (operations[0].covers & kColumns) != 0;
     pass_.dense_columns = columns_;
     for (const TileOperation& operation : operations) {
       for (const int operand : operation.operands) ++readers_[operand];
     }
-    bool is_done = false;
     for (size_t index = 0; index < operations.size(); ++index) {
-      for (const auto& [value, ahead] : prefetches[index])
-        drafts_.push_back({.op = StripOp::prefetch, .operands = {value}, .ahead = ahead});
-      if (std::exchange(is_done, false)) continue;
-      is_done =
-          index + 1 < operations.size() && add_product(operations[index], operations[index + 1]);
-      if (!is_done) add(operations[index]);
+      if (index + 1 < operations.size() && add_product(operations[index], operations[index + 1])) {
+        ++index;
+      } else {
+        add(operations[index]);
+      }
     }
     for (const Draft& draft : drafts_) {
       if (draft.op == StripOp::store) continue;
       for (const int operand : draft.operands) last_read_[operand] = &draft;
     }
     for (const Draft& draft : drafts_) encode(draft);
+    add_prefetches(prefetches);
     return std::move(pass_);
   }
 
@@ -167,18 +164,12 @@ class Assembler {
   }
 
   void encode(const Draft& draft) {
-    StripInstruction instruction{.op = draft.op,
-                                 .arity = static_cast<uint8_t>(draft.operands.size())};
+    StripInstruction instruction{.op = draft.op, .function = draft.called};
     const int first = draft.operands.empty() ? -1 : draft.operands[0];
     if (draft.op == StripOp::store && values_[first].home == Home::strip &&
         !last_read_.contains(first))
       return;
-    if (draft.op == StripOp::prefetch) {
-      const size_t item = item_size(values_[first].dtype);
-      if (item > static_cast<size_t>(item_)) return;
-      instruction.operands[0] = {.place = add_place({first, draft.ahead}),
-                                 .shift = static_cast<uint8_t>(std::countr_zero(item_ / item))};
-    } else if (draft.op == StripOp::sum_to) {
+    if (draft.op == StripOp::sum_to) {
       instruction.operands[0] = {.place = add_scratch(kStripRows * kAlignment),
                                  .shift = StripOperand::kStays};
       pass_.program.sums.push_back({instruction.operands[0].place, operand_of(first).place});
@@ -203,6 +194,23 @@ class Assembler {
     pass_.program.instructions.push_back(instruction);
   }
 
+  void add_prefetches(std::span<const Prefetch> prefetches) {
+    std::map<int, uint16_t> places;
+    for (const auto& [value, ahead, quarter] : prefetches) {
+      const auto [entry, is_new] = places.try_emplace(value);
+      if (is_new) entry->second = add_place({value, ahead});
+      const int shift =
+          std::countr_zero(std::max<size_t>(item_ / item_size(values_[value].dtype), 1));
+      pass_.program.prefetches.push_back(
+          {entry->second, static_cast<uint8_t>(shift), static_cast<uint8_t>(quarter)});
+    }
+    std::vector<size_t> costs;
+    for (const StripInstruction& instruction : pass_.program.instructions)
+      costs.push_back(instruction.op == StripOp::call ? 2 * cycles_of(instruction.function) : 1);
+    const std::vector<size_t> shares = share_out(prefetches.size(), costs);
+    for (size_t i = 0; i < shares.size(); ++i) pass_.program.instructions[i].prefetches = shares[i];
+  }
+
   const std::vector<TileValue>& values_;
   const std::vector<Placement>& placements_;
   DType compute_;
@@ -218,65 +226,11 @@ class Assembler {
   std::vector<uint16_t> free_strips_;
 };
 
-// Deals the prefetches out in proportion to the time that each operation takes.
-void spread(const std::vector<Prefetch>& streams, std::span<const TileOperation> operations,
-            const FusedTiling& tiling, std::vector<Prefetch>* prefetches) {
-  const auto cost = [&](const TileOperation& operation) -> size_t {
-    const bool is_whole = ((operation.covers ^ tiling.all) & kTileLoops) == 0;
-    return is_whole && operation.runs_on_strips() ? std::max(cycles_of(operation.op), 1) : 0;
-  };
-  size_t total = 0;
-  for (const TileOperation& operation : operations) total += cost(operation);
-  size_t next = 0;
-  size_t elapsed = 0;
-  for (size_t index = 0; index < operations.size(); ++index) {
-    elapsed += cost(operations[index]);
-    while (next < streams.size() && next * total < elapsed * streams.size())
-      prefetches[index].push_back(streams[next++]);
-  }
-}
-
 }  // namespace
 
-std::vector<std::vector<Prefetch>> plan_prefetches(const TileCode& code, const FusedTiling& tiling,
-                                                   const Placements& placements) {
-  const std::span<const TileOperation> operations = code.operations;
-  std::vector<std::vector<Prefetch>> prefetches(operations.size());
-  // The loop that leads to the next tile.
-  const bool is_swept = tiling.tiles_per_block > 1;
-  size_t loop = 0;
-  while (loop < tiling.loops.size() && (tiling.loops[loop].chunk == tiling.loops[loop].size ||
-                                        ((tiling.reduced >> loop & 1) != 0) != is_swept)) {
-    ++loop;
-  }
-  if (loop == tiling.loops.size()) return prefetches;
-
-  std::vector<bool> is_fetched(code.values.size(), false);
-  std::vector<Prefetch> streams;
-  const auto fetch = [&](int id) {
-    const TileValue& value = code.values[id];
-    const Placement& place = placements.values[id];
-    if (value.home != Home::operand || value.varies != tiling.all || place.column_stride != 1 ||
-        is_fetched[id])
-      return;
-    is_fetched[id] = true;
-    streams.push_back({id, place.steps[loop] * tiling.loops[loop].chunk});
-  };
-  for (size_t first = 0, end = 1; end <= operations.size(); ++end) {
-    std::ranges::for_each(operations[end - 1].operands, fetch);
-    fetch(operations[end - 1].results[0]);
-    if (end < operations.size() && !(is_swept && operations[end].stage != operations[first].stage))
-      continue;
-    spread(streams, operations.subspan(first, end - first), tiling, &prefetches[first]);
-    streams.clear();
-    first = end;
-  }
-  return prefetches;
-}
-
-StripPass assemble(std::span<const TileOperation> operations,
-                   const std::vector<Prefetch>* prefetches, const TileCode& code,
-                   const FusedTiling& tiling, const Placements& placements, DType compute) {
+StripPass assemble(std::span<const TileOperation> operations, std::span<const Prefetch> prefetches,
+                   const TileCode& code, const FusedTiling& tiling, const Placements& placements,
+                   DType compute) {
   const int64_t columns = (operations[0].covers & kColumns) != 0 ? tiling.columns().chunk : 1;
   return Assembler(code, placements, compute, columns).run(operations, prefetches);
 }

@@ -2,21 +2,10 @@
 
 #include <span>
 
-#include "kernels/cpu/fused/placement.h"
+#include "kernels/cpu/fused/prefetching.h"
 #include "kernels/cpu/fused/strip_machine.h"
 
 namespace upslope::cpu {
-
-// Memory would be idle while a tile is worked on in the cache, so each operand's next tile is
-// fetched meanwhile.
-struct Prefetch {
-  int value = 0;
-  int64_t ahead = 0;  // in bytes
-};
-
-// For each operation, those that come just before it. They are spread evenly over a tile's time.
-std::vector<std::vector<Prefetch>> plan_prefetches(const TileCode& code, const FusedTiling& tiling,
-                                                   const Placements& placements);
 
 // The operations of one pass, for the strip machine.
 struct StripPass {
@@ -33,9 +22,8 @@ struct StripPass {
   int64_t dense_columns = 0;
 };
 
-// `prefetches` has an entry for each of the operations.
-StripPass assemble(std::span<const TileOperation> operations,
-                   const std::vector<Prefetch>* prefetches, const TileCode& code,
-                   const FusedTiling& tiling, const Placements& placements, DType compute);
+StripPass assemble(std::span<const TileOperation> operations, std::span<const Prefetch> prefetches,
+                   const TileCode& code, const FusedTiling& tiling, const Placements& placements,
+                   DType compute);
 
 }  // namespace upslope::cpu
