@@ -43,6 +43,8 @@ struct SavedPlace {
   // Whether a later write to it is an error, as it is where eager code saves it. Otherwise it is
   // copied before the write.
   bool is_checked = false;
+
+  bool operator==(const SavedPlace&) const = default;
 };
 
 struct CompiledCall {

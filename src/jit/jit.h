@@ -24,6 +24,7 @@
 //   recorder           the hooks; memory and strided_view follow views and writes for it
 //   sizes, signature   what a trace assumes
 //   products           what a traced call has left behind
+//   compile            from the trace to the graphs of forward and backward
 //   compiled_call, compiled_backward, compiled_graph   what later calls run
 #pragma once
 

@@ -184,7 +184,8 @@ void MemoryTable::write(Region& target, const Tensor& value) {
       refusal_.raise("it writes through an expanded tensor; write to a clone");
     part = write_through_view(*op, attrs, source, part);
   }
-  memory.whole().value = part;
+  const Tensor before = std::exchange(memory.whole().value, part);
+  if (before.defined() && !is_traced(before)) memory.last_constant = before;
   memory.content = Memory::Content::pending;
   ++memory.writes;
 }

@@ -49,6 +49,7 @@ struct Memory {
   Content content = Content::constant;
   std::optional<size_t> input;
   uint64_t writes = 0;
+  Tensor last_constant;   // what it held before a write made it pending, if that is known
   bool is_blank = false;  // it was allocated by its numbers, and nothing has used it yet
 
   Region& whole() const { return *regions[0]; }

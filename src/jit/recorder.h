@@ -1,4 +1,7 @@
 // Turns the calls that eager code makes into a graph. core/jit_tracer.h describes the hooks.
+//
+// recorder.cpp records the calls, recorder_inputs.cpp follows the tensors that existed before, and
+// recorder_endings.cpp has what happens once the function has returned or been refused.
 #pragma once
 
 #include <set>
@@ -36,7 +39,6 @@ class Recorder final : public JitTracer {
  public:
   Recorder(Host& host, TensorSpan arguments, const DynamicAxes& dynamic_axes);
 
-  // The JitTracer's hooks are in recorder.cpp, and in recorder_inputs.cpp for input tensors.
   uint64_t id() const override { return id_; }
   Tensors record(const Op& op, TensorSpan given, const Attrs& unresolved) override;
   void write(const Tensor& target, const Tensor& value) override;
@@ -87,8 +89,9 @@ class Recorder final : public JitTracer {
   bool has_live_memory();
   // Whether a leaf that the trace made, and that requires a gradient, still exists.
   bool has_live_leaf();
-  // Whether memory that backward made, and did not fill, still exists.
-  bool has_backward_leaked();
+  // Fills with NaN the memory that backward made and that still exists, since no run computes it.
+  // Returns whether there was any.
+  bool spoil_leaks_of_backward();
   bool has_backward_written_forward_memory();
 
   // The graph so far with these outputs. Forward's inputs come first.
@@ -98,6 +101,9 @@ class Recorder final : public JitTracer {
   // Computes what forward has left pending, as if it had run eagerly. Without `commits`, the inputs
   // and the random state stay as they were.
   void flush(bool commits);
+  // Call if the first run fails. Restores the inputs, and gives the memory that the function has
+  // kept the constant that it was made with, as an optimiser's zeros are, or else NaN.
+  void abandon();
   // Undoes what the function did to its inputs' history, grad() and data.
   void restore_inputs();
 

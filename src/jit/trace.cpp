@@ -1,20 +1,11 @@
 #include "jit/trace.h"
 
-#include <algorithm>
-
 #include "autograd/engine.h"
-#include "compiler/traced.h"
-#include "jit/products.h"
+#include "jit/compile.h"
 #include "ops/elementwise/elementwise.h"
 
 namespace upslope::jit {
 namespace {
-
-std::string describe_list(std::string_view title, const std::vector<std::string>& lines) {
-  std::string text = fmt::format("  {} ({}):\n", title, lines.size());
-  for (const std::string& line : lines) text += fmt::format("    {}\n", line);
-  return text;
-}
 
 class Tracing {
  public:
@@ -29,8 +20,15 @@ class Tracing {
       if (!can_give_up()) throw;
       return std::move(trace_);
     }
-    compile();
-    trace_.results = run_first_call();
+    try {
+      Tensors kept;
+      for (const auto& [memory, tensor] : kept_) kept.push_back(recorder_.forward_value(*memory));
+      trace_.report = compile_call(recorder_, leftovers_, kept, backward_, *call_);
+      trace_.results = run_first_call();
+    } catch (const std::exception&) {
+      recorder_.abandon();
+      throw;
+    }
     if (trace_.obstacle.empty()) trace_.call = std::move(call_);
     return std::move(trace_);
   }
@@ -60,7 +58,7 @@ class Tracing {
     for (size_t i = 0; i < call_->products.size(); ++i) {
       if (call_->products[i].is_differentiable) outputs.push_back(leftovers_.tensors[i]);
     }
-    differentiable_count_ = outputs.size();
+    backward_.seed_count = outputs.size();
     if (outputs.empty()) return true;
     std::vector<size_t> graded;
     std::vector<autograd::Edge> edges;
@@ -83,13 +81,13 @@ class Tracing {
       for (size_t i = 0; i < gradients.size(); ++i) {
         if (!gradients[i].defined()) continue;
         call_->graded.push_back(graded[i]);
-        gradients_.push_back(recorder_.value_of(recorder_.region_of(gradients[i])));
+        backward_.gradients.push_back(recorder_.value_of(recorder_.region_of(gradients[i])));
       }
       return true;
     } catch (const std::exception& error) {
       // The loss that a training step returns has a history, which the step has used up.
       if (recorder_.has_run_backward_pass && recorder_.refusal.message().empty()) {
-        backward_error_ = error.what();
+        backward_.error = error.what();
         call_->graded = graded;
         return true;
       }
@@ -100,7 +98,7 @@ class Tracing {
   }
 
   Trace finish_eagerly() {
-    recorder_.has_backward_leaked();
+    recorder_.spoil_leaks_of_backward();
     recorder_.flush(/*commits=*/true);
     trace_.refusal = recorder_.refusal.message();
     trace_.results = std::move(results_);
@@ -116,7 +114,7 @@ class Tracing {
       trace_ = finish_eagerly();
       return true;
     }
-    recorder_.has_backward_leaked();
+    recorder_.spoil_leaks_of_backward();
     const bool starts_again = (falls_back || recorder_.sizes.has_input_names()) &&
                               recorder_.replayed.empty() && host_.can_call_again();
     const bool commits = !starts_again && !is_restored_ && !has_overlap();
@@ -153,11 +151,11 @@ class Tracing {
     leftovers_.tensors.clear();
     leftovers_.edges.clear();
     if (recorder_.has_live_memory()) host_.collect_garbage();
-    if (recorder_.has_backward_leaked()) {
+    if (recorder_.spoil_leaks_of_backward()) {
       recorder_.refusal.raise(
           "its backward, or a hook, keeps a gradient that later calls would not update");
     }
-    if (differentiable_count_ > 0 && backward_error_.empty() && recorder_.has_live_leaf())
+    if (backward_.seed_count > 0 && backward_.error.empty() && recorder_.has_live_leaf())
       recorder_.refusal.raise(
           "it makes a tensor that requires a gradient, and keeps it; make that outside");
     for (Memory* memory : recorder_.live_memory()) {
@@ -171,118 +169,6 @@ class Tracing {
         recorder_.refusal.raise("it uses a tensor that another thread has computed");
       }
     }
-  }
-
-  // Forward's outputs are those that products start from, the kept memory, the written inputs, the
-  // checks, and then the values that are saved for backward.
-  void compile() {
-    Tensors outputs;
-    std::vector<OutputPlacement> placements;
-    JointGraph joint{.forward_inputs = recorder_.forward.feeds.size()};
-    for (const auto& [value, region, is_checked] : leftovers_.outputs) {
-      outputs.push_back(value);
-      placements.push_back({.order = axis_order(region->layout)});
-    }
-    for (const auto& [memory, tensor] : kept_) outputs.push_back(recorder_.forward_value(*memory));
-    placements.resize(outputs.size());
-    for (size_t feed = 0; feed < joint.forward_inputs; ++feed) {
-      const auto& [kind, index] = recorder_.forward.feeds[feed];
-      if (kind != Feed::Kind::input || !recorder_.signature.inputs[index].is_written) continue;
-      outputs.push_back(recorder_.forward_value(*recorder_.inputs[index].region->memory));
-      placements.push_back({.input = feed});
-      joint.overwritten_inputs.push_back(feed);
-    }
-    outputs.append(recorder_.forward.checks.begin(), recorder_.forward.checks.end());
-    joint.forward_outputs = outputs.size();
-
-    const bool has_backward = differentiable_count_ > 0 && backward_error_.empty();
-    if (has_backward) {
-      outputs.append(gradients_.begin(), gradients_.end());
-      outputs.append(recorder_.backward.checks.begin(), recorder_.backward.checks.end());
-    }
-    joint.graph = recorder_.graph_of(outputs);
-    if (!has_backward) joint.graph.inputs.resize(joint.forward_inputs);
-    joint.graph = simplify_traced(joint.graph, has_backward);
-    Partition parts =
-        has_backward ? partition(joint) : Partition{.forward = std::move(joint.graph)};
-    placements.resize(parts.forward.outputs.size());
-    call_->forward =
-        std::make_unique<CompiledGraph>(parts.forward, std::move(placements), *recorder_.device);
-    recorder_.signature.guards = recorder_.sizes.guards();
-    call_->signature = recorder_.signature;
-    call_->feeds = recorder_.forward.feeds;
-    call_->replayed = recorder_.replayed;
-    call_->draws = recorder_.forward.draws;
-
-    std::vector<std::string> lines;
-    for (const Input& input : call_->signature.inputs) {
-      if (input.is_read || input.is_written)
-        lines.push_back(fmt::format("{}: {}{}", input.name, input.describe(),
-                                    input.is_written ? ", written" : ""));
-    }
-    trace_.report = describe_list("Inputs", lines) +
-                    describe_list("Forward kernels", call_->forward->describe());
-    if (differentiable_count_ > 0) compile_backward(std::move(parts));
-  }
-
-  void compile_backward(Partition parts) {
-    std::vector<std::string> lines;
-    for (const auto& [is_input, index] : parts.saved) {
-      const auto& [dtype, shape] = parts.backward.values[parts.backward.inputs[lines.size()]].type;
-      const std::string name = save(is_input, index);
-      lines.push_back(fmt::format("{}: {} {}", name, dtype, shape));
-    }
-    // What eager code saves must not change either, though this backward may do without it.
-    const auto add_check = [&](bool is_input, size_t index) {
-      const auto is_same = [&](const SavedPlace& place) {
-        return place.source ==
-                   (is_input ? SavedPlace::Source::input : SavedPlace::Source::output) &&
-               place.index == index;
-      };
-      if (backward_error_.empty() && std::ranges::none_of(call_->saved, is_same))
-        call_->saved.push_back(
-            {is_input ? SavedPlace::Source::input : SavedPlace::Source::output, index, true});
-    };
-    for (size_t i = 0; i < leftovers_.is_input_checked.size(); ++i) {
-      if (leftovers_.is_input_checked[i]) add_check(true, i);
-    }
-    for (size_t i = 0; i < leftovers_.outputs.size(); ++i) {
-      if (leftovers_.outputs[i].is_checked) add_check(false, i);
-    }
-    call_->backward = std::make_shared<const CompiledBackward>(
-        CompiledBackward::Description{.graph = std::move(parts.backward),
-                                      .saved_count = parts.saved.size(),
-                                      .feeds = recorder_.backward.feeds,
-                                      .draws = recorder_.backward.draws,
-                                      .device = recorder_.device,
-                                      .runs_once = recorder_.has_backward_written_forward_memory(),
-                                      .error = backward_error_});
-    if (!backward_error_.empty()) return;
-    trace_.report +=
-        describe_list("Saved for backward", lines) +
-        describe_list("Backward kernels",
-                      call_->backward->describe(differentiable_count_, call_->graded.size()));
-  }
-
-  // Adds one of forward's inputs or outputs to the saved tensors, and returns what to call it.
-  std::string save(bool is_input, size_t index) {
-    using Source = SavedPlace::Source;
-    if (!is_input) {
-      const bool is_result = index < leftovers_.outputs.size();
-      call_->saved.push_back(
-          {Source::output, index, is_result && leftovers_.outputs[index].is_checked});
-      return is_result ? "a result" : "an intermediate value";
-    }
-    const Feed& feed = recorder_.forward.feeds[index];
-    if (feed.kind != Feed::Kind::input) {
-      call_->saved.push_back({Source::feed, index});
-      return "the call's state";
-    }
-    // Eager code would see a later write to a tensor that only backward reads.
-    const bool is_checked = recorder_.inputs[feed.index].is_first_used_by_backward ||
-                            leftovers_.is_input_checked[feed.index];
-    call_->saved.push_back({Source::input, feed.index, is_checked});
-    return recorder_.signature.inputs[feed.index].name;
   }
 
   Results run_first_call() {
@@ -321,9 +207,7 @@ class Tracing {
   std::vector<std::weak_ptr<TensorImpl>> products_;
   std::vector<std::pair<Memory*, Tensor>> kept_;
   bool is_restored_ = false;
-  size_t differentiable_count_ = 0;
-  Tensors gradients_;  // values of the graph, one for each graded input
-  std::string backward_error_;
+  TracedBackward backward_;
 };
 
 }  // namespace

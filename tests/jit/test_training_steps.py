@@ -176,6 +176,18 @@ def test_a_bad_label_leaves_the_parameters_as_they_were():
     assert_close([parameter.detach() for parameter in trainer.model.parameters()], before)
 
 
+def test_a_first_step_that_fails_leaves_a_fresh_optimiser():
+    def train(wrap):
+        trainer = Trainer(kind="momentum")
+        step = wrap(trainer.plain)
+        with pytest.raises(up.Error, match="target 7"):
+            step(up.ones(2, 2, 4, 4).double(), up.tensor([0, 7]))
+        up.manual_seed(1)
+        return trainer.run(step)[:5]
+
+    assert_close(train(up.jit), train(lambda function: function), 1e-8)
+
+
 def test_a_step_that_reads_its_loss_falls_back_and_counts_each_step_once():
     def train(wrap):
         trainer = Trainer()

@@ -1,0 +1,20 @@
+// Turns a finished trace into the graphs of a CompiledCall.
+#pragma once
+
+#include "jit/products.h"
+
+namespace upslope::jit {
+
+// What tracing the backward pass has given.
+struct TracedBackward {
+  size_t seed_count = 0;  // the differentiable products; with none, there is no backward pass
+  Tensors gradients;      // values of the graph, one for each of the call's graded inputs
+  std::string error;      // if not empty, the pass has failed as it would in eager code
+};
+
+// Forward's outputs are those that products start from, the values `kept`, the written inputs, the
+// checks, and then the values that are saved for backward. Returns the report for explain().
+std::string compile_call(Recorder& recorder, const Leftovers& leftovers, TensorSpan kept,
+                         const TracedBackward& backward, CompiledCall& call);
+
+}  // namespace upslope::jit
