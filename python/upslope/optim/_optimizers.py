@@ -245,9 +245,10 @@ class SGD(Optimizer):
 
     @staticmethod
     def _step_tensors(group: Group, is_first: bool, states: Any, numbers: Any = None) -> Any:
-        names = "lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize"
+        names = "momentum", "dampening", "weight_decay", "nesterov", "maximize"
+        rate = group["lr"] if numbers is None else 0.0
         options = {name: group[name] for name in names}
-        return _core._sgd_step(states, is_first=is_first, numbers=numbers, **options)
+        return _core._sgd_step(states, rate, is_first=is_first, numbers=numbers, **options)
 
 
 class Adam(Optimizer):
@@ -337,7 +338,7 @@ class Adam(Optimizer):
         decoupled = group["decoupled_weight_decay"]
         return _core._adam_step(
             states,
-            group["lr"],
+            group["lr"] if numbers is None else 0.0,
             beta1,
             beta2,
             decoupled=decoupled,
