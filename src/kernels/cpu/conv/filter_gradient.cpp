@@ -24,6 +24,8 @@ constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kBlockRows = 96;
 // The gradients of this many pixels stay in the L1 cache while the rows stream past them.
 constexpr int64_t kKc = 96;
+// With fewer, Winograd's method spends its time on writing and transforming its 36 sums.
+constexpr int64_t kMinWinogradPixels = 96;
 
 // All runs have one length, so it must divide the length of a line.
 int64_t run_length(int64_t line) {
@@ -153,7 +155,8 @@ KernelPtr prepare_filter_gradient(const ConvProblem& problem, const Operands& op
   Staging staging;
   staging.make_output_dense(0, output, kType, filter_gradient_order(output.rank()));
   const Layout dense = channels_last(kType, gradient.sizes);
-  if (suits_winograd(problem, operands.inputs[0], gradient)) {
+  if (gradient.count() / channels >= kMinWinogradPixels &&
+      suits_winograd(problem, operands.inputs[0], gradient)) {
     const Layout input = with_adjacent_channels(operands.inputs[0], kType, staging);
     const bool is_ready = gradient.dtype == kType && gradient.strides[1] == 1;
     const Layout pixels = is_ready ? gradient : staging.copy_input(1, gradient, dense);

@@ -95,7 +95,8 @@ HWY_INLINE void points_to_taps(const Floats (&m)[kPatchSide], const Write& write
   write(2, plus(plus(m[1], kA2, even_a), kB2, even_b));
 }
 
-void transform_input(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
+template <bool Prefetches>
+void transform_patch(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
   const int64_t stride = point_stride(block.tiles, kChunk);
   const int64_t ahead = block.ahead;
   float* const inputs = block.inputs + tile * kChunk;
@@ -107,7 +108,7 @@ void transform_input(const TileBlock& block, int64_t tile, const std::byte* cons
           UPSLOPE_UNROLL for (int x = 0; x < kPatchSide; ++x) {
             line[x] = load_first(at<float>(patch[y * kPatchSide + x], 0) + channel, lanes);
             // Patches overlap, so 4 x 4 pixels of each cover them all.
-            if (y >= 2 && x >= 1 && x <= kTileSide)
+            if (Prefetches && y >= 2 && x >= 1 && x <= kTileSide)
               __builtin_prefetch(at<float>(patch[y * kPatchSide + x], ahead) + channel, 0, 2);
           }
           pixels_to_points(line, [&](int x, Floats point) HWY_ATTR { half_done[x][y] = point; });
@@ -119,6 +120,10 @@ void transform_input(const TileBlock& block, int64_t tile, const std::byte* cons
           });
         }
       });
+}
+
+void transform_input(const TileBlock& block, int64_t tile, const std::byte* const* patch) {
+  (block.ahead != 0 ? transform_patch<true> : transform_patch<false>)(block, tile, patch);
 }
 
 // How many of the 6 lines of a filter's points are transformed at once: as many as fit in 24 KiB of

@@ -36,7 +36,7 @@ constexpr int64_t point_stride(int64_t tiles, int64_t width) { return tiles * wi
 // A transform prefetches the pixels this many bytes after its own, which are those of the tile
 // below. A small image is in the cache already.
 inline int64_t prefetch_distance(const Layout& images) {
-  return images.bytes() > (1 << 20) ? kTileSide * images.strides[2] * int64_t{sizeof(float)} : 0;
+  return images.bytes() > (2 << 20) ? kTileSide * images.strides[2] * int64_t{sizeof(float)} : 0;
 }
 
 struct WinogradLoops {

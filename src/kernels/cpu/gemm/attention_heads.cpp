@@ -83,8 +83,8 @@ Tiles AttentionHeads::matrices_of(const Launch& launch, int64_t head) const {
 }
 
 Tiles AttentionHeads::matrices_after(const Launch& launch, int64_t head) const {
-  return queries <= kMaxPrefetchedQueries && head + 1 < count() ? matrices_of(launch, head + 1)
-                                                                : Tiles{};
+  const bool pays = queries <= kMaxPrefetchedQueries && thread_limit() == 0;
+  return pays && head + 1 < count() ? matrices_of(launch, head + 1) : Tiles{};
 }
 
 AttentionHeads::Upcoming AttentionHeads::upcoming_rows(const Tiles& next, const QueryBlock& block,

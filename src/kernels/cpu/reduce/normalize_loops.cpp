@@ -65,10 +65,11 @@ struct Norm {
       const V centre = load_first(tile.centre + i, lanes);
       Sums column;
       for (int64_t row = 0; row < tile.rows; ++row) {
-        // The CPU's prefetcher does not follow columns, so this fetches the tile below.
+        column.add(tile, row, i, lanes, centre);
+        // The CPU's prefetcher does not follow a dense tile's columns, so fetch the tile below.
+        if (tile.x_stride != tile.columns) continue;
         __builtin_prefetch(tile.x + (row + tile.rows) * tile.x_stride + i, 0, 2);
         if (IsBackward) __builtin_prefetch(tile.g + (row + tile.rows) * tile.g_stride + i, 0, 2);
-        column.add(tile, row, i, lanes, centre);
       }
       T totals[2][kLanes<T>];
       store<T>(column.plain, totals[0]);
