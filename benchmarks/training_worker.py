@@ -60,7 +60,7 @@ def make_step(engine: str, library: Any, network: str, model: Any) -> Step:
         optimizer.step()
         return loss
 
-    return library.jit(step) if engine == "upslope-jit" else step  # type: ignore[no-any-return]
+    return library.jit(step) if engine == "upslope-jit" else step
 
 
 def walk_trail(library: Any, model: Any, step: Step, data: list[Any], trail: Path) -> Figures:

@@ -68,14 +68,20 @@ def train(model: nn.Module) -> None:
     loader = DataLoader(TensorDataset(*read("train")), BATCH, shuffle=True, drop_last=True)
     optimizer = up.optim.AdamW(model.parameters(), lr=3e-3)
     schedule = up.optim.lr_scheduler.WarmupCosineLR(optimizer, 100, EPOCHS * len(loader))
+
+    @up.jit
+    def step(images: up.Tensor, labels: up.Tensor) -> up.Tensor:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        return loss
+
     for epoch in range(EPOCHS):
         for images, labels in (
             progress := tqdm(loader, f"epoch {epoch + 1}/{EPOCHS}", disable=None)
         ):
-            optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images), labels)
-            loss.backward()
-            optimizer.step()
+            loss = step(images, labels)
             schedule.step()
             progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
 
