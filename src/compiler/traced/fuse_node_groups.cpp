@@ -38,7 +38,7 @@ class GroupCall {
       }
     }
     value_count_ = std::ssize(inputs_);
-    for (const size_t member : group.members) {
+    for (const size_t member : in_step_order(lifetimes, group)) {
       const Node& node = graph.nodes[member];
       if (joins_parts(node)) {
         add_concatenation(node);
@@ -59,6 +59,22 @@ class GroupCall {
   const Fusion& fusion() const { return fusion_; }
 
  private:
+  // A result can overwrite only an input that no later step reads. So those that no step waits for
+  // come last, and of them those with the most inputs to choose from first.
+  std::vector<size_t> in_step_order(const Lifetimes& lifetimes, const NodeGroup& group) const {
+    const auto is_inside = [&](size_t node) {
+      return std::ranges::binary_search(group.members, node);
+    };
+    std::vector<size_t> order = group.members;
+    std::ranges::stable_sort(order, {}, [&](size_t member) {
+      const Node& node = graph_.nodes[member];
+      const bool can_wait = is_elementwise(node) &&
+                            std::ranges::none_of(lifetimes.readers(node.outputs[0]), is_inside);
+      return can_wait ? std::pair(1, -std::ssize(node.inputs)) : std::pair(0, ptrdiff_t{0});
+    });
+    return order;
+  }
+
   void add_step(const Node& node) {
     FusedStep step{.dtype = node.attrs.get<DType>("dtype")};
     for (const ValueId id : node.inputs) step.operands.push_back(numbers_.at(id));

@@ -103,7 +103,10 @@ class Lowering {
   int rounded(int value, DType dtype) {
     if (dtype == DType::boolean)
       return is_flag_[value] ? value : apply(ScalarOp::ne, {value, constant(0)});
-    return dtype == compute_ ? value : convert(convert(value, dtype), compute_);
+    if (dtype == compute_) return value;
+    if (compute_ == DType::float32 && (dtype == DType::float16 || dtype == DType::bfloat16))
+      return add({.operands = {value}, .rounds_to = dtype}, compute_);
+    return convert(convert(value, dtype), compute_);
   }
 
   void add_step(size_t index) {

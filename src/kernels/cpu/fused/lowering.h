@@ -35,6 +35,7 @@ struct TileOperation {
   SmallVector<int, 3> operands;
   SmallVector<int, 2> results;
   ScalarOp op = ScalarOp::input;
+  std::optional<DType> rounds_to;  // a 16-bit float, for a ScalarOp::input
   Reduction reduction = Reduction::sum;
   double constant = 0;
   // One pass over a tile is one StripProgram, or else a single operation.

@@ -14,7 +14,8 @@ using Home = TileValue::Home;
 using Kind = TileOperation::Kind;
 
 // Drops what nothing reads, and moves each temporary into the first sweep that reads it, so that
-// fewer wait in between. Within a stage, the operations that cover less come first.
+// fewer wait in between. Within a stage, the operations that cover less come first, and
+// copies to the outputs last, where they cut no pass in two.
 void order_operations(TileCode& code) {
   constexpr int kNever = INT32_MAX;
   std::vector<int> first_read(code.values.size(), kNever);
@@ -29,8 +30,10 @@ void order_operations(TileCode& code) {
       first_read[operand] = std::min(first_read[operand], operation.stage);
   }
   std::erase_if(code.operations, [](const TileOperation& each) { return each.stage == kNever; });
-  std::ranges::stable_sort(code.operations, {}, [](const TileOperation& operation) {
-    return std::pair(operation.stage, operation.covers & kTileLoops);
+  std::ranges::stable_sort(code.operations, {}, [&](const TileOperation& operation) {
+    const bool is_store =
+        operation.kind == Kind::copy && code.values[operation.results[0]].home == Home::operand;
+    return std::tuple(operation.stage, is_store, operation.covers & kTileLoops);
   });
 }
 

@@ -4,14 +4,13 @@
 #include <bit>
 #include <cmath>
 #include <span>
-#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/fused/strip_machine.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/elementwise/map-inl.h"
+#include "kernels/cpu/fused/strip-inl.h"
 #include "kernels/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,41 +18,31 @@ namespace upslope::cpu::HWY_NAMESPACE {
 #if HWY_NATIVE_FMA
 namespace {
 
-// AVX-512 has twice the registers, and masks that make a partial strip as fast as a whole one.
-constexpr bool kHasMasks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
-constexpr int kWholeVectors = kHasMasks ? 16 : 8;
+// How wide the strips are that finish a row, for one row and for several.
 constexpr int kPartialVectors = kHasMasks ? 4 : 1;
-// Short rows are taken several at a time, with this many vectors of each.
-constexpr int kShortVectors = 2;
+constexpr int kShortVectors = kWholeVectors / kStripRows;
 
 // See paired_loops.cpp.
 volatile float opaque_minus_zero = -0.0F;
 
-#define UPSLOPE_LAMBDA HWY_ATTR UPSLOPE_ALWAYS_INLINE
+// These two round to the nearest number of the 16-bit type, and are only run on float32.
+template <typename V>
+HWY_INLINE V as_float16(V x) {
+  if constexpr (std::is_same_v<V, Floats>)
+    return hn::PromoteTo(Tag<float>(), hn::DemoteTo(hn::Rebind<hwy::float16_t, Tag<float>>(), x));
+  return x;
+}
 
-// Goes through a program's prefetches for one strip.
-template <typename T, int Rows, int Vectors>
-struct Prefetcher {
-  static constexpr int kQuarter = Rows * Vectors / 4;  // in vectors
-
-  const StripPrefetch* next;
-  std::byte* const* places;
-  const int64_t* row_bytes;
-  uint64_t offset;
-
-  HWY_INLINE void issue(int count) {
-    for (; count > 0; --count, ++next) {
-      const int64_t row_step = Rows == 1 ? 0 : row_bytes[next->place];
-      const int64_t quarter = next->quarter * kQuarter;
-      const std::byte* const start =
-          places[next->place] + quarter / Vectors * row_step +
-          ((offset + (Rows == 1 ? quarter : 0) * sizeof(Vector<T>)) >> next->shift);
-      UPSLOPE_UNROLL
-      for (int j = 0; j < kQuarter; j += 64 / sizeof(Vector<T>))
-        prefetch(start + j / Vectors * row_step + j % Vectors * sizeof(Vector<T>));
-    }
+template <typename V>
+HWY_INLINE V as_bfloat16(V x) {
+  if constexpr (std::is_same_v<V, Floats>) {
+    const Vector<uint32_t> bits = hn::BitCast(Tag<uint32_t>(), x);
+    const Vector<uint32_t> is_odd = hn::And(hn::ShiftRight<16>(bits), splat(1U));
+    const Vector<uint32_t> raised = hn::Add(bits, hn::Add(is_odd, splat(0x7FFFU)));
+    return nan_or(x, hn::BitCast(Tag<float>(), hn::And(raised, splat(0xFFFF0000U))));
   }
-};
+  return x;
+}
 
 // The commonest functions have a loop here, which spreads its prefetches over its time.
 template <Floats (*Function)(Floats), typename Fetcher>
@@ -82,24 +71,21 @@ HWY_INLINE auto strip_function(ScalarOp op) -> decltype(&map_strip<exp, Fetcher>
   return op == ScalarOp::silu ? &map_strip<silu, Fetcher> : nullptr;
 }
 
-// `Vectors` vectors of each of `Rows` rows. A partial strip has just `count` elements.
+// Runs instructions on one strip.
 template <typename T, int Rows, int Vectors, bool IsPartial>
-class Strip {
- public:
+class Machine : Strip<T, Rows, Vectors, IsPartial> {
+  using Base = Strip<T, Rows, Vectors, IsPartial>;
+  using Base::address, Base::each, Base::get, Base::padded, Base::put, Base::with;
+  using Address = typename Base::Address;
+  using Fetcher = Prefetcher<T, Rows, Vectors>;
   using V = Vector<T>;
 
-  HWY_INLINE Strip(const StripProgram& program, std::byte* const* places, int64_t start,
-                   int64_t count)
-      : prefetcher_{program.prefetches.data(), places, program.row_bytes.data(), start * sizeof(T)},
-        row_bytes_(program.row_bytes.data()),
-        places_(places),
-        offset_(start * sizeof(T)),
-        count_(count) {
-    if constexpr (IsPartial) {
-      each([&](int j) UPSLOPE_LAMBDA {
-        masks_[j] = hn::FirstN(Tag<T>(), std::clamp<int64_t>(count - j * kLanes<T>, 0, kLanes<T>));
-      });
-    }
+ public:
+  HWY_INLINE Machine(const StripProgram& program, std::byte* const* places, int64_t start,
+                     int64_t end)
+      : Base(program, places, start, end),
+        prefetcher_{program.prefetches.data(), places, program.row_bytes.data(),
+                    start * sizeof(T)} {
     each([&](int j) UPSLOPE_LAMBDA { values_[j] = splat<T>(0); });
   }
 
@@ -128,6 +114,8 @@ class Strip {
       UPSLOPE_UNARY(relu, at_least(x, zero));
       UPSLOPE_UNARY(sqrt, hn::Sqrt(x));
       UPSLOPE_UNARY(square, hn::Mul(x, x));
+      UPSLOPE_UNARY(round_to_float16, as_float16(x));
+      UPSLOPE_UNARY(round_to_bfloat16, as_bfloat16(x));
       UPSLOPE_BINARY(load, y);
       UPSLOPE_BINARY(add, hn::Add(x, y));
       UPSLOPE_BINARY(sub, hn::Sub(x, y));
@@ -156,8 +144,7 @@ class Strip {
       case StripOp::call:
         return call(instruction);
       case StripOp::add_to:
-        return each([&, to = address(a)](int j)
-                        UPSLOPE_LAMBDA { put(hn::Add(get(to, j), values_[j]), to, j); });
+        return add_to(address(a));
       case StripOp::sum_to:
         return sum_to(address(a));
     }
@@ -167,50 +154,6 @@ class Strip {
   }
 
  private:
-  struct Address {
-    std::byte* data;
-    int64_t row_bytes;
-
-    HWY_INLINE T* row(int index) const { return reinterpret_cast<T*>(data + index * row_bytes); }
-    HWY_INLINE T* vector(int j) const { return row(j / Vectors) + j % Vectors * kLanes<T>; }
-  };
-
-  // Constant indices keep the accumulator in registers.
-  template <typename Visit>
-  static HWY_INLINE void each(const Visit& visit) {
-    [&]<int... J>(std::integer_sequence<int, J...>)
-        UPSLOPE_LAMBDA { (visit(J), ...); }(std::make_integer_sequence<int, Rows * Vectors>());
-  }
-
-  // The rows of a temporary follow one another.
-  HWY_INLINE Address address(const StripOperand& operand) const {
-    const bool is_temporary = operand.shift == StripOperand::kStays && !operand.is_broadcast;
-    return {places_[operand.place] + (offset_ >> operand.shift),
-            Rows == 1 ? 0 : (is_temporary ? kRowBytes : row_bytes_[operand.place])};
-  }
-
-  HWY_INLINE V get(const Address& from, int j) const {
-    if constexpr (IsPartial && kHasMasks)
-      return hn::MaskedLoad(masks_[j], Tag<T>(), from.vector(j));
-    return !IsPartial || count_ == kLanes<T> ? load(from.vector(j))
-                                             : load_last(from.vector(j), count_);
-  }
-
-  HWY_INLINE void put(V value, const Address& address, int j) const {
-    T* const to = address.vector(j);
-    if constexpr (IsPartial && kHasMasks) return hn::BlendedStore(value, masks_[j], Tag<T>(), to);
-    !IsPartial || count_ == kLanes<T> ? store(value, to) : store_last(value, to, count_);
-  }
-
-  // Calls use(read), where read(j) gives one of the operand's vectors.
-  template <typename Use>
-  HWY_INLINE void with(const StripOperand& operand, const Use& use) const {
-    const Address from = address(operand);
-    if (operand.is_broadcast)
-      return use([&](int j) UPSLOPE_LAMBDA { return splat(*from.row(j / Vectors)); });
-    use([&](int j) UPSLOPE_LAMBDA { return get(from, j); });
-  }
-
   template <typename Visit>
   HWY_INLINE void each_of(const StripOperand& operand, const Visit& visit) const {
     with(operand, [&](const auto& read)
@@ -255,46 +198,61 @@ class Strip {
     });
   }
 
+  // A partial strip's results pass through a buffer that has no gaps.
   HWY_INLINE void call(const StripInstruction& instruction) {
+    HWY_ALIGN T buffer[IsPartial ? Rows * Base::kLength : 1];
     const Address result = address(instruction.result);
-    if (!call_own_loop(instruction, result)) call_scalar_loop(instruction, result);
-    each([&](int j) UPSLOPE_LAMBDA { values_[j] = get(result, j); });
+    const Address to =
+        IsPartial ? Address{reinterpret_cast<std::byte*>(buffer), Base::kRowBytes} : result;
+    if (!call_own_loop(instruction, to)) call_scalar_loop(instruction, to);
+    each([&](int j) UPSLOPE_LAMBDA {
+      values_[j] = Rows == 1 ? get(to, j) : load(to.vector(j));
+      if constexpr (IsPartial) put(values_[j], result, j);
+    });
   }
 
-  HWY_INLINE bool call_own_loop(const StripInstruction& instruction, const Address& result) {
-    if constexpr (std::is_same_v<T, float> && Rows == 1 && !IsPartial) {
-      const auto loop = strip_function<decltype(prefetcher_)>(instruction.function);
+  HWY_INLINE bool call_own_loop(const StripInstruction& instruction, const Address& to) {
+    if constexpr (std::is_same_v<T, float> && Rows * Vectors == kWholeVectors) {
+      const auto loop = strip_function<Fetcher>(instruction.function);
       if (loop == nullptr || instruction.operands[0].is_broadcast) return false;
-      loop(address(instruction.operands[0]).row(0), result.row(0),
-           decltype(prefetcher_)(prefetcher_), instruction.prefetches);
+      const Address from = address(instruction.operands[0]);
+      if constexpr (IsPartial)
+        each([&](int j)
+                 UPSLOPE_LAMBDA { store(padded(get(from, j), splat<T>(1), j), to.vector(j)); });
+      loop((IsPartial ? to : from).row(0), to.row(0), Fetcher(prefetcher_), instruction.prefetches);
       prefetcher_.next += instruction.prefetches;
       return true;
     }
     return false;
   }
 
-  HWY_INLINE void call_scalar_loop(const StripInstruction& instruction, const Address& result) {
+  HWY_INLINE void call_scalar_loop(const StripInstruction& instruction, const Address& to) {
     prefetcher_.issue(instruction.prefetches);
-    bool is_one_row = Rows == 1 || result.row_bytes == kRowBytes;
     LoopOperand operands[3];
     for (int i = 0; i < info(instruction.function).arity; ++i) {
-      const bool is_broadcast = instruction.operands[i].is_broadcast;
       const Address from = address(instruction.operands[i]);
-      operands[i] = {from.data, from.row_bytes, is_broadcast};
-      is_one_row &= Rows == 1 || from.row_bytes == (is_broadcast ? 0 : kRowBytes);
+      operands[i] = {from.data, from.row_bytes, instruction.operands[i].is_broadcast};
     }
-    instruction.loop(
-        operands,
-        {result.data, result.row_bytes, is_one_row ? 1 : Rows, is_one_row ? Rows * count_ : count_},
-        nullptr);
+    instruction.loop(operands, {to.data, to.row_bytes, Rows, Base::count()}, nullptr);
+  }
+
+  // Rows that go to one place are first added together.
+  HWY_INLINE void add_to(const Address& to) const {
+    if (Rows == 1 || to.row_bytes != 0)
+      return each([&](int j) UPSLOPE_LAMBDA { put(hn::Add(get(to, j), values_[j]), to, j); });
+    V sums[Vectors];
+    each([&](int j) UPSLOPE_LAMBDA {
+      V& sum = sums[j % Vectors];
+      sum = j < Vectors ? values_[j] : hn::Add(sum, values_[j]);
+      if (j / Vectors == Rows - 1) put(hn::Add(get(to, j), sum), to, j);
+    });
   }
 
   HWY_INLINE void sum_to(const Address& totals) const {
     constexpr int kChains = Vectors >= 4 ? 4 : 1;
     V sums[kChains];
     each([&](int j) UPSLOPE_LAMBDA {
-      V term = values_[j];
-      if constexpr (IsPartial) term = hn::IfThenElseZero(masks_[j], term);
+      const V term = padded(values_[j], splat<T>(0), j);
       sums[j % kChains] = j % Vectors < kChains ? term : hn::Add(sums[j % kChains], term);
       if ((j + 1) % Vectors != 0) return;
       if constexpr (kChains == 4)
@@ -304,67 +262,65 @@ class Strip {
     });
   }
 
-  static constexpr int64_t kRowBytes = Vectors * sizeof(V);
-
-  Prefetcher<T, Rows, Vectors> prefetcher_;
-  const int64_t* row_bytes_;
-  std::byte* const* places_;
-  uint64_t offset_;
-  int64_t count_;
-  hn::Mask<Tag<T>> masks_[IsPartial ? Vectors : 1];
+  Fetcher prefetcher_;
   V values_[Rows * Vectors];
 };
-
-#undef UPSLOPE_LAMBDA
 
 template <typename T, int Rows, int Vectors, bool IsPartial>
 HWY_INLINE void run_strips(const StripProgram& program, std::byte* const* places, int64_t start,
                            int64_t end) {
-  static_assert(sizeof(Vector<T>) * Rows * Vectors <= kStripBytes);
-  constexpr int64_t kLength = Vectors * kLanes<T>;
   const std::span instructions(program.instructions);
-  for (; start < end; start += kLength) {
-    Strip<T, Rows, Vectors, IsPartial> strip(program, places, start,
-                                             IsPartial ? std::min(kLength, end - start) : kLength);
-    for (const StripInstruction& instruction : instructions) strip.run(instruction);
+  for (; start < end; start += Vectors * kLanes<T>) {
+    Machine<T, Rows, Vectors, IsPartial> machine(program, places, start, end);
+    for (const StripInstruction& instruction : instructions) machine.run(instruction);
   }
 }
 
-// Runs `Rows` rows, and moves the places past them.
+void move_down(const StripProgram& program, std::byte** places, int64_t rows) {
+  for (size_t place = 0; place < program.row_bytes.size(); ++place)
+    places[place] += rows * program.row_bytes[place];
+}
+
+// The columns up to `whole`, which fill whole strips, and then those up to `end`; or of several
+// rows, just the latter.
 template <typename T, int Rows>
-HWY_INLINE void run_rows(const StripProgram& program, std::byte** places, int64_t columns) {
+HWY_INLINE void run_rows(const StripProgram& program, std::byte* const* places, int64_t whole,
+                         int64_t end) {
   const auto lanes_of = [&](const StripProgram::Sum& sum, int row) {
     return reinterpret_cast<T*>(places[sum.vector]) + row * kLanes<T>;
   };
   for (const StripProgram::Sum& sum : program.sums) {
     for (int row = 0; row < Rows; ++row) store(splat<T>(0), lanes_of(sum, row));
   }
-  if constexpr (Rows > 1) {
-    run_strips<T, Rows, kShortVectors, false>(program, places, 0, columns);
-  } else {
-    const int64_t whole = columns - columns % (kWholeVectors * kLanes<T>);
-    run_strips<T, 1, kWholeVectors, false>(program, places, 0, whole);
-    run_strips<T, 1, kPartialVectors, true>(program, places, whole, columns);
-  }
+  if constexpr (Rows == 1) run_strips<T, 1, kWholeVectors, false>(program, places, 0, whole);
+  run_strips<T, Rows, Rows == 1 ? kPartialVectors : kShortVectors, true>(program, places, whole,
+                                                                         end);
   for (const StripProgram::Sum& sum : program.sums) {
     for (int row = 0; row < Rows; ++row) {
       *reinterpret_cast<T*>(places[sum.total] + row * program.row_bytes[sum.total]) +=
           hn::GetLane(hn::SumOfLanes(Tag<T>(), load(lanes_of(sum, row))));
     }
   }
-  for (size_t place = 0; place < program.row_bytes.size(); ++place)
-    places[place] += Rows * program.row_bytes[place];
 }
 
+// In float32, what is left of the rows after their whole strips is taken several rows at a time.
 template <typename T>
 void run_program(const StripProgram& program, std::byte** places, int64_t rows, int64_t columns) {
-  constexpr int kRows = kWholeVectors / kShortVectors;
-  if constexpr (std::is_same_v<T, float> && kLanes<T> >= 8) {
-    if (columns < kWholeVectors * kLanes<T> && columns % (kShortVectors * kLanes<T>) == 0) {
-      for (; rows >= kRows; rows -= kRows) run_rows<T, kRows>(program, places, columns);
+  const int64_t whole = columns - columns % (kWholeVectors * kLanes<T>);
+  while (rows > 0) {
+    bool is_batch = false;
+    if constexpr (std::is_same_v<T, float>) {
+      is_batch = rows >= kStripRows && whole < columns && columns >= kLanes<T>;
+      if (is_batch) run_rows<T, kStripRows>(program, places, whole, columns);
     }
+    const int64_t count = is_batch ? kStripRows : 1;
+    const int64_t step = is_batch && whole == 0 ? kStripRows : 1;
+    for (int64_t row = 0; row < count; row += step) {
+      if (step == 1) run_rows<T, 1>(program, places, whole, is_batch ? whole : columns);
+      move_down(program, places, step);
+    }
+    rows -= count;
   }
-  for (; rows > 0; --rows) run_rows<T, 1>(program, places, columns);
 }
 
 }  // namespace

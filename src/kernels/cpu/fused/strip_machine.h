@@ -23,6 +23,8 @@ enum class StripOp : uint8_t {
   relu,
   sqrt,
   square,
+  round_to_float16,
+  round_to_bfloat16,
   // accumulator = op(accumulator, a); or op(a, accumulator) if it is reversed
   add,
   sub,

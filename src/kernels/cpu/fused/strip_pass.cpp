@@ -116,6 +116,9 @@ class Assembler {
     const int result = operation.results[0];
     if (operation.op == ScalarOp::input) {
       hold(operands[0]);
+      if (const std::optional<DType> type = operation.rounds_to)
+        drafts_.push_back(
+            {*type == DType::float16 ? StripOp::round_to_float16 : StripOp::round_to_bfloat16});
       if (operation.kind == Kind::apply) return finish(result);
       return drafts_.push_back(
           {is_broadcast(result) ? StripOp::sum_to : StripOp::add_to, {result}});

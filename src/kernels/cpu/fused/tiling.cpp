@@ -23,6 +23,9 @@ constexpr int64_t kSmallTile = 64;
 constexpr int64_t kShortRow = 16;
 // A task's partial sums should be this many times smaller than its share of an input.
 constexpr int64_t kTermsPerPartial = 64;
+// Where a row lies across the vectors, its terms are added one by one, and more would lose
+// accuracy.
+constexpr int64_t kMaxSumChain = 4096;
 constexpr int64_t kMinTasks = 8;
 
 bool is_sum(const FusedStep& step) {
@@ -151,6 +154,7 @@ class Tiler {
     if (columns.size * rows.size < std::min(kSmallTile, total_ / kSmallTile)) return false;
     const int64_t capacity = kTileBytes / item_;
     const int64_t length = row_step_ ? row_length(*row_step_) : 1;
+    if (!is_reduced(columns) && length > kMaxSumChain) return false;
     int64_t width =
         piece_shape(rows.size, columns.size, capacity, is_transposed_along(rows)).columns;
     if (row_step_ && !is_reduced(columns) && std::abs(rows.strides[0]) != 1)

@@ -132,6 +132,24 @@ HWY_INLINE bool copy_transposed(const Tile& from, const Tile& to, int64_t rows, 
 #endif
 }
 
+// Copies to every second element, if masks can spare those between. Returns how many it has copied.
+template <typename T>
+HWY_INLINE int64_t spread_out([[maybe_unused]] const T* in, [[maybe_unused]] T* out,
+                              [[maybe_unused]] int64_t count) {
+  int64_t done = 0;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (sizeof(T) == 4) {
+    const auto is_even = hn::Eq(hn::And(hn::Iota(Tag<T>(), 0), splat<T>(1)), splat<T>(0));
+    const hn::Rebind<T, Tag<uint64_t>> half;
+    for (; done + kLanes<uint64_t> <= count; done += kLanes<uint64_t>) {
+      const auto wide = hn::PromoteTo(Tag<uint64_t>(), hn::LoadU(half, in + done));
+      hn::BlendedStore(hn::BitCast(Tag<T>(), wide), is_even, Tag<T>(), out + 2 * done);
+    }
+  }
+#endif
+  return done;
+}
+
 template <typename T>
 HWY_INLINE void copy_one_by_one(const Tile& from, const Tile& to, int64_t rows, int64_t columns) {
   const auto* in = reinterpret_cast<const T*>(from.data);
@@ -143,8 +161,10 @@ HWY_INLINE void copy_one_by_one(const Tile& from, const Tile& to, int64_t rows, 
     } else if (to.column_stride == 1 && from.column_stride == 2) {
       for (int64_t i = 0; i < columns; ++i) out[i] = in[2 * i];
     } else {
+      int64_t i =
+          to.column_stride == 2 && from.column_stride == 1 ? spread_out(in, out, columns) : 0;
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < columns; ++i) out[i * to.column_stride] = in[i * from.column_stride];
+      for (; i < columns; ++i) out[i * to.column_stride] = in[i * from.column_stride];
     }
   }
 }
