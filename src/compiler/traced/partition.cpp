@@ -20,7 +20,7 @@ namespace {
 
 // Costs are in cycles for a vector of float32, measured with AVX-512 on tensors of some megabytes.
 constexpr double kReadCost = 4;
-constexpr double kWriteCost = 7;
+constexpr double kWriteCost = 4;
 // The price of keeping it in memory until backward.
 constexpr double kKeepCost = 3;
 

@@ -41,7 +41,12 @@ Tensors unpack(Tensors inputs, ReduceOptions options, const Shape& shape) {
   options.keepdim = true;
   if (joins) options.kind = Reduction::exp_sum;
   if (joins || finish) options.dtype = compute;
-  Tensors results = reduce(inputs, options);
+  const auto is_single = [&](int64_t axis) { return inputs[0].dim(axis) == 1; };
+  const bool is_copy =
+      options.kind == Reduction::sum && std::ranges::all_of(options.axes, is_single);
+  Tensors results = is_copy
+                        ? Tensors{elementwise(identity_program(), inputs, compute, options.dtype)}
+                        : reduce(inputs, options);
   if (joins) results = {elementwise(join, results, compute, finish ? compute : dtype)};
   if (finish) results = {elementwise(finish, results, compute, dtype)};
   for (Tensor& result : results) {
