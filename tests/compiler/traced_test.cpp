@@ -12,7 +12,9 @@
 #include "graph/builder.h"
 #include "kernels/cpu/simd/targets.h"
 #include "ops/creation.h"
+#include "ops/dispatch/launch.h"
 #include "ops/elementwise/selection.h"
+#include "ops/fused.h"
 #include "ops/movement/indexing.h"
 #include "ops/movement/movement.h"
 #include "ops/movement/rearrange.h"
@@ -209,6 +211,42 @@ RandomCase random_case(uint32_t seed) {
           .tolerance = dtype == DType::float64 ? 1e-10 : (dtype == DType::float16 ? 2e-2 : 1e-4)};
 }
 
+// Returns how many pairs of an input and an output it has tried.
+int check_in_place(const Graph& graph, const Node& node) {
+  Tensors inputs;
+  Layouts layouts;
+  for (const ValueId id : node.inputs) {
+    const auto& [dtype, shape] = graph.values[id].type;
+    inputs.push_back(clone(wave(shape, 0.7 + id, dtype)));
+    layouts.push_back(layout_of(inputs.back()));
+  }
+  const Operands operands = lay_out_operands(kFusedOp, layouts, node.attrs);
+  const KernelPtr kernel = prepare_kernel(kFusedOp, operands, node.attrs);
+  if (!kernel) return 0;
+  const Tensors expected = launch(*kernel, inputs, operands.outputs, cpu_device());
+  const Tensor scratch = empty({static_cast<int64_t>(kernel->scratch_bytes())}, DType::uint8);
+  int pairs = 0;
+  for (size_t input = 0; input < inputs.size(); ++input) {
+    for (size_t output = 0; output < expected.size(); ++output) {
+      if (layouts[input] != operands.outputs[output] ||
+          !kFusedOp.can_overwrite(node.attrs, input, output))
+        continue;
+      Tensors results;
+      Addresses from;
+      Addresses to;
+      for (const Layout& layout : operands.outputs) results.push_back(allocate_tensor(layout));
+      results[output] = clone(inputs[input]);
+      for (const Tensor& each : inputs) from.push_back(address_of(each));
+      for (const Tensor& each : results) to.push_back(address_of(each));
+      from[input] = to[output];
+      kernel->run({from, to, address_of(scratch), cpu_device().default_stream()});
+      expect_close(results, expected, 0);
+      ++pairs;
+    }
+  }
+  return pairs;
+}
+
 TEST(TracedPasses, RandomGraphsKeepTheirResults) {
   const std::vector<std::string> targets = cpu::available_targets();
   const std::string target = cpu::current_target();
@@ -288,6 +326,43 @@ TEST(TracedPasses, AWrittenOutLogSumExpKeepsItsInfinitiesAndNaNs) {
   const Graph graph = compiled(trace(written, inputs));
   EXPECT_NE(join(kernels_of(graph)).find("logsumexp"), std::string::npos);
   expect_close(run(graph, inputs), written(inputs), 1e-6);
+}
+
+// The kernel multiplies by the two halves of a row's reciprocal.
+TEST(TracedPasses, QuotientsByARowAreThoseOfADivision) {
+  const Function divide = [](const Tensors& given) -> Tensors {
+    return {given[0] / given[1], 1 / (given[0] / given[1])};
+  };
+  const Tensor special = tensor<float>(
+      {0, -0.0F, INFINITY, -INFINITY, NAN, 3e38F, -1e-20F, 49, -3, 1, 0.125, 1e-42F}, {12});
+  const Tensor row = cat({narrow(special, 0, 0, 11), arange(501, DType::float32) * 49});
+  const Tensors inputs{expand(row, {12, 512}), unsqueeze(special, 1)};
+  expect_close(run(compiled(trace(divide, inputs)), inputs), divide(inputs), 0);
+}
+
+TEST(TracedPasses, EachStepRoundsToItsType) {
+  const Function chain = [](const Tensors& given) -> Tensors {
+    const Tensor product = given[0] * 300 * given[1] * 300;
+    return {product / 7 + given[0], eq(product, amax(product, {-1}, true))};
+  };
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    const Tensors inputs{wave({9, 300}, 1.7, dtype), wave({9, 300}, 0.9, dtype)};
+    expect_close(run(compiled(trace(chain, inputs)), inputs), chain(inputs), 0);
+  }
+}
+
+// Whichever inputs the operator says that its outputs may overwrite.
+TEST(TracedPasses, FusedKernelsRunInPlace) {
+  int overwritten = 0;
+  for (uint32_t seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    const auto [function, inputs, named, tolerance] = random_case(seed);
+    const Graph graph = compiled(trace(function, inputs));
+    for (const Node& node : graph.nodes) {
+      if (node.op == &kFusedOp) overwritten += check_in_place(graph, node);
+    }
+  }
+  EXPECT_GT(overwritten, 50);
 }
 
 TEST(TracedPasses, CheapValuesAreComputedAgainAndCostlyOnesSaved) {

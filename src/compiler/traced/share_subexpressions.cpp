@@ -141,8 +141,33 @@ class Sharer {
       std::swap(a, b);
     }
     if (op == ScalarOp::mul && is_number(b) && terms_[b].constant == 1) return a;
-    if (op == ScalarOp::neg && terms_[a].op == ScalarOp::neg) return terms_[a].operands[0];
+    if (op == ScalarOp::add && a == b)
+      return apply(ScalarOp::mul, {a, constant(2, compute), c}, compute);
+    if (const std::optional<int> term = absorb_negation(op, a, b, compute)) return *term;
     return add({.op = op, .operands = operands, .compute = compute});
+  }
+
+  // Gradients are full of negations. Each moves out through products, until a sum or another one
+  // takes it.
+  std::optional<int> absorb_negation(ScalarOp op, int a, int b, DType compute) {
+    const auto of = [&](ScalarOp each, int x, int y = kNoTerm) {
+      return apply(each, {x, y, kNoTerm}, compute);
+    };
+    const auto negated = [&](int id) {
+      return id != kNoTerm && terms_[id].op == ScalarOp::neg ? terms_[id].operands[0] : kNoTerm;
+    };
+    const int x = negated(a);
+    const int y = negated(b);
+    if (op == ScalarOp::neg && x != kNoTerm) return x;
+    if (op == ScalarOp::add && x != kNoTerm) return of(ScalarOp::sub, b, x);
+    if (op == ScalarOp::add && y != kNoTerm) return of(ScalarOp::sub, a, y);
+    if (op == ScalarOp::sub && y != kNoTerm) return of(ScalarOp::add, a, y);
+    if ((op != ScalarOp::mul && op != ScalarOp::div) || (x == kNoTerm && y == kNoTerm))
+      return std::nullopt;
+    const Shape shape = broadcast_shapes("elementwise", terms_[a].shape, terms_[b].shape);
+    if (x != kNoTerm && terms_[x].shape == shape) return of(ScalarOp::neg, of(op, x, b));
+    if (y != kNoTerm && terms_[y].shape == shape) return of(ScalarOp::neg, of(op, a, y));
+    return std::nullopt;
   }
 
   // Returns false if the node is to stay as it is.
