@@ -130,7 +130,10 @@ Tensor softmax_gradient(const Tensor& gradient, Tensor result, const Ints& axes,
       });
   // A fully masked row is NaN. If nothing used it (its gradient is all zero), that must not spread.
   if (rows == RowKind::not_finite) {
-    result = where(logical_and(isnan(result), logical_not(any(gradient, axes, true))), 0, result);
+    // An ordinary row's zero gradient must keep its own derivative.
+    const Tensor is_used = any(gradient, axes, true);
+    result = where(is_grad_enabled() ? logical_or(is_used, logical_not(isnan(result))) : is_used,
+                   result, 0);
   }
   Tensors operands{gradient, result};
   operands.push_back(IsLog ? wide_sum({gradient}, nullptr, axes)

@@ -117,7 +117,7 @@ std::pair<ProgramPtr, std::vector<ValueId>> merge_programs(const Graph& graph, c
           inputs};
 }
 
-bool always(const Node&, const Node&) { return true; }
+constexpr auto kAlways = [](const Node&, const Node&) { return true; };
 
 Graph fuse_groups(const Graph& graph, bool with_reductions, MayMove may_move) {
   const auto groups = find_groups(graph, with_reductions, may_move);
@@ -154,11 +154,11 @@ Graph repeat_dequantizers(const Graph& graph) {
 }  // namespace
 
 Graph fuse_elementwise(const Graph& graph) {
-  return has_dequantizers(graph) ? fuse_groups(repeat_dequantizers(graph), false, &always)
-                                 : fuse_groups(graph, false, &always);
+  return has_dequantizers(graph) ? fuse_groups(repeat_dequantizers(graph), false, kAlways)
+                                 : fuse_groups(graph, false, kAlways);
 }
 
-Graph fuse_reductions(const Graph& graph) { return fuse_programs(graph, &always); }
+Graph fuse_reductions(const Graph& graph) { return fuse_programs(graph, kAlways); }
 
 Graph fuse_programs(const Graph& graph, MayMove may_move) {
   return fuse_groups(graph, true, may_move);

@@ -106,7 +106,7 @@ class RandomFunction {
   }
 
   Tensor step() {
-    const Tensor a = any_value();
+    Tensor a = any_value();
     const Tensor b = any_value();
     const Tensor x = whole();
     const Ints over = axes();

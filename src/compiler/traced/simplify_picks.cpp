@@ -78,11 +78,17 @@ class PickSimplifier {
     return pick;
   }
 
-  // max or min, if the index is the position of x's.
+  // max or min, if the index is the position of x's. It takes a pass over x, which only pays if it
+  // can
+  // fuse with another reader.
   std::optional<Reduction> extreme_of(ValueId x, const Pick& pick) const {
     const Node* search = uses_.producer(pick.index);
     if (search == nullptr || search->op != &kReduceOp || search->inputs[0] != x)
       return std::nullopt;
+    const auto fuses = [](const Node* reader) {
+      return reader != nullptr && is_elementwise(*reader);
+    };
+    if (std::ranges::none_of(uses_.readers(x), fuses)) return std::nullopt;
     const ReduceOptions options = reduce_options(search->attrs);
     if (!finds_position(options.kind) || options.load || options.axes != Ints{pick.axis})
       return std::nullopt;

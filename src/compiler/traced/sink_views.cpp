@@ -81,7 +81,7 @@ class ViewSinker {
 
   // A view of a constant is recorded too, or it would become a constant of its own.
   static Tensor view(const Op& op, Sources& sources, const Tensor& x, const Shape& shape) {
-    const Tensor source = source_in(sources, x);
+    Tensor source = source_in(sources, x);
     if (x.shape() == shape) return x;
     if (source.shape() == shape) return source;
     Tensor result = GraphBuilder::current().record(op, {&source, 1}, {{"shape", shape}})[0];

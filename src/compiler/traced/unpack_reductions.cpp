@@ -57,7 +57,8 @@ Tensors unpack(Tensors inputs, ReduceOptions options, const Shape& shape) {
 
 class Unpacker {
  public:
-  explicit Unpacker(const Graph& graph) : graph_(graph), made_in_(graph.values.size()) {}
+  explicit Unpacker(const Graph& graph)
+      : graph_(graph), uses_(graph), made_in_(graph.values.size()) {}
 
   std::optional<Tensors> replace(const Node& node, const NewValues& values) {
     if (!is_elementwise(node) && node.op != &kReduceOp) return std::nullopt;
@@ -67,9 +68,11 @@ class Unpacker {
     if (!floating) return std::nullopt;
     if (node.op == &kReduceOp) {
       ReduceOptions options = reduce_options(node.attrs);
-      if (finds_position(options.kind) || (*floating != compute && !is_exact_count(node, options)))
+      if (finds_position(options.kind) ||
+          (*floating != compute && !can_count_in_floats(node, options)))
         return std::nullopt;
       options.compute = *floating;
+      if (type.dtype == DType::boolean) made_in_[node.outputs[0]] = floating;
       return unpack(values.of(node.inputs), options, type.shape);
     }
     if (type.dtype != DType::boolean) return std::nullopt;
@@ -91,16 +94,23 @@ class Unpacker {
     return found;
   }
 
-  bool is_exact_count(const Node& node, const ReduceOptions& options) const {
+  // Whether counting in floating point is exact, or the count is only read as such a number anyway.
+  bool can_count_in_floats(const Node& node, const ReduceOptions& options) const {
     if (options.kind != Reduction::sum || options.load || options.finish) return false;
     const Shape& shape = graph_.values[node.inputs[0]].type.shape;
     Dim count = 1;
     for (const int64_t axis : wrap_axes("reduce", options.axes, std::ssize(shape)))
       count = count * shape[axis];
-    return surely_less(count, 1 << 24);
+    const auto reads_floats = [&](const Node* reader) {
+      return reader != nullptr && is_elementwise(*reader) &&
+             reader->attrs.get<DType>("compute") == *made_in_[node.inputs[0]];
+    };
+    return options.dtype == DType::boolean || surely_less(count, 1 << 24) ||
+           std::ranges::all_of(uses_.readers(node.outputs[0]), reads_floats);
   }
 
   const Graph& graph_;
+  Uses uses_;
   std::vector<std::optional<DType>> made_in_;  // for each bool value, its floating compute type
 };
 

@@ -208,6 +208,7 @@ class Assembler {
           {entry->second, static_cast<uint8_t>(shift), static_cast<uint8_t>(quarter)});
     }
     std::vector<size_t> costs;
+    costs.reserve(pass_.program.instructions.size());
     for (const StripInstruction& instruction : pass_.program.instructions)
       costs.push_back(instruction.op == StripOp::call ? 2 * cycles_of(instruction.function) : 1);
     const std::vector<size_t> shares = share_out(prefetches.size(), costs);
