@@ -23,7 +23,8 @@ Graph fuse_traced(const Graph& graph, bool is_for_gpu) {
     const size_t from = &node - graph.nodes.data();
     return lifetimes.can_delay({&from, 1}, from, &into - graph.nodes.data());
   };
-  return fuse_node_groups(recognize_stacks(rematerialize(fuse_programs(graph, may_move))), is_for_gpu);
+  return fuse_node_groups(recognize_stacks(rematerialize(fuse_programs(graph, may_move))),
+                          is_for_gpu);
 }
 
 }  // namespace upslope
