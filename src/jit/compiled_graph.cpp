@@ -5,11 +5,17 @@
 #include "compiler/rewriter.h"
 #include "compiler/traced.h"
 #include "core/error.h"
+#include "core/host_memory.h"
 #include "ops/control.h"
 #include "ops/dispatch/long_kernel.h"
 #include "ops/elementwise/elementwise.h"
 
 namespace upslope::jit {
+namespace {
+
+constexpr size_t kLargeWorkspace = size_t{16} << 20;
+
+}  // namespace
 
 CompiledGraph::CompiledGraph(const Graph& simplified, std::vector<OutputPlacement> placements,
                              Device& device)
@@ -61,6 +67,10 @@ Tensors CompiledGraph::run_one_plan(TensorSpan inputs, DimBindings& sizes) const
     elements += layouts.back().count();
   }
   const std::shared_ptr<const Plan> plan = segment_->plan_for(layouts, sizes);
+  // Compiling leaves megabytes in malloc's heap, which no workspace can reuse. And a large
+  // workspace is freed after the first run, which may be followed by more compiling.
+  const bool trims = plan->workspace_bytes >= kLargeWorkspace && !has_trimmed_.exchange(true);
+  if (trims) trim_host_memory();
   Tensors outputs;
   Addresses to;
   for (size_t i = 0; i < placements_.size(); ++i) {
@@ -76,6 +86,7 @@ Tensors CompiledGraph::run_one_plan(TensorSpan inputs, DimBindings& sizes) const
     segment_->run(*plan, from, to, nullptr);
   }
   segment_->trim_workspaces();
+  if (trims) trim_host_memory();
   return outputs;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "runtime/schedule.h"
 
 namespace upslope::jit {
@@ -28,6 +30,7 @@ class CompiledGraph {
   mutable ConstantCache constants_;
   std::unique_ptr<Segment> segment_;
   std::unique_ptr<Schedule> schedule_;  // instead, if a size depends on data
+  mutable std::atomic<bool> has_trimmed_ = false;
 };
 
 }  // namespace upslope::jit

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/traced.h"
+#include "core/host_memory.h"
 #include "jit/compiled_graph.h"
 #include "ops/control.h"
 #include "ops/dispatch/devices.h"
@@ -36,6 +37,7 @@ Tensor Recorder::value_of(const Tensor& tensor) {
 
 Tensor Recorder::add_pending(const Layout& layout, Device& on, const Tensor& value) {
   const JitScope unseen(nullptr);
+  const SeparatePages unwritten;
   Tensor tensor = allocate_tensor(layout, on);
   memory_.add_memory(tensor, value.shape(), Content::pending, value);
   return tensor;

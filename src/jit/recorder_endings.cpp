@@ -117,6 +117,7 @@ void Recorder::flush(bool commits) {
     targets.push_back(tensor_over(*memory));
     values.push_back(forward_value(*memory));
   }
+  const size_t pending = targets.size();
   for (size_t i = 0; commits && i < inputs.size(); ++i) {
     if (!signature.inputs[i].is_written) continue;
     targets.push_back(inputs[i].elements);
@@ -127,10 +128,18 @@ void Recorder::flush(bool commits) {
   feeds.resize(feeds.size() + backward.feeds.size());
   DimBindings bindings = sizes.examples();
   try {
-    const CompiledGraph graph(simplify_traced(graph_of(values), /*is_joint=*/false),
-                              std::vector<OutputPlacement>(values.size()), *device);
-    const Tensors results = graph.run(feeds, bindings);
-    for (size_t i = 0; i < targets.size(); ++i) overwrite(targets[i], results[i]);
+    // The pending tensors become further inputs, so that the results are computed into them.
+    Graph graph = simplify_traced(graph_of(values), /*is_joint=*/false);
+    std::vector<OutputPlacement> placements(values.size());
+    for (size_t i = 0; i < pending; ++i) {
+      placements[i].input = graph.inputs.size();
+      graph.inputs.push_back(static_cast<ValueId>(graph.values.size()));
+      graph.values.push_back({.type = type_of(targets[i])});
+      feeds.push_back(targets[i]);
+    }
+    const CompiledGraph compiled(std::exchange(graph, {}), std::move(placements), *device);
+    const Tensors results = compiled.run(feeds, bindings);
+    for (size_t i = pending; i < targets.size(); ++i) overwrite(targets[i], results[i]);
   } catch (const std::exception&) {
     abandon();
     throw;
