@@ -130,6 +130,12 @@ void bind_dynamic_size(nb::module_& module) {
     if (self.trace == 0) refuse_to_read(self);
     return !is_zero(self, self.dim());
   });
+  type.def("__reduce__", [](Self self) {
+    return nb::make_tuple(nb::int_(0).type(), nb::make_tuple(read(self)));
+  });
+  type.def("__array__", [](Self self, const nb::args& args, const nb::kwargs&) {
+    return nb::module_::import_("numpy").attr("array")(read(self), *args);
+  });
   type.def("__neg__", [](Self self) { return 0 - self.dim(); });
   type.def("__pos__", [](Self self) { return self.dim(); });
   const auto shown = [](Self self) -> nb::object {

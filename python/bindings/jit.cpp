@@ -2,7 +2,6 @@
 // needs.
 #include "jit/jit.h"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
@@ -24,7 +23,9 @@ enum WatchField : uint8_t { kKind, kOwner, kKey, kExpected, kIsTensor };
 nb::object current_value(WatchKind kind, PyObject* owner, PyObject* key) {
   switch (kind) {
     case WatchKind::entry:
-      return nb::borrow(PyDict_GetItem(owner, key));
+      if (PyDict_Check(owner)) return nb::borrow(PyDict_GetItem(owner, key));
+      return PySequence_Contains(owner, key) == 1 ? nb::steal(PyObject_GetItem(owner, key))
+                                                  : nb::object();
     case WatchKind::item: {
       const Py_ssize_t index = PyLong_AsSsize_t(key);
       return nb::borrow(index < PyList_GET_SIZE(owner) ? PyList_GET_ITEM(owner, index) : nullptr);
@@ -48,7 +49,7 @@ bool are_interchangeable(PyObject* a, PyObject* b) {
   if (PyFloat_Check(a))
     return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(a)) ==
            std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(b));
-  if (PyTuple_Check(a)) {
+  if (PyTuple_CheckExact(a)) {
     const auto items = [](PyObject* tuple) {
       return std::span(PySequence_Fast_ITEMS(tuple), PyTuple_GET_SIZE(tuple));
     };
@@ -87,7 +88,7 @@ bool watches_hold(nb::handle variant, Tensors& tensors) {
 class PythonHost final : public jit::Host {
  public:
   PythonHost(nb::handle owner, nb::handle args, nb::handle kwargs, bool has_fallback)
-      : nest(flatten_nests(std::array{args, kwargs}, /*takes_arrays=*/true)),
+      : nest(flatten_arguments(args, kwargs)),
         tensors(nest.tensors),
         owner_(owner),
         args_(args),
@@ -103,19 +104,21 @@ class PythonHost final : public jit::Host {
                                           PyTuple_GET_ITEM(given.ptr(), 1)};
     nb::object returned;
     try {
-      returned = owner_.attr("_function")(*parts[0], **parts[1]);
+      returned = owner_.attr("_trace")(variant, parts[0], parts[1]);
     } catch (const nb::python_error& error) {
       is_interrupted_ = !error.matches(PyExc_Exception);
       throw;
     }
-    const FlatNest after = flatten_nests(parts, /*takes_arrays=*/true);
+    const FlatNest after = flatten_arguments(parts[0], parts[1]);
     has_changed_arguments_ = !after.outline.equal(nest.outline) ||
                              !std::ranges::equal(after.tensors, nest.tensors, {},
                                                  &Tensor::shared_impl, &Tensor::shared_impl);
     const auto form = std::make_shared<FlatNest>(
-        flatten_nests(std::array{nb::handle(returned)}, /*takes_arrays=*/false));
+        flatten_result(returned[nb::int_(0)], variant.attr("state").attr("reached")));
+    obstacle_ = nb::cast<std::string>(returned[nb::int_(1)]);
+    refuse_new_attributes(std::exchange(form->with_attributes, {}));
     for (const Tensor& result : form->tensors) materialize_order(result);
-    return {std::exchange(form->tensors, {}), form};
+    return {std::exchange(form->tensors, {}), form, form->sizes};
   }
 
   void warn(const std::string& message) override { owner_.attr("_warn")(message); }
@@ -127,16 +130,21 @@ class PythonHost final : public jit::Host {
   std::string name_of_argument(size_t index) override {
     if (index < nest.tensors.size()) return Host::name_of_argument(index);
     return nb::cast<std::string>(
-        variant.attr("tensor_names")[nb::int_(index - nest.tensors.size())]);
+        variant.attr("state").attr("tensor_names")[nb::int_(index - nest.tensors.size())]);
   }
 
   std::string find_changed_state() override {
     if (has_changed_arguments_) return "it changes a list or dict that it is given";
+    if (!obstacle_.empty()) return obstacle_;
     const std::vector<Tensor> before(tensors.begin() + nest.tensors.size(), tensors.end());
     return nb::cast<std::string>(owner_.attr("_find_changed_state")(nest.outline, variant, before));
   }
 
   bool can_call_again() override { return !is_interrupted_ && Host::can_call_again(); }
+  int64_t key_of_arguments() override { return PyObject_Hash(nest.outline.ptr()); }
+  std::string describe_state() override {
+    return nb::cast<std::string>(variant.attr("state").attr("describe")());
+  }
   void collect_garbage() override { PyGC_Collect(); }
   void settle_order(const Tensor& tensor) override { materialize_order(tensor); }
 
@@ -145,6 +153,16 @@ class PythonHost final : public jit::Host {
   nb::object variant;
 
  private:
+  void refuse_new_attributes(TensorSpan results) const {
+    for (const Tensor& result : results) {
+      if (jit_tracer() != nullptr &&
+          std::ranges::count(tensors, result.shared_impl(), &Tensor::shared_impl) == 0) {
+        jit_tracer()->refuse("it gives an attribute to a tensor that it returns");
+      }
+    }
+  }
+
+  std::string obstacle_;
   nb::handle owner_;
   nb::handle args_;
   nb::handle kwargs_;
@@ -181,21 +199,23 @@ nb::object call_jitted(CacheObject& self, nb::handle owner, nb::handle variants,
   }
   const int64_t number = PyLong_AsLongLong(PyTuple_GET_ITEM(host.variant.ptr(), kNumber));
   const jit::Results results = self.cache.call(host, host.tensors, number, cause);
-  return rebuild_nests(*static_cast<const FlatNest*>(results.form.get()), results.tensors)[0];
+  return rebuild_nests(*static_cast<const FlatNest*>(results.form.get()), results.tensors,
+                       results.sizes)[0];
 }
 
-// A matrix of the rows that the action returns, which may be None.
-Tensor replay_numbers(
-    const std::function<std::optional<std::vector<std::vector<double>>>()>& action) {
-  const auto as_matrix = [action]() -> Tensor {
-    const auto rows = action();
+// `effect` is an `_Effect` of upslope/_replay.py.
+Tensor replay_effect(const nb::object& effect) {
+  const auto run = [effect]() -> Tensor {
+    const auto rows =
+        nb::cast<std::optional<std::vector<std::vector<double>>>>(effect.attr("run")());
     if (!rows) return {};
     std::vector<double> numbers;
     for (const std::vector<double>& row : *rows)
       numbers.insert(numbers.end(), row.begin(), row.end());
     return tensor(numbers, {std::ssize(*rows), std::ssize(rows->at(0))});
   };
-  return jit_tracer() != nullptr ? jit_tracer()->replay(as_matrix) : as_matrix();
+  if (jit_tracer() == nullptr) fail("jit is not tracing");
+  return jit_tracer()->replay({run, [effect] { effect.attr("undo")(); }});
 }
 
 }  // namespace
@@ -209,8 +229,7 @@ void bind_jit(nb::module_& module) {
                    "/) -> typing.Any"))
       .def("explain", [](const CacheObject& self) { return self.cache.explain(); });
   module.def("_is_jit_tracing", [] { return jit_tracer() != nullptr; });
-  module.def("_replay", replay_numbers,
-             nb::sig("def _replay(action: collections.abc.Callable[[], typing.Any], /) -> Tensor"));
+  module.def("_replay", replay_effect);
   module.def("_watch_holds", [](nb::handle watch) {
     Tensors unused;
     return watch_holds(watch.ptr(), unused);

@@ -9,13 +9,14 @@ namespace {
 
 // An outline lists each value as a tag, and then what the comment here says.
 enum class Tag : uint8_t {
-  tensor,
-  sequence,   // its type and length, then its items
-  mapping,    // its type and keys, then its values
-  dataclass,  // the same, for its attributes
-  real,       // its bits, since 0.0 == -0.0 and NaN != NaN
-  value,      // its type and itself
-  object,     // its address, and its position in `objects`
+  tensor,  // its class, or its address if it has attributes
+  size,
+  sequence,  // its type and length, then its items
+  mapping,   // its length, then each key and its value
+  record,    // the tuple that upslope/_records.py takes it apart into
+  real,      // its bits, since 0.0 == -0.0 and NaN != NaN
+  value,     // its type and itself
+  object,    // its address, and its position in `objects`
 };
 
 nb::handle imported(nb::handle& cache, const char* module, const char* name) {
@@ -25,7 +26,8 @@ nb::handle imported(nb::handle& cache, const char* module, const char* name) {
 
 class Flattener {
  public:
-  explicit Flattener(bool takes_arrays) : takes_arrays_(takes_arrays) {}
+  // `older` is null for arguments.
+  explicit Flattener(nb::handle older) : older_(older) {}
 
   FlatNest flatten(std::span<const nb::handle> values) {
     for (const nb::handle value : values) add(value, 0);
@@ -44,30 +46,34 @@ class Flattener {
   void add(nb::handle value, int depth) {
     constexpr int kMaxDepth = 64;
     static nb::handle ndarray;
-    static nb::handle ordered_dict;
     if (depth > kMaxDepth) fail("jit: an argument or a result contains itself");
     PyObject* const raw = value.ptr();
     const nb::handle type = value.type();
     if (const Tensor* tensor = find_tensor(value)) {
-      emit(Tag::tensor, {});
-      nest_.tensors.push_back(*tensor);
+      add_tensor(value, *tensor);
     } else if (PyTuple_CheckExact(raw) || PyList_CheckExact(raw) ||
                (PyTuple_Check(raw) && nb::hasattr(type, "_make"))) {
       emit(Tag::sequence, {type, nb::int_(PySequence_Fast_GET_SIZE(raw))});
       for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(raw); ++i)
         add(PySequence_Fast_GET_ITEM(raw, i), depth + 1);
-    } else if (PyDict_CheckExact(raw) ||
-               type.is(imported(ordered_dict, "collections", "OrderedDict"))) {
-      add_entries(Tag::mapping, type, value, depth);
+    } else if (PyDict_CheckExact(raw)) {
+      emit(Tag::mapping, {nb::int_(nb::len(value))});
+      for (const auto [key, item] : nb::borrow<nb::dict>(value)) {
+        add(key, depth + 1);
+        add(item, depth + 1);
+      }
     } else if (PyFloat_CheckExact(raw)) {
       emit(Tag::real, {nb::int_(std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(raw)))});
     } else if (PyLong_CheckExact(raw) || PyBool_Check(raw) || PyUnicode_CheckExact(raw) ||
                value.is_none()) {
       emit(Tag::value, {type, value});
+    } else if (is_dynamic_size(value) && older_) {
+      emit(Tag::size, {});
+      nest_.sizes.push_back(to_dim(value).value_or(0));
     } else if (is_dynamic_size(value)) {
       add(nb::int_(value), depth);
-    } else if (takes_arrays_ && type.is(imported(ndarray, "numpy", "ndarray"))) {
-      emit(Tag::tensor, {});
+    } else if (!older_ && type.is(imported(ndarray, "numpy", "ndarray"))) {
+      emit(Tag::tensor, {tensor_type()});
       nest_.tensors.push_back(borrow_array(value));
       nest_.has_arrays = true;
     } else {
@@ -75,22 +81,32 @@ class Flattener {
     }
   }
 
-  void add_entries(Tag tag, nb::handle type, nb::handle entries, int depth) {
-    const nb::tuple keys = nb::len(entries) == 0 ? nb::tuple() : nb::tuple(entries);
-    emit(tag, {type, keys});
-    for (const nb::handle key : keys) add(entries[key], depth + 1);
+  // Code may ask for a tensor's class, and for attributes that a user has given it.
+  void add_tensor(nb::handle value, const Tensor& tensor) {
+    emit(Tag::tensor, {value.type()});
+    nest_.tensors.push_back(tensor);
+    PyObject* const attributes = *_PyObject_GetDictPtr(value.ptr());
+    if (attributes == nullptr || PyDict_GET_SIZE(attributes) == 0) return;
+    nest_.with_attributes.push_back(tensor);
+    if (older_) return;
+    tokens_.back() = nb::int_(reinterpret_cast<uintptr_t>(value.ptr()));
+    nest_.objects.push_back(nb::borrow(value));
   }
 
   // Built-in types compare by all of their value. A class's own __eq__ may leave some out.
   void add_object(nb::handle value, int depth) {
+    static nb::handle take_apart;
     const nb::handle type = value.type();
-    auto* const raw_type = reinterpret_cast<PyTypeObject*>(type.ptr());
-    const bool is_class = PyType_HasFeature(raw_type, Py_TPFLAGS_HEAPTYPE) != 0;
-    if (is_class && raw_type->tp_call == nullptr && nb::hasattr(type, "__dataclass_fields__") &&
-        nb::hasattr(value, "__dict__") && !PyDict_Check(value.ptr())) {
-      nest_.objects.push_back(nb::borrow(type));
-      return add_entries(Tag::dataclass, type, value.attr("__dict__"), depth);
+    if (PyCallable_Check(value.ptr()) == 0) {
+      const nb::object parts = imported(take_apart, "upslope._records", "take_apart")(
+          value, older_ ? older_ : nb::handle(Py_None));
+      if (!parts.is_none()) {
+        emit(Tag::record, {});
+        return add(parts, depth + 1);
+      }
     }
+    const bool is_class =
+        PyType_HasFeature(reinterpret_cast<PyTypeObject*>(type.ptr()), Py_TPFLAGS_HEAPTYPE) != 0;
     if (!is_class && PyObject_Hash(value.ptr()) != -1) {
       emit(Tag::value, {type, value});
     } else {
@@ -101,36 +117,43 @@ class Flattener {
     nest_.objects.push_back(nb::borrow(value));
   }
 
-  bool takes_arrays_;
+  nb::handle older_;
   FlatNest nest_;
   SmallVector<nb::object, 16> tokens_;
 };
 
 class Rebuilder {
  public:
-  Rebuilder(const FlatNest& nest, TensorSpan tensors) : nest_(nest), tensors_(tensors) {}
+  Rebuilder(const FlatNest& nest, TensorSpan tensors, const Shape& sizes)
+      : nest_(nest), tensors_(tensors), sizes_(sizes) {}
 
   bool is_done() const { return position_ == nest_.outline.size(); }
 
   nb::object next() {
     const auto tag = static_cast<Tag>(nb::cast<int>(token()));
-    if (tag == Tag::tensor) return wrap(tensors_[used_++]);
+    static nb::handle put_together;
+    if (tag == Tag::size) return wrap(sizes_[used_sizes_++]);
+    if (tag == Tag::record)
+      return imported(put_together, "upslope._records", "put_together")(*next());
     const nb::handle first = token();
+    if (tag == Tag::tensor) return wrap(tensors_[used_++]);
     if (tag == Tag::real) return nb::float_(std::bit_cast<double>(nb::cast<int64_t>(first)));
+    if (tag == Tag::mapping) {
+      nb::dict entries;
+      for (auto left = nb::cast<size_t>(first); left > 0; --left) {
+        const nb::object key = next();
+        entries[key] = next();
+      }
+      return entries;
+    }
     const nb::handle second = token();
     if (tag == Tag::value) return nb::borrow(second);
     if (tag == Tag::object) return nest_.objects[nb::cast<size_t>(second)];
-    if (tag == Tag::sequence) {
-      nb::list items;
-      for (auto left = nb::cast<size_t>(second); left > 0; --left) items.append(next());
-      if (first.is(items.type())) return items;
-      return first.ptr() == reinterpret_cast<PyObject*>(&PyTuple_Type) ? nb::tuple(items)
-                                                                       : first.attr("_make")(items);
-    }
-    nb::object result = tag == Tag::mapping ? first() : first.attr("__new__")(first);
-    const nb::object entries = tag == Tag::mapping ? result : result.attr("__dict__");
-    for (const nb::handle key : second) entries[key] = next();
-    return result;
+    nb::list items;
+    for (auto left = nb::cast<size_t>(second); left > 0; --left) items.append(next());
+    if (first.is(items.type())) return items;
+    return first.ptr() == reinterpret_cast<PyObject*>(&PyTuple_Type) ? nb::tuple(items)
+                                                                     : first.attr("_make")(items);
   }
 
  private:
@@ -138,19 +161,25 @@ class Rebuilder {
 
   const FlatNest& nest_;
   TensorSpan tensors_;
+  const Shape& sizes_;
+  size_t used_sizes_ = 0;
   size_t position_ = 0;
   size_t used_ = 0;
 };
 
 }  // namespace
 
-FlatNest flatten_nests(std::span<const nb::handle> values, bool takes_arrays) {
-  return Flattener(takes_arrays).flatten(values);
+FlatNest flatten_arguments(nb::handle args, nb::handle kwargs) {
+  return Flattener({}).flatten(std::array{args, kwargs});
 }
 
-nb::tuple rebuild_nests(const FlatNest& nest, TensorSpan tensors) {
+FlatNest flatten_result(nb::handle result, nb::handle older) {
+  return Flattener(older).flatten({&result, 1});
+}
+
+nb::tuple rebuild_nests(const FlatNest& nest, TensorSpan tensors, const Shape& sizes) {
   SmallVector<nb::object, 2> values;
-  for (Rebuilder rebuilder(nest, tensors); !rebuilder.is_done();)
+  for (Rebuilder rebuilder(nest, tensors, sizes); !rebuilder.is_done();)
     values.push_back(rebuilder.next());
   return to_tuple(values);
 }

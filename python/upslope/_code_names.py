@@ -7,6 +7,7 @@ import types
 from typing import Any, NamedTuple
 
 _FILLERS = ("COPY", "DUP_TOP", "LOAD_CONST", "LOAD_SMALL_INT", "BINARY_SUBSCR")
+_GENERATORS = ("default_rng", "RandomState", "Random", "SystemRandom")
 _ATTRIBUTE_PLACES = ("ATTR", "METHOD", "SUPER_ATTR", "FROM")
 
 
@@ -16,11 +17,14 @@ class Names(NamedTuple):
     # Each name, whether it is a closure's rather than a global, and a line that uses it.
     variables: dict[tuple[str, bool], int]
     attributes: set[str]
+    methods: set[str]  # the attributes that are only called
     # The variables and attributes that are counted up or appended to. Such a use does not put the
     # value into a result, and is not listed above.
     tallies: set[str]
     strings: set[str]
+    listed: set[str]  # the strings in constant tuples, such as the keywords of a call
     imports: set[str]
+    unseeded: set[str]  # the random generators that it makes with no seed
 
 
 def _is_tally(following: list[dis.Instruction]) -> bool:
@@ -36,10 +40,16 @@ def _is_tally(following: list[dis.Instruction]) -> bool:
     return False
 
 
+def _is_bare_call(following: list[dis.Instruction]) -> bool:
+    """Whether the value that was just loaded is called with no arguments."""
+    calls = [each for each in following if each.opname not in ("PRECALL", "PUSH_NULL")]
+    return bool(calls) and calls[0].opname.startswith("CALL") and calls[0].arg == 0
+
+
 @functools.lru_cache(maxsize=1024)
 def names_in(code: types.CodeType, finds_tallies: bool) -> Names:
     """Without `finds_tallies`, a tally is a use like any other. So it is beside a gradient hook."""
-    names = Names({}, set(), set(), set(), set())
+    names = Names({}, *(set() for _ in Names._fields[1:]))
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     lines, line = dict(dis.findlinestarts(code)), code.co_firstlineno
     finds_tallies = finds_tallies and "register_hook" not in code.co_names
@@ -57,16 +67,22 @@ def names_in(code: types.CodeType, finds_tallies: bool) -> Names:
             continue
         elif is_variable:
             names.variables.setdefault((name, place == "DEREF"), line)
+        elif place == "METHOD" or "NULL|self" in instruction.argrepr:
+            names.methods.add(name)
         else:
             names.attributes.add(name)
+        if name in _GENERATORS and _is_bare_call(instructions[index + 1 : index + 4]):
+            names.unseeded.add(name)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             inner = names_in(constant, finds_tallies)
             names.variables.update(inner.variables | names.variables)
             for mine, theirs in zip(names[1:], inner[1:], strict=True):
-                mine.update(theirs)  # type: ignore[attr-defined]
-        items = constant if isinstance(constant, tuple | frozenset) else (constant,)
-        names.strings.update(item for item in items if isinstance(item, str))
+                mine.update(theirs)
+        elif isinstance(constant, str):
+            names.strings.add(constant)
+        elif isinstance(constant, tuple):
+            names.listed.update(item for item in constant if isinstance(item, str))
     return names
 
 

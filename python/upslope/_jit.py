@@ -4,6 +4,7 @@ import functools
 import inspect
 import itertools
 import linecache
+import operator
 import os
 import traceback
 import types
@@ -14,10 +15,10 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from upslope import _core
+from upslope import _core, _replay
 from upslope._core import Error, Tensor
 from upslope._function import Function
-from upslope._watches import Watch, find_watches
+from upslope._watches import Kind, State, Watch, find_state
 from upslope.nn import Module
 
 _MAX_VARIANTS = 64
@@ -30,13 +31,24 @@ class _Variant(NamedTuple):
     watches: tuple[Watch, ...]
     number: int
     cause: str
-    tensor_names: list[str]
+    state: State
+    effects: list[Any]
     objects: tuple[Any, ...]  # an outline has their addresses, which must not be reused
 
 
 def _at_line(file: str, line: int, reason: str) -> str:
     source = linecache.getline(file, line).strip()
     return f"{file}:{line}: jit cannot trace {f'`{source}`' if source else 'this line'}: {reason}"
+
+
+def _is_switched(watch: Watch) -> bool:
+    """Whether it is on an attribute or an entry that was a bool, and is now the other."""
+    is_flag = isinstance(watch.expected, bool) and watch.kind == Kind.ENTRY and watch.use is None
+    return (
+        is_flag
+        and isinstance(watch.owner, dict)
+        and watch.owner.get(watch.key) is (not watch.expected)
+    )
 
 
 class JitFunction:
@@ -80,15 +92,43 @@ class JitFunction:
                     )
                     return _at_line(watch.use[0].co_filename, watch.use[1], reason)
             cause = f"{changed[0].path} changed" if changed else cause
-        watches, obstacle = find_watches(self._function, objects)
-        if obstacle is not None:
-            return self._describe_refusal(obstacle)
-        names = [watch.path for watch in watches if watch.is_tensor]
-        variant = _Variant(watches, next(self._numbers), cause, names, objects)
+        state = find_state(self._function, objects)
+        if state.obstacle is not None:
+            return self._describe_refusal(state.obstacle)
+        variant = _Variant(state.watches, next(self._numbers), cause, state, [], objects)
         self._variants[outline] = [variant, *self._variants.pop(outline, [])][:_MAX_VARIANTS]
         if len(self._variants) > _MAX_VARIANTS:
             del self._variants[next(iter(self._variants))]
         return variant
+
+    def _trace(self, variant: _Variant, args: Any, kwargs: Any) -> tuple[Any, str]:
+        """Returns the function's result, and any reason why the trace serves no other call."""
+        tracing = _replay.Tracing(variant.state.reads_rate, variant.effects)
+        token = _replay.tracing.set(tracing)
+        try:
+            result = self._function(*args, **kwargs)
+            if _core._is_jit_tracing():
+                self._repeat_switches(variant.state)
+        finally:
+            _replay.tracing.reset(token)
+        logged = variant.state.find_logged_tensor()
+        return result, f"it adds a tensor to {logged}" if logged else tracing.obstacle
+
+    def _repeat_switches(self, state: State) -> None:
+        """Later calls switch the same flags, such as a module's mode. They do not count."""
+        for watch in filter(_is_switched, state.watches):
+            switch = functools.partial(operator.setitem, watch.owner, watch.key, not watch.expected)
+            watch.owner[watch.key] = watch.expected
+            _replay.replay(switch, [watch.owner])
+        counters = {
+            watch.path
+            for watch in state.tallies
+            if isinstance(watch.owner, dict)
+            and watch.kind == Kind.ENTRY
+            and not _core._watch_holds(watch)
+        }
+        if counters:
+            self._warn(f"jit: {min(counters)} counts only the calls that are traced; count outside")
 
     def _find_changed_state(
         self, outline: tuple[Any, ...], variant: _Variant, tensors: list[Tensor]
@@ -97,7 +137,7 @@ class JitFunction:
         remaining = iter(tensors)
         for watch in variant.watches:
             is_same = not watch.is_tensor or _core._watched_value(watch) is next(remaining)
-            if not (is_same and _core._watch_holds(watch)):
+            if not (is_same and (_core._watch_holds(watch) or _is_switched(watch))):
                 others = self._variants.get(outline, [])
                 self._variants[outline] = [each for each in others if each is not variant]
                 return f"it changes {watch.path}"
@@ -121,8 +161,8 @@ class JitModule(Module):
     _function: Module
 
     def __init__(self, module: Module, fallback: bool = False) -> None:
-        shared = "_parameters", "_buffers", "_modules", "_unsaved_buffers"
-        shared += "_forward_hooks", "_forward_pre_hooks"
+        shared = ["_parameters", "_buffers", "_modules", "_unsaved_buffers"]
+        shared += ["_forward_hooks", "_forward_pre_hooks"]
         vars(self).update({name: vars(module)[name] for name in shared})
         vars(self).update(_function=module, _jitted=JitFunction(module, fallback))
 
@@ -137,6 +177,18 @@ class JitModule(Module):
 
     def __delattr__(self, name: str) -> None:
         delattr(self._function, name)
+
+    def __bool__(self) -> bool:
+        return bool(self._function)
+
+    def __len__(self) -> int:
+        return len(self._function)
+
+    def __iter__(self) -> Any:
+        return iter(self._function)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._function[key]  # type: ignore[index]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return JitModule, (self._function, self._jitted._fallback)

@@ -7,12 +7,19 @@ not know which branches run, nor which object an attribute's name belongs to.
 """
 
 import collections
+import contextvars
+import dataclasses
 import enum
 import functools
+import inspect
+import io
+import operator
 import random
 import sys
+import threading
 import types
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +95,7 @@ def _array_contents(array: Any) -> tuple[Any, ...]:
 def _random_state(source: Any) -> str:
     if source is np.random or isinstance(source, np.random.RandomState):
         _, keys, *rest = source.get_state()
-        return repr((keys.tobytes(), rest))
+        return repr((np.asarray(keys).tobytes(), rest))
     return repr(
         source.bit_generator.state if hasattr(source, "bit_generator") else source.getstate()
     )
@@ -98,14 +105,19 @@ class _Walk:
     def __init__(self) -> None:
         self.watches: list[Watch] = []
         self.obstacle: str | None = None
+        self.tallies: list[Watch] = []
         self._attributes, self._tallies = set(_CALLED_BY_US), set[str]()
+        self._methods: set[str] = set()
         self._strings: set[str] = set()
+        self._listed: set[str] = set()
         self._variables: set[str] = set()
         self._pending: collections.deque[tuple[Any, str, bool]] = collections.deque()
         self._seen: dict[tuple[int, bool], Any] = {}
         self._watched: set[tuple[int, Any]] = set()
         # Each is looked through again when more code, and so more names, have been found.
         self._namespaces: list[Callable[[], None]] = []
+        self._classes: set[tuple[type, bool, bool]] = set()
+        self._class_entries: dict[type, Mapping[str, Any]] = {}
         self._is_foreign = functools.cache(is_foreign_package)
 
     def run(self, roots: Iterable[tuple[Any, str]]) -> None:
@@ -123,6 +135,15 @@ class _Walk:
                     return
             for look_through in tuple(self._namespaces):
                 look_through()
+
+    @property
+    def reads_rate(self) -> bool:
+        is_named = "lr" in self._strings or "get_last_lr" in self._methods | self._attributes
+        return is_named or ("lr" in self._listed and "param_groups" in self._attributes)
+
+    @property
+    def reached(self) -> dict[int, Any]:
+        return {address: value for (address, _), value in self._seen.items()}
 
     def _is_library(self, module_name: Any) -> bool:
         return self._is_foreign(str(module_name).partition(".")[0])
@@ -172,7 +193,7 @@ class _Walk:
         elif isinstance(value, types.ModuleType):
             self._visit_module(value, path)
         elif isinstance(value, type):
-            self._visit_class(value, is_hook)
+            self._visit_class(value, is_hook, is_called=True)
         elif isinstance(value, np.ndarray):
             self._watch(Kind.RESULT, value, _array_contents, _array_contents(value), path)
         elif isinstance(value, Optimizer):
@@ -184,6 +205,8 @@ class _Walk:
     def _visit_contents(self, value: Any, path: str, is_hook: bool) -> None:
         if isinstance(value, dict):
             self._watch_entries(value, path, is_hook=is_hook)
+            if len(value) > 1:
+                self._watch(Kind.RESULT, value, tuple, tuple(value), f"the order of {path}")
         elif isinstance(value, list):
             self._watch(Kind.LENGTH, value, None, len(value), f"len({path})")
             for index, item in enumerate(value):
@@ -193,22 +216,29 @@ class _Walk:
                 self._watch(Kind.RESULT, value, tuple, tuple(value), path)
             for index, item in enumerate(value):
                 self._reach(item, f"{path}[{index}]", is_hook)
-        elif isinstance(value, Iterator):
-            self._namespaces.append(lambda: self._refuse_iterator(path))
+        elif isinstance(value, types.MappingProxyType):
+            self._watch_entries(value, path, is_hook=is_hook)
+        elif isinstance(value, weakref.ref | contextvars.ContextVar):
+            self._watch(Kind.RESULT, value, _referent, _referent(value), path)
+            self._reach(_referent(value), path, is_hook)
+        elif isinstance(value, operator.attrgetter):
+            self._variables.add("getattr")
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            self.obstacle = f"it may take items from the iterator `{path}`; pass them as arguments"
         for name in _PARTS.get(type(value), ()):
             part = getattr(value, name)
             self._reach(part, path if name == "__self__" else f"{path}.{name}", is_hook)
 
-    def _refuse_iterator(self, path: str) -> None:
-        if "next" in self._variables:
-            self.obstacle = f"it may take items from the iterator `{path}`; pass them as arguments"
-
     def _watch_entries(
-        self, entries: dict[Any, Any], path: str, skipped: Iterable[str] = (), is_hook: bool = False
+        self,
+        entries: Mapping[Any, Any],
+        path: str,
+        skipped: Iterable[str] = (),
+        is_hook: bool = False,
     ) -> None:
         self._watch(Kind.LENGTH, entries, None, len(entries), f"len({path})")
         is_table = path.endswith(("._parameters", "._buffers", "._modules"))
-        for index, (key, item) in enumerate(dict.items(entries)):
+        for index, (key, item) in enumerate(entries.items()):
             if isinstance(key, str) and key in skipped:
                 continue
             name = f"{path}[{key!r}]" if isinstance(key, _ATOMS) else f"{path}[key {index}]"
@@ -224,12 +254,19 @@ class _Walk:
             for cell in cells.values():
                 if callable(wrapped := _cell_contents(cell)):
                     self._reach(wrapped, path, is_hook)
+            self._reach(vars(function).get("registry"), path, is_hook)  # of a singledispatch
             return
         # A hook is expected to run on each call, so its tallies are state like any other.
         names = names_in(code, not is_hook)
         self._attributes |= names.attributes
+        self._methods |= names.methods
         self._tallies |= names.tallies
+        if names.unseeded:
+            self.obstacle = (
+                f"it draws from a new {min(names.unseeded)}(); use Upslope's random numbers"
+            )
         self._strings |= names.strings
+        self._listed |= names.listed
         self._variables.update(name for name, _ in names.variables)
         tallies = {(name, name in cells): code.co_firstlineno for name in names.tallies}
         for (name, is_cell), line in (tallies | names.variables).items():
@@ -237,6 +274,7 @@ class _Walk:
                 continue
             value = _cell_contents(cells[name]) if is_cell else scope.get(name, ABSENT)
             if (name, is_cell) not in names.variables and not _holds_tensor(value):
+                self.tallies.append(Watch(Kind.ITSELF, value, None, value, False, name))
                 continue
             kind = Kind.ATTRIBUTE if is_cell else Kind.ENTRY
             owner, key = (cells[name], "cell_contents") if is_cell else (scope, name)
@@ -254,73 +292,97 @@ class _Walk:
                     np.random if "random" in self._attributes else None, "np.random"
                 )
             )
+        elif module.__name__.partition(".")[0] == "upslope":  # whose functions may be replaced
+            self._add_namespace(vars(module), path, is_hook=False, may_compute_names=False)
         elif not self._is_library(module.__name__):
+            self._watch(Kind.LENGTH, vars(module), None, len(vars(module)), path)
             self._add_namespace(vars(module), path, is_hook=False)
 
-    def _is_named(self, name: Any, value: Any) -> bool:
+    def _is_named(self, name: Any, value: Any, may_compute_names: bool) -> bool:
         """Whether the code that has been found may read that attribute."""
         if name in self._attributes or name in self._strings:
+            return True
+        if name in self._methods and (callable(value) or hasattr(value, "__get__")):
             return True
         if name in self._tallies:
             return _holds_tensor(value)
         computes_names = self._variables & {"getattr", "vars"} or "__dict__" in self._attributes
-        return bool(computes_names) and not str(name).startswith("__")
+        return may_compute_names and bool(computes_names) and not str(name).startswith("__")
 
     def _add_namespace(
-        self, entries: dict[str, Any], path: str, is_hook: bool, always: Iterable[str] = ()
+        self,
+        entries: Mapping[str, Any],
+        path: str,
+        is_hook: bool,
+        always: Iterable[str] = (),
+        may_compute_names: bool = True,
     ) -> None:
         def look_through() -> None:
             for name, value in list(entries.items()):
-                if self._is_named(name, value) or name in always:
-                    self._watch(
-                        Kind.ENTRY, entries, name, value, f"{path}.{name}",
-                        is_hook=is_hook or name in _HOOKS,
-                    )  # fmt: skip
+                if name in always or self._is_named(name, value, may_compute_names):
+                    in_hook = is_hook or name in _HOOKS
+                    self._watch(Kind.ENTRY, entries, name, value, f"{path}.{name}", is_hook=in_hook)
+                elif name in self._tallies:
+                    self.tallies.append(
+                        Watch(Kind.ENTRY, entries, name, value, False, f"{path}.{name}")
+                    )
 
         self._namespaces.append(look_through)
 
-    def _visit_class(self, kind: type, is_hook: bool) -> None:
-        def look_through() -> None:
-            for base in kind.__mro__:
-                for name, value in () if self._is_library_class(base) else list(vars(base).items()):
-                    is_special = name.startswith("__") and isinstance(value, types.FunctionType)
-                    if self._is_named(name, value) or (is_special and name not in _NOT_CALLED):
-                        path = f"{base.__name__}.{name}"
-                        if not isinstance(value, _ATOMS) and hasattr(value, "__get__"):
-                            self._reach(value, path, is_hook)
-                        else:
-                            self._watch(Kind.ATTRIBUTE, base, name, value, path, is_hook=is_hook)
+    def _visit_class(self, kind: type, is_hook: bool, is_called: bool = False) -> None:
+        for base in kind.__mro__:
+            if self._is_library_class(base) or (base, is_hook, is_called) in self._classes:
+                continue
+            self._classes.add((base, is_hook, is_called))
+            entries = self._class_entries.setdefault(base, vars(base))
+            special = {
+                name
+                for name, value in entries.items()
+                if name.startswith("__") and isinstance(value, types.FunctionType)
+            }
+            special -= _NOT_CALLED - ({"__init__"} if is_called else set())
+            self._watch(
+                Kind.LENGTH, entries, None, len(entries), f"the attributes of {base.__name__}"
+            )
+            self._add_namespace(entries, base.__name__, is_hook, special)
 
-        if not self._is_library_class(kind):
-            self._namespaces.append(look_through)
+    def _settings_of(self, kind: type) -> set[str]:
+        """The attributes that the built-in layers among its bases know."""
+        names: set[str] = set()
+        for base in set(kind.__mro__) - set(Module.__mro__):
+            for value in vars(base).values() if self._is_library_class(base) else ():
+                method = inspect.unwrap(value) if callable(value) else getattr(value, "fget", None)
+                if isinstance(method, types.FunctionType):
+                    found = names_in(method.__code__, False)
+                    names.update(found.attributes, found.methods, found.strings)
+        return (names | set(getattr(kind, "_shown", ()))) - {"_jitted"}
 
     def _visit_object(self, value: Any, path: str, is_hook: bool) -> None:
         kind = type(value)
-        self._reach(kind, kind.__name__, is_hook)
-        for name in getattr(kind, "__slots__", ()):
-            if not name.startswith("__"):
-                self._watch(
-                    Kind.ATTRIBUTE, value, name, getattr(value, name, ABSENT), f"{path}.{name}"
-                )
+        self._visit_class(kind, is_hook)
+        slots = [
+            name
+            for base in kind.__mro__
+            for name, slot in vars(base).items()
+            if isinstance(slot, types.MemberDescriptorType) and not self._is_library_class(base)
+        ]
+        # Each thread has its own attributes in a threading.local.
+        for name in [*slots, *(vars(value) if isinstance(value, threading.local) else ())]:
+            self._watch(Kind.ATTRIBUTE, value, name, getattr(value, name, ABSENT), f"{path}.{name}")
         entries = getattr(value, "__dict__", None)
         if not isinstance(entries, dict):
             return
         always: set[str] = {"_function", "__wrapped__"} if callable(value) else set()
         if isinstance(value, Module):
-            always |= _MODULE_STATE | _HOOKS
-            # A built-in layer may read any of its settings.
-            if any(
-                self._is_library_class(base) for base in set(kind.__mro__) - set(Module.__mro__)
-            ):
-                always |= entries.keys() - {"_jitted", "_unsaved_buffers"}
-        elif isinstance(value, LRScheduler):
-            self._namespaces.append(
-                lambda: always.update(["_last_lr"] if "get_last_lr" in self._attributes else [])
-            )
+            always |= _MODULE_STATE | _HOOKS | self._settings_of(kind)
+        elif isinstance(value, collections.UserDict | collections.UserList | collections.ChainMap):
+            always |= {"data", "maps"}
         elif callable(value) and self._is_library_class(kind):  # a wrapper of some function
             for name in always & entries.keys():
                 self._reach(entries[name], path, is_hook)
             return
+        elif isinstance(value, LRScheduler):
+            self._namespaces.append(lambda: always.update(["_last_lr"] * self.reads_rate))
         self._watch(Kind.LENGTH, entries, None, len(entries), f"the attributes of {path}")
         self._add_namespace(entries, path, is_hook, always)
 
@@ -328,8 +390,7 @@ class _Walk:
         """A built-in step reads its rate and its step counts anew on each call."""
 
         def look_through() -> None:
-            reads_rate = "param_groups" in self._attributes and "lr" in self._strings
-            skipped = ["initial_lr"] + ["lr"] * (not reads_rate)
+            skipped = ["initial_lr"] + ["lr"] * (not self.reads_rate)
             for index, group in enumerate(optimizer.param_groups):
                 self._watch(Kind.ITEM, optimizer.param_groups, index, group, f"{path}.param_groups")
                 self._watch_entries(group, f"{path}.param_groups[{index}]", skipped)
@@ -342,8 +403,13 @@ class _Walk:
         for entries in (*optimizer.param_groups, *optimizer.state.values()):
             self._seen.setdefault((id(entries), False), entries)
         self._namespaces.append(look_through)
-        self._reach(type(optimizer), path)
+        self._visit_class(type(optimizer), is_hook=False)
+        self._watch(Kind.LENGTH, vars(optimizer), None, len(vars(optimizer)), path)
         self._add_namespace(vars(optimizer), path, False, always={"state", "param_groups"})
+
+
+def _referent(reference: Any) -> Any:
+    return reference.get(None) if isinstance(reference, contextvars.ContextVar) else reference()
 
 
 def _cell_contents(cell: types.CellType) -> Any:
@@ -366,12 +432,36 @@ _PARTS: dict[type, tuple[str, ...]] = {
 }
 
 
-def find_watches(function: Any, objects: Iterable[Any]) -> tuple[tuple[Watch, ...], str | None]:
-    """The watches for a function that is called with those objects among its arguments, and the
-    reason why it cannot be traced, if the walk has found one."""
+@dataclasses.dataclass
+class State:
+    """What the walk has found, at one moment."""
+
+    watches: tuple[Watch, ...]
+    # The counters and logs that the code adds to but does not read. They are not checked.
+    tallies: list[Watch]
+    reached: dict[int, Any]  # by address
+    reads_rate: bool
+    obstacle: str | None  # why the function cannot be traced, if the walk has found a reason
+
+    @functools.cached_property
+    def tensor_names(self) -> list[str]:
+        return [watch.path for watch in self.watches if watch.is_tensor]
+
+    def describe(self) -> str:
+        arrays = [watch for watch in self.watches if watch.key is _array_contents]
+        sizes = "".join(f", and the {watch.owner.nbytes} bytes of {watch.path}" for watch in arrays)
+        return f"  Each call checks {len(self.watches)} Python values{sizes}\n"
+
+    def find_logged_tensor(self) -> str | None:
+        """A tally to which the function has added a tensor."""
+        return next((watch.path for watch in self.tallies if _holds_tensor(watch.expected)), None)
+
+
+def find_state(function: Any, objects: Iterable[Any]) -> State:
+    """For a function that is called with those objects among its arguments."""
     owner = getattr(function, "__self__", function)
     walk = _Walk()
     roots = [(function, "self" if isinstance(owner, Module) else "the function")]
     roots += [(each, f"the {type(each).__name__} argument") for each in objects]
     walk.run([*roots, (_dispatch._overrides, "the overrides"), (_dispatch._added, "the operators")])
-    return tuple(walk.watches), walk.obstacle
+    return State(tuple(walk.watches), walk.tallies, walk.reached, walk.reads_rate, walk.obstacle)

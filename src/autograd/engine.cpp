@@ -273,6 +273,15 @@ class BackwardPass {
     return std::ranges::any_of(task.inputs, is_needed);
   }
 
+  bool is_observed(const Node& node, size_t output) const {
+    if (stops_at(node)) return false;
+    const auto [first, end] = wanted_.equal_range(&node);
+    return std::any_of(first, end,
+                       [&](const auto& entry) { return entry.second.output == output; }) ||
+           !hooks_of(node, output, /*is_after_accumulation=*/false).empty() ||
+           (wanted_.empty() && !node.outputs[output].grad_owner.expired());
+  }
+
   // Call when the sums of the task's outputs are complete. Runs their hooks, and hands each sum to
   // its grad() or to results_. Returns whether any output received a gradient.
   bool finish_output_gradients(Task& task) {
@@ -280,6 +289,8 @@ class BackwardPass {
     bool has_gradient = false;
     for (size_t output = 0; output < task.grads.size(); ++output) {
       Tensor& gradient = task.grads[output];
+      if (task.grads.size() > 1 && is_observed(node, output))
+        node.check_observable(output, task.grads);
       if (!gradient.defined()) continue;
       has_gradient = true;
       if (!stops_at(node)) apply_hooks(node, output, gradient);

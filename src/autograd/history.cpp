@@ -69,6 +69,7 @@ void set_history(const Tensor& tensor, Edge history) {
 }
 
 bool is_leaf(const Tensor& tensor) {
+  if (JitTracer* jit = jit_tracer()) jit->note_role(tensor);
   const Edge& history = history_of(tensor);
   return !history.node || history.node->is_leaf();
 }

@@ -70,6 +70,9 @@ class Node : public std::enable_shared_from_this<Node> {
   virtual Tensors backward(const Step& step) = 0;
   // Frees the saved tensors. The engine calls it after backward(), unless the graph is retained.
   virtual void release_saved();
+  // Called before a hook or the user is shown an output's gradient. Throws if a part of that
+  // gradient would come from the node's other outputs, and so is missing from `grads`.
+  virtual void check_observable(size_t /*output*/, const Tensors& /*grads*/) const {}
 
   // To record a call: connect(), then add the outputs, then save().
 

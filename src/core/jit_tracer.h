@@ -18,6 +18,12 @@ namespace upslope {
 struct Op;
 class Attrs;
 
+// Something that jitted code does outside its graph, such as counting an optimiser's steps.
+struct Replayed {
+  std::function<Tensor()> run;
+  std::function<void()> undo;  // of the last run, if the call fails
+};
+
 class JitTracer {
  public:
   virtual ~JitTracer() = default;
@@ -36,15 +42,18 @@ class JitTracer {
   // Reserves `count` random draws. Returns a tensor that will hold the RandomState of the compiled
   // call, and how many draws that call makes before these.
   virtual std::pair<Tensor, Dim> reserve_draws(Dim count) = 0;
-  // Calls `action` now, untraced, and again before each later run of the compiled code. Its result,
-  // unless undefined, is an input of that run, and must always have the same type and shape.
-  virtual Tensor replay(std::function<Tensor()> action) = 0;
+  // Runs the effect now, untraced, and again before each later run of the compiled code. Its
+  // result, unless undefined, is an input of that run, and must always have the same type and
+  // shape.
+  virtual Tensor replay(Replayed effect) = 0;
 
   // Called for each tensor that is made, and then, if it is the same elements as another, again.
   virtual void note_new(const Tensor& tensor) = 0;
   virtual void note_alias(const Tensor& alias, const std::weak_ptr<TensorImpl>& original) = 0;
   // Called before the code looks at a tensor's history, or changes it.
   virtual void note_use(const Tensor& tensor) = 0;
+  // Called when the code asks whether the tensor is a leaf.
+  virtual void note_role(const Tensor& tensor) = 0;
   // Called before the code reads or replaces tensor.grad().
   virtual void note_grad(const Tensor& tensor, bool is_read) = 0;
   // Called before a backward pass of the traced code itself reaches the node.

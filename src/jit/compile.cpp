@@ -25,34 +25,38 @@ std::string describe_inputs(const Signature& signature) {
 
 // Where a value that backward reads is found, and what to call it.
 std::pair<SavedPlace, std::string> place_of(const Partition::Saved& saved, const Recorder& recorder,
-                                            const Leftovers& leftovers) {
+                                            const Leftovers& leftovers, size_t forward_outputs) {
   using enum SavedPlace::Source;
+  using enum SavedPlace::OnWrite;
   const size_t index = saved.index;
   if (!saved.is_input) {
-    if (index >= leftovers.outputs.size()) return {{output, index}, "an intermediate value"};
-    return {{output, index, leftovers.outputs[index].is_checked}, "a result"};
+    if (index >= forward_outputs) return {{output, index}, "an intermediate value"};
+    if (index >= leftovers.outputs.size()) return {{output, index, copy}, "what it writes"};
+    return {{output, index, leftovers.outputs[index].is_checked ? fail : copy}, "a result"};
   }
   const Feed& source = recorder.forward.feeds[index];
   if (source.kind != Feed::Kind::input) return {{feed, index}, "the call's state"};
   // Eager code would see a later write to a tensor that only backward reads.
   const bool is_checked = recorder.inputs[source.index].is_first_used_by_backward ||
                           leftovers.is_input_checked[source.index];
-  return {{input, source.index, is_checked}, recorder.signature.inputs[source.index].name};
+  return {{input, source.index, is_checked ? fail : copy},
+          recorder.signature.inputs[source.index].name};
 }
 
 // Lists the tensors that the call's node saves, and describes them.
 std::string choose_saved(const Partition& parts, const Recorder& recorder,
-                         const Leftovers& leftovers, std::vector<SavedPlace>& places) {
+                         const Leftovers& leftovers, size_t forward_outputs,
+                         std::vector<SavedPlace>& places) {
   std::vector<std::string> lines;
   for (const Partition::Saved& saved : parts.saved) {
     const auto& [dtype, shape] = parts.backward.values[parts.backward.inputs[places.size()]].type;
-    const auto [place, name] = place_of(saved, recorder, leftovers);
+    const auto [place, name] = place_of(saved, recorder, leftovers, forward_outputs);
     places.push_back(place);
     lines.push_back(fmt::format("{}: {} {}", name, dtype, shape));
   }
   // What eager code saves must not change either, though this backward may do without it.
   const auto check = [&](SavedPlace::Source source, size_t index) {
-    const SavedPlace place{source, index, /*is_checked=*/true};
+    const SavedPlace place{source, index, SavedPlace::OnWrite::fail};
     if (std::ranges::count(places, place) == 0) places.push_back(place);
   };
   for (size_t i = 0; i < leftovers.is_input_checked.size(); ++i) {
@@ -97,6 +101,8 @@ std::string compile_call(Recorder& recorder, const Leftovers& leftovers, TensorS
   joint.graph = simplify_traced(joint.graph, is_joint);
   Partition parts = is_joint ? partition(joint) : Partition{.forward = std::move(joint.graph)};
   placements.resize(parts.forward.outputs.size());
+  // A gradient that depends on no result's gradient may be computed early.
+  if (backward.seed_count > 1) parts.forward = without_marks(parts.forward, {});
   call.forward =
       std::make_unique<CompiledGraph>(parts.forward, std::move(placements), *recorder.device);
   call.signature = recorder.signature;
@@ -108,13 +114,15 @@ std::string compile_call(Recorder& recorder, const Leftovers& leftovers, TensorS
       describe_inputs(call.signature) + describe_list("Forward kernels", call.forward->describe());
   if (backward.seed_count == 0) return report;
 
-  if (is_joint) report += choose_saved(parts, recorder, leftovers, call.saved);
+  if (is_joint)
+    report += choose_saved(parts, recorder, leftovers, joint.forward_outputs, call.saved);
   call.backward = std::make_shared<const CompiledBackward>(
       CompiledBackward::Description{.graph = std::move(parts.backward),
                                     .saved_count = parts.saved.size(),
                                     .feeds = recorder.backward.feeds,
                                     .draws = recorder.backward.draws,
                                     .device = recorder.device,
+                                    .is_inner = backward.is_inner,
                                     .runs_once = recorder.has_backward_written_forward_memory(),
                                     .error = backward.error});
   if (!is_joint) return report;

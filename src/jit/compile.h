@@ -7,9 +7,10 @@ namespace upslope::jit {
 
 // What tracing the backward pass has given.
 struct TracedBackward {
-  size_t seed_count = 0;  // the differentiable products; with none, there is no backward pass
-  Tensors gradients;      // values of the graph, one for each of the call's graded inputs
-  std::string error;      // if not empty, the pass has failed as it would in eager code
+  size_t seed_count = 0;       // the differentiable products; with none, there is no backward pass
+  Tensors gradients;           // values of the graph, one for each of the call's graded inputs
+  std::vector<bool> is_inner;  // for each of those products, whether another is computed from it
+  std::string error;           // if not empty, the pass has failed as it would in eager code
 };
 
 // Forward's outputs are those that products start from, the values `kept`, the written inputs, the

@@ -25,6 +25,7 @@ class JitNode final : public autograd::Node {
     if (has_run_.exchange(true) && description.runs_once) {
       fail("JitFunction: its backward changes a tensor that forward made, so it can run only once");
     }
+    note_results(step.grads);
     Tensors gradients = backward_->run(step, sizes_);
     if (!is_grad_enabled()) return gradients;
     std::vector<autograd::Edge> edges(inputs.begin(), inputs.end());
@@ -38,7 +39,44 @@ class JitNode final : public autograd::Node {
     return gradients;
   }
 
+  // Results may have passes of their own, so the saved tensors stay until each has had one.
+  void release_saved() override {
+    const std::lock_guard lock(saved_mutex_);
+    const std::vector<bool>& is_inner = backward_->description().is_inner;
+    bool is_finished = true;
+    for (size_t i = 0; i < results_.size(); ++i) {
+      if (results_[i] == Result::in_last_pass) results_[i] = Result::used_up;
+      is_finished &= results_[i] == Result::used_up || is_inner[i];
+    }
+    if (is_finished) Node::release_saved();
+  }
+
+  void check_observable(size_t output, const Tensors& grads) const override {
+    if (!backward_->description().is_inner[output]) return;
+    for (size_t other = 0; other < grads.size(); ++other) {
+      if (other == output || !grads[other].defined()) continue;
+      fail(
+          "JitFunction: a jitted function computed one result from another, and cannot show the "
+          "gradient between them to a hook, retain_grad or grad; split the function there");
+    }
+  }
+
  private:
+  enum class Result : uint8_t { unused, in_last_pass, used_up };
+
+  void note_results(const Tensors& grads) {
+    const std::lock_guard lock(saved_mutex_);
+    results_.resize(grads.size());
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (results_[i] != Result::used_up) {
+        results_[i] = grads[i].defined() ? Result::in_last_pass : Result::unused;
+      } else if (grads[i].defined() && !saved.empty()) {
+        Node::release_saved();  // so that reading them fails as it does for any node
+      }
+    }
+  }
+
+  SmallVector<Result, 4> results_;
   std::shared_ptr<const CompiledBackward> backward_;
   DimBindings sizes_;
   std::atomic<bool> has_run_ = false;
@@ -53,6 +91,15 @@ const Op kGradientMarkOp{.name = "gradient",
                          .shape_rule = [](std::span<const TensorType> inputs, const Attrs&) {
                            return TensorTypes{inputs[0]};
                          }};
+
+Graph without_marks(const Graph& graph, const std::vector<bool>& is_missing) {
+  return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
+    if (node.op != &kGradientMarkOp) return std::nullopt;
+    const Tensor& gradient = values[node.inputs[0]];
+    const bool is_zero = !is_missing.empty() && is_missing[node.outputs[0]];
+    return Tensors{is_zero ? repeated(0, gradient.shape(), gradient.dtype()) : gradient};
+  });
+}
 
 CompiledBackward::Variant CompiledBackward::specialize(const std::vector<bool>& has,
                                                        std::span<const bool> needs) const {
@@ -77,12 +124,9 @@ CompiledBackward::Variant CompiledBackward::specialize(const std::vector<bool>& 
     if (is_gradient) variant.gradients.push_back(i);
   }
   const bool has_marks = std::ranges::count(graph.nodes, &kGradientMarkOp, &Node::op) > 0;
-  graph = rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
-    if (node.op != &kGradientMarkOp) return std::nullopt;
-    const Tensor& gradient = values[node.inputs[0]];
-    const bool is_missing = reach[node.outputs[0]] == kByMissing;
-    return Tensors{is_missing ? repeated(0, gradient.shape(), gradient.dtype()) : gradient};
-  });
+  std::vector<bool> is_missing(reach.size());
+  for (size_t id = 0; id < reach.size(); ++id) is_missing[id] = reach[id] == kByMissing;
+  graph = without_marks(graph, is_missing);
   if (has_marks) graph = simplify_traced(graph, /*is_joint=*/false);
   variant.graph = std::make_unique<CompiledGraph>(
       graph, std::vector<OutputPlacement>(graph.outputs.size()), *description_.device);
@@ -100,14 +144,19 @@ const CompiledBackward::Variant& CompiledBackward::variant_for(const std::vector
 }
 
 Tensors CompiledBackward::run(const autograd::Step& step, DimBindings sizes) const {
-  Tensors operands;
-  for (size_t slot = 0; slot < step.node.saved.size(); ++slot) {
-    Tensor tensor = step.node.read_saved(slot, /*with_history=*/false);
-    if (slot < description_.saved_count) operands.push_back(std::move(tensor));
-  }
   const GradMode unrecorded(false);
   std::vector<bool> has;
   for (const Tensor& gradient : step.grads) has.push_back(gradient.defined());
+  const Variant& variant = variant_for(has, step.needs);
+  // A pass over a part of the call, like eager's, does not mind what has changed in the rest.
+  const bool is_whole = std::ranges::count(has, false) + std::ranges::count(step.needs, false) == 0;
+  Tensors operands(description_.saved_count);
+  for (size_t slot = 0; slot < step.node.saved.size(); ++slot) {
+    const bool is_used = slot < operands.size() && variant.graph->uses(slot);
+    if (!is_used && !is_whole) continue;
+    Tensor tensor = step.node.read_saved(slot, /*with_history=*/false);
+    if (is_used) operands[slot] = std::move(tensor);
+  }
   for (const auto& [kind, index] : description_.feeds) {
     if (kind == Feed::Kind::draws) {
       operands.push_back(to_tensor(take_draws(sizes.apply(description_.draws).number())));
@@ -116,7 +165,6 @@ Tensors CompiledBackward::run(const autograd::Step& step, DimBindings sizes) con
       operands.push_back(has[index] ? step.grads[index] : repeated(0, output.shape, output.dtype));
     }
   }
-  const Variant& variant = variant_for(has, step.needs);
   Tensors outputs = variant.graph->run(operands, sizes);
   Tensors gradients(step.needs.size());
   for (size_t i = 0; i < variant.gradients.size(); ++i)

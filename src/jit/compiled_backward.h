@@ -14,6 +14,10 @@ namespace upslope::jit {
 // That differs from running the node on zeros where a derivative is infinite.
 extern const Op kGradientMarkOp;
 
+// The graph with each mark replaced by its input, or by zeros if its value `is_missing`. That list
+// may be empty.
+Graph without_marks(const Graph& graph, const std::vector<bool>& is_missing);
+
 // Any number of threads may run it at once.
 class CompiledBackward {
  public:
@@ -25,6 +29,7 @@ class CompiledBackward {
     std::vector<Feed> feeds;
     Dim draws = 0;
     Device* device = &cpu_device();
+    std::vector<bool> is_inner;  // for each output of the node, whether another is computed from it
     bool runs_once =
         false;          // it changes what forward left, so a second run would differ from eager's
     std::string error;  // if not empty, there is no graph, and backward throws this

@@ -29,7 +29,16 @@ Tensor make_product(const Product& product, Tensor tensor, const DimBindings& si
 
 Results CompiledCall::run(TensorSpan inputs, DimBindings& sizes) const {
   Tensors replays;
-  for (const auto& action : replayed) replays.push_back(action());
+  try {
+    for (const Replayed& effect : replayed) replays.push_back(effect.run());
+    return run_with(inputs, replays, sizes);
+  } catch (const std::exception&) {
+    for (size_t i = replays.size(); i-- > 0;) replayed[i].undo();
+    throw;
+  }
+}
+
+Results CompiledCall::run_with(TensorSpan inputs, TensorSpan replays, DimBindings& sizes) const {
   Tensors operands;
   for (const auto& [kind, index] : feeds) {
     operands.push_back(kind == Feed::Kind::input ? inputs[index]
@@ -65,12 +74,11 @@ Results CompiledCall::deliver(TensorSpan inputs, TensorSpan operands, Tensors ou
     for (const size_t input : graded) sources.push_back(inputs[input]);
     node->connect(sources);
     node->saved.reserve(saved.size());
-    for (const auto& [source, index, is_checked] : saved) {
+    for (const auto& [source, index, on_write] : saved) {
       using enum SavedPlace::Source;
-      const bool is_visible =
-          source == input || (source == output && index < output_devices.size());
       const TensorSpan tensors = source == input ? inputs : source == feed ? operands : outputs;
-      node->saved.emplace_back(tensors[index], /*allows_writes=*/is_visible && !is_checked);
+      node->saved.emplace_back(tensors[index],
+                               /*allows_writes=*/on_write == SavedPlace::OnWrite::copy);
     }
   }
 
@@ -99,6 +107,7 @@ Results CompiledCall::deliver(TensorSpan inputs, TensorSpan operands, Tensors ou
     if (effect.requires_grad == false) input.set_requires_grad(false);
   }
   Results delivered{.form = form};
+  if (!result_sizes.empty()) delivered.sizes = DimBindings::inside(sizes).apply(result_sizes);
   for (const size_t product : results) delivered.tensors.push_back(made[product]);
   return delivered;
 }

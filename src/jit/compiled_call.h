@@ -40,9 +40,10 @@ struct SavedPlace {
   enum class Source : uint8_t { input, feed, output };
   Source source = Source::input;
   size_t index = 0;
-  // Whether a later write to it is an error, as it is where eager code saves it. Otherwise it is
-  // copied before the write.
-  bool is_checked = false;
+  // What a later write to it does: nothing can write to it; it is copied first; or backward then
+  // fails, as it does where eager code saves it.
+  enum class OnWrite : uint8_t { never, copy, fail };
+  OnWrite on_write = OnWrite::never;
 
   bool operator==(const SavedPlace&) const = default;
 };
@@ -50,7 +51,7 @@ struct SavedPlace {
 struct CompiledCall {
   Signature signature;
   std::vector<Feed> feeds;
-  std::vector<std::function<Tensor()>> replayed;
+  std::vector<Replayed> replayed;
   Dim draws = 0;
   std::unique_ptr<CompiledGraph> forward;
   std::vector<Device*> output_devices;  // of the first outputs, which products start from
@@ -58,6 +59,7 @@ struct CompiledCall {
   std::vector<Product> products;
   std::vector<size_t> results;  // products
   std::shared_ptr<const void> form;
+  Shape result_sizes;
   std::vector<Effect> effects;
 
   // Null if no product is differentiable. The node's inputs are the signature's `graded` ones, and
@@ -72,6 +74,9 @@ struct CompiledCall {
   // effects. A product that is defined in `made` is used as it is.
   Results deliver(TensorSpan inputs, TensorSpan operands, Tensors outputs, const DimBindings& sizes,
                   Tensors made = {}) const;
+
+ private:
+  Results run_with(TensorSpan inputs, TensorSpan replays, DimBindings& sizes) const;
 };
 
 }  // namespace upslope::jit

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "runtime/schedule.h"
@@ -17,6 +18,7 @@ class CompiledGraph {
   // input that the graph does not use may be undefined.
   Tensors run(TensorSpan inputs, DimBindings& sizes) const;
 
+  bool uses(size_t input) const { return std::ranges::binary_search(used_inputs_, input); }
   // A line for each kernel.
   std::vector<std::string> describe() const;
 

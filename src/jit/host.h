@@ -13,6 +13,7 @@ struct Results {
   Tensors tensors;
   // The host's own note of how they are nested, which each call of a trace gets back.
   std::shared_ptr<const void> form;
+  Shape sizes;  // results that are integers, and that may follow from symbolic sizes
 };
 
 // One call of a jitted function.
@@ -38,6 +39,11 @@ class Host {
   virtual void collect_garbage() {}
   // Called, before it is used, for a tensor whose storage has an apparent order.
   virtual void settle_order(const Tensor&) {}
+
+  // Calls with different keys are apart enough that state may be made on first use for each.
+  virtual int64_t key_of_arguments() { return 0; }
+  // More for explain() to say of a new trace.
+  virtual std::string describe_state() { return ""; }
 
   // Whether what cannot be traced runs eagerly, rather than throwing.
   bool falls_back = false;

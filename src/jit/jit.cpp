@@ -66,6 +66,8 @@ Results Cache::trace(Host& host, TensorSpan arguments, int64_t variant, std::str
   std::string obstacle;
   {
     const std::lock_guard lock(mutex_);
+    const int64_t key = host.key_of_arguments();
+    if (std::exchange(last_key_, key) != key) single_use_count_ = 0;
     for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
       if (entry->variant != variant) continue;
       // What a function keeps of a symbolic trace would be of no use to eager code.
@@ -97,6 +99,7 @@ Results Cache::trace(Host& host, TensorSpan arguments, int64_t variant, std::str
   }
   const std::lock_guard lock(mutex_);
   can_name_sizes_ &= !needs_numbers;
+  if (traced.call) traced.report += host.describe_state();
   if (!traced.call)
     traced.report += fmt::format("  It served only its own call: {}\n", traced.obstacle);
   reports_.push_back(fmt::format("Trace {}: {}\n{}", ++trace_count_, cause, traced.report));

@@ -79,6 +79,7 @@ class Cache {
   // How many traces in a row have served only their own call, and why the last did.
   int single_use_count_ = 0;
   std::string obstacle_;
+  int64_t last_key_ = 0;
   bool has_evicted_ = false;
   bool can_name_sizes_ = true;  // false once a trace with symbolic sizes has failed
 };

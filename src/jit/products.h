@@ -14,7 +14,7 @@ struct Leftovers {
   struct Output {
     Tensor value;
     Region* region = nullptr;
-    bool is_checked = false;  // as in SavedPlace
+    bool is_checked = false;  // eager code saves it, so that a write to it is an error
   };
   std::vector<Output> outputs;
 

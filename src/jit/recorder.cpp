@@ -182,11 +182,11 @@ std::pair<Tensor, Dim> Recorder::reserve_draws(Dim count) {
           std::exchange(current.draws, current.draws + count)};
 }
 
-Tensor Recorder::replay(std::function<Tensor()> action) {
+Tensor Recorder::replay(Replayed effect) {
   if (forward_memories_) refusal.raise("its backward steps an optimiser or a schedule");
   const JitScope unseen(nullptr);
-  const Tensor example = action();
-  replayed.push_back(std::move(action));
+  const Tensor example = effect.run();
+  replayed.push_back(std::move(effect));
   if (!example.defined()) return {};
   const Feed feed{Feed::Kind::replayed, replayed.size() - 1};
   return add_pending(layout_of(example), cpu_device(),

@@ -45,10 +45,11 @@ class Recorder final : public JitTracer {
   Tensor copy_to(Device& device, const Tensor& tensor) override;
   void keep(const Tensor& tensor) override;
   std::pair<Tensor, Dim> reserve_draws(Dim count) override;
-  Tensor replay(std::function<Tensor()> action) override;
+  Tensor replay(Replayed effect) override;
   void note_new(const Tensor& tensor) override;
   void note_alias(const Tensor& alias, const std::weak_ptr<TensorImpl>& original) override;
   void note_use(const Tensor& tensor) override { region_of(tensor); }
+  void note_role(const Tensor& tensor) override;
   void note_grad(const Tensor& tensor, bool is_read) override;
   void note_node(const autograd::Node& node, bool runs_backward) override;
   void note_hook(const Tensor& tensor) override;
@@ -101,11 +102,12 @@ class Recorder final : public JitTracer {
   // Computes what forward has left pending, as if it had run eagerly. Without `commits`, the inputs
   // and the random state stay as they were.
   void flush(bool commits);
-  // Call if the first run fails. Restores the inputs, and gives the memory that the function has
-  // kept the constant that it was made with, as an optimiser's zeros are, or else NaN.
+  // Call if the first run fails. Undoes the function's effects, and gives the memory that the
+  // function has kept the constant that it was made with, as an optimiser's zeros are, or else NaN.
   void abandon();
   // Undoes what the function did to its inputs' history, grad() and data.
   void restore_inputs();
+  void undo_replayed();
 
   // What one of the two passes needs besides the input tensors.
   struct Phase {
@@ -123,7 +125,7 @@ class Recorder final : public JitTracer {
   std::deque<TracedInput> inputs;  // one for each of the signature's
   Phase forward;
   Phase backward;
-  std::vector<std::function<Tensor()>> replayed;
+  std::vector<Replayed> replayed;
   Device* device = &cpu_device();  // the GPU, if any operator ran on one
   bool has_run_backward_pass = false;
   bool is_flushed = false;

@@ -146,8 +146,13 @@ void Recorder::flush(bool commits) {
   }
 }
 
+void Recorder::undo_replayed() {
+  for (; !replayed.empty(); replayed.pop_back()) replayed.back().undo();
+}
+
 void Recorder::abandon() {
   const JitScope unseen(nullptr);
+  undo_replayed();
   restore_inputs();
   for (Memory* memory : live_memory()) {
     if (!forward_value(*memory).defined()) continue;

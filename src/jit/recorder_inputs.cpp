@@ -82,6 +82,12 @@ TracedInput* Recorder::find_input(const TensorImpl* tensor) {
   return found != input_of_.end() ? &inputs[found->second] : nullptr;
 }
 
+void Recorder::note_role(const Tensor& tensor) {
+  note_use(tensor);
+  if (const auto found = input_of_.find(&tensor.impl()); found != input_of_.end())
+    signature.inputs[found->second].role = inputs[found->second].role;
+}
+
 // Each call's grad() is another tensor, so the signature finds it through its owner.
 void Recorder::note_grad(const Tensor& tensor, bool is_read) {
   const Shape shape = region_of(tensor).shape;

@@ -7,6 +7,31 @@
 namespace upslope::jit {
 namespace {
 
+// For each result, whether another one is computed from it. The search ends at `inputs`.
+std::vector<bool> find_inner_results(TensorSpan results, std::span<const autograd::Edge> inputs) {
+  std::set<const autograd::Node*> seen;
+  for (const autograd::Edge& edge : inputs) seen.insert(edge.node.get());
+  std::vector<const autograd::Node*> queue;
+  const auto reach = [&](const autograd::Node* node) {
+    if (node != nullptr && seen.insert(node).second) queue.push_back(node);
+  };
+  for (const Tensor& result : results) reach(result.impl().history.node.get());
+  std::set<std::pair<const autograd::Node*, size_t>> read;
+  while (!queue.empty()) {
+    const autograd::Node* const node = queue.back();
+    queue.pop_back();
+    for (const autograd::Edge& edge : node->inputs) {
+      read.emplace(edge.node.get(), edge.output);
+      reach(edge.node.get());
+    }
+  }
+  std::vector<bool> is_inner;
+  for (const Tensor& result : results)
+    is_inner.push_back(
+        read.contains({result.impl().history.node.get(), result.impl().history.output}));
+  return is_inner;
+}
+
 class Tracing {
  public:
   Tracing(Host& host, TensorSpan arguments, const DynamicAxes& dynamic_axes)
@@ -41,6 +66,11 @@ class Tracing {
     if (recorder_.is_flushed) return false;
     if (!recorder_.refusal.message().empty()) throw Error(recorder_.refusal.message());
     leftovers_ = find_products(recorder_, results_->tensors, *call_);
+    if (is_grad_enabled() != recorder_.signature.is_grad_enabled)
+      leftovers_.obstacle = "it leaves grad mode changed";
+    for (const Dim size : results_->sizes) {
+      if (!recorder_.can_test(size)) recorder_.fix(size);  // which refuses
+    }
     return true;
   }
 
@@ -67,6 +97,7 @@ class Tracing {
       graded.push_back(i);
       edges.push_back(leftovers_.edges[i]);
     }
+    backward_.is_inner = find_inner_results(outputs, edges);
     const JitScope scope(&recorder_);
     recorder_.begin_backward();
     Tensors seeds;
@@ -88,7 +119,7 @@ class Tracing {
       // The loss that a training step returns has a history, which the step has used up.
       if (recorder_.has_run_backward_pass && recorder_.refusal.message().empty()) {
         backward_.error = error.what();
-        call_->graded = graded;
+        call_->graded = std::move(graded);
         return true;
       }
       if (recorder_.sizes.has_names() || !recorder_.refusal.message().empty()) throw;
@@ -115,10 +146,13 @@ class Tracing {
       return true;
     }
     recorder_.spoil_leaks_of_backward();
-    const bool starts_again = (falls_back || recorder_.sizes.has_input_names()) &&
-                              recorder_.replayed.empty() && host_.can_call_again();
+    const bool starts_again =
+        (falls_back || recorder_.sizes.has_input_names()) && host_.can_call_again();
     const bool commits = !starts_again && !is_restored_ && !has_overlap();
-    if (!commits) recorder_.restore_inputs();
+    if (!commits) {
+      recorder_.undo_replayed();
+      recorder_.restore_inputs();
+    }
     results_.reset();
     leftovers_ = {};
     recorder_.flush(commits);
@@ -144,6 +178,7 @@ class Tracing {
     trace_.obstacle = host_.find_changed_state();
     if (trace_.obstacle.empty()) trace_.obstacle = leftovers_.obstacle;
     call_->form = results_->form;
+    call_->result_sizes = results_->sizes;
     for (const Tensor& tensor : leftovers_.tensors) products_.emplace_back(tensor.shared_impl());
     recorder_.restore_inputs();
     is_restored_ = true;

@@ -84,6 +84,64 @@ def test_python_runs_only_while_tracing():
     assert (calls, counts) == ([1], {"forward": 1})
 
 
+def test_a_counter_on_an_object_warns():
+    counts = types.SimpleNamespace(calls=0)
+
+    def function(x):
+        counts.calls += 1
+        return x + 1
+
+    with pytest.warns(UserWarning, match="counts.calls counts only the calls that are traced"):
+        up.jit(function)(up.ones(1))
+
+
+def test_a_mode_that_the_function_sets_is_set_by_every_call():
+    model = nn.Dropout(0.5)
+
+    @up.jit
+    def evaluate(x):
+        model.eval()
+        return model(x)
+
+    for _ in range(12):
+        model.train()
+        assert evaluate(up.ones(8)).tolist() == [1] * 8
+        assert not model.training
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (Slotted, lambda record: record.value),
+        (lambda y: types.SimpleNamespace(value=y), lambda record: record.value),
+        (lambda y: collections.defaultdict(list, value=y), lambda record: record["value"]),
+    ],
+)
+def test_an_object_that_it_makes_is_made_anew(pack, unpack):
+    fast = up.jit(lambda x: pack(x * 2))
+    records = [fast(up.tensor(float(value))) for value in range(12)]
+    assert [unpack(record).item() for record in records] == list(range(0, 24, 2))
+    assert trace_count(fast) <= 2  # copying an object with slots adds an attribute to its class
+
+
+def test_keys_that_are_equal_but_of_other_types_are_traced_apart():
+    fast = up.jit(lambda table: [value * key for key, value in table.items()])
+    assert [fast({key: up.arange(2)})[0].dtype for key in (1, 1.0)] == [up.int64, up.float32]
+
+
+def test_a_size_that_it_returns_stays_symbolic():
+    fast = up.jit(lambda x: (x.sum(), x.shape[0] * 2))
+    assert [fast(up.ones(size))[1] for size in (2, 3, 4, 5)] == [4, 6, 8, 10]
+    assert trace_count(fast) == 2
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -192,11 +250,16 @@ class Settings:
 
     def __init__(self):
         self.items, self.table = [1.0], {"by": 1.0}
+        self.options, self.ranked = collections.UserDict(by=1.0), {1.0: "best", 2.0: "next"}
         self.inner = types.SimpleNamespace(array=np.ones(1, np.float32))
 
     @property
     def total(self):
-        return self.factor * self.items[-1] * self.table["by"] * float(self.inner.array[0])
+        listed = self.items[-1] * self.table["by"] * self.options["by"] * next(iter(self.ranked))
+        return self.factor * listed * self.method() * float(self.inner.array[0])
+
+    def method(self):
+        return 1.0
 
 
 @pytest.mark.parametrize(
@@ -207,6 +270,9 @@ class Settings:
         lambda s: s.items.append(2.0),
         lambda s: s.table.update(by=2.0),
         lambda s: s.inner.array.fill(2),
+        lambda s: s.options.update(by=2.0),
+        lambda s: s.ranked.update({1.0: s.ranked.pop(1.0)}),
+        lambda s: setattr(s, "method", lambda: 2.0),
     ],
 )
 @pytest.mark.parametrize("is_argument", [False, True])

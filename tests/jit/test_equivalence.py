@@ -179,3 +179,32 @@ def test_infinities(name, axis):
     rows = [[-np.inf, -np.inf, -np.inf], [0, np.inf, np.inf], [-np.inf, 30, 1], [np.nan, 1, 2]]
     function, x = lambda x: getattr(x, name)(axis), np.array(rows)
     check_jit(function, [x if axis else x.T])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a.sum(), (b * a.sum()).copy_(a[0])),
+        lambda a, b: (a.sum(), (a * b).zero_()),
+    ],
+)
+def test_a_result_that_is_overwritten(function):
+    check_jit(function, list(np.random.default_rng(0).normal(size=(2, 3, 3))))
+
+
+def test_independent_results_each_have_their_own_backward_pass():
+    fast = up.jit(lambda a, b: (a.sin().sum(), b.exp().sum()))
+    for _ in range(2):
+        a, b = up.zeros(2, requires_grad=True), up.ones(2, requires_grad=True)
+        first, second = fast(a, b)
+        first.backward()
+        assert b.grad is None
+        second.backward()
+        np.testing.assert_allclose([a.grad.tolist(), b.grad.tolist()], [[1, 1], [np.e] * 2], 1e-6)
+
+
+def test_a_buffer_that_the_next_call_overwrites_is_saved_as_it_was():
+    weight, buffer = up.ones(3, requires_grad=True), up.zeros(3)
+    fast = up.jit(lambda x: buffer.copy_(x * 2).clone() * weight)
+    (fast(up.ones(3)) + fast(up.full((3,), 5.0))).sum().backward()
+    assert weight.grad.tolist() == [12] * 3

@@ -349,3 +349,30 @@ def test_a_failing_backward_fails_when_it_runs():
 def test_what_is_no_function_is_refused(given, words):
     with pytest.raises(up.Error, match=words):
         up.jit(given)
+
+
+@pytest.mark.parametrize(
+    "observe",
+    [
+        lambda hidden, loss: up.autograd.grad(loss, hidden),
+        lambda hidden, loss: (hidden.retain_grad(), loss.backward()),
+        lambda hidden, loss: (hidden.register_hook(print), loss.backward()),
+    ],
+)
+def test_the_gradient_of_a_result_that_feeds_another_is_not_half_shown(observe):
+    def both(x):
+        hidden = x.tanh()
+        return hidden, hidden.square().sum()
+
+    with pytest.raises(up.Error, match="jit"):
+        observe(*up.jit(both)(up.ones(3, requires_grad=True)))
+
+
+def test_an_attribute_on_a_result_is_not_dropped():
+    def tagged(x):
+        y = x * 2
+        y.tag = 3
+        return y
+
+    with pytest.raises(up.Error, match="gives an attribute to a tensor that it returns"):
+        up.jit(tagged)(up.ones(2))

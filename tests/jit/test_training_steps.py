@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 
 import upslope as up
@@ -198,17 +199,72 @@ def test_a_step_that_reads_its_loss_falls_back_and_counts_each_step_once():
     assert_close(actual, train(lambda function: function), 1e-6)
 
 
-def test_a_rate_that_the_step_sets_is_never_stale():
+def test_a_step_that_fails_is_not_counted():
+    trainer, x = Trainer(), up.randn(2, 2, 4, 4).double()
+    step = up.jit(trainer.clipped_and_scheduled)
+    for _ in range(4):
+        step(x, up.tensor([0, 1]))
+    with pytest.raises(up.Error, match="target 7"):
+        step(x, up.tensor([0, 7]))
+    assert {state["step"] for state in trainer.optimizer.state.values()} == {4}
+    assert trainer.schedule.last_epoch == 4
+
+
+def assign_rate(optimizer, rate):
+    optimizer.param_groups[0]["lr"] = rate
+    optimizer.step()
+
+
+def update_rate(optimizer, rate):
+    optimizer.param_groups[0].update(lr=rate)
+    optimizer.step()
+
+
+def borrow_rate(optimizer, rate):
+    old = optimizer.param_groups[0]["lr"]
+    assign_rate(optimizer, rate)
+    optimizer.param_groups[0]["lr"] = old
+
+
+@pytest.mark.parametrize("step_at", [assign_rate, update_rate, borrow_rate])
+def test_a_rate_that_the_step_sets_is_never_stale(step_at):
     w = up.zeros(1, requires_grad=True)
     optimizer = optim.SGD([w], 1.0)
 
     @up.jit
     def step(rate):
-        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        w.sum().backward()
+        step_at(optimizer, rate)
+
+    for rate in (1.0, 2.0, 1.0, 1.0, 2.0, 2.0, 1.0):
+        step(rate)
+    assert w.item() == -10
+
+
+def test_a_rate_that_the_step_reads_is_never_stale():
+    w = up.zeros(1, requires_grad=True)
+    optimizer = optim.SGD([w], 1.0)
+    schedule = lr_scheduler.StepLR(optimizer, 2, 0.5)
+
+    @up.jit
+    def step():
         optimizer.zero_grad()
         w.sum().backward()
         optimizer.step()
+        return optimizer.param_groups[0]["lr"]
 
-    for rate in (1.0, 2.0, 1.0, 1.0, 2.0):
-        step(rate)
-    assert w.item() == -7
+    rates = []
+    for _ in range(5):
+        rates.append(step())
+        schedule.step()
+    assert rates == [1, 1, 0.5, 0.5, 0.25]
+
+
+def test_a_symbolic_trace_that_starts_again_steps_once():
+    def train(wrap):
+        trainer = Trainer()
+        step = wrap(lambda x, y: trainer.plain(x, y) * float(np.sqrt(x.shape[0])))
+        return trainer.run(step, (4, 4, 4, 3, 5))
+
+    assert_close(train(up.jit), train(lambda function: function), 1e-8)

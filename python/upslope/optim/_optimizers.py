@@ -1,12 +1,11 @@
 """The optimisers' options and state. The updates themselves are fused loops in the library."""
 
 import copy
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from upslope import _core
+from upslope import _core, _replay
 from upslope._core import DType, Error, Tensor
 from upslope._modes import enable_grad
 from upslope._operators import zeros_like
@@ -31,6 +30,7 @@ class Optimizer:
     def __init__(self, params: Parameters, defaults: Group) -> None:
         if isinstance(params, Tensor):
             raise Error("an optimiser takes a list of tensors, not one tensor")
+        _replay.note_made(self)
         self.defaults = defaults
         self.state: defaultdict[Any, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
@@ -182,10 +182,9 @@ def _check_common_options(group: Group, names: tuple[str, ...]) -> None:
         )
 
 
-def _run_step(step: Callable[..., Any], states: list[list[Tensor]]) -> None:
-    """Under jit, the numbers in the step's formula are asked for again before each call."""
-    count = len(states)
-    step(states, _core._replay(lambda: [step([])] * count) if _core._is_jit_tracing() else None)
+def _replayed_group(group: Group) -> Group:
+    """The options for later calls of a trace: the live ones, unless it holds for one rate."""
+    return dict(group) if _replay.tracing.get().reads_rate else group
 
 
 class SGD(Optimizer):
@@ -233,20 +232,37 @@ class SGD(Optimizer):
     def _step_group(self, group: Group, parameters: list[Any]) -> None:
         by_first_step = defaultdict(list)
         for parameter in parameters:
-            operands, is_first = [parameter, parameter.grad], False
-            if group["momentum"]:
-                state = self.state[parameter]
-                if is_first := state.get("momentum_buffer") is None:
-                    state["momentum_buffer"] = _new_state(parameter)
-                operands.append(state["momentum_buffer"])
-            by_first_step[is_first].append(operands)
-        for is_first, states in by_first_step.items():
-            _run_step(functools.partial(self._step_tensors, group, is_first), states)
+            is_first = group["momentum"] and self.state[parameter].get("momentum_buffer") is None
+            by_first_step[bool(is_first)].append(parameter)
+        for is_first, listed in by_first_step.items():
+            self._step_parameters(group, listed, is_first)
+
+    def _step_parameters(self, group: Group, parameters: list[Any], is_first: bool) -> None:
+        states = [self.state[parameter] for parameter in parameters if group["momentum"]]
+        is_replayed, numbers = _replay.must_replay(self), None
+        options = _replayed_group(group) if is_replayed else group
+
+        def prepare() -> None:
+            for parameter, state in zip(parameters, states, strict=True) if is_first else ():
+                state["momentum_buffer"] = _new_state(parameter)
+
+        def next_numbers() -> list[list[float]]:
+            prepare()
+            return [self._step_tensors(options, is_first, [])] * len(parameters)
+
+        if is_replayed:
+            numbers = _replay.replay(next_numbers, states if is_first else ())
+        else:
+            prepare()
+        operands = [[parameter, parameter.grad] for parameter in parameters]
+        for tensors, state in zip(operands, states, strict=False):
+            tensors.append(state["momentum_buffer"])
+        self._step_tensors(group, is_first, operands, numbers)
 
     @staticmethod
     def _step_tensors(group: Group, is_first: bool, states: Any, numbers: Any = None) -> Any:
         names = "momentum", "dampening", "weight_decay", "nesterov", "maximize"
-        rate = group["lr"] if numbers is None else 0.0
+        rate = float(group["lr"]) if numbers is None else 0.0
         options = {name: group[name] for name in names}
         return _core._sgd_step(states, rate, is_first=is_first, numbers=numbers, **options)
 
@@ -305,31 +321,34 @@ class Adam(Optimizer):
     def _step_group(self, group: Group, parameters: list[Any]) -> None:
         moments = self._float32_state[: 3 if group["amsgrad"] else 2]
         states = [self.state[parameter] for parameter in parameters]
-        operands = []
-        for parameter, state in zip(parameters, states, strict=True):
-            if moments[-1] not in state:
-                state.update({m: _new_state(parameter) for m in moments if m not in state})
-            operands.append([parameter, parameter.grad, *(state[m] for m in moments)])
-        step_tensors = functools.partial(self._step_tensors, group)
 
         def count_steps() -> list[int]:
-            for state in states:
+            for parameter, state in zip(parameters, states, strict=True):
+                if moments[-1] not in state:
+                    state.update({m: _new_state(parameter) for m in moments if m not in state})
                 state["step"] = int(state.get("step", 0)) + 1
             return [state["step"] for state in states]
 
-        def next_numbers() -> list[list[float]]:
-            steps = count_steps()
-            rows = {step: step_tensors(step, []) for step in set(steps)}
-            return [rows[step] for step in steps]
+        def operands() -> list[list[Tensor]]:
+            pairs = zip(parameters, states, strict=True)
+            return [[p, p.grad, *(state[m] for m in moments)] for p, state in pairs]
 
-        if _core._is_jit_tracing() and parameters:
-            step_tensors(1, operands, _core._replay(next_numbers))
+        if parameters and _replay.must_replay(self):
+            options = _replayed_group(group)
+
+            def next_numbers() -> list[list[float]]:
+                steps = count_steps()
+                rows = {step: self._step_tensors(options, step, []) for step in set(steps)}
+                return [rows[step] for step in steps]
+
+            numbers = _replay.replay(next_numbers, states)
+            self._step_tensors(group, 1, operands(), numbers)
             return
         by_step = defaultdict(list)
-        for step, tensors in zip(count_steps(), operands, strict=True):
+        for step, tensors in zip(count_steps(), operands(), strict=True):
             by_step[step].append(tensors)
         for step, listed in by_step.items():
-            step_tensors(step, listed)
+            self._step_tensors(group, step, listed)
 
     @staticmethod
     def _step_tensors(group: Group, step: int, states: Any, numbers: Any = None) -> Any:
@@ -338,7 +357,7 @@ class Adam(Optimizer):
         decoupled = group["decoupled_weight_decay"]
         return _core._adam_step(
             states,
-            group["lr"] if numbers is None else 0.0,
+            float(group["lr"]) if numbers is None else 0.0,
             beta1,
             beta2,
             decoupled=decoupled,

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from upslope import _core
+from upslope import _replay
 from upslope._core import Error
 from upslope.optim._optimizers import Optimizer
 from upslope.optim._schedule_state import attributes_of, set_attributes
@@ -38,6 +38,7 @@ class LRScheduler:
     _step_count = 0
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        _replay.note_made(self)
         self.optimizer, self.last_epoch = optimizer, last_epoch
         is_fresh = not any("initial_lr" in group for group in optimizer.param_groups)
         self.base_lrs: list[Any] = []
@@ -86,11 +87,23 @@ class LRScheduler:
 
         With `epoch`, it jumps to that step and computes the rates from the initial ones.
         """
-        if _core._is_jit_tracing():
-            _core._replay(lambda: LRScheduler.step(self, epoch))
+        if self._is_replayed(lambda: LRScheduler.step(self, epoch)):
             return
         self._step_count += 1
         self._update_lr(epoch)
+
+    def _own_dicts(self) -> list[dict[str, Any]]:
+        inner = getattr(self, "_schedulers", ())
+        return [vars(self), *(entries for each in inner for entries in each._own_dicts())]
+
+    def _is_replayed(self, step: Callable[[], None]) -> bool:
+        """Under jit, takes the step now and before each later call."""
+        if not _replay.must_replay(self):
+            return False
+        if _replay.tracing.get().reads_rate:
+            _replay.tracing.get().obstacle = "it both steps a scheduler and uses the rate"
+        _replay.replay(step, [*self._own_dicts(), *self.optimizer.param_groups])
+        return True
 
     def _update_lr(self, epoch: int | None = None) -> None:
         self._follow_groups()
@@ -363,8 +376,7 @@ class SequentialLR(LRScheduler):
         return self._active_schedule()[0].get_lr()
 
     def step(self, epoch: int | None = None) -> None:
-        if _core._is_jit_tracing():
-            _core._replay(lambda: SequentialLR.step(self, epoch))
+        if self._is_replayed(lambda: SequentialLR.step(self, epoch)):
             return
         self._follow_groups()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
