@@ -45,8 +45,8 @@ def check_steps(
     return loss, update
 
 
-def against_torch(network: str, weights: Path, threads: int) -> list[Sequence[object]]:
-    """A row for the table of times, one for that of memory, and one for that of gaps."""
+def against_torch(network: str, weights: Path, threads: int) -> tuple[list[list[object]], float]:
+    """A row for each of the tables of times, memory and gaps; and how far the losses drift."""
     loss, update = check_steps(OURS, network, weights, threads)
     names = ["torch", "torch-compile"] + ["torch-channels-last"] * (network == "convolutional")
     commands = [[name, network, weights, threads] for name in (*OURS, *names)]
@@ -56,15 +56,14 @@ def against_torch(network: str, weights: Path, threads: int) -> list[Sequence[ob
     leanest = min(peers, key=lambda peer: peer["peak"])
     memory = [f"{run['peak']:.0f} ({run['growth']:.0f})" for run in (leanest, eager, jitted)]
     drift = float(np.max([largest_gap(ours, peers[0]) for ours in (eager, jitted)]))
-    if not drift <= 1e-2:
-        sys.exit(f"{network}: the losses drift apart by {drift:.1e}")
     gaps = [f"{gap:.0e}" for gap in (loss, update, drift)]
-    return [[network, threads, *row] for row in ([f"{best:.1f} ({name})", *times], memory, gaps)]
+    rows = [f"{best:.1f} ({name})", *times], memory, gaps
+    return [[network, threads, *row] for row in rows], drift
 
 
 def training(thread_counts: list[int]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        rows = [
+        runs = [
             against_torch(network, save_weights(network, folder), threads)
             for network in ("convolutional", "transformer")
             for threads in thread_counts
@@ -75,8 +74,10 @@ def training(thread_counts: list[int]) -> None:
         "Largest gap in 20 steps": ["Loss", "Update", "Loss, left to drift"],
     }
     for index, (title, columns) in enumerate(tables.items()):
-        print_table([title, "Threads", *columns], [row[index] for row in rows])
+        print_table([title, "Threads", *columns], [rows[index] for rows, _ in runs])
         print()
+    if not all(drift <= 1e-3 for _, drift in runs):
+        sys.exit("left to drift, the losses part from PyTorch's by more than 1e-3")
 
 
 def training_on_opencl(_: list[int]) -> None:

@@ -4,6 +4,7 @@ ENGINE is upslope-jit, upslope, torch or torch-compile. The outputs and gradient
 """
 
 import importlib
+import os
 import statistics
 import sys
 import time
@@ -67,6 +68,8 @@ def main(engine: str, results: str, *cases: str) -> None:
         values |= {f"{case}, result {i}": x.detach().numpy() for i, x in enumerate(tensors)}
         runs[case] = run, 1
     np.savez(results, **values)
+    # Other tenants slow one core and not another, so all engines take the same one.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     times: dict[str, list[float]] = {label: [] for label in runs}
 
     def report() -> Figures:
