@@ -21,7 +21,8 @@ def test_operators(name, device):
     check_on(device, CASES[name][1], inputs_of(name))
 
 
-@pytest.mark.parametrize("name", sorted(FUNCTION_CASES.keys() - {"SavedThenFilled"}))  # makes a CPU tensor
+# SavedThenFilled makes a tensor on the CPU.
+@pytest.mark.parametrize("name", sorted(FUNCTION_CASES.keys() - {"SavedThenFilled"}))
 def test_functions(name, device):
     check_on(device, FUNCTION_CASES[name], np.random.default_rng(0).uniform(-2, 2, (2, 3, 3)))
 

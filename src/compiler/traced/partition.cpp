@@ -272,8 +272,8 @@ class Partitioner {
   std::vector<bool> is_late_node_;
   std::vector<bool> is_forward_node_;
   std::vector<bool> is_compared_quotient_;
-  std::vector<int64_t>
-      output_of_;  // for each value, forward's output that is a reshape of it, or -1
+  // For each value, forward's output that is a reshape of it, or -1.
+  std::vector<int64_t> output_of_;
 };
 
 }  // namespace

@@ -79,8 +79,7 @@ class PickSimplifier {
   }
 
   // max or min, if the index is the position of x's. It takes a pass over x, which only pays if it
-  // can
-  // fuse with another reader.
+  // can fuse with another reader.
   std::optional<Reduction> extreme_of(ValueId x, const Pick& pick) const {
     const Node* search = uses_.producer(pick.index);
     if (search == nullptr || search->op != &kReduceOp || search->inputs[0] != x)
