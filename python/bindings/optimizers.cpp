@@ -8,11 +8,10 @@ namespace upslope::python {
 namespace {
 
 // A step writes beneath autograd, which must first copy what it has saved with writes allowed.
-const ParameterStates& before_writing(const ParameterStates& states) {
+void before_writing(const ParameterStates& states) {
   for (const std::vector<Tensor>& state : states) {
     if (!state.empty()) autograd::take_snapshots(state[0].impl().storage);
   }
-  return states;
 }
 
 }  // namespace
@@ -24,7 +23,8 @@ void bind_optimizers(nb::module_& module) {
       [](const ParameterStates& states, double rate, double momentum, double dampening,
          double decay, bool is_nesterov, bool maximizes, bool is_first,
          const std::optional<Tensor>& numbers) {
-        return sgd_step(before_writing(states),
+        before_writing(states);
+        return sgd_step(states,
                         {.rate = rate,
                          .momentum = momentum,
                          .dampening = dampening,
@@ -41,7 +41,8 @@ void bind_optimizers(nb::module_& module) {
       [](const ParameterStates& states, double rate, double beta1, double beta2, double epsilon,
          double decay, bool decouples, bool is_amsgrad, bool maximizes, double step,
          const std::optional<Tensor>& numbers) {
-        return adam_step(before_writing(states),
+        before_writing(states);
+        return adam_step(states,
                          {.rate = rate,
                           .beta1 = beta1,
                           .beta2 = beta2,
