@@ -62,3 +62,12 @@ def test_a_training_step(device):
     step, actual = train(device, up.jit)
     assert_close(actual, train("cpu", lambda function: function)[1], 1e-4)
     assert trace_count(step) == 2
+
+
+def test_many_reductions_in_one_kernel(device):
+    def recentre(x):
+        for _ in range(10):
+            x = x - 0.5 * x.mean(-1, keepdim=True)
+        return x
+
+    check_on(device, recentre, [np.random.default_rng(0).uniform(-2, 2, (3, 20))])

@@ -109,6 +109,8 @@ std::string merge_function(std::string_view name, Reduction kind, DType compute)
 }
 
 // Lanes within one warp need no shared memory. The last barrier frees it for another merge.
+// The loop runs at least once: PoCL's compile time grows exponentially with the number of barriers
+// that may be skipped.
 std::string merge_lanes(std::string_view state, std::string_view function, bool to_all) {
   return fmt::format(
       "if (HAS_SHUFFLES && !is_strided && lanes <= {warp}) {{ "
@@ -117,8 +119,9 @@ std::string merge_lanes(std::string_view state, std::string_view function, bool 
       "if ({all}) {s} = state_of(SHUFFLE_FIRST({s}.value, (int)lanes), "
       "SHUFFLE_FIRST({s}.extra, (int)lanes)); "
       "}} else {{ states[THREAD] = {s}; "
-      "for (int step = (int)lanes / 2; step > 0; step /= 2) {{ BARRIER; if (lane < step) "
-      "states[THREAD] = {f}(states[THREAD], states[THREAD + step * lane_step]); }} "
+      "int step = (int)lanes / 2; do {{ BARRIER; if (lane < step) "
+      "states[THREAD] = {f}(states[THREAD], states[THREAD + step * lane_step]); "
+      "step /= 2; }} while (step > 0); "
       "if ({all}) {{ BARRIER; {s} = states[THREAD - lane * lane_step]; BARRIER; }} "
       "else {s} = states[THREAD]; }} ",
       fmt::arg("s", state), fmt::arg("f", function), fmt::arg("warp", kWarp),
