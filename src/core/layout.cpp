@@ -55,6 +55,10 @@ Layout dense_layout(DType dtype, const Ints& sizes, const Ints& order) {
   return layout;
 }
 
+Layout dense_like(const Layout& layout) {
+  return dense_layout(layout.dtype, layout.sizes, axis_order(layout));
+}
+
 Ints channels_last_order(int64_t rank) {
   Ints order = axis_range(0, rank);
   if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());

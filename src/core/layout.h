@@ -54,6 +54,8 @@ void check_sizes(const Ints& sizes, size_t item_bytes = 1);
 Layout contiguous_layout(DType dtype, const Ints& sizes);
 // `order` lists the axes from the outermost in memory to the innermost.
 Layout dense_layout(DType dtype, const Ints& sizes, const Ints& order);
+// The same type, sizes and order in memory, with no gaps or repeats.
+Layout dense_like(const Layout& layout);
 // Axis 1 innermost.
 Ints channels_last_order(int64_t rank);
 // Whether it is dense in channels-last order.

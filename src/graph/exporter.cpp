@@ -174,9 +174,7 @@ void Exporter::write(const Tensor& target, const Tensor& value) {
   const StatePtr written = state_of(part);
   // The new example keeps the old one's memory order, which decides whether a reshape is a view.
   const TracerScope untraced(nullptr);
-  const Layout& before = layout_of(state->example);
-  const Tensor example =
-      allocate_tensor(dense_layout(before.dtype, before.sizes, axis_order(before)));
+  const Tensor example = allocate_tensor(dense_like(layout_of(state->example)));
   overwrite(example, written->example);
   state->value = written->value;
   state->example = example;

@@ -25,7 +25,8 @@ std::string describe_inputs(const Signature& signature) {
 
 // Where a value that backward reads is found, and what to call it.
 std::pair<SavedPlace, std::string> place_of(const Partition::Saved& saved, const Recorder& recorder,
-                                            const Leftovers& leftovers, size_t forward_outputs) {
+                                            const TracedLeftovers& leftovers,
+                                            size_t forward_outputs) {
   using enum SavedPlace::Source;
   using enum SavedPlace::OnWrite;
   const size_t index = saved.index;
@@ -45,7 +46,7 @@ std::pair<SavedPlace, std::string> place_of(const Partition::Saved& saved, const
 
 // Lists the tensors that the call's node saves, and describes them.
 std::string choose_saved(const Partition& parts, const Recorder& recorder,
-                         const Leftovers& leftovers, size_t forward_outputs,
+                         const TracedLeftovers& leftovers, size_t forward_outputs,
                          std::vector<SavedPlace>& places) {
   std::vector<std::string> lines;
   for (const Partition::Saved& saved : parts.saved) {
@@ -70,7 +71,7 @@ std::string choose_saved(const Partition& parts, const Recorder& recorder,
 
 }  // namespace
 
-std::string compile_call(Recorder& recorder, const Leftovers& leftovers, TensorSpan kept,
+std::string compile_call(Recorder& recorder, const TracedLeftovers& leftovers, TensorSpan kept,
                          const TracedBackward& backward, CompiledCall& call) {
   Tensors outputs;
   std::vector<OutputPlacement> placements;

@@ -6,17 +6,17 @@
 namespace upslope::jit {
 namespace {
 
-Tensor make_product(const Product& product, Tensor tensor, const DimBindings& sizes) {
-  using Relation = Product::Relation;
-  if (product.relation == Relation::itself) return tensor;
-  const GradMode mode(product.relation == Relation::view && product.requires_grad);
+Tensor make_leftover(const Leftover& leftover, Tensor tensor, const DimBindings& sizes) {
+  using Relation = Leftover::Relation;
+  if (leftover.relation == Relation::itself) return tensor;
+  const GradMode mode(leftover.relation == Relation::view && leftover.requires_grad);
   DimBindings bindings = DimBindings::inside(sizes);
   const Tensor base = tensor;
-  for (const auto& [op, attrs] : product.steps)
+  for (const auto& [op, attrs] : leftover.steps)
     tensor = call_one(*op, {tensor}, attrs.bound(bindings));
-  if (product.relation == Relation::view) return tensor;
+  if (leftover.relation == Relation::view) return tensor;
   tensor = alias_of(tensor);
-  if (product.is_differentiable && product.is_shared) {
+  if (leftover.is_differentiable && leftover.is_shared) {
     // As for a Function, a recorded write to it would bypass the node.
     static const auto origin = std::make_shared<const std::string>("was returned by jitted code");
     set_base(tensor, base);
@@ -82,22 +82,23 @@ Results CompiledCall::deliver(TensorSpan inputs, TensorSpan operands, Tensors ou
     }
   }
 
-  made.resize(products.size());
-  for (size_t i = 0; i < products.size(); ++i) {
-    const Product& product = products[i];
+  made.resize(leftovers.size());
+  for (size_t i = 0; i < leftovers.size(); ++i) {
+    const Leftover& leftover = leftovers[i];
     Tensor& tensor = made[i];
     if (tensor.defined()) {
-      if (product.is_differentiable) node->describe_output(tensor);
+      if (leftover.is_differentiable) node->describe_output(tensor);
       continue;
     }
-    const bool is_input = product.base == Product::Base::input;
-    const TensorSpan bases = is_input                                ? inputs
-                             : product.base == Product::Base::output ? outputs
-                                                                     : made;
-    tensor = make_product(product, bases[product.index], sizes);
-    if (!product.is_differentiable) continue;
+    const bool is_input = leftover.base == Leftover::Base::input;
+    const TensorSpan bases = is_input                                  ? inputs
+                             : leftover.base == Leftover::Base::output ? outputs
+                                                                       : made;
+    tensor = make_leftover(leftover, bases[leftover.index], sizes);
+    if (!leftover.is_differentiable) continue;
     autograd::set_history(tensor, node->add_output(tensor));
-    if (is_input && product.relation == Product::Relation::itself) ++tensor.impl().recorded_writes;
+    if (is_input && leftover.relation == Leftover::Relation::itself)
+      ++tensor.impl().recorded_writes;
   }
 
   for (const Effect& effect : effects) {
@@ -108,7 +109,7 @@ Results CompiledCall::deliver(TensorSpan inputs, TensorSpan operands, Tensors ou
   }
   Results delivered{.form = form};
   if (!result_sizes.empty()) delivered.sizes = DimBindings::inside(sizes).apply(result_sizes);
-  for (const size_t product : results) delivered.tensors.push_back(made[product]);
+  for (const size_t leftover : results) delivered.tensors.push_back(made[leftover]);
   return delivered;
 }
 

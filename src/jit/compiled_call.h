@@ -7,9 +7,9 @@
 namespace upslope::jit {
 
 // How to make a tensor that the call leaves behind: a result, or an input's new grad() or data.
-struct Product {
-  // It starts from an input, an output of the graph, or an earlier product.
-  enum class Base : uint8_t { input, output, product };
+struct Leftover {
+  // It starts from an input, an output of the graph, or an earlier leftover.
+  enum class Base : uint8_t { input, output, leftover };
   enum class Relation : uint8_t {
     itself,
     view,   // `steps` are applied as operators, and autograd records them
@@ -22,16 +22,16 @@ struct Product {
   std::vector<ViewStep> steps;
   bool requires_grad = false;
   bool is_differentiable = false;  // it is an output of the call's node
-  bool is_shared = false;          // an input or another product lies in its memory
+  bool is_shared = false;          // an input or another leftover lies in its memory
 };
 
 // What a call does to an input, besides writing to its elements.
 struct Effect {
   size_t input = 0;
   std::optional<bool> requires_grad;
-  std::optional<size_t> data;  // a product
+  std::optional<size_t> data;  // a leftover
   bool replaces_grad = false;
-  std::optional<size_t> grad;  // a product; unset to leave none
+  std::optional<size_t> grad;  // a leftover; unset to leave none
 };
 
 // A tensor that the call's node saves.
@@ -54,16 +54,16 @@ struct CompiledCall {
   std::vector<Replayed> replayed;
   Dim draws = 0;
   std::unique_ptr<CompiledGraph> forward;
-  std::vector<Device*> output_devices;  // of the first outputs, which products start from
+  std::vector<Device*> output_devices;  // of the first outputs, which leftovers start from
 
-  std::vector<Product> products;
-  std::vector<size_t> results;  // products
+  std::vector<Leftover> leftovers;
+  std::vector<size_t> results;  // leftovers
   std::shared_ptr<const void> form;
   Shape result_sizes;
   std::vector<Effect> effects;
 
-  // Null if no product is differentiable. The node's inputs are the signature's `graded` ones, and
-  // its outputs the differentiable products.
+  // Null if no leftover is differentiable. The node's inputs are the signature's `graded` ones, and
+  // its outputs the differentiable leftovers.
   std::shared_ptr<const CompiledBackward> backward;
   std::vector<size_t> graded;
   std::vector<SavedPlace> saved;  // backward's inputs, and then those that are only checked
@@ -71,7 +71,7 @@ struct CompiledCall {
   // `inputs` and `sizes` are from Signature::match.
   Results run(TensorSpan inputs, DimBindings& sizes) const;
   // The second half of that: makes the results from forward's operands and outputs, and applies the
-  // effects. A product that is defined in `made` is used as it is.
+  // effects. A leftover that is defined in `made` is used as it is.
   Results deliver(TensorSpan inputs, TensorSpan operands, Tensors outputs, const DimBindings& sizes,
                   Tensors made = {}) const;
 

@@ -4,6 +4,7 @@
 
 #include "compiler/rewriter.h"
 #include "compiler/traced.h"
+#include "compiler/traced/lifetimes.h"
 #include "core/error.h"
 #include "core/host_memory.h"
 #include "ops/control.h"
@@ -111,7 +112,7 @@ Tensors CompiledGraph::run_in_stages(TensorSpan inputs, DimBindings& sizes) cons
 std::vector<std::string> CompiledGraph::describe() const {
   std::vector<std::string> lines;
   for (const Node& node : graph_->nodes) {
-    if (node.op->view != nullptr || node.outputs.empty()) continue;
+    if (is_view(node) || node.outputs.empty()) continue;
     std::vector<std::string> types;
     for (const ValueId id : node.outputs) {
       const auto& [dtype, shape] = graph_->values[id].type;

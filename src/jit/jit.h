@@ -23,7 +23,7 @@
 //   trace              one first call, from tracing to running
 //   recorder           the hooks; memory and strided_view follow views and writes for it
 //   sizes, signature   what a trace assumes
-//   products           what a traced call has left behind
+//   leftovers          what a traced call has left behind
 //   compile            from the trace to the graphs of forward and backward
 //   compiled_call, compiled_backward, compiled_graph   what later calls run
 #pragma once

@@ -161,9 +161,8 @@ void Recorder::write(const Tensor& target, const Tensor& value) {
 // The graph runs on one device, so a copy to another is no node of it.
 Tensor Recorder::copy_to(Device& target, const Tensor& tensor) {
   use_device(target);
-  const Layout& layout = region_of(tensor).layout;
-  Tensor copy = add_pending(dense_layout(layout.dtype, layout.sizes, axis_order(layout)), target,
-                            value_of(tensor));
+  const Layout layout = dense_like(region_of(tensor).layout);
+  Tensor copy = add_pending(layout, target, value_of(tensor));
   inherit_independence(copy, {&tensor, 1});
   return copy;
 }

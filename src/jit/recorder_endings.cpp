@@ -26,17 +26,15 @@ Tensor Recorder::add_gradient(const Tensor& result, size_t index) {
   const JitScope unseen(nullptr);
   const Layout& layout = layout_of(result);
   const Tensor example = expand(zeros({}, layout.dtype), to_shape(layout.sizes));
-  return add_pending(dense_layout(layout.dtype, layout.sizes, axis_order(layout)),
-                     device_of(result),
+  return add_pending(dense_like(layout), device_of(result),
                      add_feed(backward, {Feed::Kind::gradient, index}, example, shape));
 }
 
 Tensor Recorder::pass_through(const Op& op, const Tensor& tensor) {
   const Tensor value = value_of(tensor);
-  const Layout& layout = tensor.impl().layout;
   const BuildingScope building(builder_);
-  return add_pending(dense_layout(layout.dtype, layout.sizes, axis_order(layout)),
-                     device_of(tensor), builder_.record(op, {&value, 1}, {})[0]);
+  return add_pending(dense_like(tensor.impl().layout), device_of(tensor),
+                     builder_.record(op, {&value, 1}, {})[0]);
 }
 
 Tensor Recorder::forward_value(Memory& memory) {

@@ -65,7 +65,7 @@ class Tracing {
     results_ = host_.call();
     if (recorder_.is_flushed) return false;
     if (!recorder_.refusal.message().empty()) throw Error(recorder_.refusal.message());
-    leftovers_ = find_products(recorder_, results_->tensors, *call_);
+    leftovers_ = find_leftovers(recorder_, results_->tensors, *call_);
     if (is_grad_enabled() != recorder_.signature.is_grad_enabled)
       leftovers_.obstacle = "it leaves grad mode changed";
     for (const Dim size : results_->sizes) {
@@ -81,12 +81,12 @@ class Tracing {
     return !trace_.obstacle.empty();
   }
 
-  // Runs a backward pass from the differentiable products to the inputs, on gradients that are
+  // Runs a backward pass from the differentiable leftovers to the inputs, on gradients that are
   // inputs of the graph. False if that fails, and the call must keep its eager history.
   bool trace_backward() {
     Tensors outputs;
-    for (size_t i = 0; i < call_->products.size(); ++i) {
-      if (call_->products[i].is_differentiable) outputs.push_back(leftovers_.tensors[i]);
+    for (size_t i = 0; i < call_->leftovers.size(); ++i) {
+      if (call_->leftovers[i].is_differentiable) outputs.push_back(leftovers_.tensors[i]);
     }
     backward_.seed_count = outputs.size();
     if (outputs.empty()) return true;
@@ -179,7 +179,8 @@ class Tracing {
     if (trace_.obstacle.empty()) trace_.obstacle = leftovers_.obstacle;
     call_->form = results_->form;
     call_->result_sizes = results_->sizes;
-    for (const Tensor& tensor : leftovers_.tensors) products_.emplace_back(tensor.shared_impl());
+    for (const Tensor& tensor : leftovers_.tensors)
+      left_tensors_.emplace_back(tensor.shared_impl());
     recorder_.restore_inputs();
     is_restored_ = true;
     results_.reset();
@@ -222,13 +223,13 @@ class Tracing {
     }
     Tensors inputs;
     for (const TracedInput& input : recorder_.inputs) inputs.push_back(input.tensor);
-    // A product that the function has also kept must stay that very tensor.
+    // A leftover that the function has also kept must stay that very tensor.
     Tensors made;
-    for (size_t i = 0; i < products_.size(); ++i) {
-      const Product& product = call_->products[i];
+    for (size_t i = 0; i < left_tensors_.size(); ++i) {
+      const Leftover& leftover = call_->leftovers[i];
       const bool is_input =
-          product.base == Product::Base::input && product.relation == Product::Relation::itself;
-      made.push_back(is_input ? Tensor() : Tensor(products_[i].lock()));
+          leftover.base == Leftover::Base::input && leftover.relation == Leftover::Relation::itself;
+      made.push_back(is_input ? Tensor() : Tensor(left_tensors_[i].lock()));
     }
     return call_->deliver(inputs, feeds, std::move(outputs), sizes, std::move(made));
   }
@@ -238,8 +239,8 @@ class Tracing {
   Trace trace_;
   std::unique_ptr<CompiledCall> call_ = std::make_unique<CompiledCall>();
   std::optional<Results> results_;  // the function's own, with their eager history
-  Leftovers leftovers_;
-  std::vector<std::weak_ptr<TensorImpl>> products_;
+  TracedLeftovers leftovers_;
+  std::vector<std::weak_ptr<TensorImpl>> left_tensors_;
   std::vector<std::pair<Memory*, Tensor>> kept_;
   bool is_restored_ = false;
   TracedBackward backward_;

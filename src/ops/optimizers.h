@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "kernels/program.h"
 #include "ops/dispatch/call.h"
 
 namespace upslope {
@@ -11,9 +12,27 @@ namespace upslope {
 // be float32: squared gradients underflow in float16, and running averages stall in bfloat16.
 using ParameterStates = std::vector<std::vector<Tensor>>;
 
-// The steps below return the numbers in their formulas, which follow from the options. Jitted code
-// takes those as an input, so that a new rate needs no new trace: it asks for them with no states,
-// and passes `numbers`, a float64 matrix with such a row for each parameter, to use in their place.
+// One step, as assignments to a parameter and its state. Each sees those before it.
+class Update {
+ public:
+  explicit Update(int operands) : operands_(operands) {}
+
+  // An input rather than a constant, so that a GPU compiles the program once.
+  Expr number(double value);
+  void assign(int operand, const Expr& value) { formulas_.emplace_back(operand, value); }
+
+  // Jitted code takes these as an input, so that a new rate needs no new trace.
+  const std::vector<double>& numbers() const { return numbers_; }
+  // `given_numbers` replaces them: a float64 matrix, with a row for each parameter.
+  void apply(const ParameterStates& states, const Tensor& given_numbers = {}) const;
+
+ private:
+  void check(const std::vector<Tensor>& state) const;
+
+  int operands_;
+  std::vector<double> numbers_;
+  std::vector<std::pair<int, Expr>> formulas_;
+};
 
 struct SgdOptions {
   double rate = 0;
@@ -24,8 +43,7 @@ struct SgdOptions {
   bool maximizes = false;
   bool is_first = false;
 };
-std::vector<double> sgd_step(const ParameterStates& states, const SgdOptions& options,
-                             const Tensor& numbers = {});
+Update sgd_update(const SgdOptions& options);
 
 struct AdamOptions {
   double rate = 0;
@@ -38,7 +56,6 @@ struct AdamOptions {
   bool maximizes = false;
   double step = 1;
 };
-std::vector<double> adam_step(const ParameterStates& states, const AdamOptions& options,
-                              const Tensor& numbers = {});
+Update adam_update(const AdamOptions& options);
 
 }  // namespace upslope

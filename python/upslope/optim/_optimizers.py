@@ -187,6 +187,11 @@ def _replayed_group(group: Group) -> Group:
     return dict(group) if _replay.tracing.get().reads_rate else group
 
 
+def _without_rate(group: Group) -> Group:
+    """The options for a trace, which gets the rate as an input and must not read it."""
+    return group | {"lr": 0.0}
+
+
 class SGD(Optimizer):
     """Stochastic gradient descent, with optional momentum.
 
@@ -248,7 +253,7 @@ class SGD(Optimizer):
 
         def next_numbers() -> list[list[float]]:
             prepare()
-            return [self._step_tensors(options, is_first, [])] * len(parameters)
+            return [self._update(options, is_first).numbers] * len(parameters)
 
         if is_replayed:
             numbers = _replay.replay(next_numbers, states if is_first else ())
@@ -257,14 +262,15 @@ class SGD(Optimizer):
         operands = [[parameter, parameter.grad] for parameter in parameters]
         for tensors, state in zip(operands, states, strict=False):
             tensors.append(state["momentum_buffer"])
-        self._step_tensors(group, is_first, operands, numbers)
+        self._update(_without_rate(group) if is_replayed else group, is_first).apply(
+            operands, numbers
+        )
 
     @staticmethod
-    def _step_tensors(group: Group, is_first: bool, states: Any, numbers: Any = None) -> Any:
+    def _update(group: Group, is_first: bool) -> _core._Update:
         names = "momentum", "dampening", "weight_decay", "nesterov", "maximize"
-        rate = float(group["lr"]) if numbers is None else 0.0
         options = {name: group[name] for name in names}
-        return _core._sgd_step(states, rate, is_first=is_first, numbers=numbers, **options)
+        return _core._sgd_update(float(group["lr"]), is_first=is_first, **options)
 
 
 class Adam(Optimizer):
@@ -338,33 +344,25 @@ class Adam(Optimizer):
 
             def next_numbers() -> list[list[float]]:
                 steps = count_steps()
-                rows = {step: self._step_tensors(options, step, []) for step in set(steps)}
+                rows = {step: self._update(options, step).numbers for step in set(steps)}
                 return [rows[step] for step in steps]
 
             numbers = _replay.replay(next_numbers, states)
-            self._step_tensors(group, 1, operands(), numbers)
+            self._update(_without_rate(group), 1).apply(operands(), numbers)
             return
         by_step = defaultdict(list)
         for step, tensors in zip(count_steps(), operands(), strict=True):
             by_step[step].append(tensors)
         for step, listed in by_step.items():
-            self._step_tensors(group, step, listed)
+            self._update(group, step).apply(listed)
 
     @staticmethod
-    def _step_tensors(group: Group, step: int, states: Any, numbers: Any = None) -> Any:
+    def _update(group: Group, step: int) -> _core._Update:
         options = {name: group[name] for name in ("eps", "weight_decay", "amsgrad", "maximize")}
         beta1, beta2 = group["betas"]
         decoupled = group["decoupled_weight_decay"]
-        return _core._adam_step(
-            states,
-            float(group["lr"]) if numbers is None else 0.0,
-            beta1,
-            beta2,
-            decoupled=decoupled,
-            step=step,
-            numbers=numbers,
-            **options,
-        )
+        rate = float(group["lr"])
+        return _core._adam_update(rate, beta1, beta2, decoupled=decoupled, step=step, **options)
 
 
 class AdamW(Adam):

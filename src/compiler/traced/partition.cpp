@@ -73,10 +73,6 @@ class Partitioner {
   double words_of(ValueId id) const {
     return words_in(graph_.values[id].type.shape, graph_.values[id].type.dtype);
   }
-  ValueId base_of(ValueId id) const {
-    const Node* node = uses_.producer(id);
-    return node != nullptr && is_view(*node) ? base_of(node->inputs[0]) : id;
-  }
   std::optional<size_t> input_index(ValueId id) const {
     if (uses_.producer(id) != nullptr) return std::nullopt;
     return std::ranges::find(graph_.inputs, id) - graph_.inputs.begin();
@@ -129,6 +125,7 @@ class Partitioner {
   // The gradient of a maximum looks for the elements that equal it, and two kernels may round a
   // quotient differently.
   void find_compared_quotients() {
+    const Lifetimes lifetimes(graph_);
     std::vector<bool> has_quotient(graph_.values.size());
     is_compared_quotient_.resize(graph_.values.size());
     for (const Node& node : graph_.nodes) {
@@ -136,7 +133,7 @@ class Partitioner {
       if (node.op == &kReduceOp) {
         const Reduction kind = reduce_options(node.attrs).kind;
         if (kind != Reduction::sum && kind != Reduction::mean && has_quotient[node.inputs[0]])
-          is_compared_quotient_[base_of(node.inputs[0])] = true;
+          is_compared_quotient_[lifetimes.base_of(node.inputs[0])] = true;
         continue;
       }
       has_quotient[node.outputs[0]] =

@@ -1,4 +1,4 @@
-#include "jit/products.h"
+#include "jit/leftovers.h"
 
 #include <algorithm>
 
@@ -7,8 +7,8 @@
 namespace upslope::jit {
 namespace {
 
-using Base = Product::Base;
-using Relation = Product::Relation;
+using Base = Leftover::Base;
+using Relation = Leftover::Relation;
 
 // How many tensors in the storage are saved such that a write to them is an error.
 int checked_saves(const Storage& storage) {
@@ -16,16 +16,16 @@ int checked_saves(const Storage& storage) {
   return storage.saves - static_cast<int>(std::ranges::count_if(storage.snapshots, is_live));
 }
 
-class ProductFinder {
+class LeftoverFinder {
  public:
-  ProductFinder(Recorder& recorder, CompiledCall& call) : recorder_(recorder), call_(call) {}
+  LeftoverFinder(Recorder& recorder, CompiledCall& call) : recorder_(recorder), call_(call) {}
 
-  Leftovers find(TensorSpan results) {
+  TracedLeftovers find(TensorSpan results) {
     for (const Tensor& result : results) call_.results.push_back(add(result));
     for (size_t i = 0; i < recorder_.inputs.size(); ++i) compare_input(i);
     put_views_last();
-    for (const Tensor& tensor : found_.tensors) ++products_in_[recorder_.region_of(tensor).memory];
-    for (const Tensor& tensor : found_.tensors) call_.products.push_back(describe(tensor));
+    for (const Tensor& tensor : found_.tensors) ++leftovers_in_[recorder_.region_of(tensor).memory];
+    for (const Tensor& tensor : found_.tensors) call_.leftovers.push_back(describe(tensor));
     return std::move(found_);
   }
 
@@ -44,8 +44,8 @@ class ProductFinder {
       return !tensor.impl().base || recorder_.find_input(&tensor.impl()) != nullptr;
     });
     for (size_t i = 0; i < unordered.size(); ++i) positions_[&found_.tensors[i].impl()] = i;
-    const auto renumber = [&](size_t& product) {
-      product = positions_[&unordered[product].impl()];
+    const auto renumber = [&](size_t& leftover) {
+      leftover = positions_[&unordered[leftover].impl()];
     };
     std::ranges::for_each(call_.results, renumber);
     for (Effect& effect : call_.effects) {
@@ -94,23 +94,24 @@ class ProductFinder {
   }
 
   // A view whose history follows from its base's can be taken again, just as eager code took it.
-  std::optional<Product> describe_as_view(const TensorImpl& view, const Region& region) {
+  std::optional<Leftover> describe_as_view(const TensorImpl& view, const Region& region) {
     if (!view.base || view.view_origin) return std::nullopt;
-    const auto from = [&](Base base, size_t index, const Region& source) -> std::optional<Product> {
+    const auto from = [&](Base base, size_t index,
+                          const Region& source) -> std::optional<Leftover> {
       std::optional<std::vector<ViewStep>> steps = region.steps_from(source);
       if (!steps || depends_on_data(*steps)) return std::nullopt;
-      return Product{
+      return Leftover{
           .base = base, .index = index, .relation = Relation::view, .steps = *std::move(steps)};
     };
     for (size_t i = 0; region.memory->input && i < recorder_.inputs.size(); ++i) {
       const TracedInput& input = recorder_.inputs[i];
       if (input.tensor.shared_impl() != view.base && input.tensor.impl().base != view.base)
         continue;
-      if (std::optional<Product> product = from(Base::input, i, *input.region)) return product;
+      if (std::optional<Leftover> leftover = from(Base::input, i, *input.region)) return leftover;
     }
     const auto base = positions_.find(view.base.get());
     if (base == positions_.end()) return std::nullopt;
-    return from(Base::product, base->second, recorder_.region_of(found_.tensors[base->second]));
+    return from(Base::leftover, base->second, recorder_.region_of(found_.tensors[base->second]));
   }
 
   bool depends_on_data(const std::vector<ViewStep>& steps) const {
@@ -118,7 +119,7 @@ class ProductFinder {
         steps, [&](const ViewStep& step) { return recorder_.sizes.depends_on_data(step.attrs); });
   }
 
-  Product describe(const Tensor& tensor) {
+  Leftover describe(const Tensor& tensor) {
     const TensorImpl& impl = tensor.impl();
     if (const TracedInput* input = recorder_.find_input(&impl)) {
       const auto same =
@@ -134,26 +135,26 @@ class ProductFinder {
           "outside");
     }
     Region& region = recorder_.region_of(tensor);
-    if (std::optional<Product> view = describe_as_view(impl, region)) {
+    if (std::optional<Leftover> view = describe_as_view(impl, region)) {
       view->requires_grad = requires_grad;
       return *std::move(view);
     }
     Memory& memory = *region.memory;
-    Product product{.relation = Relation::alias,
-                    .steps = region.steps_from(memory.whole()).value_or(std::vector<ViewStep>()),
-                    .is_differentiable = requires_grad,
-                    .is_shared = memory.input || products_in_[&memory] > 1};
-    const bool is_from_data = depends_on_data(product.steps);
-    if (is_from_data && product.is_shared)
+    Leftover leftover{.relation = Relation::alias,
+                      .steps = region.steps_from(memory.whole()).value_or(std::vector<ViewStep>()),
+                      .is_differentiable = requires_grad,
+                      .is_shared = memory.input || leftovers_in_[&memory] > 1};
+    const bool is_from_data = depends_on_data(leftover.steps);
+    if (is_from_data && leftover.is_shared)
       recorder_.refusal.raise("it returns a view whose size depends on data; return a clone");
     if (memory.input) {
-      product.base = Base::input;
-      product.index = *memory.input;
-      return product;
+      leftover.base = Base::input;
+      leftover.index = *memory.input;
+      return leftover;
     }
     // If it is all of its memory, in some order, the graph can compute it as it is.
     const bool stands_alone =
-        !product.is_shared &&
+        !leftover.is_shared &&
         (is_from_data || (region.layout.count() == memory.whole().layout.count() &&
                           !region.layout.repeats_elements()));
     Region& computed = stands_alone ? region : memory.whole();
@@ -163,17 +164,17 @@ class ProductFinder {
           {recorder_.value_of(computed), &computed, checked_saves(*impl.storage) > 0});
       call_.output_devices.push_back(&device_of(tensor));
     }
-    product.index = entry->second;
-    if (&computed == &region) product.steps.clear();
-    if (&computed == &region && is_new) product.relation = Relation::itself;
-    return product;
+    leftover.index = entry->second;
+    if (&computed == &region) leftover.steps.clear();
+    if (&computed == &region && is_new) leftover.relation = Relation::itself;
+    return leftover;
   }
 
   Recorder& recorder_;
   CompiledCall& call_;
-  Leftovers found_;
+  TracedLeftovers found_;
   std::map<const TensorImpl*, size_t> positions_;  // in found_.tensors
-  std::map<const Memory*, int> products_in_;
+  std::map<const Memory*, int> leftovers_in_;
   std::map<const Memory*, size_t> output_of_;
   std::set<const TensorImpl*>
       rewritten_;  // the inputs to which a recorded write gave a new history
@@ -182,8 +183,8 @@ class ProductFinder {
 
 }  // namespace
 
-Leftovers find_products(Recorder& recorder, TensorSpan results, CompiledCall& call) {
-  return ProductFinder(recorder, call).find(results);
+TracedLeftovers find_leftovers(Recorder& recorder, TensorSpan results, CompiledCall& call) {
+  return LeftoverFinder(recorder, call).find(results);
 }
 
 }  // namespace upslope::jit

@@ -6,11 +6,11 @@
 
 namespace upslope::jit {
 
-struct Leftovers {
-  // One for each of the call's products. They keep the eager graph alive.
+struct TracedLeftovers {
+  // One for each of the call's leftovers. They keep the eager graph alive.
   Tensors tensors;
 
-  // The graph's first outputs, which products start from.
+  // The graph's first outputs, which leftovers start from.
   struct Output {
     Tensor value;
     Region* region = nullptr;
@@ -25,7 +25,7 @@ struct Leftovers {
   std::string obstacle;
 };
 
-// Fills in the call's products, results, effects and output devices.
-Leftovers find_products(Recorder& recorder, TensorSpan results, CompiledCall& call);
+// Fills in the call's leftovers, results, effects and output devices.
+TracedLeftovers find_leftovers(Recorder& recorder, TensorSpan results, CompiledCall& call);
 
 }  // namespace upslope::jit
