@@ -9,7 +9,6 @@ function(set_kernel_flags target)
     # These loops are vectorised and unrolled by hand, so -O3 would only triple their build time.
     set(loops ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../src/kernels/cpu/elementwise)
     set_source_files_properties(${loops}/paired_loops.cpp ${loops}/scalar_loops.cpp
-                                ${loops}/../fused/strip_machine.cpp
                                 PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
   endif()
 endfunction()

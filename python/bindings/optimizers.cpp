@@ -8,7 +8,7 @@ namespace upslope::python {
 namespace {
 
 void apply_update(const Update& update, const ParameterStates& states,
-           const std::optional<Tensor>& numbers) {
+                  const std::optional<Tensor>& numbers) {
   // A step writes beneath autograd, which must first copy what it has saved with writes allowed.
   for (const std::vector<Tensor>& state : states) {
     if (!state.empty()) autograd::take_snapshots(state[0].impl().storage);

@@ -39,7 +39,6 @@ struct Cursor {
   std::byte* scratch = nullptr;
   SmallVector<std::byte*, 128> starts;  // of each value, at the first tile
   SmallVector<std::byte*, 128> tiles;   // and at this one
-  SmallVector<std::byte*, 64> places;   // for the strip machine
 };
 
 class FusedKernel final : public Kernel {
@@ -51,7 +50,6 @@ class FusedKernel final : public Kernel {
         places_(code, tiling_, problem.compute),
         item_(static_cast<int64_t>(item_size(problem.compute))),
         slots_(std::min<int64_t>(max_threads(), tiling_.tasks)),
-        machine_(strip_machine(problem.compute)),
         scratch_bytes_(places_.scratch_bytes) {
     add_passes(code, problem.compute);
     for (size_t id = 0; id < values_.size(); ++id) {
@@ -94,7 +92,6 @@ class FusedKernel final : public Kernel {
             assemble(rest.first(count), prefetches[first.pass], code, tiling_, places_, compute);
         scratch_bytes_ =
             std::max(scratch_bytes_, places_.scratch_bytes + pass.strips.scratch_bytes);
-        max_places_ = std::max(max_places_, pass.strips.places.size());
       } else if (first.kind == Kind::reduce) {
         pass.reduce = reduce_loops(first.reduction, compute);
       } else {
@@ -146,7 +143,6 @@ class FusedKernel final : public Kernel {
               : (index < inputs ? launch.inputs[index] : launch.outputs[index - inputs]).host());
     }
     cursor.tiles = cursor.starts;
-    cursor.places.resize(max_places_);
     run_stages(0, 1, cursor, true);
 
     const int64_t first = task * tiling_.blocks_per_task;
@@ -212,7 +208,7 @@ class FusedKernel final : public Kernel {
       const int64_t rows = (operation.covers & kRows) != 0 ? cursor.rows : 1;
       const int64_t columns = (operation.covers & kColumns) != 0 ? cursor.columns : 1;
       if (operation.runs_on_strips()) {
-        run_strips(pass.strips, cursor, rows, columns);
+        pass.strips.run(cursor.tiles.data(), cursor.scratch + places_.scratch_bytes, rows, columns);
       } else if (operation.kind == Kind::reduce) {
         reduce(pass, cursor, is_first_tile);
       } else {
@@ -222,15 +218,6 @@ class FusedKernel final : public Kernel {
                   tile_of(operation.results[0], cursor), rows, columns);
       }
     }
-  }
-
-  void run_strips(const StripPass& pass, Cursor& cursor, int64_t rows, int64_t columns) const {
-    std::byte* const strips = cursor.scratch + places_.scratch_bytes;
-    std::byte** place = cursor.places.data();
-    for (const auto& [value, offset] : pass.places)
-      *place++ = (value < 0 ? strips : cursor.tiles[value]) + offset;
-    if (columns == pass.dense_columns) columns *= std::exchange(rows, 1);
-    machine_(pass.program, cursor.places.data(), rows, columns);
   }
 
   // Along the loops of the tile that the result does not vary along.
@@ -258,10 +245,8 @@ class FusedKernel final : public Kernel {
   std::vector<TileValue> values_;
   Placements places_;
   int64_t item_;
-  int64_t slots_;  // how many tasks may need scratch at once
-  StripMachine machine_;
+  int64_t slots_;          // how many tasks may need scratch at once
   int64_t scratch_bytes_;  // for each of them
-  size_t max_places_ = 0;
   std::vector<Pass> passes_;
   std::vector<size_t> stage_starts_;
   std::vector<size_t> moving_;  // the values whose address differs from tile to tile
@@ -272,7 +257,7 @@ class FusedKernel final : public Kernel {
 
 KernelPtr prepare_fused(const FusedProblem& problem, const Operands& operands) {
   std::optional<FusedTiling> tiling = FusedTiling::of(problem, operands);
-  if (!tiling || strip_machine(problem.compute) == nullptr) return nullptr;
+  if (!tiling) return nullptr;
   TileCode code = lower(problem, operands, *tiling);
   schedule(code, *tiling);
   return std::make_unique<FusedKernel>(problem, operands, *std::move(tiling), code);

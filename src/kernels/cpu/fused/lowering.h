@@ -38,7 +38,7 @@ struct TileOperation {
   std::optional<DType> rounds_to;  // a 16-bit float, for a ScalarOp::input
   Reduction reduction = Reduction::sum;
   double constant = 0;
-  // One pass over a tile is one StripProgram, or else a single operation.
+  // One pass over a tile is one StripPass, or else a single operation.
   int pass = 0;
 
   bool runs_on_strips() const { return kind == Kind::apply || kind == Kind::accumulate; }

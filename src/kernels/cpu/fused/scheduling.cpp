@@ -97,66 +97,6 @@ class Recomputer {
   std::map<std::pair<int, int>, int> repeats_;
 };
 
-// Puts each operation whose result has one reader in its pass just before that reader, where the
-// result can stay in the accumulator.
-class Chainer {
- public:
-  explicit Chainer(TileCode& code)
-      : code_(code), given_(std::exchange(code.operations, {})), readers_(code.values.size()) {}
-
-  void run() {
-    int last_sweep = 0;
-    for (size_t index = 0; index < given_.size(); ++index) {
-      for (const int operand : given_[index].operands) readers_[operand].push_back(index);
-      if (is_sweep(given_[index].stage)) last_sweep = given_[index].stage;
-    }
-    // With one sweep, an output may overwrite an input, so nothing moves past one.
-    std::vector<size_t> outputs_before{0};
-    for (const TileOperation& operation : given_) {
-      const bool is_output =
-          last_sweep == 2 && code_.values[operation.results[0]].home == Home::operand;
-      outputs_before.push_back(outputs_before.back() + (is_output ? 1 : 0));
-    }
-    for (size_t index = 0; index < given_.size(); ++index) {
-      const int result = given_[index].results[0];
-      const std::vector<size_t>& readers = readers_[result];
-      if (code_.values[result].home == Home::strip && readers.size() == 1 &&
-          outputs_before[readers[0]] == outputs_before[index]) {
-        waiting_[result] = &given_[index];
-      } else {
-        add(given_[index]);
-      }
-    }
-  }
-
- private:
-  int weight_of(int value) const {
-    const auto found = waiting_.find(value);
-    if (found == waiting_.end()) return 0;
-    int weight = found->second->op == ScalarOp::mul ? 1 : 2;
-    for (const int operand : found->second->operands) weight += weight_of(operand);
-    return weight;
-  }
-
-  // A lone product comes last, since one instruction can add it. So does the first operand of an
-  // operation that has no reversed form.
-  void add(const TileOperation& operation) {
-    SmallVector<int, 3> operands = operation.operands;
-    std::ranges::reverse(operands);
-    if (operation.op == ScalarOp::add || operation.op == ScalarOp::sub)
-      std::ranges::stable_sort(operands, std::greater(), [&](int id) { return weight_of(id); });
-    for (const int operand : operands) {
-      if (const auto entry = waiting_.extract(operand)) add(*entry.mapped());
-    }
-    code_.operations.push_back(operation);
-  }
-
-  TileCode& code_;
-  const std::vector<TileOperation> given_;
-  std::vector<std::vector<size_t>> readers_;
-  std::map<int, const TileOperation*> waiting_;  // by their results
-};
-
 void find_passes(TileCode& code) {
   std::vector<int> writer(code.values.size(), -1);
   const TileOperation* previous = nullptr;
@@ -188,7 +128,6 @@ void schedule(TileCode& code, const FusedTiling& tiling) {
   order_operations(code);
   Recomputer(code, tiling).run();
   find_passes(code);
-  Chainer(code).run();
 }
 
 }  // namespace upslope::cpu

@@ -1,242 +1,273 @@
 #include "kernels/cpu/fused/strip_pass.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
-#include "kernels/scalar_cost.h"
+#include "kernels/cpu/fused/portable_loops.h"
 
 namespace upslope::cpu {
 namespace {
 
 using Home = TileValue::Home;
 using Kind = TileOperation::Kind;
+using Operations = std::vector<const TileOperation*>;
 
-// What computes a scalar operation when the accumulator holds its first operand, or its second.
-struct Forms {
-  ScalarOp op;
-  StripOp first;
-  std::optional<StripOp> second;
-};
-
-constexpr Forms kForms[] = {
-    {ScalarOp::neg, StripOp::neg},
-    {ScalarOp::abs, StripOp::abs},
-    {ScalarOp::relu, StripOp::relu},
-    {ScalarOp::sqrt, StripOp::sqrt},
-    {ScalarOp::add, StripOp::add, StripOp::add},
-    {ScalarOp::sub, StripOp::sub, StripOp::reversed_sub},
-    {ScalarOp::mul, StripOp::mul, StripOp::mul},
-    {ScalarOp::div, StripOp::div, StripOp::reversed_div},
-    {ScalarOp::minimum, StripOp::minimum},
-    {ScalarOp::maximum, StripOp::maximum},
-    {ScalarOp::eq, StripOp::eq, StripOp::eq},
-    {ScalarOp::ne, StripOp::ne, StripOp::ne},
-    {ScalarOp::lt, StripOp::lt, StripOp::reversed_lt},
-    {ScalarOp::le, StripOp::le, StripOp::reversed_le},
-    {ScalarOp::where, StripOp::select},
-};
-
-// An instruction whose operands are still values.
+// The operations that one loop runs.
 struct Draft {
-  StripOp op;
-  SmallVector<int, 3> operands;
-  int result = -1;
-  ScalarOp called = ScalarOp::input;
+  Operations operations;
+  bool is_native = false;
 };
+
+std::vector<Draft> one_step_each(std::span<const TileOperation> operations) {
+  std::vector<Draft> drafts;
+  for (const TileOperation& operation : operations) drafts.push_back({{&operation}});
+  return drafts;
+}
+
+// Native loops have the even levels, and scalar loops the odd ones. A scalar loop runs as early as
+// it can and the rest as late, so that few results pass through memory. But a result that outlives
+// the strip may overwrite what an earlier operation reads, so none of those moves past it.
+std::vector<Draft> fewest_steps(std::span<const TileOperation> operations, const TileCode& code) {
+  const auto overwrites = [&](const TileOperation& operation) {
+    return operation.kind == Kind::apply && code.values[operation.results[0]].home != Home::strip;
+  };
+  std::vector<int> levels;
+  std::map<int, int> made_at;
+  int highest = 0;
+  for (const TileOperation& operation : operations) {
+    int level = overwrites(operation) ? highest : 0;
+    for (const int operand : operation.operands) level = std::max(level, made_at[operand]);
+    if ((level % 2 == 0) != VectorCode::can_apply(operation.op)) ++level;
+    levels.push_back(made_at[operation.results[0]] = level);
+    highest = std::max(highest, level);
+  }
+  std::map<int, int> first_read;
+  int limit = highest;
+  for (size_t i = operations.size(); i-- > 0;) {
+    const auto read = first_read.find(operations[i].results[0]);
+    if (overwrites(operations[i])) {
+      limit = levels[i];
+    } else if (levels[i] % 2 == 0 && read != first_read.end()) {
+      levels[i] = std::min(read->second, limit) / 2 * 2;
+    }
+    for (const int operand : operations[i].operands) {
+      int& first = first_read.try_emplace(operand, levels[i]).first->second;
+      first = std::min(first, levels[i]);
+    }
+  }
+  std::vector<Draft> drafts;
+  for (int level = 0; level <= highest; ++level) {
+    const size_t start = drafts.size();
+    for (size_t i = 0; i < operations.size(); ++i) {
+      if (levels[i] != level) continue;
+      if (drafts.size() == start || level % 2 == 1) drafts.push_back({.is_native = level % 2 == 0});
+      drafts.back().operations.push_back(&operations[i]);
+    }
+  }
+  return drafts;
+}
 
 class Assembler {
  public:
-  Assembler(const TileCode& code, const Placements& placements, DType compute, int64_t columns)
-      : values_(code.values),
-        placements_(placements.values),
-        compute_(compute),
-        item_(static_cast<int64_t>(item_size(compute))),
-        columns_(columns) {}
+  Assembler(const TileCode& code, const FusedTiling& tiling, const Placements& placements,
+            DType compute, bool has_columns)
+      : code_(code), placements_(placements.values), compute_(compute), has_columns_(has_columns) {
+    pass_.item_bytes = static_cast<int64_t>(item_size(compute));
+    pass_.dense_columns = has_columns ? tiling.columns().chunk : 1;
+  }
 
-  StripPass run(std::span<const TileOperation> operations, std::span<const Prefetch> prefetches) {
-    has_columns_ = (operations[0].covers & kColumns) != 0;
-    pass_.dense_columns = columns_;
-    for (const TileOperation& operation : operations) {
-      for (const int operand : operation.operands) ++readers_[operand];
-    }
-    for (size_t index = 0; index < operations.size(); ++index) {
-      if (index + 1 < operations.size() && add_product(operations[index], operations[index + 1])) {
-        ++index;
-      } else {
-        add(operations[index]);
+  // Nothing if a native loop cannot be had.
+  std::optional<StripPass> run(const std::vector<Draft>& drafts,
+                               std::span<const Prefetch> prefetches) && {
+    for (const Draft& draft : drafts) {
+      for (const TileOperation* operation : draft.operations) {
+        for (const int operand : operation->operands) last_reader_[operand] = &draft;
       }
     }
-    for (const Draft& draft : drafts_) {
-      if (draft.op == StripOp::store) continue;
-      for (const int operand : draft.operands) last_read_[operand] = &draft;
+    const auto shares = share_prefetches(drafts, prefetches);
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      pass_.steps.push_back(drafts[i].is_native ? native_step(drafts[i], shares[i])
+                                                : scalar_step(*drafts[i].operations[0], shares[i]));
+      if (drafts[i].is_native && !pass_.steps.back().native) return std::nullopt;
+      for (const auto& [value, reader] : last_reader_) {
+        if (reader == &drafts[i] && is_temporary(value) && place_of_.contains(value))
+          free_strips_.push_back(place_of_[value]);
+      }
     }
-    for (const Draft& draft : drafts_) encode(draft);
-    add_prefetches(prefetches);
     return std::move(pass_);
   }
 
  private:
+  bool is_temporary(int value) const { return code_.values[value].home == Home::strip; }
+  int64_t item_of(int value) const {
+    return static_cast<int64_t>(item_size(code_.values[value].dtype));
+  }
   // A pass with one value for each row runs along the rows.
   bool is_broadcast(int value) const {
     const Placement& place = placements_[value];
-    return values_[value].home != Home::strip &&
-           (has_columns_ ? place.column_stride : place.row_stride) == 0;
+    return !is_temporary(value) && (has_columns_ ? place.column_stride : place.row_stride) == 0;
   }
 
-  void hold(int value) {
-    if (std::exchange(held_, value) != value) drafts_.push_back({StripOp::load, {value}});
+  int add_place(int value, int64_t offset) {
+    const int64_t row_stride = placements_[value].row_stride;
+    const int64_t item = item_of(value);
+    if (row_stride != (is_broadcast(value) ? 0 : pass_.dense_columns)) pass_.dense_columns = 0;
+    pass_.places.push_back({value, offset, row_stride * item, is_broadcast(value) ? 0 : item});
+    return static_cast<int>(pass_.places.size() - 1);
   }
 
-  // The store is dropped later if every reader finds the value in the accumulator.
-  void finish(int result) {
-    held_ = result;
-    drafts_.push_back({StripOp::store, {result}});
-  }
-
-  // Adds a product to what the accumulator holds, which then need not be stored.
-  bool add_product(const TileOperation& product, const TileOperation& sum) {
-    const int id = product.results[0];
-    const bool is_added = sum.op == ScalarOp::add && std::ranges::count(sum.operands, held_) == 1;
-    const bool is_subtracted = sum.op == ScalarOp::sub && sum.operands[0] == held_;
-    if (product.op != ScalarOp::mul || (!is_added && !is_subtracted) ||
-        values_[id].home != Home::strip || readers_[id] != 1 ||
-        std::ranges::count(sum.operands, id) != 1) {
-      return false;
-    }
-    SmallVector<int, 3> factors = product.operands;
-    if (is_broadcast(factors[0])) std::swap(factors[0], factors[1]);
-    drafts_.push_back({is_added ? StripOp::add_product : StripOp::sub_product, factors});
-    finish(sum.results[0]);
-    return true;
-  }
-
-  void add(const TileOperation& operation) {
-    SmallVector<int, 3> operands = operation.operands;
-    const int result = operation.results[0];
-    if (operation.op == ScalarOp::input) {
-      hold(operands[0]);
-      if (const std::optional<DType> type = operation.rounds_to)
-        drafts_.push_back(
-            {*type == DType::float16 ? StripOp::round_to_float16 : StripOp::round_to_bfloat16});
-      if (operation.kind == Kind::apply) return finish(result);
-      return drafts_.push_back(
-          {is_broadcast(result) ? StripOp::sum_to : StripOp::add_to, {result}});
-    }
-    const Forms* forms = std::ranges::find(kForms, operation.op, &Forms::op);
-    if (forms == std::end(kForms)) {
-      held_ = result;
-      return drafts_.push_back({StripOp::call, operands, result, operation.op});
-    }
-    const bool is_reversed = forms->second && operands[0] != held_ &&
-                             (operands[1] == held_ || is_broadcast(operands[0]));
-    if (is_reversed) std::swap(operands[0], operands[1]);
-    hold(operands[0]);
-    operands.erase(0);
-    drafts_.push_back(operation.op == ScalarOp::mul && operands[0] == held_
-                          ? Draft{StripOp::square}
-                          : Draft{is_reversed ? *forms->second : forms->first, operands});
-    finish(result);
-  }
-
-  uint16_t add_place(const StripPass::Place& place) {
-    const int64_t row_stride = place.value < 0 ? 0 : placements_[place.value].row_stride;
-    const size_t item = place.value < 0 ? 0 : item_size(values_[place.value].dtype);
-    pass_.places.push_back(place);
-    pass_.program.row_bytes.push_back(row_stride * static_cast<int64_t>(item));
-    if (place.value >= 0 && row_stride != (is_broadcast(place.value) ? 0 : columns_))
-      pass_.dense_columns = 0;
-    return pass_.places.size() - 1;
-  }
-
-  uint16_t add_scratch(int64_t bytes) {
-    return add_place({.offset = std::exchange(pass_.scratch_bytes, pass_.scratch_bytes + bytes)});
-  }
-
-  StripOperand operand_of(int value) {
-    const bool is_strip = values_[value].home == Home::strip;
+  int place_of(int value) {
     const auto [entry, is_new] = place_of_.try_emplace(value);
-    if (is_new && is_strip && !free_strips_.empty()) {
-      entry->second = free_strips_.back();
-      free_strips_.pop_back();
-    } else if (is_new) {
-      entry->second = is_strip ? add_scratch(kStripBytes) : add_place({value});
+    if (!is_new) return entry->second;
+    if (!is_temporary(value)) return entry->second = add_place(value, 0);
+    if (free_strips_.empty()) {
+      free_strips_.push_back(static_cast<int>(pass_.places.size()));
+      pass_.places.push_back({.offset = pass_.scratch_bytes});
+      pass_.scratch_bytes += kStripBytes;
     }
-    return {entry->second, is_broadcast(value),
-            is_strip || is_broadcast(value) ? StripOperand::kStays : uint8_t{0}};
+    entry->second = free_strips_.back();
+    free_strips_.pop_back();
+    return entry->second;
   }
 
-  void encode(const Draft& draft) {
-    StripInstruction instruction{.op = draft.op, .function = draft.called};
-    const int first = draft.operands.empty() ? -1 : draft.operands[0];
-    if (draft.op == StripOp::store && values_[first].home == Home::strip &&
-        !last_read_.contains(first))
-      return;
-    if (draft.op == StripOp::sum_to) {
-      instruction.operands[0] = {.place = add_scratch(kStripRows * kAlignment),
-                                 .shift = StripOperand::kStays};
-      pass_.program.sums.push_back({instruction.operands[0].place, operand_of(first).place});
-    } else {
-      for (size_t i = 0; i < draft.operands.size(); ++i)
-        instruction.operands[i] = operand_of(draft.operands[i]);
-    }
-    for (const int operand : draft.operands) {
-      const auto found = last_read_.find(operand);
-      if (values_[operand].home != Home::strip || found == last_read_.end() ||
-          found->second != &draft)
-        continue;
-      free_strips_.push_back(place_of_.at(operand));
-      last_read_.erase(found);
-    }
-    if (draft.op == StripOp::call) {
-      instruction.result = operand_of(draft.result);
-      instruction.loop = scalar_loops(compute_)->plain[static_cast<size_t>(draft.called)];
-      if (values_[draft.result].home == Home::strip && !last_read_.contains(draft.result))
-        free_strips_.push_back(instruction.result.place);
-    }
-    pass_.program.instructions.push_back(instruction);
+  int place_of(const Prefetch& prefetch) {
+    const auto [entry, is_new] = upcoming_.try_emplace(prefetch.value);
+    if (is_new) entry->second = add_place(prefetch.value, prefetch.ahead);
+    return entry->second;
   }
 
-  void add_prefetches(std::span<const Prefetch> prefetches) {
-    std::map<int, uint16_t> places;
-    for (const auto& [value, ahead, quarter] : prefetches) {
-      const auto [entry, is_new] = places.try_emplace(value);
-      if (is_new) entry->second = add_place({value, ahead});
-      const int shift =
-          std::countr_zero(std::max<size_t>(item_ / item_size(values_[value].dtype), 1));
-      pass_.program.prefetches.push_back(
-          {entry->second, static_cast<uint8_t>(shift), static_cast<uint8_t>(quarter)});
-    }
+  // A scalar loop can fetch all of one operand. The native loops share the rest.
+  static std::vector<std::vector<Prefetch>> share_prefetches(const std::vector<Draft>& drafts,
+                                                             std::span<const Prefetch> prefetches) {
+    std::vector<Prefetch> left(prefetches.begin(), prefetches.end());
+    std::vector<std::vector<Prefetch>> shares(drafts.size());
     std::vector<size_t> costs;
-    costs.reserve(pass_.program.instructions.size());
-    for (const StripInstruction& instruction : pass_.program.instructions)
-      costs.push_back(instruction.op == StripOp::call ? 2 * cycles_of(instruction.function) : 1);
-    const std::vector<size_t> shares = share_out(prefetches.size(), costs);
-    for (size_t i = 0; i < shares.size(); ++i) pass_.program.instructions[i].prefetches = shares[i];
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      costs.push_back(drafts[i].is_native ? drafts[i].operations.size() : 0);
+      const auto first = std::ranges::find(left, 0, &Prefetch::quarter);
+      if (drafts[i].is_native || left.end() - first < 4) continue;
+      shares[i] = {*first};
+      left.erase(first, first + 4);
+    }
+    const std::vector<size_t> counts = share_out(left.size(), costs);
+    auto next = left.begin();
+    for (size_t i = 0; i < drafts.size(); next += counts[i++])
+      shares[i].insert(shares[i].end(), next, next + counts[i]);
+    return shares;
   }
 
-  const std::vector<TileValue>& values_;
+  StripPass::Step scalar_step(const TileOperation& operation, std::span<const Prefetch> share) {
+    const int result = operation.results[0];
+    const bool accumulates = operation.kind == Kind::accumulate;
+    StripPass::Step step{
+        .loop = portable_loop(operation, accumulates && is_broadcast(result), compute_),
+        .result = place_of(result),
+        .is_dense = is_temporary(result)};
+    for (const int operand : operation.operands) {
+      step.operands.push_back(place_of(operand));
+      step.is_dense &= is_temporary(operand);
+    }
+    if (accumulates) step.operands.push_back(step.result);
+    if (!share.empty()) step.upcoming = place_of(share[0]);
+    return step;
+  }
+
+  int read(int value, VectorCode& body) {
+    for (const TileOperation& operation : code_.operations) {
+      if (operation.stage > 0) break;
+      if (operation.kind == Kind::constant && operation.results[0] == value)
+        return body.constant(operation.constant);
+    }
+    return body.add(is_broadcast(value) ? VectorOp::broadcast : VectorOp::load, {},
+                    place_of(value));
+  }
+
+  StripPass::Step native_step(const Draft& draft, std::span<const Prefetch> share) {
+    VectorCode body(compute_);
+    std::map<int, int> vectors;
+    for (const TileOperation* operation : draft.operations) {
+      SmallVector<int, 3> operands;
+      for (const int value : operation->operands) {
+        if (!vectors.contains(value)) vectors[value] = read(value, body);
+        operands.push_back(vectors[value]);
+      }
+      const int result = operation->results[0];
+      if (operation->kind == Kind::accumulate && is_broadcast(result)) {
+        body.add(VectorOp::sum, operands, place_of(result));
+        continue;
+      }
+      if (operation->kind == Kind::accumulate) operands.push_back(read(result, body));
+      vectors[result] = operation->kind == Kind::accumulate ? body.add(VectorOp::add, operands)
+                        : operation->rounds_to ? body.round_to(*operation->rounds_to, operands[0])
+                                               : body.apply(operation->op, operands);
+      if (!is_temporary(result) || last_reader_[result] != &draft)
+        body.add(VectorOp::store, {vectors[result]}, place_of(result));
+    }
+    std::vector<LoopPrefetch> prefetches;
+    for (const Prefetch& prefetch : share)
+      prefetches.push_back({place_of(prefetch), item_of(prefetch.value), prefetch.quarter});
+    return {.native = NativeLoop::of(body, prefetches)};
+  }
+
+  const TileCode& code_;
   const std::vector<Placement>& placements_;
   DType compute_;
-  int64_t item_;
-  int64_t columns_;
-  bool has_columns_ = true;
+  bool has_columns_;
   StripPass pass_;
-  std::vector<Draft> drafts_;
-  int held_ = -1;  // the value in the accumulator
-  std::map<int, int> readers_;
-  std::map<int, const Draft*> last_read_;  // from memory
-  std::map<int, uint16_t> place_of_;
-  std::vector<uint16_t> free_strips_;
+  std::map<int, const Draft*> last_reader_;
+  std::map<int, int> place_of_;
+  std::map<int, int> upcoming_;  // the places that are prefetched
+  std::vector<int> free_strips_;
 };
 
+void run_scalar_step(const StripPass::Step& step, const LoopOperand* places, int64_t rows,
+                     int64_t columns) {
+  LoopOperand operands[3];
+  for (size_t i = 0; i < step.operands.size(); ++i) operands[i] = places[step.operands[i]];
+  if (step.is_dense) columns *= std::exchange(rows, 1);
+  const LoopOperand& result = places[step.result];
+  step.loop(operands, {const_cast<std::byte*>(result.data), result.row_bytes, rows, columns},
+            step.upcoming ? places[*step.upcoming].data : nullptr);
+}
+
 }  // namespace
+
+void StripPass::run(std::byte* const* tiles, std::byte* scratch, int64_t rows,
+                    int64_t columns) const {
+  if (columns == dense_columns) columns *= std::exchange(rows, 1);
+  const bool is_one_loop = steps.size() == 1 && steps[0].native;
+  const int64_t capacity = item_bytes == 4 ? kStripBytes / 4 : kStripBytes / 8;
+  const int64_t width = is_one_loop ? columns : std::min(columns, capacity);
+  const int64_t height = is_one_loop ? rows : capacity / width;
+  SmallVector<LoopOperand, 32> strips(places.size());
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += width) {
+      const int64_t strip_rows = std::min(height, rows - row);
+      const int64_t strip_columns = std::min(width, columns - column);
+      LoopOperand* strip = strips.data();
+      for (const auto& [value, offset, row_bytes, column_bytes] : places) {
+        *strip++ =
+            value < 0 ? LoopOperand{scratch + offset, strip_columns * item_bytes, false}
+                      : LoopOperand{tiles[value] + offset + row * row_bytes + column * column_bytes,
+                                    row_bytes, column_bytes == 0};
+      }
+      for (const Step& step : steps) {
+        if (step.native) {
+          step.native->run(strips.data(), strip_rows, strip_columns);
+        } else {
+          run_scalar_step(step, strips.data(), strip_rows, strip_columns);
+        }
+      }
+    }
+  }
+}
 
 StripPass assemble(std::span<const TileOperation> operations, std::span<const Prefetch> prefetches,
                    const TileCode& code, const FusedTiling& tiling, const Placements& placements,
                    DType compute) {
-  const int64_t columns = (operations[0].covers & kColumns) != 0 ? tiling.columns().chunk : 1;
-  return Assembler(code, placements, compute, columns).run(operations, prefetches);
+  const Assembler start(code, tiling, placements, compute, (operations[0].covers & kColumns) != 0);
+  std::optional<StripPass> pass = Assembler(start).run(fewest_steps(operations, code), prefetches);
+  return *(pass ? std::move(pass) : Assembler(start).run(one_step_each(operations), prefetches));
 }
 
 }  // namespace upslope::cpu

@@ -4,7 +4,6 @@
 #include <cstdlib>
 
 #include "kernels/cpu/elementwise/elementwise.h"
-#include "kernels/cpu/fused/strip_machine.h"
 #include "kernels/cpu/movement/pieces.h"
 #include "kernels/loop_nest.h"
 
@@ -21,6 +20,8 @@ constexpr int64_t kMinRunBytes = 1024;
 constexpr int64_t kSmallTile = 64;
 // Shorter rows leave vectors part empty.
 constexpr int64_t kShortRow = 16;
+// What is computed once for each row then fills whole vectors.
+constexpr int64_t kVectorRows = 8;
 // A task's partial sums should be this many times smaller than its share of an input.
 constexpr int64_t kTermsPerPartial = 64;
 // Where a row lies across the vectors, its terms are added one by one, and more would lose
@@ -164,7 +165,7 @@ class Tiler {
     columns.chunk = std::min(columns.size, round_up(ceil_div(columns.size, chunks),
                                                     std::min(width, kStripBytes / item_)));
     const int64_t height = std::max<int64_t>(capacity / columns.chunk, 1);
-    rows.chunk = std::min(rows.size, height < kStripRows ? height : round_up(height, kStripRows));
+    rows.chunk = std::min(rows.size, height < kVectorRows ? height : round_up(height, kVectorRows));
     return length * (is_reduced(columns) ? 1 : columns.chunk) *
                (is_reduced(rows) ? 1 : rows.chunk) <=
            kMaxBlockElements;

@@ -19,6 +19,9 @@ inline constexpr LoopSet kColumns = 1;
 inline constexpr LoopSet kRows = 2;
 inline constexpr LoopSet kTileLoops = kColumns | kRows;
 
+// The most of a value that a pass of several steps works on at once.
+inline constexpr int64_t kStripBytes = 1024;
+
 struct FusedTiling {
   struct Loop {
     int64_t size = 1;
