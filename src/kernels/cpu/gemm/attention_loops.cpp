@@ -20,12 +20,24 @@ HWY_INLINE T* row_of(const Tile& matrix, int64_t row) {
   return reinterpret_cast<T*>(matrix.data) + row * matrix.row_stride;
 }
 
+// Calls visit(start, scores) for each vector that has any of the first `seen` scores. The others in
+// it are -infinity. Rows are padded to whole vectors.
+template <typename T, typename Visit>
+HWY_INLINE void for_each_seen(const T* row, int64_t seen, const Visit& visit) {
+  for_each_vector<T>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    const Vector<T> scores = load(row + i);
+    visit(i, lanes == kLanes<T>
+                 ? scores
+                 : hn::IfThenElse(hn::FirstN(Tag<T>(), lanes), scores, splat(kLowest<T>)));
+  });
+}
+
 template <typename T>
 T max_score(const T* row, int64_t seen) {
   Vector<T> top = splat(kLowest<T>);
   Vector<T> other = top;  // two chains, to hide the latency of Max
-  for_each_vector<T>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    top = hn::Max(std::exchange(other, top), load_first(row + i, lanes, kLowest<T>));
+  for_each_seen(row, seen, [&](int64_t, Vector<T> scores) HWY_ATTR {
+    top = hn::Max(std::exchange(other, top), scores);
   });
   return hn::GetLane(hn::MaxOfLanes(Tag<T>(), hn::Max(top, other)));
 }
@@ -34,11 +46,10 @@ T max_score(const T* row, int64_t seen) {
 template <typename T>
 T exponentiate(T* row, int64_t seen, T max) {
   Vector<T> total = splat<T>(0);
-  for_each_vector<T>(seen, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    const Vector<T> weight =
-        exp_of_nonpositive(hn::Sub(load_first(row + i, lanes, kLowest<T>), splat(max)));
+  for_each_seen(row, seen, [&](int64_t i, Vector<T> scores) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    const Vector<T> weight = exp_of_nonpositive(hn::Sub(scores, splat(max)));
     total = hn::Add(total, weight);
-    store_first(weight, row + i, lanes);
+    store(weight, row + i);
   });
   return hn::GetLane(hn::SumOfLanes(Tag<T>(), total));
 }
@@ -56,7 +67,8 @@ void softmax_numerators(const Tile& scores, int64_t rows, int64_t columns, const
     T* const row = row_of<T>(scores, r);
     const T sum = exponentiate(row, seen[r], static_cast<T>(scales[r]));
     scales[r] = sum > 0 ? 1 / sum : zeroes_nan ? 0 : NAN;
-    std::fill(row + (sum > 0 ? seen[r] : 0), row + columns, 0);
+    const int64_t written = sum > 0 ? (seen[r] + kLanes<T> - 1) / kLanes<T> * kLanes<T> : 0;
+    for (int64_t i = written; i < columns; i += kLanes<T>) store(splat<T>(0), row + i);
   }
 }
 

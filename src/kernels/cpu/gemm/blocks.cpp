@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/threads.h"
 #include "kernels/problems.h"
@@ -64,6 +65,16 @@ int64_t block_columns_for(const TiledProblem& problem) {
                   kBlockColumns);
 }
 
+// About four tasks for each thread, so that work stealing can even out the load. But each block
+// copies the weights that it reads in place, so there the same number for each thread is enough.
+int64_t row_blocks_for_threads(const TiledProblem& problem, int64_t other_blocks) {
+  if (!is_worth_threads(problem)) return 1;
+  const int64_t threads = max_threads();
+  const int64_t plenty = ceil_div(4 * threads, other_blocks);
+  if (problem.op != TileOp::strided_gemm) return plenty;
+  return std::min(plenty, threads / std::gcd(threads, other_blocks));
+}
+
 }  // namespace
 
 int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels) {
@@ -86,10 +97,7 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
   const int64_t rows = std::min(
       {max_block_rows(problem), kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
-  // About four tasks for each thread, so that work stealing can even out the load.
-  const int64_t for_threads = is_worth_threads(problem) ? ceil_div(4 * int64_t{max_threads()},
-                                                                   problem.groups * column_blocks_)
-                                                        : 1;
+  const int64_t for_threads = row_blocks_for_threads(problem, problem.groups * column_blocks_);
   row_blocks_ = std::min(row_tiles_, std::max(for_cache, for_threads));
   const int64_t max_rows = ceil_div(row_tiles_, row_blocks_) * kernels.mr;
   table_bytes_ = round_up(max_rows * problem.taps * int64_t{sizeof(void*)}, kAlignment);

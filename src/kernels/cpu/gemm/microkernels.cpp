@@ -84,7 +84,7 @@ HWY_INLINE void strided_gemm(TileInput& input, const TileOutput& output) {
       rows[row] = input.rows[tap * input.table_stride + row];
     }
     int64_t offset = input.row_offset;
-    for (int64_t left = input.kc; left > 0; --left) {
+    const auto step = [&]() HWY_ATTR UPSLOPE_ALWAYS_INLINE {
       Vector<T> weights[Vectors];
       UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
         weights[vector] = load(at<T>(weight_row, 0) + vector * kLanes<T>);
@@ -99,7 +99,13 @@ HWY_INLINE void strided_gemm(TileInput& input, const TileOutput& output) {
       offset += input_k_stride;
       __builtin_prefetch(prefetch, 0, 2);
       prefetch += prefetch_step;
+    };
+    int64_t left = input.kc;
+    for (; kUnrollsK<T, Rows, Vectors> && left > 1; left -= 2) {
+      step();
+      step();
     }
+    for (; left > 0; --left) step();
   }
   input.prefetch = prefetch;
   write_tile(sums, output);

@@ -53,6 +53,11 @@ HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
   }
 }
 
+// With only 12 multiply-adds for each k, the loop's own instructions cost 2%. Unrolled more than
+// twice, GCC spills the accumulators.
+template <typename W, int Rows, int Vectors>
+inline constexpr bool kUnrollsK = std::is_same_v<W, float> && Rows >= 5 && Vectors == 2;
+
 // A tile's accumulators. Every loop over them is unrolled, so that they stay in registers.
 template <typename T, int Rows, int Vectors>
 struct Accumulators {
@@ -100,7 +105,14 @@ struct Accumulators {
           sum = multiply_add(sum, rows[row] + k, column, weights[column / kLanes<T>]);
         });
       };
-      for (int64_t k = 0; k + Step <= kc; k += Step) step.template operator()<Step>(k);
+      int64_t k = 0;
+      if constexpr (kUnrollsK<W, Rows, Vectors>) {
+        for (; k + 2 <= kc; k += 2) {
+          step.template operator()<1>(k);
+          step.template operator()<1>(k + 1);
+        }
+      }
+      for (; k + Step <= kc; k += Step) step.template operator()<Step>(k);
       if (Step == 2 && kc % 2 != 0) step.template operator()<1>(kc - 1);
     }
     return prefetch;

@@ -46,6 +46,39 @@ HWY_INLINE void copy_rows(const Tile& from, const Tile& to, int64_t rows, int64_
 }
 
 #if HWY_TARGET != HWY_SCALAR
+template <int64_t Side, typename D>
+HWY_INLINE void transpose_square(D tag, hn::Vec<D>* square) {
+  // Parting the even elements from the odd ones rotates the bits of each one's index by a place.
+  // AVX2 is slow to cross between halves of a vector, so there that is done just once, at the end.
+  constexpr bool kKeepsHalves = HWY_TARGET == HWY_AVX2 && Side * sizeof(hn::TFromD<D>) == 32;
+  constexpr int kSpan = kKeepsHalves ? Side / 2 : Side;
+  UPSLOPE_UNROLL
+  for (int round = 1; round < kSpan; round *= 2) {
+    hn::Vec<D> mixed[Side];
+    UPSLOPE_UNROLL
+    for (int i = 0; i < Side / 2; ++i) {
+      if constexpr (kKeepsHalves) {
+        const int first = i / (kSpan / 2) * kSpan + i % (kSpan / 2);
+        mixed[2 * i] = hn::InterleaveLower(tag, square[first], square[first + kSpan / 2]);
+        mixed[2 * i + 1] = hn::InterleaveUpper(tag, square[first], square[first + kSpan / 2]);
+      } else {
+        mixed[i] = hn::ConcatEven(tag, square[2 * i + 1], square[2 * i]);
+        mixed[Side / 2 + i] = hn::ConcatOdd(tag, square[2 * i + 1], square[2 * i]);
+      }
+    }
+    UPSLOPE_UNROLL
+    for (int i = 0; i < Side; ++i) square[i] = mixed[i];
+  }
+  if constexpr (kKeepsHalves) {
+    UPSLOPE_UNROLL
+    for (int i = 0; i < kSpan; ++i) {
+      const hn::Vec<D> top = square[i];
+      square[i] = hn::ConcatLowerLower(tag, square[kSpan + i], top);
+      square[kSpan + i] = hn::ConcatUpperUpper(tag, square[kSpan + i], top);
+    }
+  }
+}
+
 // Copies to rows from columns, in squares. False if not even the smallest fit.
 template <typename T, int64_t Side = std::min<int64_t>(kLanes<T>, 16)>
 HWY_INLINE bool transpose(const Tile& from, const Tile& to, int64_t rows, int64_t columns) {
@@ -64,19 +97,7 @@ HWY_INLINE bool transpose(const Tile& from, const Tile& to, int64_t rows, int64_
       hn::Vec<decltype(tag)> square[Side];
       UPSLOPE_UNROLL
       for (int i = 0; i < Side; ++i) square[i] = hn::LoadU(tag, in + i * from.column_stride);
-      // Parting the even elements from the odd ones rotates the bits of each one's index by a
-      // place.
-      UPSLOPE_UNROLL
-      for (int round = 1; round < Side; round *= 2) {
-        hn::Vec<decltype(tag)> parted[Side];
-        UPSLOPE_UNROLL
-        for (int i = 0; i < Side / 2; ++i) {
-          parted[i] = hn::ConcatEven(tag, square[2 * i + 1], square[2 * i]);
-          parted[Side / 2 + i] = hn::ConcatOdd(tag, square[2 * i + 1], square[2 * i]);
-        }
-        UPSLOPE_UNROLL
-        for (int i = 0; i < Side; ++i) square[i] = parted[i];
-      }
+      transpose_square<Side>(tag, square);
       UPSLOPE_UNROLL
       for (int i = 0; i < Side; ++i) hn::StoreU(square[i], tag, out + i * to.row_stride);
     }
