@@ -328,7 +328,6 @@ TEST(TracedPasses, AWrittenOutLogSumExpKeepsItsInfinitiesAndNaNs) {
   expect_close(run(graph, inputs), written(inputs), 1e-6);
 }
 
-// The kernel multiplies by the two halves of a row's reciprocal.
 TEST(TracedPasses, QuotientsByARowAreThoseOfADivision) {
   const Function divide = [](const Tensors& given) -> Tensors {
     return {given[0] / given[1], 1 / (given[0] / given[1])};

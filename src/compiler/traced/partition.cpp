@@ -13,7 +13,6 @@
 #include "ops/control.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/views.h"
-#include "ops/reduce/reduce.h"
 
 namespace upslope {
 namespace {
@@ -36,7 +35,6 @@ class Partitioner {
         output_of_(graph_.values.size(), -1) {
     find_late_nodes();
     find_forward_nodes();
-    find_compared_quotients();
     // Backward starts by undoing such a reshape, before it has read any size.
     const bool reads_sizes = std::ranges::count(graph_.nodes, &kReadSizesOp, &Node::op) > 0;
     for (int64_t index = 0; index < static_cast<int64_t>(joint.forward_outputs); ++index) {
@@ -122,36 +120,13 @@ class Partitioner {
     });
   }
 
-  // The gradient of a maximum looks for the elements that equal it, and two kernels may round a
-  // quotient differently.
-  void find_compared_quotients() {
-    const Lifetimes lifetimes(graph_);
-    std::vector<bool> has_quotient(graph_.values.size());
-    is_compared_quotient_.resize(graph_.values.size());
-    for (const Node& node : graph_.nodes) {
-      if (is_opaque(node)) continue;
-      if (node.op == &kReduceOp) {
-        const Reduction kind = reduce_options(node.attrs).kind;
-        if (kind != Reduction::sum && kind != Reduction::mean && has_quotient[node.inputs[0]])
-          is_compared_quotient_[lifetimes.base_of(node.inputs[0])] = true;
-        continue;
-      }
-      has_quotient[node.outputs[0]] =
-          std::ranges::any_of(node.inputs, [&](ValueId id) -> bool { return has_quotient[id]; }) ||
-          (!is_view(node) &&
-           std::ranges::count(node.attrs.get<ProgramPtr>("program")->instructions(), ScalarOp::div,
-                              &Instruction::op) > 0);
-    }
-  }
-
   // A reduction is not computed again: fused otherwise, it might round otherwise, and backward may
   // compare what follows from it with a saved maximum.
   double cost_in_backward(const Node& node) const {
     if (is_view(node)) return 0;
     if (!node.op->can_fold) return MinCut::kUncuttable;
     if (!is_forward_node_[index_of(node)]) return 0;
-    if (node.op != &kElementwiseOp || is_compared_quotient_[node.outputs[0]])
-      return MinCut::kUncuttable;
+    if (node.op != &kElementwiseOp) return MinCut::kUncuttable;
     double cost = 0;
     for (const Instruction& instruction : node.attrs.get<ProgramPtr>("program")->instructions())
       cost += cycles_of(instruction.op);
@@ -268,7 +243,6 @@ class Partitioner {
   std::vector<bool> is_late_;
   std::vector<bool> is_late_node_;
   std::vector<bool> is_forward_node_;
-  std::vector<bool> is_compared_quotient_;
   // For each value, forward's output that is a reshape of it, or -1.
   std::vector<int64_t> output_of_;
 };

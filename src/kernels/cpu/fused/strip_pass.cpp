@@ -4,82 +4,27 @@
 #include <map>
 
 #include "kernels/cpu/fused/portable_loops.h"
+#include "kernels/cpu/fused/strip_steps.h"
 
 namespace upslope::cpu {
 namespace {
 
 using Home = TileValue::Home;
 using Kind = TileOperation::Kind;
-using Operations = std::vector<const TileOperation*>;
 
-// The operations that one loop runs.
-struct Draft {
-  Operations operations;
-  bool is_native = false;
-};
-
-std::vector<Draft> one_step_each(std::span<const TileOperation> operations) {
-  std::vector<Draft> drafts;
-  for (const TileOperation& operation : operations) drafts.push_back({{&operation}});
-  return drafts;
-}
-
-// Native loops have the even levels, and scalar loops the odd ones. A scalar loop runs as early as
-// it can and the rest as late, so that few results pass through memory. But a result that outlives
-// the strip may overwrite what an earlier operation reads, so none of those moves past it.
-std::vector<Draft> fewest_steps(std::span<const TileOperation> operations, const TileCode& code) {
-  const auto overwrites = [&](const TileOperation& operation) {
-    return operation.kind == Kind::apply && code.values[operation.results[0]].home != Home::strip;
-  };
-  std::vector<int> levels;
-  std::map<int, int> made_at;
-  int highest = 0;
-  for (const TileOperation& operation : operations) {
-    int level = overwrites(operation) ? highest : 0;
-    for (const int operand : operation.operands) level = std::max(level, made_at[operand]);
-    if ((level % 2 == 0) != VectorCode::can_apply(operation.op)) ++level;
-    levels.push_back(made_at[operation.results[0]] = level);
-    highest = std::max(highest, level);
-  }
-  std::map<int, int> first_read;
-  int limit = highest;
-  for (size_t i = operations.size(); i-- > 0;) {
-    const auto read = first_read.find(operations[i].results[0]);
-    if (overwrites(operations[i])) {
-      limit = levels[i];
-    } else if (levels[i] % 2 == 0 && read != first_read.end()) {
-      levels[i] = std::min(read->second, limit) / 2 * 2;
-    }
-    for (const int operand : operations[i].operands) {
-      int& first = first_read.try_emplace(operand, levels[i]).first->second;
-      first = std::min(first, levels[i]);
-    }
-  }
-  std::vector<Draft> drafts;
-  for (int level = 0; level <= highest; ++level) {
-    const size_t start = drafts.size();
-    for (size_t i = 0; i < operations.size(); ++i) {
-      if (levels[i] != level) continue;
-      if (drafts.size() == start || level % 2 == 1) drafts.push_back({.is_native = level % 2 == 0});
-      drafts.back().operations.push_back(&operations[i]);
-    }
-  }
-  return drafts;
-}
-
-class Assembler {
+class PassBuilder {
  public:
-  Assembler(const TileCode& code, const FusedTiling& tiling, const Placements& placements,
-            DType compute, bool has_columns)
+  PassBuilder(const TileCode& code, const FusedTiling& tiling, const Placements& placements,
+              DType compute, bool has_columns)
       : code_(code), placements_(placements.values), compute_(compute), has_columns_(has_columns) {
     pass_.item_bytes = static_cast<int64_t>(item_size(compute));
     pass_.dense_columns = has_columns ? tiling.columns().chunk : 1;
   }
 
   // Nothing if a native loop cannot be had.
-  std::optional<StripPass> run(const std::vector<Draft>& drafts,
+  std::optional<StripPass> run(const std::vector<StepDraft>& drafts,
                                std::span<const Prefetch> prefetches) && {
-    for (const Draft& draft : drafts) {
+    for (const StepDraft& draft : drafts) {
       for (const TileOperation* operation : draft.operations) {
         for (const int operand : operation->operands) last_reader_[operand] = &draft;
       }
@@ -137,7 +82,7 @@ class Assembler {
   }
 
   // A scalar loop can fetch all of one operand. The native loops share the rest.
-  static std::vector<std::vector<Prefetch>> share_prefetches(const std::vector<Draft>& drafts,
+  static std::vector<std::vector<Prefetch>> share_prefetches(const std::vector<StepDraft>& drafts,
                                                              std::span<const Prefetch> prefetches) {
     std::vector<Prefetch> left(prefetches.begin(), prefetches.end());
     std::vector<std::vector<Prefetch>> shares(drafts.size());
@@ -182,7 +127,7 @@ class Assembler {
                     place_of(value));
   }
 
-  StripPass::Step native_step(const Draft& draft, std::span<const Prefetch> share) {
+  StripPass::Step native_step(const StepDraft& draft, std::span<const Prefetch> share) {
     VectorCode body(compute_);
     std::map<int, int> vectors;
     for (const TileOperation* operation : draft.operations) {
@@ -204,6 +149,7 @@ class Assembler {
         body.add(VectorOp::store, {vectors[result]}, place_of(result));
     }
     std::vector<LoopPrefetch> prefetches;
+    prefetches.reserve(share.size());
     for (const Prefetch& prefetch : share)
       prefetches.push_back({place_of(prefetch), item_of(prefetch.value), prefetch.quarter});
     return {.native = NativeLoop::of(body, prefetches)};
@@ -214,7 +160,7 @@ class Assembler {
   DType compute_;
   bool has_columns_;
   StripPass pass_;
-  std::map<int, const Draft*> last_reader_;
+  std::map<int, const StepDraft*> last_reader_;
   std::map<int, int> place_of_;
   std::map<int, int> upcoming_;  // the places that are prefetched
   std::vector<int> free_strips_;
@@ -265,9 +211,11 @@ void StripPass::run(std::byte* const* tiles, std::byte* scratch, int64_t rows,
 StripPass assemble(std::span<const TileOperation> operations, std::span<const Prefetch> prefetches,
                    const TileCode& code, const FusedTiling& tiling, const Placements& placements,
                    DType compute) {
-  const Assembler start(code, tiling, placements, compute, (operations[0].covers & kColumns) != 0);
-  std::optional<StripPass> pass = Assembler(start).run(fewest_steps(operations, code), prefetches);
-  return *(pass ? std::move(pass) : Assembler(start).run(one_step_each(operations), prefetches));
+  const PassBuilder start(code, tiling, placements, compute,
+                          (operations[0].covers & kColumns) != 0);
+  std::optional<StripPass> pass =
+      PassBuilder(start).run(fewest_steps(operations, code), prefetches);
+  return *(pass ? std::move(pass) : PassBuilder(start).run(one_step_each(operations), prefetches));
 }
 
 }  // namespace upslope::cpu

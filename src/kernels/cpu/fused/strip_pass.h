@@ -6,7 +6,7 @@
 
 #include <span>
 
-#include "kernels/cpu/fused/native_loop.h"
+#include "kernels/cpu/fused/native/native_loop.h"
 #include "kernels/cpu/fused/prefetching.h"
 
 namespace upslope::cpu {

@@ -1,4 +1,4 @@
-#include "kernels/cpu/fused/vector_code.h"
+#include "kernels/cpu/fused/native/vector_code.h"
 
 #include <algorithm>
 #include <bit>

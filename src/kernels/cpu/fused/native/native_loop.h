@@ -6,14 +6,11 @@
 #include <optional>
 
 #include "kernels/cpu/elementwise/scalar_loops.h"
-#include "kernels/cpu/fused/vector_code.h"
+#include "kernels/cpu/fused/native/vector_code.h"
 
 namespace upslope::cpu {
 
-// The loop takes this many bytes of a row at a time, while it can.
-inline constexpr int64_t kLoopBlockBytes = 256;
-
-// For each block, one of its four cache lines.
+// The loop takes four cache lines of a row at a time, while it can. This fetches one of the four.
 struct LoopPrefetch {
   int place = 0;
   int64_t item_bytes = 0;

@@ -1,4 +1,4 @@
-#include "kernels/cpu/fused/x86_assembler.h"
+#include "kernels/cpu/fused/native/assembler.h"
 
 #include <sys/mman.h>
 
@@ -16,12 +16,8 @@ int high_bits(int reg, const Operand& operand) {
 
 }  // namespace
 
-void Assembler::append(std::span<const std::byte> data) {
-  bytes_.insert(bytes_.end(), data.begin(), data.end());
-}
-
-void Assembler::append(uint64_t value, int bytes) {
-  append(std::as_bytes(std::span(&value, 1)).first(bytes));
+void Assembler::append(uint64_t value, int64_t bytes) {
+  for (; bytes > 0; --bytes, value >>= 8) bytes_.push_back(static_cast<std::byte>(value));
 }
 
 void Assembler::vector(Opcode opcode, int target, int first, const Operand& second,
@@ -81,7 +77,7 @@ void Assembler::add_modrm(int reg, const Operand& operand, int immediate_bytes) 
   const auto fields = [&](int top, int middle, int bottom) {
     append(top << 6 | (middle & 7) << 3 | (bottom & 7), 1);
   };
-  if (operand.kind == Operand::Kind::direct) return fields(3, reg, operand.base);
+  if (operand.is_direct()) return fields(3, reg, operand.base);
   if (operand.kind == Operand::Kind::code) {
     // Here rbp's number stands for the address of the next instruction.
     fields(0, reg, rbp);

@@ -38,6 +38,8 @@ enum class VectorOp : uint8_t {
   blend,    // the second operand where the third, a mask, holds; elsewhere the first
 };
 
+constexpr bool is_computed(VectorOp op) { return op >= VectorOp::copy; }
+
 // Its result is known by its position.
 struct VectorInstruction {
   VectorOp op;

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 namespace upslope::cpu::x86 {
@@ -19,10 +18,14 @@ struct Operand {
   int64_t offset = 0;  // from `base`, or from the start of the code
   std::optional<Gpr> index;
   int64_t scale = 1;
+
+  bool is_direct() const { return kind == Kind::direct; }
 };
 
 inline Operand direct(int number) { return {.base = number}; }
 inline Operand at(Gpr base, int64_t offset = 0) { return {Operand::Kind::indirect, base, offset}; }
+
+inline Operand in_code(int64_t offset) { return {.kind = Operand::Kind::code, .offset = offset}; }
 
 // Of an instruction with a VEX prefix.
 struct Opcode {
@@ -39,8 +42,7 @@ enum class Condition : uint8_t { less = 0xC, greater_or_equal, less_or_equal, gr
 class Assembler {
  public:
   int64_t position() const { return std::ssize(bytes_); }
-  void append(std::span<const std::byte> data);
-  void append(uint64_t value, int bytes);
+  void append(uint64_t value, int64_t bytes);
 
   // An instruction on 256-bit registers. `first` is 0 if it has only one source.
   void vector(Opcode opcode, int target, int first, const Operand& second,
