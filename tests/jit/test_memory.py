@@ -1,6 +1,9 @@
 """Steps that run in place, and values that are computed again, against eager code."""
 
 import copy
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -60,3 +63,23 @@ def test_a_training_step_computes_cheap_activations_again(rng):
         np.testing.assert_allclose(actual.detach().numpy(), expected.detach().numpy(), 1e-4, 1e-6)
     last_trace = str(fast.explain()).split("Trace ")[-1].replace("gelu_backward", "")
     assert last_trace.count("gelu") > len(layers)
+
+
+def test_a_process_that_may_not_run_written_code_still_fuses():
+    script = """
+        import ctypes, sys
+        import numpy as np
+        import upslope as up
+
+        PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+        if ctypes.CDLL(None).prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0) != 0:
+            sys.exit(77)
+        x = np.random.default_rng(0).standard_normal((40, 300))
+        fast = up.jit(lambda x: x * (x * x).mean(-1, keepdim=True).rsqrt())
+        np.testing.assert_allclose(fast(x).numpy(), x / np.sqrt((x * x).mean(-1, keepdims=True)))
+        assert "Forward kernels (1)" in fast.explain()
+    """
+    status = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=False).returncode
+    if status == 77:
+        pytest.skip("Linux before 6.3 cannot forbid it")
+    assert status == 0
