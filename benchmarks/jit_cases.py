@@ -78,6 +78,14 @@ def focal_loss(library: Any) -> Written:
     return function
 
 
+def huber_loss(library: Any) -> Written:
+    def function(x: Any, targets: Any) -> Any:
+        gap = (x - targets).abs()
+        return library.where(gap < 1, 0.5 * gap * gap, gap - 0.5).mean()
+
+    return function
+
+
 def bias_gelu(library: Any) -> Written:
     def function(x: Any, bias: Any) -> Any:
         x = x + bias
@@ -119,6 +127,7 @@ CASES: dict[str, tuple[Callable[[Any], Written], list[list[int]], list[list[int]
     "layer-norm": (layer_norm, [[2048, 768], [768], [768]], []),
     "cross-entropy": (soft_cross_entropy, [[1024, 1000]], [[1024, 1000]]),
     "focal-loss": (focal_loss, [[8192, 80]], [[8192, 80]]),
+    "huber-loss": (huber_loss, [[1024, 1024]], [[1024, 1024]]),
     "bias-gelu": (bias_gelu, [[512, 3072], [3072]], []),
     "swiglu": (swiglu, [[512, 2048], [512, 2048]], []),
     "lstm-gates": (lstm_gates, [[256, 2048], [256, 512]], []),

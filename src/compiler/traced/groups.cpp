@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "core/dtype.h"
-#include "kernels/scalar_cost.h"
 #include "ops/control.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/reduce.h"
@@ -18,10 +17,8 @@ namespace {
 constexpr size_t kNone = Lifetimes::kNone;
 // More would not keep their tiles in the cache, or their values in a GPU's registers.
 constexpr size_t kMaxMembers = 32;
-// Below these, a node that is alone keeps its own kernel, which starts sooner and has loops
-// for pairs of operations.
+// Below this, a node that is alone keeps its own kernel, which starts sooner.
 constexpr int64_t kMinLoneElements = 4096;
-constexpr int kMinLoneCycles = 5;
 // A longer row does not stay in the CPU's cache.
 constexpr int64_t kMaxRowLength = int64_t{256} * 1024;
 
@@ -60,19 +57,16 @@ class Grouper {
   }
   bool is_in(size_t node, size_t group) const { return node != kNone && group_of_[node] == group; }
 
-  // On the CPU, the fused kernel also runs one long program faster than its own node does.
+  // On the CPU, the fused kernel also runs a program of several operations faster than its own node
+  // does.
   bool gains_from_fusion(const NodeGroup& group) const {
     if (group.members.size() != 1 || is_for_gpu_) return group.members.size() > 1;
     const Attrs& attrs = graph_.nodes[group.position].attrs;
     const char* const name = attrs.has("load") ? "load" : "program";
     if (!attrs.has(name) || surely_less(product(group.shape), kMinLoneElements)) return false;
-    int operations = 0;
-    int cycles = 0;
-    for (const Instruction& instruction : attrs.get<ProgramPtr>(name)->instructions()) {
-      operations += info(instruction.op).arity > 0 ? 1 : 0;
-      cycles += cycles_of(instruction.op);
-    }
-    return operations > 1 && cycles >= kMinLoneCycles;
+    return std::ranges::count_if(attrs.get<ProgramPtr>(name)->instructions(),
+                                 [](const Instruction& each) { return info(each.op).arity > 0; }) >
+           1;
   }
 
   // The node's readers come first, so that a reduction knows whether its result is broadcast.
