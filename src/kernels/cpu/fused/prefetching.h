@@ -4,7 +4,7 @@
 
 namespace upslope::cpu {
 
-// A quarter of each strip of an operand, some way ahead.
+// One in every four of an operand's cache lines, some way ahead.
 struct Prefetch {
   int value = 0;
   int64_t ahead = 0;  // in bytes
