@@ -34,10 +34,7 @@ class PassBuilder {
       pass_.steps.push_back(drafts[i].is_native ? native_step(drafts[i], shares[i])
                                                 : scalar_step(*drafts[i].operations[0], shares[i]));
       if (drafts[i].is_native && !pass_.steps.back().native) return std::nullopt;
-      for (const auto& [value, reader] : last_reader_) {
-        if (reader == &drafts[i] && is_temporary(value) && place_of_.contains(value))
-          free_strips_.push_back(place_of_[value]);
-      }
+      release_operands(drafts[i]);
     }
     return std::move(pass_);
   }
@@ -73,6 +70,15 @@ class PassBuilder {
     entry->second = free_strips_.back();
     free_strips_.pop_back();
     return entry->second;
+  }
+
+  void release_operands(const StepDraft& draft) {
+    for (const TileOperation* operation : draft.operations) {
+      for (const int value : operation->operands) {
+        if (!is_temporary(value) || last_reader_[value] != &draft) continue;
+        if (const auto entry = place_of_.extract(value)) free_strips_.push_back(entry.mapped());
+      }
+    }
   }
 
   int place_of(const Prefetch& prefetch) {
