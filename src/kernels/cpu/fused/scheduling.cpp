@@ -70,10 +70,7 @@ class Recomputer {
     if (steps == 0 || !producers_.contains(value)) return false;
     const TileOperation& operation = given_[producers_.at(value)];
     const auto whole = [&](int operand) { return is_whole(operand); };
-    const bool divides_by_row = operation.op == ScalarOp::div &&
-                                (code_.values[operation.operands[1]].varies & kColumns) == 0;
-    return (cycles_of(operation.op) <= 1 || divides_by_row) &&
-           std::ranges::count_if(operation.operands, whole) == 1 &&
+    return cycles_of(operation.op) <= 1 && std::ranges::count_if(operation.operands, whole) == 1 &&
            is_cheap(*std::ranges::find_if(operation.operands, whole), steps - 1);
   }
 

@@ -12,7 +12,8 @@ constexpr int64_t kKc = 256;
 constexpr int64_t kMinParallelMultiplyAdds = 64 * 1024;
 constexpr int64_t kMaxPrefetchedQueries = 256;
 
-// An odd number of cache lines spreads the rows over all of the cache's sets.
+// Whole cache lines, since the softmax takes whole vectors. An odd number of them spreads the rows
+// over all of the cache's sets.
 int64_t score_stride(int64_t columns, int64_t item) {
   return (round_up(columns * item, kAlignment) | kAlignment) / item;
 }

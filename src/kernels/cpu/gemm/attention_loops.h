@@ -13,6 +13,7 @@ struct AttentionLoops {
   // Row r's softmax is over its first seen[r] scores, and is zero after them. It is left undivided:
   // scales[r] is set to the factor that is still to be applied. Memory would be idle here, so each
   // row prefetches a row of each `upcoming` matrix.
+  // The rows of `scores` must be padded to whole vectors, and the padding is overwritten.
   void (*softmax_numerators)(const Tile& scores, int64_t rows, int64_t columns, const int64_t* seen,
                              bool zeroes_nan, double* scales,
                              std::span<const UpcomingRows> upcoming);

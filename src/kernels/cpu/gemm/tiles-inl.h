@@ -53,8 +53,8 @@ HWY_INLINE void prefetch_tile(const std::byte* data, int64_t stride) {
   }
 }
 
-// With only 12 multiply-adds for each k, the loop's own instructions cost 2%. Unrolled more than
-// twice, GCC spills the accumulators.
+// The largest tiles of a CPU with 16 registers have so few multiply-adds for each k that the loop's
+// own instructions cost 2% (on a Zen 3). Unrolled more than twice, GCC spills the accumulators.
 template <typename W, int Rows, int Vectors>
 inline constexpr bool kUnrollsK = std::is_same_v<W, float> && Rows >= 5 && Vectors == 2;
 
