@@ -160,7 +160,9 @@ class ReduceKernel final : public Kernel {
   void reduce_piece(const Launch& launch, const Block& block, int64_t piece, std::byte* stack,
                     TermLoader::Memory& registers) const {
     const Partials result = partials_at(stack, 0);
-    if (tiling_.steps == 0) return loops_.each_column({}, 0, block.outputs, 0, result);
+    // With no rows nothing is read, but the loops still offset the address.
+    if (tiling_.steps == 0)
+      return loops_.each_column({{result.value, 0, 1}}, 0, block.outputs, 0, result);
     const int64_t width = tiling_.fold * block.layers * block.outputs;
     int64_t depth = 0;
     const auto merge_top = [&] {
