@@ -13,6 +13,8 @@ namespace proto = upslope_onnx;
 // Throws for the types that Upslope does not have.
 DType dtype_from(int64_t element_type);
 int32_t element_type_of(DType dtype);
+// The same code if Upslope holds that type in a wider one, and otherwise 0.
+inline int32_t narrow_type_of(int64_t /*element_type*/) { return 0; }
 
 // Turns a model's TensorProtos into tensors, without a copy where it can.
 class TensorReader {

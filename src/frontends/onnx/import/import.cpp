@@ -23,7 +23,7 @@ namespace upslope {
 namespace onnx {
 namespace {
 
-constexpr int64_t kMinOpset = 7;
+constexpr int64_t kMinOpset = 1;
 // A later opset may have changed what an operator means.
 constexpr int64_t kMaxOpset = 29;
 
@@ -154,7 +154,11 @@ class Scope {
   Outputs lower(const proto::GraphProto& graph) {
     for (const auto& initializer : graph.initializer()) {
       with_context([&] { return "weight '" + initializer.name() + "'"; },
-                   [&] { define(initializer.name(), {state_.tensors.read(initializer)}); });
+                   [&] {
+                     define(initializer.name(),
+                            {.tensor = state_.tensors.read(initializer),
+                             .narrow_type = narrow_type_of(initializer.data_type())});
+                   });
     }
     for (const proto::NodeProto* node : sort_nodes(graph)) {
       with_context([&] { return fmt::format("node '{}' ({})", name_of(*node), node->op_type()); },
@@ -265,8 +269,11 @@ Graph import_model(const std::shared_ptr<proto::ModelProto>& model, const Path& 
   GraphBuilder builder;
   Scope scope(state);
   for (const Value& input : read_inputs(graph, options.shapes)) {
-    scope.define(input.name, {options.adapt_input ? options.adapt_input(builder, input)
-                                                  : builder.add_input(input.name, input.type)});
+    const auto declared = std::ranges::find(graph.input(), input.name, &proto::ValueInfoProto::name);
+    scope.define(input.name,
+                 {.tensor = options.adapt_input ? options.adapt_input(builder, input)
+                                                : builder.add_input(input.name, input.type),
+                  .narrow_type = narrow_type_of(declared->type().tensor_type().elem_type())});
   }
   const Outputs outputs = scope.lower(graph);
   for (int i = 0; i < graph.output_size(); ++i) {

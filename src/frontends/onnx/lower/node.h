@@ -20,6 +20,9 @@ struct Operand {
   DType declared = DType::int64;  // the type that such sizes have in the model
   // For a list that depends on data: those of its entries that are known now nevertheless.
   std::vector<std::optional<Dim>> hints;
+  // ONNX's code of the type that the elements have in the model, if `tensor` holds them in a wider
+  // one. Otherwise 0.
+  int32_t narrow_type = 0;
 
   // As a tensor that operators can take.
   Tensor data() const;
