@@ -5,9 +5,10 @@ CLANG ?= 19
 FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 UPSLOPE := build/package/upslope/bin/upslope
+APPLICATIONS := build/applications
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo docs fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained wheel gpu-bundle clean system-packages
+.PHONY: build demo docs fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained applications wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -70,13 +71,16 @@ format: .venv/lint.installed
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 
-bench: build .venv/bench.installed
+bench: build .venv/bench.installed $(if $(filter applications,$(or $(ONLY),applications)),$(APPLICATIONS)/installed)
 	@scripts/install-packages.sh ocl-icd-libopencl1 openmpi-bin pocl-opencl-icd
 	cmake --build build --target acl_overhead
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 pretrained: build .venv/bench.installed
 	$(BIN)/python benchmarks/check_pretrained.py $(ONLY)
+
+applications: build $(APPLICATIONS)/installed
+	$(BIN)/python benchmarks/applications/driver.py $(ONLY)
 
 wheel: .venv/wheel.installed
 	rm -rf build/wheel
@@ -100,6 +104,18 @@ $(BIN)/python: | system-packages
 .venv/%.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+# The applications' own environment. They depend on ONNX Runtime, which is moved out of it to a
+# folder that only the reference runs see.
+$(APPLICATIONS)/installed: PIP := $(APPLICATIONS)/venv/bin/python -m pip --quiet
+$(APPLICATIONS)/installed: pyproject.toml | $(BIN)/python
+	@scripts/install-packages.sh libgl1 libglib2.0-0
+	$(BIN)/python -m venv $(@D)/venv
+	$(PIP) install "pip>=25.1"
+	$(PIP) install --group applications
+	$(PIP) uninstall --yes onnxruntime
+	$(PIP) install --upgrade --no-deps --target $(@D)/reference onnxruntime
 	touch $@
 
 # .venv then has the packages and the commands, straight from the build tree.

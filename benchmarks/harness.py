@@ -1,11 +1,13 @@
 """Runs engines in turn, each in a process of its own, and prints tables."""
 
 import json
+import math
 import re
 import signal
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -42,11 +44,13 @@ def alternate(
     check: Callable[[], None] = lambda: None,
     launcher: Sequence[str] = (),
     turns: int = 20,
+    seconds: float = math.inf,
 ) -> list[Figures]:
     """The last figures of workers that take many short turns.
 
     A shared machine's speed drifts over seconds, and so all see the same drift. Those that wait are
-    stopped, since idle thread pools spin. `check` is called before anything is timed.
+    stopped, since idle thread pools spin. `check` is called before anything is timed. The turns
+    end early once they have taken `seconds`, but not before the third.
     """
 
     def take_turn(process: subprocess.Popen[bytes], request: bytes) -> Figures:
@@ -67,8 +71,11 @@ def alternate(
             processes.append(subprocess.Popen(line, bufsize=0, stdin=pipe, stdout=pipe))
             take_turn(processes[-1], b"")
         check()
-        for _ in range(turns):
+        deadline = time.monotonic() + seconds
+        for turn in range(1, turns + 1):
             figures = [take_turn(process, b"\n") for process in processes]
+            if turn >= 3 and time.monotonic() > deadline:
+                break
         return figures
     finally:
         for process in processes:

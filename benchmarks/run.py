@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+import bench_applications
 import bench_cliffs
 import bench_compile
 import bench_dvpp
@@ -24,6 +25,7 @@ SUITES: dict[str, Callable[[list[int]], object]] = {
     "held-out": bench_models.held_out,
     "loading": bench_models.loading,
     "serving": bench_models.serving,
+    "applications": bench_applications.applications,
     "avx2": bench_models.avx2,
     "precision": bench_precision.precision,
     "quantized": bench_quantized.quantized,
