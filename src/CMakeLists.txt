@@ -61,12 +61,13 @@ add_layer(runtime USES graph)
 add_layer(autograd USES ops LIBRARIES system::xxhash)
 add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::minizip system::png
           system::stb system::webp system::webp_demux)
-add_layer(frontends USES graph io LIBRARIES system::protobuf ${CMAKE_DL_LIBS}
+add_layer(frontends USES graph io LIBRARIES system::json system::protobuf ${CMAKE_DL_LIBS}
           GENERATED ${protobuf_sources})
 add_layer(compiler USES graph)
 add_layer(jit USES autograd runtime LIBRARIES layer::compiler)
 add_layer(ascend USES graph io LIBRARIES system::json)
-add_layer(api USES ascend frontends runtime LIBRARIES layer::compiler system::json)
+add_layer(api USES ascend frontends runtime LIBRARIES layer::compiler system::json
+          system::xxhash)
 add_layer(atc USES api LIBRARIES layer::compiler)
 target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 
@@ -83,7 +84,8 @@ endforeach()
 
 add_library(upslope SHARED)
 target_link_libraries(upslope PRIVATE ${layers} abi)
-target_link_options(upslope PRIVATE
+# The compile cache tells builds apart by their id.
+target_link_options(upslope PRIVATE LINKER:--build-id
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-Bsymbolic-functions)
 set_target_properties(upslope PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib)
 

@@ -13,6 +13,7 @@
 namespace upslope {
 
 class Executable;
+class Variants;
 
 /// The settings of `compile`.
 struct CompileOptions {
@@ -82,12 +83,12 @@ class Model {
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
 
   // Internal to Upslope.
-  explicit Model(std::shared_ptr<const Executable> executable)
-      : executable_(std::move(executable)) {}
-  const Executable& executable() const { return *executable_; }
+  explicit Model(std::shared_ptr<const Variants> variants) : variants_(std::move(variants)) {}
+  const Variants& variants() const { return *variants_; }
+  const Executable& executable() const;
 
  private:
-  std::shared_ptr<const Executable> executable_;
+  std::shared_ptr<const Variants> variants_;
 };
 
 /// The release of Upslope, such as "0.1.0".

@@ -1,5 +1,6 @@
 #include "bindings/model.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -10,6 +11,7 @@
 #include <atomic>
 
 #include "api/model.h"
+#include "api/profile.h"
 #include "bindings/arrays.h"
 #include "core/file.h"
 #include "core/locks.h"
@@ -86,8 +88,9 @@ nb::str compile_model(const Path& model, const Path& output, nb::handle shapes,
   return to_python_text(report);
 }
 
-void open_model(nb::pointer_and_handle<Model> self, const Path& path, const std::string& device,
-                std::optional<int> threads, const std::optional<Path>& op_file) {
+void construct_model(nb::pointer_and_handle<Model> self, const Path& path,
+                     const std::string& device, std::optional<int> threads,
+                     const std::optional<Path>& op_file) {
   if (threads && *threads < 1) fail("the number of threads must be at least 1, not {}", *threads);
   const Model model = [&] {
     const LongCall call;
@@ -109,11 +112,16 @@ nb::tuple reduce_model(nb::handle self) {
   return nb::make_tuple(open, nb::make_tuple(source[0], source[1], source[2]));
 }
 
-nb::list run_model(const Model& model, nb::handle feed) {
-  std::map<std::string, Tensor> inputs;
-  for_each_input(feed, "inputs", [&](const std::string& name, nb::handle array) {
-    inputs[name] = borrow_array(array);
+Feed borrow_feed(nb::handle mapping, const char* what) {
+  Feed feed;
+  for_each_input(mapping, what, [&](const std::string& name, nb::handle array) {
+    feed[name] = borrow_array(array);
   });
+  return feed;
+}
+
+nb::list run_model(const Model& model, nb::handle feed) {
+  const Feed inputs = borrow_feed(feed, "inputs");
   std::vector<Tensor> outputs;
   {
     const LongCall call;
@@ -124,14 +132,75 @@ nb::list run_model(const Model& model, nb::handle feed) {
   return arrays;
 }
 
-// Fails soon after another thread sets the flag's first byte.
-nb::list run_until_stopped(const Model& model, nb::handle feed, nb::bytearray flag) {
-  if (flag.size() == 0) fail("the flag is empty");
+using Sizes = std::map<std::string, int64_t>;
+
+Model open_session(nb::handle source, const std::string& device, int threads, const Sizes& sizes,
+                   const Sizes& denoted_sizes, nb::handle weights,
+                   const std::optional<Path>& data_folder) {
+  OpenOptions options{.device = device,
+                      .threads = threads,
+                      .import = {.sizes = sizes, .denoted_sizes = denoted_sizes},
+                      .uses_cache = true,
+                      .data_folder = data_folder.value_or("")};
+  for (const auto& [name, weight] : borrow_feed(weights, "weights"))
+    options.import.weights[name] = clone(weight);
+  if (!nb::isinstance<nb::bytes>(source)) {
+    const auto path = nb::cast<Path>(source);
+    const LongCall call;
+    return open_model(path, options);
+  }
+  const Tensor bytes = borrow_array(source);
+  const LongCall call;
+  return open_model(SharedBytes{bytes_of(bytes), bytes.impl().storage}, options);
+}
+
+Feed borrow_targets(const nb::dict& arrays) {
+  Feed targets;
+  for (const auto& [key, array] : arrays) {
+    const std::string name = nb::str(key).c_str();
+    const Tensor target = borrow_array(array);
+    nb::ndarray<nb::c_contig> writable;
+    if (!nb::try_cast(array, writable, /*convert=*/false) ||
+        (target.numel() > 0 && writable.data() != address_of(target).host()))
+      fail("the buffer for output '{}' must be writable, contiguous and aligned to its elements",
+           name);
+    targets[name] = target;
+  }
+  return targets;
+}
+
+// The run fails soon after another thread sets the flag's first byte.
+nb::dict run_session(const Model& model, nb::handle feed, std::optional<nb::bytearray> flag,
+                     const std::optional<nb::dict>& buffers, std::optional<nb::list> events) {
+  if (flag && flag->size() == 0) fail("the flag is empty");
   struct Restore {
     char* outer;
     ~Restore() { LongCall::stop_flag = outer; }
-  } const restore{std::exchange(LongCall::stop_flag, static_cast<char*>(flag.data()))};
-  return run_model(model, feed);
+  } const restore{
+      std::exchange(LongCall::stop_flag, flag ? static_cast<char*>(flag->data()) : nullptr)};
+  const Feed inputs = borrow_feed(feed, "inputs");
+  const Feed targets = buffers ? borrow_targets(*buffers) : Feed();
+  StepTimeline timeline;
+  const auto add_event = [&](const Step& step, double seconds) { timeline.add(step, seconds); };
+  const StepObserver observer = add_event;
+  Variants::Result result;
+  {
+    const LongCall call;
+    result = model.variants().run(inputs, events ? &observer : nullptr, targets);
+  }
+  for (const auto& [layer, start] : timeline.events) {
+    events->append(nb::make_tuple(to_python_text(layer.name), to_python_text(layer.op),
+                                  std::vector(layer.output_sizes.begin(), layer.output_sizes.end()),
+                                  start, layer.seconds));
+  }
+  nb::dict outputs;
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    const std::string& name = result.graph->outputs[i].name;
+    const nb::str key = to_python_text(name);
+    outputs[key] =
+        targets.contains(name) ? nb::object((*buffers)[key]) : to_numpy(result.outputs[i]);
+  }
+  return outputs;
 }
 
 void replace_file(const Path& path, const nb::typed<nb::iterable, nb::bytes>& pieces) {
@@ -210,7 +279,7 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model", "A loaded model. Any number of threads may run it at once.",
                     nb::is_weak_referenceable(), nb::dynamic_attr())
       .def("__reduce__", reduce_model, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
-      .def("__init__", open_model, "path"_a, "device"_a = "cpu", "threads"_a = nb::none(),
+      .def("__init__", construct_model, "path"_a, "device"_a = "cpu", "threads"_a = nb::none(),
            nb::kw_only(), "op_file"_a = nb::none(),
            nb::sig("def __init__(self, path: str | os.PathLike[str], device: str = 'cpu', "
                    "threads: int | None = None, *, op_file: str | os.PathLike[str] | None = None) "
@@ -235,9 +304,13 @@ void bind_model(nb::module_& module) {
     const LongCall call;
     return open_bytes(content, threads);
   });
-  module.def("_run_until_stopped", run_until_stopped,
-             nb::sig("def _run_until_stopped(model: Model, inputs: object, flag: bytearray, /) -> "
-                     "list[numpy.typing.NDArray[typing.Any]]"));
+  module.def("_open_session", open_session, "source"_a, "device"_a, "threads"_a, "sizes"_a,
+             "denoted_sizes"_a, "weights"_a, "data_folder"_a.none());
+  module.def("_run", run_session, "model"_a, "feed"_a, "stop_flag"_a.none(), "targets"_a.none(),
+             "events"_a.none(),
+             nb::sig("def _run(model: Model, feed: object, stop_flag: bytearray | None, targets: "
+                     "object, events: object) -> "
+                     "dict[str, numpy.typing.NDArray[typing.Any]]"));
   module.def("_replace_file", replace_file);
   module.def("_origin_of",
              [](const Model& model) { return to_dict(model.executable().graph().origin); });

@@ -190,7 +190,8 @@ std::vector<TensorGap> compare_models(const Model& first, const Model& second,
                                       const std::map<std::string, Tensor>& inputs) {
   const std::vector<TensorGap> all_gaps =
       Comparison(first.executable(), second.executable())
-          .run(in_model_order(first, inputs), in_model_order(second, inputs));
+          .run(in_graph_order(first.executable().graph(), inputs),
+               in_graph_order(second.executable().graph(), inputs));
   std::vector<TensorGap> gaps;
   std::vector<size_t> new_positions;
   for (const TensorGap& gap : all_gaps) {
@@ -231,7 +232,7 @@ std::vector<Overflow> find_overflows(const Model& model,
   });
   if (rounds) {
     Executable(std::move(probed), executable.device(), executable.threads())
-        .run(in_model_order(model, inputs));
+        .run(in_graph_order(model.executable().graph(), inputs));
   }
   return overflows;
 }

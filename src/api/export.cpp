@@ -127,8 +127,9 @@ ExportNotes export_model(const Exported& function, const std::vector<ExportInput
   if (is_onnx) {
     const std::string bytes = export_onnx(graph);
     if (!is_random) {
-      difference = difference_of(import_onnx({std::as_bytes(std::span(bytes)), nullptr}, {},
-                                             {.custom_operators = custom}));
+      difference = difference_of(
+          OnnxModel({std::as_bytes(std::span(bytes)), nullptr}, {}, {.custom_operators = custom})
+              .import());
     }
     AtomicFile file(path);
     file.write(bytes);

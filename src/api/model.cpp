@@ -1,12 +1,9 @@
 #include "api/model.h"
 
-#include <algorithm>
-
 #include "api/build.h"
+#include "api/onnx_source.h"
 #include "ascend/model_path.h"
-#include "compiler/passes.h"
 #include "core/threads.h"
-#include "frontends/onnx/import/import.h"
 #include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
@@ -14,26 +11,59 @@
 namespace upslope {
 namespace {
 
-Graph load_graph(const SharedBytes& file, const Path& path, const CustomOperators& custom) {
+bool is_om(const SharedBytes& file, const Path& path) {
   // An ONNX file starts with the tag of its field ir_version, whatever the file is called.
-  const bool starts_as_onnx = file.text().starts_with('\x08');
-  const bool is_om = looks_like_om(file) || (path.extension() == ".om" && !starts_as_onnx);
-  if (!is_om && format_of(file, path) != ModelFormat::onnx)
+  return looks_like_om(file) || (path.extension() == ".om" && !file.text().starts_with('\x08'));
+}
+
+SharedBytes aligned_copy(std::span<const std::byte> bytes) {
+  const Tensor copy = from_bytes(bytes, {std::ssize(bytes)}, DType::uint8);
+  return {bytes_of(copy), copy.impl().storage};
+}
+
+Device& device_for(const OpenOptions& options) {
+  if (options.threads < 0)
+    fail("the number of threads must be at least 1, not {}", options.threads);
+  return find_device(options.device);
+}
+
+Model open_file(const SharedBytes& file, const Path& path, Device& device,
+                const OpenOptions& options) {
+  const ThreadLimit limit(options.threads);
+  const ImportOptions& import = options.import;
+  if (is_om(file, path)) {
+    if (!import.sizes.empty() || !import.denoted_sizes.empty() || !import.weights.empty())
+      fail("the sizes and weights of an .om file cannot be replaced; open its ONNX file instead");
+    std::vector<Graph> graphs = read_om_variants(file);
+    for (Graph& graph : graphs) bind_custom_operators(graph, import.custom_operators);
+    return Model(std::make_shared<Variants>(std::move(graphs), device, options.threads));
+  }
+  if (format_of(file, path) != ModelFormat::onnx)
     fail("only .om and ONNX files can be opened; compile this one first");
-  Graph graph = is_om
-                    ? read_om(file)
-                    : optimize(import_onnx(file, path.parent_path(), {.custom_operators = custom}));
-  bind_custom_operators(graph, custom);
-  return graph;
+  const auto source = std::make_shared<OnnxSource>(
+      file, path, options.data_folder.empty() ? path.parent_path() : options.data_folder, import,
+      options.uses_cache ? CompileCache::open() : std::nullopt);
+  std::vector<Graph> graphs;
+  graphs.push_back(source->compile_first(file));
+  return Model(std::make_shared<Variants>(std::move(graphs), device, options.threads,
+                                          std::bind_front(&OnnxSource::compile_for, source)));
 }
 
 }  // namespace
 
+Model open_model(const Path& path, const OpenOptions& options) {
+  Device& device = device_for(options);
+  const Path file = file_to_load(path);
+  return about_file(file, [&] { return open_file(map_file(file), file, device, options); });
+}
+
+Model open_model(const SharedBytes& file, const OpenOptions& options) {
+  return open_file(looks_like_om(file) ? aligned_copy(file.bytes) : file, {}, device_for(options),
+                   options);
+}
+
 Model open_bytes(std::span<const std::byte> bytes, int threads) {
-  const ThreadLimit limit(threads);
-  const Tensor copy = from_bytes(bytes, {std::ssize(bytes)}, DType::uint8);
-  const SharedBytes file{bytes_of(copy), copy.impl().storage};
-  return Model(std::make_shared<Executable>(load_graph(file, {}, {}), cpu_device(), threads));
+  return open_file(aligned_copy(bytes), {}, cpu_device(), {.threads = threads});
 }
 
 std::string compile(const Path& model, const Path& output, const CompileOptions& options) {
@@ -43,13 +73,22 @@ std::string compile(const Path& model, const Path& output, const CompileOptions&
   check_output_path(model, output);
   const Calibration calibration = calibration_of(options);
   const ImportOptions import{options.shapes, load_op_file(options.op_file)};
-  const Build built = about_file(model, [&] {
-    Graph imported = ModelSource(model, options.weight, options.shows_log).import(import);
-    if (!options.optimize) return Build{std::move(imported)};
-    return build(std::move(imported), precision, calibration, import.custom_operators);
+  std::vector<Graph> variants;
+  std::string report;
+  about_file(model, [&] {
+    variants = ModelSource(model, options.weight, options.shows_log).import_variants(import);
+    if (variants.size() > 1 && calibration.has_samples())
+      fail(
+          "its ranks depend on its sizes, so samples cannot calibrate it; fix the sizes with "
+          "--shape or shapes=");
+    for (size_t i = 0; options.optimize && i < variants.size(); ++i) {
+      Build built = build(std::move(variants[i]), precision, calibration, import.custom_operators);
+      variants[i] = std::move(built.graph);
+      report += built.report;
+    }
   });
-  write_om(built.graph, output);
-  return built.report;
+  write_om(variants, output);
+  return report;
 }
 
 void check_output_path(const Path& model, const Path& output) {
@@ -64,19 +103,15 @@ void check_output_path(const Path& model, const Path& output) {
   }
 }
 
-Model::Model(const Path& path, const std::string& device, int threads, const Path& op_file) {
-  if (threads < 0) fail("the number of threads must be at least 1, not {}", threads);
-  Device& found = find_device(device);
-  const ThreadLimit limit(threads);
-  const CustomOperators custom = load_op_file(op_file);
-  const Path file = file_to_load(path);
-  executable_ = about_file(file, [&] {
-    return std::make_shared<Executable>(load_graph(map_file(file), file, custom), found, threads);
-  });
-}
+Model::Model(const Path& path, const std::string& device, int threads, const Path& op_file)
+    : Model(open_model(path, {.device = device,
+                              .threads = threads,
+                              .import = {.custom_operators = load_op_file(op_file)}})) {}
+
+const Executable& Model::executable() const { return variants_->first(); }
 
 std::vector<TensorInfo> Model::inputs() const {
-  const Graph& graph = executable_->graph();
+  const Graph& graph = executable().graph();
   std::vector<TensorInfo> infos;
   infos.reserve(graph.inputs.size());
   for (const ValueId id : graph.inputs) {
@@ -87,7 +122,7 @@ std::vector<TensorInfo> Model::inputs() const {
 }
 
 std::vector<TensorInfo> Model::outputs() const {
-  const Graph& graph = executable_->graph();
+  const Graph& graph = executable().graph();
   std::vector<TensorInfo> infos;
   infos.reserve(graph.outputs.size());
   for (const auto& [name, id] : graph.outputs) {
@@ -96,46 +131,10 @@ std::vector<TensorInfo> Model::outputs() const {
   return infos;
 }
 
-const Metadata& Model::metadata() const { return executable_->graph().metadata; }
+const Metadata& Model::metadata() const { return executable().graph().metadata; }
 
 std::vector<Tensor> Model::run(const std::map<std::string, Tensor>& inputs) const {
-  return executable_->run(in_model_order(*this, inputs));
-}
-
-size_t input_index(const Model& model, const std::string& name) {
-  const Graph& graph = model.executable().graph();
-  const auto found = std::ranges::find(
-      graph.inputs, name, [&](ValueId id) -> const std::string& { return graph.values[id].name; });
-  if (found != graph.inputs.end()) return found - graph.inputs.begin();
-  // TensorFlow calls the tensor of the input "x" "x:0".
-  if (name.ends_with(":0")) return input_index(model, name.substr(0, name.size() - 2));
-  std::vector<std::string> names;
-  for (const TensorInfo& input : model.inputs()) names.push_back("'" + input.name + "'");
-  fail("the model has no input '{}'; its inputs are: {}", name, join(names));
-}
-
-Tensors in_model_order(const Model& model, const std::map<std::string, Tensor>& inputs) {
-  const Graph& graph = model.executable().graph();
-  Tensors ordered(graph.inputs.size());
-  size_t exact_names = 0;
-  for (size_t index = 0; index < ordered.size(); ++index) {
-    const auto given = inputs.find(graph.values[graph.inputs[index]].name);
-    if (given == inputs.end()) continue;
-    ordered[index] = given->second;
-    ++exact_names;
-  }
-  // Searching for each name takes quadratic time, so it is done only if some name is not exact.
-  if (exact_names != inputs.size() || exact_names != ordered.size()) {
-    ordered = Tensors(graph.inputs.size());
-    for (const auto& [name, tensor] : inputs) ordered[input_index(model, name)] = tensor;
-  }
-  for (size_t index = 0; index < ordered.size(); ++index) {
-    const Value& input = graph.values[graph.inputs[index]];
-    if (!ordered[index].defined()) {
-      fail("input '{}' ({} {}) is missing", input.name, input.type.dtype, input.type.shape);
-    }
-  }
-  return ordered;
+  return variants_->run(inputs).outputs;
 }
 
 std::string version() { return UPSLOPE_VERSION; }

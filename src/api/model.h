@@ -1,8 +1,9 @@
 // Helpers round the public Model (upslope/model.h), for the commands and the bindings.
 #pragma once
 
+#include "api/variants.h"
 #include "core/file.h"
-#include "runtime/executable.h"
+#include "frontends/onnx/import/import.h"
 #include "upslope/model.h"
 
 namespace upslope {
@@ -10,13 +11,19 @@ namespace upslope {
 // Throws if `output` is the model itself, or a Huawei file that a board needs.
 void check_output_path(const Path& model, const Path& output);
 
-// Throws, listing the model's inputs, if none has that name.
-size_t input_index(const Model& model, const std::string& name);
+struct OpenOptions {
+  std::string device = "cpu";
+  int threads = 0;
+  ImportOptions import;
+  bool uses_cache = false;
+  Path data_folder;  // of an ONNX model's external data, if that is not beside the file
+};
 
-// The inputs in the model's order. Throws for a name that is missing or unknown.
-Tensors in_model_order(const Model& model, const std::map<std::string, Tensor>& inputs);
-
-// Opens an ONNX or .om file that is in memory, for the CPU. The bytes are copied.
+// Opens an ONNX or .om file.
+Model open_model(const Path& path, const OpenOptions& options);
+// The same for one that is in memory, which must not change.
+Model open_model(const SharedBytes& file, const OpenOptions& options);
+// The same, for the CPU. The bytes are copied.
 Model open_bytes(std::span<const std::byte> bytes, int threads);
 
 }  // namespace upslope

@@ -21,15 +21,14 @@ std::vector<double> time_runs(const Model& model, const std::map<std::string, Te
                               int warmup, int runs) {
   constexpr int kMinRuns = 5;
   constexpr int kMaxRuns = 10'000;
-  const Tensors ordered = in_model_order(model, inputs);
-  for (int run = 0; run < warmup; ++run) model.executable().run(ordered);
+  for (int run = 0; run < warmup; ++run) model.variants().run(inputs);
   std::vector<double> seconds;
   const auto begun = Clock::now();
   for (int run = 0;
        runs > 0 ? run < runs : run < kMinRuns || (run < kMaxRuns && seconds_since(begun) < 2);
        ++run) {
     const auto start = Clock::now();
-    model.executable().run(ordered);
+    model.variants().run(inputs);
     seconds.push_back(seconds_since(start));
   }
   std::ranges::sort(seconds);
@@ -38,9 +37,9 @@ std::vector<double> time_runs(const Model& model, const std::map<std::string, Te
 
 std::vector<LayerTime> time_layers(const Model& model, const std::map<std::string, Tensor>& inputs,
                                    int runs) {
-  const Tensors ordered = in_model_order(model, inputs);
   std::vector<LayerTime> layers;
   std::vector<std::vector<double>> samples;
+  model.run(inputs);  // so that the runs below start on the right variant
   for (int run = 0; run < runs; ++run) {
     std::map<const Step*, size_t> rows;  // a step that a loop repeats keeps one row
     const auto add_time = [&](const Step& step, double seconds) {
@@ -54,7 +53,7 @@ std::vector<LayerTime> time_layers(const Model& model, const std::map<std::strin
       if (run == 0) layers[row->second].multiply_adds += step.multiply_adds;
     };
     const StepObserver observer = add_time;
-    model.executable().run(ordered, &observer);
+    model.variants().run(inputs, &observer);
   }
   for (size_t index = 0; index < layers.size(); ++index) {
     std::ranges::sort(samples[index]);
@@ -75,30 +74,28 @@ std::vector<OperatorTime> totals_by_operator(const std::vector<LayerTime>& layer
   return totals;
 }
 
+StepTimeline::StepTimeline() : start_(Clock::now()) {}
+
+void StepTimeline::add(const Step& step, double seconds) {
+  events.push_back(
+      {{step.name, step.label, step.output_sizes, seconds}, seconds_since(start_) - seconds});
+}
+
 std::string trace_run(const Model& model, const std::map<std::string, Tensor>& inputs) {
   // The events are written after the run, so that writing them leaves no gaps in it.
-  struct Event {
-    LayerTime layer;
-    double end;
-  };
-  std::vector<Event> events;
-  const Tensors ordered = in_model_order(model, inputs);
-  const auto start = Clock::now();
-  const auto add_event = [&](const Step& step, double seconds) {
-    const double end = seconds_since(start);
-    events.push_back({{step.name, step.label, step.output_sizes, seconds}, end});
-  };
+  StepTimeline timeline;
+  const auto add_event = [&](const Step& step, double seconds) { timeline.add(step, seconds); };
   const StepObserver observer = add_event;
-  model.executable().run(ordered, &observer);
+  model.variants().run(inputs, &observer);
 
   using Json = nlohmann::json;
   std::string lines;
-  for (const auto& [layer, end] : events) {
+  for (const auto& [layer, start] : timeline.events) {
     const Json event = {
         {"name", layer.op},
         {"cat", "layer"},
         {"ph", "X"},  // a whole span, in microseconds
-        {"ts", 1e6 * (end - layer.seconds)},
+        {"ts", 1e6 * start},
         {"dur", 1e6 * layer.seconds},
         {"pid", 0},
         {"tid", 0},

@@ -1,6 +1,9 @@
 // Where a model's time goes.
 #pragma once
 
+#include <chrono>
+
+#include "runtime/plan.h"
 #include "upslope/model.h"
 
 namespace upslope {
@@ -29,6 +32,24 @@ struct OperatorTime {
 
 // The largest first.
 std::vector<OperatorTime> totals_by_operator(const std::vector<LayerTime>& layers);
+
+// Notes each time that a layer runs.
+class StepTimeline {
+ public:
+  struct Event {
+    LayerTime layer;
+    double start;  // in seconds since the timeline was made
+  };
+
+  StepTimeline();
+  // For a StepObserver.
+  void add(const Step& step, double seconds);
+
+  std::vector<Event> events;
+
+ private:
+  std::chrono::steady_clock::time_point start_;
+};
 
 // One run in Chrome's trace event format, with an event for each time that a layer runs.
 std::string trace_run(const Model& model, const std::map<std::string, Tensor>& inputs);

@@ -18,7 +18,7 @@ std::vector<TensorInfo> with_shapes(const Model& model, const Shapes& shapes) {
   std::vector<TensorInfo> inputs = model.inputs();
   DimBindings bindings;
   for (const auto& [name, sizes] : shapes) {
-    TensorInfo& input = inputs[input_index(model, name)];
+    TensorInfo& input = inputs[input_index(model.executable().graph(), name)];
     for (size_t axis = 0; axis < std::min(sizes.size(), input.shape.size()); ++axis) {
       if (sizes[axis] >= 0) bindings.bind(parts_of(input.shape[axis]).name, sizes[axis]);
     }

@@ -80,6 +80,12 @@ class Converter {
     const Calibration calibration = with_flag(flags_, "calib_config", read_calibration);
     ImportOptions options{.custom_operators = with_flag(flags_, "op_file", load_op_file),
                           .outputs = list_of(flags_, "out_nodes"),
+                          .begin_attempt =
+                              [this, half = fp16_inputs_] {
+                                fp16_inputs_ = half;
+                                inputs_.clear();
+                                findings_.clear();
+                              },
                           .adapt_input = std::bind_front(&Converter::adapt_input, this),
                           .adapt_output = std::bind_front(&Converter::adapt_output, this)};
     for (const InputShape& shape : shapes_) options.shapes[shape.name] = shape.sizes;

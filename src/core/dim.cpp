@@ -10,6 +10,7 @@
 #include "core/dim_table.h"
 #include "core/error.h"
 #include "core/jit_tracer.h"
+#include "core/specialization.h"
 
 namespace upslope {
 namespace {
@@ -184,7 +185,10 @@ Dim Dim::named(std::string_view name) { return intern({DimOp::name, std::string(
 
 int64_t Dim::resolve() const {
   if (JitTracer* jit = jit_tracer()) return jit->fix(*this);
-  fail("the size '{}' is not known until the model runs, but a number is needed here", *this);
+  throw OpenSize(
+      fmt::format("the size '{}' is not known until the model runs, but a number is needed here",
+                  *this),
+      *this);
 }
 
 Dim operator+(Dim a, Dim b) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/specialization.h"
+
 namespace upslope {
 
 std::string to_string(const Ints& values) { return "[" + join(values) + "]"; }
@@ -16,6 +18,9 @@ void throw_error(fmt::string_view format, fmt::format_args arguments) {
 
 void rethrow_with_message(const Error& cause, const std::string& message) {
   if (dynamic_cast<const OutOfMemory*>(&cause) != nullptr) throw OutOfMemory(message);
+  if (const auto* wrong = dynamic_cast<const WrongChoice*>(&cause))
+    throw WrongChoice(message, wrong->choice, wrong->actual);
+  if (const auto* open = dynamic_cast<const OpenSize*>(&cause)) throw OpenSize(message, open->size);
   throw Error(message);
 }
 

@@ -35,10 +35,22 @@ std::string ModelSource::plain_name(std::string name) const {
 }
 
 Graph ModelSource::import(ImportOptions options) const {
-  if (format_ == ModelFormat::onnx) return import_onnx(file_, path_.parent_path(), options);
+  Graph graph;
+  open(std::move(options), [&](const OnnxModel& model) { graph = model.import(); });
+  return graph;
+}
+
+std::vector<Graph> ModelSource::import_variants(ImportOptions options) const {
+  std::vector<Graph> variants;
+  open(std::move(options), [&](const OnnxModel& model) { variants = model.import_variants(); });
+  return variants;
+}
+
+void ModelSource::open(ImportOptions options, FunctionRef<void(const OnnxModel&)> use) const {
+  if (format_ == ModelFormat::onnx) return use({file_, path_.parent_path(), options});
   if (format_ == ModelFormat::caffe) {
     const auto bytes = std::make_shared<const std::string>(caffe_to_onnx(file_, weights_));
-    return import_onnx({std::as_bytes(std::span(*bytes)), bytes}, {}, options);
+    return use({{std::as_bytes(std::span(*bytes)), bytes}, {}, options});
   }
   for (const auto& [name, sizes] : std::exchange(options.shapes, {}))
     options.shapes[plain_name(name)] = sizes;
@@ -47,7 +59,7 @@ Graph ModelSource::import(ImportOptions options) const {
                                            ? std::exchange(options.outputs, {})
                                            : std::vector<std::string>{};
   const Conversion converted(format_, path_, options.shapes, cut, shows_log_);
-  return import_onnx(map_file(converted.model()), converted.model().parent_path(), options);
+  use({map_file(converted.model()), converted.model().parent_path(), options});
 }
 
 }  // namespace upslope

@@ -16,9 +16,14 @@ class ModelSource {
   // The name as the imported graph has it: TensorFlow's "input:0" becomes "input".
   std::string plain_name(std::string name) const;
 
+  // As OnnxModel's functions of these names.
   Graph import(ImportOptions options) const;
+  std::vector<Graph> import_variants(ImportOptions options) const;
 
  private:
+  // `use` must not keep the model, since a converter's files are removed afterwards.
+  void open(ImportOptions options, FunctionRef<void(const OnnxModel&)> use) const;
+
   Path path_;
   Path weights_;
   bool shows_log_;

@@ -122,10 +122,8 @@ TensorTypes merge_branch_types(TensorTypes types, const TensorTypes& others, Sha
   for (size_t i = 0; i < types.size(); ++i) {
     auto& [dtype, shape] = types[i];
     if (dtype != others[i].dtype || shape.size() != others[i].shape.size()) {
-      fail(
-          "branches that differ in type or rank are not supported: they give {} {} and {} {}; "
-          "if the condition follows from a size, fix that size with --shape",
-          dtype, shape, others[i].dtype, others[i].shape);
+      fail("the branches differ in type or rank: they give {} {} and {} {}", dtype, shape,
+           others[i].dtype, others[i].shape);
     }
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] != others[i].shape[axis]) shape[axis] = add_name(names);

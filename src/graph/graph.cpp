@@ -47,7 +47,8 @@ void add_needed_names(const Node& node, std::set<int64_t>& codes) {
   }
 }
 
-// A node is live if a later live node reads one of its outputs, or needs a size that it defines.
+// A node is live if it is a check, or if a later live node reads one of its outputs, or needs a
+// size that it defines.
 void remove_unused(Graph& graph) {
   const bool defines_sizes = std::ranges::any_of(graph.nodes, can_define_sizes);
   std::set<int64_t> needed;
@@ -57,7 +58,8 @@ void remove_unused(Graph& graph) {
   for (const GraphOutput& output : graph.outputs) is_used[output.value] = true;
   std::vector<Node> nodes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return is_used[id]; }) &&
+    if (node->op != &kCheckOp &&
+        std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return is_used[id]; }) &&
         std::ranges::none_of(defined_sizes(*node), is_needed)) {
       continue;
     }

@@ -23,7 +23,7 @@ inline constexpr uint32_t kOmFirstVersion = 1;
 inline constexpr uint32_t kOmNewestVersion = 2;
 // The features that this release has. Each is a primitive that is newer than version 1, by its
 // name.
-inline constexpr std::array<std::string_view, 3> kOmFeatures = {"if", "det", "dft"};
+inline constexpr std::array<std::string_view, 4> kOmFeatures = {"if", "det", "dft", "check"};
 
 inline constexpr int64_t kOmAlignment = 64;
 // A stored size of kOmFirstExpression + i refers to entry i of the table of expressions.

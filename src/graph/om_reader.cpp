@@ -89,7 +89,7 @@ class OmReader {
         weights_(std::move(weights)),
         bytes_left_(kBaseMemoryBudget + kMemoryBudgetPerByte * graph_bytes) {}
 
-  Graph read() {
+  std::vector<Graph> read() {
     check_features();
     read_blobs();
     for (const om::Expression* stored : *model_.expressions()) {
@@ -98,10 +98,13 @@ class OmReader {
           op == DimOp::name ? Dim::named(text_of(stored->name()))
                             : combine(op, dim_from(stored->left()), dim_from(stored->right())));
     }
-    Graph graph = graph_from(*model_.graph(), {});
-    graph.metadata = entries_from(model_.metadata());
-    graph.origin = entries_from(model_.origin());
-    return graph;
+    std::vector<Graph> variants;
+    variants.push_back(graph_from(*model_.graph(), {}));
+    variants[0].metadata = entries_from(model_.metadata());
+    variants[0].origin = entries_from(model_.origin());
+    if (model_.variants() == nullptr) return variants;
+    for (const om::Graph* stored : *model_.variants()) variants.push_back(graph_from(*stored, {}));
+    return variants;
   }
 
  private:
@@ -266,7 +269,8 @@ class OmReader {
               .name = text_of(stored.name()),
               .inputs = ids_from(stored.inputs()),
               .outputs = ids_from(stored.outputs())};
-    require(node.outputs.empty() == (node.op == &kReadSizesOp), "a node has no outputs");
+    require(node.outputs.empty() == (node.op == &kReadSizesOp || node.op == &kCheckOp),
+            "a node has no outputs");
     read_bodies(stored, nesting, node);
     if (node.op == nullptr) return node;
     if (stored.attrs()->size() > kMaxAttributes) {
@@ -333,7 +337,9 @@ bool looks_like_om(const SharedBytes& file) {
   return !file.bytes.empty() && (has_our_magic(file.text()) || is_huawei_om(file));
 }
 
-Graph read_om(const SharedBytes& file) {
+Graph read_om(const SharedBytes& file) { return std::move(read_om_variants(file)[0]); }
+
+std::vector<Graph> read_om_variants(const SharedBytes& file) {
   const OmHeader header = read_header(file);
   const auto graph = file.bytes.subspan(sizeof(header), header.graph_bytes);
   require(om_checksum(graph) == header.graph_checksum, "the graph fails its checksum");

@@ -19,8 +19,11 @@ size_t padded(size_t bytes) { return round_up(static_cast<int64_t>(bytes), kOmAl
 // open, and that order would decide the file's bytes.
 class OmWriter {
  public:
-  explicit OmWriter(const Graph& graph) {
+  explicit OmWriter(std::span<const Graph> variants) {
+    const Graph& graph = variants[0];
     const auto root = add_graph(graph);
+    const auto add_variant = [&](const Graph& variant) { return add_graph(variant); };
+    const auto others = variants.size() == 1 ? 0 : add_each(variants.subspan(1), add_variant);
     const auto add_entry = [&](const auto& entry) {
       const auto key = add_text(entry.first);
       return om::CreateEntry(buffer_, key, add_text(entry.second));
@@ -34,7 +37,8 @@ class OmWriter {
     const auto blobs = buffer_.CreateVectorOfStructs(blobs_);
     const auto add_feature = [&](const std::string& name) { return add_text(name); };
     const auto features = features_.empty() ? 0 : add_each(features_, add_feature);
-    buffer_.Finish(om::CreateModel(buffer_, root, expressions, blobs, metadata, origin, features));
+    buffer_.Finish(
+        om::CreateModel(buffer_, root, expressions, blobs, metadata, origin, features, others));
   }
 
   void write(const Path& path) const {
@@ -175,6 +179,8 @@ class OmWriter {
 
 }  // namespace
 
-void write_om(const Graph& graph, const Path& path) { OmWriter(graph).write(path); }
+void write_om(const Graph& graph, const Path& path) { write_om({&graph, 1}, path); }
+
+void write_om(std::span<const Graph> variants, const Path& path) { OmWriter(variants).write(path); }
 
 }  // namespace upslope

@@ -3,6 +3,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/jit_tracer.h"
+#include "core/specialization.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -26,9 +27,30 @@ const Op kReadSizesOp{
     .name = "read_sizes",
     .shape_rule = [](std::span<const TensorType>, const Attrs&) { return TensorTypes{}; },
     .can_fold = false};
+const Op kCheckOp{
+    .name = "check",
+    .shape_rule = [](std::span<const TensorType>, const Attrs&) { return TensorTypes{}; },
+    .can_fold = false};
 const Op kLoopOp{.name = "loop", .min_inputs = 2, .max_inputs = SIZE_MAX, .can_fold = false};
 const Op kIfOp{.name = "if", .min_inputs = 1, .max_inputs = SIZE_MAX, .can_fold = false};
-static const OpRegistration kRegistration{&kReadSizesOp, &kLoopOp, &kIfOp};
+static const OpRegistration kRegistration{&kReadSizesOp, &kCheckOp, &kLoopOp, &kIfOp};
+
+void check(const Tensor& condition, const std::string& message) {
+  const Attrs attrs{{"expected", int64_t{1}}, {"message", message}};
+  if (is_traced(condition)) {
+    call(kCheckOp, {&condition, 1}, attrs);
+  } else {
+    run_check(condition, attrs);
+  }
+}
+
+void run_check(const Tensor& condition, const Attrs& attrs) {
+  const bool actual = condition.item() != 0;
+  if (actual == (attrs.integer("expected") != 0)) return;
+  const auto& message = attrs.get<std::string>("message");
+  if (attrs.has("choice")) throw WrongChoice(message, attrs.get<std::string>("choice"), actual);
+  throw Error(message);
+}
 
 Shape read_sizes(const Tensor& values) {
   const Tensor list = mirror_on(cpu_device(), known(contiguous(as_list(values))));

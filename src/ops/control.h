@@ -8,6 +8,10 @@ namespace upslope {
 // Gives each of its `names` the value of an element of its int64 input. It has no outputs.
 extern const Op kReadSizesOp;
 
+// Fails with the attribute `message` unless its input, one bool, equals the flag `expected`. It has
+// no outputs. If it has the attribute `choice`, another variant of the model may serve the run.
+extern const Op kCheckOp;
+
 // Takes (most iterations, condition, carried..., invariants...) and gives (condition, carried...,
 // stacked...). Its body takes the iteration's number in place of the first input, and gives one
 // slice of each stacked output. Attributes: carried, their count; names, those that it defines.
@@ -18,6 +22,11 @@ extern const Op kLoopOp;
 // Attribute `names`: the named sizes that the node defines, one for each output size on which the
 // branches disagree.
 extern const Op kIfOp;
+
+// Fails with the message, now or when the model runs, unless the condition holds.
+void check(const Tensor& condition, const std::string& message);
+// Carries out a check node.
+void run_check(const Tensor& condition, const Attrs& attrs);
 
 // The elements of an integer tensor, as sizes. They must not be negative.
 Shape read_sizes(const Tensor& values);

@@ -1,7 +1,10 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/threads.h"
+#include "ops/elementwise/elementwise.h"
 #include "upslope/grad_mode.h"
 
 namespace upslope {
@@ -20,21 +23,38 @@ void find_fallbacks(const Graph& graph, const Node* owner, std::vector<std::stri
   }
 }
 
+bool overlap(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined() || !is_cpu(device_of(a)) || !is_cpu(device_of(b))) return false;
+  const Extent first = extent_of(layout_of(a));
+  const Extent second = extent_of(layout_of(b));
+  const std::less<> is_below;
+  return is_below(address_of(a).host() - first.before, address_of(b).host() + second.after) &&
+         is_below(address_of(b).host() - second.before, address_of(a).host() + first.after);
+}
+
+// Leaves out each target that kernels must not write while the run is under way.
+Tensors without_overlaps(TensorSpan targets, TensorSpan inputs) {
+  Tensors safe;
+  for (const Tensor& target : targets) {
+    const auto overlaps = [&](const Tensor& other) {
+      return &other != &target && overlap(target, other);
+    };
+    const bool is_alone =
+        std::ranges::none_of(inputs, overlaps) && std::ranges::none_of(targets, overlaps);
+    safe.push_back(is_alone ? target : Tensor());
+  }
+  return safe;
+}
+
 }  // namespace
 
-Executable::Executable(Graph graph, Device& device, int threads)
-    : graph_(std::make_shared<const Graph>(std::move(graph))),
-      threads_(threads),
-      constants_(device),
-      schedule_(graph_, constants_) {}
-
-DimBindings Executable::bind_sizes(std::span<const TensorType> inputs) const {
-  if (inputs.size() != graph_->inputs.size()) {
-    fail("the model takes {} input(s), but got {}", graph_->inputs.size(), inputs.size());
+DimBindings bind_sizes(const Graph& graph, std::span<const TensorType> inputs) {
+  if (inputs.size() != graph.inputs.size()) {
+    fail("the model takes {} input(s), but got {}", graph.inputs.size(), inputs.size());
   }
   DimBindings bindings;
   for (size_t index = 0; index < inputs.size(); ++index) {
-    const auto& [name, wanted, constant] = graph_->values[graph_->inputs[index]];
+    const auto& [name, wanted, constant] = graph.values[graph.inputs[index]];
     const TensorType& given = inputs[index];
     if (given.dtype != wanted.dtype) {
       fail("input '{}' is {}, but the model takes {}; convert it first", name, given.dtype,
@@ -59,6 +79,12 @@ DimBindings Executable::bind_sizes(std::span<const TensorType> inputs) const {
   return bindings;
 }
 
+Executable::Executable(Graph graph, Device& device, int threads)
+    : graph_(std::make_shared<const Graph>(std::move(graph))),
+      threads_(threads),
+      constants_(device),
+      schedule_(graph_, constants_) {}
+
 std::vector<std::string> Executable::fallbacks() const {
   std::vector<std::string> found;
   if (!is_cpu(device())) find_fallbacks(*graph_, nullptr, found);
@@ -66,7 +92,7 @@ std::vector<std::string> Executable::fallbacks() const {
 }
 
 std::shared_ptr<const Plan> Executable::plan_for(std::span<const TensorType> inputs) const {
-  DimBindings bindings = bind_sizes(inputs);
+  DimBindings bindings = bind_sizes(*graph_, inputs);
   return schedule_.whole() == nullptr ? nullptr : schedule_.whole()->plan_for(inputs, bindings);
 }
 
@@ -77,15 +103,27 @@ void Executable::run(const Plan& plan, std::span<const Address> inputs,
   schedule_.trim_workspaces();
 }
 
-std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* observer) const {
+std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* observer,
+                                    TensorSpan targets) const {
   const ThreadLimit limit(threads_);
   const GradMode unrecorded(false);
   TensorTypes types;
   for (const Tensor& input : inputs) types.push_back(type_of(input));
   std::vector<Tensor> outputs;
-  for (const Tensor& output : schedule_.run(inputs, bind_sizes(types), observer))
+  for (const Tensor& output : schedule_.run(inputs, bind_sizes(*graph_, types), observer,
+                                            without_overlaps(targets, inputs)))
     outputs.push_back(mirror_on(cpu_device(), output));
   schedule_.trim_workspaces();
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const Tensor& target = targets[i];
+    if (!target.defined() || target.shared_impl() == outputs[i].shared_impl()) continue;
+    if (type_of(target) != type_of(outputs[i])) {
+      fail("output '{}' is {} {}, but the buffer that is bound to it is {} {}",
+           graph_->outputs[i].name, outputs[i].dtype(), outputs[i].shape(), target.dtype(),
+           target.shape());
+    }
+    overwrite(target, std::exchange(outputs[i], target));
+  }
   return outputs;
 }
 

@@ -4,6 +4,9 @@
 
 namespace upslope {
 
+// Checks the inputs' types and shapes against the graph's, and gives each named size its value.
+DimBindings bind_sizes(const Graph& graph, std::span<const TensorType> inputs);
+
 // A loaded model: its graph, its constants on one device, and the schedule that runs it. Any number
 // of threads may run it at once.
 class Executable {
@@ -28,13 +31,12 @@ class Executable {
   void run(const Plan& plan, std::span<const Address> inputs,
            std::span<const Address> outputs) const;
 
-  // The inputs may be on any device, and the outputs are on the CPU.
-  std::vector<Tensor> run(TensorSpan inputs, const StepObserver* observer = nullptr) const;
+  // The inputs may be on any device, and the outputs are on the CPU. `targets` is empty, or has an
+  // entry for each output. One that is defined is filled, and returned as that output.
+  std::vector<Tensor> run(TensorSpan inputs, const StepObserver* observer = nullptr,
+                          TensorSpan targets = {}) const;
 
  private:
-  // Checks the inputs against the graph's, and gives each named size its value.
-  DimBindings bind_sizes(std::span<const TensorType> inputs) const;
-
   std::shared_ptr<const Graph> graph_;
   int threads_;
   mutable ConstantCache constants_;

@@ -52,14 +52,15 @@ bool is_small(const Layouts& layouts) {
 // int8, so it keeps those as float32 too.
 int64_t max_fold_growth(const Device& device) { return is_cpu(device) ? 2 : 4; }
 
-// Marks the nodes that a read_sizes node depends on. They must be folded, whatever their size.
+// Marks the nodes that a read_sizes or check node depends on. They must be folded, whatever their
+// size.
 std::vector<bool> find_size_sources(const Graph& graph) {
   std::vector<bool> is_needed(graph.values.size());
   std::vector<bool> is_source(graph.nodes.size());
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     is_source[index] =
-        node.op == &kReadSizesOp ||
+        reads_values(node) ||
         std::ranges::any_of(node.outputs, [&](ValueId id) -> bool { return is_needed[id]; });
     for (const ValueId id : node.inputs) is_needed[id] = is_needed[id] || is_source[index];
   }
@@ -159,8 +160,12 @@ class Planner {
   std::vector<Planned> add_node(const Node& node, const std::vector<Planned>& inputs,
                                 const Orders& orders, const Node& owner) {
     if (is_control_flow(node)) fail("a composite cannot hold a loop or an if");
+    if (reads_values(node)) check_input_count(*node.op, inputs.size());
+    if (node.op == &kCheckOp) {
+      run_check(tensor_of(inputs[0]), node.attrs);
+      return {};
+    }
     if (node.op == &kReadSizesOp) {
-      check_input_count(*node.op, inputs.size());
       for (const auto& [name, size] : values_of_names(node, tensor_of(inputs[0]))) {
         bindings_.bind(name, size);
         plan_.names.emplace_back(name, size);
@@ -480,6 +485,8 @@ Plan make_plan(const Graph& graph, std::span<const Layout> inputs,
                ConstantCache& constants) {
   return Planner(std::move(bindings), constants).plan(graph, inputs, placements);
 }
+
+bool reads_values(const Node& node) { return node.op == &kReadSizesOp || node.op == &kCheckOp; }
 
 std::vector<std::pair<Dim, Dim>> values_of_names(const Node& node, const Tensor& values) {
   const auto& names = node.attrs.get<Shape>("names");

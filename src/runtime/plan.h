@@ -56,9 +56,13 @@ struct OutputPlacement {
   std::optional<size_t> input;  // it overwrites this input, which must overlap no other
 };
 
-// The graph must have no loop or if, and its read_sizes nodes may read only values that follow from
-// constants and sizes. Schedule cuts a model into such graphs. Without `placements`, every output
-// is contiguous.
+// Whether the node needs its input's elements before any later node is planned: a read_sizes or a
+// check.
+bool reads_values(const Node& node);
+
+// The graph must have no loop or if, and a node that reads_values() may read only those that follow
+// from constants and sizes. Schedule cuts a model into such graphs. Without `placements`, every
+// output is contiguous.
 Plan make_plan(const Graph& graph, std::span<const Layout> inputs,
                std::span<const OutputPlacement> placements, DimBindings bindings,
                ConstantCache& constants);

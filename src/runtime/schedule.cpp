@@ -103,8 +103,8 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
   }
 }
 
-// A read_sizes node needs no cut if its input follows from constants and other sizes within the
-// same segment, since the planner then computes that input.
+// A read_sizes or check node needs no cut if its input follows from constants and other sizes
+// within the same segment, since the planner then computes that input.
 //
 // In a body, a slice that takes its sizes from data is interpreted too. It often starts somewhere
 // else on each iteration, and the segment that held it would need a new plan each time.
@@ -125,7 +125,7 @@ void Schedule::cut_into_stages(bool is_body, const std::vector<const Node*>& con
     const bool slices_by_data = is_body && node.op == &kSliceOp && index == first && index > 0 &&
                                 nodes[index - 1].op == &kReadSizesOp && node.inputs.size() == 1 &&
                                 converters[node.inputs[0]] == nullptr;
-    if (is_control_flow(node) || (node.op == &kReadSizesOp && needs_data) || slices_by_data) {
+    if (is_control_flow(node) || (reads_values(node) && needs_data) || slices_by_data) {
       end_segment(index);
       stages_.push_back({.nodes = nodes.subspan(index, 1)});
       first = index + 1;
@@ -175,9 +175,10 @@ Graph Schedule::extract_segment(Stage& stage, const std::vector<size_t>& last_re
   return part;
 }
 
-Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const {
-  if (whole_) return whole_->run(inputs, bindings, observer);
-  Tensors outputs = run_stages(inputs, std::move(bindings), observer);
+Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
+                      TensorSpan targets) const {
+  if (whole_) return whole_->run(inputs, bindings, observer, targets);
+  Tensors outputs = run_stages(inputs, std::move(bindings), observer, targets);
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor& output = outputs[i];
     // Callers size their buffers by what the file declares.
@@ -187,6 +188,7 @@ Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserve
       fail("the file is damaged: '{}' comes out as {} {}, not {} {}", name, output.dtype(),
            output.shape(), declared.dtype, declared.shape);
     }
+    if (!targets.empty() && output.shared_impl() == targets[i].shared_impl()) continue;
     output = contiguous(output);
     if (!is_sole_owner(output)) output = clone(output);
   }
@@ -202,9 +204,11 @@ void Schedule::trim_workspaces() const {
   }
 }
 
-Tensors Schedule::run_stages(TensorSpan inputs, DimBindings bindings,
-                             const StepObserver* observer) const {
+Tensors Schedule::run_stages(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
+                             TensorSpan targets) const {
   std::vector<Tensor> values(graph_->values.size());
+  std::vector<Tensor> target_of(targets.empty() ? 0 : values.size());
+  for (size_t i = 0; i < targets.size(); ++i) target_of[graph_->outputs[i].value] = targets[i];
   const auto tensor_of = [&](ValueId id) -> const Tensor& {
     return values[id].defined() ? values[id] : graph_->values[id].constant;
   };
@@ -213,11 +217,14 @@ Tensors Schedule::run_stages(TensorSpan inputs, DimBindings bindings,
     Tensors operands;
     for (const ValueId id : stage.inputs) operands.push_back(tensor_of(id));
     for (const ValueId id : stage.last_reads) values[id] = {};
+    Tensors places;
+    for (size_t i = 0; !targets.empty() && i < stage.outputs.size(); ++i)
+      places.push_back(target_of[stage.outputs[i]]);
     Tensors results =
         stage.is_segment
-            ? stage.segment->run(operands, bindings, observer)
+            ? stage.segment->run(operands, bindings, observer, places)
             : with_context([&] { return stage.nodes[0].describe(); },
-                           [&] { return run_node(stage, operands, bindings, observer); });
+                           [&] { return run_node(stage, operands, bindings, observer, places); });
     if (results.size() != stage.outputs.size()) fail("a node has the wrong number of outputs");
     for (size_t i = 0; i < results.size(); ++i) values[stage.outputs[i]] = std::move(results[i]);
   }
@@ -227,17 +234,19 @@ Tensors Schedule::run_stages(TensorSpan inputs, DimBindings bindings,
 }
 
 Tensors Schedule::run_node(const Stage& stage, const Tensors& inputs, DimBindings& bindings,
-                           const StepObserver* observer) const {
+                           const StepObserver* observer, TensorSpan targets) const {
   const Node& node = stage.nodes[0];
   Tensors outputs;
   if (node.op == &kReadSizesOp) {
     for (const auto& [name, size] : values_of_names(node, inputs[0])) bindings.bind(name, size);
+  } else if (node.op == &kCheckOp) {
+    run_check(inputs[0], node.attrs);
   } else if (node.op == &kSliceOp) {
     return call(kSliceOp, inputs, node.attrs.bound(bindings));
   } else if (node.op == &kIfOp) {
     const Schedule& branch = stage.bodies[inputs[0].item() != 0 ? 0 : 1];
-    outputs =
-        branch.run_stages(std::span(inputs).subspan(1), DimBindings::inside(bindings), observer);
+    outputs = branch.run_stages(std::span(inputs).subspan(1), DimBindings::inside(bindings),
+                                observer, targets);
   } else {
     outputs = run_loop(stage, inputs, bindings, observer);
   }

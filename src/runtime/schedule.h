@@ -8,10 +8,10 @@ namespace upslope {
 // Runs a graph whose course may depend on its data.
 //
 // A plan needs every size in advance. So the graph is cut into stages at each loop, each if, and
-// each size that is read from data. The nodes between two cuts are a Segment, which has plans of
-// its own. The nodes at the cuts are interpreted here, and each of their bodies is a Schedule too.
-// Stages and bodies hand tensors to one another without copying them. A loop that can run on one
-// plan does that instead (planned_loop.h).
+// each size or condition that is read from data. The nodes between two cuts are a Segment, which
+// has plans of its own. The nodes at the cuts are interpreted here, and each of their bodies is a
+// Schedule too. Stages and bodies hand tensors to one another without copying them. A loop that can
+// run on one plan does that instead (planned_loop.h).
 class Schedule {
  public:
   Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants);
@@ -20,12 +20,16 @@ class Schedule {
   const Segment* whole() const { return whole_.get(); }
 
   // Each output is contiguous, and shares no memory with an input, a constant or another output.
-  Tensors run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const;
+  // `targets` is empty, or has an entry for each output: undefined, or memory that it may be
+  // written into. They must overlap neither the inputs nor one another.
+  Tensors run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
+              TensorSpan targets = {}) const;
   // Calls Segment::trim_workspaces on every segment, in bodies too.
   void trim_workspaces() const;
 
  private:
-  // Either a segment, or one node that is interpreted: a loop, an if, a read_sizes or a slice.
+  // Either a segment, or one node that is interpreted: a loop, an if, a read_sizes, a check or a
+  // slice.
   struct Stage {
     std::span<const Node> nodes;
     bool is_segment = false;
@@ -46,10 +50,11 @@ class Schedule {
                         const std::vector<const Node*>& converters) const;
 
   // An output may be one of the inputs, a constant, or another output.
-  Tensors run_stages(TensorSpan inputs, DimBindings bindings, const StepObserver* observer) const;
+  Tensors run_stages(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
+                     TensorSpan targets = {}) const;
   // Adds the sizes that the node defines to `bindings`.
   Tensors run_node(const Stage& stage, const Tensors& inputs, DimBindings& bindings,
-                   const StepObserver* observer) const;
+                   const StepObserver* observer, TensorSpan targets) const;
   Tensors run_loop(const Stage& stage, Tensors state, DimBindings& bindings,
                    const StepObserver* observer) const;
 

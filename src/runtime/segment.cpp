@@ -113,7 +113,8 @@ void Segment::run(const Plan& plan, std::span<const Address> inputs,
   });
 }
 
-Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const {
+Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer,
+                     TensorSpan targets) const {
   Layouts layouts;
   Tensors dense_inputs;
   Addresses input_addresses;
@@ -128,7 +129,11 @@ Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserve
   Tensors outputs;
   Addresses output_addresses;
   for (const Layout& layout : plan->outputs) {
-    outputs.push_back(allocate_tensor(layout, device_));
+    const Tensor target = targets.empty() ? Tensor() : targets[outputs.size()];
+    const bool fits = target.defined() && &device_of(target) == &device_ &&
+                      type_of(target) == layout.type() &&
+                      have_same_elements(layout_of(target), layout);
+    outputs.push_back(fits ? target : allocate_tensor(layout, device_));
     output_addresses.push_back(address_of(outputs.back()));
   }
   run(*plan, input_addresses, output_addresses, observer);

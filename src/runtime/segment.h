@@ -28,8 +28,10 @@ class Segment {
   // The buffers have the plan's layouts.
   void run(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs,
            const StepObserver* observer) const;
-  // The outputs are on the device. Adds the sizes that read_sizes nodes define to `bindings`.
-  Tensors run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer) const;
+  // The outputs are on the device. Adds the sizes that read_sizes nodes define to `bindings`. An
+  // output is written into its entry of `targets`, if it has one there with the right layout.
+  Tensors run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer,
+              TensorSpan targets = {}) const;
   // Frees idle workspaces that recent runs had no use for. Call it once after each run of the whole
   // model, which may run a segment many times or not at all.
   void trim_workspaces() const;

@@ -58,7 +58,7 @@ void compile_and_exercise(const ModelSource& source, size_t seed) {
                                     Precision::bf16, Precision::dynamic_int8};
   Graph graph = source.import({});
   if (seed % 7 != 0) graph = build(std::move(graph), kChoices[seed % 5], {}, {}).graph;
-  exercise(Model(std::make_shared<Executable>(std::move(graph), cpu_device(), 1)), seed);
+  exercise(Model(std::make_shared<Variants>(std::vector<Graph>{graph}, cpu_device(), 1)), seed);
 }
 
 // Recomputes a mutated file's checksums, so that the checks behind them are reached.

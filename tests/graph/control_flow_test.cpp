@@ -77,7 +77,7 @@ TEST(If, SurvivesExportToOnnx) {
     return Tensors{cat({y + weight, arange(y.dim(0) + x.dim(0), DType::float32)})};
   };
   const std::string bytes = export_onnx(graph_of(compute));
-  const Executable model(import_onnx({std::as_bytes(std::span(bytes)), nullptr}, {}, {}),
+  const Executable model(OnnxModel({std::as_bytes(std::span(bytes)), nullptr}, {}, {}).import(),
                          cpu_device(), 1);
   const auto run = [&](bool condition, const Floats& x) {
     return floats_in(model.run(Tensors{condition, tensor(x)})[0]);

@@ -1,306 +1,238 @@
-// The ONNX importer. It parses the file, inlines local functions, and checks that every operator is
-// supported. Then it calls each node's lowering (onnx/lower) in topological order. A lowering calls
-// ordinary operators, which the GraphBuilder records.
+// The ONNX importer. It calls each node's lowering (onnx/lower) in topological order. A lowering
+// calls ordinary operators, which the GraphBuilder records. If that fails on an assumption about
+// ranks or sizes, it tries again with another.
 #include "frontends/onnx/import/import.h"
 
 #include <algorithm>
-#include <climits>
-#include <unordered_map>
+#include <exception>
 
-#include "core/limits.h"
-#include "frontends/onnx/import/functions.h"
+#include "core/specialization.h"
 #include "frontends/onnx/import/inputs.h"
+#include "frontends/onnx/import/origin.h"
+#include "frontends/onnx/import/parsed_model.h"
+#include "frontends/onnx/import/scope.h"
 #include "frontends/onnx/import/topology.h"
-#include "frontends/onnx/lower/lowerings.h"
-#include "graph/builder.h"
-#include "io/file_kind.h"
+#include "frontends/onnx/lower/sequence.h"
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/dispatch/fold_budget.h"
-#include "upslope/ops.h"
 
 namespace upslope {
 namespace onnx {
 namespace {
 
-constexpr int64_t kMinOpset = 1;
-// A later opset may have changed what an operator means.
-constexpr int64_t kMaxOpset = 29;
+// An error that no choice avoids would otherwise take an attempt for each combination of them.
+constexpr int kMaxAttempts = 100;
+constexpr size_t kMaxStoredVariants = 64;
 
-bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
-std::shared_ptr<proto::ModelProto> parse(const SharedBytes& file) {
-  if (file.bytes.size() > INT_MAX) {
-    fail("the ONNX file is over the limit of 2 GiB; save its weights as external data");
+Operand add_input(const Input& input, const ImportOptions& options, GraphBuilder& builder) {
+  Outputs tensors;
+  for (const Value& value : input.tensors) {
+    tensors.push_back({.tensor = options.adapt_input ? options.adapt_input(builder, value)
+                                                     : builder.add_input(value.name, value.type),
+                       .narrow_type = narrow_type_of(input.element_type)});
   }
-  auto model = std::make_shared<proto::ModelProto>();
-  if (model->ParseFromArray(file.bytes.data(), static_cast<int>(file.bytes.size())) &&
-      model->has_graph() && model->opset_import_size() > 0) {
-    return model;
-  }
-  // Field 1, the IR version, comes first in every ONNX file.
-  if (file.text().starts_with('\x08')) {
-    fail(
-        "the ONNX file is truncated or damaged, or nests graphs far over the limit of {} deep; "
-        "download or export it again",
-        kMaxNesting);
-  }
-  fail_wrong_kind(file, "an ONNX model");
+  if (input.is_sequence) return sequence_operand(dtype_from(input.element_type), tensors);
+  return tensors.empty() ? Operand{.is_absent = true} : tensors[0];
 }
 
-int64_t opset_of(const proto::ModelProto& model, const std::string& domain) {
-  for (const auto& entry : model.opset_import()) {
-    if (entry.domain() == domain ||
-        (is_default_domain(entry.domain()) && is_default_domain(domain))) {
-      return entry.version();
-    }
-  }
-  return 0;
-}
-
-std::string describe(const std::vector<UnsupportedOperators::Use>& uses) {
-  constexpr size_t kNodesShown = 5;
-  std::map<std::string, std::vector<std::string>> nodes_of;
-  for (const auto& [node, domain, op, opset] : uses) {
-    nodes_of[fmt::format("{} (opset {})", full_name(domain, op), opset)].push_back("'" + node +
-                                                                                   "'");
-  }
-  std::string text = "the model uses unsupported operators:";
-  for (const auto& [op, nodes] : nodes_of) {
-    const size_t shown = std::min(nodes.size(), kNodesShown);
-    text += fmt::format("\n  {} at node {}", op, join(std::span(nodes).first(shown)));
-    if (nodes.size() > shown) text += fmt::format(" and {} more", nodes.size() - shown);
-  }
-  return text;
-}
-
-void for_each_node(const proto::GraphProto& graph, FunctionRef<void(const proto::NodeProto&)> visit,
-                   int nesting = 0) {
-  check_nesting(nesting);
-  if (graph.sparse_initializer_size() > 0) fail("sparse weights are not supported");
-  for (const auto& node : graph.node()) {
-    visit(node);
-    for (const auto& attribute : node.attribute()) {
-      if (attribute.has_g()) for_each_node(attribute.g(), visit, nesting + 1);
-    }
-  }
-}
-
-int64_t count_nodes(const proto::GraphProto& graph) {
-  int64_t count = 0;
-  for_each_node(graph, [&](const proto::NodeProto&) { check_node_count(++count); });
-  return count;
-}
-
-void check_support(const proto::ModelProto& model, const CustomOperators& custom) {
-  std::vector<UnsupportedOperators::Use> unsupported;
-  bool needs_opset = false;
-  for_each_node(model.graph(), [&](const proto::NodeProto& node) {
-    needs_opset = needs_opset || is_default_domain(node.domain());
-    const std::string name = full_name(node.domain(), node.op_type());
-    if (custom.contains(name) || lowerings().contains(name)) return;
-    unsupported.push_back({.node = name_of(node),
-                           .domain = is_default_domain(node.domain()) ? "" : node.domain(),
-                           .op = node.op_type(),
-                           .opset = opset_of(model, node.domain())});
-  });
-  if (!unsupported.empty()) throw UnsupportedOperators(std::move(unsupported));
-  const int64_t opset = opset_of(model, "");
-  if (needs_opset && (opset < kMinOpset || opset > kMaxOpset)) {
-    fail("opset {} is not supported, only {} to {}; convert the model with onnx.version_converter",
-         opset, kMinOpset, kMaxOpset);
-  }
-  if (model.graph().output_size() == 0) fail("the model has no outputs");
-}
-
-// What the file says about itself, and its own names for the sizes of its inputs and outputs.
-Metadata origin_of(const proto::ModelProto& model) {
-  Metadata origin = {{"producer_name", model.producer_name()},
-                     {"domain", model.domain()},
-                     {"version", std::to_string(model.model_version())},
-                     {"description", model.doc_string()},
-                     {"graph_name", model.graph().name()},
-                     {"graph_description", model.graph().doc_string()}};
-  const auto add_size_names = [&](const proto::ValueInfoProto& value) {
-    const auto& dims = value.type().tensor_type().shape().dim();
-    for (int axis = 0; axis < dims.size(); ++axis) {
-      if (!dims[axis].dim_param().empty())
-        origin[fmt::format("{}:{}", value.name(), axis)] = dims[axis].dim_param();
-    }
+void add_output(const ParsedModel& model, const std::string& name, const Operand& output,
+                GraphBuilder& builder) {
+  const auto add = [&](const std::string& own_name, const Tensor& value) {
+    const auto& adapt = model.options.adapt_output;
+    builder.add_output(
+        own_name,
+        adapt ? adapt(own_name, alias_of(model.source->graph(), own_name), value) : value);
   };
-  std::ranges::for_each(model.graph().input(), add_size_names);
-  std::ranges::for_each(model.graph().output(), add_size_names);
-  return origin;
+  if (output.tensor.defined()) add(name, output.data());
+  if (!output.sequence) return;
+  if (const auto& items = output.sequence->items) {
+    for (size_t i = 0; i < items->size(); ++i)
+      add(part_name(name, std::to_string(i)), (*items)[i].data());
+  } else {
+    add(part_name(name, "values"), output.sequence->packed->values);
+    add(part_name(name, "shapes"), output.sequence->packed->shapes);
+  }
 }
 
-// The state that all the scopes of one import have in common.
-struct ImportState {
-  int64_t opset;
-  TensorReader tensors;
-  const CustomOperators& custom;
-  // Bounds the work. A loop's body is lowered again when the sizes of its state change, and nested
-  // loops multiply the repeats.
-  int64_t lowerings_left;
-};
+Graph finish(const ParsedModel& model, GraphBuilder& builder) {
+  Graph graph = builder.finish();
+  for (const auto& entry : model.source->metadata_props())
+    graph.metadata[entry.key()] = entry.value();
+  graph.origin = origin_of(*model.source, graph);
+  return graph;
+}
 
-// Lowers one graph, and holds its tensors by name. The scope of a loop body or a branch also sees
-// the names in the scopes that enclose it.
-class Scope {
- public:
-  explicit Scope(ImportState& state, const Scope* outer = nullptr, TensorSpan iterations = {})
-      : state_(state), outer_(outer), iterations_(iterations) {}
-
-  // Call define() for each of the graph's inputs first.
-  Outputs lower(const proto::GraphProto& graph) {
-    for (const auto& initializer : graph.initializer()) {
-      with_context([&] { return "weight '" + initializer.name() + "'"; },
-                   [&] {
-                     define(initializer.name(),
-                            {.tensor = state_.tensors.read(initializer),
-                             .narrow_type = narrow_type_of(initializer.data_type())});
-                   });
-    }
-    for (const proto::NodeProto* node : sort_nodes(graph)) {
-      with_context([&] { return fmt::format("node '{}' ({})", name_of(*node), node->op_type()); },
-                   [&] { lower(*node); });
-    }
-    Outputs outputs;
-    for (const auto& output : graph.output()) outputs.push_back(find(output.name()));
-    return outputs;
-  }
-
-  // Binds a name. A small constant stays a tensor with data, so that operators on it run at once:
-  // shapes and attributes may depend on the result. A weight becomes a constant of the graph, for
-  // the compiler to fold.
-  void define(const std::string& name, Operand value) {
-    constexpr int64_t kSmallConstant = 64;
-    if (!is_traced(value.tensor) && is_floating(value.tensor.dtype()) &&
-        value.tensor.numel() > kSmallConstant) {
-      value.tensor = builder_.add_constant(value.tensor);
-    }
-    value.tensor = with_short_sizes(value.tensor);
-    builder_.set_value_name(value.tensor, name);
-    if (!values_.emplace(name, std::move(value)).second) fail("'{}' is defined twice", name);
-  }
-
- private:
-  // The expression for a size can double in length with each layer, so replace a long one by a new
-  // named size.
-  Tensor with_short_sizes(const Tensor& tensor) {
-    constexpr int64_t kMaxComplexity = 80;
-    Shape shape = tensor.shape();
-    for (Dim& size : shape) {
-      if (complexity_of(size) <= kMaxComplexity) continue;
-      const auto [entry, is_new] = short_sizes_.try_emplace(DimCode::of(size));
-      if (is_new) entry->second = read_sizes(sizes_tensor({size}))[0];
-      size = entry->second;
-    }
-    return shape == tensor.shape() ? tensor : reshape(tensor, shape);
-  }
-
-  Outputs lower_subgraph(const proto::GraphProto& graph, const Outputs& inputs,
-                         TensorSpan iterations) const {
-    if (std::ssize(inputs) != graph.input_size()) {
-      fail("its subgraph takes {} input(s), not {}", graph.input_size(), inputs.size());
-    }
-    Scope inner(state_, this, iterations);
-    for (int i = 0; i < graph.input_size(); ++i) inner.define(graph.input(i).name(), inputs[i]);
-    return inner.lower(graph);
-  }
-
-  const Operand& find(const std::string& name) const {
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    if (const auto found = unsupported_outputs_.find(name); found != unsupported_outputs_.end()) {
-      fail("'{}' is {}, which is not supported", name, found->second);
-    }
-    if (outer_ != nullptr) return outer_->find(name);
-    fail("the tensor '{}' is not an input, a weight or any node's output", name);
-  }
-
-  void lower(const proto::NodeProto& source) {
-    check_interrupt();
-    if (--state_.lowerings_left < 0)
-      fail(
-          "too many nested loops change their sizes, so importing them would exceed the limit of "
-          "16 passes over each node on average; flatten some, or keep the sizes fixed");
-    std::vector<Operand> inputs;
-    for (const std::string& name : source.input()) {
-      inputs.push_back(name.empty() ? Operand{} : find(name));
-    }
-    builder_.set_node_name(name_of(source));
-    const auto lower_graph = std::bind_front(&Scope::lower_subgraph, this);
-    const Node node(source, state_.opset, std::move(inputs), state_.tensors, lower_graph,
-                    iterations_);
-    const std::string op = full_name(source.domain(), source.op_type());
-    const auto custom = state_.custom.find(op);
-    const Outputs outputs = custom == state_.custom.end()
-                                ? lowerings().at(op)(node)
-                                : lower_custom(node, source, *custom, builder_);
-    node.refuse_unread_attributes();
-    for (int index = 0; index < source.output_size(); ++index) {
-      const std::string& name = source.output(index);
-      if (index >= std::ssize(outputs)) {
-        unsupported_outputs_[name] =
-            fmt::format("output {} of the {} node '{}'", index, source.op_type(), name_of(source));
-      } else if (!name.empty()) {
-        define(name, outputs[index]);
-      }
-    }
-  }
-
-  ImportState& state_;
-  const Scope* outer_;
-  TensorSpan iterations_;
-  GraphBuilder& builder_ = GraphBuilder::current();
-  std::unordered_map<int64_t, Dim> short_sizes_;
-  std::unordered_map<std::string, Operand> values_;
-  // Node outputs that their lowering does not produce. Using one is an error.
-  std::unordered_map<std::string, std::string> unsupported_outputs_;
-};
-
-Graph import_model(const std::shared_ptr<proto::ModelProto>& model, const Path& folder,
-                   const ImportOptions& options) {
-  const proto::GraphProto& graph = model->graph();
-  ImportState state{.opset = opset_of(*model, ""),
-                    .tensors = TensorReader(model, folder),
-                    .custom = options.custom_operators,
-                    .lowerings_left = 10'000 + 16 * count_nodes(graph)};
+Graph lower_model(const ParsedModel& model, const std::vector<Input>& inputs, ImportState& state) {
+  if (model.options.begin_attempt) model.options.begin_attempt();
+  const proto::GraphProto& graph = model.source->graph();
   const FoldBudget budget(0);  // weights are left for the compiler
   GraphBuilder builder;
   Scope scope(state);
-  for (const Value& input : read_inputs(graph, options.shapes)) {
-    const auto declared = std::ranges::find(graph.input(), input.name, &proto::ValueInfoProto::name);
-    scope.define(input.name,
-                 {.tensor = options.adapt_input ? options.adapt_input(builder, input)
-                                                : builder.add_input(input.name, input.type),
-                  .narrow_type = narrow_type_of(declared->type().tensor_type().elem_type())});
+  for (const Input& input : inputs)
+    scope.define(input.name, add_input(input, model.options, builder));
+  for (const auto& initializer : graph.initializer()) {
+    const auto given = model.options.weights.find(initializer.name());
+    if (given != model.options.weights.end() &&
+        std::ranges::count(inputs, given->first, &Input::name) == 0)
+      scope.define(given->first, {.tensor = given->second,
+                                  .narrow_type = narrow_type_of(initializer.data_type())});
   }
   const Outputs outputs = scope.lower(graph);
-  for (int i = 0; i < graph.output_size(); ++i) {
-    const std::string& name = graph.output(i).name();
-    const Tensor value = outputs[i].data();
-    builder.add_output(name, options.adapt_output
-                                 ? options.adapt_output(name, alias_of(graph, name), value)
-                                 : value);
+  for (int i = 0; i < graph.output_size(); ++i)
+    add_output(model, graph.output(i).name(), outputs[i], builder);
+  return finish(model, builder);
+}
+
+// Backtracks over the choices that are not given, from the last guess to the first. If all fail, it
+// throws the first attempt's error.
+Graph search(const ParsedModel& model, const std::vector<Input>& inputs, const Choices& given,
+             int& attempts_left) {
+  --attempts_left;
+  std::exception_ptr first_error;
+  ChoiceList guesses;
+  {
+    ImportState state{.opset = model.opset,
+                      .tensors = TensorReader(model.source, model.folder),
+                      .custom = model.options.custom_operators,
+                      .chooser = Chooser(given),
+                      .node_numbers = model.node_numbers,
+                      .lowerings_left = 10'000 + 16 * std::ssize(model.node_numbers)};
+    try {
+      return lower_model(model, inputs, state);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error&) {
+      if (state.lowerings_left < 0) attempts_left = 0;
+      first_error = std::current_exception();
+      guesses = state.chooser.guesses();
+    }
   }
-  Graph result = builder.finish();
-  for (const auto& entry : model->metadata_props()) result.metadata[entry.key()] = entry.value();
-  result.origin = origin_of(*model);
-  return result;
+  for (; !guesses.empty() && attempts_left > 0; guesses.pop_back()) {
+    guesses.back().second = !guesses.back().second;
+    Choices next = given;
+    next.insert(guesses.begin(), guesses.end());
+    try {
+      return search(model, inputs, next, attempts_left);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  std::rethrow_exception(first_error);
+}
+
+Graph import_with(const ParsedModel& model, InputRules rules, const Choices& choices) {
+  const std::vector<Input> inputs = read_inputs(model.source->graph(), model.options, rules);
+  try {
+    int attempts_left = kMaxAttempts;
+    return search(model, inputs, choices, attempts_left);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const OpenSize& error) {
+    const size_t fixed_before = rules.fixed_names.size();
+    for (const Dim name : names_in(error.size)) {
+      if (follows_from_inputs(name) && std::ranges::count(rules.fixed_names, name) == 0)
+        rules.fixed_names.push_back(name);
+    }
+    if (rules.feed == nullptr || rules.fixed_names.size() == fixed_before) throw;
+    return import_with(model, rules, choices);
+  } catch (const Error&) {
+    // Exporters reuse a name for axes that the operators need to differ.
+    if (!share_a_name(inputs)) throw;
+    rules.trusts_names = false;
+    const std::exception_ptr first_error = std::current_exception();
+    try {
+      return import_with(model, rules, choices);
+    } catch (const Error&) {
+      std::rethrow_exception(first_error);
+    }
+  }
+}
+
+// Adds a variant for each other answer to a choice of variants[index] that `given` leaves open, and
+// so on from there.
+void add_other_variants(const ParsedModel& model, size_t index, Choices given,
+                        std::vector<Graph>& variants) {
+  for (const auto& [name, answer] : choices_in(variants[index])) {
+    if (given.contains(name)) continue;
+    Choices other = given;
+    other[name] = !answer;
+    given[name] = answer;
+    Graph variant;
+    try {
+      variant = import_with(model, {}, other);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error&) {
+      continue;  // a run that needs this answer fails its check
+    }
+    // It may work only because it has dropped the whole branch that holds the choice.
+    if (std::ranges::count(choices_in(variant), name, &ChoiceList::value_type::first) == 0)
+      continue;
+    variants.push_back(std::move(variant));
+    if (variants.size() > kMaxStoredVariants) {
+      fail(
+          "its ranks depend on its sizes in more than the limit of {} ways; fix some sizes with "
+          "--shape or shapes=, or open the ONNX file itself",
+          kMaxStoredVariants);
+    }
+    add_other_variants(model, variants.size() - 1, other, variants);
+  }
 }
 
 }  // namespace
 }  // namespace onnx
 
-UnsupportedOperators::UnsupportedOperators(std::vector<Use> found)
-    : Error(onnx::describe(found)), uses(std::move(found)) {}
+OnnxModel::OnnxModel(const SharedBytes& file, const Path& folder, const ImportOptions& options)
+    : model_(std::make_shared<onnx::ParsedModel>(file, folder, options)) {}
 
-Graph import_onnx(const SharedBytes& file, const Path& folder, const ImportOptions& options) {
-  const auto model = onnx::parse(file);
-  onnx::inline_functions(*model, options.custom_operators);
-  if (!options.outputs.empty()) onnx::cut_at(*model->mutable_graph(), options.outputs);
-  onnx::check_support(*model, options.custom_operators);
-  return onnx::import_model(model, folder, options);
+Graph OnnxModel::import() const { return onnx::import_with(*model_, {}, {}); }
+
+std::vector<Graph> OnnxModel::import_variants() const {
+  std::vector<Graph> variants;
+  variants.push_back(import());
+  onnx::add_other_variants(*model_, 0, {}, variants);
+  return variants;
+}
+
+Graph OnnxModel::import_for(const FeedTypes& feed, const Choices& choices) const {
+  return onnx::import_with(*model_, {.feed = &feed}, choices);
+}
+
+Graph OnnxModel::import_or_outline() const {
+  if (onnx::needs_feed(model_->source->graph(), model_->options)) return outline({});
+  try {
+    return import();
+  } catch (const OpenSize& error) {
+    if (!onnx::follows_from_inputs(error.size)) throw;
+    return outline({});
+  }
+}
+
+Graph OnnxModel::outline(const FeedTypes& feed) const {
+  const onnx::proto::GraphProto& graph = model_->source->graph();
+  GraphBuilder builder;
+  for (const onnx::Input& input : onnx::read_inputs(graph, model_->options, {.feed = &feed}))
+    onnx::add_input(input, {}, builder);
+  // As a choice that is always wrong, it sends each run on to import_for().
+  const Choices none;
+  onnx::Chooser(none).choose(
+      "outline", false, /*guess=*/true,
+      "the model needs the shapes of its inputs; compile it with --shape or shapes=");
+  for (const auto& output : graph.output()) {
+    const int32_t element_type = output.type().tensor_type().elem_type();
+    if (output.type().has_sequence_type() || output.type().has_optional_type()) continue;
+    builder.add_output(output.name(), repeated(0, onnx::declared_shape(output),
+                                               element_type == 0 ? DType::float32
+                                                                 : onnx::dtype_from(element_type)));
+  }
+  return onnx::finish(*model_, builder);
+}
+
+std::set<std::string> OnnxModel::external_files() const {
+  return onnx::external_locations(*model_);
 }
 
 }  // namespace upslope

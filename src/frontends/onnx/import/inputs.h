@@ -1,3 +1,5 @@
+// The types of a model's inputs: what it declares, with the user's options and a run's feed
+// applied.
 #pragma once
 
 #include "frontends/onnx/import/import.h"
@@ -5,7 +7,38 @@
 
 namespace upslope::onnx {
 
-// The names and types of the inputs that the caller must feed, with `shapes` applied.
-std::vector<Value> read_inputs(const proto::GraphProto& graph, const InputShapes& shapes);
+struct Input {
+  std::string name;
+  int32_t element_type = 0;
+  bool is_sequence = false;
+  // One tensor; or the items of a sequence; or none, for an optional that is not fed.
+  std::vector<Value> tensors;
+};
+
+struct InputRules {
+  const FeedTypes* feed = nullptr;
+  // If false, every open axis gets a name of its own.
+  bool trusts_names = true;
+  // The named sizes that are replaced by the feed's numbers.
+  Shape fixed_names;
+};
+
+std::vector<Input> read_inputs(const proto::GraphProto& graph, const ImportOptions& options,
+                               const InputRules& rules);
+
+// Whether only a feed can tell the rank of some input, or the length of a sequence.
+bool needs_feed(const proto::GraphProto& graph, const ImportOptions& options);
+
+// Whether two axes have the same named size.
+bool share_a_name(const std::vector<Input>& inputs);
+
+// The name of the tensor that stands for a part of a sequence, such as "x[0]".
+std::string part_name(const std::string& sequence, const std::string& part);
+
+// What an optional or a sequence holds.
+const proto::TypeProto& innermost_type(const proto::TypeProto& type);
+
+// A size that is not a number gets the file's name for it, or one of its own.
+Shape declared_shape(const proto::ValueInfoProto& value);
 
 }  // namespace upslope::onnx

@@ -1,16 +1,95 @@
-// ONNX's If, Loop and Scan, as the `if` and `loop` primitives.
+// ONNX's If, Loop, Scan and SequenceMap, as the `if` and `loop` primitives.
+#include "ops/control.h"
+
+#include <algorithm>
+
+#include "frontends/onnx/lower/chooser.h"
 #include "frontends/onnx/lower/lowerings.h"
+#include "frontends/onnx/lower/sequence.h"
 #include "graph/control_flow.h"
+#include "ops/creation.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
 namespace {
 
+// Loops and ifs pass only tensors, so a sequence goes as its items or as its packed form.
 Tensors as_tensors(std::span<const Operand> operands) {
   Tensors tensors;
-  for (const Operand& operand : operands) tensors.push_back(operand.data());
+  for (const Operand& operand : operands) {
+    if (operand.sequence && operand.sequence->items) {
+      for (const Operand& item : *operand.sequence->items) tensors.push_back(item.data());
+    } else if (operand.sequence) {
+      tensors.push_back(operand.sequence->packed->values);
+      tensors.push_back(operand.sequence->packed->shapes);
+    } else if (!operand.is_absent) {
+      tensors.push_back(operand.data());
+    }
+  }
   return tensors;
+}
+
+// The inverse of as_tensors(). Tensors that are left over follow as they are.
+Outputs arranged_like(std::span<const Operand> pattern, TensorSpan tensors) {
+  const auto take = [&](size_t count) {
+    return std::exchange(tensors, tensors.subspan(count)).first(count);
+  };
+  Outputs operands;
+  for (const Operand& like : pattern) {
+    if (like.sequence && like.sequence->items) {
+      operands.push_back(
+          sequence_operand(like.sequence->dtype, as_outputs(take(like.sequence->items->size()))));
+    } else if (like.sequence) {
+      const TensorSpan pair = take(2);
+      operands.push_back(sequence_operand({pair[0], pair[1], like.sequence->packed->item_shape}));
+    } else {
+      operands.push_back(
+          like.is_absent ? like : Operand{.tensor = take(1)[0], .narrow_type = like.narrow_type});
+    }
+  }
+  for (const Tensor& tensor : tensors) operands.push_back({tensor});
+  return operands;
+}
+
+// So that their lengths may differ from one iteration to the next.
+Outputs with_packed_sequences(std::span<const Operand> operands) {
+  Outputs result;
+  for (const Operand& operand : operands)
+    result.push_back(operand.sequence ? sequence_operand(pack(*operand.sequence)) : operand);
+  return result;
+}
+
+std::string kind_of(const Operand& operand) {
+  if (!operand.sequence) return operand.is_absent ? "nothing" : "a tensor";
+  return operand.sequence->items ? fmt::format("a sequence of {}", operand.sequence->items->size())
+                                 : "a sequence";
+}
+
+// Makes `pattern` fit `others` too, which must be of the same kinds. Returns whether that took a
+// change: what is known about the items of a packed sequence may become less.
+bool widen_to_fit(Outputs& pattern, std::span<const Operand> others) {
+  if (pattern.size() != others.size())
+    fail("the subgraphs differ in their number of values: {} and {}", pattern.size(),
+         others.size());
+  bool has_changed = false;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    if (kind_of(pattern[i]) != kind_of(others[i]))
+      fail("value {} is {} on one path, and {} on another", i, kind_of(pattern[i]),
+           kind_of(others[i]));
+    if (!pattern[i].sequence || pattern[i].sequence->items) continue;
+    Sequence widened = *pattern[i].sequence;
+    std::optional<Shape>& shape = widened.packed->item_shape;
+    const std::optional<Shape>& other = others[i].sequence->packed->item_shape;
+    std::optional<Shape> common = common_shape(shape, other);
+    // With nothing to compare it with, a named size may be one that exists only in the subgraph.
+    if (common && (!shape || !other))
+      std::ranges::replace_if(*common, std::not_fn(follows_from_inputs), PackedSequence::kVaries);
+    has_changed = has_changed || common != shape;
+    shape = std::move(common);
+    pattern[i].sequence = std::make_shared<Sequence>(std::move(widened));
+  }
+  return has_changed;
 }
 
 Tensors inputs_between(const Node& node, size_t first, size_t end) {
@@ -27,37 +106,158 @@ Tensors joined(Tensors first, const Tensors& second) {
 // Splits a body's outputs into the carried values and the slices to stack.
 LoopState state_of(std::span<const Operand> outputs, size_t carried) {
   if (outputs.size() < carried) fail("the body has too few outputs");
+  for (const Operand& slice : outputs.subspan(carried)) {
+    if (!slice.tensor.defined()) fail("only tensors can be stacked, not {}", kind_of(slice));
+  }
   return {.carried = as_tensors(outputs.first(carried)),
           .stacked = as_tensors(outputs.subspan(carried))};
 }
 
-Outputs lower_if(const Node& node) {
-  node.ignore({"then_branch", "else_branch"});
-  const Tensor condition = node.scalar_input(0);
-  if (!is_traced(condition))
-    return node.subgraph(condition.item() != 0 ? "then_branch" : "else_branch");
-  return as_outputs(trace_if(
-      condition, [&] { return as_tensors(node.subgraph("then_branch")); },
-      [&] { return as_tensors(node.subgraph("else_branch")); }));
+Outputs lower_both_branches(const Node& node, const Tensor& condition) {
+  const auto branch = [&](const std::string& name) {
+    const Outputs outputs = node.subgraph(name);
+    return node.iterations().empty() ? outputs : with_packed_sequences(outputs);
+  };
+  Outputs pattern;
+  const Tensors outputs = trace_if(
+      condition, [&] { return as_tensors(pattern = branch("then_branch")); },
+      [&] {
+        const Outputs others = branch("else_branch");
+        widen_to_fit(pattern, others);
+        return as_tensors(others);
+      });
+  return arranged_like(pattern, outputs);
 }
 
-Outputs lower_loop(const Node& node) {
-  if (!node.has_input(0) && !node.has_input(1))
-    fail("the loop has neither a trip count nor a condition, so it would never end");
-  const auto body = [&](const Tensor& iteration, const LoopState& state) {
-    const Outputs outputs = node.subgraph(
-        "body", as_outputs(joined({iteration, state.condition}, state.carried)), {iteration});
-    if (outputs.empty()) fail("the body has no outputs");
-    LoopState next = state_of(std::span(outputs).subspan(1), state.carried.size());
-    // Without a condition input, ONNX ignores the one that the body returns.
-    if (node.has_input(1)) next.condition = outputs[0].data();
+// If the branches differ in rank, or one does not fit the sizes at hand, the graph gets only one of
+// them, and a check of the condition.
+Outputs lower_if(const Node& node) {
+  node.ignore({"then_branch", "else_branch"});
+  const auto branch = [&](bool holds) {
+    return node.subgraph(holds ? "then_branch" : "else_branch");
+  };
+  const Tensor condition = node.scalar_input(0);
+  if (!is_traced(condition)) return branch(condition.item() != 0);
+
+  Chooser& chooser = node.chooser();
+  const auto& hints = node.operand(0).hints;
+  const std::string choice = chooser.name_for(hints.size() == 1 ? hints[0] : std::nullopt);
+  const size_t guesses = chooser.guesses().size();
+  std::string obstacle;
+  try {
+    return lower_both_branches(node, condition);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    obstacle = error.what();
+  }
+  chooser.keep_first(guesses);
+  return branch(
+      chooser.choose(choice, cast(condition, DType::boolean), /*guess=*/true,
+                     "these inputs take a branch that the compiled model lacks: " + obstacle));
+}
+
+// Takes the iteration's number, the condition and the carried values, and gives the last two and
+// the slices to stack.
+using OperandBody = FunctionRef<Outputs(const Outputs&)>;
+
+// Returns the carried values and the stacks.
+Outputs loop_over(const Tensor& max_iterations, const Tensor& condition,
+                  std::span<const Operand> first, OperandBody body) {
+  const Outputs start = with_packed_sequences(first);
+  Outputs pattern = start;
+  bool has_widened = false;
+  const auto iterate = [&](const Tensor& iteration, const LoopState& state) {
+    Outputs inputs = arranged_like(pattern, state.carried);
+    inputs.insert(inputs.begin(), {{iteration}, {state.condition}});
+    const Outputs outputs = with_packed_sequences(body(inputs));
+    if (outputs.empty() || !outputs[0].tensor.defined()) fail("the body gives no condition");
+    LoopState next = state_of(std::span(outputs).subspan(1), pattern.size());
+    has_widened = widen_to_fit(pattern, std::span(outputs).subspan(1, pattern.size()));
+    next.condition = outputs[0].data();
     return next;
   };
-  const Tensor max_iterations = node.scalar_input(0, INT64_MAX);
-  const LoopState start{.condition = node.scalar_input(1, true),
-                        .carried = inputs_between(node, 2, node.input_count())};
-  const LoopState end = trace_loop(max_iterations, start, body);
-  return as_outputs(joined(end.carried, end.stacked));
+  LoopState end;
+  do {
+    end =
+        trace_loop(max_iterations, {.condition = condition, .carried = as_tensors(start)}, iterate);
+  } while (has_widened);
+  return arranged_like(pattern, joined(end.carried, end.stacked));
+}
+
+// As in ONNX Runtime, the body's condition ends the loop even if the node has no such input.
+Outputs lower_loop(const Node& node) {
+  const auto body = [&](const Outputs& inputs) {
+    Outputs outputs = node.subgraph("body", inputs, {inputs[0].tensor});
+    if (node.has_input(1) || outputs.empty() || !outputs[0].tensor.defined()) return outputs;
+    if (outputs[0].tensor.shared_impl() == inputs[1].tensor.shared_impl()) outputs[0] = {true};
+    if (!node.has_input(0) && !is_traced(outputs[0].tensor) && outputs[0].data().item() != 0)
+      fail("the loop has no trip count, and its condition is always true, so it would never end");
+    return outputs;
+  };
+  return loop_over(node.scalar_input(0, INT64_MAX), node.scalar_input(1, true),
+                   node.operands().subspan(std::min<size_t>(2, node.input_count())), body);
+}
+
+// The body's results for the items at one position.
+Outputs map_items(const Node& node, FunctionRef<Operand(const Sequence&)> item_of,
+                  const Tensors& counters) {
+  Outputs inputs;
+  for (const Operand& operand : node.operands())
+    inputs.push_back(operand.sequence ? item_of(*operand.sequence) : operand);
+  Outputs results = node.subgraph("body", inputs, counters);
+  if (results.size() != node.output_count() ||
+      !std::ranges::all_of(results, &Tensor::defined, &Operand::tensor))
+    fail("the body must give a tensor for each of the {} output(s)", node.output_count());
+  return results;
+}
+
+Outputs lower_sequence_map(const Node& node) {
+  if (node.input_count() == 0) fail("input 0 is missing");
+  const Dim length = sequence_in(node.operands()[0]).length();
+  bool is_listed = true;
+  for (const Operand& operand : node.operands()) {
+    if (!operand.sequence) continue;
+    check(eq(size_tensor(operand.sequence->length()), size_tensor(length)),
+          "the sequences differ in length");
+    is_listed = is_listed && operand.sequence->items;
+  }
+  node.ignore({"body"});
+  if (is_listed) {
+    std::vector<Outputs> lists(node.output_count());
+    for (int64_t i = 0; i < length.number(); ++i) {
+      const Outputs results =
+          map_items(node, [&](const Sequence& sequence) { return (*sequence.items)[i]; }, {});
+      for (size_t k = 0; k < lists.size(); ++k) lists[k].push_back(results[k]);
+    }
+    Outputs outputs;
+    for (const Outputs& items : lists)
+      outputs.push_back(
+          sequence_operand(items.empty() ? DType::float32 : items[0].data().dtype(), items));
+    return outputs;
+  }
+  const auto results_at = [&](const Tensor& position) {
+    return map_items(
+        node, [&](const Sequence& sequence) { return Operand{item_at(pack(sequence), position)}; },
+        {position});
+  };
+  // The body is first traced only for the types of its results.
+  Outputs empty;
+  const auto note_types = [&](const Tensor& iteration, const LoopState&) {
+    for (const Operand& result : results_at(iteration))
+      empty.push_back(sequence_operand(result.data().dtype(), {}));
+    return LoopState();
+  };
+  trace_loop(size_tensor(length), {}, note_types);
+  return loop_over(size_tensor(length), true, empty, [&](const Outputs& inputs) {
+    Outputs outputs{{true}};
+    for (const Operand& result : results_at(inputs[0].tensor)) {
+      const Sequence& so_far = *inputs[1 + outputs.size()].sequence;
+      outputs.push_back(sequence_operand(
+          concatenated(pack(so_far), pack(*sequence_operand(so_far.dtype, {result}).sequence))));
+    }
+    return outputs;
+  });
 }
 
 // An entry of an optional list attribute, or 0.
@@ -115,6 +315,7 @@ void add_control_lowerings(Lowerings& table) {
   table["If"] = lower_if;
   table["Loop"] = lower_loop;
   table["Scan"] = lower_scan;
+  table["SequenceMap"] = lower_sequence_map;
 }
 
 }  // namespace upslope::onnx

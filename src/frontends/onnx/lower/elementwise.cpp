@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "core/dtype.h"
+#include "frontends/onnx/lower/chooser.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/creation.h"
@@ -107,7 +108,11 @@ Outputs lower_equal(const Node& node) {
     if (surely_not_negative(x - y - 1) || surely_not_negative(y - x - 1)) return 0;
     return x == y ? 1 : Dim::named("undecided");
   });
-  return answers.holds_sizes ? binary(eq)(node) : Outputs{{cast(answers.tensor, DType::boolean)}};
+  if (!answers.holds_sizes) return {{cast(answers.tensor, DType::boolean)}};
+  Outputs outputs = binary(eq)(node);
+  // An If may need to know which question this is.
+  if (answers.tensor.numel() == 1) outputs[0].hints = {equality_of(a.sizes()[0], b.sizes()[0])};
+  return outputs;
 }
 
 Outputs lower_where(const Node& node) {

@@ -21,6 +21,7 @@ constexpr std::pair<const char*, void (*)(Lowerings&)> kFamilies[] = {
     {"Reductions", add_reduction_lowerings},
     {"Resampling", add_resampling_lowerings},
     {"Selection", add_selection_lowerings},
+    {"Sequences and optionals", add_container_lowerings},
     {"Shapes", add_shape_lowerings},
     {"Signals", add_signal_lowerings},
     {"ONNX Runtime's own", add_microsoft_lowerings},

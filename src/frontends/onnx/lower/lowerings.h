@@ -18,6 +18,7 @@ using Lowerings = std::map<std::string, Lowering>;
 void add_activation_lowerings(Lowerings& table);
 void add_elementwise_lowerings(Lowerings& table);
 void add_attention_lowerings(Lowerings& table);
+void add_container_lowerings(Lowerings& table);
 void add_control_lowerings(Lowerings& table);
 void add_window_lowerings(Lowerings& table);
 void add_creation_lowerings(Lowerings& table);
@@ -35,6 +36,9 @@ void add_microsoft_lowerings(Lowerings& table);
 
 // All of them, by their full names.
 const Lowerings& lowerings();
+
+// Whether that input of the operator may be a sequence, or an optional that holds nothing.
+bool takes_container(const std::string& op, size_t input);
 
 Outputs lower_custom(const Node& node, const proto::NodeProto& source,
                      const CustomOperators::value_type& op, Tracer& graph);

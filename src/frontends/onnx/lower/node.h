@@ -12,6 +12,9 @@
 
 namespace upslope::onnx {
 
+class Chooser;
+struct Sequence;
+
 // What an ONNX name stands for. Exporters compute shapes with tensor operators, so a constant
 // int64 tensor may hold named sizes, as the codes of Dims.
 struct Operand {
@@ -23,6 +26,10 @@ struct Operand {
   // ONNX's code of the type that the elements have in the model, if `tensor` holds them in a wider
   // one. Otherwise 0.
   int32_t narrow_type = 0;
+  // Set instead of `tensor` for a sequence.
+  std::shared_ptr<const Sequence> sequence;
+  // An optional that holds nothing. One that holds a value is that value.
+  bool is_absent = false;
 
   // As a tensor that operators can take.
   Tensor data() const;
@@ -49,23 +56,34 @@ using LowerGraph = FunctionRef<Outputs(const proto::GraphProto&, const Outputs&,
 class Node {
  public:
   Node(const proto::NodeProto& node, int64_t opset, std::vector<Operand> inputs,
-       TensorReader& tensors, LowerGraph lower_graph, TensorSpan iterations = {})
+       TensorReader& tensors, LowerGraph lower_graph, TensorSpan iterations = {},
+       Chooser* chooser = nullptr)
       : node_(node),
         opset_(opset),
         inputs_(std::move(inputs)),
         tensors_(tensors),
         lower_graph_(lower_graph),
-        iterations_(iterations) {}
+        iterations_(iterations),
+        chooser_(chooser) {}
 
   int64_t opset() const { return opset_; }
   // The counters of the loops around the node, from the outermost in.
   TensorSpan iterations() const { return iterations_; }
+
+  // For a rank that depends on sizes or data.
+  Chooser& chooser() const {
+    if (chooser_ == nullptr)
+      fail("the rank would depend on the sizes, which is not supported here");
+    return *chooser_;
+  }
 
   size_t input_count() const { return inputs_.size(); }
   bool has_input(size_t index) const {
     return index < inputs_.size() && inputs_[index].tensor.defined();
   }
   const Operand& operand(size_t index) const;
+  // All the inputs, for the operators that take sequences and optionals too.
+  std::span<const Operand> operands() const { return inputs_; }
   Tensor input(size_t index) const { return operand(index).data(); }
   // Undefined if it is left out.
   Tensor optional_input(size_t index) const { return has_input(index) ? input(index) : Tensor(); }
@@ -127,6 +145,7 @@ class Node {
   TensorReader& tensors_;
   LowerGraph lower_graph_;
   TensorSpan iterations_;
+  Chooser* chooser_;
   mutable std::set<std::string> read_;
 };
 

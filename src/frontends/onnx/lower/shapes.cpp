@@ -2,6 +2,7 @@
 
 #include "core/dtype.h"
 #include "core/tensor.h"
+#include "frontends/onnx/lower/chooser.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
@@ -49,6 +50,17 @@ Tensor lower_flatten(const Node& node, const Tensor& x) {
   return reshape(x, {product({shape.begin(), cut}), product({cut, shape.end()})});
 }
 
+bool is_one(const Node& node, const Tensor& x, int64_t axis) {
+  const Dim size = x.dim(axis);
+  if (size.is_number() || surely_not_negative(size - 2)) return size == 1;
+  Chooser& chooser = node.chooser();
+  return chooser.choose(chooser.name_for(equality_of(size, 1), axis), eq(size_tensor(size), 1),
+                        /*guess=*/false,
+                        fmt::format("Squeeze drops axis {} of {} only if it is 1, and the compiled "
+                                    "model does not fit the rank that this gives",
+                                    axis, x.shape()));
+}
+
 Tensor lower_squeeze(const Node& node, const Tensor& x) {
   if (!node.is_known(1)) return reshape(x, shape_without(x.shape(), node.input(1)));
   const Ints axes = to_sizes(node.sizes_from(1, "axes", 13).value_or(Shape{}));
@@ -56,13 +68,11 @@ Tensor lower_squeeze(const Node& node, const Tensor& x) {
     if (surely_differ(x.dim(axis), 1)) fail("axis {} of {} is not of size 1", axis, x.shape());
   }
   if (!axes.empty()) return squeeze(x, axes);
-  if (!is_static(x.shape())) {
-    fail(
-        "with no axes given, the rank would depend on the sizes in {}, which is not supported; fix "
-        "them with --shape",
-        x.shape());
+  Ints ones;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (is_one(node, x, axis)) ones.push_back(axis);
   }
-  return squeeze(x, axis_range(0, x.rank()));
+  return squeeze(x, ones);
 }
 
 Tensor lower_unsqueeze(const Node& node, const Tensor& x) {

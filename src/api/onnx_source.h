@@ -1,0 +1,45 @@
+#pragma once
+
+#include "api/compile_cache.h"
+#include "api/feed.h"
+#include "frontends/onnx/import/import.h"
+
+namespace upslope {
+
+// The ONNX file of an open model, which compiles that model's variants (variants.h).
+class OnnxSource {
+ public:
+  // `path` is empty if the bytes are not a file's. External data is in `folder`.
+  OnnxSource(const SharedBytes& file, const Path& path, const Path& folder, ImportOptions options,
+             std::optional<CompileCache> cache);
+
+  // Call it once, with the same `file`, before the function below.
+  Graph compile_first(const SharedBytes& file);
+  Graph compile_for(const Feed& feed, const Choices& choices) const;
+
+ private:
+  // Enough to tell that a file is no longer what it was.
+  struct Stamp {
+    uint64_t inode = 0;
+    int64_t bytes = 0;
+    int64_t modified = 0;  // in nanoseconds
+
+    bool operator==(const Stamp&) const = default;
+  };
+  static Stamp stamp_of(const Path& path);
+
+  std::optional<Graph> load_cached(const std::string& key) const;
+  Graph compile(Graph imported, OnnxModel model, const std::string& key) const;
+  void check_files_are_unchanged() const;
+
+  SharedBytes file_;
+  Path mapped_path_;  // empty unless `file_` is a mapping of it
+  Stamp mapped_stamp_;
+  Path folder_;
+  std::map<Path, Stamp> external_stamps_;
+  ImportOptions options_;
+  std::optional<CompileCache> cache_;
+  std::string key_;  // of the file's content and the options
+};
+
+}  // namespace upslope

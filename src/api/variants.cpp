@@ -1,0 +1,142 @@
+#include "api/variants.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "compiler/bodies.h"
+#include "core/specialization.h"
+#include "core/threads.h"
+
+namespace upslope {
+namespace {
+
+constexpr size_t kMaxCompiledVariants = 32;
+constexpr size_t kMaxRememberedShapes = 1024;
+
+size_t hash_of_shapes(const Feed& feed) {
+  size_t hash = 0;
+  for (const auto& [name, tensor] : feed) {
+    for (const int64_t size : tensor.sizes()) hash = hash * 1'000'003 + static_cast<size_t>(size);
+    hash = hash * 31 + 1;
+  }
+  return hash;
+}
+
+// Replaces each weight by an equal one of the other graphs, so that memory holds it once.
+Graph with_shared_weights(const Graph& graph, std::span<const Graph* const> others) {
+  std::multimap<int64_t, Tensor> by_count;
+  const auto is_weight = [](const Tensor& constant) {
+    return constant.defined() && constant.numel() > 1024 && constant.is_contiguous();
+  };
+  for (const Graph* other : others) {
+    visit_graphs(*other, [&](const Graph& part, const std::string&) {
+      for (const Value& value : part.values) {
+        if (is_weight(value.constant)) by_count.emplace(value.constant.numel(), value.constant);
+      }
+    });
+  }
+  return for_each_graph(graph, [&](Graph part) {
+    for (auto& [name, type, constant] : part.values) {
+      if (!is_weight(constant)) continue;
+      const std::span<const std::byte> bytes = bytes_of(constant);
+      const auto [begin, end] = by_count.equal_range(constant.numel());
+      const auto twin = std::find_if(begin, end, [&, &wanted = type](const auto& entry) {
+        return type_of(entry.second) == wanted &&
+               std::memcmp(bytes_of(entry.second).data(), bytes.data(), bytes.size()) == 0;
+      });
+      if (twin != end) constant = twin->second;
+    }
+    return part;
+  });
+}
+
+Tensors in_output_order(const Graph& graph, const Feed& targets) {
+  Tensors ordered;
+  for (size_t i = 0; !targets.empty() && i < graph.outputs.size(); ++i) {
+    const auto target = targets.find(graph.outputs[i].name);
+    ordered.push_back(target == targets.end() ? Tensor() : target->second);
+  }
+  return ordered;
+}
+
+}  // namespace
+
+Variants::Variant::Variant(Graph graph, Device& device, int threads)
+    : executable(std::move(graph), device, threads), choices(choices_in(executable.graph())) {}
+
+Variants::Variants(std::vector<Graph> graphs, Device& device, int threads, Compile compile)
+    : compile_(std::move(compile)) {
+  for (Graph& graph : graphs)
+    variants_.push_back(std::make_shared<Variant>(std::move(graph), device, threads));
+  first_ = variants_[0];
+}
+
+Variants::VariantPtr Variants::find(const Feed& feed, const Choices& known) const {
+  const auto serves = [&](const VariantPtr& variant) {
+    const auto is_wrong = [&](const auto& choice) {
+      const auto answer = known.find(choice.first);
+      return answer != known.end() && answer->second != choice.second;
+    };
+    // If no other can be compiled, the run itself says what is wrong with the feed.
+    return std::ranges::none_of(variant->choices, is_wrong) &&
+           (!compile_ || takes(variant->executable.graph(), feed));
+  };
+  if (first_->choices.empty() && serves(first_)) return first_;
+  VariantPtr hint;  // freed outside the lock
+  const std::lock_guard lock(mutex_);
+  if (const auto last = last_used_.find(hash_of_shapes(feed)); last != last_used_.end())
+    hint = last->second.lock();
+  if (hint && serves(hint)) return hint;
+  const auto found = std::ranges::find_if(variants_, serves);
+  return found == variants_.end() ? nullptr : *found;
+}
+
+Variants::VariantPtr Variants::find_or_compile(const Feed& feed, const Choices& known) const {
+  if (VariantPtr found = find(feed, known); found || !compile_) return found;
+  const std::lock_guard one_at_a_time(compiling_);
+  if (VariantPtr found = find(feed, known)) return found;
+
+  const ThreadLimit limit(first().threads());
+  // Only this thread changes the list, so it may read it without the lock.
+  std::vector<VariantPtr> all = variants_;
+  std::vector<const Graph*> graphs;
+  graphs.reserve(all.size());
+  for (const VariantPtr& variant : all) graphs.push_back(&variant->executable.graph());
+  all.push_back(std::make_shared<Variant>(with_shared_weights(compile_(feed, known), graphs),
+                                          first().device(), first().threads()));
+  if (all.size() > kMaxCompiledVariants) all.erase(all.begin() + 1);
+  const std::lock_guard lock(mutex_);
+  variants_.swap(all);
+  return variants_.back();
+}
+
+void Variants::remember(const Feed& feed, const VariantPtr& variant) const {
+  const std::lock_guard lock(mutex_);
+  if (last_used_.size() >= kMaxRememberedShapes) last_used_.clear();
+  last_used_[hash_of_shapes(feed)] = variant;
+}
+
+// Checks run in the graph's order, so the first that fails has seen the true answer.
+Variants::Result Variants::run(const Feed& feed, const StepObserver* observer,
+                               const Feed& targets) const {
+  Choices known;
+  VariantPtr variant = find_or_compile(feed, known);
+  while (true) {
+    const Graph& graph = variant->executable.graph();
+    try {
+      Result result{{variant, &graph},
+                    variant->executable.run(in_graph_order(graph, feed), observer,
+                                            in_output_order(graph, targets))};
+      if (!known.empty()) remember(feed, variant);
+      return result;
+    } catch (const WrongChoice& wrong) {
+      if (!known.emplace(wrong.choice, wrong.actual).second)
+        fail("a condition that decides a rank changes during the run, which is not supported: {}",
+             wrong.what());
+      variant = find_or_compile(feed, known);
+      if (!variant) throw;
+    }
+  }
+}
+
+}  // namespace upslope
