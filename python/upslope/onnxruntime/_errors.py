@@ -1,6 +1,7 @@
 """ONNX Runtime's exception classes, and which of them stands for each of Upslope's errors."""
 
 import re
+from collections.abc import Iterable
 
 from upslope._core import Error
 
@@ -65,7 +66,7 @@ class DeviceReset(Error):
     """Never raised. It exists for programs that catch it."""
 
 
-class InvalidValue(InvalidArgument, ValueError):
+class InvalidValue(Error, ValueError):
     """Raised where ONNX Runtime raises ValueError, as for a missing input."""
 
 
@@ -79,8 +80,14 @@ class MissingAttribute(NotImplemented, AttributeError):
     """A part of ONNX Runtime that Upslope lacks. `hasattr` is False for it."""
 
 
+def unknown_name(role: str, name: str, known: Iterable[str]) -> InvalidArgument:
+    names = ", ".join(map(repr, known))
+    return InvalidArgument(f"the model has no {role} {name!r}; its {role}s are: {names}")
+
+
 # The first pattern that an error's message holds decides its class.
 _LOAD_ERRORS = (
+    (r": external data ", Fail),
     (r": no such file$", NoSuchFile),
     (r"the file is empty$", InvalidArgument),
     (r"not an ONNX model|truncated or damaged|a folder, not a file", InvalidProtobuf),
@@ -90,7 +97,7 @@ _LOAD_ERRORS = (
 )
 _RUN_ERRORS = (
     (r"^input '.* is missing$", InvalidValue),
-    (r"^(input '|output '|the model has no (in|out)put)", InvalidArgument),
+    (r"^(input '|output '|the buffer for |the model has no (in|out)put)", InvalidArgument),
 )
 
 

@@ -17,12 +17,16 @@ OURS, THEIRS = "upslope.onnxruntime", "onnxruntime"
 class AliasLoader:
     """Gives one of our modules a second name, so that its code does not run twice."""
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        # Not ours itself, whose __spec__ the import would overwrite. Another thread that imports
+        # at this moment may be given the stand-in, so it has to work too.
+        ours, stand_in = importlib.import_module(f"upslope.{spec.name}"), ModuleType(spec.name)
+        vars(stand_in)["__getattr__"] = lambda name: getattr(ours, name)
+        return stand_in
 
     def exec_module(self, module: ModuleType) -> None:
         # An import returns whatever sys.modules holds after this call.
-        sys.modules[module.__name__] = importlib.import_module(f"upslope.{module.__name__}")
+        sys.modules[module.__name__] = sys.modules[f"upslope.{module.__name__}"]
 
 
 class ToolLoader:

@@ -1,5 +1,6 @@
 """Refuses by name the parts of ONNX Runtime that Upslope lacks."""
 
+import abc
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -13,10 +14,14 @@ def refusal(name: str, advice: str) -> str:
 def placeholder(name: str, advice: str) -> type:
     """Stands for a class or function: it can be imported and subclassed, but not called."""
 
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise _errors.NotImplemented(refusal(name, advice))
+    class Refusing(abc.ABCMeta):  # so that a subclass may have abstract bases too
+        def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+            raise _errors.NotImplemented(refusal(name, advice))
 
-    return type(name.rpartition(".")[2], (), {"__new__": refuse})
+        def __getattr__(cls, member: str) -> NoReturn:
+            raise _errors.MissingAttribute(refusal(f"{name}.{member}", advice))
+
+    return Refusing(name.rpartition(".")[2], (), {})
 
 
 class RefusesByName:
@@ -31,3 +36,37 @@ class RefusesByName:
             if name in self._refused:
                 raise _errors.MissingAttribute(refusal(f"{owner}.{name}", self._refused[name]))
             raise AttributeError(f"{owner!r} object has no attribute {name!r}")
+
+
+NAME_PROVIDERS = "pass `providers` to InferenceSession"
+FEED_ADAPTERS = "feed the adapter's weights as inputs"
+# Programs name these in imports and annotations, so they exist, and a call is refused.
+_CLASSES = {
+    name: placeholder(f"onnxruntime.{name}", advice)
+    for name, advice in {
+        "AdapterFormat": FEED_ADAPTERS,
+        "LoraAdapter": FEED_ADAPTERS,
+        "ModelCompiler": "call upslope.compile",
+        "OrtDevice": 'name the device as "cpu"',
+        "OrtEpDevice": NAME_PROVIDERS,
+        "OrtHardwareDevice": NAME_PROVIDERS,
+        "SparseTensor": "use dense tensors",
+    }.items()
+}
+# Programs probe for these with hasattr, so they do not exist.
+_OTHERS = {
+    "OrtExecutionProviderDevicePolicy": NAME_PROVIDERS,
+    "OrtHardwareDeviceType": NAME_PROVIDERS,
+    "copy_tensors": "call OrtValue.update_inplace",
+    "get_ep_devices": "call get_available_providers",
+    "register_execution_provider_library": "use the providers in get_available_providers()",
+    "unregister_execution_provider_library": "leave the call out",
+}
+
+
+def missing_from_package(name: str) -> type:
+    if name in _CLASSES:
+        return _CLASSES[name]
+    if name in _OTHERS:
+        raise _errors.MissingAttribute(refusal(f"onnxruntime.{name}", _OTHERS[name]))
+    raise AttributeError(f"module 'upslope.onnxruntime' has no attribute {name!r}")

@@ -52,4 +52,4 @@ def _install_in_workers() -> None:
                 words[at] = first + words[at]
         return start(path, words, *rest, **keywords)
 
-    util.spawnv_passfds = start_with_upslope  # type: ignore[assignment]
+    util.spawnv_passfds = start_with_upslope
