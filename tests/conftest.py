@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import hypothesis
 import numpy as np
@@ -13,6 +14,7 @@ from upslope import _core
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+os.environ["UPSLOPE_CACHE_MB"] = "0"  # the tests' models stay out of the user's cache
 
 
 @pytest.fixture(params=_core._simd_targets(), scope="module")

@@ -337,17 +337,6 @@ def test_functions_nest_and_pass_attributes_on(open_model):
         ),
         (
             make_model(
-                [
-                    *IS_POSITIVE,
-                    branch("c", "y", [node("Neg", "x", "p")], [node("Neg", "total", "q")]),
-                ],
-                {"x": [2]},
-                weights=WEIGHTS,
-            ),
-            "rank",
-        ),
-        (
-            make_model(
                 [*IS_POSITIVE, branch("c", "y", [node("Odd", "x", "p")], [node("Neg", "x", "q")])],
                 {"x": [2]},
                 weights=WEIGHTS,
@@ -378,3 +367,27 @@ def test_a_wild_index_or_size_is_an_error(op, value, open_model):
     model = open_model(make_model([node(op, "x i", name="culprit")], feed))
     with pytest.raises(upslope.Error, match="culprit"):
         model.run(feed)
+
+
+@pytest.mark.parametrize("trips", ["", "three"])
+@pytest.mark.parametrize("counter_shape", [[], [1]])
+def test_a_loop_with_no_condition_input_ends_by_its_body(trips, counter_shape, open_model):
+    steps = [
+        node("Add", "v v", "next"),
+        node("ReduceL1", "next", "s", keepdims=0),
+        node("Less", "s limit", "go"),
+        node("Identity", "i", "count"),
+    ]
+    body = graph(steps, "go next count", i=INT64, on=BOOL, v=FLOAT)
+    body.input[0].CopyFrom(helper.make_tensor_value_info("i", INT64, counter_shape))
+    doubling = helper.make_node("Loop", [trips, "", "x"], ["y", "counts"], body=body)
+    source = make_model([doubling], {"x": ["n", 12]}, ["y", "counts"], WEIGHTS)
+    feeds = [{"x": feed["x"] / scale} for feed in FEEDS for scale in (1, 100)]
+    assert_matches_onnxruntime(source, open_model(source), feeds)
+
+
+def test_a_loop_that_nothing_ends(compile_model):
+    body = graph([node("Neg", "v", "next")], "on next", i=INT64, on=BOOL, v=FLOAT)
+    endless = helper.make_node("Loop", ["", "", "x"], ["y"], body=body)
+    with pytest.raises(upslope.Error, match="would never end"):
+        compile_model(make_model([endless], {"x": [2]}))

@@ -22,7 +22,7 @@ def test_lists_every_unsupported_operator_with_node_and_opset(compile_model):
 @pytest.mark.parametrize(
     ("nodes", "opset", "message"),
     [
-        ([node("Relu", "x")], 6, "opset 6 is not supported"),
+        ([node("Relu", "x")], 99, "opset 99 is not supported"),
         ([node("Relu", "missing")], 18, "'missing' is not an input"),
         ([node("Add", "x y", "a"), node("Relu", "a")], 18, "cycle"),
         ([node("Relu", "x"), node("Relu", "x")], 18, "'y' is defined twice"),

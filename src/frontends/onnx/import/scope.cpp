@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "core/dtype.h"
 #include "frontends/onnx/import/functions.h"
 #include "frontends/onnx/import/topology.h"
 #include "ops/control.h"
@@ -67,7 +68,14 @@ Outputs Scope::lower_subgraph(const proto::GraphProto& graph, const Outputs& inp
     fail("its subgraph takes {} input(s), not {}", graph.input_size(), inputs.size());
   }
   Scope inner(state_, this, iterations);
-  for (int i = 0; i < graph.input_size(); ++i) inner.define(graph.input(i).name(), inputs[i]);
+  for (int i = 0; i < graph.input_size(); ++i) {
+    // ONNX Runtime gives a loop's counter and condition the shape [1] if its body declares that.
+    const Tensor& given = inputs[i].tensor;
+    const bool is_list = i < 2 && given.defined() && is_traced(given) &&
+                         !is_floating(given.dtype()) && given.rank() == 0 &&
+                         graph.input(i).type().tensor_type().shape().dim_size() == 1;
+    inner.define(graph.input(i).name(), is_list ? Operand{unsqueeze(given, 0)} : inputs[i]);
+  }
   return inner.lower(graph);
 }
 

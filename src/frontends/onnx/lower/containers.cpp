@@ -3,9 +3,12 @@
 
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/sequence.h"
+#include "graph/builder.h"
 #include "ops/control.h"
 #include "ops/creation.h"
+#include "ops/movement/movement.h"
 #include "ops/movement/rearrange.h"
+#include "ops/movement/views.h"
 #include "ops/reduce/sequences.h"
 #include "upslope/ops.h"
 
@@ -79,14 +82,35 @@ Operand with_pieces(const PackedSequence& packed, FunctionRef<std::vector<Tensor
   return {.sequence = std::make_shared<Sequence>(std::move(sequence))};
 }
 
+// The number in a list that repeats one constant, as ConstantOfShape makes.
+std::optional<Dim> repeated_value(const Tensor& list) {
+  if (!is_traced(list)) return std::nullopt;
+  GraphBuilder& builder = GraphBuilder::current();
+  const std::vector<ValueId> outputs{builder.value_of(list)};
+  const Graph& graph = builder.graph();
+  const auto producer = std::ranges::find(graph.nodes, outputs, &upslope::Node::outputs);
+  if (producer == graph.nodes.end() || producer->op != &kExpandOp) return std::nullopt;
+  const Operand source{graph.values[producer->inputs[0]].constant};
+  if (!source.tensor.defined() || source.tensor.numel() != 1 || !source.is_known_sizes())
+    return std::nullopt;
+  return source.sizes()[0];
+}
+
+Outputs split_into_slices(const Tensor& x, int64_t axis) {
+  return {with_pieces(unbind_packed(x, axis), [&] { return unbind(x, axis); })};
+}
+
 Outputs lower_split_to_sequence(const Node& node) {
   const Tensor x = node.input(0);
   const int64_t axis = node.axis(0, x.rank());
   const bool keeps_axis = node.flag("keepdims", true);
-  if (!node.has_input(1)) {
-    const Tensor source = keeps_axis ? unsqueeze(x, axis + 1) : x;
-    return {with_pieces(unbind_packed(source, axis), [&] { return unbind(source, axis); })};
-  }
+  // PyTorch's unbind gives a length of 1, and counts on ONNX Runtime to heed keepdims even so.
+  if (!node.has_input(1) ||
+      (node.input(1).rank() == 0 && node.is_known(1) && node.count_input(1) == 1))
+    return split_into_slices(keeps_axis ? unsqueeze(x, axis + 1) : x, axis);
+  if (const std::optional<Dim> length = repeated_value(node.input(1));
+      length && node.input(1).rank() == 1)
+    return split_into_slices(split_axis(x, axis, {node.input(1).dim(0), max(*length, 0)}), axis);
   if (node.input(1).rank() > 0) {
     const Tensor lengths = cast(flatten(node.input(1)), DType::int64);
     return {with_pieces(split_packed(x, axis, lengths), [&] {
