@@ -55,7 +55,7 @@ def time_calls(
             sys.exit(f"{recording.name}: {error}")
 
     commands = [[e, recording, threads, path] for e, path in zip(ENGINES, outputs, strict=True)]
-    figures = alternate(WORKER, commands, compare_outputs, launcher(scratch), seconds=3)
+    figures = alternate(WORKER, commands, compare_outputs, launcher(scratch), seconds=2)
     return [measured["run"] for measured in figures]
 
 
