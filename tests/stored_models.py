@@ -170,6 +170,11 @@ def branches():
     return make_model(nodes, {"x": ["n", 4]}, weights=weights)
 
 
+def variants():
+    """Its output's rank depends on the input's sizes."""
+    return make_model([node("Squeeze", "x", "s"), node("Softmax", "s")], {"x": ["n", 3, "t"]})
+
+
 def signals():
     """The primitives that came with version 2, other than If."""
     nodes = [

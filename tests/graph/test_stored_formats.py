@@ -20,6 +20,7 @@ from stored_models import (
     scalars,
     sequences,
     signals,
+    variants,
 )
 from support import assert_close, assert_matches_onnxruntime, open_onnxruntime
 
@@ -35,6 +36,11 @@ def test_float32_files(source, rng):
 def test_signals(rng):
     model = up.Model(FOLDER_V2 / "signals.om")
     assert_matches_onnxruntime(signals(), model, [feed_of(signals(), rng)])
+
+
+def test_variants():
+    feeds = [{"x": ramp(n, 3, t)} for n in (1, 2) for t in (1, 4)]
+    assert_matches_onnxruntime(variants(), up.Model(FOLDER_V2 / "variants.om"), feeds)
 
 
 @pytest.mark.parametrize(("folder", "version"), [(FOLDER, 1), (FOLDER_V2, 2)])
