@@ -11,6 +11,9 @@ namespace {
 
 // In the origin of a cached graph, this and a file's name give the digest of that external data.
 constexpr std::string_view kExternalPrefix = "external data:";
+// There too, this holds OnnxModel::declarations(), so that a feed can be matched with a cached
+// variant, or refused, without parsing the whole file.
+constexpr const char* kDeclarations = "declarations";
 // A smaller file is copied, so that the user may overwrite it while the model is open.
 constexpr size_t kMinMappedBytes = size_t{4} << 20;
 
@@ -110,8 +113,11 @@ Graph OnnxSource::compile_first(const SharedBytes& file) {
   if (!graph) {
     OnnxModel model(file, folder_, options_);
     Graph imported = model.import_or_outline();
+    imported.origin[kDeclarations] = model.declarations();
     graph = compile(std::move(imported), std::move(model), key_);
   }
+  declarations_ = graph->origin[kDeclarations];
+  graph->origin.erase(kDeclarations);
   for (const auto& [entry, digest] : graph->origin) {
     if (!entry.starts_with(kExternalPrefix)) continue;
     const Path path = folder_ / entry.substr(kExternalPrefix.size());
@@ -121,13 +127,12 @@ Graph OnnxSource::compile_first(const SharedBytes& file) {
 }
 
 Graph OnnxSource::compile_for(const Feed& feed, const Choices& choices) const {
-  check_files_are_unchanged();
-  OnnxModel model(file_, folder_, options_);
   FeedTypes types;
   for (const auto& [name, tensor] : feed) types[name] = type_of(tensor);
 
   // A feed that is simply wrong is refused before any work is spent on it.
-  const Graph outline = model.outline(types);
+  const Graph outline =
+      OnnxModel({std::as_bytes(std::span(declarations_)), nullptr}, {}, options_).outline(types);
   TensorTypes ordered;
   for (const Tensor& input : in_graph_order(outline, feed)) ordered.push_back(type_of(input));
   bind_sizes(outline, ordered);
@@ -136,9 +141,11 @@ Graph OnnxSource::compile_for(const Feed& feed, const Choices& choices) const {
   for (const ValueId id : outline.inputs)
     key += key_part("input " + outline.values[id].name, key_of(outline.values[id].type));
   for (const auto& [name, answer] : choices) key += key_part("choice " + name, answer ? "1" : "0");
+  check_files_are_unchanged();
   // The import may have fixed sizes that the outline leaves open.
   if (std::optional<Graph> cached = load_cached(key); cached && takes(*cached, feed))
     return *std::move(cached);
+  OnnxModel model(file_, folder_, options_);
   Graph imported = model.import_for(types, choices);
   return compile(std::move(imported), std::move(model), key);
 }

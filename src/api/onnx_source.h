@@ -38,6 +38,7 @@ class OnnxSource {
   Path folder_;
   std::map<Path, Stamp> external_stamps_;
   ImportOptions options_;
+  std::string declarations_;
   std::optional<CompileCache> cache_;
   std::string key_;  // of the file's content and the options
 };

@@ -231,6 +231,8 @@ Graph OnnxModel::outline(const FeedTypes& feed) const {
   return onnx::finish(*model_, builder);
 }
 
+std::string OnnxModel::declarations() const { return onnx::declarations_of(*model_->source); }
+
 std::set<std::string> OnnxModel::external_files() const {
   return onnx::external_locations(*model_);
 }

@@ -89,6 +89,8 @@ class OnnxModel {
   // import(), or an outline if only a feed can tell what the import needs to know.
   Graph import_or_outline() const;
 
+  // A small ONNX file with no nodes, whose outlines are the same.
+  std::string declarations() const;
   // The files that hold its external data, relative to its folder.
   std::set<std::string> external_files() const;
 

@@ -126,6 +126,24 @@ ParsedModel::ParsedModel(const SharedBytes& file, Path data_folder, ImportOption
   });
 }
 
+std::string declarations_of(const proto::ModelProto& model) {
+  proto::ModelProto copy;
+  *copy.mutable_opset_import() = model.opset_import();
+  proto::GraphProto& graph = *copy.mutable_graph();
+  *graph.mutable_input() = model.graph().input();
+  *graph.mutable_output() = model.graph().output();
+  std::set<std::string_view> inputs;
+  for (const auto& input : graph.input()) inputs.insert(input.name());
+  for (const auto& initializer : model.graph().initializer()) {
+    if (!inputs.contains(initializer.name())) continue;
+    proto::TensorProto& stub = *graph.add_initializer();
+    stub.set_name(initializer.name());
+    stub.set_data_type(initializer.data_type());
+    *stub.mutable_dims() = initializer.dims();
+  }
+  return copy.SerializeAsString();
+}
+
 std::set<std::string> external_locations(const ParsedModel& model) {
   std::set<std::string> locations;
   const auto add = [&](const proto::TensorProto& tensor) {

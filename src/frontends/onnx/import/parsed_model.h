@@ -19,6 +19,10 @@ struct ParsedModel {
   std::unordered_map<const proto::NodeProto*, int64_t> node_numbers;
 };
 
+// A model with only the inputs, the outputs, and the names and types of the initializers that are
+// inputs too, serialized.
+std::string declarations_of(const proto::ModelProto& model);
+
 // The files that hold the model's external data, each once, as the model names them.
 std::set<std::string> external_locations(const ParsedModel& model);
 
