@@ -99,10 +99,17 @@ void refuse_masked_elements(nb::handle object) {
   }
 }
 
+// For ml_dtypes' types of 8 bits and fewer, the type that a model takes in their place.
+std::string carrier_of(const std::string& name) {
+  if (name == "int4" || name == "int2") return "int8";
+  if (name == "uint4" || name == "uint2") return "uint8";
+  return name.starts_with("float8_") || name.starts_with("float4_") ? "float32" : name;
+}
+
 Tensor convert_with_numpy(nb::handle object) {
   // Once NumPy has taken a list, it is known not to hold itself. __array__ may give a mask too.
   const nb::object array = nb::module_::import_("numpy").attr("asanyarray")(object);
-  const auto name = nb::cast<std::string>(array.attr("dtype").attr("name"));
+  const std::string name = carrier_of(nb::cast<std::string>(array.attr("dtype").attr("name")));
   const std::optional<DType> dtype = parse_dtype(name);
   if (!dtype) {
     fail("an array of numbers is needed, not {}",

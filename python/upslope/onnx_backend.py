@@ -13,9 +13,17 @@ from upslope import _core
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
 
+def _as_declared(array: Any, element_type: int) -> Any:
+    """A model returns the types that NumPy lacks, such as float8 and int4, in wider ones."""
+    if element_type < onnx.TensorProto.BFLOAT16:  # the types from there on are ml_dtypes'
+        return array
+    return array.astype(helper.tensor_dtype_to_np_dtype(element_type))
+
+
 class _Prepared(BackendRep):
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = _core._open_bytes(model.SerializeToString(), 0)
+        self._output_types = [info.type.tensor_type.elem_type for info in model.graph.output]
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a dict, a list in the inputs' order, or the only input."""
@@ -25,10 +33,12 @@ class _Prepared(BackendRep):
             if len(values) != len(names):
                 raise _core.Error(f"the model takes {len(names)} input(s), but got {len(values)}")
             inputs = dict(zip(names, values, strict=True))
-        bfloat16 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+        outputs = zip(self._model.run(inputs), self._model.outputs, self._output_types, strict=True)
         return tuple(
-            output.astype(bfloat16) if str(info.dtype) == "bfloat16" else output
-            for info, output in zip(self._model.outputs, self._model.run(inputs), strict=True)
+            _as_declared(
+                array, onnx.TensorProto.BFLOAT16 if str(info.dtype) == "bfloat16" else code
+            )
+            for array, info, code in outputs
         )
 
 

@@ -25,8 +25,10 @@ DISPUTED = (
     # These graphs round a sum to float16, but expect the result of an unrounded sum.
     r"|logsoftmax_small_log_probability_float16_.*_expanded"
     # These expect the exact numbers that NumPy's generator draws.
-    r"|bernoulli.*_expanded"
+    r"|bernoulli|training_dropout(?!_zero_ratio)"
 )
+# What a model returns in place of the types that NumPy lacks.
+CARRIERS = {"bfloat16|float[48]_.*": np.float32, "int[24]": np.int8, "uint[24]": np.uint8}
 
 
 def read_refusals():
@@ -56,8 +58,13 @@ def check(case, model, feed):
     for actual, expected in zip(model.run(feed), case.data_sets[0][1], strict=True):
         expected = np.asarray(to_array(expected))
         tolerance = {"bfloat16": 2e-2, "float16": 4e-3}.get(expected.dtype.name, case.rtol)
-        if expected.dtype.name == "bfloat16":
-            expected = expected.astype(np.float32)
+        if re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]", case.name):
+            # ml_dtypes computes these, and from 0.7 gives 0 for a float that is out of range. ONNX
+            # Runtime and the files of onnx 1.22 keep its low bits, as ml_dtypes does for integers.
+            expected = next(iter(feed.values())).astype(np.int32).astype(expected.dtype)
+        for pattern, carrier in CARRIERS.items():
+            if re.fullmatch(pattern, expected.dtype.name):
+                expected = expected.astype(carrier)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=1e-6)

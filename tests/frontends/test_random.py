@@ -1,4 +1,4 @@
-"""Seeded random operators inside loops."""
+"""The random operators: their distributions, and their seeds inside loops."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import upslope
 from support import make_model, node
 
 ROWS = np.zeros((3, 2, 50), np.float32)
@@ -82,3 +83,62 @@ def test_the_samples_of_a_batched_scan_differ(open_model):
     step.input.insert(0, "")
     (values,) = open_model(make_model([step], {"x": ROWS}, opset=8)).run({"x": ROWS})
     assert len(np.unique(values)) > 0.99 * ROWS.size
+
+
+def assert_frequencies(counts, chances, draws):
+    """Within five standard deviations, and so exactly for the chances 0 and 1."""
+    assert (abs(counts - chances * draws) <= 5 * np.sqrt(draws * chances * (1 - chances))).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_bernoulli_gives_1_with_the_chance_in_its_input(open_model, dtype):
+    chances = np.array([0, 0.125, 0.5, 0.75, 1])
+    feed = {"x": np.tile(chances, (4000, 1)).astype(dtype)}
+    (y,) = open_model(make_model([node("Bernoulli", "x", seed=2.0)], feed)).run(feed)
+    assert y.dtype == dtype
+    assert set(y.ravel()) == {0, 1}
+    assert_frequencies(y.sum(0, np.float64), chances, 4000)
+
+
+def test_multinomial_follows_the_softmax_of_its_input(open_model):
+    chances = np.array([[0, 0.1, 0.6, 0.3, 0], [0.25, 0, 0, 0.25, 0.5], [0, 0, 0, 0, 1]])
+    with np.errstate(divide="ignore"):
+        feed = {"x": np.log(chances).astype(np.float32) + 200}
+    step = node("Multinomial", "x", sample_size=4000, seed=2.0)
+    (y,) = open_model(make_model([step], {"x": ["batch", "classes"]})).run(feed)
+    assert (y.dtype, y.shape) == (np.int32, (3, 4000))
+    assert_frequencies((y[..., None] == np.arange(5)).sum(1), chances, 4000)
+
+
+@pytest.mark.parametrize("op", ["Bernoulli", "Multinomial"])
+def test_samples_with_no_seed_differ_between_runs(open_model, op):
+    feed = {"x": np.full((200, 4), 0.5, np.float32)}
+    model = open_model(make_model([node(op, "x", dtype=TensorProto.INT64)], feed))
+    (first,), (second,) = model.run(feed), model.run(feed)
+    assert first.dtype == np.int64
+    assert (first != second).any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes", "message"),
+    [
+        ([4], {}, "must be .batch, classes."),
+        ([4, 0], {}, "at least one class"),
+        ([4, 2], {"sample_size": 0}, "must be positive"),
+        ([4, 2], {"dtype": TensorProto.FLOAT}, "not int32 or int64"),
+    ],
+)
+def test_multinomial_refuses_bad_arguments(open_model, shape, attributes, message):
+    with pytest.raises(upslope.Error, match=message):
+        open_model(make_model([node("Multinomial", "x", **attributes)], {"x": shape}))
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_dropout_drops_only_in_training(open_model, rng, is_training):
+    x = rng.standard_normal(4000, np.float32)
+    feed = {"x": x, "ratio": np.array(0.25, np.float32), "mode": np.array(is_training)}
+    step = node("Dropout", "x ratio mode", "y mask", seed=3)
+    y, mask = open_model(make_model([step], feed, ["y", "mask"])).run(feed)
+    kept = 0.75 if is_training else 1
+    assert_frequencies(mask.sum(), kept, x.size)
+    np.testing.assert_allclose(y, x * mask / kept, rtol=1e-6)

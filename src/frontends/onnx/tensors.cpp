@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/tensor.h"
 #include "core/text.h"
+#include "frontends/onnx/narrow_types.h"
 
 namespace upslope::onnx {
 namespace {
@@ -55,7 +56,13 @@ size_t parse_count(const proto::StringStringEntryProto& entry) {
 
 int32_t element_type_of(DType dtype) { return onnx_code(dtype); }
 
+int32_t narrow_type_of(int64_t element_type) {
+  const NarrowType* type = find_narrow_type(element_type);
+  return type != nullptr ? type->code : 0;
+}
+
 DType dtype_from(int64_t element_type) {
+  if (const NarrowType* type = find_narrow_type(element_type)) return type->carrier;
   if (const std::optional<DType> dtype = dtype_with_onnx_code(element_type)) return *dtype;
   const auto number = static_cast<int>(element_type);
   fail("the element type {} is not supported",
@@ -95,6 +102,17 @@ SharedBytes TensorReader::external_data(const Proto& tensor, size_t expected_byt
 Tensor TensorReader::read(const Proto& tensor) {
   Layout layout = contiguous_layout(dtype_from(tensor.data_type()),
                                     Ints(tensor.dims().begin(), tensor.dims().end()));
+  const NarrowType* type = find_narrow_type(tensor.data_type());
+  if (type == nullptr) return read_as(tensor, std::move(layout));
+  const int64_t per_byte = 8 / type->bits;
+  const int64_t bytes = (layout.count() + per_byte - 1) / per_byte;
+  const Tensor packed =
+      with_context([&] { return fmt::format("the packed bytes of {}", layout.sizes); },
+                   [&] { return read_as(tensor, contiguous_layout(DType::uint8, {bytes})); });
+  return unpack(*type, {packed.data<uint8_t>(), static_cast<size_t>(bytes)}, layout.sizes);
+}
+
+Tensor TensorReader::read_as(const Proto& tensor, Layout layout) {
   const bool is_external = tensor.data_location() == Proto::EXTERNAL;
   if (!is_external && !tensor.has_raw_data()) return from_typed_fields(tensor, layout);
 

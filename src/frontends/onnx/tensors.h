@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/file.h"
+#include "core/layout.h"
 #include "onnx.pb.h"
 #include "upslope/tensor.h"
 
@@ -10,11 +11,11 @@ namespace upslope::onnx {
 
 namespace proto = upslope_onnx;
 
-// Throws for the types that Upslope does not have.
+// A narrow type (narrow_types.h) gives its carrier. Throws for the types that Upslope cannot hold.
 DType dtype_from(int64_t element_type);
 int32_t element_type_of(DType dtype);
 // The same code if Upslope holds that type in a wider one, and otherwise 0.
-inline int32_t narrow_type_of(int64_t /*element_type*/) { return 0; }
+int32_t narrow_type_of(int64_t element_type);
 
 // Turns a model's TensorProtos into tensors, without a copy where it can.
 class TensorReader {
@@ -26,6 +27,8 @@ class TensorReader {
   Tensor read(const proto::TensorProto& tensor);
 
  private:
+  // The stored elements, taken to have that layout.
+  Tensor read_as(const proto::TensorProto& tensor, Layout layout);
   SharedBytes external_data(const proto::TensorProto& tensor, size_t expected_bytes);
 
   std::shared_ptr<const void> model_;

@@ -2,6 +2,7 @@
 
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
+#include "ops/creation.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -56,12 +57,6 @@ const std::map<std::string, Activation> kActivations = {
     {"ThresholdedRelu",
      [](const Tensor& x, NextParameter next) { return where(gt(x, next("alpha", 1)), x, 0); }}};
 
-Tensor lower_activation(const Node& node, const std::string& name) {
-  return activate(name, node.input(0), [&](const char* parameter, double fallback) {
-    return node.real(parameter, fallback);
-  });
-}
-
 Tensor lower_gelu(const Node& node) {
   return gelu(node.input(0), node.choice("approximate", {"none", "tanh"}) == "tanh");
 }
@@ -77,14 +72,32 @@ Tensor lower_clip(const Node& node) {
   return low.defined() || high.defined() ? clamp(node.input(0), low, high) : node.input(0);
 }
 
+// Before opset 7 a vector of slopes lies along the channels, not along the last axis.
+Tensor lower_prelu(const Node& node) {
+  const Tensor x = node.input(0);
+  const Tensor slope = node.input(1);
+  const bool is_by_channel = node.opset() < 7 && slope.rank() == 1 && x.rank() > 2;
+  return broadcast_prelu(x, is_by_channel ? along_axis(slope, 1, x.rank()) : slope);
+}
+
 }  // namespace
 
 Tensor activate(const std::string& name, const Tensor& x, NextParameter next) {
   if (const auto found = kActivations.find(name); found != kActivations.end())
     return found->second(x, next);
-  if (name != "Affine" && name != "ScaledTanh") fail("the activation '{}' is not supported", name);
+  if (name != "Affine" && name != "ParametricSoftplus" && name != "ScaledTanh")
+    fail("the activation '{}' is not supported", name);
   const double alpha = next("alpha", 1);
-  return name == "Affine" ? x * alpha + next("beta", 0) : tanh(x * next("beta", 1)) * alpha;
+  if (name == "Affine") return x * alpha + next("beta", 0);
+  const Tensor scaled = x * next("beta", 1);
+  return (name == "ScaledTanh" ? tanh(scaled) : softplus(scaled)) * alpha;
+}
+
+Tensor lower_activation(const Node& node, const std::string& name) {
+  return activate(name, node.input(0), [&](const std::string& parameter, double fallback) {
+    if (name == "Selu" && node.opset() < 6) fallback = parameter == "alpha" ? 1.6732F : 1.0507F;
+    return node.real(parameter, fallback);
+  });
 }
 
 void add_activation_lowerings(Lowerings& table) {
@@ -95,8 +108,7 @@ void add_activation_lowerings(Lowerings& table) {
   table["Clip"] = one_output(lower_clip);
   table["GeGLU"] = one_output([](const Node& node) { return lower_gelu(node) * node.input(1); });
   table["Gelu"] = one_output(lower_gelu);
-  table["PRelu"] =
-      one_output([](const Node& node) { return broadcast_prelu(node.input(0), node.input(1)); });
+  table["PRelu"] = one_output(lower_prelu);
   table["SwiGLU"] =
       one_output([](const Node& node) { return lower_activation(node, "Swish") * node.input(1); });
 }

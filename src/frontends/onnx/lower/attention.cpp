@@ -103,22 +103,13 @@ Tensor lower_rotary_embedding(const Node& node) {
   const Tensor x = given.rank() == 3 ? split_heads(given, node.integer("num_heads")) : given;
   const int64_t stated = node.integer("rotary_embedding_dim", 0);
   const Dim width = stated > 0 ? stated : x.dim(3);
+  if (width.is_number() && width.number() % 2 != 0) fail("the width {} is odd", width);
   const auto table = [&](size_t index) {
     const Tensor rows =
         node.has_input(3) ? index_select(node.input(index), 0, node.input(3)) : node.input(index);
-    return unsqueeze(narrow(rows, -1, 0, floor_div(width, 2)), 1);
+    return narrow(rows, -1, 0, floor_div(width, 2));
   };
-  const Tensor cosines = table(1);
-  const Tensor sines = table(2);
-  const int64_t pair_axis = node.flag("interleaved") ? 4 : 3;
-  const Tensor pairs =
-      split_axis(narrow(x, 3, 0, width), 3, pair_axis == 4 ? Shape{-1, 2} : Shape{2, -1});
-  const Tensor real = select(pairs, pair_axis, 0);
-  const Tensor imaginary = select(pairs, pair_axis, 1);
-  Tensor rotated = flatten(
-      stack({cosines * real - sines * imaginary, sines * real + cosines * imaginary}, pair_axis),
-      3);
-  if (width != x.dim(3)) rotated = cat({rotated, narrow(x, 3, width, x.dim(3) - width)}, 3);
+  const Tensor rotated = rotate_pairs(x, table(1), table(2), node.flag("interleaved"));
   return given.rank() == 3 ? merge_heads(rotated) : rotated;
 }
 
@@ -165,6 +156,21 @@ Outputs lower_linear_attention(const Node& node) {
 }
 
 }  // namespace
+
+Tensor rotate_pairs(const Tensor& x, const Tensor& cosines, const Tensor& sines,
+                    bool is_interleaved) {
+  const Dim width = 2 * cosines.dim(-1);
+  const int64_t pair_axis = is_interleaved ? 4 : 3;
+  const Tensor pairs =
+      split_axis(narrow(x, 3, 0, width), 3, is_interleaved ? Shape{-1, 2} : Shape{2, -1});
+  const Tensor real = select(pairs, pair_axis, 0);
+  const Tensor imaginary = select(pairs, pair_axis, 1);
+  const Tensor cosine = unsqueeze(cosines, 1);
+  const Tensor sine = unsqueeze(sines, 1);
+  const Tensor rotated = flatten(
+      stack({cosine * real - sine * imaginary, sine * real + cosine * imaginary}, pair_axis), 3);
+  return width == x.dim(3) ? rotated : cat({rotated, narrow(x, 3, width, x.dim(3) - width)}, 3);
+}
 
 Tensor split_heads(const Tensor& x, Dim heads) {
   if (x.rank() != 3) fail("expected [batch, length, width], not {}", x.shape());

@@ -1,19 +1,16 @@
 #include "ops/creation.h"
 
-#include <bit>
-
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
 #include "ops/movement/rearrange.h"
-#include "ops/random.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
 namespace {
 
-Tensor lower_constant(const Node& node) {
+Tensor constant_from_numbers(const Node& node) {
   if (node.has("value_int")) return tensor<int64_t>({node.any_integer("value_int")}, {});
   if (node.has("value_float"))
     return tensor<float>({static_cast<float>(node.real("value_float"))}, {});
@@ -22,13 +19,18 @@ Tensor lower_constant(const Node& node) {
     const Ints values = node.any_integers("value_ints");
     return tensor<int64_t>({values.begin(), values.end()});
   }
-  if (!node.has("value")) fail("only dense constants of numbers are supported");
-  return node.tensor("value");
+  fail("only dense constants of numbers are supported");
 }
 
-Tensor lower_constant_of_shape(const Node& node) {
-  const Tensor value = node.has("value") ? node.tensor("value") : tensor<float>({0});
-  return repeated(reshape(value, {}), node.counts_input(0), value.dtype());
+Outputs lower_constant(const Node& node) {
+  return {node.has("value") ? tensor_attribute(node, "value")
+                            : Operand{constant_from_numbers(node)}};
+}
+
+Outputs lower_constant_of_shape(const Node& node) {
+  Operand value = node.has("value") ? tensor_attribute(node, "value") : Operand{tensor<float>({0})};
+  value.tensor = repeated(reshape(value.tensor, {}), node.counts_input(0), value.tensor.dtype());
+  return {value};
 }
 
 Outputs lower_range(const Node& node) {
@@ -78,31 +80,13 @@ Tensor lower_one_hot(const Node& node) {
                select(values, 0, 1), select(values, 0, 0));
 }
 
-Lowering random_lowering(bool is_normal) {
-  return one_output([=](const Node& node) {
-    const Tensor like = node.optional_input(0);
-    const DType dtype = node.dtype("dtype", like.defined() ? like.dtype() : DType::float32);
-    std::optional<int64_t> seed;
-    if (node.has("seed")) seed = std::bit_cast<int64_t>(node.real("seed"));
-    const Shape shape = like.defined() ? like.shape() : to_shape(node.integers("shape"));
-    const Tensor values =
-        seed && !node.iterations().empty()
-            ? random_values_in_loop(shape, dtype, is_normal, *seed, node.iterations())
-            : random_values(shape, dtype, is_normal, seed);
-    if (is_normal) return values * node.real("scale", 1) + node.real("mean", 0);
-    return values * (node.real("high", 1) - node.real("low", 0)) + node.real("low", 0);
-  });
-}
-
 }  // namespace
 
 void add_creation_lowerings(Lowerings& table) {
-  table["Constant"] = one_output(lower_constant);
-  table["ConstantOfShape"] = one_output(lower_constant_of_shape);
+  table["Constant"] = lower_constant;
+  table["ConstantOfShape"] = lower_constant_of_shape;
   table["EyeLike"] = one_output(lower_eye_like);
   table["OneHot"] = one_output(lower_one_hot);
-  table["RandomNormal"] = table["RandomNormalLike"] = random_lowering(true);
-  table["RandomUniform"] = table["RandomUniformLike"] = random_lowering(false);
   table["Range"] = lower_range;
   table["Trilu"] = one_output(lower_trilu);
 }

@@ -52,9 +52,24 @@ Lowering variadic(Binary function, OnSizes on_sizes = nullptr) {
   };
 }
 
+// Before opset 7, the second input lines up with the first from the attribute `axis` on.
+Operand second_operand(const Node& node) {
+  const Operand& b = node.operand(1);
+  if (node.opset() >= 7) return b;
+  node.ignore({"broadcast", "axis"});  // without `broadcast` the shapes are equal
+  Shape shape = b.tensor.shape();
+  if (!node.flag("broadcast") || !node.has("axis") || product(shape) == 1) return b;
+  const Tensor& a = node.operand(0).tensor;
+  const int64_t rank = a.rank() - node.axis(0, a.rank());
+  if (b.tensor.rank() > rank)
+    fail("{} does not fit in {} from axis {} on", shape, a.shape(), node.integer("axis"));
+  shape.resize(rank, 1);
+  return {reshape(b.data(), shape)};
+}
+
 Lowering binary(Binary function, OnSizes on_sizes = nullptr) {
   return [=](const Node& node) {
-    return Outputs{apply(node.operand(0), node.operand(1), function, on_sizes)};
+    return Outputs{apply(node.operand(0), second_operand(node), function, on_sizes)};
   };
 }
 
@@ -76,7 +91,7 @@ Outputs lower_mod(const Node& node) {
 
 Tensor lower_pow(const Node& node) {
   const Tensor base = node.input(0);
-  Tensor exponent = node.input(1);
+  Tensor exponent = second_operand(node).data();
   if (!is_floating(base.dtype()) && is_floating(exponent.dtype())) {
     return cast(pow(cast(base, DType::float64), exponent), base.dtype());
   }
@@ -85,16 +100,6 @@ Tensor lower_pow(const Node& node) {
     exponent = exponent.item();
   }
   return cast(pow(base, exponent), base.dtype());
-}
-
-Outputs cast_to(const Node& node, DType dtype) {
-  node.ignore({"saturate", "round_mode"});  // only for the float8 types
-  const Operand& x = node.operand(0);
-  if (x.holds_sizes && (dtype == DType::int64 || dtype == DType::int32)) {
-    return {{x.tensor, true, dtype}};
-  }
-  if (item_size(dtype) < 4) return {{cast(x.data(), dtype)}};  // which may change a size
-  return {{.tensor = cast(x.data(), dtype), .hints = x.hints}};
 }
 
 // Exporters compare sizes with -1 and the like. If the answer is the same whatever the named sizes
@@ -186,18 +191,6 @@ Tensor lower_is_inf(const Node& node) {
                                      node.flag("detect_positive", true)));
 }
 
-Tensor lower_dropout(const Node& node) {
-  node.ignore({"ratio", "seed"});
-  const Tensor training = node.optional_input(2);
-  const auto is_zero = [](const Tensor& x) {
-    return x.defined() && !is_traced(x) && x.item() == 0;
-  };
-  if (training.defined() && !is_zero(training) && !is_zero(node.optional_input(1))) {
-    fail("training mode is not supported; export the model in evaluation mode");
-  }
-  return node.input(0);
-}
-
 }  // namespace
 
 void add_elementwise_lowerings(Lowerings& table) {
@@ -255,18 +248,10 @@ void add_elementwise_lowerings(Lowerings& table) {
                                  : Operand{neg(x.tensor)}};
   };
   table["BitShift"] = one_output(lower_bit_shift);
-  table["BitCast"] = one_output(
-      [](const Node& node) { return bitcast(node.input(0), dtype_from(node.integer("to"))); });
   add_trigonometry(table);
   table["IsInf"] = one_output(lower_is_inf);
 
-  table["Cast"] = [](const Node& node) { return cast_to(node, dtype_from(node.integer("to"))); };
-  table["CastLike"] = [](const Node& node) { return cast_to(node, node.input(1).dtype()); };
   table["Identity"] = [](const Node& node) { return Outputs{node.operand(0)}; };
-  table["Dropout"] = [](const Node& node) {
-    const Tensor x = lower_dropout(node);
-    return Outputs{{x}, {repeated(1, x.shape(), node.opset() < 10 ? x.dtype() : DType::boolean)}};
-  };
 }
 
 }  // namespace upslope::onnx

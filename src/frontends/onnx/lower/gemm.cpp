@@ -1,5 +1,6 @@
 #include "core/dtype.h"
 #include "frontends/onnx/lower/lowerings.h"
+#include "frontends/onnx/lower/shared.h"
 #include "ops/creation.h"
 #include "ops/gemm/determinant.h"
 #include "ops/gemm/einsum.h"
@@ -17,20 +18,6 @@ Outputs lower_cross_entropy(const Node& node) {
                           .ignore_index = node.any_integer("ignore_index", INT64_MIN),
                           .reduction = node.text("reduction", "mean")})},
           {log_softmax(scores, 1)}};
-}
-
-Tensor lower_gemm(const Node& node) {
-  const auto matrix = [&](size_t index, const char* flag) {
-    const Tensor x = node.input(index);
-    return node.flag(flag) && x.rank() > 1 ? transpose(x, -2, -1) : x;
-  };
-  const auto scaled = [](const Tensor& x, double factor) { return factor == 1 ? x : x * factor; };
-  const Tensor product = matmul(matrix(0, "transA"), matrix(1, "transB"));
-  Tensor result = scaled(product, node.real("alpha", 1));
-  if (const double beta = node.real("beta", 1); beta != 0 && node.has_input(2)) {
-    result = result + scaled(node.input(2), beta);
-  }
-  return cast(result, product.dtype());
 }
 
 Tensor lower_likelihood_loss(const Node& node) {
@@ -55,6 +42,21 @@ Tensor lower_grouped_matmul(const Node& node) {
 }
 
 }  // namespace
+
+Tensor lower_gemm(const Node& node) {
+  if (node.opset() < 7) node.ignore({"broadcast"});  // without it, C has the result's shape
+  const auto matrix = [&](size_t index, const char* flag) {
+    const Tensor x = node.input(index);
+    return node.flag(flag) && x.rank() > 1 ? transpose(x, -2, -1) : x;
+  };
+  const auto scaled = [](const Tensor& x, double factor) { return factor == 1 ? x : x * factor; };
+  const Tensor product = matmul(matrix(0, "transA"), matrix(1, "transB"));
+  Tensor result = scaled(product, node.real("alpha", 1));
+  if (const double beta = node.real("beta", 1); beta != 0 && node.has_input(2)) {
+    result = result + scaled(node.input(2), beta);
+  }
+  return cast(result, product.dtype());
+}
 
 void add_gemm_lowerings(Lowerings& table) {
   table["Det"] = one_output([](const Node& node) { return det(node.input(0)); });

@@ -50,29 +50,6 @@ Tensor slice_by_data(const Node& node, const Tensor& x) {
   return call_one(kSliceOp, {x}, {{"starts", whole[0]}, {"shape", whole[1]}, {"steps", whole[2]}});
 }
 
-Tensor lower_slice(const Node& node, Tensor x) {
-  if (!std::ranges::all_of(Ints{1, 2, 3, 4}, [&](size_t index) { return node.is_known(index); }))
-    return slice_by_data(node, x);
-  const Shape starts = required(node.sizes_from(1, "starts", 10), "starts");
-  const Shape ends = required(node.sizes_from(2, "ends", 10), "ends");
-  const Shape axes =
-      node.sizes_from(3, "axes", 10).value_or(to_shape(axis_range(0, std::ssize(starts))));
-  const Shape steps = node.sizes_from(4, "steps", 10).value_or(Shape(starts.size(), 1));
-  if (ends.size() != starts.size() || axes.size() != starts.size() ||
-      steps.size() != starts.size()) {
-    fail("starts, ends, axes and steps must have one length");
-  }
-  for (size_t i = 0; i < starts.size(); ++i) {
-    const int64_t axis = axes[i].number();
-    // Unlike Python, ONNX starts a backward slice from before the axis at its first element.
-    const Dim start = surely_less(starts[i], 0) && surely_less(steps[i], 0)
-                          ? max(max(starts[i], INT32_MIN), 0 - x.dim(axis))
-                          : starts[i];
-    x = slice(x, axis, start, ends[i], steps[i].number());
-  }
-  return x;
-}
-
 Tensor lower_gather(const Node& node, const Tensor& x) {
   const int64_t axis = node.integer("axis", 0);
   const Operand& indices = node.operand(1);
@@ -88,7 +65,8 @@ Tensor lower_pad(const Node& node) {
   Shape before(rank, 0);
   Shape after(rank, 0);
   if (node.is_known(3)) {
-    const Shape pads = required(node.sizes_from(1, "pads", 11), "pads");
+    const char* name = node.opset() < 2 ? "paddings" : "pads";
+    const Shape pads = required(node.sizes_from(1, name, 11), name);
     const Ints axes = node.has_input(3) ? to_sizes(node.sizes_input(3)) : axis_range(0, rank);
     if (pads.size() != 2 * axes.size()) fail("the pads {} do not fit the axes {}", pads, axes);
     for (size_t i = 0; i < axes.size(); ++i) {
@@ -176,6 +154,29 @@ Tensor lower_reverse_sequence(const Node& node) {
 
 }  // namespace
 
+Tensor lower_slice(const Node& node, Tensor x, int64_t moved_in) {
+  if (!std::ranges::all_of(Ints{1, 2, 3, 4}, [&](size_t index) { return node.is_known(index); }))
+    return slice_by_data(node, x);
+  const Shape starts = required(node.sizes_from(1, "starts", moved_in), "starts");
+  const Shape ends = required(node.sizes_from(2, "ends", moved_in), "ends");
+  const Shape axes =
+      node.sizes_from(3, "axes", moved_in).value_or(to_shape(axis_range(0, std::ssize(starts))));
+  const Shape steps = node.sizes_from(4, "steps", moved_in).value_or(Shape(starts.size(), 1));
+  if (ends.size() != starts.size() || axes.size() != starts.size() ||
+      steps.size() != starts.size()) {
+    fail("starts, ends, axes and steps must have one length");
+  }
+  for (size_t i = 0; i < starts.size(); ++i) {
+    const int64_t axis = axes[i].number();
+    // Unlike Python, ONNX starts a backward slice from before the axis at its first element.
+    const Dim start = surely_less(starts[i], 0) && surely_less(steps[i], 0)
+                          ? max(max(starts[i], INT32_MIN), 0 - x.dim(axis))
+                          : starts[i];
+    x = slice(x, axis, start, ends[i], steps[i].number());
+  }
+  return x;
+}
+
 void add_indexing_lowerings(Lowerings& table) {
   table["CenterCropPad"] = one_output(lower_center_crop_pad);
   table["Gather"] = moving(lower_gather);
@@ -190,7 +191,8 @@ void add_indexing_lowerings(Lowerings& table) {
   });
   table["ScatterND"] = one_output(
       [](const Node& node) { return scatter_at(node, coordinates_in(node.input(1), 0)); });
-  table["Slice"] = moving(lower_slice);
+  table["Slice"] =
+      moving([](const Node& node, const Tensor& x) { return lower_slice(node, x, 10); });
   table["TensorScatter"] = one_output(lower_tensor_scatter);
 }
 

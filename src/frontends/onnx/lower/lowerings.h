@@ -19,13 +19,16 @@ void add_activation_lowerings(Lowerings& table);
 void add_elementwise_lowerings(Lowerings& table);
 void add_attention_lowerings(Lowerings& table);
 void add_container_lowerings(Lowerings& table);
+void add_cast_lowerings(Lowerings& table);
 void add_control_lowerings(Lowerings& table);
 void add_window_lowerings(Lowerings& table);
 void add_creation_lowerings(Lowerings& table);
+void add_experimental_lowerings(Lowerings& table);
 void add_indexing_lowerings(Lowerings& table);
 void add_normalization_lowerings(Lowerings& table);
 void add_gemm_lowerings(Lowerings& table);
 void add_quantization_lowerings(Lowerings& table);
+void add_random_lowerings(Lowerings& table);
 void add_recurrent_lowerings(Lowerings& table);
 void add_reduction_lowerings(Lowerings& table);
 void add_resampling_lowerings(Lowerings& table);
@@ -33,6 +36,7 @@ void add_selection_lowerings(Lowerings& table);
 void add_shape_lowerings(Lowerings& table);
 void add_signal_lowerings(Lowerings& table);
 void add_microsoft_lowerings(Lowerings& table);
+void add_microsoft_quantized_lowerings(Lowerings& table);
 
 // All of them, by their full names.
 const Lowerings& lowerings();

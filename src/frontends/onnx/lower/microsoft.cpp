@@ -1,8 +1,9 @@
-// The operators that ONNX Runtime's optimiser writes into transformers.
+// The operators that ONNX Runtime's optimisers fuse, and the quantized forms of two of them.
 #include <cmath>
 #include <limits>
 
 #include "frontends/onnx/lower/lowerings.h"
+#include "frontends/onnx/lower/quantization.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/creation.h"
 #include "ops/gemm/attention.h"
@@ -12,10 +13,6 @@
 
 namespace upslope::onnx {
 namespace {
-
-Tensor plus_input(const Tensor& x, const Node& node, size_t index) {
-  return node.has_input(index) ? x + node.input(index) : x;
-}
 
 void refuse_inputs_from(const Node& node, size_t first) {
   for (size_t index = first; index < node.input_count(); ++index) {
@@ -67,24 +64,37 @@ Tensor attend(const Node& node, const Tensors& heads, Dim past, const Tensor& ma
   return merge_heads(attention(queries, transpose(heads[1], 2, 3), heads[2], options));
 }
 
-Outputs lower_microsoft_attention(const Node& node) {
-  refuse_inputs_from(node, 6);
+// `projected` has the queries, the keys and the values side by side.
+Outputs attend_to_self(const Node& node, const Tensor& projected, const Tensor& mask,
+                       const Tensor& cache, const Tensor& bias) {
   node.ignore({"rotary_embedding_dim"});
   if (node.flag("do_rotary") || node.flag("past_present_share_buffer"))
     fail("do_rotary and past_present_share_buffer are not supported");
-  const Tensor projected = plus_input(matmul(node.input(0), node.input(1)), node, 2);
   const Shape widths = node.has("qkv_hidden_sizes") ? to_shape(node.integers("qkv_hidden_sizes"))
                                                     : Shape(3, floor_div(projected.dim(-1), 3));
   if (widths.size() != 3) fail("qkv_hidden_sizes must have 3 entries");
   Tensors heads;
   for (const Tensor& part : split(projected, widths, -1))
     heads.push_back(split_heads(part, node.integer("num_heads")));
-  for (int64_t i = 1; i < 3 && node.has_input(4); ++i)
-    heads[i] = cat({select(node.input(4), 0, i - 1), heads[i]}, 2);
+  for (int64_t i = 1; i < 3 && cache.defined(); ++i)
+    heads[i] = cat({select(cache, 0, i - 1), heads[i]}, 2);
   const Dim past = heads[1].dim(2) - heads[0].dim(2);
-  Outputs outputs{{attend(node, heads, past, node.optional_input(3), node.optional_input(5))}};
+  Outputs outputs{{attend(node, heads, past, mask, bias)}};
   if (node.has_output(1)) outputs.push_back({stack({heads[1], heads[2]})});
   return outputs;
+}
+
+Outputs lower_microsoft_attention(const Node& node) {
+  refuse_inputs_from(node, 6);
+  return attend_to_self(node, plus_input(matmul(node.input(0), node.input(1)), node, 2),
+                        node.optional_input(3), node.optional_input(4), node.optional_input(5));
+}
+
+Outputs lower_quantized_attention(const Node& node) {
+  const Tensor products = quantized_matmul({node.input(0), node.input(3), node.optional_input(6)},
+                                           {node.input(1), node.input(4), node.optional_input(7)});
+  return attend_to_self(node, cast(products + node.input(2), node.input(2).dtype()),
+                        node.optional_input(5), node.optional_input(8), {});
 }
 
 Outputs lower_multi_head_attention(const Node& node) {
@@ -127,18 +137,70 @@ Outputs lower_skip_norm(const Node& node, bool is_simplified) {
   return {{result}, {mean}, {scale}, {total}};
 }
 
-Outputs lower_embed_norm(const Node& node) {
+// Inputs 2 to 6 are three tables, a scale and a bias. If they are quantized, their own scales start
+// at input 8 and their zero points at 13. Only the rows that are picked are dequantized.
+Outputs lower_embed_norm(const Node& node, bool is_quantized) {
   node.ignore({"mask_index_type"});
+  const auto weights = [&](size_t index, const Tensor& rows = {}) {
+    const Tensor x = rows.defined() ? index_select(node.input(index), 0, rows) : node.input(index);
+    if (!is_quantized) return x;
+    return dequantized({x, node.scalar_input(index + 6), node.scalar_input(index + 11)});
+  };
   const Tensor tokens = node.input(0);
-  const Tensor positions = node.has_input(8) ? node.input(8) : arange(tokens.dim(1));
-  Tensor total = index_select(node.input(2), 0, tokens) + index_select(node.input(3), 0, positions);
-  if (node.has_input(1)) total = total + index_select(node.input(4), 0, node.input(1));
+  const Tensor positions =
+      !is_quantized && node.has_input(8) ? node.input(8) : arange(tokens.dim(1));
+  Tensor total = weights(2, tokens) + weights(3, positions);
+  if (node.has_input(1)) total = total + weights(4, node.input(1));
   const Tensor lengths = node.has_input(7) ? sum(eq(node.input(7), 1), {1})
                                            : repeated(0, {tokens.dim(0)}, DType::int32);
-  return {{layer_norm_over(total, {total.rank() - 1}, node.input(5), node.input(6),
+  return {{layer_norm_over(total, {total.rank() - 1}, weights(5), weights(6),
                            node.real("epsilon", 1e-12F))},
           {cast(lengths, DType::int32)},
           {total}};
+}
+
+// The positions are [batch, length], or just the first of a run.
+Tensor lower_microsoft_rotary(const Node& node) {
+  if (node.flag("is_packed_batching") || node.real("scale", 1) != 1)
+    fail("is_packed_batching and scale are not supported");
+  const Tensor given = node.input(0);
+  const int64_t stated = node.integer("rotary_embedding_dim", 0);
+  const Dim pairs = stated > 0 ? stated / 2 : node.input(2).dim(-1);
+  const int64_t heads = node.integer("num_heads", 0);
+  const Tensor x = given.rank() == 3
+                       ? split_heads(given, heads > 0 ? heads : floor_div(given.dim(2), 2 * pairs))
+                       : given;
+  Tensor positions = node.input(1);
+  if (positions.rank() < 2) positions = unsqueeze(node.scalar_input(1) + arange(x.dim(2)), 0);
+  const auto table = [&](size_t index) {
+    return narrow(index_select(node.input(index), 0, positions), -1, 0, pairs);
+  };
+  const Tensor rotated = rotate_pairs(x, table(2), table(3), node.flag("interleaved"));
+  return given.rank() == 3 ? merge_heads(rotated) : rotated;
+}
+
+// The fourth input is added before the activation.
+Tensor lower_fused_conv(const Node& node) {
+  Tensor y = plus_input(lower_conv(node), node, 3);
+  const std::string name = node.text("activation", "");
+  const std::vector<float> parameters =
+      node.has("activation_params") ? node.reals("activation_params") : std::vector<float>();
+  size_t taken = 0;
+  const auto next = [&](const char* parameter, double) -> double {
+    if (taken == parameters.size()) fail("activation_params lacks {}'s {}", name, parameter);
+    return parameters[taken++];
+  };
+  if (name.empty()) return y;
+  if (name != "Clip") return activate(name, y, next);
+  const double low = next("min", 0);
+  return clamp(y, low, next("max", 0));
+}
+
+Tensor lower_fused_gemm(const Node& node) {
+  return activate(node.text("activation", ""), lower_gemm(node),
+                  [&](const std::string& parameter, double fallback) {
+                    return node.real("activation_" + parameter, fallback);
+                  });
 }
 
 Tensor lower_fused_matmul(const Node& node) {
@@ -159,18 +221,26 @@ void add_microsoft_lowerings(Lowerings& table) {
   };
   add("Attention", lower_microsoft_attention);
   add("BiasGelu", one_output([](const Node& node) { return gelu(node.input(0) + node.input(1)); }));
-  add("EmbedLayerNormalization", lower_embed_norm);
+  add("EmbedLayerNormalization", [](const Node& node) { return lower_embed_norm(node, false); });
   add("FastGelu",
       one_output([](const Node& node) { return gelu(plus_input(node.input(0), node, 1), true); }));
+  add("FusedConv", one_output(lower_fused_conv));
+  add("FusedGemm", one_output(lower_fused_gemm));
   add("FusedMatMul", one_output(lower_fused_matmul));
   add("Gelu", one_output([](const Node& node) { return gelu(node.input(0)); }));
   add("MultiHeadAttention", lower_multi_head_attention);
+  add("QAttention", lower_quantized_attention);
+  add("QEmbedLayerNormalization", [](const Node& node) { return lower_embed_norm(node, true); });
   add("QuickGelu", one_output([](const Node& node) {
-        return node.input(0) * sigmoid(node.input(0) * node.real("alpha", 1.702F));
+        const double alpha = node.real("alpha", 1.702F);
+        const Tensor x = node.input(0);
+        return alpha == 1 ? silu(x) : x * sigmoid(x * alpha);
       }));
+  add("RotaryEmbedding", one_output(lower_microsoft_rotary));
   add("SkipLayerNormalization", [](const Node& node) { return lower_skip_norm(node, false); });
   add("SkipSimplifiedLayerNormalization",
       [](const Node& node) { return lower_skip_norm(node, true); });
+  add("TransposeMatMul", one_output(lower_fused_matmul));  // FusedMatMul's former name
 }
 
 }  // namespace upslope::onnx

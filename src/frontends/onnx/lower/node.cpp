@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/tensor.h"
+#include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "upslope/ops.h"
@@ -17,6 +18,28 @@ static int64_t checked_int32(const std::string& name, int64_t value) {
     fail("the attribute '{}' has {}, over the limit of {}", name, value, INT32_MAX);
   return value;
 }
+
+// Before IR version 2, only the field that is set tells an attribute's type. With none set, it is
+// an empty list of any type.
+static bool has_type(const Attribute& attribute, Attribute::AttributeType type) {
+  if (attribute.type() != Attribute::UNDEFINED) return attribute.type() == type;
+  const std::pair<bool, Attribute::AttributeType> fields[] = {
+      {attribute.has_f(), Attribute::FLOAT},
+      {attribute.has_i(), Attribute::INT},
+      {attribute.has_s(), Attribute::STRING},
+      {attribute.has_t(), Attribute::TENSOR},
+      {attribute.has_g(), Attribute::GRAPH},
+      {attribute.floats_size() > 0, Attribute::FLOATS},
+      {attribute.ints_size() > 0, Attribute::INTS},
+      {attribute.strings_size() > 0, Attribute::STRINGS}};
+  for (const auto& [is_set, field_type] : fields) {
+    if (is_set) return field_type == type;
+  }
+  return type == Attribute::FLOATS || type == Attribute::INTS || type == Attribute::STRINGS;
+}
+
+// After the name of a tensor attribute, this makes any_integer() give the tensor's element type.
+constexpr std::string_view kTypeSuffix = ".data_type";
 
 Tensor Operand::data() const {
   return holds_sizes ? cast(reshape(sizes_tensor(sizes()), tensor.shape()), declared) : tensor;
@@ -111,7 +134,7 @@ const Attribute* Node::find(const std::string& name, Attribute::AttributeType ty
                             bool required) const {
   const Attribute* attribute = find(name);
   if (attribute == nullptr && required) fail("the attribute '{}' is missing", name);
-  if (attribute != nullptr && attribute->type() != type) {
+  if (attribute != nullptr && !has_type(*attribute, type)) {
     fail("the attribute '{}' must be of type {}", name, Attribute::AttributeType_Name(type));
   }
   read_.insert(name);
@@ -123,6 +146,10 @@ int64_t Node::integer(const std::string& name, std::optional<int64_t> fallback) 
 }
 
 int64_t Node::any_integer(const std::string& name, std::optional<int64_t> fallback) const {
+  if (name.ends_with(kTypeSuffix)) {
+    const std::string holder = name.substr(0, name.size() - kTypeSuffix.size());
+    return find(holder, Attribute::TENSOR, true)->t().data_type();
+  }
   const Attribute* attribute = find(name, Attribute::INT, !fallback);
   return attribute != nullptr ? attribute->i() : *fallback;
 }
@@ -157,6 +184,7 @@ int64_t Node::axis(int64_t fallback, int64_t rank) const {
 
 DType Node::dtype(const std::string& name, DType fallback) const {
   const int64_t number = integer(name, 0);
+  if (narrow_type_of(number) != 0) fail("'{}' cannot be a float8, 4-bit or 2-bit type", name);
   return number == 0 ? fallback : dtype_from(number);
 }
 
@@ -188,7 +216,13 @@ Tensor Node::tensor(const std::string& name) const {
   return tensors_.read(find(name, Attribute::TENSOR, true)->t());
 }
 
+Operand tensor_attribute(const Node& node, const std::string& name) {
+  return {.tensor = node.tensor(name),
+          .narrow_type = narrow_type_of(node.any_integer(name + std::string(kTypeSuffix)))};
+}
+
 void Node::refuse_unread_attributes() const {
+  if (opset_ < 6) ignore({"consumed_inputs"});  // a hint about which buffers may be reused
   for (const Attribute& attribute : node_.attribute()) {
     if (!read_.contains(attribute.name())) {
       fail("the attribute '{}' is not supported in opset {}", attribute.name(), opset_);

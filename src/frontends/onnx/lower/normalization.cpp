@@ -6,6 +6,7 @@
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
 #include "ops/conv/pool.h"
+#include "ops/creation.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -15,12 +16,19 @@ Outputs lower_batch_norm(const Node& node) {
   const Tensor x = node.input(0);
   const double epsilon = node.real("epsilon", 1e-5F);
   const double momentum = node.real("momentum", 0.9F);
-  if (node.opset() < 14 && node.has_output(1)) {
+  // Like ONNX's version converter, this takes a node with no is_test to be for inference.
+  const bool asks_to_train = node.opset() < 7 && !node.flag("is_test", /*fallback=*/true);
+  if (asks_to_train || (node.opset() < 14 && node.has_output(1))) {
     fail("training mode is not supported before opset 14; export the model in evaluation mode");
   }
   if (!node.flag("spatial", true)) {
-    const Tensor scale = node.input(1) * rsqrt(node.input(4) + epsilon);
-    return {{(x - node.input(3)) * scale + node.input(2)}};
+    // Before opset 7 the parameters are vectors over the channels even so.
+    const auto parameter = [&](size_t index) {
+      const Tensor values = node.input(index);
+      return values.rank() == 1 && x.rank() > 2 ? along_axis(values, 1, x.rank()) : values;
+    };
+    const Tensor scale = parameter(1) * rsqrt(parameter(4) + epsilon);
+    return {{(x - parameter(3)) * scale + parameter(2)}};
   }
   if (!node.flag("training_mode")) {
     return {
@@ -80,10 +88,13 @@ Tensor lower_lp_norm(const Node& node) {
 
 Tensor lower_mean_variance_norm(const Node& node) {
   const Tensor x = widened(node.input(0));
-  const Ints axes = node.integers("axes", Ints{0, 2, 3});
-  return cast(
-      (x - mean(x, axes, true)) / (sqrt(var(x, axes, 0, true)) + node.real("epsilon", 1e-9)),
-      node.input(0).dtype());
+  const bool is_experimental = node.opset() < 9;
+  const bool spans_channels = is_experimental && node.flag("across_channels");
+  const Ints axes = node.integers("axes", spans_channels ? Ints{0, 1, 2, 3} : Ints{0, 2, 3});
+  Tensor y = x - mean(x, axes, true);
+  if (!is_experimental || node.flag("normalize_variance", true))
+    y = y / (sqrt(var(x, axes, 0, true)) + node.real("epsilon", 1e-9));
+  return cast(y, node.input(0).dtype());
 }
 
 Tensor lower_lrn(const Node& node) {

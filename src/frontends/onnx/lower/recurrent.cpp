@@ -4,6 +4,7 @@
 // The body captures R, B and P whole and slices them itself. Those slices do not depend on the
 // iteration, so the compiler folds them, and can then pack and quantize R like any other weight.
 #include "frontends/onnx/lower/lowerings.h"
+#include "frontends/onnx/lower/quantization.h"
 #include "frontends/onnx/lower/shared.h"
 #include "graph/control_flow.h"
 #include "ops/control.h"
@@ -17,13 +18,18 @@ namespace {
 
 // The inputs of all three operators, by ONNX's names. Only LSTM has the last two.
 enum Input : uint8_t { kX, kW, kR, kB, kSequenceLengths, kInitialH, kInitialC, kPeepholes };
+// DynamicQuantizeLSTM has these too, each followed by its zero point. Its W and R are transposed.
+constexpr size_t kWScale = 8;
+constexpr size_t kRScale = 10;
 
 // One direction of an RNN, GRU or LSTM node.
 class Layer {
  public:
-  Layer(const Node& node, int64_t direction, const std::vector<std::string>& default_activations)
+  Layer(const Node& node, int64_t direction, const std::vector<std::string>& default_activations,
+        bool is_quantized)
       : node_(node),
         direction_(direction),
+        is_quantized_(is_quantized),
         activations_(node.has("activations") ? node.texts("activations") : default_activations),
         first_activation_(node.has("activations") ? direction * default_activations.size() : 0) {
     if (activations_.size() < first_activation_ + default_activations.size())
@@ -32,8 +38,8 @@ class Layer {
 
   const Node& node() const { return node_; }
   // This direction's part of an input.
-  Tensor weights(Input input) const { return select(node_.input(input), 0, direction_); }
-  Dim hidden_size() const { return node_.input(kR).dim(2); }
+  Tensor weights(size_t input) const { return select(node_.input(input), 0, direction_); }
+  Dim hidden_size() const { return node_.input(kR).dim(is_quantized_ ? 1 : 2); }
 
   // The part of `all` that belongs to `count` gates, from gate `first` on.
   Tensor gates(const Tensor& all, int64_t axis, int64_t first, int64_t count = 1) const {
@@ -42,14 +48,23 @@ class Layer {
 
   // The half of B that is added to the product with W, or with R.
   Tensor bias_for(Input matrix) const {
-    const Dim length = node_.input(kW).dim(1);
+    const Dim length = node_.input(kW).dim(is_quantized_ ? 2 : 1);
     return node_.has_input(kB) ? narrow(weights(kB), 0, matrix == kW ? Dim(0) : length, length)
                                : repeated(0, {length}, node_.input(kX).dtype());
   }
 
-  // The hidden state times R, plus its bias, for `count` gates from gate `first` on.
+  // The whole input sequence times W, plus its bias.
+  Tensor input_term(const Tensor& x) const {
+    return (is_quantized_ ? quantized_product(x, kW, kWScale)
+                          : matmul(x, transpose(weights(kW), 0, 1))) +
+           bias_for(kW);
+  }
+
+  // The hidden state times R, plus its bias, for `count` gates from gate `first` on. Only an LSTM
+  // is ever quantized, and it takes all its gates at once.
   Tensor recurrent_term(const Tensor& hidden, int64_t first, int64_t count) const {
-    return matmul(hidden, transpose(gates(weights(kR), 0, first, count), 0, 1)) +
+    return (is_quantized_ ? quantized_product(hidden, kR, kRScale)
+                          : matmul(hidden, transpose(gates(weights(kR), 0, first, count), 0, 1))) +
            gates(bias_for(kR), 0, first, count);
   }
 
@@ -74,8 +89,14 @@ class Layer {
   }
 
  private:
+  Tensor quantized_product(const Tensor& x, Input matrix, size_t scale) const {
+    return quantized_matmul(quantize_dynamically(x),
+                            {weights(matrix), weights(scale), weights(scale + 1)});
+  }
+
   const Node& node_;
   int64_t direction_;
+  bool is_quantized_;
   std::vector<std::string> activations_;
   size_t first_activation_;
 };
@@ -151,8 +172,7 @@ Tensors run_direction(const Layer& layer, Cell cell, const Sequences& sequences,
                       const Tensors& start, bool is_reversed) {
   // The loop reads its inputs in order, which takes no copy.
   const auto ordered = [&](const Tensor& t) { return is_reversed && t.defined() ? flip(t, 0) : t; };
-  const Tensor inputs =
-      matmul(ordered(sequences.x), transpose(layer.weights(kW), 0, 1)) + layer.bias_for(kW);
+  const Tensor inputs = layer.input_term(ordered(sequences.x));
   const Tensor masks = ordered(sequences.is_live);
   const auto step = [&](const Tensor& iteration, const LoopState& state) {
     Tensors next = cell(layer, index_select(inputs, 0, iteration), state.carried);
@@ -183,9 +203,11 @@ Tensor stacked(const std::vector<Tensor>& directions, int64_t axis) {
   return directions.size() == 1 ? unsqueeze(directions[0], axis) : stack(directions, axis);
 }
 
-Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>& activations) {
+Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>& activations,
+                   bool is_quantized = false) {
   return [=](const Node& node) {
     node.ignore({"hidden_size", "activation_alpha", "activation_beta"});
+    if (node.opset() < 7) node.ignore({"output_sequence"});  // whether Y may be left out
     const bool is_batch_first = node.flag("layout");
     // Swaps the batch axis with the one before it where the layout asks for that.
     const auto swapped = [&](const Tensor& t) { return is_batch_first ? transpose(t, 0, 1) : t; };
@@ -196,7 +218,7 @@ Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>
     const Sequences sequences = live_part(x, node.optional_input(kSequenceLengths));
     std::vector<std::vector<Tensor>> results(1 + state_count);
     for (int64_t direction = 0; direction < (directions == "bidirectional" ? 2 : 1); ++direction) {
-      const Layer layer(node, direction, activations);
+      const Layer layer(node, direction, activations, is_quantized);
       const Shape shape{x.dim(1), layer.hidden_size()};
       Tensors start;
       for (size_t index = kInitialH; index < kInitialH + state_count; ++index) {
@@ -217,6 +239,10 @@ Lowering recurrent(Cell cell, size_t state_count, const std::vector<std::string>
 }
 
 }  // namespace
+
+Lowering dynamically_quantized_lstm() {
+  return recurrent(lstm_cell, 2, {"Sigmoid", "Tanh", "Tanh"}, /*is_quantized=*/true);
+}
 
 void add_recurrent_lowerings(Lowerings& table) {
   table["GRU"] = recurrent(gru_cell, 1, {"Sigmoid", "Tanh"});

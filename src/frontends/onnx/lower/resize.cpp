@@ -64,15 +64,19 @@ void keep_aspect_ratio(std::vector<Axis>& axes, bool may_be_smaller) {
   }
 }
 
+Tensor read_scales(const Node& node) {
+  if (node.has("scales")) return tensor(node.reals("scales"));
+  if (node.opset() >= 7) return node.input(node.opset() < 11 ? 1 : 2);
+  return tensor<float>({1, 1, static_cast<float>(node.real("height_scale")),
+                        static_cast<float>(node.real("width_scale"))});
+}
+
 std::vector<Axis> read_axes(const Node& node, bool is_cropped) {
   const Tensor x = node.input(0);
   const Ints listed = node.integers("axes", axis_range(0, x.rank()));
   const int64_t count = std::ssize(listed);
   const Shape sizes = is_given(node, 3) ? node.counts_input(3) : Shape{};
-  Tensor scales;
-  if (sizes.empty())
-    scales =
-        node.has("scales") ? tensor(node.reals("scales")) : node.input(node.opset() < 11 ? 1 : 2);
+  const Tensor scales = sizes.empty() ? read_scales(node) : Tensor();
   if (count == 0 || (sizes.empty() ? scales.numel() : std::ssize(sizes)) != count) {
     fail("the scales or the sizes must have an entry for each of {} axes", count);
   }

@@ -36,7 +36,7 @@ Tensor lower_reshape(const Node& node, const Tensor& x) {
     const Tensor rest = floor_divide(size_tensor(product(x.shape())), maximum(abs(prod(sizes)), 1));
     return reshape(x, node.operand(1).with_hints(where(eq(sizes, -1), rest, sizes)));
   }
-  Shape shape = node.sizes_input(1);
+  Shape shape = required(node.sizes_from(1, "shape", 5), "shape");
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (zero_copies && shape[axis] == 0) shape[axis] = x.dim(axis);
   }
@@ -125,7 +125,26 @@ std::vector<std::optional<Dim>> hints_of(const std::vector<Operand>& parts) {
   return hints;
 }
 
+// In opset 1, the counts that Tile and Split take have the type of the data, so they may be floats.
+Shape counts_of_any_type(const Node& node, size_t index) {
+  if (!is_floating(node.operand(index).tensor.dtype())) return node.counts_input(index);
+  const Operand counts{cast(node.input(index), DType::int64)};
+  return counts.is_known_sizes() ? counts.sizes() : read_sizes(counts.tensor);
+}
+
+// Before opset 6 it takes one count and its axis.
+Tensor lower_tile_along_axis(const Node& node, const Tensor& x) {
+  const Shape count = counts_of_any_type(node, 1);
+  const Shape axis = counts_of_any_type(node, 2);
+  if (count.size() != 1 || axis.size() != 1 || !is_static(axis))
+    fail("before opset 6, the inputs must be one count and one constant axis");
+  Shape times(x.rank(), 1);
+  times[wrap_axis("tile", axis[0].number(), x.rank())] = count[0];
+  return tile(x, times);
+}
+
 Tensor lower_tile(const Node& node, const Tensor& x) {
+  if (node.opset() < 6) return lower_tile_along_axis(node, x);
   const Shape times = node.counts_input(1);
   if (std::ssize(times) != x.rank())
     fail("the repeats {} do not fit the input {}", times, x.shape());
@@ -176,7 +195,8 @@ Outputs lower_concat(const Node& node) {
     tensors.push_back(joins_sizes ? sizes_operand(part.sizes(), part.tensor.sizes()).tensor
                                   : part.data());
   }
-  const Tensor joined = cat(tensors, node.integer("axis"));
+  const Tensor joined =
+      cat(tensors, node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis"));
   return {{joined, joins_sizes, joins_sizes ? named->declared : DType::int64, hints_of(parts)}};
 }
 
@@ -196,7 +216,8 @@ Outputs lower_split(const Node& node) {
   even.back() = x.dim(axis) - even[0] * (count - 1);
   Outputs outputs;
   const Shape lengths =
-      node.has_input(1) ? node.counts_input(1) : node.sizes_from(1, "split", 13).value_or(even);
+      node.has_input(1) ? (node.opset() < 2 ? counts_of_any_type(node, 1) : node.counts_input(1))
+                        : node.sizes_from(1, "split", 13).value_or(even);
   for (const Tensor& part : split(x, lengths, axis)) {
     outputs.push_back({part});
   }

@@ -21,6 +21,16 @@ Tensor apply_formula(const char* name, const Tensor& x, const Formula& formula) 
 // An activation by its operator's name. `next` gives its parameters in turn, by name and default.
 using NextParameter = FunctionRef<double(const char*, double)>;
 Tensor activate(const std::string& name, const Tensor& x, NextParameter next);
+// That activation of the node's first input, with the node's attributes as its parameters.
+Tensor lower_activation(const Node& node, const std::string& name);
+
+// x, plus that input if the node has it.
+inline Tensor plus_input(const Tensor& x, const Node& node, size_t index) {
+  return node.has_input(index) ? x + node.input(index) : x;
+}
+
+// A tensor attribute, with its narrow type.
+Operand tensor_attribute(const Node& node, const std::string& name);
 
 // For an operator that only moves the elements of its first input. Those may be named sizes: their
 // codes move like any other integers.
@@ -47,6 +57,25 @@ Tensor around_axis(const Tensor& x, const Tensor& axis);
 
 // The strides, dilations and pads for an input of that shape.
 Sliding read_sliding(const Node& node, const Shape& input, const Shape& window);
+
+// Conv and Gemm, without what ONNX Runtime fuses onto them.
+Tensor lower_conv(const Node& node);
+Tensor lower_gemm(const Node& node);
+
+// Pools x over the window that the node's attributes describe.
+Tensor average_pool_of(const Node& node, const Tensor& x);
+Tensor max_pool_of(const Node& node, const Tensor& x);
+
+// For Slice and DynamicSlice. The bounds are attributes before the opset `moved_in`.
+Tensor lower_slice(const Node& node, Tensor x, int64_t moved_in);
+
+// For com.microsoft.DynamicQuantizeLSTM.
+Lowering dynamically_quantized_lstm();
+
+// Rotates the first pairs of each head of x, which is [batch, heads, length, width]. The tables are
+// [batch, length, pairs]. A pair is two neighbours if interleaved, or else one from each half.
+Tensor rotate_pairs(const Tensor& x, const Tensor& cosines, const Tensor& sines,
+                    bool is_interleaved);
 
 // [batch, length, heads * width] to [batch, heads, length, width], and back.
 Tensor split_heads(const Tensor& x, Dim heads);

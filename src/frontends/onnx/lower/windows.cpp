@@ -12,29 +12,9 @@
 namespace upslope::onnx {
 namespace {
 
-Tensor lower_conv(const Node& node) {
-  const Tensor x = node.input(0);
-  const Tensor weights = node.input(1);
-  const Shape shape = weights.shape();
-  if (shape.size() < 3) fail("the weights {} have no window axes", shape);
-  const Shape window(shape.begin() + 2, shape.end());
-  if (node.has("kernel_shape") && !may_be_equal(to_shape(node.integers("kernel_shape")), window)) {
-    fail("the kernel_shape {} is not that of the weights {}", node.integers("kernel_shape"), shape);
-  }
-  return conv(x, weights, node.optional_input(2), read_sliding(node, x.shape(), window),
-              node.integer("group", 1));
-}
-
 // With auto_pad, the output's size is fixed whatever ceil_mode says.
 bool read_ceil_mode(const Node& node) {
   return node.flag("ceil_mode") && !node.text("auto_pad", "").starts_with("SAME");
-}
-
-Tensor lower_average_pool(const Node& node) {
-  const Tensor x = node.input(0);
-  const Ints window = node.integers("kernel_shape");
-  return avg_pool(x, window, read_sliding(node, x.shape(), to_shape(window)), read_ceil_mode(node),
-                  node.flag("count_include_pad"));
 }
 
 Lowering global_pool(Reduction kind) {
@@ -100,13 +80,13 @@ Taps find_taps(const Shape& image, const Shape& window, const Sliding& sliding,
 
 Outputs lower_max_pool(const Node& node) {
   const Tensor x = node.input(0);
-  const Ints window = node.integers("kernel_shape");
-  const Sliding sliding = read_sliding(node, x.shape(), to_shape(window));
-  const Tensor maxima = max_pool(x, window, sliding, read_ceil_mode(node));
+  const Tensor maxima = max_pool_of(node, x);
   const bool is_column_major = node.flag("storage_order");
   if (!node.has_output(1)) return {{maxima}};
 
-  const auto [places, is_inside] = find_taps(x.shape(), to_shape(window), sliding, maxima.shape());
+  const Shape window = to_shape(node.integers("kernel_shape"));
+  const auto [places, is_inside] =
+      find_taps(x.shape(), window, read_sliding(node, x.shape(), window), maxima.shape());
   const Tensor planes = flatten(flatten(x, 2), 0, 1);
   const Tensor candidates = index_select(planes, 1, places);
   const Tensor is_max = logical_or(eq(candidates, unsqueeze(flatten(flatten(maxima, 2), 0, 1), 1)),
@@ -194,7 +174,8 @@ Tensor lower_col2im(const Node& node) {
 
 Tensor lower_lp_pool(const Node& node, bool is_global) {
   const Tensor x = node.input(0);
-  const auto order = static_cast<double>(node.integer("p", 2));
+  const double order =
+      node.opset() < 2 ? node.real("p", 2) : static_cast<double>(node.integer("p", 2));
   const Tensor powers = pow(abs(cast(x, compute_type(x.dtype()))), order);
   const Ints window = is_global ? Ints{} : node.integers("kernel_shape");
   const Tensor sums =
@@ -220,6 +201,30 @@ Outputs lower_causal_conv(const Node& node) {
 }
 
 }  // namespace
+
+Tensor lower_conv(const Node& node) {
+  const Tensor x = node.input(0);
+  const Tensor weights = node.input(1);
+  const Shape shape = weights.shape();
+  if (shape.size() < 3) fail("the weights {} have no window axes", shape);
+  const Shape window(shape.begin() + 2, shape.end());
+  if (node.has("kernel_shape") && !may_be_equal(to_shape(node.integers("kernel_shape")), window)) {
+    fail("the kernel_shape {} is not that of the weights {}", node.integers("kernel_shape"), shape);
+  }
+  return conv(x, weights, node.optional_input(2), read_sliding(node, x.shape(), window),
+              node.integer("group", 1));
+}
+
+Tensor average_pool_of(const Node& node, const Tensor& x) {
+  const Ints window = node.integers("kernel_shape");
+  return avg_pool(x, window, read_sliding(node, x.shape(), to_shape(window)), read_ceil_mode(node),
+                  node.flag("count_include_pad"));
+}
+
+Tensor max_pool_of(const Node& node, const Tensor& x) {
+  const Ints window = node.integers("kernel_shape");
+  return max_pool(x, window, read_sliding(node, x.shape(), to_shape(window)), read_ceil_mode(node));
+}
 
 Sliding read_sliding(const Node& node, const Shape& input, const Shape& window) {
   const size_t spatial = window.size();
@@ -251,7 +256,8 @@ Sliding read_sliding(const Node& node, const Shape& input, const Shape& window) 
 }
 
 void add_window_lowerings(Lowerings& table) {
-  table["AveragePool"] = one_output(lower_average_pool);
+  table["AveragePool"] =
+      one_output([](const Node& node) { return average_pool_of(node, node.input(0)); });
   table["CausalConvWithState"] = lower_causal_conv;
   table["Col2Im"] = one_output(lower_col2im);
   table["Conv"] = one_output(lower_conv);
