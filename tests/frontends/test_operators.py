@@ -229,3 +229,15 @@ def test_col2im(seed, open_model):
     )
     # ONNX Runtime departs from the reference for dilated windows of three axes.
     assert_close(open_model(source).run(feed)[0], ReferenceEvaluator(source).run(None, feed)[0])
+
+
+def test_the_exported_phase_of_a_short_stft_is_that_of_atan2(open_model):
+    """A constant signal has bins whose imaginary part, or both parts, can come out as exactly 0."""
+    x = np.linspace(-0.1, 0.1, 50, dtype=np.float32)[:, None].repeat(20, 1)
+    weights = {"step": np.int64(5), "window": np.hanning(21)[:20].astype(np.float32)}
+    source = make_model([node("STFT", "x step window")], {"x": x}, weights=weights)
+    real, imaginary = open_model(source).run({"x": x})[0][:, 0].T
+    with np.errstate(divide="ignore"):
+        phase = np.arctan(imaginary / real) + (real < 0) * np.where(imaginary > 0, np.pi, -np.pi)
+    assert np.isfinite(phase).all()
+    np.testing.assert_allclose(phase[0], np.arctan2(0, x[:, 0]), atol=1e-6)

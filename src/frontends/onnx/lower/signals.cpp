@@ -1,5 +1,6 @@
 #include "ops/signals.h"
 
+#include <bit>
 #include <numbers>
 
 #include "frontends/onnx/lower/lowerings.h"
@@ -52,7 +53,16 @@ Tensor lower_stft(const Node& node) {
   const Tensor signal = node.input(0).rank() == 2 ? unsqueeze(node.input(0), 2) : node.input(0);
   const Dim step = node.count_input(1);
   const Dim length = node.has_input(2) ? node.input(2).dim(0) : node.count_input(3);
-  return stft(signal, node.optional_input(2), length, step, node.flag("onesided", true));
+  const Tensor y = stft(signal, node.optional_input(2), length, step, node.flag("onesided", true));
+  // Vocoders such as Kokoro take the phase of short frames with PyTorch's export of atan2. That is
+  // wrong where the imaginary part is exactly 0: it gives -pi for pi, and NaN for 0. ONNX Runtime's
+  // rounding errors hide this, unless the length is a power of 2. So does an offset that is far
+  // smaller than they are.
+  constexpr int64_t kShortFrame = 64;
+  const bool needs_offset = y.dtype() == DType::float32 && length.is_number() &&
+                            length.number() < kShortFrame &&
+                            !std::has_single_bit(static_cast<uint64_t>(length.number()));
+  return needs_offset ? y + tensor<float>({0, 1e-30F}) : y;
 }
 
 // Triangles whose corners are whole bins, evenly spaced in mels.
