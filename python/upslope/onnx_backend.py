@@ -9,37 +9,40 @@ from onnx import helper
 from onnx.backend.base import BackendRep
 
 from upslope import _core
+from upslope.onnxruntime._interface import interface_of
+from upslope.onnxruntime._sequences import flatten_inputs, gather_outputs
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
 
-def _as_declared(array: Any, element_type: int) -> Any:
+def _as_declared(value: Any, kind: str) -> Any:
     """A model returns the types that NumPy lacks, such as float8 and int4, in wider ones."""
-    if element_type < onnx.TensorProto.BFLOAT16:  # the types from there on are ml_dtypes'
-        return array
-    return array.astype(helper.tensor_dtype_to_np_dtype(element_type))
+    if isinstance(value, list):
+        return [_as_declared(item, kind) for item in value]
+    element = kind.rpartition("(")[2].rstrip(")").upper()
+    dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element))
+    return None if value is None else value.astype(dtype, copy=False)
 
 
 class _Prepared(BackendRep):
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = _core._open_bytes(model.SerializeToString(), 0)
-        self._output_types = [info.type.tensor_type.elem_type for info in model.graph.output]
+        interface = interface_of(self._model)
+        self._inputs = {each.name: each.type for each in interface.inputs}
+        self._outputs = {each.name: each.type for each in interface.outputs}
+        self._output_names = [each.name for each in interface.outputs]
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a dict, a list in the inputs' order, or the only input."""
         if not isinstance(inputs, Mapping):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
-            names = [info.name for info in self._model.inputs]
-            if len(values) != len(names):
-                raise _core.Error(f"the model takes {len(names)} input(s), but got {len(values)}")
-            inputs = dict(zip(names, values, strict=True))
-        outputs = zip(self._model.run(inputs), self._model.outputs, self._output_types, strict=True)
-        return tuple(
-            _as_declared(
-                array, onnx.TensorProto.BFLOAT16 if str(info.dtype) == "bfloat16" else code
-            )
-            for array, info, code in outputs
-        )
+            if len(values) != len(self._inputs):
+                count = len(self._inputs)
+                raise _core.Error(f"the model takes {count} input(s), but got {len(values)}")
+            inputs = dict(zip(self._inputs, values, strict=True))
+        tensors = _core._run(self._model, flatten_inputs(inputs, self._inputs), None, None, None)
+        outputs = gather_outputs(tensors, self._outputs)
+        return tuple(_as_declared(outputs[n], self._outputs[n]) for n in self._output_names)
 
 
 def supports_device(device: str) -> bool:

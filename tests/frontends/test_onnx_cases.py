@@ -10,6 +10,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import upslope
+from upslope import onnx_backend
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -25,7 +26,7 @@ DISPUTED = (
     # These graphs round a sum to float16, but expect the result of an unrounded sum.
     r"|logsoftmax_small_log_probability_float16_.*_expanded"
     # These expect the exact numbers that NumPy's generator draws.
-    r"|bernoulli|training_dropout(?!_zero_ratio)"
+    r"|bernoulli"
 )
 # What a model returns in place of the types that NumPy lacks.
 CARRIERS = {"bfloat16|float[48]_.*": np.float32, "int[24]": np.int8, "uint[24]": np.uint8}
@@ -54,8 +55,23 @@ def feed_of(case):
     return dict(zip((info.name for info in case.model.graph.input), values, strict=True))
 
 
+def flattened(values):
+    """The tensors in a list of outputs, of which some may be sequences or empty optionals."""
+    lists = (value if isinstance(value, list) else [value] for value in values)
+    return [item for items in lists for item in items if item is not None]
+
+
+def open_case(case, optimize, open_model):
+    """Only a model that is opened from ONNX takes a sequence, so those cases use the backend."""
+    declared = (*case.model.graph.input, *case.model.graph.output)
+    if all(value.type.HasField("tensor_type") for value in declared):
+        return open_model(case.model, optimize=optimize)
+    return onnx_backend.prepare(case.model)
+
+
 def check(case, model, feed):
-    for actual, expected in zip(model.run(feed), case.data_sets[0][1], strict=True):
+    pairs = zip(flattened(model.run(feed)), flattened(case.data_sets[0][1]), strict=True)
+    for actual, expected in pairs:
         expected = np.asarray(to_array(expected))
         tolerance = {"bfloat16": 2e-2, "float16": 4e-3}.get(expected.dtype.name, case.rtol)
         if re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]", case.name):
@@ -76,7 +92,7 @@ def problem_with(case, optimize, open_model):
     """None if the case passes, or is refused just as the list says."""
     reason = EXPECTED_REFUSALS.get(case.name)
     try:
-        check(case, open_model(case.model, optimize=optimize), feed_of(case))
+        check(case, open_case(case, optimize, open_model), feed_of(case))
     except AssertionError as error:
         return f"the result is wrong: {error}"
     except upslope.Error as error:

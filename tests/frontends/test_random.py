@@ -133,12 +133,10 @@ def test_multinomial_refuses_bad_arguments(open_model, shape, attributes, messag
         open_model(make_model([node("Multinomial", "x", **attributes)], {"x": shape}))
 
 
-@pytest.mark.parametrize("is_training", [False, True])
-def test_dropout_drops_only_in_training(open_model, rng, is_training):
-    x = rng.standard_normal(4000, np.float32)
-    feed = {"x": x, "ratio": np.array(0.25, np.float32), "mode": np.array(is_training)}
-    step = node("Dropout", "x ratio mode", "y mask", seed=3)
-    y, mask = open_model(make_model([step], feed, ["y", "mask"])).run(feed)
-    kept = 0.75 if is_training else 1
-    assert_frequencies(mask.sum(), kept, x.size)
-    np.testing.assert_allclose(y, x * mask / kept, rtol=1e-6)
+def test_dropout_runs_only_for_inference(open_model, rng):
+    x = rng.standard_normal(40, np.float32)
+    feed = {"x": x, "ratio": np.array(0.25, np.float32), "mode": np.array(False)}
+    model = open_model(make_model([node("Dropout", "x ratio mode")], feed))
+    np.testing.assert_array_equal(model.run(feed)[0], x)
+    with pytest.raises(upslope.Error, match="training mode is not supported"):
+        model.run(feed | {"mode": np.array(True)})

@@ -23,12 +23,11 @@ Tensor constant_from_numbers(const Node& node) {
 }
 
 Outputs lower_constant(const Node& node) {
-  return {node.has("value") ? tensor_attribute(node, "value")
-                            : Operand{constant_from_numbers(node)}};
+  return {node.has("value") ? node.tensor("value") : Operand{constant_from_numbers(node)}};
 }
 
 Outputs lower_constant_of_shape(const Node& node) {
-  Operand value = node.has("value") ? tensor_attribute(node, "value") : Operand{tensor<float>({0})};
+  Operand value = node.has("value") ? node.tensor("value") : Operand{tensor<float>({0})};
   value.tensor = repeated(reshape(value.tensor, {}), node.counts_input(0), value.tensor.dtype());
   return {value};
 }

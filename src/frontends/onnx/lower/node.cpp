@@ -4,7 +4,6 @@
 
 #include "core/dtype.h"
 #include "core/tensor.h"
-#include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
 #include "ops/creation.h"
 #include "upslope/ops.h"
@@ -37,9 +36,6 @@ static bool has_type(const Attribute& attribute, Attribute::AttributeType type) 
   }
   return type == Attribute::FLOATS || type == Attribute::INTS || type == Attribute::STRINGS;
 }
-
-// After the name of a tensor attribute, this makes any_integer() give the tensor's element type.
-constexpr std::string_view kTypeSuffix = ".data_type";
 
 Tensor Operand::data() const {
   return holds_sizes ? cast(reshape(sizes_tensor(sizes()), tensor.shape()), declared) : tensor;
@@ -146,10 +142,6 @@ int64_t Node::integer(const std::string& name, std::optional<int64_t> fallback) 
 }
 
 int64_t Node::any_integer(const std::string& name, std::optional<int64_t> fallback) const {
-  if (name.ends_with(kTypeSuffix)) {
-    const std::string holder = name.substr(0, name.size() - kTypeSuffix.size());
-    return find(holder, Attribute::TENSOR, true)->t().data_type();
-  }
   const Attribute* attribute = find(name, Attribute::INT, !fallback);
   return attribute != nullptr ? attribute->i() : *fallback;
 }
@@ -212,13 +204,9 @@ std::vector<float> Node::reals(const std::string& name) const {
   return {values.begin(), values.end()};
 }
 
-Tensor Node::tensor(const std::string& name) const {
-  return tensors_.read(find(name, Attribute::TENSOR, true)->t());
-}
-
-Operand tensor_attribute(const Node& node, const std::string& name) {
-  return {.tensor = node.tensor(name),
-          .narrow_type = narrow_type_of(node.any_integer(name + std::string(kTypeSuffix)))};
+Operand Node::tensor(const std::string& name) const {
+  const proto::TensorProto& stored = find(name, Attribute::TENSOR, true)->t();
+  return {.tensor = tensors_.read(stored), .narrow_type = narrow_type_of(stored.data_type())};
 }
 
 void Node::refuse_unread_attributes() const {

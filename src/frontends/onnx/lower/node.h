@@ -122,7 +122,7 @@ class Node {
   int64_t any_integer(const std::string& name, std::optional<int64_t> fallback = {}) const;
   Ints any_integers(const std::string& name, const std::optional<Ints>& fallback = {}) const;
   std::vector<float> reals(const std::string& name) const;
-  Tensor tensor(const std::string& name) const;
+  Operand tensor(const std::string& name) const;
   int64_t axis(int64_t fallback, int64_t rank) const;
   DType dtype(const std::string& name, DType fallback) const;
   // `counters` are those of the loops that this node makes around the subgraph.

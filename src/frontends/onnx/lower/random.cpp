@@ -4,22 +4,19 @@
 
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/shared.h"
+#include "ops/control.h"
 #include "ops/creation.h"
 #include "ops/reduce/sequences.h"
 
 namespace upslope::onnx {
 namespace {
 
-Tensor draw(const Node& node, const Shape& shape, DType dtype, bool is_normal,
-            std::optional<int64_t> seed) {
+Tensor draw(const Node& node, const Shape& shape, DType dtype, bool is_normal = false) {
+  std::optional<int64_t> seed;
+  if (node.has("seed")) seed = std::bit_cast<int64_t>(node.real("seed"));
   return seed && !node.iterations().empty()
              ? random_values_in_loop(shape, dtype, is_normal, *seed, node.iterations())
              : random_values(shape, dtype, is_normal, seed);
-}
-
-// Every operator but Dropout has a float for a seed.
-std::optional<int64_t> float_seed(const Node& node) {
-  return node.has("seed") ? std::optional(std::bit_cast<int64_t>(node.real("seed"))) : std::nullopt;
 }
 
 Lowering random_lowering(bool is_normal) {
@@ -27,7 +24,7 @@ Lowering random_lowering(bool is_normal) {
     const Tensor like = node.optional_input(0);
     const DType dtype = node.dtype("dtype", like.defined() ? like.dtype() : DType::float32);
     const Shape shape = like.defined() ? like.shape() : to_shape(node.integers("shape"));
-    const Tensor values = draw(node, shape, dtype, is_normal, float_seed(node));
+    const Tensor values = draw(node, shape, dtype, is_normal);
     if (is_normal) return values * node.real("scale", 1) + node.real("mean", 0);
     return values * (node.real("high", 1) - node.real("low", 0)) + node.real("low", 0);
   });
@@ -35,7 +32,7 @@ Lowering random_lowering(bool is_normal) {
 
 Tensor lower_bernoulli(const Node& node) {
   const Tensor chances = widened(node.input(0));
-  return cast(lt(draw(node, chances.shape(), chances.dtype(), false, float_seed(node)), chances),
+  return cast(lt(draw(node, chances.shape(), chances.dtype()), chances),
               node.dtype("dtype", node.input(0).dtype()));
 }
 
@@ -54,8 +51,7 @@ Tensor lower_multinomial(const Node& node) {
       unsqueeze(scan(ScanKind::sum, softmax(cast(logits, DType::float64), 1), 1), 1);
   const Dim last = logits.dim(1) - 1;
   const Tensor points =
-      draw(node, {logits.dim(0), count, 1}, DType::float64, false, float_seed(node)) *
-      narrow(bounds, 2, last, 1);
+      draw(node, {logits.dim(0), count, 1}, DType::float64) * narrow(bounds, 2, last, 1);
   return cast(sum(le(narrow(bounds, 2, 0, last), points), {2}), dtype);
 }
 
@@ -66,18 +62,12 @@ Outputs lower_dropout(const Node& node) {
   // Like ONNX's version converter, this takes a node with no is_test to be for inference.
   const Tensor is_training =
       node.scalar_input(2, node.opset() < 7 && !node.flag("is_test", /*fallback=*/true));
-  const Tensor ratio = node.scalar_input(1, node.real("ratio", 0.5));
-  const auto is_zero = [](const Tensor& t) { return !is_traced(t) && t.item() == 0; };
-  if (is_zero(is_training) || is_zero(ratio)) return {{x}, {repeated(1, x.shape(), mask_type)}};
-  if (!is_traced(ratio) && !(ratio.item() > 0 && ratio.item() < 1))
-    fail("the ratio is {}, but must be at least 0 and below 1", ratio.item());
-
-  std::optional<int64_t> seed;
-  if (node.has("seed")) seed = node.any_integer("seed");
-  const Tensor share = where(is_training, widened(ratio), 0);
-  const Tensor is_kept = ge(draw(node, x.shape(), DType::float32, false, seed), share);
-  return {{cast(where(is_kept, widened(x) / (1 - share), 0), x.dtype())},
-          {cast(is_kept, mask_type)}};
+  if (is_traced(is_training) || is_training.item() != 0) {
+    check(
+        logical_or(logical_not(is_training), eq(node.scalar_input(1, node.real("ratio", 0.5)), 0)),
+        "training mode is not supported; export the model in evaluation mode");
+  }
+  return {{x}, {repeated(1, x.shape(), mask_type)}};
 }
 
 }  // namespace

@@ -29,9 +29,6 @@ inline Tensor plus_input(const Tensor& x, const Node& node, size_t index) {
   return node.has_input(index) ? x + node.input(index) : x;
 }
 
-// A tensor attribute, with its narrow type.
-Operand tensor_attribute(const Node& node, const std::string& name);
-
 // For an operator that only moves the elements of its first input. Those may be named sizes: their
 // codes move like any other integers.
 template <typename Move>

@@ -54,13 +54,11 @@ Tensor lower_stft(const Node& node) {
   const Dim step = node.count_input(1);
   const Dim length = node.has_input(2) ? node.input(2).dim(0) : node.count_input(3);
   const Tensor y = stft(signal, node.optional_input(2), length, step, node.flag("onesided", true));
-  // Vocoders such as Kokoro take the phase of short frames with PyTorch's export of atan2. That is
-  // wrong where the imaginary part is exactly 0: it gives -pi for pi, and NaN for 0. ONNX Runtime's
-  // rounding errors hide this, unless the length is a power of 2. So does an offset that is far
-  // smaller than they are.
-  constexpr int64_t kShortFrame = 64;
+  // PyTorch's export of atan2 gives -pi for pi, and NaN for 0, where an imaginary part is exactly
+  // 0. Vocoders take phases that way, and work in ONNX Runtime only because its rounding errors
+  // leave no exact zeros, unless the length is a power of 2. An offset far below those errors does
+  // the same.
   const bool needs_offset = y.dtype() == DType::float32 && length.is_number() &&
-                            length.number() < kShortFrame &&
                             !std::has_single_bit(static_cast<uint64_t>(length.number()));
   return needs_offset ? y + tensor<float>({0, 1e-30F}) : y;
 }
