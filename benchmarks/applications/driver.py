@@ -42,17 +42,19 @@ def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
-def spectrogram_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
-    """The mean difference in decibels over 32 bands, which ignores the phase of a waveform."""
+def spectrum_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """How far the mean levels of 32 bands differ, in decibels. Lengths may differ by a tenth."""
 
-    def decibels(audio: NDArray[Any]) -> Any:
+    def levels(audio: NDArray[Any]) -> Any:
         frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), 1024)[::256]
         power = np.abs(np.fft.rfft(frames * np.hanning(1024))[:, :512]) ** 2
-        return 10 * np.log10(power.reshape(-1, 32, 16).mean(axis=2) + 1e-6)
+        return 10 * np.log10(power.reshape(-1, 32, 16).mean(axis=2) + 1e-6).mean(axis=0)
 
-    if actual.shape != expected.shape or expected.dtype.kind != "f":
-        return relative_error(actual, expected)
-    return float(np.abs(decibels(actual) - decibels(expected)).mean())
+    if expected.dtype.kind != "f":  # a list of sizes
+        return 0 if np.allclose(actual, expected, rtol=0.1) else np.inf
+    if not np.isclose(actual.size, expected.size, rtol=0.1):
+        return np.inf
+    return float(np.abs(levels(actual) - levels(expected)).mean())
 
 
 @dataclass
@@ -89,10 +91,10 @@ APPLICATIONS = {
     "whisper-io-binding": Application(
         "use_optimum_whisper.py", [*SPEECH, "whisper"], ["--io-binding"]
     ),
-    # Dynamic quantisation amplifies rounding errors: adding 1e-7 to the style changes ONNX
-    # Runtime's waveform by 0.8 of its peak, and its spectrogram by 2.3 dB. A 25 ms delay is 5 dB.
+    # Dynamic quantisation amplifies rounding errors. With one layer norm's weights moved by an ulp,
+    # ONNX Runtime gives another waveform, up to 3% longer, whose spectrum differs by up to 0.6 dB.
     "kokoro": Application(
-        "use_kokoro.py", ["samples", "kokoro"], tolerance=3.5, error=spectrogram_error
+        "use_kokoro.py", ["samples", "kokoro"], tolerance=1, error=spectrum_error
     ),
 }
 
