@@ -71,7 +71,8 @@ class Model {
 
   /// The name, type and shape of each input that `run` needs.
   std::vector<TensorInfo> inputs() const;
-  /// The name, type and shape of each output, in the order in which `run` returns them.
+  /// The name, type and shape of each output, in the order in which `run` returns them. Where ranks
+  /// or the lengths of sequences depend on the inputs, this describes only one case.
   std::vector<TensorInfo> outputs() const;
   /// The key-value pairs of the original ONNX file's metadata.
   const std::map<std::string, std::string>& metadata() const;

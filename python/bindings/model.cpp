@@ -195,7 +195,7 @@ nb::dict run_session(const Model& model, nb::handle feed, std::optional<nb::byte
   }
   nb::dict outputs;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
-    const std::string& name = result.graph->outputs[i].name;
+    const std::string& name = result.variant->graph().outputs[i].name;
     const nb::str key = to_python_text(name);
     outputs[key] =
         targets.contains(name) ? nb::object((*buffers)[key]) : to_numpy(result.outputs[i]);

@@ -21,7 +21,8 @@ Tensor to_probabilities(const Tensor& scores) {
 
 Classifier::Classifier(Model model, const ClassifierOptions& options)
     : model_(std::move(model)), input_(model_.inputs(), options), labels_(options.labels) {
-  const Shape scores = model_.outputs().at(0).shape;
+  if (model_.outputs().empty()) fail("the model's output is not a tensor of scores");
+  const Shape scores = model_.outputs()[0].shape;
   if (scores.empty()) fail("the model's output is one number, not a score for each class");
   check_labels(product(std::span(scores).subspan(scores.size() > 1 ? 1 : 0)));
 }
@@ -37,7 +38,9 @@ std::vector<Prediction> Classifier::classify(const Path& image, int64_t top) con
   const ThreadLimit limit(model_.executable().threads());
   const Tensor photo = read_image(image);
   return about_file(image, [&] {
-    const Tensor output = model_.run({{input_.name(), input_.batch_of(photo)}})[0];
+    const std::vector<Tensor> outputs = model_.run({{input_.name(), input_.batch_of(photo)}});
+    if (outputs.empty()) fail("the model gives no output");
+    const Tensor& output = outputs[0];
     const Tensor scores = flatten(output.rank() > 1 ? select(output, 0, 0) : output);
     check_labels(scores.dim(0));
     const Tensor probabilities = contiguous(to_probabilities(cast(scores, DType::float64)));

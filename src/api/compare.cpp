@@ -188,10 +188,11 @@ std::vector<TensorGap> Comparison::run(TensorSpan first_inputs, TensorSpan secon
 
 std::vector<TensorGap> compare_models(const Model& first, const Model& second,
                                       const std::map<std::string, Tensor>& inputs) {
+  const auto one = first.variants().variant_for(inputs);
+  const auto other = second.variants().variant_for(inputs);
   const std::vector<TensorGap> all_gaps =
-      Comparison(first.executable(), second.executable())
-          .run(in_graph_order(first.executable().graph(), inputs),
-               in_graph_order(second.executable().graph(), inputs));
+      Comparison(*one, *other)
+          .run(in_graph_order(one->graph(), inputs), in_graph_order(other->graph(), inputs));
   std::vector<TensorGap> gaps;
   std::vector<size_t> new_positions;
   for (const TensorGap& gap : all_gaps) {
@@ -206,7 +207,8 @@ std::vector<TensorGap> compare_models(const Model& first, const Model& second,
 
 std::vector<Overflow> find_overflows(const Model& model,
                                      const std::map<std::string, Tensor>& inputs) {
-  const Executable& executable = model.executable();
+  const auto variant = model.variants().variant_for(inputs);
+  const Executable& executable = *variant;
   std::vector<Overflow> overflows;
   Probes probes;
   bool rounds = false;
@@ -232,7 +234,7 @@ std::vector<Overflow> find_overflows(const Model& model,
   });
   if (rounds) {
     Executable(std::move(probed), executable.device(), executable.threads())
-        .run(in_graph_order(model.executable().graph(), inputs));
+        .run(in_graph_order(executable.graph(), inputs));
   }
   return overflows;
 }

@@ -1,6 +1,6 @@
 // Compiled models in the user's cache folder, so that a second start maps an .om file.
 //
-// An entry appears whole or not at all, never changes, and is verified when it is read. So
+// An entry is only ever added, replaced or removed whole, and is verified when it is read. So
 // processes need no lock, and a damaged entry is only a miss. A cache that cannot be written is no
 // error.
 #pragma once

@@ -44,7 +44,7 @@ Model open_file(const SharedBytes& file, const Path& path, Device& device,
       file, path, options.data_folder.empty() ? path.parent_path() : options.data_folder, import,
       options.uses_cache ? CompileCache::open() : std::nullopt);
   std::vector<Graph> graphs;
-  graphs.push_back(source->compile_first(file));
+  graphs.push_back(source->compile_first());
   return Model(std::make_shared<Variants>(std::move(graphs), device, options.threads,
                                           std::bind_front(&OnnxSource::compile_for, source)));
 }

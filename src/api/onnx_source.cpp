@@ -1,5 +1,6 @@
 #include "api/onnx_source.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "compiler/passes.h"
@@ -52,10 +53,14 @@ OnnxSource::OnnxSource(const SharedBytes& file, const Path& path, const Path& fo
     file_ = {std::as_bytes(std::span(*copy)), copy};
     return;
   }
-  // A second mapping takes no memory until a variant is needed, and outlives the file's name.
   mapped_path_ = std::filesystem::absolute(path);
   mapped_stamp_ = stamp_of(path);
-  file_ = map_file(path);
+}
+
+// The mapping outlives the file's name, and takes no memory until another variant is needed.
+void OnnxSource::release_pages() const {
+  if (!mapped_path_.empty())
+    madvise(const_cast<std::byte*>(file_.bytes.data()), file_.bytes.size(), MADV_DONTNEED);
 }
 
 OnnxSource::Stamp OnnxSource::stamp_of(const Path& path) {
@@ -93,35 +98,41 @@ std::optional<Graph> OnnxSource::load_cached(const std::string& key) const {
   return graph;
 }
 
-Graph OnnxSource::compile(Graph imported, OnnxModel model, const std::string& key) const {
-  // The parsed file is freed as soon as the passes have no more use for its weights.
-  const std::set<std::string> external_files = OnnxModel(std::move(model)).external_files();
-  Graph graph = optimize(std::move(imported));
-  for (const std::string& name : external_files) {
-    std::error_code error;
-    const bool is_hashed = cache_ && std::filesystem::is_regular_file(folder_ / name, error);
-    graph.origin[std::string(kExternalPrefix) + name] =
-        is_hashed ? digest_of(map_file(folder_ / name).bytes) : "";
+Graph OnnxSource::compile(const std::string& key,
+                          FunctionRef<Graph(const OnnxModel&)> import) const {
+  Graph graph;
+  {  // The parsed file is freed as soon as the passes have no more use for its weights.
+    const OnnxModel model(file_, folder_, options_);
+    release_pages();
+    graph = import(model);
+    for (const auto& [path, data] : model.external_files())
+      graph.origin[std::string(kExternalPrefix) + path.lexically_relative(folder_).string()] =
+          cache_ ? digest_of(data.bytes) : "";
   }
+  graph = optimize(std::move(graph));
   if (cache_) cache_->store(key, graph);
   bind_custom_operators(graph, options_.custom_operators);
   return graph;
 }
 
-Graph OnnxSource::compile_first(const SharedBytes& file) {
+Graph OnnxSource::compile_first() {
   std::optional<Graph> graph = load_cached(key_);
   if (!graph) {
-    OnnxModel model(file, folder_, options_);
-    Graph imported = model.import_or_outline();
-    imported.origin[kDeclarations] = model.declarations();
-    graph = compile(std::move(imported), std::move(model), key_);
+    graph = compile(key_, [&](const OnnxModel& model) {
+      for (const auto& [path, data] : model.external_files())
+        external_stamps_[path] = stamp_of(path);
+      Graph imported = model.import_or_outline();
+      imported.origin[kDeclarations] = model.declarations();
+      return imported;
+    });
   }
+  release_pages();
   declarations_ = graph->origin[kDeclarations];
   graph->origin.erase(kDeclarations);
   for (const auto& [entry, digest] : graph->origin) {
     if (!entry.starts_with(kExternalPrefix)) continue;
     const Path path = folder_ / entry.substr(kExternalPrefix.size());
-    external_stamps_[path] = stamp_of(path);
+    external_stamps_.try_emplace(path, stamp_of(path));
   }
   return *std::move(graph);
 }
@@ -137,7 +148,7 @@ Graph OnnxSource::compile_for(const Feed& feed, const Choices& choices) const {
   for (const Tensor& input : in_graph_order(outline, feed)) ordered.push_back(type_of(input));
   bind_sizes(outline, ordered);
 
-  std::string key = key_;
+  std::string key = key_ + "variant";
   for (const ValueId id : outline.inputs)
     key += key_part("input " + outline.values[id].name, key_of(outline.values[id].type));
   for (const auto& [name, answer] : choices) key += key_part("choice " + name, answer ? "1" : "0");
@@ -145,9 +156,7 @@ Graph OnnxSource::compile_for(const Feed& feed, const Choices& choices) const {
   // The import may have fixed sizes that the outline leaves open.
   if (std::optional<Graph> cached = load_cached(key); cached && takes(*cached, feed))
     return *std::move(cached);
-  OnnxModel model(file_, folder_, options_);
-  Graph imported = model.import_for(types, choices);
-  return compile(std::move(imported), std::move(model), key);
+  return compile(key, [&](const OnnxModel& model) { return model.import_for(types, choices); });
 }
 
 }  // namespace upslope

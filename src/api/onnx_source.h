@@ -13,8 +13,8 @@ class OnnxSource {
   OnnxSource(const SharedBytes& file, const Path& path, const Path& folder, ImportOptions options,
              std::optional<CompileCache> cache);
 
-  // Call it once, with the same `file`, before the function below.
-  Graph compile_first(const SharedBytes& file);
+  // Call it once, before the function below.
+  Graph compile_first();
   Graph compile_for(const Feed& feed, const Choices& choices) const;
 
  private:
@@ -29,7 +29,8 @@ class OnnxSource {
   static Stamp stamp_of(const Path& path);
 
   std::optional<Graph> load_cached(const std::string& key) const;
-  Graph compile(Graph imported, OnnxModel model, const std::string& key) const;
+  Graph compile(const std::string& key, FunctionRef<Graph(const OnnxModel&)> import) const;
+  void release_pages() const;
   void check_files_are_unchanged() const;
 
   SharedBytes file_;

@@ -6,6 +6,7 @@
 
 #include "api/model.h"
 #include "core/error.h"
+#include "core/specialization.h"
 #include "ops/elementwise/elementwise.h"
 #include "upslope/ops.h"
 
@@ -74,8 +75,13 @@ Summary summarize(const Model& model, const Shapes& shapes) {
     if (!is_static(input.shape)) return summary;
     types.push_back({input.dtype, input.shape});
   }
-  if (const auto plan = model.executable().plan_for(types))
-    summary.workspace_bytes = plan->workspace_bytes;
+  try {
+    if (const auto plan = model.executable().plan_for(types))
+      summary.workspace_bytes = plan->workspace_bytes;
+  } catch (const WrongChoice& wrong) {
+    // Other variants may serve these sizes, but an outline has nothing to describe.
+    if (wrong.choice == kOutlineChoice) throw;
+  }
   return summary;
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/bodies.h"
 #include "core/specialization.h"
 #include "core/threads.h"
+#include "upslope/ops.h"
 
 namespace upslope {
 namespace {
@@ -37,7 +38,11 @@ Graph with_shared_weights(const Graph& graph, std::span<const Graph* const> othe
   }
   return for_each_graph(graph, [&](Graph part) {
     for (auto& [name, type, constant] : part.values) {
-      if (!is_weight(constant)) continue;
+      if (!constant.defined()) continue;
+      if (!is_weight(constant)) {
+        constant = clone(constant);  // or it might keep a whole file's weights alive
+        continue;
+      }
       const std::span<const std::byte> bytes = bytes_of(constant);
       const auto [begin, end] = by_count.equal_range(constant.numel());
       const auto twin = std::find_if(begin, end, [&, &wanted = type](const auto& entry) {
@@ -51,6 +56,10 @@ Graph with_shared_weights(const Graph& graph, std::span<const Graph* const> othe
 }
 
 Tensors in_output_order(const Graph& graph, const Feed& targets) {
+  for (const auto& [name, target] : targets) {
+    if (std::ranges::count(graph.outputs, name, &GraphOutput::name) == 0)
+      fail("output '{}' is not one tensor, so no buffer can be bound to it", name);
+  }
   Tensors ordered;
   for (size_t i = 0; !targets.empty() && i < graph.outputs.size(); ++i) {
     const auto target = targets.find(graph.outputs[i].name);
@@ -61,13 +70,14 @@ Tensors in_output_order(const Graph& graph, const Feed& targets) {
 
 }  // namespace
 
-Variants::Variant::Variant(Graph graph, Device& device, int threads)
-    : executable(std::move(graph), device, threads), choices(choices_in(executable.graph())) {}
+Variants::Variant::Variant(Graph graph, std::shared_ptr<ConstantCache> constants, int threads)
+    : executable(std::move(graph), std::move(constants), threads),
+      choices(choices_in(executable.graph())) {}
 
 Variants::Variants(std::vector<Graph> graphs, Device& device, int threads, Compile compile)
-    : compile_(std::move(compile)) {
+    : compile_(std::move(compile)), constants_(std::make_shared<ConstantCache>(device)) {
   for (Graph& graph : graphs)
-    variants_.push_back(std::make_shared<Variant>(std::move(graph), device, threads));
+    variants_.push_back(std::make_shared<Variant>(std::move(graph), constants_, threads));
   first_ = variants_[0];
 }
 
@@ -103,7 +113,10 @@ Variants::VariantPtr Variants::find_or_compile(const Feed& feed, const Choices& 
   graphs.reserve(all.size());
   for (const VariantPtr& variant : all) graphs.push_back(&variant->executable.graph());
   all.push_back(std::make_shared<Variant>(with_shared_weights(compile_(feed, known), graphs),
-                                          first().device(), first().threads()));
+                                          all.size() < kMaxCompiledVariants
+                                              ? constants_
+                                              : std::make_shared<ConstantCache>(first().device()),
+                                          first().threads()));
   if (all.size() > kMaxCompiledVariants) all.erase(all.begin() + 1);
   const std::lock_guard lock(mutex_);
   variants_.swap(all);
@@ -116,6 +129,12 @@ void Variants::remember(const Feed& feed, const VariantPtr& variant) const {
   last_used_[hash_of_shapes(feed)] = variant;
 }
 
+std::shared_ptr<const Executable> Variants::variant_for(const Feed& feed) const {
+  const VariantPtr variant = find_or_compile(feed, {});
+  if (variant->choices.empty()) return {variant, &variant->executable};
+  return run(feed).variant;
+}
+
 // Checks run in the graph's order, so the first that fails has seen the true answer.
 Variants::Result Variants::run(const Feed& feed, const StepObserver* observer,
                                const Feed& targets) const {
@@ -124,7 +143,7 @@ Variants::Result Variants::run(const Feed& feed, const StepObserver* observer,
   while (true) {
     const Graph& graph = variant->executable.graph();
     try {
-      Result result{{variant, &graph},
+      Result result{{variant, &variant->executable},
                     variant->executable.run(in_graph_order(graph, feed), observer,
                                             in_output_order(graph, targets))};
       if (!known.empty()) remember(feed, variant);

@@ -1,8 +1,7 @@
 // What a Model runs. Most models are one graph. Others need several, which are called variants:
 //
-// - Where a rank depends on sizes or data, each variant makes other choices (graph/choices.h). A
-// run
-//   starts on one, and moves to another if a check fails.
+// - Where a rank depends on sizes or data, each variant makes other choices (graph/choices.h).
+//   A run starts on one, and moves to another if a check fails.
 // - A model that was opened from an ONNX file also takes feeds that its first graph cannot, such as
 //   one with unequal sizes on axes of one name. It compiles a variant for them.
 #pragma once
@@ -29,16 +28,18 @@ class Variants {
   const Executable& first() const { return first_->executable; }
 
   struct Result {
-    std::shared_ptr<const Graph> graph;  // the variant that ran, which has the outputs' names
+    std::shared_ptr<const Executable> variant;  // the one that ran, whose graph names the outputs
     std::vector<Tensor> outputs;
   };
   // The outputs that `targets` names are written into those tensors.
   Result run(const Feed& feed, const StepObserver* observer = nullptr,
              const Feed& targets = {}) const;
+  // The variant that serves the feed. Finding it may take a run.
+  std::shared_ptr<const Executable> variant_for(const Feed& feed) const;
 
  private:
   struct Variant {
-    Variant(Graph graph, Device& device, int threads);
+    Variant(Graph graph, std::shared_ptr<ConstantCache> constants, int threads);
 
     Executable executable;
     ChoiceList choices;
@@ -51,6 +52,9 @@ class Variants {
   void remember(const Feed& feed, const VariantPtr& variant) const;
 
   Compile compile_;
+  // What is derived from the weights is shared too. This cache forgets nothing, so once variants
+  // begin to be dropped, new ones get their own.
+  std::shared_ptr<ConstantCache> constants_;
   VariantPtr first_;
   mutable RecursiveMutex compiling_;  // a second thread waits rather than repeat the work
 

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "api/variants.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -31,12 +32,12 @@ std::string file_name_for(std::string name, std::set<std::string>& taken) {
 
 void run_model(const RunArguments& arguments) {
   const Model model = arguments.model.open();
-  const std::vector<Tensor> outputs = model.run(read_inputs(model, arguments.inputs));
+  const auto [variant, outputs] = model.variants().run(read_inputs(model, arguments.inputs));
 
   std::error_code error;
   std::filesystem::create_directories(arguments.output_dir, error);
   if (error) fail("cannot make the folder {}: {}", arguments.output_dir, error.message());
-  const std::vector<TensorInfo> infos = model.outputs();
+  const std::vector<GraphOutput>& infos = variant->graph().outputs;
   std::set<std::string> taken;
   std::vector<Row> rows;
   for (size_t i = 0; i < outputs.size(); ++i) {

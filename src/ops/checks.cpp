@@ -29,8 +29,8 @@ void check_bound(Address element, DType dtype, double bound, bool is_upper,
 }
 
 // Its input is one element, and its output is unused. No file holds it.
-const Op kCheckOp{
-    .name = "check",
+const Op kCheckBoundOp{
+    .name = "check_bound",
     .shape_rule = [](std::span<const TensorType>,
                      const Attrs&) { return TensorTypes{{DType::boolean, {}}}; },
     .kernel =
@@ -61,7 +61,7 @@ void check_range(const Tensor& x, double low, double high, FunctionRef<std::stri
     } else {
       const Attrs attrs{
           {"bound", bound}, {"upper", int64_t{is_upper ? 1 : 0}}, {"message", message()}};
-      jit_tracer()->keep(call_one(kCheckOp, {extreme}, attrs));
+      jit_tracer()->keep(call_one(kCheckBoundOp, {extreme}, attrs));
     }
   }
 }

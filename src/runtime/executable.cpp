@@ -79,11 +79,11 @@ DimBindings bind_sizes(const Graph& graph, std::span<const TensorType> inputs) {
   return bindings;
 }
 
-Executable::Executable(Graph graph, Device& device, int threads)
+Executable::Executable(Graph graph, std::shared_ptr<ConstantCache> constants, int threads)
     : graph_(std::make_shared<const Graph>(std::move(graph))),
       threads_(threads),
-      constants_(device),
-      schedule_(graph_, constants_) {}
+      constants_(std::move(constants)),
+      schedule_(graph_, *constants_) {}
 
 std::vector<std::string> Executable::fallbacks() const {
   std::vector<std::string> found;

@@ -12,10 +12,13 @@ DimBindings bind_sizes(const Graph& graph, std::span<const TensorType> inputs);
 class Executable {
  public:
   // `threads` caps each run's share of the pool; 0 sets no cap.
-  Executable(Graph graph, Device& device, int threads);
+  Executable(Graph graph, Device& device, int threads)
+      : Executable(std::move(graph), std::make_shared<ConstantCache>(device), threads) {}
+  // For graphs that have weights in common.
+  Executable(Graph graph, std::shared_ptr<ConstantCache> constants, int threads);
 
   const Graph& graph() const { return *graph_; }
-  Device& device() const { return constants_.device(); }
+  Device& device() const { return constants_->device(); }
   int threads() const { return threads_; }
 
   // The nodes that go through the CPU because the device has no kernel for them.
@@ -39,7 +42,7 @@ class Executable {
  private:
   std::shared_ptr<const Graph> graph_;
   int threads_;
-  mutable ConstantCache constants_;
+  std::shared_ptr<ConstantCache> constants_;
   Schedule schedule_;
 };
 

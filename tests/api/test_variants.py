@@ -9,7 +9,7 @@ from onnx import helper
 
 import upslope
 from frontends.test_control_flow import branch, loop
-from support import assert_close, assert_matches_onnxruntime, make_model, node
+from support import assert_close, assert_matches_onnxruntime, make_model, node, run_cli
 
 RNG = np.random.default_rng(0)
 WEIGHTS = {
@@ -227,3 +227,50 @@ def test_a_large_file_changes_while_it_is_open(change, open_onnx, tmp_path):
     else:
         with pytest.raises(upslope.Error, match="has changed since it was opened"):
             model.run(feed)
+
+
+def test_an_early_wrong_guess_among_many(open_onnx):
+    others = [f"z{i}" for i in range(12)]
+    nodes = [node("Squeeze", "x", "s"), *(node("Squeeze", z, f"{z}_out") for z in others)]
+    nodes.append(node("Concat", "s last_two", axis=0))
+    inputs = {"x": ["b", 2], **{z: [f"{z}_size"] for z in others}}
+    source = make_model(nodes, inputs, ["y", *(f"{z}_out" for z in others)], {"last_two": randn(2)})
+    feed = {"x": randn(1, 2), **{z: randn(1 + i % 2) for i, z in enumerate(others)}}
+    assert_matches_onnxruntime(source, open_onnx(source), [feed])
+
+
+def test_missing_data_in_a_branch_is_an_error(tmp_path):
+    then = [
+        node("Constant", "", "w", value=onnx.numpy_helper.from_array(randn(600))),
+        node("Add", "x w", "p"),
+    ]
+    nodes = [branch("c", "y", then, [node("Neg", "x", "q")])]
+    source = make_model(nodes, {"x": [600], "c": np.array(True)})
+    onnx.save(
+        source,
+        tmp_path / "m.onnx",
+        save_as_external_data=True,
+        location="data",
+        convert_attribute=True,
+    )
+    (tmp_path / "data").unlink()
+    with pytest.raises(upslope.Error, match="no such file"):
+        upslope.compile(tmp_path / "m.onnx", tmp_path / "m.om")
+
+
+def test_commands_find_the_variant(compile_model, tmp_path):
+    nodes = [node("Squeeze", "x", "s"), node("SplitToSequence", "s", keepdims=0)]
+    source = make_model(nodes, {"x": ["n", 3]})
+    path = compile_model(source)
+    x = randn(1, 3)
+    np.save(tmp_path / "x.npy", x)
+    feed = ["--input", f"x={tmp_path}/x.npy"]
+    for command in (
+        ["run", path, *feed, "--output-dir", tmp_path],
+        ["compare", path, path, *feed],
+        ["inspect", path, "--shape", "x:1,3"],
+        ["bench", path, "--shape", "x:1,3", "--runs", "1", "--profile"],
+    ):
+        result = run_cli(*command)
+        assert result.returncode == 0, result.stderr
+    assert [np.load(tmp_path / f"y[{i}].npy") for i in range(3)] == list(x[0])

@@ -66,6 +66,16 @@ def test_variants_are_cached(cache):
     assert inodes[0] == inodes[1]
 
 
+def test_a_variant_with_no_inputs_has_its_own_entry():
+    source = make_model([node("OptionalHasElement", "x")], {"x": [2]})
+    source.graph.input[0].type.CopyFrom(
+        onnx.helper.make_optional_type_proto(source.graph.input[0].type)
+    )
+    for _ in range(2):
+        session = ort.InferenceSession(source.SerializeToString())
+        assert [session.run(None, feed)[0] for feed in ({"x": X[0, :2]}, {})] == [True, False]
+
+
 @pytest.mark.parametrize("length", [0, 100, -1])
 def test_a_damaged_entry_is_replaced(length, cache):
     factor_of(scaler(2))

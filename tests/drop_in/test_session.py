@@ -200,3 +200,9 @@ def test_the_backend(source):
 
 def test_the_manuals_operator_table_is_current():
     assert PAGE.read_text() == page_text(), "run scripts/write_operator_table.py"
+
+
+def test_an_output_that_is_listed_twice():
+    source = make_model([node("Neg", "x"), node("Exp", "x", "z")], {"x": [1]}, ["y", "y", "z"])
+    session = ort.InferenceSession(source.SerializeToString())
+    assert session.run(None, {"x": np.zeros(1, np.float32)}) == [0, 0, 1]

@@ -53,6 +53,12 @@ GRAPHS = {
     "a listed split, picked by data": [node("SplitToSequence", "x lengths", "s", axis=2), PICK],
     "unbind of an open axis": [node("SplitToSequence", "x", "s", axis=1, keepdims=0), PICK],
     "unbind as PyTorch writes it": [node("SplitToSequence", "x one", "s", keepdims=0), PICK],
+    "unbind by a length from data": [
+        node("Sub", "k k", "nothing"),
+        node("Add", "nothing one", "length"),
+        node("SplitToSequence", "x length", "s", keepdims=0),
+        PICK,
+    ],
     "repeat_interleave as PyTorch writes it": [
         node("Shape", "x", "m", start=1, end=2),
         node("ConstantOfShape", "m", "ones", value=onnx.numpy_helper.from_array(np.array([1]))),

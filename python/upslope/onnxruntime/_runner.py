@@ -44,6 +44,7 @@ class Runner:
         self.interface = inputs, outputs, initializers = interface_of(self.model)
         self.input_types = {arg.name: arg.type for arg in inputs + initializers}
         self.output_types = {arg.name: arg.type for arg in outputs}
+        self.output_names = [arg.name for arg in outputs]  # a model may list one twice
         self._required = [arg for arg in inputs if not _sequences.is_optional(arg.type)]
         self._takes_only_tensors = all(map(_sequences.is_tensor, self.input_types.values()))
         self._gives_only_tensors = all(map(_sequences.is_tensor, self.output_types.values()))

@@ -106,10 +106,8 @@ class InferenceSession(RefusesByName):
         outputs = self._sess.run(input_feed, run_options)
         for name in self._sess.float8_outputs:
             outputs[name] = outputs[name].astype(_types.dtype_of(_types.FLOAT8)).view("uint8")
-        if not output_names:
-            return [*outputs.values()]
         try:
-            return [outputs[name] for name in output_names]
+            return [outputs[name] for name in output_names or self._sess.output_names]
         except KeyError as error:
             raise _errors.unknown_name("output", error.args[0], outputs) from None
 
@@ -125,7 +123,10 @@ class InferenceSession(RefusesByName):
         for name in output_names or ():
             if name not in types:
                 raise _errors.unknown_name("output", name, types)
-        return [value_of_output(outputs[name], types[name]) for name in output_names or types]
+        return [
+            value_of_output(outputs[name], types[name])
+            for name in output_names or self._sess.output_names
+        ]
 
     def run_async(
         self,

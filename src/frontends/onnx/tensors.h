@@ -25,6 +25,8 @@ class TensorReader {
       : model_(std::move(model)), folder_(std::move(folder)) {}
 
   Tensor read(const proto::TensorProto& tensor);
+  // The files of external data that have been read.
+  const std::map<Path, SharedBytes>& files() const { return files_; }
 
  private:
   // The stored elements, taken to have that layout.

@@ -63,12 +63,11 @@ Graph finish(const ParsedModel& model, GraphBuilder& builder) {
   return graph;
 }
 
-Graph lower_model(const ParsedModel& model, const std::vector<Input>& inputs, ImportState& state) {
+Graph lower_model(const ParsedModel& model, const std::vector<Input>& inputs, Scope& scope,
+                  GraphBuilder& builder) {
   if (model.options.begin_attempt) model.options.begin_attempt();
   const proto::GraphProto& graph = model.source->graph();
   const FoldBudget budget(0);  // weights are left for the compiler
-  GraphBuilder builder;
-  Scope scope(state);
   for (const Input& input : inputs)
     scope.define(input.name, add_input(input, model.options, builder));
   for (const auto& initializer : graph.initializer()) {
@@ -84,50 +83,73 @@ Graph lower_model(const ParsedModel& model, const std::vector<Input>& inputs, Im
   return finish(model, builder);
 }
 
-// Backtracks over the choices that are not given, from the last guess to the first. If all fail, it
-// throws the first attempt's error.
+DimBindings sizes_in(const FeedTypes* feed, const std::vector<Input>& inputs) {
+  DimBindings sizes;
+  for (const Input& input : inputs) {
+    for (const auto& [name, type, constant] : input.tensors) {
+      if (feed == nullptr || !feed->contains(name)) continue;
+      const Shape& fed = feed->at(name).shape;
+      for (size_t axis = 0; axis < std::min(fed.size(), type.shape.size()); ++axis) {
+        if (!type.shape[axis].is_number()) sizes.bind(type.shape[axis], fed[axis]);
+      }
+    }
+  }
+  return sizes;
+}
+
+// Looks for answers with which the model can be lowered. After a failure it tries each guess the
+// other way, the latest first, and goes on from the attempt that got furthest. If all fail, it
+// throws that attempt's error.
 Graph search(const ParsedModel& model, const std::vector<Input>& inputs, const Choices& given,
-             int& attempts_left) {
-  --attempts_left;
-  std::exception_ptr first_error;
-  ChoiceList guesses;
-  {
+             const DimBindings& fed_sizes) {
+  std::multimap<size_t, Choices, std::greater<>> waiting{{0, given}};  // by their parents' progress
+  std::set<Choices> seen;
+  std::exception_ptr error;
+  size_t furthest = 0;
+  for (int attempt = 0; !waiting.empty(); ++attempt) {
+    if (attempt == kMaxAttempts) {
+      with_context(
+          [] {
+            return fmt::format(
+                "no ranks fit, within the limit of {} attempts; fix the sizes with --shape or "
+                "shapes=",
+                kMaxAttempts);
+          },
+          [&] { std::rethrow_exception(error); });
+    }
+    const Choices answers = std::move(waiting.extract(waiting.begin()).mapped());
     ImportState state{.opset = model.opset,
-                      .tensors = TensorReader(model.source, model.folder),
+                      .tensors = model.tensors,
                       .custom = model.options.custom_operators,
-                      .chooser = Chooser(given),
+                      .chooser = Chooser(answers, fed_sizes),
                       .node_numbers = model.node_numbers,
                       .lowerings_left = 10'000 + 16 * std::ssize(model.node_numbers)};
+    GraphBuilder builder;
+    Scope scope(state);
     try {
-      return lower_model(model, inputs, state);
+      return lower_model(model, inputs, scope, builder);
     } catch (const OutOfMemory&) {
       throw;
     } catch (const Error&) {
-      if (state.lowerings_left < 0) attempts_left = 0;
-      first_error = std::current_exception();
-      guesses = state.chooser.guesses();
+      if (state.lowerings_left < 0) throw;
+      if (!error || scope.defined_count() > furthest) error = std::current_exception();
+      furthest = std::max(furthest, scope.defined_count());
+    }
+    const ChoiceList& guesses = state.chooser.guesses();
+    for (size_t back = 1; back <= std::min<size_t>(guesses.size(), kMaxAttempts); ++back) {
+      const auto& [name, guess] = guesses[guesses.size() - back];
+      Choices other = answers;
+      other[name] = !guess;
+      if (seen.insert(other).second) waiting.emplace(scope.defined_count(), std::move(other));
     }
   }
-  for (; !guesses.empty() && attempts_left > 0; guesses.pop_back()) {
-    guesses.back().second = !guesses.back().second;
-    Choices next = given;
-    next.insert(guesses.begin(), guesses.end());
-    try {
-      return search(model, inputs, next, attempts_left);
-    } catch (const OutOfMemory&) {
-      throw;
-    } catch (const Error&) {
-      continue;
-    }
-  }
-  std::rethrow_exception(first_error);
+  std::rethrow_exception(error);
 }
 
 Graph import_with(const ParsedModel& model, InputRules rules, const Choices& choices) {
   const std::vector<Input> inputs = read_inputs(model.source->graph(), model.options, rules);
   try {
-    int attempts_left = kMaxAttempts;
-    return search(model, inputs, choices, attempts_left);
+    return search(model, inputs, choices, sizes_in(rules.feed, inputs));
   } catch (const OutOfMemory&) {
     throw;
   } catch (const OpenSize& error) {
@@ -217,9 +239,8 @@ Graph OnnxModel::outline(const FeedTypes& feed) const {
   for (const onnx::Input& input : onnx::read_inputs(graph, model_->options, {.feed = &feed}))
     onnx::add_input(input, {}, builder);
   // As a choice that is always wrong, it sends each run on to import_for().
-  const Choices none;
-  onnx::Chooser(none).choose(
-      "outline", false, /*guess=*/true,
+  onnx::Chooser({}).choose(
+      {.name = kOutlineChoice, .guess = true}, false,
       "the model needs the shapes of its inputs; compile it with --shape or shapes=");
   for (const auto& output : graph.output()) {
     const int32_t element_type = output.type().tensor_type().elem_type();
@@ -233,8 +254,6 @@ Graph OnnxModel::outline(const FeedTypes& feed) const {
 
 std::string OnnxModel::declarations() const { return onnx::declarations_of(*model_->source); }
 
-std::set<std::string> OnnxModel::external_files() const {
-  return onnx::external_locations(*model_);
-}
+std::map<Path, SharedBytes> OnnxModel::external_files() const { return model_->tensors.files(); }
 
 }  // namespace upslope

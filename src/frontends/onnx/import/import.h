@@ -66,6 +66,9 @@ namespace onnx {
 struct ParsedModel;
 }  // namespace onnx
 
+// The choice that an outline fails on.
+inline constexpr const char* kOutlineChoice = "outline";
+
 // An ONNX file that has been parsed, and whose operators are all supported.
 //
 // A graph has only tensors, so item i of a sequence x is the input or output "x[i]". An output
@@ -91,8 +94,8 @@ class OnnxModel {
 
   // A small ONNX file with no nodes, whose outlines are the same.
   std::string declarations() const;
-  // The files that hold its external data, relative to its folder.
-  std::set<std::string> external_files() const;
+  // The files of its external data, as the imports read them.
+  std::map<Path, SharedBytes> external_files() const;
 
  private:
   std::shared_ptr<const onnx::ParsedModel> model_;

@@ -45,9 +45,7 @@ Shape shape_like(const std::string& name, Shape fed) {
 class InputReader {
  public:
   InputReader(const ImportOptions& options, const InputRules& rules)
-      : options_(options), rules_(rules) {
-    for (const auto& [name, size] : options.sizes) fix(Dim::named(name), size);
-  }
+      : options_(options), rules_(rules) {}
 
   const TensorType* fed(const std::string& name) const {
     if (rules_.feed == nullptr) return nullptr;
@@ -113,9 +111,12 @@ class InputReader {
     if (!tensor_type_of(value).has_shape() && rules_.feed == nullptr)
       fail("the model does not give its shape; give one with --shape or shapes=");
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      const std::string denotation = to_lower(tensor_type_of(value).shape().dim(axis).denotation());
+      if (shape[axis].is_number()) continue;
+      const auto& dim = tensor_type_of(value).shape().dim(axis);
+      if (const auto size = options_.sizes.find(dim.dim_param()); size != options_.sizes.end())
+        fix(shape[axis], size->second);
       for (const auto& [wanted, size] : options_.denoted_sizes) {
-        if (!denotation.empty() && to_lower(wanted) == denotation && !shape[axis].is_number())
+        if (!wanted.empty() && to_lower(wanted) == to_lower(dim.denotation()))
           fix(shape[axis], size);
       }
     }

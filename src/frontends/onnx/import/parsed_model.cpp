@@ -111,14 +111,34 @@ void check_replacements(const proto::GraphProto& graph,
   }
 }
 
+// Missing data is an error at once, even in a branch that the import could do without.
+void map_external_data(const ParsedModel& model) {
+  const auto map = [&](const proto::TensorProto& tensor) {
+    if (tensor.data_location() == proto::TensorProto::EXTERNAL)
+      with_context([&] { return "weight '" + tensor.name() + "'"; },
+                   [&] { model.tensors.read(tensor); });
+  };
+  for (const auto& initializer : model.source->graph().initializer()) {
+    if (!model.options.weights.contains(initializer.name())) map(initializer);
+  }
+  for_each_node(model.source->graph(), [&](const proto::NodeProto& node) {
+    for (const auto& attribute : node.attribute()) {
+      map(attribute.t());
+      std::ranges::for_each(attribute.g().initializer(), map);
+    }
+  });
+}
+
 }  // namespace
 
-ParsedModel::ParsedModel(const SharedBytes& file, Path data_folder, ImportOptions import_options)
-    : source(parse(file)), folder(std::move(data_folder)), options(std::move(import_options)) {
+ParsedModel::ParsedModel(const SharedBytes& file, const Path& data_folder,
+                         ImportOptions import_options)
+    : source(parse(file)), tensors(source, data_folder), options(std::move(import_options)) {
   inline_functions(*source, options.custom_operators);
   if (!options.outputs.empty()) cut_at(*source->mutable_graph(), options.outputs);
   check_support(*source, options.custom_operators);
   check_replacements(source->graph(), options.weights);
+  map_external_data(*this);
   opset = opset_of(*source, "");
   for_each_node(source->graph(), [&](const proto::NodeProto& node) {
     node_numbers.emplace(&node, std::ssize(node_numbers));
@@ -142,26 +162,6 @@ std::string declarations_of(const proto::ModelProto& model) {
     *stub.mutable_dims() = initializer.dims();
   }
   return copy.SerializeAsString();
-}
-
-std::set<std::string> external_locations(const ParsedModel& model) {
-  std::set<std::string> locations;
-  const auto add = [&](const proto::TensorProto& tensor) {
-    if (tensor.data_location() != proto::TensorProto::EXTERNAL ||
-        model.options.weights.contains(tensor.name()))
-      return;
-    for (const auto& entry : tensor.external_data()) {
-      if (entry.key() == "location") locations.insert(entry.value());
-    }
-  };
-  std::ranges::for_each(model.source->graph().initializer(), add);
-  for_each_node(model.source->graph(), [&](const proto::NodeProto& node) {
-    for (const auto& attribute : node.attribute()) {
-      add(attribute.t());
-      std::ranges::for_each(attribute.g().initializer(), add);
-    }
-  });
-  return locations;
 }
 
 }  // namespace onnx

@@ -112,7 +112,8 @@ void Scope::lower(const proto::NodeProto& source) {
   check_interrupt();
   if (--state_.lowerings_left < 0)
     fail(
-        "too many nested loops change their sizes, so importing them would exceed the limit of "
+        "too many nested loops or branches change their sizes, so importing them would exceed the "
+        "limit of "
         "16 passes over each node on average; flatten some, or keep the sizes fixed");
   Outputs inputs;
   for (const std::string& name : source.input())

@@ -11,7 +11,7 @@ namespace upslope::onnx {
 // The state that all the scopes of one attempt at an import have in common.
 struct ImportState {
   int64_t opset;
-  TensorReader tensors;
+  TensorReader& tensors;
   const CustomOperators& custom;
   Chooser chooser;
   // Each node's place in the file, counting those of subgraphs.
@@ -32,6 +32,8 @@ class Scope {
   void define(const std::string& name, Operand value);
   // Call define() for each of the graph's inputs first. It may stand in for an initializer.
   Outputs lower(const proto::GraphProto& graph);
+  // How far that got, also after an error.
+  size_t defined_count() const { return values_.size(); }
 
  private:
   Tensor with_short_sizes(const Tensor& tensor);

@@ -7,13 +7,16 @@
 namespace upslope::onnx {
 
 // The names that the builder makes up differ between attempts.
-std::string Chooser::name_for(std::optional<Dim> formula, int64_t part) const {
-  return formula && follows_from_inputs(*formula) ? to_string(*formula)
-                                                  : fmt::format("node {}, {}", node_, part);
+Question Chooser::ask(std::optional<Dim> formula, bool guess, int64_t part) {
+  if (!formula || !follows_from_inputs(*formula))
+    return {fmt::format("node {}, {}", node_, part), guess};
+  const Dim answer = fed_sizes_.apply(*formula);
+  return {to_string(*formula), answer.is_number() ? answer != 0 : guess};
 }
 
-bool Chooser::choose(const std::string& name, const Tensor& condition, bool guess,
+bool Chooser::choose(const Question& question, const Tensor& condition,
                      const std::string& message) {
+  const auto& [name, guess] = question;
   bool answer = guess;
   if (const auto given = given_.find(name); given != given_.end()) {
     answer = given->second;

@@ -5,22 +5,28 @@
 
 namespace upslope::onnx {
 
-// Answers the conditions that decide a rank, during one attempt to import a model
-// (graph/choices.h).
+// A condition that decides a rank.
+struct Question {
+  std::string name;  // the same in every attempt
+  bool guess = false;
+};
+
+// Answers such questions during one attempt to import a model (graph/choices.h).
 class Chooser {
  public:
-  explicit Chooser(const Choices& given) : given_(given) {}
+  // `fed_sizes` has the inputs' named sizes in the run that the import is for, if there is one.
+  explicit Chooser(Choices given, DimBindings fed_sizes = {})
+      : given_(std::move(given)), fed_sizes_(std::move(fed_sizes)) {}
 
   // `number` is the place in the file of the node that is about to be lowered.
   void set_node(int64_t number) { node_ = number; }
-  // A name for the current node's condition. `formula` is its value, if that follows from sizes:
-  // nodes that ask the same of the same input size then share one choice.
-  std::string name_for(std::optional<Dim> formula, int64_t part = 0) const;
+  // One of that node's questions. `formula` is its answer, if that follows from sizes: nodes that
+  // ask the same of the same input size then share one choice.
+  Question ask(std::optional<Dim> formula, bool guess, int64_t part = 0);
 
-  // The given answer to the condition, or else the guess. Adds a check that it is right, which
-  // otherwise fails with the message.
-  bool choose(const std::string& name, const Tensor& condition, bool guess,
-              const std::string& message);
+  // The given answer, or else the guess. Adds a check that it is right, which otherwise fails with
+  // the message.
+  bool choose(const Question& question, const Tensor& condition, const std::string& message);
 
   // The guesses so far, in order.
   const ChoiceList& guesses() const { return guesses_; }
@@ -28,7 +34,8 @@ class Chooser {
   void keep_first(size_t count) { guesses_.resize(count); }
 
  private:
-  const Choices& given_;
+  Choices given_;
+  DimBindings fed_sizes_;
   ChoiceList guesses_;
   int64_t node_ = 0;
 };

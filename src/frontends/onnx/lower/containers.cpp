@@ -1,6 +1,7 @@
 // The operators on sequences and optionals. SequenceMap is with the loops.
 #include <algorithm>
 
+#include "frontends/onnx/lower/chooser.h"
 #include "frontends/onnx/lower/lowerings.h"
 #include "frontends/onnx/lower/sequence.h"
 #include "graph/builder.h"
@@ -100,13 +101,21 @@ Outputs split_into_slices(const Tensor& x, int64_t axis) {
   return {with_pieces(unbind_packed(x, axis), [&] { return unbind(x, axis); })};
 }
 
+// PyTorch's unbind gives a length of 1, and counts on ONNX Runtime to heed keepdims even so.
+bool is_length_one(const Node& node, bool keeps_axis) {
+  const Tensor length = node.input(1);
+  if (length.rank() > 0 || (is_traced(length) && keeps_axis)) return false;
+  if (!is_traced(length)) return length.item() == 1;
+  Chooser& chooser = node.chooser();
+  return chooser.choose(chooser.ask({}, /*guess=*/true), eq(length, 1),
+                        "the compiled model lacks pieces of this length");
+}
+
 Outputs lower_split_to_sequence(const Node& node) {
   const Tensor x = node.input(0);
   const int64_t axis = node.axis(0, x.rank());
   const bool keeps_axis = node.flag("keepdims", true);
-  // PyTorch's unbind gives a length of 1, and counts on ONNX Runtime to heed keepdims even so.
-  if (!node.has_input(1) ||
-      (node.input(1).rank() == 0 && node.is_known(1) && node.count_input(1) == 1))
+  if (!node.has_input(1) || is_length_one(node, keeps_axis))
     return split_into_slices(keeps_axis ? unsqueeze(x, axis + 1) : x, axis);
   if (const std::optional<Dim> length = repeated_value(node.input(1));
       length && node.input(1).rank() == 1)

@@ -141,7 +141,8 @@ Outputs lower_if(const Node& node) {
 
   Chooser& chooser = node.chooser();
   const auto& hints = node.operand(0).hints;
-  const std::string choice = chooser.name_for(hints.size() == 1 ? hints[0] : std::nullopt);
+  const Question question =
+      chooser.ask(hints.size() == 1 ? hints[0] : std::nullopt, /*guess=*/true);
   const size_t guesses = chooser.guesses().size();
   std::string obstacle;
   try {
@@ -153,7 +154,7 @@ Outputs lower_if(const Node& node) {
   }
   chooser.keep_first(guesses);
   return branch(
-      chooser.choose(choice, cast(condition, DType::boolean), /*guess=*/true,
+      chooser.choose(question, cast(condition, DType::boolean),
                      "these inputs take a branch that the compiled model lacks: " + obstacle));
 }
 

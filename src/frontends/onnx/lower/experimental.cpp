@@ -29,7 +29,7 @@ Tensor lower_crop(const Node& node) {
 Tensor lower_image_scaler(const Node& node) {
   const Tensor x = node.input(0);
   if (x.rank() != 4) fail("the input {} must have 4 axes", x.shape());
-  const Tensor scaled = x * node.real("scale", 1);
+  Tensor scaled = x * node.real("scale", 1);
   if (!node.has("bias")) return scaled;
   const Tensor bias = tensor(node.reals("bias"));
   if (surely_differ(bias.dim(0), x.dim(1)))

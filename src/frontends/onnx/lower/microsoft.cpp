@@ -142,7 +142,7 @@ Outputs lower_skip_norm(const Node& node, bool is_simplified) {
 Outputs lower_embed_norm(const Node& node, bool is_quantized) {
   node.ignore({"mask_index_type"});
   const auto weights = [&](size_t index, const Tensor& rows = {}) {
-    const Tensor x = rows.defined() ? index_select(node.input(index), 0, rows) : node.input(index);
+    Tensor x = rows.defined() ? index_select(node.input(index), 0, rows) : node.input(index);
     if (!is_quantized) return x;
     return dequantized({x, node.scalar_input(index + 6), node.scalar_input(index + 11)});
   };

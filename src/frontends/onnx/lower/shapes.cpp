@@ -54,8 +54,8 @@ bool is_one(const Node& node, const Tensor& x, int64_t axis) {
   const Dim size = x.dim(axis);
   if (size.is_number() || surely_not_negative(size - 2)) return size == 1;
   Chooser& chooser = node.chooser();
-  return chooser.choose(chooser.name_for(equality_of(size, 1), axis), eq(size_tensor(size), 1),
-                        /*guess=*/false,
+  return chooser.choose(chooser.ask(equality_of(size, 1), /*guess=*/false, axis),
+                        eq(size_tensor(size), 1),
                         fmt::format("Squeeze drops axis {} of {} only if it is 1, and the compiled "
                                     "model does not fit the rank that this gives",
                                     axis, x.shape()));
