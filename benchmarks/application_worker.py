@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import Figures, turns_given
-from model_worker import TURN_SECONDS
+from harness import Figures, timed_turn, turns_given
 
 
 def load_feeds(paths: list[Path]) -> list[dict[str, Any]]:
@@ -68,11 +67,7 @@ def main(module: str, recording: str, threads: str, output_file: str = "") -> No
 
     times: list[float] = []
     for _ in turns_given(report):
-        # A short run would show the caches that the last engine left, so the first is dropped.
-        taken = [time_all()]
-        while sum(taken) < TURN_SECONDS:
-            taken.append(time_all())
-        times += taken[1:] or taken
+        times += timed_turn(time_all)
 
 
 if __name__ == "__main__":

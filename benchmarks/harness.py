@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 Figures = dict[str, float]
+TURN_SECONDS = 0.15
 
 # By default glibc hands large freed blocks back to the system, and PyTorch then spends much of its
 # time in page faults. This launcher gives it its best.
@@ -89,6 +90,14 @@ def turns_given(report: Callable[[], Figures]) -> Iterator[None]:
     for _ in sys.stdin:
         yield
         print(json.dumps(report()), flush=True)
+
+
+def timed_turn(time_once: Callable[[], float]) -> list[float]:
+    """A short run would show the caches that the last engine left, so the first is dropped."""
+    taken = [time_once()]
+    while sum(taken) < TURN_SECONDS:
+        taken.append(time_once())
+    return taken[1:] or taken
 
 
 def _mebibytes(field: str) -> float:

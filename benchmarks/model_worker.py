@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from harness import Figures, peak_mebibytes, private_mebibytes, turns_given
+from harness import Figures, peak_mebibytes, private_mebibytes, timed_turn, turns_given
 
-TURN_SECONDS = 0.15
 Run = Callable[[dict[str, Any]], Any]
 Open = Callable[[str, int, int], Run]  # a path, the threads of each caller, and the callers
 
@@ -106,11 +105,7 @@ def main(engine: str, model: str, input_file: str, threads: str, output_file: st
     warm = peak_mebibytes()
     times: list[float] = []
     for _ in turns_given(report):
-        # A short run would show the caches that the last engine left, so the first is dropped.
-        taken = [time_all()]
-        while sum(taken) < TURN_SECONDS:
-            taken.append(time_all())
-        times += taken[1:] or taken
+        times += timed_turn(time_all)
 
 
 if __name__ == "__main__":

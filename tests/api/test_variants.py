@@ -12,12 +12,14 @@ from frontends.test_control_flow import branch, loop
 from support import assert_close, assert_matches_onnxruntime, make_model, node, run_cli
 
 RNG = np.random.default_rng(0)
-WEIGHTS = {
+SMALL = {
     "last": [-1],
     "one": [1],
     "zero": np.float32(0),
     "three": 3,
     "yes": True,
+}
+WEIGHTS = SMALL | {
     "w4": RNG.standard_normal((4, 600), np.float32),
     "w5": RNG.standard_normal((5, 600), np.float32),
 }
@@ -83,6 +85,10 @@ GRAPHS = {
 }
 
 
+def model_of(nodes):
+    return make_model(nodes, {"x": ["n", 4, "t"]}, weights=SMALL)
+
+
 @pytest.fixture(params=["open_model", "open_onnx"])
 def open_either(request):
     return request.getfixturevalue(request.param)
@@ -99,7 +105,7 @@ def open_onnx(tmp_path):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_ranks_follow_the_inputs(name, open_either):
-    source = make_model(GRAPHS[name], {"x": ["n", 4, "t"]}, weights=WEIGHTS)
+    source = model_of(GRAPHS[name])
     feeds = [{"x": randn(*shape) + shift} for shape in SHAPES for shift in (-1.3, 2)]
     assert_matches_onnxruntime(source, open_either(source), feeds)
 

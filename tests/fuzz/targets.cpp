@@ -56,9 +56,11 @@ void exercise(const Model& model, size_t seed) {
 void compile_and_exercise(const ModelSource& source, size_t seed) {
   constexpr Precision kChoices[] = {Precision::fp32, Precision::fp32, Precision::fp16,
                                     Precision::bf16, Precision::dynamic_int8};
-  Graph graph = source.import({});
-  if (seed % 7 != 0) graph = build(std::move(graph), kChoices[seed % 5], {}, {}).graph;
-  exercise(Model(std::make_shared<Variants>(std::vector<Graph>{graph}, cpu_device(), 1)), seed);
+  std::vector<Graph> variants = source.import_variants({});
+  for (Graph& graph : variants) {
+    if (seed % 7 != 0) graph = build(std::move(graph), kChoices[seed % 5], {}, {}).graph;
+  }
+  exercise(Model(std::make_shared<Variants>(std::move(variants), cpu_device(), 1)), seed);
 }
 
 // Recomputes a mutated file's checksums, so that the checks behind them are reached.

@@ -12,7 +12,9 @@ import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 import upslope as up
+from api import test_variants
 from caffe_support import write_network
+from frontends import test_sequences
 from frontends.test_caffe import NETWORKS
 from frontends.test_control_flow import GRAPHS, model_named
 from frontends.test_onnx_cases import CASES, feed_of
@@ -45,6 +47,10 @@ def onnx_models():
     Each case comes a second time with all inputs but the first as weights, as in real models.
     """
     yield from (model_named(name).SerializeToString() for name in GRAPHS)
+    for nodes in test_sequences.GRAPHS.values():
+        yield test_sequences.model_of(nodes).SerializeToString()
+    for nodes in test_variants.GRAPHS.values():
+        yield test_variants.model_of(nodes).SerializeToString()
     for case in CASES:
         yield case.model.SerializeToString()
         others = list(feed_of(case).items())[1:]
