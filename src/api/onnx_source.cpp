@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "compiler/passes.h"
+#include "core/host_memory.h"
 #include "runtime/executable.h"
 #include "upslope/ops.h"
 
@@ -15,6 +16,8 @@ constexpr std::string_view kExternalPrefix = "external data:";
 // There too, this holds OnnxModel::declarations(), so that a feed can be matched with a cached
 // variant, or refused, without parsing the whole file.
 constexpr const char* kDeclarations = "declarations";
+// Each entry has all the weights, and data may call for any number of variants.
+constexpr int kMaxStoredVariants = 8;
 // A smaller file is copied, so that the user may overwrite it while the model is open.
 constexpr size_t kMinMappedBytes = size_t{4} << 20;
 
@@ -110,7 +113,13 @@ Graph OnnxSource::compile(const std::string& key,
           cache_ ? digest_of(data.bytes) : "";
   }
   graph = optimize(std::move(graph));
-  if (cache_) cache_->store(key, graph);
+  if (cache_ && stored_count_++ < kMaxStoredVariants) {
+    cache_->store(key, graph);
+    // The mapped file holds only what runs need, and other processes share it.
+    if (std::optional<Graph> mapped = cache_->load(key); mapped && mapped->origin == graph.origin)
+      graph = *std::move(mapped);
+    trim_host_memory();
+  }
   bind_custom_operators(graph, options_.custom_operators);
   return graph;
 }

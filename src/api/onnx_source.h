@@ -6,7 +6,7 @@
 
 namespace upslope {
 
-// The ONNX file of an open model, which compiles that model's variants (variants.h).
+// The ONNX file of an open model, which compiles that model's variants (variants.h), one at a time.
 class OnnxSource {
  public:
   // `path` is empty if the bytes are not a file's. External data is in `folder`.
@@ -41,6 +41,7 @@ class OnnxSource {
   ImportOptions options_;
   std::string declarations_;
   std::optional<CompileCache> cache_;
+  mutable int stored_count_ = 0;
   std::string key_;  // of the file's content and the options
 };
 

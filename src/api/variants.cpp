@@ -23,7 +23,8 @@ size_t hash_of_shapes(const Feed& feed) {
   return hash;
 }
 
-// Replaces each weight by an equal one of the other graphs, so that memory holds it once.
+// Replaces each weight by an equal one of the other graphs, so that memory holds it once. The few
+// constants that are left are copied, since each would keep the whole of its file alive.
 Graph with_shared_weights(const Graph& graph, std::span<const Graph* const> others) {
   std::multimap<int64_t, Tensor> by_count;
   const auto is_weight = [](const Tensor& constant) {
@@ -36,20 +37,19 @@ Graph with_shared_weights(const Graph& graph, std::span<const Graph* const> othe
       }
     });
   }
+  if (by_count.empty()) return graph;
   return for_each_graph(graph, [&](Graph part) {
-    for (auto& [name, type, constant] : part.values) {
+    for (Value& value : part.values) {
+      Tensor& constant = value.constant;
       if (!constant.defined()) continue;
-      if (!is_weight(constant)) {
-        constant = clone(constant);  // or it might keep a whole file's weights alive
-        continue;
-      }
-      const std::span<const std::byte> bytes = bytes_of(constant);
-      const auto [begin, end] = by_count.equal_range(constant.numel());
-      const auto twin = std::find_if(begin, end, [&, &wanted = type](const auto& entry) {
-        return type_of(entry.second) == wanted &&
-               std::memcmp(bytes_of(entry.second).data(), bytes.data(), bytes.size()) == 0;
+      const auto [begin, end] = by_count.equal_range(is_weight(constant) ? constant.numel() : 0);
+      const auto twin = std::find_if(begin, end, [&](const auto& entry) {
+        const std::span<const std::byte> bytes = bytes_of(entry.second);
+        return type_of(entry.second) == value.type &&
+               std::memcmp(bytes.data(), bytes_of(constant).data(), bytes.size()) == 0;
       });
-      if (twin != end) constant = twin->second;
+      constant = twin != end ? twin->second : clone(constant);
+      if (twin == end && is_weight(constant)) by_count.emplace(constant.numel(), constant);
     }
     return part;
   });

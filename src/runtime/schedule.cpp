@@ -52,6 +52,17 @@ bool can_fold(const Node& node) {
   return node.op != nullptr ? node.op->can_fold : std::ranges::all_of(node.body->nodes, can_fold);
 }
 
+// For a loop's outputs whose last ones are the stacked pieces of its appends.
+Tensors with_stacks_appended(Tensors outputs, std::span<const Append> appends) {
+  for (size_t i = appends.size(); i-- > 0; outputs.pop_back()) {
+    const Tensor& pieces = outputs.back();
+    Tensor& value = outputs[appends[i].output];
+    const int64_t axis = wrap_axis("cat", appends[i].axis, pieces.rank() - 1);
+    value = cat({value, flatten(movedim(pieces, 0, axis), axis, axis + 1)}, axis);
+  }
+  return outputs;
+}
+
 bool is_sole_owner(const Tensor& tensor) {
   return tensor.shared_impl().use_count() == 1 && tensor.impl().storage.use_count() == 1;
 }
@@ -87,8 +98,9 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
       stage.segment = std::make_unique<Segment>(
           std::make_shared<Graph>(extract_segment(stage, last_reader, converters)), constants);
     } else {
-      const Node& node = stage.nodes[0];
+      Node node = stage.nodes[0];
       check_input_count(*node.op, node.inputs.size());
+      if (node.op == &kLoopOp) stage.appends = separate_appends(node);
       stage.inputs = node.inputs;
       stage.outputs = node.outputs;
       for (const std::shared_ptr<const Graph>& body : {node.body, node.else_body}) {
@@ -260,7 +272,7 @@ Tensors Schedule::run_loop(const Stage& stage, Tensors state, DimBindings& bindi
                            const StepObserver* observer) const {
   const Node& node = stage.nodes[0];
   const size_t fed_back = fed_back_count(node);
-  std::vector<std::vector<Tensor>> slices(node.outputs.size() - fed_back);
+  std::vector<std::vector<Tensor>> slices(node.outputs.size() - fed_back + stage.appends.size());
   const double max_iterations = state[0].item();
   for (int64_t iteration = 0;
        static_cast<double>(iteration) < max_iterations && state[1].item() != 0; ++iteration) {
@@ -270,7 +282,7 @@ Tensors Schedule::run_loop(const Stage& stage, Tensors state, DimBindings& bindi
     bind_names(*node.body, node.body->inputs, std::span(state).first(1 + fed_back), local);
     if (iteration == 0 && stage.planned_loop) {
       if (auto outputs = stage.planned_loop->run(state, max_iterations, local, observer))
-        return *std::move(outputs);
+        return with_stacks_appended(*std::move(outputs), stage.appends);
     }
     const Tensors next = stage.bodies[0].run_stages(state, std::move(local), observer);
     std::copy_n(next.begin(), fed_back, state.begin() + 1);
@@ -279,6 +291,11 @@ Tensors Schedule::run_loop(const Stage& stage, Tensors state, DimBindings& bindi
       slices[i].push_back(mirror_on(device_, next[fed_back + i]));
   }
   Tensors outputs(state.begin() + 1, state.begin() + 1 + fed_back);
+  for (size_t i = stage.appends.size(); i-- > 0; slices.pop_back()) {
+    const auto [output, axis] = stage.appends[i];
+    slices.back().insert(slices.back().begin(), mirror_on(device_, outputs[output]));
+    outputs[output] = cat(slices.back(), axis);
+  }
   for (const std::vector<Tensor>& parts : slices) {
     const TensorType& type = graph_->values[node.outputs[outputs.size()]].type;
     outputs.push_back(parts.empty()       ? empty_stack(type, bindings)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/appends.h"
 #include "runtime/planned_loop.h"
 #include "runtime/segment.h"
 
@@ -36,6 +37,7 @@ class Schedule {
     std::unique_ptr<Segment> segment;
     std::vector<Schedule> bodies;               // in the order of Node::bodies
     std::unique_ptr<PlannedLoop> planned_loop;  // if the body needs no cut
+    std::vector<Append> appends;  // of a loop, whose body then has an output more for each
     std::vector<ValueId> inputs;
     std::vector<ValueId> outputs;
     std::vector<ValueId> last_reads;  // the inputs that nothing needs after this stage

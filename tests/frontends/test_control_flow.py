@@ -27,6 +27,7 @@ WEIGHTS = {
     "first": [0],
     "one": [1],
     "three": 3,
+    "five": 5,
     "yes": True,
     "rest": [-1, 12],
 }
@@ -152,6 +153,76 @@ GRAPHS = {
             "on next",
             "v",
         )
+    ],
+    "a loop that only appends": [
+        loop(
+            "three yes x x",
+            "y last",
+            [
+                node("MatMul", "u w", "p"),
+                node("Concat", "v p u", "longer", axis=1),
+                node("Concat", "longer x", "next", axis=1),
+            ],
+            "on next p",
+            "v",
+            "u",
+        )
+    ],
+    "a loop that appends ragged pieces": [
+        node("Size", "x", "size"),
+        node("Mod", "size five", "trips"),
+        loop(
+            "trips yes x",
+            "y",
+            [
+                node("Unsqueeze", "i first", "end"),
+                node("Slice", "w first end", "piece"),
+                node("Concat", "v piece", "next", axis=0),
+            ],
+            "on next",
+            "v",
+        ),
+    ],
+    "a loop that appends its own length": [
+        loop(
+            "three yes x",
+            "y",
+            [
+                node("Size", "v", "size"),
+                node("CastLike", "size x", "factor"),
+                node("Mul", "x factor", "piece"),
+                node("Concat", "v piece", "next", axis=0),
+            ],
+            "on next",
+            "v",
+        )
+    ],
+    "a sum that starts as a scalar": [
+        node("Size", "x", "size"),
+        node("Mod", "size five", "trips"),
+        loop(
+            "trips yes zero",
+            "y",
+            [node("CastLike", "i x", "f"), node("Sum", "v x f", "next")],
+            "on next",
+            "v",
+        ),
+    ],
+    "stacks of a loop whose state gains axes": [
+        loop(
+            "three yes zero",
+            "last y",
+            [node("Add", "v x", "next"), node("Tanh", "next", "t")],
+            "on next t",
+            "v",
+        ),
+    ],
+    "a bound that is sliced from data": [
+        node("Shape", "x", "shape"),
+        node("ArgMax", "shape", "at"),
+        node("Add", "at one", "after"),
+        node("Slice", "shape at after", "end"),
+        node("Slice", "w one end", "y"),
     ],
     "a loop that ends by its condition": [
         node("Size", "x", "most"),

@@ -30,9 +30,8 @@ def graph(nodes, inputs, outputs):
 
 def appending(count, nodes, start="empty"):
     """A loop whose body turns the sequence `so_far` into `grown`. It gives `s`."""
-    number, flag = (helper.make_tensor_type_proto(kind, []) for kind in (INT64, BOOL))
-    inputs = {"i": number, "on": flag, "so_far": SEQUENCE}
-    body = graph([*nodes, node("Identity", "on", "on2")], inputs, {"on2": flag, "grown": SEQUENCE})
+    inputs = {"i": NUMBER, "on": FLAG, "so_far": SEQUENCE}
+    body = graph([*nodes, node("Identity", "on", "on2")], inputs, {"on2": FLAG, "grown": SEQUENCE})
     return [
         node("SequenceEmpty", "", "empty"),
         node("Loop", f"{count} yes {start}", "s", body=body),
@@ -49,6 +48,28 @@ PREFIX = [node("Unsqueeze", "i axis0", "end"), node("Slice", "x axis0 end axis1"
 APPEND = node("SequenceInsert", "so_far item", "grown")
 PICK = node("SequenceAt", "s k")
 MAP = graph([node("Add", "a b", "c")], {"a": TENSOR, "b": TENSOR}, {"c": TENSOR})
+MAYBE = helper.make_optional_type_proto(TENSOR)
+NUMBER, FLAG = (helper.make_tensor_type_proto(kind, []) for kind in (INT64, BOOL))
+FILL = graph(
+    [
+        node("OptionalHasElement", "state", "has"),
+        node(
+            "If",
+            "has",
+            "value",
+            then_branch=graph(
+                [node("OptionalGetElement", "state", "old"), node("Tanh", "old", "new")],
+                {},
+                {"new": TENSOR},
+            ),
+            else_branch=graph([node("Neg", "x", "initial")], {}, {"initial": TENSOR}),
+        ),
+        node("Optional", "value", "filled"),
+        node("Identity", "on", "on2"),
+    ],
+    {"i": NUMBER, "on": FLAG, "state": MAYBE},
+    {"on2": FLAG, "filled": MAYBE},
+)
 GRAPHS = {
     "a listed split, picked by data": [node("SplitToSequence", "x lengths", "s", axis=2), PICK],
     "unbind of an open axis": [node("SplitToSequence", "x", "s", axis=1, keepdims=0), PICK],
@@ -154,6 +175,11 @@ GRAPHS = {
             "c", "s", [node("SequenceConstruct", "x x", "p")], [node("SequenceConstruct", "x", "q")]
         ),
         node("ConcatFromSequence", "s", axis=1),
+    ],
+    "an optional that a loop fills": [
+        node("Optional", "", "nothing", type=TENSOR),
+        node("Loop", "two yes nothing", "final", body=FILL),
+        node("OptionalGetElement", "final"),
     ],
     "an optional": [node("Optional", "x", "held"), node("OptionalGetElement", "held")],
 }

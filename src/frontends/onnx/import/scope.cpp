@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "core/dtype.h"
+#include "core/specialization.h"
 #include "frontends/onnx/import/functions.h"
 #include "frontends/onnx/import/topology.h"
 #include "ops/control.h"
@@ -10,6 +11,30 @@
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
+
+namespace {
+
+// A list of sizes, axes or bounds must have a known length. Exporters cut one entry from a tensor
+// by x[i:i + 1], whose length then seems to depend on data. This takes it to be 1, which the run
+// checks. Returns false if the open size is not such a length.
+bool assume_single_entries(Outputs& inputs, const OpenSize& error) {
+  bool has_changed = false;
+  for (Operand& input : inputs) {
+    const Tensor list = input.tensor;
+    if (!list.defined() || list.rank() != 1 || !is_integer(list.dtype())) continue;
+    if (list.dim(0) != error.size || follows_from_inputs(error.size)) continue;
+    DimBindings ones;
+    for (const Dim name : names_in(error.size)) ones.bind(name, 1);
+    const Dim length = ones.apply(error.size);
+    check(eq(size_tensor(error.size), size_tensor(length)),
+          "the length of a list of sizes depends on data, which is not supported");
+    input = {reshape(list, {max(length, 0)})};
+    has_changed = true;
+  }
+  return has_changed;
+}
+
+}  // namespace
 
 // A small constant stays a tensor with data, so that operators on it run at once: shapes and
 // attributes may depend on the result. A weight becomes a constant of the graph, for the compiler
@@ -71,8 +96,8 @@ Outputs Scope::lower_subgraph(const proto::GraphProto& graph, const Outputs& inp
   for (int i = 0; i < graph.input_size(); ++i) {
     // ONNX Runtime gives a loop's counter and condition the shape [1] if its body declares that.
     const Tensor& given = inputs[i].tensor;
-    const bool is_list = i < 2 && given.defined() && is_traced(given) &&
-                         !is_floating(given.dtype()) && given.rank() == 0 &&
+    const bool is_list = i < 2 && given.defined() && !is_floating(given.dtype()) &&
+                         given.rank() == 0 &&
                          graph.input(i).type().tensor_type().shape().dim_size() == 1;
     inner.define(graph.input(i).name(), is_list ? Operand{unsqueeze(given, 0)} : inputs[i]);
   }
@@ -118,7 +143,15 @@ void Scope::lower(const proto::NodeProto& source) {
   Outputs inputs;
   for (const std::string& name : source.input())
     inputs.push_back(name.empty() ? Operand{} : find(name));
-  const Outputs outputs = outputs_of(source, std::move(inputs));
+  Outputs outputs;
+  for (bool is_done = false; !is_done;) {
+    try {
+      outputs = outputs_of(source, inputs);
+      is_done = true;
+    } catch (const OpenSize& error) {
+      if (!assume_single_entries(inputs, error)) throw;
+    }
+  }
   for (int index = 0; index < source.output_size(); ++index) {
     const std::string& name = source.output(index);
     if (index >= std::ssize(outputs)) {

@@ -162,28 +162,74 @@ Outputs lower_if(const Node& node) {
 // the slices to stack.
 using OperandBody = FunctionRef<Outputs(const Outputs&)>;
 
+// Thrown when the first iteration gives a value another kind or rank than it started with.
+class ChangesForm : public Error {
+ public:
+  using Error::Error;
+};
+
+void check_same_form(std::span<const Operand> before, std::span<const Operand> after) {
+  const auto form_of = [](const Operand& x) {
+    return x.tensor.defined() ? fmt::format("a tensor of rank {}", x.tensor.rank()) : kind_of(x);
+  };
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (form_of(before[i]) == form_of(after[i])) continue;
+    throw ChangesForm(fmt::format(
+        "a value that keeps changing its rank in a loop is not supported: {} becomes {}",
+        form_of(before[i]), form_of(after[i])));
+  }
+}
+
+Outputs checked_results(const Outputs& outputs, size_t carried) {
+  if (outputs.size() <= carried || !outputs[0].tensor.defined())
+    fail("the body must give a condition and {} carried value(s)", carried);
+  return with_packed_sequences(outputs);
+}
+
 // Returns the carried values and the stacks.
 Outputs loop_over(const Tensor& max_iterations, const Tensor& condition,
                   std::span<const Operand> first, OperandBody body) {
-  const Outputs start = with_packed_sequences(first);
-  Outputs pattern = start;
+  Outputs pattern = with_packed_sequences(first);
+  const Tensors start = as_tensors(pattern);
   bool has_widened = false;
   const auto iterate = [&](const Tensor& iteration, const LoopState& state) {
     Outputs inputs = arranged_like(pattern, state.carried);
     inputs.insert(inputs.begin(), {{iteration}, {state.condition}});
-    const Outputs outputs = with_packed_sequences(body(inputs));
-    if (outputs.empty() || !outputs[0].tensor.defined()) fail("the body gives no condition");
+    const Outputs outputs = checked_results(body(inputs), pattern.size());
+    const auto carried = std::span(outputs).subspan(1, pattern.size());
+    check_same_form(pattern, carried);
+    has_widened = widen_to_fit(pattern, carried) || has_widened;
     LoopState next = state_of(std::span(outputs).subspan(1), pattern.size());
-    has_widened = widen_to_fit(pattern, std::span(outputs).subspan(1, pattern.size()));
     next.condition = outputs[0].data();
     return next;
   };
   LoopState end;
   do {
-    end =
-        trace_loop(max_iterations, {.condition = condition, .carried = as_tensors(start)}, iterate);
+    has_widened = false;
+    end = trace_loop(max_iterations,
+                     {.condition = condition, .carried = as_tensors(arranged_like(pattern, start))},
+                     iterate);
   } while (has_widened);
   return arranged_like(pattern, joined(end.carried, end.stacked));
+}
+
+// The same for a loop that runs at least once, with its first iteration in front of it.
+Outputs loop_after_first(const Tensor& max_iterations, std::span<const Operand> start,
+                         OperandBody body) {
+  Outputs inputs{{size_tensor(0)}, {true}};
+  inputs.insert(inputs.end(), start.begin(), start.end());
+  const Outputs first = checked_results(body(inputs), start.size());
+  Outputs outputs = loop_over(max_iterations - 1, first[0].data(),
+                              std::span(first).subspan(1, start.size()), [&](Outputs later) {
+                                later[0].tensor = later[0].tensor + 1;
+                                return body(later);
+                              });
+  const Tensors slices = state_of(std::span(first).subspan(1), start.size()).stacked;
+  for (size_t i = 0; i < slices.size(); ++i) {
+    Tensor& stack = outputs[start.size() + i].tensor;
+    stack = cat({unsqueeze(slices[i], 0), stack});
+  }
+  return outputs;
 }
 
 // As in ONNX Runtime, the body's condition ends the loop even if the node has no such input.
@@ -192,12 +238,27 @@ Outputs lower_loop(const Node& node) {
     Outputs outputs = node.subgraph("body", inputs, {inputs[0].tensor});
     if (node.has_input(1) || outputs.empty() || !outputs[0].tensor.defined()) return outputs;
     if (outputs[0].tensor.shared_impl() == inputs[1].tensor.shared_impl()) outputs[0] = {true};
-    if (!node.has_input(0) && !is_traced(outputs[0].tensor) && outputs[0].data().item() != 0)
+    if (!node.has_input(0) && is_traced(inputs[0].tensor) && !is_traced(outputs[0].tensor) &&
+        outputs[0].data().item() != 0)
       fail("the loop has no trip count, and its condition is always true, so it would never end");
     return outputs;
   };
-  return loop_over(node.scalar_input(0, INT64_MAX), node.scalar_input(1, true),
-                   node.operands().subspan(std::min<size_t>(2, node.input_count())), body);
+  const Tensor max_iterations = node.scalar_input(0, INT64_MAX);
+  const Tensor condition = node.scalar_input(1, true);
+  const auto start = node.operands().subspan(std::min<size_t>(2, node.input_count()));
+  Chooser& chooser = node.chooser();
+  const Question question = chooser.ask({}, /*guess=*/true);
+  const size_t guesses = chooser.guesses().size();
+  try {
+    return loop_over(max_iterations, condition, start, body);
+  } catch (const ChangesForm& error) {
+    // A sum often starts as a scalar, and a state as an empty optional.
+    chooser.keep_first(guesses);
+    const Tensor runs = logical_and(gt(max_iterations, 0), condition);
+    if (is_traced(runs) ? chooser.choose(question, runs, error.what()) : runs.item() != 0)
+      return loop_after_first(max_iterations, start, body);
+    return {start.begin(), start.end()};
+  }
 }
 
 // The body's results for the items at one position.
