@@ -1,12 +1,10 @@
 #include "api/variants.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "compiler/bodies.h"
+#include "api/weight_pool.h"
 #include "core/specialization.h"
 #include "core/threads.h"
-#include "upslope/ops.h"
 
 namespace upslope {
 namespace {
@@ -21,38 +19,6 @@ size_t hash_of_shapes(const Feed& feed) {
     hash = hash * 31 + 1;
   }
   return hash;
-}
-
-// Replaces each weight by an equal one of the other graphs, so that memory holds it once. The few
-// constants that are left are copied, since each would keep the whole of its file alive.
-Graph with_shared_weights(const Graph& graph, std::span<const Graph* const> others) {
-  std::multimap<int64_t, Tensor> by_count;
-  const auto is_weight = [](const Tensor& constant) {
-    return constant.defined() && constant.numel() > 1024 && constant.is_contiguous();
-  };
-  for (const Graph* other : others) {
-    visit_graphs(*other, [&](const Graph& part, const std::string&) {
-      for (const Value& value : part.values) {
-        if (is_weight(value.constant)) by_count.emplace(value.constant.numel(), value.constant);
-      }
-    });
-  }
-  if (by_count.empty()) return graph;
-  return for_each_graph(graph, [&](Graph part) {
-    for (Value& value : part.values) {
-      Tensor& constant = value.constant;
-      if (!constant.defined()) continue;
-      const auto [begin, end] = by_count.equal_range(is_weight(constant) ? constant.numel() : 0);
-      const auto twin = std::find_if(begin, end, [&](const auto& entry) {
-        const std::span<const std::byte> bytes = bytes_of(entry.second);
-        return type_of(entry.second) == value.type &&
-               std::memcmp(bytes.data(), bytes_of(constant).data(), bytes.size()) == 0;
-      });
-      constant = twin != end ? twin->second : clone(constant);
-      if (twin == end && is_weight(constant)) by_count.emplace(constant.numel(), constant);
-    }
-    return part;
-  });
 }
 
 Tensors in_output_order(const Graph& graph, const Feed& targets) {
@@ -109,10 +75,9 @@ Variants::VariantPtr Variants::find_or_compile(const Feed& feed, const Choices& 
   const ThreadLimit limit(first().threads());
   // Only this thread changes the list, so it may read it without the lock.
   std::vector<VariantPtr> all = variants_;
-  std::vector<const Graph*> graphs;
-  graphs.reserve(all.size());
-  for (const VariantPtr& variant : all) graphs.push_back(&variant->executable.graph());
-  all.push_back(std::make_shared<Variant>(with_shared_weights(compile_(feed, known), graphs),
+  WeightPool weights;
+  for (const VariantPtr& variant : all) weights.add(variant->executable.graph());
+  all.push_back(std::make_shared<Variant>(weights.shared_by(compile_(feed, known)),
                                           all.size() < kMaxCompiledVariants
                                               ? constants_
                                               : std::make_shared<ConstantCache>(first().device()),
