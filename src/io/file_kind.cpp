@@ -30,6 +30,7 @@ constexpr std::array kSignatures = {
     Signature{"\x1F\x8B\x08", 0, "a gzip archive"},
     Signature{"\x89HDF\r\n", 0, "an HDF5 file (as Keras models are)"},
     Signature{"TFL3", 4, "a TensorFlow Lite model"},
+    Signature{"ORTM", 4, "an .ort file of ONNX Runtime (open the ONNX file that it was made from)"},
     Signature{"GGUF", 0, "a GGUF model"},
     Signature{"\0\0\0\0{\""sv, 4, "a safetensors file (weights with no graph)"},
     Signature{"\x80\x02", 0, "a Python pickle"},

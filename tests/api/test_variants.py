@@ -7,7 +7,9 @@ import onnx
 import pytest
 from onnx import helper
 
+import acl
 import upslope
+from acl_support import Client
 from frontends.test_control_flow import branch, loop
 from support import assert_close, assert_matches_onnxruntime, make_model, node, run_cli
 
@@ -280,3 +282,17 @@ def test_commands_find_the_variant(compile_model, tmp_path):
         result = run_cli(*command)
         assert result.returncode == 0, result.stderr
     assert [np.load(tmp_path / f"y[{i}].npy") for i in range(3)] == list(x[0])
+
+
+@pytest.mark.parametrize("is_high", [True, False])
+def test_a_branch_that_is_ruled_out_under_ascendcl(is_high, compile_model, context):
+    nodes = [branch("c", "y", [node("MatMul", "x w4", "p")], [node("MatMul", "x w5", "q")])]
+    source = make_model(nodes, {"x": [1, 4], "c": np.array(True)}, weights=WEIGHTS)
+    client, x = Client(compile_model(source)), randn(1, 4)
+    client.feed(x, np.array([is_high]))
+    assert (client.execute() == 0) == is_high
+    if is_high:
+        assert_close(client.result(), x @ WEIGHTS["w4"])
+    else:
+        assert "cannot multiply" in acl.get_recent_err_msg()
+    client.close()

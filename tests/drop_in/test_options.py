@@ -216,3 +216,15 @@ def test_a_gpu_that_fails_in_a_run(gpu, model, monkeypatch):
     with pytest.warns(UserWarning, match="lost"):
         assert result_of(session) == [[1, 1]]
     assert session.get_providers() == [CPU]
+
+
+def test_ort_files_are_neither_written_nor_read(tmp_path):
+    model = make_model([node("Neg", "x")], {"x": [2]}).SerializeToString()
+    ours, theirs = ort.SessionOptions(), onnxruntime.SessionOptions()
+    ours.optimized_model_filepath = theirs.optimized_model_filepath = str(tmp_path / "m.ort")
+    with pytest.warns(UserWarning, match="is not written"):
+        ort.InferenceSession(model, ours)
+    assert not any(tmp_path.iterdir())
+    onnxruntime.InferenceSession(model, theirs)
+    with pytest.raises(upslope.Error, match=r"an \.ort file"):
+        ort.InferenceSession(tmp_path / "m.ort")

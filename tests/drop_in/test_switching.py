@@ -187,7 +187,6 @@ def test_the_tools_can_be_imported_but_not_used():
         (lambda: ort.get_ep_devices(), "get_ep_devices"),
         (lambda: ort.LoraAdapter(), "LoraAdapter"),
         (lambda: ort.SparseTensor.sparse_coo_from_numpy(), "SparseTensor"),
-        (lambda: ort.SessionOptions().add_session_config_entry("ep.context_enable", "1"), "ep.con"),
     ],
 )
 def test_what_is_missing_is_refused_by_name(use, name):

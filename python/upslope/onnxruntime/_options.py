@@ -9,15 +9,8 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from upslope.onnxruntime import _errors
-from upslope.onnxruntime._refusals import FEED_ADAPTERS, NAME_PROVIDERS, RefusesByName, refusal
+from upslope.onnxruntime._refusals import FEED_ADAPTERS, NAME_PROVIDERS, RefusesByName
 from upslope.onnxruntime._value import OrtValue, checked_value
-
-# These ask for files in ONNX Runtime's own formats.
-_REFUSED_ENTRIES = {
-    ("ep.context_enable", "1"),
-    ("session.load_model_format", "ORT"),
-    ("session.save_model_format", "ORT"),
-}
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -140,9 +133,6 @@ class SessionOptions(RefusesByName):
         bytes has its external data. "session.disable_cpu_ep_fallback", set to "1", keeps a session
         from leaving the GPU for the CPU.
         """
-        if (key, value) in _REFUSED_ENTRIES:
-            advice = "use ONNX files, or .om files from `upslope compile`"
-            raise _errors.NotImplemented(refusal(f"setting {key}={value}", advice))
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:

@@ -4,11 +4,13 @@ Programs give that file to a later session, to the onnx package or to a quantize
 model as it came, which all of those read; the compile cache is what makes a later start fast.
 """
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from upslope import _core
 from upslope.onnxruntime import _errors
+from upslope.onnxruntime._options import SessionOptions
 from upslope.onnxruntime._refusals import refusal
 from upslope.onnxruntime._source import Source
 
@@ -19,10 +21,12 @@ _ONNX_START = b"\x08"
 _MAX_PROTOBUF_BYTES = 2**31 - 1
 
 
-def save_model(source: Source, target: Path) -> None:
-    if target.suffix == ".ort":
-        advice = "give optimized_model_filepath the suffix .onnx"
-        raise _errors.NotImplemented(refusal("writer of .ort files", advice))
+def save_model(source: Source, options: SessionOptions) -> None:
+    target = Path(options.optimized_model_filepath)
+    if target.suffix == ".ort" or options._entries.get("session.save_model_format") == "ORT":
+        advice = f"{target} is not written"
+        warnings.warn(refusal("writer of .ort files", advice), stacklevel=3)
+        return
     if isinstance(source.model, bytes):
         content, folder = source.model, Path(source.data_folder or ".")
     else:

@@ -4,7 +4,6 @@ import os
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 from upslope.onnxruntime import _errors, _types
@@ -77,7 +76,7 @@ class InferenceSession(RefusesByName):
         start = time.perf_counter()
         self._sess = Runner(source_of(model, options), chosen, may_fall_back)
         if options.optimized_model_filepath:
-            save_model(self._sess.source, Path(options.optimized_model_filepath))
+            save_model(self._sess.source, options)
         if profile:
             profile.record("session_initialization", start, [])
             self._sess.start_profile(profile)

@@ -158,11 +158,13 @@ Graph import_with(const ParsedModel& model, InputRules rules, const Choices& cho
       if (follows_from_inputs(name) && std::ranges::count(rules.fixed_names, name) == 0)
         rules.fixed_names.push_back(name);
     }
-    if (rules.feed == nullptr || rules.fixed_names.size() == fixed_before) throw;
+    if (rules.feed == nullptr || rules.fixed_names.size() == fixed_before ||
+        fixed_before >= kMaxAttempts)
+      throw;
     return import_with(model, rules, choices);
   } catch (const Error&) {
     // Exporters reuse a name for axes that the operators need to differ.
-    if (!share_a_name(inputs)) throw;
+    if (!rules.trusts_names || !share_a_name(inputs)) throw;
     rules.trusts_names = false;
     const std::exception_ptr first_error = std::current_exception();
     try {

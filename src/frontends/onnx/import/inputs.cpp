@@ -88,7 +88,9 @@ class InputReader {
       if (shape[axis].is_number()) continue;
       const Dim size = has_sizes ? given->shape[axis] : 0;
       auto& names = names_of_[DimCode::of(shape[axis])];
-      const Dim own = names.empty() ? shape[axis] : fresh_size(input.name, axis);
+      const Dim own = names.empty()
+                          ? shape[axis]
+                          : Dim::named(fmt::format("{}@{}:{}", shape[axis], input.name, axis));
       const Dim shared = names.try_emplace(size.number(), own).first->second;
       shape[axis] = rules_.trusts_names ? shared : own;
       if (has_sizes && std::ranges::count(rules_.fixed_names, shape[axis]) > 0) shape[axis] = size;
