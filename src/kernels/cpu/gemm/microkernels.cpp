@@ -20,8 +20,9 @@ namespace {
 template <typename T>
 HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const TileOutput& given) {
   const TileOutput to = given;  // a copy, so that the compiler knows that no store changes it
-  const Vector<T> low = splat<T>(to.low);
-  const Vector<T> high = splat<T>(to.high);
+  // Without a clamp the bounds are infinite, which an integer type cannot hold.
+  const Vector<T> low = splat<T>(to.clamps ? to.low : 0);
+  const Vector<T> high = splat<T>(to.clamps ? to.high : 0);
   for_each_vector<T>(to.columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
     for (int row = 0; row < rows; ++row) {
       Vector<T> value = load(sums + row * vectors * kLanes<T> + column);
