@@ -16,11 +16,6 @@ bool is_om(const SharedBytes& file, const Path& path) {
   return looks_like_om(file) || (path.extension() == ".om" && !file.text().starts_with('\x08'));
 }
 
-SharedBytes aligned_copy(std::span<const std::byte> bytes) {
-  const Tensor copy = from_bytes(bytes, {std::ssize(bytes)}, DType::uint8);
-  return {bytes_of(copy), copy.impl().storage};
-}
-
 Device& device_for(const OpenOptions& options) {
   if (options.threads < 0)
     fail("the number of threads must be at least 1, not {}", options.threads);

@@ -42,6 +42,11 @@ std::string key_of(const ImportOptions& options) {
 
 }  // namespace
 
+SharedBytes aligned_copy(std::span<const std::byte> bytes) {
+  const Tensor copy = from_bytes(bytes, {std::ssize(bytes)}, DType::uint8);
+  return {bytes_of(copy), copy.impl().storage};
+}
+
 OnnxSource::OnnxSource(const SharedBytes& file, const Path& path, const Path& folder,
                        ImportOptions options, std::optional<CompileCache> cache)
     : file_(file),
@@ -52,8 +57,7 @@ OnnxSource::OnnxSource(const SharedBytes& file, const Path& path, const Path& fo
   std::error_code error;
   if (!std::filesystem::is_regular_file(path, error)) return;
   if (file.bytes.size() < kMinMappedBytes) {
-    const auto copy = std::make_shared<const std::string>(file.text());
-    file_ = {std::as_bytes(std::span(*copy)), copy};
+    file_ = aligned_copy(file.bytes);
     return;
   }
   mapped_path_ = std::filesystem::absolute(path);

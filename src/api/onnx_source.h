@@ -6,6 +6,9 @@
 
 namespace upslope {
 
+// A copy that is aligned as an .om file must be.
+SharedBytes aligned_copy(std::span<const std::byte> bytes);
+
 // The ONNX file of an open model, which compiles that model's variants (variants.h), one at a time.
 class OnnxSource {
  public:
