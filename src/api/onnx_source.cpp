@@ -49,18 +49,16 @@ SharedBytes aligned_copy(std::span<const std::byte> bytes) {
 
 OnnxSource::OnnxSource(const SharedBytes& file, const Path& path, const Path& folder,
                        ImportOptions options, std::optional<CompileCache> cache)
-    : file_(file),
-      folder_(std::filesystem::absolute(folder / ".").parent_path()),
-      options_(std::move(options)),
-      cache_(std::move(cache)) {
+    : file_(file), options_(std::move(options)), cache_(std::move(cache)) {
   if (cache_) key_ = digest_of(file.bytes) + key_of(options_);
   std::error_code error;
+  folder_ = std::filesystem::absolute(folder / ".", error).parent_path();
   if (!std::filesystem::is_regular_file(path, error)) return;
   if (file.bytes.size() < kMinMappedBytes) {
     file_ = aligned_copy(file.bytes);
     return;
   }
-  mapped_path_ = std::filesystem::absolute(path);
+  mapped_path_ = std::filesystem::absolute(path, error);
   mapped_stamp_ = stamp_of(path);
 }
 
