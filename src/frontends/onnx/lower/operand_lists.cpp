@@ -1,6 +1,7 @@
 #include "frontends/onnx/lower/operand_lists.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "frontends/onnx/lower/chooser.h"
 #include "frontends/onnx/lower/sequence.h"
