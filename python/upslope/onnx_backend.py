@@ -11,6 +11,7 @@ from onnx.backend.base import BackendRep
 from upslope import _core
 from upslope.onnxruntime._interface import interface_of
 from upslope.onnxruntime._sequences import flatten_inputs, gather_outputs
+from upslope.onnxruntime._types import NARROW_TYPES, dtype_of, tensor_type_in
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
@@ -19,9 +20,9 @@ def _as_declared(value: Any, kind: str) -> Any:
     """A model returns the types that NumPy lacks, such as float8 and int4, in wider ones."""
     if isinstance(value, list):
         return [_as_declared(item, kind) for item in value]
-    element = kind.rpartition("(")[2].rstrip(")").upper()
-    dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element))
-    return None if value is None else value.astype(dtype, copy=False)
+    element = tensor_type_in(kind)
+    is_widened = value is not None and element in NARROW_TYPES
+    return value.astype(dtype_of(element)) if is_widened else value
 
 
 class _Prepared(BackendRep):

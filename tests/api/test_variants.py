@@ -12,6 +12,7 @@ import upslope
 from acl_support import Client
 from frontends.test_control_flow import branch, loop
 from support import assert_close, assert_matches_onnxruntime, make_model, node, run_cli
+from upslope import onnx_backend
 
 RNG = np.random.default_rng(0)
 SMALL = {
@@ -296,3 +297,9 @@ def test_a_branch_that_is_ruled_out_under_ascendcl(is_high, compile_model, conte
     else:
         assert "cannot multiply" in acl.get_recent_err_msg()
     client.close()
+
+
+def test_the_backend_keeps_the_type_of_an_undeclared_output():
+    source = make_model([node("Shape", "x")], {"x": None})
+    (shape,) = onnx_backend.run_model(source, [randn(2, 3)])
+    assert (shape.dtype, shape.tolist()) == (np.int64, [2, 3])
