@@ -48,12 +48,12 @@ set(protobuf_sources ${generated}/onnx.pb.cc ${generated}/weights.pb.cc)
 set_source_files_properties(${protobuf_sources} PROPERTIES COMPILE_OPTIONS -w)
 add_custom_target(generated_headers DEPENDS ${generated}/om_generated.h ${protobuf_sources})
 
-add_layer(core LIBRARIES Threads::Threads)
+add_layer(core LIBRARIES Threads::Threads system::xxhash)
 if(UPSLOPE_SANITIZERS)
   target_compile_definitions(core PRIVATE UPSLOPE_SANITIZED)
 endif()
 add_layer(kernels USES core LIBRARIES system::clblast system::highway system::highway_sort
-          system::opencl system::xxhash ${CMAKE_DL_LIBS})
+          system::opencl ${CMAKE_DL_LIBS})
 add_layer(ops USES kernels LIBRARIES ${CMAKE_DL_LIBS})
 add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash
           GENERATED ${generated}/om_generated.h)
@@ -66,8 +66,7 @@ add_layer(frontends USES graph io LIBRARIES system::json system::protobuf ${CMAK
 add_layer(compiler USES graph)
 add_layer(jit USES autograd runtime LIBRARIES layer::compiler)
 add_layer(ascend USES graph io LIBRARIES system::json)
-add_layer(api USES ascend frontends runtime LIBRARIES layer::compiler system::json
-          system::xxhash)
+add_layer(api USES ascend frontends runtime LIBRARIES layer::compiler system::json)
 add_layer(atc USES api LIBRARIES layer::compiler)
 target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 

@@ -1,11 +1,11 @@
 #include "api/compile_cache.h"
 
 #include <link.h>
-#include <xxhash.h>
 
 #include <algorithm>
 
-#include "compiler/bodies.h"
+#include "api/report.h"
+#include "core/digest.h"
 #include "core/text.h"
 #include "graph/om_file.h"
 #include "upslope/model.h"
@@ -34,7 +34,7 @@ std::string build_id() {
       if (part.p_type != PT_NOTE) continue;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers
       const auto* notes = reinterpret_cast<const std::byte*>(library->dlpi_addr + part.p_vaddr);
-      *static_cast<std::string*>(result) += digest_of({notes, part.p_memsz});
+      *static_cast<std::string*>(result) += digest_of(std::span(notes, part.p_memsz));
     }
     return 1;
   };
@@ -42,25 +42,7 @@ std::string build_id() {
   return id;
 }
 
-uint64_t weight_bytes_in(const Graph& model) {
-  std::map<const void*, size_t> by_address;
-  visit_graphs(model, [&](const Graph& graph, const std::string&) {
-    for (const Value& value : graph.values) {
-      if (value.constant.defined())
-        by_address[address_of(value.constant).host()] = layout_of(value.constant).bytes();
-    }
-  });
-  uint64_t total = 0;
-  for (const auto& [address, bytes] : by_address) total += bytes;
-  return total;
-}
-
 }  // namespace
-
-std::string digest_of(std::span<const std::byte> bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
 
 std::optional<CompileCache> CompileCache::open() {
   const char* setting = std::getenv("UPSLOPE_CACHE_MB");
@@ -77,8 +59,7 @@ std::optional<CompileCache> CompileCache::open() {
 
 Path CompileCache::path_for(const std::string& key) const {
   static const std::string build = version() + build_id();
-  const std::string whole = build + key;
-  return folder_ / (digest_of(std::as_bytes(std::span(whole))) + ".om");
+  return folder_ / (digest_of(build + key) + ".om");
 }
 
 std::optional<Graph> CompileCache::load(const std::string& key) const {

@@ -12,9 +12,6 @@
 
 namespace upslope {
 
-// A 128-bit hash, in hexadecimal.
-std::string digest_of(std::span<const std::byte> bytes);
-
 class CompileCache {
  public:
   // Nothing if UPSLOPE_CACHE_MB is 0, or the user has no home.

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "compiler/passes.h"
+#include "core/digest.h"
 #include "core/host_memory.h"
 #include "runtime/executable.h"
 #include "upslope/ops.h"
@@ -17,7 +18,7 @@ constexpr std::string_view kExternalPrefix = "external data:";
 // variant, or refused, without parsing the whole file.
 constexpr const char* kDeclarations = "declarations";
 // Each entry has all the weights, and data may call for any number of variants.
-constexpr int kMaxStoredVariants = 8;
+constexpr int kMaxCachedVariants = 8;
 // A smaller file is copied, so that the user may overwrite it while the model is open.
 constexpr size_t kMinMappedBytes = size_t{4} << 20;
 
@@ -115,7 +116,7 @@ Graph OnnxSource::compile(const std::string& key,
           cache_ ? digest_of(data.bytes) : "";
   }
   graph = optimize(std::move(graph));
-  if (cache_ && stored_count_++ < kMaxStoredVariants) {
+  if (cache_ && stored_count_++ < kMaxCachedVariants) {
     cache_->store(key, graph);
     // The mapped file holds only what runs need, and other processes share it.
     if (std::optional<Graph> mapped = cache_->load(key); mapped && mapped->origin == graph.origin)

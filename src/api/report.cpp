@@ -5,6 +5,7 @@
 #include <random>
 
 #include "api/model.h"
+#include "compiler/bodies.h"
 #include "core/error.h"
 #include "core/specialization.h"
 #include "ops/elementwise/elementwise.h"
@@ -43,20 +44,6 @@ Tensor random_input(const TensorInfo& input, std::mt19937& generator) {
   return cast(values, input.dtype);
 }
 
-// Adds the operators and the weights of a graph, and those of its loops and ifs.
-void count_contents(const Graph& graph, std::map<std::string, int>& operators,
-                    std::map<const void*, size_t>& weight_bytes) {
-  for (const Value& value : graph.values) {
-    if (!value.constant.defined()) continue;
-    weight_bytes[address_of(value.constant).host()] = layout_of(value.constant).bytes();
-  }
-  for (const Node& node : graph.nodes) {
-    if (!converts_weights(graph, node)) ++operators[node.label()];
-    if (!is_control_flow(node)) continue;
-    for (const Graph* body : node.bodies()) count_contents(*body, operators, weight_bytes);
-  }
-}
-
 }  // namespace
 
 bool converts_weights(const Graph& graph, const Node& node) {
@@ -64,11 +51,26 @@ bool converts_weights(const Graph& graph, const Node& node) {
          graph.values[node.inputs[0]].constant.defined();
 }
 
+size_t weight_bytes_in(const Graph& model) {
+  std::map<const void*, size_t> by_address;  // since graphs may share a weight
+  visit_graphs(model, [&](const Graph& graph, const std::string&) {
+    for (const Value& value : graph.values) {
+      if (value.constant.defined())
+        by_address[address_of(value.constant).host()] = layout_of(value.constant).bytes();
+    }
+  });
+  size_t total = 0;
+  for (const auto& [address, bytes] : by_address) total += bytes;
+  return total;
+}
+
 Summary summarize(const Model& model, const Shapes& shapes) {
-  Summary summary;
-  std::map<const void*, size_t> weight_bytes;  // by address, since graphs may share a weight
-  count_contents(model.executable().graph(), summary.operators, weight_bytes);
-  for (const auto& [address, bytes] : weight_bytes) summary.weight_bytes += bytes;
+  Summary summary{.weight_bytes = weight_bytes_in(model.executable().graph())};
+  visit_graphs(model.executable().graph(), [&](const Graph& graph, const std::string&) {
+    for (const Node& node : graph.nodes) {
+      if (!converts_weights(graph, node)) ++summary.operators[node.label()];
+    }
+  });
 
   TensorTypes types;
   for (const TensorInfo& input : with_shapes(model, shapes)) {

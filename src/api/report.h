@@ -16,6 +16,9 @@ using Shapes = std::map<std::string, Ints>;
 // rather than on each run, so reports leave the node out.
 bool converts_weights(const Graph& graph, const Node& node);
 
+// As stored, with those of its loops and ifs.
+size_t weight_bytes_in(const Graph& model);
+
 // Covers the bodies of loops and ifs too.
 struct Summary {
   std::map<std::string, int> operators;   // how many nodes have each label

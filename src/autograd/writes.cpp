@@ -10,6 +10,7 @@
 #include "ops/elementwise/deferred_call.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/in_place.h"
+#include "ops/overlap.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -47,14 +48,6 @@ struct ViewGeometry {
   Device* device;
 };
 
-// The addresses from a tensor's lowest byte to just past its highest.
-std::pair<uintptr_t, uintptr_t> address_range(const TensorImpl& tensor) {
-  const auto [before, after] = extent_of(tensor.layout);
-  const auto first =
-      reinterpret_cast<uintptr_t>((tensor.storage->address() + tensor.offset).host());
-  return {first - before, first + after};
-}
-
 // After `base.data = other`, a view may lie outside its base's memory. It then stops being a view.
 void unlink_if_base_moved(TensorImpl& view) {
   if (!view.base) return;
@@ -64,14 +57,6 @@ void unlink_if_base_moved(TensorImpl& view) {
   if (is_inside && view.base->storage == view.storage) return;
   view.base = nullptr;
   view.view_origin = nullptr;
-}
-
-bool may_overlap(const Tensor& a, const Tensor& b) {
-  // GPU buffers have handles rather than addresses, and two of them never overlap.
-  if (find_gpu(Tensors{a, b}) != nullptr && a.impl().storage != b.impl().storage) return false;
-  const auto [a_first, a_end] = address_range(a.impl());
-  const auto [b_first, b_end] = address_range(b.impl());
-  return a_first < b_end && b_first < a_end;
 }
 
 // Copies an operand that the write could change before it is read. The target itself needs no copy,

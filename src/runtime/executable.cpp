@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/threads.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/overlap.h"
 #include "upslope/grad_mode.h"
 
 namespace upslope {
@@ -23,24 +24,15 @@ void find_fallbacks(const Graph& graph, const Node* owner, std::vector<std::stri
   }
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  if (!a.defined() || !b.defined() || !is_cpu(device_of(a)) || !is_cpu(device_of(b))) return false;
-  const Extent first = extent_of(layout_of(a));
-  const Extent second = extent_of(layout_of(b));
-  const std::less<> is_below;
-  return is_below(address_of(a).host() - first.before, address_of(b).host() + second.after) &&
-         is_below(address_of(b).host() - second.before, address_of(a).host() + first.after);
-}
-
 // Leaves out each target that kernels must not write while the run is under way.
 Tensors without_overlaps(TensorSpan targets, TensorSpan inputs) {
   Tensors safe;
   for (const Tensor& target : targets) {
     const auto overlaps = [&](const Tensor& other) {
-      return &other != &target && overlap(target, other);
+      return &other != &target && other.defined() && may_overlap(target, other);
     };
-    const bool is_alone =
-        std::ranges::none_of(inputs, overlaps) && std::ranges::none_of(targets, overlaps);
+    const bool is_alone = target.defined() && std::ranges::none_of(inputs, overlaps) &&
+                          std::ranges::none_of(targets, overlaps);
     safe.push_back(is_alone ? target : Tensor());
   }
   return safe;

@@ -1,18 +1,12 @@
 #include "kernels/gpu/kernel_cache.h"
 
-#include <xxhash.h>
-
+#include "core/digest.h"
 #include "core/error.h"
 
 namespace upslope::gpu {
 namespace {
 
 constexpr size_t kDigestLength = 32;
-
-std::string digest_of(std::string_view text) {
-  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
 
 }  // namespace
 

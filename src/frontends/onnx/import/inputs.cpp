@@ -26,13 +26,6 @@ bool is_sequence(const proto::TypeProto& type) {
   return (type.has_optional_type() ? type.optional_type().elem_type() : type).has_sequence_type();
 }
 
-// The inputs that have an initializer, which is their value unless they are fed.
-std::set<std::string_view> weight_names(const proto::GraphProto& graph) {
-  std::set<std::string_view> names;
-  for (const auto& initializer : graph.initializer()) names.insert(initializer.name());
-  return names;
-}
-
 // For a tensor whose rank only the feed tells. An axis of 1 may be there only to be broadcast or
 // squeezed, so it stays a number.
 Shape shape_like(const std::string& name, Shape fed) {
@@ -178,6 +171,12 @@ std::vector<Input> read_inputs(const proto::GraphProto& graph, const ImportOptio
     for (Value& tensor : input.tensors) reader.settle_names(tensor);
   }
   return inputs;
+}
+
+std::set<std::string_view> weight_names(const proto::GraphProto& graph) {
+  std::set<std::string_view> names;
+  for (const auto& initializer : graph.initializer()) names.insert(initializer.name());
+  return names;
 }
 
 bool needs_feed(const proto::GraphProto& graph, const ImportOptions& options) {

@@ -26,6 +26,9 @@ struct InputRules {
 std::vector<Input> read_inputs(const proto::GraphProto& graph, const ImportOptions& options,
                                const InputRules& rules);
 
+// The initializers' names. An input with one has that value unless it is fed.
+std::set<std::string_view> weight_names(const proto::GraphProto& graph);
+
 // Whether only a feed can tell the rank of some input, or the length of a sequence.
 bool needs_feed(const proto::GraphProto& graph, const ImportOptions& options);
 

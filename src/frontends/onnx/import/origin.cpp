@@ -54,8 +54,7 @@ std::string describe_interface(const proto::ModelProto& model, const Graph& grap
   std::map<std::string_view, const TensorType*> types;
   for (const ValueId id : graph.inputs) types[graph.values[id].name] = &graph.values[id].type;
   for (const auto& [name, id] : graph.outputs) types.emplace(name, &graph.values[id].type);
-  std::set<std::string_view> weights;
-  for (const auto& initializer : model.graph().initializer()) weights.insert(initializer.name());
+  const std::set<std::string_view> weights = weight_names(model.graph());
 
   Json lists = {
       {"inputs", Json::array()}, {"outputs", Json::array()}, {"initializers", Json::array()}};
