@@ -8,7 +8,7 @@ UPSLOPE := build/package/upslope/bin/upslope
 APPLICATIONS := build/applications
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo docs fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained applications wheel gpu-bundle clean system-packages
+.PHONY: build chat demo docs fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained applications wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -16,6 +16,9 @@ build: build/build.ninja
 demo: build build/demo/resnet50.onnx
 	$(UPSLOPE) compile build/demo/resnet50.onnx -o build/demo/resnet50.om
 	$(UPSLOPE) classify build/demo/resnet50.om examples/coffee.jpg --labels build/demo/config.json
+
+chat: build .venv/chat.installed
+	$(BIN)/python examples/chat.py $(ARGS)
 
 # -W makes a broken link an error.
 docs: build .venv/docs.installed
@@ -71,6 +74,8 @@ format: .venv/lint.installed
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 
+# llama.cpp takes minutes to build, so only the suites that use it install it.
+bench: $(if $(filter language language-accuracy,$(or $(ONLY),language)),.venv/language.installed)
 bench: build .venv/bench.installed $(if $(filter applications,$(or $(ONLY),applications)),$(APPLICATIONS)/installed)
 	@scripts/install-packages.sh ocl-icd-libopencl1 openmpi-bin pocl-opencl-icd
 	cmake --build build --target acl_overhead

@@ -13,6 +13,8 @@ import bench_compile
 import bench_dvpp
 import bench_eager
 import bench_jit
+import bench_language
+import bench_language_accuracy
 import bench_models
 import bench_precision
 import bench_quantized
@@ -26,6 +28,8 @@ SUITES: dict[str, Callable[[list[int]], object]] = {
     "loading": bench_models.loading,
     "serving": bench_models.serving,
     "applications": bench_applications.applications,
+    "language": bench_language.language,
+    "language-accuracy": bench_language_accuracy.language_accuracy,
     "avx2": bench_models.avx2,
     "precision": bench_precision.precision,
     "quantized": bench_quantized.quantized,
