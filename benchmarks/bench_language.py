@@ -29,7 +29,7 @@ from language_worker import FOLLOWING_TOKENS, TURNS_A_ROUND, WARM_UP_PROMPT
 ROUNDS_BY_PROMPT = {128: 5, 2048: 2}
 # Flash attention speeds up llama.cpp's prompts, but slows its tokens at a long context.
 PEERS = "ONNX Runtime", "llama.cpp", "llama.cpp, no flash attention"
-# Sound 4-bit files are 0.1 to 0.4 nats from fp32. One with misordered rotary channels is at 1.7.
+# Sound 4-bit files are 0.1 to 0.5 nats from fp32. One with misordered rotary channels is at 1.7.
 MAX_DIVERGENCE = 1.0
 
 Entrants = dict[str, tuple[str, Path]]
