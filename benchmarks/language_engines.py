@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,12 +23,21 @@ class Decoder(Protocol):
         """Appends the tokens. The logits, [positions, vocabulary], last until the next call."""
 
 
+def chunks_of(tokens: Tokens, last_position: bool) -> list[Tokens]:
+    """A long prompt that is fed in pieces is no slower, and needs less memory."""
+    step = 256 if last_position else len(tokens)
+    return [tokens[None, start : start + step] for start in range(0, len(tokens), step)]
+
+
 class Upslope:
-    def __init__(self, path: Path, threads: int, capacity: int, last_position: bool) -> None:
+    def __init__(
+        self, path: Path, threads: int, capacity: int, last_position: bool, half: bool = False
+    ) -> None:
         import upslope
 
-        model: Any = upslope.Model(path, threads=threads)
-        self.session = model.session(last_position=last_position)
+        model = upslope.Model(path, threads=threads)
+        self.session = model.session(last_position=last_position, float16_cache=half)
+        self.last_position = last_position
         self.mask = np.ones((1, capacity), np.int64)
         self.length = 0
 
@@ -37,9 +46,10 @@ class Upslope:
         self.length = 0
 
     def run(self, tokens: Tokens) -> Logits:
-        self.length += len(tokens)
-        feed = {"input_ids": tokens[None], "attention_mask": self.mask[:, : self.length]}
-        logits: Logits = self.session.run(feed)[0][0]
+        for chunk in chunks_of(tokens, self.last_position):
+            self.length += chunk.size
+            feed = {"input_ids": chunk, "attention_mask": self.mask[:, : self.length]}
+            logits: Logits = self.session.run(feed)[0][0]
         return logits
 
 
@@ -48,9 +58,6 @@ class OnnxRuntime:
 
     With `last_position`, the file must be one whose head the builder has pruned.
     """
-
-    # A prompt of 2,048 tokens fed in such pieces is no slower, and needs a fifth less memory.
-    CHUNK = 256
 
     def __init__(self, path: Path, threads: int, capacity: int, last_position: bool) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -83,9 +90,7 @@ class OnnxRuntime:
             self.logits = np.empty((positions, self.logits.shape[1]), np.float32)
             shape, address = (1, *self.logits.shape), self.logits.ctypes.data
             self.binding.bind_output("logits", "cpu", 0, np.float32, shape, address)
-        step = self.CHUNK if self.last_position else len(tokens)
-        for start in range(0, len(tokens), step):
-            chunk = tokens[None, start : start + step]
+        for chunk in chunks_of(tokens, self.last_position):
             self.length += chunk.size
             self.binding.bind_cpu_input("input_ids", chunk)
             self.binding.bind_cpu_input("attention_mask", self.mask[:, : self.length])
@@ -145,6 +150,7 @@ class LlamaCpp:
 # position's logits are wanted.
 ENGINES: dict[str, Callable[[Path, int, int, bool], Decoder]] = {
     "upslope": Upslope,
+    "upslope-float16-cache": functools.partial(Upslope, half=True),
     "onnxruntime": OnnxRuntime,
     "llama.cpp": LlamaCpp,
     "llama.cpp-no-flash": functools.partial(LlamaCpp, flash=False),

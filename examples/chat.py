@@ -10,7 +10,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -52,8 +51,8 @@ class Chat:
             sys.exit("this example needs a model that uses the ChatML format")
         config = json.loads((folder / "genai_config.json").read_text())
         self.max_length = config["model"]["context_length"]
-        model: Any = up.Model(folder / "model.om")
-        self.session = model.session(last_position=True)
+        model = up.Model(folder / "model.om")
+        self.session = model.session(last_position=True, float16_cache=True)
         self.takes_positions = any(info.name == "position_ids" for info in model.inputs)
         self.temperature, self.random = temperature, np.random.default_rng(seed)
         self.length = 0

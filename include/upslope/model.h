@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,7 @@ class Variants;
 struct CompileOptions {
   /// Replaces the shapes of the named inputs. -1 stands for any size.
   std::map<std::string, Ints> shapes;
-  /// "fp32", "fp16", "bf16", "int8" or "int8-dynamic".
+  /// "fp32", "fp16", "bf16", "int8", "int8-dynamic", "int8-weights" or "int4".
   std::string precision = "fp32";
   /// False turns the compiler's passes off, which only "fp32" allows.
   bool optimize = true;
@@ -53,6 +54,42 @@ struct TensorInfo {
   Shape shape;
 };
 
+/// The settings of `Model::session`.
+struct SessionOptions {
+  /// Maps each output that is state to the input that it feeds on the next run. By default, each
+  /// "present.*" feeds its "past_key_values.*".
+  std::optional<std::map<std::string, std::string>> state;
+  /// Keeps only the last position of each output of [batch, length, width], such as a decoder's
+  /// logits, and does not compute the others.
+  bool last_position = false;
+  /// Rounds a key-value cache to float16, which halves its memory and the time to read it.
+  bool float16_cache = false;
+};
+
+/// Owns the state that a model hands from one run to the next, such as a decoder's cache.
+///
+/// One thread may use it at a time. Sessions of one model share its weights, and run in parallel.
+class Session {
+ public:
+  /// Runs the model, and returns its outputs other than the state, in their order.
+  ///
+  /// The state's inputs may be left out. They start as zeros, and a cache starts empty; one that is
+  /// given replaces what the session holds. If this throws, the state is as it was.
+  std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs);
+  /// Forgets the state, so that the next run starts afresh.
+  void reset();
+
+  // Internal to Upslope.
+  Session(std::shared_ptr<const Variants> model, const SessionOptions& options);
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
 /// A loaded model. Any number of threads may run it at once, and copies share it.
 ///
 /// ```cpp
@@ -82,6 +119,8 @@ class Model {
   /// Inputs are never converted: a wrong name, type or shape throws `Error`. The first run with new
   /// input shapes also makes a plan for them, and so takes longer.
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
+  /// Starts a `Session`, which keeps the model alive.
+  Session session(const SessionOptions& options = {}) const;
 
   // Internal to Upslope.
   explicit Model(std::shared_ptr<const Variants> variants) : variants_(std::move(variants)) {}

@@ -120,16 +120,25 @@ Feed borrow_feed(nb::handle mapping, const char* what) {
   return feed;
 }
 
-nb::list run_model(const Model& model, nb::handle feed) {
+// For a Model or a Session.
+template <typename Runner>
+nb::list run_on_arrays(Runner& runner, nb::handle feed) {
   const Feed inputs = borrow_feed(feed, "inputs");
   std::vector<Tensor> outputs;
   {
     const LongCall call;
-    outputs = model.run(inputs);
+    outputs = runner.run(inputs);
   }
   nb::list arrays;
   for (const Tensor& output : outputs) arrays.append(to_numpy(output));
   return arrays;
+}
+
+Session start_session(const Model& model, std::optional<std::map<std::string, std::string>> state,
+                      bool last_position, bool float16_cache) {
+  const LongCall call;
+  return model.session(
+      {.state = std::move(state), .last_position = last_position, .float16_cache = float16_cache});
 }
 
 using Sizes = std::map<std::string, int64_t>;
@@ -276,6 +285,19 @@ void bind_model(nb::module_& module) {
             printable(fmt::format("TensorInfo('{}', {}, {})", info.name, info.dtype, info.shape)));
       });
 
+  nb::class_<Session>(module, "Session",
+                      "The state of one conversation or stream; see `Model.session`.\n\n"
+                      "One thread may use it at a time. Sessions of one model share its weights, "
+                      "and run in parallel.")
+      .def("run", run_on_arrays<Session>, "inputs"_a,
+           nb::sig("def run(self, inputs: collections.abc.Mapping[str, numpy.typing.ArrayLike]) -> "
+                   "list[numpy.typing.NDArray[typing.Any]]"),
+           "Runs the model, and returns its outputs other than the state.\n\n"
+           "The state's inputs may be left out. They start as zeros, and a cache starts empty; one "
+           "that is given replaces what the session holds. If the run fails or is interrupted, the "
+           "state is as it was.")
+      .def("reset", &Session::reset, "Forgets the state, so that the next run starts afresh.");
+
   nb::class_<Model>(module, "Model", "A loaded model. Any number of threads may run it at once.",
                     nb::is_weak_referenceable(), nb::dynamic_attr())
       .def("__reduce__", reduce_model, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"))
@@ -293,11 +315,23 @@ void bind_model(nb::module_& module) {
           nb::sig("def metadata(self) -> dict[str, str]"),
           "The keys and values that the model's author stored in it, such as ONNX's "
           "metadata_props.")
-      .def("run", run_model, "inputs"_a,
+      .def("run", run_on_arrays<const Model>, "inputs"_a,
            nb::sig("def run(self, inputs: collections.abc.Mapping[str, numpy.typing.ArrayLike]) -> "
                    "list[numpy.typing.NDArray[typing.Any]]"),
            "Runs the model on a dict of arrays, keyed by input name.\n\n"
-           "Returns the outputs in the order of `outputs`. It releases the GIL while it computes.");
+           "Returns the outputs in the order of `outputs`. It releases the GIL while it computes.")
+      .def("session", start_session, "state"_a = nb::none(), nb::kw_only(),
+           "last_position"_a = false, "float16_cache"_a = false,
+           "Starts a `Session`, which owns the state that the model hands from one run to the "
+           "next.\n\n"
+           "- `state`: maps each such output to the input that it feeds. By default, each "
+           "`present.*` "
+           "feeds its `past_key_values.*`.\n"
+           "- `last_position`: keeps only the last position of each output of `[batch, length, "
+           "width]`, "
+           "such as a decoder's logits, and does not compute the others.\n"
+           "- `float16_cache`: rounds a key-value cache to float16, which halves its memory and "
+           "the time to read it.");
 
   module.def("_open_bytes", [](const nb::bytes& bytes, int threads) {
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());

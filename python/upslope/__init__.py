@@ -28,6 +28,7 @@ from upslope._core import Context as Context
 from upslope._core import DType as DType
 from upslope._core import Error as Error
 from upslope._core import Model as Model
+from upslope._core import Session as Session
 from upslope._core import Tensor as Tensor
 from upslope._core import TensorInfo as TensorInfo
 from upslope._core import __version__ as __version__

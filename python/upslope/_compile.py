@@ -68,7 +68,7 @@ def compile(
       file, a Caffe .prototxt, or a PyTorch module. PyTorch's and TensorFlow's loaders can run code
       from a file, so give only files that you trust.
     - `shapes`: replaces the shapes of the named inputs. -1 or None stands for any size.
-    - `precision`: "fp32", "fp16", "bf16", "int8" or "int8-dynamic".
+    - `precision`: "fp32", "fp16", "bf16", "int8", "int8-dynamic", "int8-weights" or "int4".
     - `calibration`: sample inputs, which "int8" needs. It is a folder of images, .npy or .npz
       files, a JSON file of settings, or an iterable of input dicts. With samples, the error against
       fp32 is printed on standard error.

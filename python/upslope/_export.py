@@ -147,7 +147,8 @@ def export(
       names, `{"x": {0: "batch"}}`. Equal names mean equal sizes.
     - `input_names`, `output_names`: by default inputs are named after the arguments, and outputs
       are called `output`, or by the keys of a returned dict.
-    - `precision`: "fp32", "fp16", "bf16", "int8" or "int8-dynamic". ONNX takes only "fp32".
+    - `precision`: "fp32", "fp16", "bf16", "int8", "int8-dynamic", "int8-weights" or "int4". ONNX
+      takes only "fp32".
     - `calibration`: sample inputs, which "int8" needs. It is whatever `compile` takes, or a
       DataLoader or other iterable of tensors, arrays, (input, label) tuples or dicts, in batches of
       any size. With samples, the error against fp32 is printed on standard error.

@@ -89,6 +89,10 @@ Build lower_precision(const Graph& model, Precision precision, const Calibration
   if (precision == Precision::dynamic_int8)
     return {fuse(quantize_embeddings(to_dynamic_int8(model, kept), kept))};
   if (precision == Precision::bf16) return {fuse(to_bfloat16(model, kept))};
+  if (precision == Precision::int4 || precision == Precision::int8_weights) {
+    const int64_t bits = precision == Precision::int4 ? 4 : 8;
+    return {to_int8_filters(fuse(to_block_weights(model, bits, kept)), kept)};
+  }
   Graph fused = fuse(model);
   if (precision == Precision::half_preview) fused = round_results_to_float16(fused, named);
   return {to_float16_weights(fused, kept)};
@@ -101,11 +105,13 @@ Precision precision_named(const std::string& name) {
                                                   {"fp16", Precision::fp16},
                                                   {"bf16", Precision::bf16},
                                                   {"int8", Precision::int8},
-                                                  {"int8-dynamic", Precision::dynamic_int8}};
+                                                  {"int8-dynamic", Precision::dynamic_int8},
+                                                  {"int8-weights", Precision::int8_weights},
+                                                  {"int4", Precision::int4}};
   if (!known.contains(name))
     fail(
         "the precision '{}' is not supported; the precisions are: fp32, fp16, bf16, int8, "
-        "int8-dynamic",
+        "int8-dynamic, int8-weights, int4",
         name);
   return known.at(name);
 }

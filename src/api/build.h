@@ -8,7 +8,16 @@
 namespace upslope {
 
 // half_preview is fp16 that also rounds each layer's result, as a board would.
-enum class Precision : uint8_t { fp32, fp16, half_preview, bf16, int8, dynamic_int8 };
+enum class Precision : uint8_t {
+  fp32,
+  fp16,
+  half_preview,
+  bf16,
+  int8,
+  dynamic_int8,
+  int8_weights,
+  int4
+};
 Precision precision_named(const std::string& name);
 
 // The samples and settings that the options name or hold.

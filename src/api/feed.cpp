@@ -24,6 +24,15 @@ size_t input_index(const Graph& graph, const std::string& name) {
   fail("the model has no input '{}'; its inputs are: {}", name, join(names));
 }
 
+size_t output_index(const Graph& graph, const std::string& name) {
+  const auto found = std::ranges::find(graph.outputs, name, &GraphOutput::name);
+  if (found != graph.outputs.end()) return found - graph.outputs.begin();
+  std::vector<std::string> names;
+  names.reserve(graph.outputs.size());
+  for (const GraphOutput& output : graph.outputs) names.push_back("'" + output.name + "'");
+  fail("the model has no output '{}'; its outputs are: {}", name, join(names));
+}
+
 Tensors in_graph_order(const Graph& graph, const Feed& feed) {
   Tensors ordered(graph.inputs.size());
   size_t exact_names = 0;

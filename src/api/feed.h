@@ -9,6 +9,8 @@ using Feed = std::map<std::string, Tensor>;
 
 // Throws, listing the graph's inputs, if none has that name.
 size_t input_index(const Graph& graph, const std::string& name);
+// The same for its outputs.
+size_t output_index(const Graph& graph, const std::string& name);
 
 // The inputs in the graph's order. Throws for a name that is missing or unknown.
 Tensors in_graph_order(const Graph& graph, const Feed& feed);

@@ -100,6 +100,14 @@ std::shared_ptr<const Executable> Variants::variant_for(const Feed& feed) const 
   return run(feed).variant;
 }
 
+std::shared_ptr<const Executable> Variants::derived(const std::string& key,
+                                                    FunctionRef<Graph()> make) const {
+  const std::lock_guard one_at_a_time(compiling_);
+  std::shared_ptr<const Executable>& executable = derived_[key];
+  if (!executable) executable = std::make_shared<Executable>(make(), constants_, first().threads());
+  return executable;
+}
+
 // Checks run in the graph's order, so the first that fails has seen the true answer.
 Variants::Result Variants::run(const Feed& feed, const StepObserver* observer,
                                const Feed& targets) const {

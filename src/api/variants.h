@@ -37,6 +37,11 @@ class Variants {
   // The variant that serves the feed. Finding it may take a run.
   std::shared_ptr<const Executable> variant_for(const Feed& feed) const;
 
+  // Runs a graph that is derived from the first variant's, and has its weights. Each key's graph is
+  // made once, so that all who use it share its plans.
+  std::shared_ptr<const Executable> derived(const std::string& key,
+                                            FunctionRef<Graph()> make) const;
+
  private:
   struct Variant {
     Variant(Graph graph, std::shared_ptr<ConstantCache> constants, int threads);
@@ -57,6 +62,7 @@ class Variants {
   std::shared_ptr<ConstantCache> constants_;
   VariantPtr first_;
   mutable RecursiveMutex compiling_;  // a second thread waits rather than repeat the work
+  mutable std::map<std::string, std::shared_ptr<const Executable>> derived_;  // under `compiling_`
 
   mutable Mutex mutex_;  // guards the members below
   mutable std::vector<VariantPtr> variants_;

@@ -48,7 +48,7 @@ void add_compile(CLI::App& app) {
   add_shape_option(command, arguments->options.shapes, "An input's shape; -1 means any size");
   command
       .add_option("--precision", arguments->options.precision,
-                  "fp32, fp16, bf16, int8 or int8-dynamic")
+                  "fp32, fp16, bf16, int8, int8-dynamic, int8-weights or int4")
       ->capture_default_str();
   command.add_option("--calibration", arguments->options.calibration,
                      "Samples for int8: a folder of images, .npy or .npz files, or a JSON file");

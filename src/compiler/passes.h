@@ -26,6 +26,9 @@ Graph inline_composites(const Graph& graph);
 // an if pass through.
 void forward_unchanged_values(Graph& graph);
 
+// Keeps weights that are dequantized in blocks packed, where a matmul or a lookup reads them.
+Graph use_block_gemms(const Graph& graph);
+
 // Runs the nodes whose inputs are all constant. Quantized weights are not dequantized yet.
 Graph fold_constants(const Graph& graph);
 
@@ -47,12 +50,17 @@ Graph simplify_views(const Graph& graph);
 // Replaces log(sum(exp(x))), with or without a shift by x's maximum, by one reduction.
 Graph recognize_logsumexp(const Graph& graph);
 
-// Exporters write a layer norm, a GELU or a SiLU out as arithmetic. These restore the operator.
+// Exporters write a norm, a GELU or a SiLU out as arithmetic. These restore the operator.
 Graph recognize_layer_norm(const Graph& graph);
+Graph recognize_rms_norm(const Graph& graph);
 Graph recognize_activations(const Graph& graph);
 
 // Replaces a matmul, elementwise steps, a softmax and a second matmul by one attention node.
 Graph fuse_attention(const Graph& graph);
+
+// Where attention reads an input that was concatenated with new keys or values, makes that a
+// key-value cache (ops/gemm/kv_cache.h). Its layers then share their lengths and masks.
+Graph recognize_caches(const Graph& graph);
 
 // Turns each GEMM with constant weights into its fused form; a convolution's has a channels-last
 // output. The per-channel scales and shifts that follow it (a bias, a batch norm) are folded into
@@ -62,6 +70,9 @@ Graph pack_weights(const Graph& graph);
 // Where only a few rows of a value are ever read, such as a classifier's one token, computes only
 // those rows, as far back as rows are independent.
 Graph hoist_slices(const Graph& graph);
+
+// Joins the block-quantized matmuls that read one input.
+Graph merge_projections(const Graph& graph);
 
 // Merges connected elementwise nodes into one program.
 Graph fuse_elementwise(const Graph& graph);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/elementwise/elementwise.h"
+#include "ops/reduce/reduce.h"
 
 namespace upslope {
 
@@ -14,6 +15,15 @@ const Node* Patterns::made_by(ValueId value, ScalarOp op) const {
     return type_of(input).dtype == type_of(value).dtype || graph_.values[input].constant.defined();
   };
   return std::ranges::all_of(node->inputs, keeps_type) ? node : nullptr;
+}
+
+const Node* Patterns::mean_behind(ValueId value) const {
+  const Node* node = uses_.producer(value);
+  if (node == nullptr || node->op != &kReduceOp) return nullptr;
+  const ReduceOptions options = reduce_options(node->attrs);
+  const bool is_plain =
+      !options.load && !options.finish && options.dtype == type_of(node->inputs[0]).dtype;
+  return options.kind == Reduction::mean && options.keepdim && is_plain ? node : nullptr;
 }
 
 std::optional<double> Patterns::number_in(const Node& node, size_t input) const {

@@ -14,6 +14,8 @@ class Patterns {
 
   // The node that makes the value, if it applies just `op` and keeps the type.
   const Node* made_by(ValueId value, ScalarOp op) const;
+  // The same, if it is a plain mean that keeps its axes.
+  const Node* mean_behind(ValueId value) const;
   // x, if the value is x to that power: as pow, or as a product of equal factors.
   std::optional<ValueId> base_of(ValueId value, int power) const;
 

@@ -3,7 +3,6 @@
 #include "compiler/passes.h"
 #include "compiler/patterns.h"
 #include "ops/reduce/normalization.h"
-#include "ops/reduce/reduce.h"
 
 namespace upslope {
 namespace {
@@ -51,20 +50,11 @@ class LayerNormMatcher {
     return std::nullopt;
   }
 
-  // The node that makes the value, if it is a plain mean that keeps its axes.
-  const Node* mean_behind(ValueId value) const {
-    const Node* node = patterns_.uses().producer(value);
-    if (node == nullptr || node->op != &kReduceOp) return nullptr;
-    const ReduceOptions options = reduce_options(node->attrs);
-    const bool is_plain = !options.load && !options.finish &&
-                          options.dtype == patterns_.type_of(node->inputs[0]).dtype;
-    return options.kind == Reduction::mean && options.keepdim && is_plain ? node : nullptr;
-  }
-
   // x - mean(x)
   std::optional<LayerNormMatch> centred(ValueId value) const {
     const Node* difference = patterns_.made_by(value, ScalarOp::sub);
-    const Node* mean = difference != nullptr ? mean_behind(difference->inputs[1]) : nullptr;
+    const Node* mean =
+        difference != nullptr ? patterns_.mean_behind(difference->inputs[1]) : nullptr;
     if (mean == nullptr || mean->inputs[0] != difference->inputs[0]) return std::nullopt;
     return LayerNormMatch{.x = difference->inputs[0], .axes = mean->attrs.integers("axes")};
   }
@@ -76,7 +66,7 @@ class LayerNormMatcher {
         quotient != nullptr ? patterns_.made_by(quotient->inputs[1], ScalarOp::sqrt) : nullptr;
     const auto with_epsilon =
         root != nullptr ? patterns_.as_shifted(root->inputs[0]) : std::nullopt;
-    const Node* variance = with_epsilon ? mean_behind(with_epsilon->rest) : nullptr;
+    const Node* variance = with_epsilon ? patterns_.mean_behind(with_epsilon->rest) : nullptr;
     const auto squared =
         variance != nullptr ? patterns_.base_of(variance->inputs[0], 2) : std::nullopt;
     if (!squared || !with_epsilon) return std::nullopt;

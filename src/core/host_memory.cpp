@@ -31,10 +31,11 @@ constexpr size_t kMaxIdleBytes = size_t{256} << 20;
 
 thread_local int separate_pages_depth = 0;
 
-std::byte* map_pages(size_t bytes) {
+// The first touch of huge pages is several times cheaper.
+std::byte* map_pages(size_t bytes, int advice = MADV_HUGEPAGE) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return nullptr;
-  madvise(start, bytes, MADV_HUGEPAGE);  // the first touch is then several times cheaper
+  madvise(start, bytes, advice);
   return static_cast<std::byte*>(start);
 }
 
@@ -145,6 +146,13 @@ class Chunks {
 };
 
 }  // namespace
+
+std::shared_ptr<void> reserve_pages(size_t bytes) {
+  bytes = std::max(bytes, kGrain);
+  std::byte* const start = map_pages(bytes, MADV_NOHUGEPAGE);
+  if (start == nullptr) fail_out_of_memory("cannot allocate {} bytes on the cpu", bytes);
+  return {start, [bytes](void* pages) { munmap(pages, bytes); }};
+}
 
 void trim_host_memory() {
   Chunks::instance().trim();

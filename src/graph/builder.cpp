@@ -1,10 +1,12 @@
 #include "graph/builder.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/limits.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/movement/views.h"
 #include "upslope/ops.h"
 
@@ -46,6 +48,27 @@ GraphBuilder& GraphBuilder::current() {
   auto* builder = dynamic_cast<GraphBuilder*>(tracer());
   if (builder == nullptr) fail("no graph is being built");
   return *builder;
+}
+
+Tensor GraphBuilder::known_value(const Tensor& tensor) {
+  auto* builder = dynamic_cast<GraphBuilder*>(tracer());
+  while (builder != nullptr && builder->trace_ != tensor.impl().trace)
+    builder = dynamic_cast<GraphBuilder*>(builder->outer_);
+  if (builder == nullptr) return tensor;
+  const Tensor constant = builder->constant_behind(tensor.impl().value, /*steps=*/4);
+  return constant.defined() && !is_traced(constant) ? constant : tensor;
+}
+
+Tensor GraphBuilder::constant_behind(ValueId id, int steps) const {
+  if (graph_.values[id].constant.defined() || steps == 0) return graph_.values[id].constant;
+  const auto node = std::find_if(graph_.nodes.rbegin(), graph_.nodes.rend(), [&](const Node& each) {
+    return each.outputs.size() == 1 && each.outputs[0] == id;
+  });
+  if (node == graph_.nodes.rend() || node->inputs.size() != 1 || node->attrs.has_named_sizes() ||
+      (node->op->view == nullptr && node->op != &kElementwiseOp))
+    return {};
+  const Tensor source = constant_behind(node->inputs[0], steps - 1);
+  return source.defined() ? call_one(*node->op, {source}, node->attrs) : source;
 }
 
 // The outermost builder counts, so the names are unique in a model and the same in every compile.

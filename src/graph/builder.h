@@ -19,6 +19,9 @@ class GraphBuilder final : public Tracer {
   explicit GraphBuilder(bool can_capture = false);
   // This thread's innermost builder.
   static GraphBuilder& current();
+  // The tensor's data, if it is a constant of a graph that this thread is building, or a view or a
+  // cast of one. Otherwise the tensor itself.
+  static Tensor known_value(const Tensor& tensor);
 
   Tensor add_input(const std::string& name, const TensorType& type);
   void add_output(const std::string& name, const Tensor& tensor);
@@ -47,6 +50,8 @@ class GraphBuilder final : public Tracer {
 
  private:
   Tensor add_value(Value value);
+  // Undefined if it is not known within that many nodes.
+  Tensor constant_behind(ValueId id, int steps) const;
 
   Graph graph_;
   uint64_t trace_;

@@ -36,15 +36,19 @@ std::span<const Dim> defined_sizes(const Node& node) {
   return node.attrs.get<Shape>("names");
 }
 
-void add_needed_names(const Node& node, std::set<int64_t>& codes) {
+void for_each_needed_size(const Node& node, FunctionRef<void(Dim)> visit) {
   for (const Attr& attr : node.attrs) {
     const auto* sizes = std::get_if<Shape>(&attr.value);
     if (sizes == nullptr || can_define_sizes(node)) continue;
-    for (const Dim size : *sizes) add_with_subexpressions(size, codes);
+    for (const Dim size : *sizes) visit(size);
   }
   for (const Graph* body : node.bodies()) {
-    for (const Node& inner : body->nodes) add_needed_names(inner, codes);
+    for (const Node& inner : body->nodes) for_each_needed_size(inner, visit);
   }
+}
+
+void add_needed_names(const Node& node, std::set<int64_t>& codes) {
+  for_each_needed_size(node, [&](Dim size) { add_with_subexpressions(size, codes); });
 }
 
 // A node is live if it is a check, or if a later live node reads one of its outputs, or needs a

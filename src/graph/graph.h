@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "ops/dispatch/custom.h"
 #include "ops/dispatch/op.h"
 
@@ -65,6 +66,10 @@ bool is_control_flow(const Node& node);
 
 // The named sizes that get their values when the node runs.
 std::span<const Dim> defined_sizes(const Node& node);
+
+// Visits each size in the attributes of the node and of its bodies' nodes, other than the names
+// that they define.
+void for_each_needed_size(const Node& node, FunctionRef<void(Dim)> visit);
 
 // Adds the DimCode of every symbolic size that the node or its bodies need in order to run, with
 // the codes of all their subexpressions, down to the names.

@@ -75,6 +75,30 @@ enum QuantizedInput : uint8_t {
   kQuantizedInputs,
 };
 
+// The inputs of a matmul with block-quantized weights, before those of its epilogue.
+// ops/gemm/block_weights.h has the layout.
+enum BlockInput : uint8_t {
+  kBlockX,
+  kBlockCodes,
+  kBlockBias,
+  kBlockScales,
+  kBlockZeroPoints,
+  kBlockInputs,
+};
+
+// The size of a block of weights is a multiple of this.
+inline constexpr int64_t kBlockUnit = 16;
+
+// How many elements of a row of x share a scale, if x is rounded to int8.
+constexpr int64_t group_size_for(int64_t block_size) { return block_size % 32 == 0 ? 32 : 16; }
+
+struct BlockMatmulProblem {
+  int64_t bits = 4;  // or 8
+  int64_t block_size = 32;
+  bool rounds_input = false;  // to int8, with a scale for each group
+  ProgramPtr epilogue;
+};
+
 enum class Pooling : uint8_t { max, sum };
 
 enum class ScanKind : uint8_t { sum, prod, logsumexp };
@@ -86,6 +110,24 @@ struct AttentionProblem {
   ProgramPtr score;
   std::optional<int64_t> causal_offset;  // query i sees the keys up to i plus this
   bool zeroes_nan = false;               // a query that sees no key gives zeros
+};
+
+// The inputs of attention over a cache, before the further inputs of `score`.
+// ops/gemm/kv_cache.h has their shapes.
+enum CachedInput : uint8_t {
+  kCachedQueries,
+  kCachedKeys,
+  kCachedValues,
+  kCachedLengths,
+  kCachedInputs
+};
+
+struct CachedAttentionProblem {
+  double scale = 1;
+  ProgramPtr score;
+  bool is_causal = false;
+  int64_t window = 0;  // if not 0, a causal query sees only this many keys, its own among them
+  bool zeroes_nan = false;
 };
 
 }  // namespace upslope

@@ -24,17 +24,21 @@ void find_fallbacks(const Graph& graph, const Node* owner, std::vector<std::stri
   }
 }
 
-// Leaves out each target that kernels must not write while the run is under way.
-Tensors without_overlaps(TensorSpan targets, TensorSpan inputs) {
-  Tensors safe;
-  for (const Tensor& target : targets) {
-    const auto overlaps = [&](const Tensor& other) {
-      return &other != &target && other.defined() && may_overlap(target, other);
-    };
-    const bool is_alone = target.defined() && std::ranges::none_of(inputs, overlaps) &&
-                          std::ranges::none_of(targets, overlaps);
-    safe.push_back(is_alone ? target : Tensor());
+// Leaves out each target that kernels must not write while the run is under way. That is any which
+// overlaps another, or an input, unless it is the very buffer of the cache that it extends.
+Tensors without_overlaps(TensorSpan targets, TensorSpan inputs,
+                         std::span<const CachePorts> caches) {
+  if (targets.empty()) return {};
+  Tensors all(targets.begin(), targets.end());
+  all.append(inputs.begin(), inputs.end());
+  for (const CachePorts& cache : caches) {
+    if (targets[cache.output].defined() &&
+        is_same_buffer(targets[cache.output], inputs[cache.input]))
+      all[targets.size() + cache.input] = {};
   }
+  const std::vector<bool> overlaps = find_overlapping(all);
+  Tensors safe;
+  for (size_t i = 0; i < targets.size(); ++i) safe.push_back(overlaps[i] ? Tensor() : targets[i]);
   return safe;
 }
 
@@ -72,10 +76,12 @@ DimBindings bind_sizes(const Graph& graph, std::span<const TensorType> inputs) {
 }
 
 Executable::Executable(Graph graph, std::shared_ptr<ConstantCache> constants, int threads)
-    : graph_(std::make_shared<const Graph>(std::move(graph))),
+    : prelude_nodes_(move_prelude_first(graph)),
+      graph_(std::make_shared<const Graph>(std::move(graph))),
+      caches_(find_cache_ports(*graph_)),
       threads_(threads),
       constants_(std::move(constants)),
-      schedule_(graph_, *constants_) {}
+      schedule_(graph_, *constants_, prelude_nodes_) {}
 
 std::vector<std::string> Executable::fallbacks() const {
   std::vector<std::string> found;
@@ -101,13 +107,14 @@ std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* obser
   const GradMode unrecorded(false);
   TensorTypes types;
   for (const Tensor& input : inputs) types.push_back(type_of(input));
-  std::vector<Tensor> outputs;
-  for (const Tensor& output : schedule_.run(inputs, bind_sizes(*graph_, types), observer,
-                                            without_overlaps(targets, inputs)))
-    outputs.push_back(mirror_on(cpu_device(), output));
+  DimBindings bindings = bind_sizes(*graph_, types);
+  const Tensors results = schedule_.run(inputs, std::move(bindings), observer,
+                                        without_overlaps(targets, inputs, caches_));
   schedule_.trim_workspaces();
-  for (size_t i = 0; i < targets.size(); ++i) {
-    const Tensor& target = targets[i];
+  std::vector<Tensor> outputs(results.begin(), results.end());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor target = targets.empty() ? Tensor() : targets[i];
+    outputs[i] = mirror_on(target.defined() ? device_of(target) : cpu_device(), outputs[i]);
     if (!target.defined() || target.shared_impl() == outputs[i].shared_impl()) continue;
     if (type_of(target) != type_of(outputs[i])) {
       fail("output '{}' is {} {}, but the buffer that is bound to it is {} {}",

@@ -21,6 +21,8 @@ class Executable {
   Device& device() const { return constants_->device(); }
   int threads() const { return threads_; }
 
+  bool has_caches() const { return !caches_.empty(); }
+
   // The nodes that go through the CPU because the device has no kernel for them.
   std::vector<std::string> fallbacks() const;
 
@@ -35,12 +37,15 @@ class Executable {
            std::span<const Address> outputs) const;
 
   // The inputs may be on any device, and the outputs are on the CPU. `targets` is empty, or has an
-  // entry for each output. One that is defined is filled, and returned as that output.
+  // entry for each output. One that is defined is filled, and returned as that output. A
+  // cache whose target is the buffer of its past is extended in place.
   std::vector<Tensor> run(TensorSpan inputs, const StepObserver* observer = nullptr,
                           TensorSpan targets = {}) const;
 
  private:
+  size_t prelude_nodes_;
   std::shared_ptr<const Graph> graph_;
+  std::vector<CachePorts> caches_;
   int threads_;
   std::shared_ptr<ConstantCache> constants_;
   Schedule schedule_;

@@ -69,18 +69,20 @@ bool is_sole_owner(const Tensor& tensor) {
 
 }  // namespace
 
-Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants)
-    : Schedule(std::move(graph), constants, /*is_body=*/false) {}
+Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
+                   size_t prelude_nodes)
+    : Schedule(std::move(graph), constants, prelude_nodes, /*is_body=*/false) {}
 
-Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body)
+Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
+                   size_t prelude_nodes, bool is_body)
     : graph_(std::move(graph)), device_(constants.device()) {
   const std::vector<const Node*> converters = find_converters(*graph_);
-  cut_into_stages(is_body, converters);
+  cut_into_stages(prelude_nodes, is_body, converters);
   if (!is_body && needs_no_cut()) {
-    stages_.clear();
     whole_ = std::make_unique<Segment>(graph_, constants);
-    return;
+    if (prelude_nodes == 0) stages_.clear();
   }
+  if (prelude_nodes > 0) prelude_constants_ = std::make_unique<ConstantCache>(cpu_device());
   // The index of the last stage that is handed each value. The graph's outputs outlive all stages.
   std::vector<size_t> last_reader(graph_->values.size(), 0);
   for (size_t index = 0; index < stages_.size(); ++index) {
@@ -95,8 +97,10 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
   for (size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (stage.is_segment) {
+      const bool is_prelude = stage.nodes.data() < graph_->nodes.data() + prelude_nodes;
       stage.segment = std::make_unique<Segment>(
-          std::make_shared<Graph>(extract_segment(stage, last_reader, converters)), constants);
+          std::make_shared<Graph>(extract_segment(stage, last_reader, converters)),
+          is_prelude ? *prelude_constants_ : constants);
     } else {
       Node node = stage.nodes[0];
       check_input_count(*node.op, node.inputs.size());
@@ -104,7 +108,7 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
       stage.inputs = node.inputs;
       stage.outputs = node.outputs;
       for (const std::shared_ptr<const Graph>& body : {node.body, node.else_body}) {
-        if (body) stage.bodies.push_back(Schedule(body, constants, /*is_body=*/true));
+        if (body) stage.bodies.push_back(Schedule(body, constants, 0, /*is_body=*/true));
       }
       if (node.op == &kLoopOp && stage.bodies[0].needs_no_cut())
         stage.planned_loop = std::make_unique<PlannedLoop>(node, constants);
@@ -120,7 +124,8 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
 //
 // In a body, a slice that takes its sizes from data is interpreted too. It often starts somewhere
 // else on each iteration, and the segment that held it would need a new plan each time.
-void Schedule::cut_into_stages(bool is_body, const std::vector<const Node*>& converters) {
+void Schedule::cut_into_stages(size_t prelude_nodes, bool is_body,
+                               const std::vector<const Node*>& converters) {
   const std::span<const Node> nodes = graph_->nodes;
   size_t first = 0;  // the current segment's first node
   const auto end_segment = [&](size_t end) {
@@ -130,6 +135,10 @@ void Schedule::cut_into_stages(bool is_body, const std::vector<const Node*>& con
   // For each value that the planner can compute: the `first` of the segment where it does.
   std::vector<size_t> planned_in(graph_->values.size(), SIZE_MAX);
   for (size_t index = 0; index < nodes.size(); ++index) {
+    if (index == prelude_nodes) {
+      end_segment(index);
+      first = index;
+    }
     const Node& node = nodes[index];
     const bool needs_data = std::ranges::any_of(node.inputs, [&](ValueId id) {
       return planned_in[id] != first && !graph_->values[id].constant.defined();
@@ -189,7 +198,7 @@ Graph Schedule::extract_segment(Stage& stage, const std::vector<size_t>& last_re
 
 Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
                       TensorSpan targets) const {
-  if (whole_) return whole_->run(inputs, bindings, observer, targets);
+  if (stages_.empty() && whole_) return whole_->run(inputs, bindings, observer, targets);
   Tensors outputs = run_stages(inputs, std::move(bindings), observer, targets);
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor& output = outputs[i];

@@ -15,14 +15,16 @@ namespace upslope {
 // run on one plan does that instead (planned_loop.h).
 class Schedule {
  public:
-  Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants);
+  // The first `prelude_nodes` (caches.h) are cut off too. They run on the CPU, since a GPU would
+  // have to compile kernels for each of their plans.
+  Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, size_t prelude_nodes = 0);
 
-  // Null unless the whole graph is one segment.
+  // Null unless the whole graph can be one segment.
   const Segment* whole() const { return whole_.get(); }
 
   // Each output is contiguous, and shares no memory with an input, a constant or another output.
   // `targets` is empty, or has an entry for each output: undefined, or memory that it may be
-  // written into. They must overlap neither the inputs nor one another.
+  // written into. They must overlap neither the inputs nor one another, except as CachePorts allow.
   Tensors run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
               TensorSpan targets = {}) const;
   // Calls Segment::trim_workspaces on every segment, in bodies too.
@@ -44,9 +46,11 @@ class Schedule {
   };
 
   // A body is never run as `whole_`, which would copy the inputs that it returns unchanged.
-  Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, bool is_body);
+  Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants, size_t prelude_nodes,
+           bool is_body);
 
-  void cut_into_stages(bool is_body, const std::vector<const Node*>& converters);
+  void cut_into_stages(size_t prelude_nodes, bool is_body,
+                       const std::vector<const Node*>& converters);
   bool needs_no_cut() const;
   Graph extract_segment(Stage& stage, const std::vector<size_t>& last_reader,
                         const std::vector<const Node*>& converters) const;
@@ -62,8 +66,9 @@ class Schedule {
 
   std::shared_ptr<const Graph> graph_;
   Device& device_;
+  std::unique_ptr<ConstantCache> prelude_constants_;
   std::unique_ptr<Segment> whole_;
-  std::vector<Stage> stages_;  // empty if there is a `whole_`
+  std::vector<Stage> stages_;  // empty if runs use `whole_`
 };
 
 }  // namespace upslope

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/overlap.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -16,14 +17,9 @@ Segment::Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants,
     : graph_(std::move(graph)),
       device_(constants.device()),
       constants_(constants),
-      placements_(std::move(placements)) {
-  std::set<int64_t> codes;
-  for (const Node& node : graph_->nodes) add_needed_names(node, codes);
-  for (const int64_t code : codes) {
-    const Dim size = DimCode::to_dim(code);
-    if (parts_of(size).op == DimOp::name) names_.push_back(size);
-  }
-}
+      placements_(std::move(placements)),
+      names_(sizes_of_plans(*graph_)),
+      caches_(find_cache_ports(*graph_)) {}
 
 std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs,
                                               DimBindings& bindings) const {
@@ -35,23 +31,37 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const TensorType> inputs
 
 std::shared_ptr<const Plan> Segment::plan_for(std::span<const Layout> inputs,
                                               DimBindings& bindings) const {
+  return plan_for(inputs, bindings, {});
+}
+
+std::shared_ptr<const Plan> Segment::plan_for(std::span<const Layout> inputs, DimBindings& bindings,
+                                              const Ints& shared_caches) const {
   const Shape sizes = bindings.apply(names_);
   {
     const std::lock_guard lock(mutex_);
     const auto cached = std::ranges::find_if(plans_, [&](const CachedPlan& entry) {
-      return entry.sizes == sizes && std::ranges::equal(entry.inputs, inputs);
+      return entry.sizes == sizes && entry.shared_caches == shared_caches &&
+             std::ranges::equal(entry.inputs, inputs);
     });
     if (cached != plans_.end()) {
       plans_.splice(plans_.begin(), plans_, cached);
       return cached->plan;
     }
   }
+  std::vector<OutputPlacement> placements = placements_;
+  for (size_t i = 0; !shared_caches.empty() && i < graph_->outputs.size(); ++i)
+    placements.push_back(
+        {.order = axis_range(0, graph_->values[graph_->outputs[i].value].type.rank())});
+  for (const int64_t i : shared_caches) placements[caches_[i].output] = {.input = caches_[i].input};
   // Planned outside the lock, so that a new shape does not hold up other threads' runs.
   auto plan = std::make_shared<const Plan>(
-      make_plan(*graph_, inputs, placements_, DimBindings::inside(bindings), constants_));
+      make_plan(*graph_, inputs, placements, DimBindings::inside(bindings), constants_));
   std::shared_ptr<const Plan> evicted;  // freed outside the lock
   const std::lock_guard lock(mutex_);
-  plans_.push_front({.inputs = {inputs.begin(), inputs.end()}, .sizes = sizes, .plan = plan});
+  plans_.push_front({.inputs = {inputs.begin(), inputs.end()},
+                     .sizes = sizes,
+                     .shared_caches = shared_caches,
+                     .plan = plan});
   if (plans_.size() > kMaxCachedPlans) {
     evicted = std::move(plans_.back().plan);
     plans_.pop_back();
@@ -123,13 +133,25 @@ Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserve
     dense_inputs.push_back(mirror_on(device_, contiguous(input)));
     input_addresses.push_back(address_of(dense_inputs.back()));
   }
-  const std::shared_ptr<const Plan> plan = plan_for(layouts, bindings);
+  Tensors places(targets.begin(), targets.end());
+  Ints shared_caches;
+  for (size_t i = 0; !targets.empty() && i < caches_.size(); ++i) {
+    const Tensor& past = dense_inputs[caches_[i].input];
+    Tensor& place = places[caches_[i].output];
+    if (!place.defined() || !is_same_buffer(place, past)) continue;
+    if (past.rank() == 4 && bindings.apply(caches_[i].capacity) == past.dim(2)) {
+      shared_caches.push_back(static_cast<int64_t>(i));
+    } else {
+      place = {};
+    }
+  }
+  const std::shared_ptr<const Plan> plan = plan_for(layouts, bindings, shared_caches);
   for (const auto& [name, size] : plan->names) bindings.bind(name, size);
 
   Tensors outputs;
   Addresses output_addresses;
   for (const Layout& layout : plan->outputs) {
-    const Tensor target = targets.empty() ? Tensor() : targets[outputs.size()];
+    const Tensor target = places.empty() ? Tensor() : places[outputs.size()];
     const bool fits = target.defined() && &device_of(target) == &device_ &&
                       type_of(target) == layout.type() &&
                       have_same_elements(layout_of(target), layout);

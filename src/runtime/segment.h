@@ -5,6 +5,7 @@
 
 #include "core/function_ref.h"
 #include "core/locks.h"
+#include "runtime/caches.h"
 #include "runtime/steps.h"
 
 namespace upslope {
@@ -29,7 +30,8 @@ class Segment {
   void run(const Plan& plan, std::span<const Address> inputs, std::span<const Address> outputs,
            const StepObserver* observer) const;
   // The outputs are on the device. Adds the sizes that read_sizes nodes define to `bindings`. An
-  // output is written into its entry of `targets`, if it has one there with the right layout.
+  // output is written into its entry of `targets`, if it has one there with the right layout. A
+  // cache's target may be the buffer of its past. Only for a segment without placements.
   Tensors run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer,
               TensorSpan targets = {}) const;
   // Frees idle workspaces that recent runs had no use for. Call it once after each run of the whole
@@ -40,6 +42,7 @@ class Segment {
   struct CachedPlan {
     Layouts inputs;
     Shape sizes;  // the values of `names_`
+    Ints shared_caches;
     std::shared_ptr<const Plan> plan;
   };
 
@@ -49,6 +52,9 @@ class Segment {
     std::unique_ptr<Stream> stream;  // destroyed first, which waits for its work on the memory
   };
 
+  // `shared_caches` lists those of `caches_` whose output overwrites their input.
+  std::shared_ptr<const Plan> plan_for(std::span<const Layout> inputs, DimBindings& bindings,
+                                       const Ints& shared_caches) const;
   Workspace borrow_workspace(size_t bytes) const;
   void return_workspace(Workspace workspace, size_t needed_bytes) const;
 
@@ -56,7 +62,8 @@ class Segment {
   Device& device_;
   ConstantCache& constants_;
   std::vector<OutputPlacement> placements_;
-  Shape names_;  // the named sizes that a plan depends on
+  Shape names_;  // the sizes that a plan depends on
+  std::vector<CachePorts> caches_;
 
   mutable Mutex mutex_;
   mutable std::list<CachedPlan> plans_;  // the most recently used first

@@ -129,6 +129,21 @@ Regions place_outputs(LoadedModel& model, Dataset& dataset, std::span<const Layo
   return regions;
 }
 
+// None unless the model has key-value caches, and its outputs' sizes follow from these inputs'.
+Layouts outputs_of_decoder(const Executable& model, const TensorTypes& inputs) {
+  if (!model.has_caches()) return {};
+  const Graph& graph = model.graph();
+  DimBindings sizes = bind_sizes(graph, inputs);
+  Layouts layouts;
+  for (const GraphOutput& output : graph.outputs) {
+    const TensorType& type = graph.values[output.value].type;
+    const Shape shape = sizes.apply(type.shape);
+    if (!is_static(shape)) return {};
+    layouts.push_back(contiguous_layout(type.dtype, to_sizes(shape)));
+  }
+  return layouts;
+}
+
 // One run. It holds all that it needs, so the program may change or destroy its datasets meanwhile.
 struct Job {
   std::shared_ptr<LoadedModel> model;
@@ -139,9 +154,12 @@ struct Job {
   Site site;
   bool allocates = false;
   std::optional<Path> dump_folder;
-  // For a model whose output sizes depend on the data. It has no plan, and its outputs are placed
-  // after the run.
   TensorTypes types;
+  // For a model with key-value caches. It needs no plan here, since its lengths change with each
+  // run.
+  Layouts output_layouts;
+  // For a model whose output sizes depend on the data. It has no plan either, and its outputs are
+  // placed after the run.
   const aclmdlDataset* output_dataset = nullptr;
 
   void operator()() {
@@ -154,11 +172,15 @@ struct Job {
     }
     with_code(ACL_ERROR_RT_MODEL_EXECUTE, [&] {
       for (auto& [i, step] : aipp) inputs[i] = step(inputs[i], model->device_id);
-      plan && !dump_folder ? run_plan() : run_on_copies();
+      if (dump_folder || outputs.empty()) {
+        run_on_copies();
+      } else if (plan) {
+        run_on_regions(model->executable, *plan, inputs, outputs);
+      } else {
+        run_on_regions(model->executable, inputs, types, outputs, output_layouts);
+      }
     });
   }
-
-  void run_plan() const { run_on_regions(model->executable, *plan, inputs, outputs); }
 
   void run_on_copies() const {
     std::vector<Tensor> results;
@@ -174,7 +196,8 @@ struct Job {
     Layouts layouts;
     for (const Tensor& result : results) layouts.push_back(layout_of(result));
     const Regions regions =
-        plan ? outputs : place_outputs(*model, *get<Dataset>(output_dataset), layouts, allocates);
+        outputs.empty() ? place_outputs(*model, *get<Dataset>(output_dataset), layouts, allocates)
+                        : outputs;
     for (size_t i = 0; i < results.size(); ++i) regions[i].write(bytes_of(results[i]).data());
   }
 };
@@ -199,11 +222,12 @@ Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool
   const auto outputs = dataset_for(output, signature.outputs, "output");
   job.aipp = aipp_steps(*job.model, *inputs);
   const SmallVector<Ints, 3> shapes = input_shapes(signature, *inputs, job.aipp);
-  job.plan = with_code(ACL_ERROR_INVALID_PARAM, [&] {
+  with_code(ACL_ERROR_INVALID_PARAM, [&] {
     const Unlocked unlocked;
     for (const Ints& shape : shapes) check_sizes(shape);
     job.types = input_types(job.model->executable, shapes);
-    return job.model->executable.plan_for(job.types);
+    job.output_layouts = outputs_of_decoder(job.model->executable, job.types);
+    if (job.output_layouts.empty()) job.plan = job.model->executable.plan_for(job.types);
   });
 
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -212,6 +236,8 @@ Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool
                                    dims, device_id, "input"));
   }
   if (job.plan) job.outputs = place_outputs(*job.model, *outputs, job.plan->outputs, allocates);
+  if (!job.output_layouts.empty())
+    job.outputs = place_outputs(*job.model, *outputs, job.output_layouts, allocates);
   if (job.model->dump) job.dump_folder = job.model->dump->next_run();
   return job;
 }

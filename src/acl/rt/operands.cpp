@@ -53,4 +53,21 @@ void run_on_regions(const Executable& executable, const Plan& plan, const Region
   executable.run(plan, from, to);
 }
 
+void run_on_regions(const Executable& executable, const Regions& inputs, const TensorTypes& types,
+                    const Regions& outputs, const Layouts& layouts) {
+  const Unlocked unlocked;
+  const auto tensor_in = [](const Region& region, const Layout& layout) {
+    if (!region.is_on_gpu()) return borrow_tensor(region.address().host(), layout, nullptr);
+    // The caller's regions keep the storage alive.
+    return tensor_over({std::shared_ptr<void>(), region.allocation->on_gpu.get()}, layout,
+                       static_cast<int64_t>(region.offset()));
+  };
+  Tensors from;
+  Tensors to;
+  for (const auto& [dtype, shape] : types)
+    from.push_back(tensor_in(inputs[from.size()], contiguous_layout(dtype, to_sizes(shape))));
+  for (const Layout& layout : layouts) to.push_back(tensor_in(outputs[to.size()], layout));
+  executable.run(from, nullptr, to);
+}
+
 }  // namespace upslope::acl

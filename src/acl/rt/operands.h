@@ -16,5 +16,8 @@ Region locate_operand(const void* address, size_t size, aclDataType type, const 
 // Runs the plan with the lock released. An input may overlap an output.
 void run_on_regions(const Executable& executable, const Plan& plan, const Regions& inputs,
                     const Regions& outputs);
+// The same without a plan. A cache that has one region as its input and output grows in place.
+void run_on_regions(const Executable& executable, const Regions& inputs, const TensorTypes& types,
+                    const Regions& outputs, const Layouts& layouts);
 
 }  // namespace upslope::acl

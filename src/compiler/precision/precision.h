@@ -9,6 +9,9 @@
 //                 the input gets its scale as the model runs.
 //   int8          is the same, but each input has one scale and zero point, which calibration fixes
 //                 beforehand. That also lets activations stay 8-bit between convolutions.
+//   int4 and      store the weights of matmuls and embeddings in blocks (block_search.h), and round
+//   int8-weights  each group of a matmul's input to int8 as the model runs. Filters are stored as
+//                 int8, and their arithmetic stays float32.
 //
 // A quantized number q stands for (q - zero point) * scale. Weights have a scale for each output
 // channel, and a zero point of 0. ops/gemm/quantized.h has the arithmetic.
@@ -60,7 +63,7 @@ struct Int8Model {
   std::set<std::string> uncalibrated_layers;  // the GEMMs that fell back to dynamic quantization
 };
 
-// These four come between simplify and fuse.
+// These five come between simplify and fuse.
 Int8Model to_int8(const Graph& model, const Ranges& ranges, const BiasCorrections& corrections,
                   const FloatLayers& kept);
 // Quantizes matmuls only.
@@ -68,8 +71,15 @@ Graph to_dynamic_int8(const Graph& model, const FloatLayers& kept);
 // Stores each large embedding table as int8, with a scale for each row.
 Graph quantize_embeddings(const Graph& model, const FloatLayers& kept);
 Graph to_bfloat16(const Graph& model, const FloatLayers& kept);
+// `bits` is 4 or 8.
+Graph to_block_weights(const Graph& model, int64_t bits, const FloatLayers& kept);
 
-// These two come after fuse. The first stores packed weights and embedding tables as float16.
+// Whether a lookup's table, which may be undefined, is large enough to be worth quantizing.
+bool is_embedding(const Tensor& table);
+
+// These three come after fuse. The first stores the weights of convolutions as int8.
+Graph to_int8_filters(const Graph& model, const FloatLayers& kept);
+// Stores packed weights and embedding tables as float16.
 Graph to_float16_weights(const Graph& model, const FloatLayers& kept);
 // Rounds each node's result to float16 and back, to preview an NPU's float16 arithmetic.
 Graph round_results_to_float16(const Graph& model, const FloatLayers& kept);

@@ -14,12 +14,6 @@ namespace {
 constexpr int64_t kMinElements = 1 << 18;
 constexpr int64_t kMinRowLength = 32;
 
-bool is_embedding(const Tensor& table) {
-  return table.defined() && table.dtype() == DType::float32 && table.rank() == 2 &&
-         table.numel() >= kMinElements && table.size(1) >= kMinRowLength &&
-         all(isfinite(table)).item() != 0;
-}
-
 Graph quantize_tables(const Graph& graph, const FloatLayers& kept) {
   std::map<ValueId, std::pair<Tensor, Tensor>> tables;  // shared by the lookups in one table
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
@@ -39,6 +33,12 @@ Graph quantize_tables(const Graph& graph, const FloatLayers& kept) {
 }
 
 }  // namespace
+
+bool is_embedding(const Tensor& table) {
+  return table.defined() && table.dtype() == DType::float32 && table.rank() == 2 &&
+         table.numel() >= kMinElements && table.size(1) >= kMinRowLength &&
+         all(isfinite(table)).item() != 0;
+}
 
 Graph quantize_embeddings(const Graph& model, const FloatLayers& kept) {
   return for_each_graph(model, [&](const Graph& graph) { return quantize_tables(graph, kept); });

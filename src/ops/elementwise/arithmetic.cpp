@@ -76,16 +76,19 @@ Tensor square(const Tensor& x) {
   return elementwise(program, {x}, result_type({&x, 1}));
 }
 
-Tensor reciprocal(const Tensor& x) {
+const ProgramPtr& reciprocal_program() {
   static const auto program = make_program<1>("reciprocal", [](const Expr& v) { return 1 / v; });
-  return floating(program, {x});
+  return program;
 }
 
-Tensor rsqrt(const Tensor& x) {
+const ProgramPtr& rsqrt_program() {
   static const auto program =
       make_program<1>("rsqrt", [](const Expr& v) { return 1 / scalar::sqrt(v); });
-  return floating(program, {x});
+  return program;
 }
+
+Tensor reciprocal(const Tensor& x) { return floating(reciprocal_program(), {x}); }
+Tensor rsqrt(const Tensor& x) { return floating(rsqrt_program(), {x}); }
 
 Tensor add(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::add, {a, b}); }
 Tensor sub(const Tensor& a, const Tensor& b) { return numeric(ScalarOp::sub, {a, b}); }

@@ -15,6 +15,10 @@ Tensor elementwise(const ProgramPtr& program, TensorSpan inputs, DType compute, 
 // The same, with compute_type(dtype) as `compute`.
 Tensor elementwise(const ProgramPtr& program, TensorList inputs, DType dtype);
 
+// The programs of reciprocal() and rsqrt(), by which passes know them.
+const ProgramPtr& reciprocal_program();
+const ProgramPtr& rsqrt_program();
+
 // The attributes of a call that copies its input into row-major order.
 Attrs contiguous_copy_attrs(DType dtype);
 

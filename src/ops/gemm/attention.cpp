@@ -14,6 +14,7 @@
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/matmul.h"
+#include "ops/movement/movement.h"
 #include "ops/reduce/softmax.h"
 #include "upslope/ops.h"
 
@@ -22,15 +23,6 @@ namespace {
 
 // Queries, keys and values. The further inputs of the score program follow them.
 constexpr size_t kOwnInputs = 3;
-
-AttentionOptions options_of(const Attrs& attrs) {
-  AttentionOptions options{.scale = attrs.get<double>("scale"),
-                           .score = attrs.get<ProgramPtr>("score"),
-                           .zeroes_nan = attrs.integer("zeroes_nan") != 0};
-  if (attrs.has("causal_offset"))
-    options.causal_offset = product(attrs.get<Shape>("causal_offset"));
-  return options;
-}
 
 TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
   TensorTypes scored = kMatmulOp.shape_rule(inputs.first(2), {});
@@ -41,7 +33,7 @@ TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs& attrs) {
 }
 
 Tensors body(TensorSpan inputs, const Attrs& attrs) {
-  AttentionOptions options = options_of(attrs);
+  AttentionOptions options = attention_options(attrs);
   options.score_inputs = {inputs.begin() + kOwnInputs, inputs.end()};
   const Tensor weights =
       attention_weights(attention_scores(inputs[0], inputs[1], options), options);
@@ -49,7 +41,7 @@ Tensors body(TensorSpan inputs, const Attrs& attrs) {
 }
 
 AttentionProblem problem_of(const Attrs& attrs) {
-  const AttentionOptions options = options_of(attrs);
+  const AttentionOptions options = attention_options(attrs);
   AttentionProblem problem{
       .scale = options.scale, .score = options.score, .zeroes_nan = options.zeroes_nan};
   if (options.causal_offset) problem.causal_offset = options.causal_offset->number();
@@ -79,7 +71,7 @@ std::optional<SlicedCall> slice_rule(std::span<const TensorType> inputs, const A
   if (slice.axis != std::ssize(output) - 2 || queries[queries.size() - 2] != output[slice.axis])
     return std::nullopt;
   SlicedCall call{.attrs = attrs, .whole_inputs = {1, 2}};
-  if (const std::optional<Dim> offset = options_of(attrs).causal_offset)
+  if (const std::optional<Dim> offset = attention_options(attrs).causal_offset)
     call.attrs.set("causal_offset", Shape{*offset + slice.start});
   return call;
 }
@@ -118,7 +110,7 @@ TensorTypes gradient_rule(std::span<const TensorType> inputs, const Attrs&) {
 }
 
 Tensors gradient_body(TensorSpan inputs, const Attrs& attrs) {
-  AttentionOptions options = options_of(attrs);
+  AttentionOptions options = attention_options(attrs);
   options.score_inputs = {inputs.begin() + kOwnInputs, inputs.end() - 1};
   const auto transposed = [](const Tensor& x) { return transpose(x, -2, -1); };
   const Tensor weights =
@@ -164,10 +156,19 @@ const Op kAttentionOp{
 };
 static const OpRegistration kRegistration{&kAttentionOp};
 
+AttentionOptions attention_options(const Attrs& attrs) {
+  AttentionOptions options{.scale = attrs.get<double>("scale"),
+                           .score = attrs.get<ProgramPtr>("score"),
+                           .zeroes_nan = attrs.integer("zeroes_nan") != 0};
+  if (attrs.has("causal_offset"))
+    options.causal_offset = product(attrs.get<Shape>("causal_offset"));
+  return options;
+}
+
 bool has_fused_gradient(TensorSpan inputs, const Attrs& attrs) {
   const TensorSpan own = inputs.first(kOwnInputs);
   const TensorSpan masks = inputs.subspan(kOwnInputs);
-  const AttentionOptions options = options_of(attrs);
+  const AttentionOptions options = attention_options(attrs);
   const auto is_matrix = [&](const Tensor& x) {
     return x.rank() >= 2 && !is_empty(x) && x.dtype() == own[0].dtype();
   };
@@ -232,6 +233,23 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
               {"zeroes_nan", int64_t{options.zeroes_nan ? 1 : 0}}};
   if (options.causal_offset) attrs.set("causal_offset", Shape{*options.causal_offset});
   return call_one(kAttentionOp, inputs, attrs);
+}
+
+// The heads that share keys get an axis of their own, along which the keys and values broadcast.
+Tensor grouped_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                         AttentionOptions options) {
+  const Dim groups = keys.dim(1);
+  if (groups == queries.dim(1)) return attention(queries, keys, values, options);
+  const auto by_group = [&](const Tensor& x) {
+    if (x.rank() < 3) return x;
+    if (x.dim(-3) == 1) return unsqueeze(x, -3);
+    Shape shape = x.shape();
+    *(shape.end() - 3) = queries.dim(1);
+    return split_axis(expand(x, shape), x.rank() - 3, {groups, floor_div(queries.dim(1), groups)});
+  };
+  for (Tensor& mask : options.score_inputs) mask = by_group(mask);
+  return flatten(attention(by_group(queries), unsqueeze(keys, 2), unsqueeze(values, 2), options), 1,
+                 2);
 }
 
 }  // namespace upslope

@@ -17,9 +17,17 @@ struct AttentionOptions {
   bool zeroes_nan = false;           // a query that sees no key gives zeros, not NaN
 };
 
+// Those of a node of kAttentionOp, without the score's inputs.
+AttentionOptions attention_options(const Attrs& attrs);
+
 // Queries are [..., L, d], keys [..., d, S] and values [..., S, e]. The batch axes broadcast.
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options);
+
+// The same for [batch, heads, ...], where each head of keys and values serves a run of the queries'
+// heads. Nothing is repeated in memory.
+Tensor grouped_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                         AttentionOptions options);
 
 // Whether attention_gradients() serves an eager call of kAttentionOp. It does on the CPU, if the
 // scores are only masked and no mask needs a gradient.

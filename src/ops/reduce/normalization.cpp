@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "kernels/cpu/decoder/row_kernels.h"
 #include "kernels/cpu/reduce/normalize.h"
 #include "ops/conv/conv.h"
 #include "ops/creation.h"
@@ -170,8 +171,35 @@ std::optional<SlicedCall> layer_norm_slice_rule(std::span<const TensorType> inpu
   return SlicedCall{.attrs = attrs};
 }
 
+TensorTypes rms_norm_rule(std::span<const TensorType> inputs, const Attrs&) {
+  const TensorType& x = inputs[0];
+  if (x.rank() == 0 || !is_floating(x.dtype) || !may_be_equal(inputs[1].shape, {x.shape.back()}))
+    fail("rms_norm: a weight of {} does not fit {} {}", inputs[1].shape, x.dtype, x.shape);
+  return {x};
+}
+
 }  // namespace
 
+const Op kRmsNormOp{
+    .name = "rms_norm",
+    .min_inputs = 2,
+    .attributes = {"epsilon"},
+    .shape_rule = rms_norm_rule,
+    .body =
+        [](TensorSpan inputs, const Attrs& attrs) {
+          return Tensors{rms_norm_over(inputs[0], {-1}, inputs[1], attrs.get<double>("epsilon"),
+                                       inputs[0].dtype())};
+        },
+    .kernel =
+        [](const Operands& operands, const Attrs& attrs) {
+          return cpu::prepare_rms_norm(operands, attrs.get<double>("epsilon"));
+        },
+    .slice_rule =
+        [](std::span<const TensorType>, const Attrs& attrs, const Shape& output,
+           const AxisSlice& slice) {
+          return slice.axis + 1 < std::ssize(output) ? std::optional(SlicedCall{.attrs = attrs})
+                                                     : std::nullopt;
+        }};
 const Op kBatchNormOp{
     .name = "batch_norm", .min_inputs = 5, .body = batch_norm_body, .is_inlined = true};
 const Op kNormalizeOp{.name = "normalize",
@@ -195,7 +223,7 @@ const Op kLayerNormOp{
     .kernel = normalize_kernel,
     .output_order = normalize_order,
     .slice_rule = layer_norm_slice_rule};
-static const OpRegistration kRegistration{&kBatchNormOp, &kNormalizeOp, &kLayerNormOp};
+static const OpRegistration kRegistration{&kBatchNormOp, &kNormalizeOp, &kLayerNormOp, &kRmsNormOp};
 
 Ints normalized_axes(const Attrs& attrs, int64_t rank) {
   return wrap_axes("layer_norm", attrs.integers("axes"), rank);

@@ -10,6 +10,9 @@ namespace upslope {
 extern const Op kLayerNormOp;
 // The same, and it also gives the mean and the variance, which have no gradient.
 extern const Op kNormalizeOp;
+// Over the last axis. Inputs: x, and a vector of weights. Attribute: epsilon. Only the compiler
+// makes it, so it has no gradient.
+extern const Op kRmsNormOp;
 
 // Batch norm as at inference. The last four tensors have an entry for each channel (axis 1).
 Tensor batch_norm_with(const Tensor& x, const Tensor& weight, const Tensor& bias,

@@ -7,6 +7,7 @@
 #include "graph/control_flow.h"
 #include "ops/creation.h"
 #include "ops/gemm/dot_product_attention.h"
+#include "ops/gemm/rotary.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
@@ -38,24 +39,6 @@ void add_masks(const Node& node, AttentionOptions& options, Dim queries, Dim key
     add_mask(options, le(ahead, right));
 }
 
-// Each head of keys and values serves several heads of queries. Those get an axis of their own, so
-// that the keys and values broadcast along it and need no copies.
-Tensor grouped_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
-                         AttentionOptions options) {
-  const Dim groups = keys.dim(1);
-  if (groups == queries.dim(1)) return attention(queries, keys, values, options);
-  const auto by_group = [&](const Tensor& x) {
-    if (x.rank() < 3) return x;
-    if (x.dim(-3) == 1) return unsqueeze(x, -3);
-    Shape shape = x.shape();
-    *(shape.end() - 3) = queries.dim(1);
-    return split_axis(expand(x, shape), x.rank() - 3, {groups, floor_div(queries.dim(1), groups)});
-  };
-  for (Tensor& mask : options.score_inputs) mask = by_group(mask);
-  return flatten(attention(by_group(queries), unsqueeze(keys, 2), unsqueeze(values, 2), options), 1,
-                 2);
-}
-
 Outputs lower_attention(const Node& node) {
   node.ignore({"softmax_precision", "q_num_heads", "kv_num_heads"});  // it is float32 at least
   const bool is_merged = node.input(0).rank() == 3;
@@ -75,10 +58,7 @@ Outputs lower_attention(const Node& node) {
       .scale = node.has("scale") ? node.real("scale") : 1 / std::sqrt(queries.size(3)),
       .zeroes_nan = true};
   const AttentionOptions plain = options;
-  if (const double cap = node.real("softcap", 0); cap > 0) {
-    options.score = make_program<1>(
-        "softcap", [cap](const Expr& score) { return scalar::tanh(score / cap) * cap; });
-  }
+  options.score = softcap_program(node.real("softcap", 0));
   const AttentionOptions capped = options;
   add_masks(node, options, queries.dim(2), keys.dim(2), past);
 
@@ -104,12 +84,17 @@ Tensor lower_rotary_embedding(const Node& node) {
   const int64_t stated = node.integer("rotary_embedding_dim", 0);
   const Dim width = stated > 0 ? stated : x.dim(3);
   if (width.is_number() && width.number() % 2 != 0) fail("the width {} is odd", width);
+  // Without positions, the tables have a row for each token.
   const auto table = [&](size_t index) {
-    const Tensor rows =
-        node.has_input(3) ? index_select(node.input(index), 0, node.input(3)) : node.input(index);
-    return narrow(rows, -1, 0, floor_div(width, 2));
+    return narrow(flatten(node.input(index), 0, -2), 1, 0, floor_div(width, 2));
   };
-  const Tensor rotated = rotate_pairs(x, table(1), table(2), node.flag("interleaved"));
+  Shape tokens = node.input(1).shape();
+  if (tokens.size() != (node.has_input(3) ? 2 : 3)) fail("the table {} has the wrong rank", tokens);
+  tokens.pop_back();
+  const Tensor positions =
+      node.has_input(3) ? node.input(3) : reshape(arange(product(tokens)), tokens);
+  const Tensor rotated =
+      rotary_embedding(x, table(1), table(2), positions, node.flag("interleaved"));
   return given.rank() == 3 ? merge_heads(rotated) : rotated;
 }
 
@@ -157,19 +142,10 @@ Outputs lower_linear_attention(const Node& node) {
 
 }  // namespace
 
-Tensor rotate_pairs(const Tensor& x, const Tensor& cosines, const Tensor& sines,
-                    bool is_interleaved) {
-  const Dim width = 2 * cosines.dim(-1);
-  const int64_t pair_axis = is_interleaved ? 4 : 3;
-  const Tensor pairs =
-      split_axis(narrow(x, 3, 0, width), 3, is_interleaved ? Shape{-1, 2} : Shape{2, -1});
-  const Tensor real = select(pairs, pair_axis, 0);
-  const Tensor imaginary = select(pairs, pair_axis, 1);
-  const Tensor cosine = unsqueeze(cosines, 1);
-  const Tensor sine = unsqueeze(sines, 1);
-  const Tensor rotated = flatten(
-      stack({cosine * real - sine * imaginary, sine * real + cosine * imaginary}, pair_axis), 3);
-  return width == x.dim(3) ? rotated : cat({rotated, narrow(x, 3, width, x.dim(3) - width)}, 3);
+ProgramPtr softcap_program(double cap) {
+  if (!(cap > 0)) return identity_program();
+  return make_program<1>("softcap",
+                         [cap](const Expr& score) { return scalar::tanh(score / cap) * cap; });
 }
 
 Tensor split_heads(const Tensor& x, Dim heads) {

@@ -30,6 +30,7 @@ constexpr std::pair<const char*, void (*)(Lowerings&)> kFamilies[] = {
     {"Signals", add_signal_lowerings},
     {"ONNX Runtime's own", add_microsoft_lowerings},
     {"ONNX Runtime's own, quantised", add_microsoft_quantized_lowerings},
+    {"ONNX Runtime's own, quantised in blocks", add_block_quantized_lowerings},
 };
 
 // These store their weights in blocks of 4, 8 or 16 channels, and the file does not say which.

@@ -18,6 +18,7 @@ using Lowerings = std::map<std::string, Lowering>;
 void add_activation_lowerings(Lowerings& table);
 void add_elementwise_lowerings(Lowerings& table);
 void add_attention_lowerings(Lowerings& table);
+void add_block_quantized_lowerings(Lowerings& table);
 void add_container_lowerings(Lowerings& table);
 void add_cast_lowerings(Lowerings& table);
 void add_control_lowerings(Lowerings& table);

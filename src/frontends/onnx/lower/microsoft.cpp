@@ -7,6 +7,7 @@
 #include "frontends/onnx/lower/shared.h"
 #include "ops/creation.h"
 #include "ops/gemm/attention.h"
+#include "ops/gemm/rotary.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/normalization.h"
 #include "upslope/ops.h"
@@ -172,10 +173,9 @@ Tensor lower_microsoft_rotary(const Node& node) {
                        : given;
   Tensor positions = node.input(1);
   if (positions.rank() < 2) positions = unsqueeze(node.scalar_input(1) + arange(x.dim(2)), 0);
-  const auto table = [&](size_t index) {
-    return narrow(index_select(node.input(index), 0, positions), -1, 0, pairs);
-  };
-  const Tensor rotated = rotate_pairs(x, table(2), table(3), node.flag("interleaved"));
+  const auto table = [&](size_t index) { return narrow(node.input(index), -1, 0, pairs); };
+  const Tensor rotated =
+      rotary_embedding(x, table(2), table(3), positions, node.flag("interleaved"));
   return given.rank() == 3 ? merge_heads(rotated) : rotated;
 }
 
@@ -228,6 +228,7 @@ void add_microsoft_lowerings(Lowerings& table) {
   add("FusedGemm", one_output(lower_fused_gemm));
   add("FusedMatMul", one_output(lower_fused_matmul));
   add("Gelu", one_output([](const Node& node) { return gelu(node.input(0)); }));
+  add("GroupQueryAttention", lower_group_query_attention);
   add("MultiHeadAttention", lower_multi_head_attention);
   add("QAttention", lower_quantized_attention);
   add("QEmbedLayerNormalization", [](const Node& node) { return lower_embed_norm(node, true); });

@@ -22,11 +22,23 @@ namespace {
 
 Tensor as_float32(const Tensor& x) { return cast(x, DType::float32); }
 
+void check_blocks(const Tensor& factors, const Tensor& x, int64_t axis, int64_t block) {
+  Shape blocks = x.shape();
+  Dim& count = blocks[wrap_axis("quantize", axis, x.rank())];
+  count = ceil_div(count, block);
+  if (!may_be_equal(factors.shape(), blocks))
+    fail("the scales or zero points are {}, but blocks of {} need {}", factors.shape(), block,
+         blocks);
+}
+
 // Shapes a scale or a zero point to broadcast against x. It may have one entry for the whole
 // tensor, one for each index along the axis, or one for each block of indices there.
 Tensor broadcastable(const Tensor& values, const Tensor& x, int64_t axis, int64_t block = 0) {
   if (!values.defined()) return 0;
-  if (block > 0) return narrow(repeat_each(values, axis, block), axis, 0, x.dim(axis));
+  if (block > 0) {
+    check_blocks(values, x, axis, block);
+    return index_select(values, axis, floor_divide(arange(x.dim(axis)), block));
+  }
   if (product(values.shape()) == 1) return reshape(values, {});
   return values.rank() > 1 ? values
                            : along_axis(values, wrap_axis("quantize", axis, x.rank()), x.rank());
@@ -46,6 +58,26 @@ Tensor as_graph_constant(const Tensor& x) {
 Tensor parameter_of(const Node& node, size_t index) {
   return broadcastable(node.optional_input(index), node.input(0), node.integer("axis", 1),
                        node.integer("block_size", 0));
+}
+
+// A matrix of weights in blocks stays packed, for the compiler to join to the node that reads it.
+// Undefined for anything else.
+Tensor dequantize_packed(const Node& node) {
+  const int64_t block = node.integer("block_size", 0);
+  const Tensor x = node.input(0);
+  if (block <= 0 || x.rank() != 2) return {};
+  const int64_t axis = node.axis(1, 2);
+  const auto by_channel = [&](size_t index) -> Tensor {
+    if (!node.has_input(index)) return 0;
+    if (index > 0) check_blocks(node.input(index), x, axis, block);
+    return movedim(GraphBuilder::known_value(node.input(index)), axis, 1);
+  };
+  const NarrowType* type = find_narrow_type(node.operand(0).narrow_type);
+  std::optional<BlockWeights> weights = as_block_weights(
+      {by_channel(0), by_channel(1), by_channel(2)}, type != nullptr ? type->bits : 8, block);
+  if (!weights) return {};
+  weights->codes = as_graph_constant(weights->codes);
+  return movedim(block_rows(*weights), 1, axis);
 }
 
 // The code of QuantizeLinear's result type.
@@ -143,9 +175,10 @@ Outputs lower_quantize(const Node& node) {
 }
 
 Tensor lower_dequantize(const Node& node) {
-  const Tensor scale = parameter_of(node, 1);
-  return dequantize(as_graph_constant(node.input(0)), scale, parameter_of(node, 2),
-                    node.dtype("output_dtype", floating_type(scale.dtype())));
+  const DType dtype = node.dtype("output_dtype", floating_type(node.input(1).dtype()));
+  if (const Tensor rows = dequantize_packed(node); rows.defined()) return cast(rows, dtype);
+  return dequantize(as_graph_constant(node.input(0)), parameter_of(node, 1), parameter_of(node, 2),
+                    dtype);
 }
 
 Tensor saturating_cast(const Tensor& x, DType dtype) {

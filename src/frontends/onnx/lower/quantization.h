@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frontends/onnx/lower/lowerings.h"
+#include "ops/gemm/block_weights.h"
 
 namespace upslope::onnx {
 
@@ -15,6 +16,11 @@ struct Quantized {
 
 // As float32. A scale or a zero point that is a vector lies along `axis`.
 Tensor dequantized(const Quantized& x, int64_t axis = -1);
+
+// Packs [channels, K] codes of that many bits, whose scales are [channels, blocks]. Nothing unless
+// they are constants, in blocks that the kernels take.
+std::optional<BlockWeights> as_block_weights(const Quantized& weights, int64_t bits,
+                                             int64_t block_size);
 
 // As uint8, with the scale and the zero point that fit x's range.
 Quantized quantize_dynamically(const Tensor& x);

@@ -69,10 +69,11 @@ Tensor lower_slice(const Node& node, Tensor x, int64_t moved_in);
 // For com.microsoft.DynamicQuantizeLSTM.
 Lowering dynamically_quantized_lstm();
 
-// Rotates the first pairs of each head of x, which is [batch, heads, length, width]. The tables are
-// [batch, length, pairs]. A pair is two neighbours if interleaved, or else one from each half.
-Tensor rotate_pairs(const Tensor& x, const Tensor& cosines, const Tensor& sines,
-                    bool is_interleaved);
+// For com.microsoft.GroupQueryAttention.
+Outputs lower_group_query_attention(const Node& node);
+
+// The score program that keeps scores within `cap` of 0. The identity unless that is positive.
+ProgramPtr softcap_program(double cap);
 
 // [batch, length, heads * width] to [batch, heads, length, width], and back.
 Tensor split_heads(const Tensor& x, Dim heads);

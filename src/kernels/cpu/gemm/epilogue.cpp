@@ -8,12 +8,7 @@ namespace upslope::cpu {
 namespace {
 
 constexpr size_t kBiasInput = 2;
-static_assert(kBiasInput == kQuantizedBias);
-
-// The index, among a kernel's inputs, of its program's input 1. Input 0 is the GEMM's result.
-size_t first_program_input(bool is_quantized) {
-  return is_quantized ? size_t{kQuantizedInputs} : kBiasInput + 1;
-}
+static_assert(kBiasInput == kQuantizedBias && kBiasInput == kBlockBias);
 
 int64_t bytes_of(DType dtype) { return static_cast<int64_t>(item_size(dtype)); }
 
@@ -49,10 +44,11 @@ Epilogue::Epilogue(ProgramPtr program, const TiledProblem& problem, const Operan
   dtypes_.push_back(staged_type(output));
   if (!program_) return;
 
+  first_program_input_ = inputs.size() + 1 - program_->input_count();
   for (size_t index = kBiasInput; index < inputs.size(); ++index) {
     const Layout& input = inputs[index];
-    if (index < first_program_input(problem.is_quantized)) {
-      staging.make_contiguous(index, input, staged_type(input));
+    if (index < first_program_input_) {
+      staging.make_contiguous(index, input, index == kBiasInput ? staged_type(input) : input.dtype);
       continue;
     }
     const std::optional<Tile> matrix = as_matrix(broadcast_layout(input, output.sizes), order);
@@ -122,7 +118,7 @@ EpilogueOperands Epilogue::bind(const Launch& launch) const {
   EpilogueOperands operands{.matrices = matrices_};
   operands.matrices[0].data = launch.outputs[0].host();
   for (size_t i = 1; i < matrices_.size(); ++i)
-    operands.matrices[i].data = launch.inputs[first_program_input(is_quantized()) + i - 1].host();
+    operands.matrices[i].data = launch.inputs[first_program_input_ + i - 1].host();
   if (program_) operands.bias = launch.inputs[kBiasInput].host();
   if (is_quantized()) {
     operands.weight_scales = launch.inputs[kQuantizedScales].host<float>();

@@ -65,7 +65,8 @@ class Epilogue {
   bool fits_dequantization(const AffineForm& form, DType quantized_input) const;
 
   ProgramPtr program_;
-  Tiles matrices_;  // without addresses
+  size_t first_program_input_ = 0;  // where the program's input 1 is among the kernel's
+  Tiles matrices_;                  // without addresses
   DTypes dtypes_;
   AffineForm form_{.gain = 1};          // the program; or the identity, if there is an evaluator
   std::optional<Evaluator> evaluator_;  // for a program with no form that fits

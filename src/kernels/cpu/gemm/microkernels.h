@@ -36,12 +36,15 @@ struct TileOutput {
   }
 };
 
+struct BlockScales;
+
 // Some columns of the weights, over one K block. Strides are in bytes.
 struct WeightStrip {
   const std::byte* data = nullptr;
   int64_t panels = 0;  // none if the weights are not packed
   int64_t panel_stride = 0;
-  int64_t k_stride = 0;  // TileOp::gemm's microkernels assume one row of a panel
+  int64_t k_stride = 0;                 // TileOp::gemm's microkernels assume one row of a panel
+  const BlockScales* scales = nullptr;  // only for block-quantized weights (block_loops.h)
 };
 
 // Rows of a matrix that will soon be needed, to prefetch. The stride and the length are in bytes.

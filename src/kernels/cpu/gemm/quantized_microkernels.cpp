@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "kernels/cpu/gemm/quantized_loops.h"
 
@@ -18,12 +17,6 @@ namespace upslope::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kColumns = kLanes<int32_t>;  // in one vector
-
-HWY_INLINE Int32s splat_word(const int32_t* unaligned) {
-  int32_t word = 0;
-  std::memcpy(&word, reinterpret_cast<const std::byte*>(unaligned), sizeof(word));
-  return splat(word);
-}
 
 // The microkernel. A depthwise filter has one weight for each tap and column, widened to a word, so
 // the same loop serves it, with each column's own input byte in place of a broadcast word.

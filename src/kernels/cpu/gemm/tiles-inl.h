@@ -135,6 +135,47 @@ struct Accumulators {
   }
 };
 
+// The general case, kept out of line: a tile whose last vector is only partly inside the output.
+template <typename T>
+HWY_NOINLINE void write_ragged_tile(const T* sums, int rows, int vectors, const TileOutput& given) {
+  const TileOutput to = given;  // a copy, so that the compiler knows that no store changes it
+  // Without a clamp the bounds are infinite, which an integer type cannot hold.
+  const Vector<T> low = splat<T>(to.clamps ? to.low : 0);
+  const Vector<T> high = splat<T>(to.clamps ? to.high : 0);
+  for_each_vector<T>(to.columns, [&](int64_t column, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+    for (int row = 0; row < rows; ++row) {
+      Vector<T> value = load(sums + row * vectors * kLanes<T> + column);
+      if (to.base != nullptr) {
+        value = hn::Add(value, load_first(at<T>(to.base, row * to.base_stride) + column, lanes));
+      }
+      if (to.residual != nullptr) {
+        const T* residual = at<T>(to.residual, row * to.residual_stride);
+        value = hn::Add(value, load_first(residual + column, lanes));
+      }
+      if (to.clamps) value = at_most(at_least(value, low), high);
+      store_first(value, reinterpret_cast<T*>(to.out + row * to.out_stride) + column, lanes);
+    }
+  });
+}
+
+template <typename T, int Rows, int Vectors>
+HWY_INLINE void write_tile(Accumulators<T, Rows, Vectors>& sums, const TileOutput& to) {
+  if (to.columns != Vectors * kLanes<T>) {
+    T spilled[Rows * Vectors * kLanes<T>];
+    sums.store_at(reinterpret_cast<std::byte*>(spilled), sizeof(spilled) / Rows);
+    return write_ragged_tile<T>(spilled, Rows, Vectors, to);
+  }
+  sums.add(to.base, to.base_stride);
+  sums.add(to.residual, to.residual_stride);
+  if (to.clamps) {
+    const Vector<T> low = splat<T>(to.low);
+    const Vector<T> high = splat<T>(to.high);
+    sums.for_each([&](Vector<T>& sum, int, int64_t)
+                      HWY_ATTR { sum = at_most(at_least(sum, low), high); });
+  }
+  sums.store_at(to.out, to.out_stride);
+}
+
 // Applies a TileOutput to one vector at a time, for float32 loops that have no rectangular tile of
 // accumulators. Its `base` must be a bias, which the caller adds.
 class RowWriter {

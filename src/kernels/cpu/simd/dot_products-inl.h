@@ -22,12 +22,20 @@
 #include <sys/auxv.h>
 #endif
 
+#include <cstring>
+
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 
 using Int32s = Vector<int32_t>;
+
+HWY_INLINE Int32s splat_word(const void* unaligned) {
+  int32_t word = 0;
+  std::memcpy(&word, unaligned, sizeof(word));
+  return splat(word);
+}
 
 // Portable, and exact for any weights: the bytes are widened before they are multiplied.
 struct Int8Dot {
