@@ -90,7 +90,7 @@ class Session::State {
     for (const auto& [name, tensor] : feed) inputs[input_index(graph_, name)] = tensor;
     std::vector<Held> next = state_for(inputs);
     const Variants::Result result =
-        executable_ ? run_derived(inputs, next) : model_->run(named(inputs));
+        executable_ ? run_derived(std::move(inputs), next) : model_->run(named(inputs));
 
     const Graph& ran = result.variant->graph();
     for (size_t i = caches_.size(); i < links_.size(); ++i) {

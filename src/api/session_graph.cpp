@@ -9,9 +9,24 @@
 #include "ops/creation.h"
 #include "ops/gemm/kv_cache.h"
 #include "ops/movement/movement.h"
+#include "ops/movement/views.h"
 #include "upslope/ops.h"
 
 namespace upslope {
+namespace {
+
+// What lies past the length is never read. It is there so that the mask's shape does not change.
+Tensor padded_mask(const Tensor& mask, Dim length, Dim capacity) {
+  if (mask.rank() == 0 || mask.dim(-1) == 1) return mask;
+  Shape shape = mask.shape();
+  shape.back() = length;
+  const Tensor whole = expand(mask, shape);
+  shape.back() = capacity;
+  return insert(repeated(0, shape, mask.dtype()), whole, Shape(shape.size(), 0),
+                Shape(shape.size(), 1));
+}
+
+}  // namespace
 
 // A file may declare any types for a node, so they are checked against its shape rule.
 bool can_rewrite_for_sessions(const Graph& graph) {
@@ -67,28 +82,32 @@ Graph with_cache_buffers(Graph graph, std::span<const CachePorts> caches, bool u
     graph.values.push_back(std::move(length));
   }
   std::map<std::pair<ValueId, int64_t>, Tensor> padded_masks;
+  // Nodes that shared a body share the new one, which saves several megabytes.
+  std::map<const Graph*, std::pair<Node, TensorType>> first_with_body;
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     Tensors inputs = values.of(node.inputs);
-    if (node.op == &kExtendCacheOp)
-      return Tensors{
-          extend_cache(inputs[0], cast(inputs[1], inputs[0].dtype()), inputs[2], capacity)};
-    if (node.op != &kCachedAttentionOp || inputs[kCachedKeys].dim(2) != capacity)
-      return std::nullopt;
-    const Dim length = graph.values[node.inputs[kCachedKeys]].type.shape[2];
-    for (size_t i = kCachedInputs; i < inputs.size(); ++i) {
-      if (inputs[i].rank() == 0 || inputs[i].dim(-1) == 1) continue;
-      Tensor& padded = padded_masks[{node.inputs[i], DimCode::of(length)}];
-      Shape shape = inputs[i].shape();
-      shape.back() = length;
-      Shape whole = shape;
-      whole.back() = capacity;
-      if (!padded.defined()) {
-        padded = insert(repeated(0, whole, inputs[i].dtype()), expand(inputs[i], shape),
-                        Shape(shape.size(), 0), Shape(shape.size(), 1));
+    Attrs attrs = node.attrs;
+    if (node.op == &kExtendCacheOp) {
+      inputs[1] = cast(inputs[1], inputs[0].dtype());
+      attrs.set("capacity", Shape{capacity});
+    } else if (node.op == &kCachedAttentionOp && inputs[kCachedKeys].dim(2) == capacity) {
+      const Dim length = graph.values[node.inputs[kCachedKeys]].type.shape[2];
+      for (size_t i = kCachedInputs; i < inputs.size(); ++i) {
+        Tensor& padded = padded_masks[{node.inputs[i], DimCode::of(length)}];
+        if (!padded.defined()) padded = padded_mask(inputs[i], length, capacity);
+        inputs[i] = padded;
       }
-      inputs[i] = padded;
+    } else {
+      return std::nullopt;
     }
-    return call(*node.op, inputs, node.attrs);
+    if (const auto first = first_with_body.find(node.body.get()); first != first_with_body.end()) {
+      Node copy = first->second.first;
+      copy.name = node.name;
+      return values.builder().append(std::move(copy), inputs, {&first->second.second, 1});
+    }
+    const Tensor result = call_one(*node.op, inputs, attrs);
+    first_with_body[node.body.get()] = {values.builder().graph().nodes.back(), type_of(result)};
+    return Tensors{result};
   });
 }
 
@@ -102,7 +121,7 @@ Graph with_last_positions(const Graph& graph, const std::set<std::string>& outpu
       rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
         if (node.outputs.size() != 1 || !cut.contains(node.outputs[0])) return std::nullopt;
         const Tensor whole = keep_node(graph, node, values.of(node.inputs))[0];
-        return Tensors{narrow(whole, 1, whole.dim(1) - 1, 1)};
+        return Tensors{crop(whole, {0, whole.dim(1) - 1, 0}, {whole.dim(0), 1, whole.dim(2)})};
       }));
 }
 

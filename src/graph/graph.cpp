@@ -20,6 +20,14 @@ bool can_define_sizes(const Node& node) {
   return node.op == &kReadSizesOp || is_control_flow(node);
 }
 
+bool has_custom_nodes(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.op == &kCustomOp || std::ranges::any_of(node.bodies(), [](const Graph* body) {
+             return has_custom_nodes(*body);
+           });
+  });
+}
+
 }  // namespace
 
 SmallVector<const Graph*, 2> Node::bodies() const {
@@ -61,6 +69,7 @@ void remove_unused(Graph& graph) {
   for (const ValueId input : graph.inputs) is_used[input] = true;
   for (const GraphOutput& output : graph.outputs) is_used[output.value] = true;
   std::vector<Node> nodes;
+  nodes.reserve(graph.nodes.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (node->op != &kCheckOp &&
         std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return is_used[id]; }) &&
@@ -94,7 +103,7 @@ void bind_custom_operators(Graph& graph, const CustomOperators& operators) {
   for (Node& node : graph.nodes) {
     if (node.op == &kCustomOp) bind_custom_operator(node.attrs, operators);
     for (std::shared_ptr<const Graph>* body : {&node.body, &node.else_body}) {
-      if (!*body) continue;
+      if (!*body || !has_custom_nodes(**body)) continue;
       auto bound = std::make_shared<Graph>(**body);
       bind_custom_operators(*bound, operators);
       *body = std::move(bound);

@@ -240,6 +240,19 @@ class OmReader {
          stored.name()->str());
   }
 
+  // Composites may share a body. That takes no more memory, but each may be planned, so each is
+  // charged a part of its cost.
+  std::shared_ptr<const Graph> shared_body(const om::Graph& stored, Nesting nesting) {
+    constexpr size_t kRepeatsForOne = 64;
+    auto& [body, cost] = bodies_[{&stored, nesting.depth}];
+    spend(cost / kRepeatsForOne);
+    if (body) return body;
+    const size_t before = bytes_left_;
+    body = std::make_shared<Graph>(graph_from(stored, nesting));
+    cost = before - bytes_left_;
+    return body;
+  }
+
   void read_bodies(const om::Node& stored, Nesting nesting, Node& node) {
     const bool is_if = node.op == &kIfOp;
     require((stored.else_body() != nullptr) == is_if, "an else-branch is missing or misplaced");
@@ -252,7 +265,9 @@ class OmReader {
       return;
     }
     const Nesting inner{.depth = nesting.depth + 1, .is_in_composite = !is_control_flow(node)};
-    node.body = std::make_shared<Graph>(graph_from(*stored.body(), inner));
+    node.body = inner.is_in_composite && !nesting.is_in_composite
+                    ? shared_body(*stored.body(), inner)
+                    : std::make_shared<Graph>(graph_from(*stored.body(), inner));
     if (is_if) node.else_body = std::make_shared<Graph>(graph_from(*stored.else_body(), inner));
     for (const Graph* body : node.bodies()) {
       // A branch does not take the condition.
@@ -293,6 +308,7 @@ class OmReader {
     spend(sizeof(Graph) + stored.values()->size() * sizeof(Value) +
           stored.nodes()->size() * sizeof(Node));
     Graph graph;
+    graph.nodes.reserve(stored.nodes()->size());
     std::vector<bool> is_defined;
     for (const om::Value* value : *stored.values()) {
       graph.values.push_back(value_from(*value));
@@ -324,6 +340,9 @@ class OmReader {
   const om::Model& model_;
   SharedBytes weights_;
   std::vector<std::shared_ptr<Storage>> blobs_;
+  // By where they are stored and their depth, each with what it took from the budget.
+  std::map<std::pair<const om::Graph*, int>, std::pair<std::shared_ptr<const Graph>, size_t>>
+      bodies_;
   size_t bytes_left_;
   int64_t node_count_ = 0;
   std::vector<Dim> expressions_;

@@ -139,6 +139,21 @@ class OmWriter {
                           real != nullptr ? *real : 0, stored_text, stored_sizes, stored_program);
   }
 
+  // A model's layers repeat the same few composites, so equal bodies are stored once. To compare
+  // them, each is first written to a buffer of its own.
+  Offset<om::Graph> add_composite_body(const Graph& body) {
+    if (std::exchange(is_in_composite_, true)) return add_graph(body);
+    flatbuffers::FlatBufferBuilder alone;
+    buffer_.Swap(alone);
+    add_graph(body);
+    buffer_.Swap(alone);
+    Offset<om::Graph>& stored = bodies_[std::string(
+        reinterpret_cast<const char*>(alone.GetCurrentBufferPointer()), alone.GetSize())];
+    if (stored.IsNull()) stored = add_graph(body);
+    is_in_composite_ = false;
+    return stored;
+  }
+
   Offset<om::Node> add_node(const Node& node) {
     if (std::ranges::count(kOmFeatures, node.op_name) > 0) features_.insert(node.op_name);
     const auto op = add_text(node.op_name);
@@ -147,7 +162,10 @@ class OmWriter {
                                 [&](const Attr& attr) { return add_attr(attr); });
     const auto inputs = buffer_.CreateVector(node.inputs);
     const auto outputs = buffer_.CreateVector(node.outputs);
-    const auto body = node.body ? add_graph(*node.body) : 0;
+    const bool is_composite = node.body && !is_control_flow(node);
+    const auto body = is_composite ? add_composite_body(*node.body)
+                      : node.body  ? add_graph(*node.body)
+                                   : 0;
     const auto else_body = node.else_body ? add_graph(*node.else_body) : 0;
     return om::CreateNode(buffer_, op, name, attrs, inputs, outputs, body, else_body);
   }
@@ -174,6 +192,8 @@ class OmWriter {
   std::vector<Tensor> weights_;  // the data of each blob
   std::unordered_map<uint64_t, int> blob_of_checksum_;
   uint64_t weights_bytes_ = 0;
+  std::unordered_map<std::string, Offset<om::Graph>> bodies_;  // of composites, by their bytes
+  bool is_in_composite_ = false;
   std::set<std::string> features_;  // those that the file requires
 };
 

@@ -112,6 +112,7 @@ size_t move_prelude_first(Graph& graph) {
     for (const ValueId id : nodes[i].inputs) is_needed[id] = is_needed[id] || is_in_prelude[i];
   }
   std::vector<Node> ordered;
+  ordered.reserve(nodes.size());
   for (const bool wanted : {true, false}) {
     for (size_t i = 0; i < nodes.size(); ++i) {
       if (is_in_prelude[i] == wanted) ordered.push_back(std::move(nodes[i]));

@@ -163,6 +163,7 @@ bool Schedule::needs_no_cut() const { return std::ranges::all_of(stages_, &Stage
 Graph Schedule::extract_segment(Stage& stage, const std::vector<size_t>& last_reader,
                                 const std::vector<const Node*>& converters) const {
   Graph part;
+  part.nodes.reserve(stage.nodes.size());
   std::unordered_map<ValueId, ValueId> new_ids;
   const auto renumber = [&](ValueId id, bool is_read) {
     const auto [entry, is_new] = new_ids.try_emplace(id, part.values.size());

@@ -18,26 +18,51 @@ namespace {
 
 using Floats = Vector<float>;
 constexpr int64_t kColumns = kLanes<float>;  // in one vector
-// One row streams its weights from memory. This is far enough ahead to hide the wait for them.
-constexpr int64_t kPrefetchBytes = 2048;
 
-// The scales or zero points of one block, for one vector of a strip's columns.
-HWY_INLINE Floats load_factors(const BlockFactors& factors, int64_t blocks, int64_t block,
-                               int64_t vector) {
-  const int64_t column = vector * kColumns;
-  const int64_t index =
-      (column / kPanelWidth * blocks + block) * kPanelWidth + column % kPanelWidth;
-  const std::byte* const from = factors.data + index * factors.item_bytes;
-  __builtin_prefetch(from + kPrefetchBytes / 4);
-  if (factors.item_bytes == sizeof(float)) return load(at<float>(from, 0));
-  const auto halves = hn::LoadU(hn::Rebind<uint16_t, Tag<float>>(), at<uint16_t>(from, 0));
-  return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(hn::PromoteTo(Tag<uint32_t>(), halves)));
-}
+// One row streams its weights from memory. Prefetching this far ahead hides the wait for them.
+constexpr int64_t kCodesAhead = 3072;
+constexpr int64_t kFactorsAhead = 512;
 
-HWY_INLINE Floats load_zero_points(const BlockScales& of, int64_t block, int64_t vector) {
-  if (of.zero_points.data == nullptr) return splat(of.zero_point);
-  return load_factors(of.zero_points, of.blocks, block, vector);
-}
+// The scales or zero points of a vector of columns, a block at a time.
+class FactorReader {
+ public:
+  FactorReader() = default;
+  HWY_INLINE FactorReader(const BlockFactors& factors, int64_t blocks, int64_t column)
+      : first_(factors.data + (column / kPanelWidth * blocks * kPanelWidth + column % kPanelWidth) *
+                                  factors.item_bytes) {}
+
+  HWY_INLINE Floats read(int64_t block, int64_t item_bytes) const {
+    const std::byte* const from = first_ + block * kPanelWidth * item_bytes;
+    __builtin_prefetch(from + kFactorsAhead);
+    if (item_bytes == sizeof(float)) return load(at<float>(from, 0));
+    const auto halves = hn::LoadU(hn::Rebind<uint16_t, Tag<float>>(), at<uint16_t>(from, 0));
+    return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(hn::PromoteTo(Tag<uint32_t>(), halves)));
+  }
+
+ private:
+  const std::byte* first_ = nullptr;
+};
+
+// Where a vector of a strip's columns lies.
+struct Columns {
+  Columns() = default;
+  HWY_INLINE Columns(const WeightStrip& strip, int64_t column)
+      : words(weights_of<int32_t>(strip, static_cast<int>(column / kColumns))),
+        scales(strip.scales->scales, strip.scales->blocks, column),
+        zero_points(strip.scales->zero_points, strip.scales->blocks, column) {}
+
+  HWY_INLINE Floats scale(const BlockScales& of, int64_t block) const {
+    return scales.read(block, of.scales.item_bytes);
+  }
+  HWY_INLINE Floats zero_point(const BlockScales& of, int64_t block) const {
+    const int64_t item_bytes = of.zero_points.item_bytes;
+    return item_bytes == 0 ? splat(of.zero_point) : zero_points.read(block, item_bytes);
+  }
+
+  const int32_t* words = nullptr;
+  FactorReader scales;
+  FactorReader zero_points;
+};
 
 // A word of 4-bit codes has two parts: its bytes' low halves, and their high halves.
 template <int Bits>
@@ -54,7 +79,7 @@ struct Int32Sum {
   static constexpr int kBits = Bits;
   static constexpr int kShift = Dot::kInputShift;
 
-  HWY_INLINE Int32Sum() : sum(splat(0)) {}
+  HWY_INLINE void clear() { sum = splat(0); }
   HWY_INLINE void add(Int32s words, int part, const int8_t* x) {
     sum = Dot::add(sum, part_of<Bits>(words, part), splat_word(x));
   }
@@ -71,10 +96,11 @@ struct Int16Sum {
   static constexpr int kBits = 4;
   static constexpr int kShift = 0;
 
-  HWY_INLINE Int16Sum() : sum(splat<int16_t>(0)) {}
+  HWY_INLINE void clear() { sum = splat<int16_t>(0); }
   HWY_INLINE void add(Int32s words, int part, const int8_t* x) {
-    sum = hn::Add(sum, Int8DotViaInt16::pairs(part_of<4>(words, part), splat_word(x)));
-    asm("" : "+v"(sum.raw));  // or GCC computes all the products first, and spills them
+    auto next = hn::Add(sum, Int8DotViaInt16::pairs(part_of<4>(words, part), splat_word(x))).raw;
+    asm("" : "+v"(next));  // or GCC computes all the products first, and spills them
+    sum = {next};
   }
   HWY_INLINE Floats total() const {
     return hn::ConvertTo(Tag<float>(), Int8DotViaInt16::widen_and_add(splat(0), sum));
@@ -97,7 +123,7 @@ struct FloatSum {
   static constexpr int kBits = Bits;
   static constexpr int kShift = 0;
 
-  HWY_INLINE FloatSum() : sums{splat(0.0F), splat(0.0F), splat(0.0F), splat(0.0F)} {}
+  HWY_INLINE void clear() { sums[0] = sums[1] = sums[2] = sums[3] = splat(0.0F); }
   HWY_INLINE void add(Int32s words, int part, const float* x) {
     UPSLOPE_UNROLL for (int byte = 0; byte < 4; ++byte) {
       const int place = byte % 2 * 2 + part;
@@ -115,69 +141,104 @@ struct FloatSum {
   Floats sums[4];
 };
 
-template <typename Sum, int Rows, int Vectors>
-HWY_INLINE void multiply_tile(const TileInput& input, const TileOutput& output) {
+// The tile starts at that column of the strip.
+template <typename Sum, int GroupSize, int Rows, int Vectors>
+HWY_INLINE void multiply_tile(const TileInput& input, int64_t column, const TileOutput& output) {
   using Element = Sum::Element;
   constexpr int kParts = 8 / Sum::kBits;
   const BlockScales scales = *input.weights.scales;
-  const int64_t group_size = group_size_for(scales.block_size);
-  WeightStrip strip = input.weights;
+  Columns columns[Vectors];
+  UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i)
+      columns[i] = {input.weights, column + i * kColumns};
   const std::byte* rows[Rows];
   UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) rows[row] = input.rows[row];
   prefetch_tile<Rows, Vectors * kColumns * 4, true>(output.out, output.out_stride);
 
   Accumulators<float, Rows, Vectors> results(0);
-  int64_t offset = 0;  // in each row
+  int64_t offset = 0;  // of the group, in each row
   for (int64_t block = 0; block < scales.blocks; ++block) {
-    for (int64_t done = 0; done < scales.block_size; done += group_size) {
-      const int64_t header = std::exchange(offset, offset + sizeof(GroupHeader));
+    for (int64_t done = 0; done < scales.block_size; done += GroupSize) {
       Sum sums[Rows][Vectors];
-      for (int64_t k = 0; k < group_size; k += kBlockUnit) {
-        UPSLOPE_UNROLL for (int word = 0; word < kBlockUnit / 4 / kParts; ++word) {
-          UPSLOPE_UNROLL for (int part = 0; part < kParts; ++part) {
-            UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-              UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-                sums[row][vector].add(load(weights_of<int32_t>(strip, vector)), part,
-                                      at<Element>(rows[row], offset));
-              }
+      UPSLOPE_UNROLL for (int word = 0; word < GroupSize / 4 / kParts; ++word) {
+        UPSLOPE_UNROLL for (int part = 0; part < kParts; ++part) {
+          UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+            const Element* x = at<Element>(rows[row], offset + sizeof(GroupHeader));
+            UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i) {
+              if (word == 0 && part == 0) sums[row][i].clear();
+              sums[row][i].add(load(columns[i].words), part, x + 4 * (word * kParts + part));
             }
-            offset += 4 * sizeof(Element);
           }
-          UPSLOPE_UNROLL for (int column = 0; column < Vectors * kColumns; column += kPanelWidth) {
-            __builtin_prefetch(weights_of<int32_t>(strip, column / kColumns) + kPrefetchBytes / 4);
-          }
-          strip.data += kPanelWidth * sizeof(int32_t);
+        }
+        UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i) {
+          if (i * kColumns % kPanelWidth == 0)
+            __builtin_prefetch(columns[i].words + kCodesAhead / 4);
+          columns[i].words += kPanelWidth;
         }
       }
-      UPSLOPE_UNROLL for (int vector = 0; vector < Vectors; ++vector) {
-        const Floats scale = load_factors(scales.scales, scales.blocks, block, vector);
-        Floats zero = load_zero_points(scales, block, vector);
+      UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i) {
+        const Floats scale = columns[i].scale(scales, block);
+        Floats zero = columns[i].zero_point(scales, block);
         if constexpr (Sum::kShift != 0) zero = hn::Sub(zero, splat<float>(Sum::kShift));
         UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
-          const GroupHeader& group = *at<GroupHeader>(rows[row], header);
-          Floats& result = results.values[row][vector];
-          result = hn::MulAdd(hn::NegMulAdd(zero, splat(group.sum), sums[row][vector].total()),
+          const GroupHeader& group = *at<GroupHeader>(rows[row], offset);
+          Floats& result = results.values[row][i];
+          result = hn::MulAdd(hn::NegMulAdd(zero, splat(group.sum), sums[row][i].total()),
                               hn::Mul(scale, splat(group.scale)), result);
         }
       }
+      offset += sizeof(GroupHeader) + GroupSize * sizeof(Element);
     }
   }
   write_tile(results, output);
 }
 
-template <typename Sum, int Rows, int Vectors>
+template <typename Sum, int GroupSize, int Rows, int Vectors>
 void multiply_tiles(const TileInput& first, const TileOutput& top) {
   TileInput input = first;
   TileOutput output = top;
   for (int64_t tile = 0; tile < first.tiles; ++tile, input.rows += Rows, output.move_down(Rows))
-    multiply_tile<Sum, Rows, Vectors>(input, output);
+    multiply_tile<Sum, GroupSize, Rows, Vectors>(input, 0, output);
 }
 
-template <typename Sum, int Rows>
+template <typename Sum, int GroupSize, int Rows>
 constexpr MicrokernelSet kKernels =
     make_set<float, Rows, 2>([]<int TileRows, int Vectors>() -> Microkernel {
-      return &multiply_tiles<Sum, TileRows, Vectors>;
+      return &multiply_tiles<Sum, GroupSize, TileRows, Vectors>;
     });
+
+// For one row, a panel is so little work that a return to the driver would show. So this takes many
+// panels, one after another, which also reads the weights as one stream.
+template <typename Sum, int GroupSize>
+void multiply_rows(const TileInput& first, const TileOutput& top) {
+  constexpr int kVectors = kColumns < kPanelWidth ? 2 : 1;
+  constexpr int64_t kWidth = kVectors * kColumns;
+  TileInput input = first;
+  for (int64_t column = 0; column < top.columns; column += kWidth) {
+    TileOutput output = top;
+    output.columns = std::min(kWidth, top.columns - column);
+    output.out += column * sizeof(float);
+    if (output.base != nullptr) output.base += column * sizeof(float);
+    if (output.residual != nullptr) output.residual += column * sizeof(float);
+    for (int64_t row = 0; row < first.tiles; ++row, output.move_down(1)) {
+      input.rows = first.rows + row;
+      multiply_tile<Sum, GroupSize, 1, kVectors>(input, column, output);
+    }
+  }
+}
+
+template <typename Sum, int GroupSize>
+constexpr MicrokernelSet kRowKernels{.mr = 1,
+                                     .nr = 1024,
+                                     .lanes = 1024,
+                                     .input_shift = 0,
+                                     .variants = {{&multiply_rows<Sum, GroupSize>}}};
+
+// Groups of 16 are rare, so they have few microkernels.
+template <typename Sum, int Rows>
+const MicrokernelSet* kernels_for(int64_t group_size, int64_t rows) {
+  if (rows == 1) return group_size == 16 ? &kRowKernels<Sum, 16> : &kRowKernels<Sum, 32>;
+  return group_size == 16 ? &kKernels<Sum, 16, 3> : &kKernels<Sum, 32, Rows>;
+}
 
 template <bool Rounds>
 void group_row(const float* row, int64_t length, int64_t groups, int64_t size, std::byte* to) {
@@ -216,13 +277,13 @@ template <int Bits>
 void dequantize(const WeightStrip& strip, int64_t first, int64_t kc, int64_t columns, float* to) {
   constexpr int kCodes = 32 / Bits;  // in a word
   const BlockScales& of = *strip.scales;
-  for (int vector = 0; vector * kColumns < columns; ++vector) {
-    const int64_t column = vector * kColumns;
-    const int32_t* words = weights_of<int32_t>(strip, vector) + first / kCodes * kPanelWidth;
+  for (int64_t column = 0; column < columns; column += kColumns) {
+    const Columns source(strip, column);
+    const int32_t* words = source.words + first / kCodes * kPanelWidth;
     float* out = to + column / kPanelWidth * kc * kPanelWidth + column % kPanelWidth;
     for (int64_t k = first, block = first / of.block_size; k < first + kc; ++block) {
-      const Floats scale = load_factors(of.scales, of.blocks, block, vector);
-      const Floats zero = load_zero_points(of, block, vector);
+      const Floats scale = source.scale(of, block);
+      const Floats zero = source.zero_point(of, block);
       const int64_t end = std::min(first + kc, (block + 1) * of.block_size);
       for (; k < end; k += kCodes, words += kPanelWidth) {
         const Int32s word = load(words);
@@ -236,23 +297,25 @@ void dequantize(const WeightStrip& strip, int64_t first, int64_t kc, int64_t col
   }
 }
 
-template <int Bits, typename Sum, int Rows>
-constexpr BlockLoops kLoops{kKernels<Sum, Rows>, kKernels<FloatSum<Bits>, 1>, group_row<true>,
-                            group_row<false>, dequantize<Bits>};
-
 template <int Bits, typename Portable, typename Native = NativeInt8Dot>
-const BlockLoops* loops_for() {
+BlockLoops loops_for(const BlockMatmulProblem& problem, int64_t rows) {
+  const int64_t size = group_size_for(problem.block_size);
+  if (!problem.rounds_input) {
+    return {size == 16 ? &kRowKernels<FloatSum<Bits>, 16> : &kRowKernels<FloatSum<Bits>, 32>,
+            group_row<false>, dequantize<Bits>};
+  }
   if constexpr (requires { Native::is_present(); }) {
     static const bool is_present = Native::is_present();
-    if (is_present) return &kLoops<Bits, Int32Sum<Native, Bits>, 6>;
+    if (is_present) return {kernels_for<Int32Sum<Native, Bits>, 6>(size, rows), group_row<true>};
   }
-  return &kLoops<Bits, Portable, 4>;
+  return {kernels_for<Portable, 4>(size, rows), group_row<true>};
 }
 
 }  // namespace
 
-const BlockLoops* find_block_loops(int64_t bits) {
-  return bits == 4 ? loops_for<4, Int16Sum>() : loops_for<8, Int32Sum<Int8Dot, 8>>();
+BlockLoops find_block_loops(const BlockMatmulProblem& problem, int64_t rows) {
+  return problem.bits == 4 ? loops_for<4, Int16Sum>(problem, rows)
+                           : loops_for<8, Int32Sum<Int8Dot, 8>>(problem, rows);
 }
 
 }  // namespace upslope::cpu::HWY_NAMESPACE
@@ -262,8 +325,8 @@ HWY_AFTER_NAMESPACE();
 namespace upslope::cpu {
 HWY_EXPORT(find_block_loops);
 
-const BlockLoops& block_loops(int64_t bits) {
-  return *HWY_DYNAMIC_DISPATCH(find_block_loops)(bits);
+BlockLoops block_loops(const BlockMatmulProblem& problem, int64_t rows) {
+  return HWY_DYNAMIC_DISPATCH(find_block_loops)(problem, rows);
 }
 
 }  // namespace upslope::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/gemm/microkernels.h"
+#include "kernels/problems.h"
 
 namespace upslope::cpu {
 
@@ -21,27 +22,25 @@ struct BlockFactors {
 // What a WeightStrip of codes needs besides. The factors start at the strip's first column.
 struct BlockScales {
   BlockFactors scales;
-  BlockFactors zero_points;  // without data if all are `zero_point`
+  BlockFactors zero_points;  // with items of no bytes if all are `zero_point`
   float zero_point = 0;
   int64_t blocks = 0;  // in a column
   int64_t block_size = 0;
 };
 
 struct BlockLoops {
-  // Both take the whole of K at once. The second takes a single row.
-  const MicrokernelSet& int8_kernels;
-  const MicrokernelSet& float_kernels;
-  // Each writes `groups` groups of `size`, from a row of `length` floats and then zeros.
-  using GroupRow = void (*)(const float* row, int64_t length, int64_t groups, int64_t size,
-                            std::byte* to);
-  GroupRow round_row;
-  GroupRow copy_row;
-  // Writes the strip's weights from k to k + kc as float32 panels of kc rows. Both are multiples of
-  // kBlockUnit.
-  void (*dequantize)(const WeightStrip& strip, int64_t k, int64_t kc, int64_t columns, float* to);
+  // They read grouped rows, and take the whole of K at once.
+  const MicrokernelSet* kernels = nullptr;
+  // Writes `groups` groups of `size`, from a row of `length` floats and then zeros.
+  void (*group_row)(const float* row, int64_t length, int64_t groups, int64_t size,
+                    std::byte* to) = nullptr;
+  // Only for an input that is not rounded. Writes the strip's weights from k to k + kc as float32
+  // panels of kc rows. Both are multiples of kBlockUnit.
+  void (*dequantize)(const WeightStrip& strip, int64_t k, int64_t kc, int64_t columns,
+                     float* to) = nullptr;
 };
 
-// For codes of 4 or 8 bits.
-const BlockLoops& block_loops(int64_t bits);
+// `rows` counts those of the whole input.
+BlockLoops block_loops(const BlockMatmulProblem& problem, int64_t rows);
 
 }  // namespace upslope::cpu

@@ -15,7 +15,7 @@ constexpr int64_t kDequantizedKc = 256;
 constexpr int64_t kMaxTaskRows = 192;
 // A task's rows stay in the second-level cache while its weights stream past them.
 constexpr int64_t kMaxTaskInputBytes = 128 << 10;
-constexpr int64_t kMinTaskMultiplyAdds = 32 << 10;
+constexpr int64_t kMinTaskMultiplyAdds = 64 << 10;
 
 // The codes, read in place.
 class BlockCodes final : public WeightSource {
@@ -78,7 +78,7 @@ class BlockMatmulKernel final : public Kernel {
   BlockMatmulKernel(const BlockMatmulProblem& problem, const Operands& operands,
                     const TiledProblem& sizes, const InputRows& input, Epilogue epilogue)
       : bits_(problem.bits),
-        loops_(block_loops(problem.bits)),
+        loops_(block_loops(problem, sizes.m)),
         input_(input),
         epilogue_(std::move(epilogue)),
         m_(sizes.m),
@@ -130,7 +130,7 @@ class BlockMatmulKernel final : public Kernel {
 
  private:
   int64_t bits_;
-  const BlockLoops& loops_;
+  BlockLoops loops_;
   InputRows input_;
   Epilogue epilogue_;
   int64_t m_;
@@ -151,18 +151,17 @@ InputRows stage_input(const BlockMatmulProblem& problem, const TiledProblem& siz
             .row_bytes = k * int64_t{sizeof(float)},
             .is_grouped = false};
   }
-  const BlockLoops& loops = block_loops(problem.bits);
+  const BlockLoops loops = block_loops(problem, m);
   const int64_t size = group_size_for(problem.block_size);
   const int64_t groups = blocks * problem.block_size / size;
   const int64_t row_bytes = groups * (sizeof(GroupHeader) + size * (problem.rounds_input ? 1 : 4));
-  const BlockLoops::GroupRow group_row = problem.rounds_input ? loops.round_row : loops.copy_row;
   staging.convert_input(kBlockX, m * row_bytes, kernel_of([=](const Launch& launch) {
                           for_each_row(m, k, [&](int64_t row, int) {
-                            group_row(launch.inputs[0].host<float>() + row * k, k, groups, size,
-                                      launch.outputs[0].host() + row * row_bytes);
+                            loops.group_row(launch.inputs[0].host<float>() + row * k, k, groups,
+                                            size, launch.outputs[0].host() + row * row_bytes);
                           });
                         }));
-  return {.kernels = problem.rounds_input ? loops.int8_kernels : loops.float_kernels,
+  return {.kernels = *loops.kernels,
           .k_blocks = KBlocks(1, groups, groups),
           .row_bytes = row_bytes,
           .is_grouped = true};
