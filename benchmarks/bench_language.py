@@ -29,6 +29,7 @@ from language_worker import FOLLOWING_TOKENS, TURNS_A_ROUND, WARM_UP_PROMPT
 ROUNDS_BY_PROMPT = {128: 5, 2048: 2}
 # Flash attention speeds up llama.cpp's prompts, but slows its tokens at a long context.
 PEERS = "ONNX Runtime", "llama.cpp", "llama.cpp, no flash attention"
+HALF = "upslope-float16-cache"  # as llama.cpp's is
 # Sound 4-bit files are 0.1 to 0.5 nats from fp32. One with misordered rotary channels is at 1.7.
 MAX_DIVERGENCE = 1.0
 
@@ -96,12 +97,13 @@ def measure(
     return dict(zip(entrants, figures, strict=True))
 
 
-def bytes_a_token(name: str, model: Path, prompt: int) -> int:
-    """The file but for its rotary tables, and a float32 cache at its mean length."""
+def bytes_a_token(name: str, engine: str, model: Path, prompt: int) -> int:
+    """The file but for its rotary tables, and the cache at its mean length."""
     config = config_of(name)
     head_bytes = 4 * config["hidden_size"] // config["num_attention_heads"]
     tables = config["max_position_embeddings"] * head_bytes
     position = 2 * config["num_hidden_layers"] * config["num_key_value_heads"] * head_bytes
+    position //= 2 if engine == HALF else 1
     return int(model.stat().st_size - tables + position * (prompt + FOLLOWING_TOKENS // 2))
 
 
@@ -115,9 +117,12 @@ def cells_of(figures: dict[str, Figures], label: str) -> list[str]:
 
 
 def rows_of(name: str, bandwidths: dict[int, float], scratch: Path) -> list[list[object]]:
+    builders = compiled(builder_file(name, "int4"), scratch)
+    own = compiled(builder_file(name, "fp32"), scratch, "int4")
     entrants = {
-        "Upslope, builder's int4": ("upslope", compiled(builder_file(name, "int4"), scratch)),
-        "Upslope, int4": ("upslope", compiled(builder_file(name, "fp32"), scratch, "int4")),
+        "Upslope, builder's int4": (HALF, builders),
+        "Upslope, int4": (HALF, own),
+        "Upslope, int4, float32 cache": ("upslope", own),
         "ONNX Runtime": ("onnxruntime", builder_file(name, "int4", last_position=True)),
         "llama.cpp": ("llama.cpp", gguf_file(name)),
         "llama.cpp, no flash attention": ("llama.cpp-no-flash", gguf_file(name)),
@@ -126,8 +131,8 @@ def rows_of(name: str, bandwidths: dict[int, float], scratch: Path) -> list[list
     for prompt in ROUNDS_BY_PROMPT:
         for threads, bandwidth in bandwidths.items():
             figures = measure(name, entrants, prompt, threads, scratch)
-            for label, (_, path) in entrants.items():
-                rate = 1e3 * bytes_a_token(name, path, prompt) / figures[label]["token"]
+            for label, (engine, path) in entrants.items():
+                rate = 1e3 * bytes_a_token(name, engine, path, prompt) / figures[label]["token"]
                 share = "" if label in PEERS else f"{rate / bandwidth:.0%}"
                 rows.append([name, prompt, threads, label, *cells_of(figures, label), share])
     return rows

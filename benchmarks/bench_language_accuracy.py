@@ -23,17 +23,20 @@ def open_decoder(engine: str, path: Path, threads: int) -> Decoder:
     return ENGINES[engine](path, threads, WINDOW, False)
 
 
-def logits_both_ways(decoder: Decoder, tokens: Tokens) -> dict[str, Logits]:
-    whole = decoder.run(tokens).copy()
-    decoder.reset()
-    steps = np.split(tokens, range(PROMPT, len(tokens)))
-    stepwise = np.concatenate([decoder.run(step).copy() for step in steps])
-    return {"token by token": stepwise, "as one prompt": whole}
+def logits_both_ways(decoder: Decoder, windows: list[Tokens]) -> dict[str, Logits]:
+    def fed_in(pieces: list[Tokens]) -> Logits:
+        decoder.reset()
+        return np.concatenate([decoder.run(piece).copy() for piece in pieces])
+
+    return {
+        "token by token": np.stack([fed_in(np.split(w, range(PROMPT, len(w)))) for w in windows]),
+        "as one prompt": np.stack([fed_in([window]) for window in windows]),
+    }
 
 
 def compare_logits(name: str, threads: int, scratch: Path) -> float:
     """Prints each error against ONNX Runtime's fp32, and returns the largest of Upslope's fp32."""
-    tokens = text_tokens(name)[: PROMPT + DECODED]
+    tokens = [window[: PROMPT + DECODED] for window in windows_of(text_tokens(name))]
     fp32, int4 = builder_file(name, "fp32"), builder_file(name, "int4")
     entrants = {
         ("fp32", "Upslope"): ("upslope", compiled(fp32, scratch)),
@@ -44,8 +47,8 @@ def compare_logits(name: str, threads: int, scratch: Path) -> float:
     rows, fp32_errors = [], []
     for (precision, label), (engine, path) in entrants.items():
         for way, logits in logits_both_ways(open_decoder(engine, path, threads), tokens).items():
-            error = np.abs(logits.astype(np.float64) - reference[way])
-            rms = np.sqrt(np.mean(error**2))
+            error = np.abs(logits - reference[way])
+            rms = np.sqrt(np.mean(error**2, dtype=np.float64))
             rows.append([name, precision, label, way, f"{rms:.5g}", f"{error.max():.5g}"])
             if precision == "fp32":
                 fp32_errors.append(error.max())
@@ -88,7 +91,7 @@ def perplexity_rows(name: str, threads: int, scratch: Path) -> list[list[str]]:
 def language_accuracy(thread_counts: list[int]) -> None:
     names, threads = chosen_models(), thread_counts[-1]
     print_peers()
-    print(f"Logits against ONNX Runtime's fp32, over {PROMPT} + {DECODED} tokens\n")
+    print(f"Logits against ONNX Runtime's fp32, over {WINDOWS} times {PROMPT} + {DECODED} tokens\n")
     with tempfile.TemporaryDirectory() as scratch:
         fp32_error = compare_logits(names[0], threads, Path(scratch))
     print(f"\nPerplexity on {WINDOWS} windows of {WINDOW} tokens of The Devil's Dictionary")

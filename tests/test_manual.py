@@ -11,6 +11,7 @@ import pytest
 
 import upslope
 from acl_support import run_program
+from decoder_support import decoder
 from support import make_model, node
 
 ROOT = Path(__file__).parents[1]
@@ -42,6 +43,7 @@ def folder(tmp_path, rng):
     model = make_model(nodes, {"input": ["batch", 3, 224, 224]}, weights=weights)
     for name in ("m", "resnet50"):
         onnx.save(model, tmp_path / f"{name}.onnx")
+    onnx.save(decoder(), tmp_path / "decoder.onnx")
     upslope.compile(tmp_path / "resnet50.onnx", tmp_path / "resnet50.om")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copytree(ROOT / "examples/custom_operator", tmp_path, dirs_exist_ok=True)

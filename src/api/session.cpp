@@ -94,7 +94,14 @@ class Session::State {
 
     const Graph& ran = result.variant->graph();
     for (size_t i = caches_.size(); i < links_.size(); ++i) {
-      next[i].tensor = result.outputs[output_index(ran, graph_.outputs[links_[i].output].name)];
+      const std::string& name = graph_.outputs[links_[i].output].name;
+      const Tensor& output = result.outputs[output_index(ran, name)];
+      // A merged decoder gives an empty one for the encoder's keys, which it has only read.
+      if (output.numel() > 0 || !name.starts_with(kPresent)) {
+        next[i].tensor = output;
+      } else if (feed.contains(input_of(links_[i]).name)) {
+        next[i].tensor = clone(next[i].tensor);  // the caller may change its own
+      }
     }
     std::vector<Tensor> outputs;
     for (size_t i = 0; i < ran.outputs.size(); ++i) {

@@ -19,14 +19,16 @@ bool gives_all_rows(const Node& node) {
 }
 
 // The node that gives all the rows of this matrix, or with `is_transposed` all of its columns.
-const Node* find_all_rows(const Uses& uses, ValueId value, bool is_transposed) {
+const Node* find_all_rows(const Graph& graph, const Uses& uses, ValueId value, bool is_transposed) {
   const Node* node = uses.producer(value);
   if (node == nullptr) return nullptr;
   if (node->op == &kPermuteOp && node->attrs.integers("order") == Ints{1, 0})
-    return find_all_rows(uses, node->inputs[0], !is_transposed);
-  if (node->op == &kElementwiseOp && node->attrs.get<ProgramPtr>("program")->is_identity() &&
-      node->attrs.get<DType>("dtype") == DType::float16)  // as a float16 model's scales make it
-    return find_all_rows(uses, node->inputs[0], is_transposed);
+    return find_all_rows(graph, uses, node->inputs[0], !is_transposed);
+  // A float16 model's scales make the weights float16 too.
+  const bool is_cast =
+      runs(*node, identity_program()) && node->attrs.get<DType>("dtype") == DType::float16;
+  if (is_cast || is_identity_view(graph, *node))
+    return find_all_rows(graph, uses, node->inputs[0], is_transposed);
   return gives_all_rows(*node) && !is_transposed ? node : nullptr;
 }
 
@@ -39,7 +41,7 @@ Graph use_block_gemms(const Graph& graph) {
       rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
         const bool is_matmul = node.op == &kMatmulOp;
         if (!is_matmul && (node.op != &kGatherOp || node.inputs.size() != 2)) return std::nullopt;
-        const Node* rows = find_all_rows(uses, node.inputs[is_matmul ? 1 : 0], is_matmul);
+        const Node* rows = find_all_rows(graph, uses, node.inputs[is_matmul ? 1 : 0], is_matmul);
         if (rows == nullptr) return std::nullopt;
         const BlockWeights weights =
             block_weights_of(*rows->op, values.of(rows->inputs), rows->attrs);

@@ -14,7 +14,8 @@ from onnx import ModelProto, TensorProto, numpy_helper
 import upslope as up
 from api import test_variants
 from caffe_support import write_network
-from frontends import test_sequences
+from decoder_support import FORMS, decoder
+from frontends import test_group_query_attention, test_sequences
 from frontends.test_caffe import NETWORKS
 from frontends.test_control_flow import GRAPHS, model_named
 from frontends.test_onnx_cases import CASES, feed_of
@@ -51,6 +52,9 @@ def onnx_models():
         yield test_sequences.model_of(nodes).SerializeToString()
     for nodes in test_variants.GRAPHS.values():
         yield test_variants.model_of(nodes).SerializeToString()
+    for model, _ in test_group_query_attention.CASES.values():
+        yield model.SerializeToString()
+    yield from (decoder(form, bits=4).SerializeToString() for form in FORMS)
     for case in CASES:
         yield case.model.SerializeToString()
         others = list(feed_of(case).items())[1:]
@@ -117,7 +121,7 @@ def odd_models(models):
 def om_files(models, folder):
     for index, model in enumerate(models):
         (folder / "m.onnx").write_bytes(model)
-        precision = ("fp32", "fp32", "int8-dynamic", "bf16", "fp16")[index % 5]
+        precision = ("fp32", "fp32", "int8-dynamic", "bf16", "fp16", "int4")[index % 6]
         with contextlib.suppress(up.Error):
             up.compile(folder / "m.onnx", folder / "m.om", precision=precision)
             yield (folder / "m.om").read_bytes()

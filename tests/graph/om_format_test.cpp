@@ -13,8 +13,11 @@
 #include "ops/conv/resize.h"
 #include "ops/conv/sampling.h"
 #include "ops/gemm/attention.h"
+#include "ops/gemm/block_weights.h"
+#include "ops/gemm/kv_cache.h"
 #include "ops/gemm/matmul.h"
 #include "ops/gemm/quantized.h"
+#include "ops/gemm/rotary.h"
 #include "ops/movement/padding.h"
 #include "ops/movement/rearrange.h"
 #include "ops/movement/subscript.h"
@@ -107,6 +110,16 @@ Graph network_of_composites() {
   const Tensor boxes = reshape(x, {1, -1, 4});
   builder.add_output("chosen",
                      non_max_suppression(boxes, false, unsqueeze(sum(boxes, {2}), 0), 3, 0.5, 0));
+
+  const Tensor lengths = tensor<int64_t>({3});
+  const Tensor rotated = rotary_embedding(rms_norm(x, {8}, ones({8}), 1e-5), ones({1, 4}),
+                                          ones({1, 4}), zeros({1, 3}), false);
+  const Tensor cache = extend_cache(x, rotated, lengths, 5);
+  builder.add_output("cached", cached_attention(x, cache, cache, lengths, {}));
+  builder.add_output(
+      "blocks",
+      block_matmul(x, pack_block_weights(ones({2, 8}, DType::uint8), ones({2, 1}), 8, 4, 16), {},
+                   true));
 
   builder.add_output("lowest", min_max(x)[0]);
   const Tensor bytes = cast(x, DType::uint8);

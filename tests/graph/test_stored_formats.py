@@ -6,6 +6,7 @@ import pytest
 import acl
 import upslope as up
 from acl_support import Client, ok
+from decoder_support import decoder, reference_logits, steps_of
 from stored_models import (
     FOLDER,
     FOLDER_V2,
@@ -36,6 +37,14 @@ def test_float32_files(source, rng):
 def test_signals(rng):
     model = up.Model(FOLDER_V2 / "signals.om")
     assert_matches_onnxruntime(signals(), model, [feed_of(signals(), rng)])
+
+
+def test_a_decoder():
+    """From decoder(bits=4)."""
+    feeds = list(steps_of("GroupQueryAttention", [10, 1, 2]))
+    session = up.Model(FOLDER_V2 / "decoder.om").session()
+    for feed, expected in zip(feeds, reference_logits(decoder(bits=4), feeds), strict=True):
+        assert_close(session.run(feed)[0], expected)
 
 
 def test_variants():
