@@ -8,6 +8,7 @@
 #include "api/session_graph.h"
 #include "api/variants.h"
 #include "core/host_memory.h"
+#include "core/interrupt.h"
 #include "ops/elementwise/elementwise.h"
 #include "upslope/model.h"
 #include "upslope/ops.h"
@@ -111,7 +112,10 @@ class Session::State {
       const bool is_cut = cut_outputs_.contains(name) && output.size(1) > 1;
       outputs.push_back(is_cut ? clone(narrow(output, 1, output.dim(1) - 1, 1)) : output);
     }
+    // A host would otherwise raise its interrupt once this has returned, and lose the outputs.
+    check_interrupt_now();
     held_ = std::move(next);
+    if (!caches_.empty()) filled_ = result.outputs.back();
     return outputs;
   }
 
@@ -156,6 +160,7 @@ class Session::State {
     if (caches.empty() && cut_outputs_.empty()) return;
     for (size_t i = 0; i < caches.size(); ++i) std::swap(links_[i], *link_of(caches[i]));
     caches_ = caches;
+    state_outputs_.insert(kFilledName);
     executable_ = model_->derived(
         fmt::format("{}:{}:{}", caches.size(), uses_float16, join(cut_outputs_)), [&] {
           return with_last_positions(with_cache_buffers(graph_, caches, uses_float16),
@@ -250,12 +255,15 @@ class Session::State {
     const int64_t longest = lengths.empty() ? 0 : std::ranges::max(lengths);
     if (longest > capacity_ || std::ranges::none_of(state, &Held::is_buffer))
       capacity_ = std::bit_ceil<uint64_t>(std::max(longest + longest / 4, kMinCapacity));
-    Tensors targets(graph_.outputs.size());
+    // What a past that the caller feeds holds for each sequence is not known.
+    const bool continues = caches_.empty() || state[0].is_buffer;
+    Tensors targets(executable_->graph().outputs.size());
     for (size_t i = 0; i < caches_.size(); ++i) {
       make_room(i, state[i]);
       inputs[links_[i].input] = targets[links_[i].output] = state[i].tensor;
       inputs.push_back(empty({std::exchange(state[i].length, lengths[i]), 0}, DType::uint8));
     }
+    if (!caches_.empty()) inputs.push_back(continues ? filled_ : tensor<int64_t>({-1}));
     return {executable_, executable_->run(inputs, nullptr, targets)};
   }
 
@@ -300,6 +308,7 @@ class Session::State {
 
   std::atomic<bool> is_busy_ = false;
   std::vector<Held> held_;  // for each link
+  Tensor filled_;           // for each sequence, the positions that it fills in the caches
   int64_t capacity_ = 0;
 };
 

@@ -6,7 +6,9 @@
 #include "compiler/rewriter.h"
 #include "graph/choices.h"
 #include "kernels/problems.h"
+#include "ops/control.h"
 #include "ops/creation.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/gemm/kv_cache.h"
 #include "ops/movement/movement.h"
 #include "ops/movement/views.h"
@@ -24,6 +26,19 @@ Tensor padded_mask(const Tensor& mask, Dim length, Dim capacity) {
   shape.back() = capacity;
   return insert(repeated(0, shape, mask.dtype()), whole, Shape(shape.size(), 0),
                 Shape(shape.size(), 1));
+}
+
+// Where new entries are written follows from data, and they must overwrite nothing.
+void check_continues(const Tensor& filled, const Tensor& lengths, Dim added, Dim longest) {
+  static const auto fits = make_program<4>(
+      "fits", [](const Expr& before, const Expr& length, const Expr& count, const Expr& most) {
+        const Expr continues = scalar::eq(scalar::maximum(length - count, 0), before);
+        return scalar::le(length, most) * (continues + scalar::lt(before, 0));
+      });
+  check(all(elementwise(fits, Tensors{filled, lengths, size_tensor(added), size_tensor(longest)},
+                        DType::int64, DType::boolean)),
+        "the attention mask must keep what it had for the past, and have a 1 for each new token; "
+        "only the first run may have padding");
 }
 
 }  // namespace
@@ -72,6 +87,7 @@ std::vector<CachePorts> find_growable_caches(const Graph& graph) {
 }
 
 Graph with_cache_buffers(Graph graph, std::span<const CachePorts> caches, bool uses_float16) {
+  if (caches.empty()) return graph;
   const Dim capacity = Dim::named("?capacity");
   for (const CachePorts& cache : caches) {
     Value& buffer = graph.values[graph.inputs[cache.input]];
@@ -81,12 +97,22 @@ Graph with_cache_buffers(Graph graph, std::span<const CachePorts> caches, bool u
     graph.inputs.push_back(static_cast<ValueId>(graph.values.size()));
     graph.values.push_back(std::move(length));
   }
+  const Node& first_cache = *std::ranges::find(graph.nodes, &kExtendCacheOp, &Node::op);
+  const auto filled = static_cast<ValueId>(graph.values.size());
+  graph.inputs.push_back(filled);
+  graph.values.push_back({.name = kFilledName, .type = {DType::int64, {Dim::named("?sequences")}}});
+  graph.outputs.push_back({kFilledName, first_cache.inputs[2]});
+
   std::map<std::pair<ValueId, int64_t>, Tensor> padded_masks;
   // Nodes that shared a body share the new one, which saves several megabytes.
   std::map<const Graph*, std::pair<Node, TensorType>> first_with_body;
   return rewrite(graph, [&](const Node& node, const NewValues& values) -> std::optional<Tensors> {
     Tensors inputs = values.of(node.inputs);
     Attrs attrs = node.attrs;
+    if (&node == &first_cache) {
+      check_continues(values[filled], inputs[2], inputs[1].dim(2),
+                      graph.values[node.outputs[0]].type.shape[2]);
+    }
     if (node.op == &kExtendCacheOp) {
       inputs[1] = cast(inputs[1], inputs[0].dtype());
       attrs.set("capacity", Shape{capacity});

@@ -9,8 +9,13 @@ namespace upslope {
 // Otherwise none.
 std::vector<CachePorts> find_growable_caches(const Graph& graph);
 
+inline constexpr const char* kFilledName = "?filled";
+
 // Each of those caches' inputs and outputs becomes such a buffer. Further inputs follow the graph's
 // own, one for each cache. They are empty, and their shape [length, 0] gives the past's length.
+//
+// A last input and a last output, both named kFilledName, count the positions that each sequence
+// fills before and after the run. A -1 stands for any number.
 Graph with_cache_buffers(Graph graph, std::span<const CachePorts> caches, bool uses_float16);
 
 // Whether a session with `last_position` keeps only the end of this output's axis 1.

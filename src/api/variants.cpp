@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/weight_pool.h"
+#include "core/host_memory.h"
 #include "core/specialization.h"
 #include "core/threads.h"
 
@@ -104,7 +105,9 @@ std::shared_ptr<const Executable> Variants::derived(const std::string& key,
                                                     FunctionRef<Graph()> make) const {
   const std::lock_guard one_at_a_time(compiling_);
   std::shared_ptr<const Executable>& executable = derived_[key];
-  if (!executable) executable = std::make_shared<Executable>(make(), constants_, first().threads());
+  if (executable) return executable;
+  executable = std::make_shared<Executable>(make(), constants_, first().threads());
+  trim_host_memory();  // of the copies that the passes made
   return executable;
 }
 

@@ -27,7 +27,11 @@ thread_local std::chrono::nanoseconds next_check;
 }  // namespace
 
 void check_interrupt() {
-  if (host_check == nullptr || coarse_time() < next_check) return;
+  if (host_check != nullptr && coarse_time() >= next_check) check_interrupt_now();
+}
+
+void check_interrupt_now() {
+  if (host_check == nullptr) return;
   host_check();
   next_check = coarse_time() + kPause;
 }

@@ -7,6 +7,8 @@ namespace upslope {
 
 // Called between the steps of long work. Throws what this thread's InterruptScope throws, if any.
 void check_interrupt();
+// The same, even if the host was asked a moment ago.
+void check_interrupt_now();
 
 // For a host that handles signals itself, as Python does. `check` is called every 50 ms or so.
 class InterruptScope {

@@ -67,8 +67,10 @@ Tensor GraphBuilder::constant_behind(ValueId id, int steps) const {
   if (node == graph_.nodes.rend() || node->inputs.size() != 1 || node->attrs.has_named_sizes() ||
       (node->op->view == nullptr && node->op != &kElementwiseOp))
     return {};
-  const Tensor source = constant_behind(node->inputs[0], steps - 1);
-  return source.defined() ? call_one(*node->op, {source}, node->attrs) : source;
+  const Node copy = *node;  // a call that is over the FoldBudget adds a node
+  const Tensor source = constant_behind(copy.inputs[0], steps - 1);
+  return source.defined() && !is_traced(source) ? call_one(*copy.op, {source}, copy.attrs)
+                                                : Tensor();
 }
 
 // The outermost builder counts, so the names are unique in a model and the same in every compile.

@@ -102,9 +102,9 @@ size_t move_prelude_first(Graph& graph) {
   for (size_t i = 0; i < nodes.size(); ++i) {
     const bool follows = extends_cache(nodes[i]) || any_of(nodes[i].inputs, follows_cache);
     for (const ValueId id : nodes[i].outputs) follows_cache[id] = follows;
-    is_in_prelude[i] =
-        !follows && std::ranges::any_of(names_of(graph, nodes[i]),
-                                        [&](int64_t code) { return growing.contains(code); });
+    const auto grows = [&](int64_t code) { return growing.contains(code); };
+    is_in_prelude[i] = !follows && (nodes[i].op == &kCheckOp ||
+                                    std::ranges::any_of(names_of(graph, nodes[i]), grows));
   }
   std::vector<bool> is_needed(graph.values.size());
   for (size_t i = nodes.size(); i-- > 0;) {

@@ -17,7 +17,7 @@ std::vector<CachePorts> find_cache_ports(const Graph& graph);
 
 // The prelude is the few nodes whose sizes change with each token although the caches' do not, such
 // as those that read a growing mask. As a segment of their own, only they need new plans. This
-// moves them to the front, and returns their number.
+// moves them and the checks to the front, and returns their number.
 size_t move_prelude_first(Graph& graph);
 
 // The sizes whose values tell one plan of the graph from another. They are its named sizes, except

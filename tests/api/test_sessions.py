@@ -1,6 +1,8 @@
 """Model.session(), on decoders and on other models with state."""
 
+import contextlib
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -161,6 +163,44 @@ def test_an_interrupted_run_changes_nothing(open_model):
     signal.signal(signal.SIGALRM, previous)
     expected = logits_of(model.session(float16_cache=True), feeds)
     assert_all_equal(logits_of(session, feeds[1:]), expected[1:])
+
+
+def test_an_interrupt_during_a_short_run_changes_nothing(open_model):
+    """Such a run ends before the runtime would look for a signal."""
+    session = open_model(decoder(), threads=1).session()
+    first, second = steps_of(FORMS[0], [1, 330], batch=8)
+    previous, interrupted = signal.signal(signal.SIGALRM, signal.default_int_handler), 0
+    for _ in range(5):
+        session.reset()
+        session.run(first)
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            session.run(second)
+            time.sleep(1)
+        with contextlib.suppress(up.Error):
+            session.run(second)
+            interrupted += 1
+    signal.signal(signal.SIGALRM, previous)
+    assert interrupted > 0
+
+
+@pytest.mark.parametrize("row", [[1, 1, 1, 1, 1, 0], [1, 0, 1, 1, 1, 1], [2, 1, 1, 1, 1, 1]])
+def test_a_mask_must_continue_each_sequence(open_model, row):
+    """GroupQueryAttention would write over the past, or read beyond it."""
+    model, (first, second) = open_model(decoder()), steps_of(FORMS[0], [4, 2], batch=2)
+    session = model.session()
+    session.run(first)
+    with pytest.raises(up.Error, match="only the first run may have padding"):
+        session.run(second | {"attention_mask": np.int64([[1] * 6, row])})
+    assert_all_equal(session.run(second), logits_of(model.session(), [first, second])[1:])
+
+
+def test_caches_that_cannot_grow(open_model):
+    """A past of a fixed size is simply handed on."""
+    feeds = list(steps_of(FORMS[0], [5, 1, 2]))
+    model = open_model(decoder(), shapes=dict.fromkeys(PASTS, (1, 2, 32, 16)))
+    expected = [logits[:, -1:] for logits in reference_logits(decoder(), feeds)]
+    assert_all_close(logits_of(model.session(last_position=True), feeds), expected)
 
 
 def test_sessions_run_in_parallel(form, model):

@@ -90,6 +90,23 @@ def test_a_decoder(compile_model, form):
     assert operators_of(path)["matmul_8bit"] == 3
 
 
+def test_a_shared_weight_is_kept_once(compile_model, rng):
+    nodes = [node("MatMul", f"x{i} w", f"x{i + 1}") for i in range(6)]
+    w = rng.standard_normal((256, 256), "f")
+    source = make_model(nodes, {"x0": [2, 256]}, ["x6"], {"w": w})
+    assert compile_model(source, precision="int4").stat().st_size < w.size
+
+
+def test_a_residual_stream_keeps_its_large_channels(open_model, rng):
+    """The first matmul makes every 16th channel large, and the norm's weights do not show that."""
+    w, gains = rng.standard_normal((256, 100), "f"), np.tile(np.float32([20, *[1] * 15]), 16)
+    before = [node("MatMul", "x first", "h"), node("Add", "x h", "sum")]
+    before.append(node("RMSNormalization", "sum ones", "n", epsilon=0.0))
+    found = restored(open_model, w, before=before, first=np.diag(gains), ones=np.ones(256, "f"))
+    errors = np.abs(found / 16 - w)
+    assert errors[gains > 1].mean() < 0.5 * errors[gains == 1].mean()
+
+
 def test_the_loss_is_reported_and_layers_can_be_kept(tmp_path, rng, capsys):
     weights = {name: rng.standard_normal((64, 64), "f") for name in "ab"}
     nodes = [node("MatMul", "x a", "h", name="first"), node("MatMul", "h b", name="second")]

@@ -198,6 +198,19 @@ def test_blocked_dequantize_refuses_scales_of_the_wrong_size(open_model):
         open_model(contrib_model(nodes, {}, weights=weights))
 
 
+@pytest.mark.parametrize("padding", range(8))
+def test_weights_too_large_to_fold(open_model, padding):
+    """Looking for their value adds nodes. The padding moves the point at which the list grows."""
+    nodes = [node("Neg", f"x{i}", f"x{i + 1}") for i in range(padding)]
+    nodes += [node("Expand", "one shape", "e"), node("Cast", "e", "c", to=TensorProto.UINT8)]
+    nodes.append(node("Transpose", "c", "codes"))
+    sizes = {"K": 1 << 15, "N": 1 << 15, "bits": 8, "block_size": 1 << 15}
+    nodes.append(contrib("MatMulNBits", f"x{padding} codes scales", **sizes))
+    weights = {"one": np.float32(1), "shape": [1 << 15] * 2, "scales": np.ones(3, "f")}
+    with pytest.raises(up.Error, match=r"the scales are \[3\]"):
+        open_model(contrib_model(nodes, {"x0": [1, 1 << 15]}, weights=weights))
+
+
 def test_weights_outside_a_branch_stay_packed(compile_model, rng):
     stored, matrix = random_blocks(rng, 64, 512)
     product = product_of(stored, (2, 512), 64).graph.node[0]

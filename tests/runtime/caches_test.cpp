@@ -48,7 +48,9 @@ void expect_one_plan_in_place(const Graph& graph, FunctionRef<Tensors(int64_t pa
   for (int64_t past = 0; past < 40; ++past) {
     Tensors inputs{full({1, 1, 1, 8}, past), ones({1, past + 1}, DType::int64), buffer};
     for (const Tensor& input : further(past)) inputs.push_back(input);
-    executable.run(inputs, &observer, Tensors{Tensor(), buffer});
+    Tensors targets(graph.outputs.size());
+    targets[1] = buffer;
+    executable.run(inputs, &observer, targets);
   }
   EXPECT_EQ(steps.size(), 1);
   EXPECT_EQ(sum(buffer).item(), 8 * (39 * 20 - 60));
@@ -61,8 +63,10 @@ TEST(Caches, ASharedBufferNeedsOnePlan) {
 TEST(Caches, ASessionsGraphNeedsOnePlan) {
   for (const bool concatenates : {false, true}) {
     const Graph graph = decoder(concatenates);
-    expect_one_plan_in_place(with_cache_buffers(graph, find_growable_caches(graph), false),
-                             [](int64_t past) { return Tensors{empty({past, 0}, DType::uint8)}; });
+    expect_one_plan_in_place(
+        with_cache_buffers(graph, find_growable_caches(graph), false), [](int64_t past) {
+          return Tensors{empty({past, 0}, DType::uint8), tensor<int64_t>({past})};
+        });
   }
 }
 

@@ -226,7 +226,7 @@ Job prepare(uint32_t id, const aclmdlDataset* input, aclmdlDataset* output, bool
     const Unlocked unlocked;
     for (const Ints& shape : shapes) check_sizes(shape);
     job.types = input_types(job.model->executable, shapes);
-    job.output_layouts = outputs_of_decoder(job.model->executable, job.types);
+    if (!job.model->dump) job.output_layouts = outputs_of_decoder(job.model->executable, job.types);
     if (job.output_layouts.empty()) job.plan = job.model->executable.plan_for(job.types);
   });
 

@@ -3,13 +3,9 @@
 // point for them. The search tries a few such grids, and keeps the best fit for each block.
 #include "compiler/precision/block_search.h"
 
-#include "compiler/rewriter.h"
 #include "core/threads.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/gemm/matmul.h"
-#include "ops/gemm/packing.h"
 #include "ops/movement/movement.h"
-#include "ops/reduce/normalization.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -65,54 +61,14 @@ Grid search_grid(const Tensor& weights, const Tensor& powers, int64_t bits) {
 
 // As [blocks, block size, 1]. No element counts for nothing, since the powers are only a guess.
 Tensor powers_by_block(const Tensor& powers, int64_t k, int64_t block_size) {
-  Tensor relative = powers.defined() ? powers / mean(powers) + 0.01 : Tensor();
-  if (!relative.defined() || all(isfinite(relative)).item() == 0) relative = ones({k});
+  Tensor relative = expand(powers / mean(powers) + 0.01, {k});
+  if (all(isfinite(relative)).item() == 0) relative = ones({k});
   const Tensor blocks =
       reshape(pad_axis(relative, 0, 0, round_up(k, block_size) - k), {-1, block_size, 1});
   return blocks / sum(blocks, {1}, true);
 }
 
-Tensor power_of(const Graph& graph, const Node& node, const std::vector<Tensor>& powers) {
-  const TensorType& type = graph.values[node.outputs[0]].type;
-  const auto of_input = [&](size_t index) {
-    const Value& input = graph.values[node.inputs[index]];
-    const Tensor vector = by_channel(input, type, type.rank() - 1);
-    if (vector.defined()) return square(cast(vector, DType::float32));
-    const bool fits = input.type.rank() > 0 && input.type.shape.back() == type.shape.back();
-    return fits ? powers[node.inputs[index]] : Tensor();
-  };
-  if (const Tensor weights = matmul_weights_of(graph, node); weights.defined()) {
-    const Tensor& input = powers[node.inputs[0]];
-    return matmul(square(cast(weights, DType::float32)),
-                  input.defined() ? input : ones({weights.dim(1)}));
-  }
-  if (node.op == &kRmsNormOp || node.op == &kLayerNormOp) return of_input(1);
-  if (node.op != &kElementwiseOp) return {};
-  if (node.inputs.size() == 1) return of_input(0);  // an activation keeps their order
-  const bool multiplies =
-      single_op(node) == ScalarOp::mul && of_input(0).defined() && of_input(1).defined();
-  return multiplies ? of_input(0) * of_input(1) : Tensor();
-}
-
 }  // namespace
-
-Tensor matmul_weights_of(const Graph& graph, const Node& node) {
-  if (node.op != &kFusedMatmulOp) return {};
-  const Tensor& packed = graph.values[node.inputs[1]].constant;
-  if (!packed.defined() || packed.dtype() == DType::float64) return {};
-  return squeeze(unpack_panels(packed, graph.values[node.inputs[2]].type.shape[0]), {0});
-}
-
-std::vector<Tensor> estimate_powers(const Graph& graph) {
-  std::vector<Tensor> powers(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (node.outputs.size() != 1) continue;
-    const Shape& shape = graph.values[node.outputs[0]].type.shape;
-    if (!shape.empty() && shape.back().is_number())
-      powers[node.outputs[0]] = power_of(graph, node, powers);
-  }
-  return powers;
-}
 
 BlockWeights quantize_in_blocks(const Tensor& weights, const Tensor& powers, int64_t bits) {
   const TracerScope untraced(nullptr);

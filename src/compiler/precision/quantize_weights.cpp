@@ -1,8 +1,10 @@
 // int4 and int8-weights: the weights of matmuls, embedding tables and convolutions.
 #include "compiler/bodies.h"
 #include "compiler/precision/block_search.h"
+#include "compiler/precision/powers.h"
 #include "compiler/precision/precision.h"
 #include "compiler/rewriter.h"
+#include "core/digest.h"
 #include "core/interrupt.h"
 #include "kernels/problems.h"
 #include "ops/conv/conv.h"
@@ -28,7 +30,12 @@ bool are_tied(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && have_equal_rows(1) && have_equal_rows(a.dim(0));
 }
 
-Graph quantize_matrices(const Graph& graph, int64_t bits, const FloatLayers& kept) {
+// By a digest of the floats. Weights that several layers share are quantized for the first, so that
+// the file still holds them once.
+using KnownWeights = std::map<std::string, BlockWeights>;
+
+Graph quantize_matrices(const Graph& graph, int64_t bits, const FloatLayers& kept,
+                        KnownWeights& known) {
   const auto looks_up = [&](const Node& node) {
     return node.op == &kGatherOp && node.inputs.size() == 2 && !kept.contains(node.name) &&
            is_embedding(graph.values[node.inputs[0]].constant);
@@ -44,7 +51,11 @@ Graph quantize_matrices(const Graph& graph, int64_t bits, const FloatLayers& kep
     const Tensor weights = kept.contains(node.name) ? Tensor() : matmul_weights_of(graph, node);
     if (!can_quantize(weights)) continue;
     check_interrupt();
-    matmuls[&node] = quantize_in_blocks(weights, powers[node.inputs[0]], bits);
+    const Tensor packed = contiguous(graph.values[node.inputs[1]].constant);
+    const auto [entry, is_new] = known.try_emplace(
+        fmt::format("{}{}{}", weights.dtype(), weights.shape(), digest_of(bytes_of(packed))));
+    if (is_new) entry->second = quantize_in_blocks(weights, powers[node.inputs[0]], bits);
+    matmuls[&node] = entry->second;
     for (auto& [id, table] : tables) {
       if (!table && are_tied(graph.values[id].constant, weights)) table = matmuls[&node];
     }
@@ -64,7 +75,7 @@ Graph quantize_matrices(const Graph& graph, int64_t bits, const FloatLayers& kep
     }
     if (!looks_up(node)) return std::nullopt;
     std::optional<BlockWeights>& table = tables[node.inputs[0]];
-    if (!table) table = quantize_in_blocks(inputs[0], {}, bits);
+    if (!table) table = quantize_in_blocks(inputs[0], ones({}), bits);
     return Tensors{block_rows(*table, inputs[1])};
   });
 }
@@ -89,8 +100,9 @@ Graph store_int8_filters(const Graph& graph, const FloatLayers& kept) {
 }  // namespace
 
 Graph to_block_weights(const Graph& model, int64_t bits, const FloatLayers& kept) {
-  return for_each_graph(model,
-                        [&](const Graph& graph) { return quantize_matrices(graph, bits, kept); });
+  KnownWeights known;
+  return for_each_graph(
+      model, [&](const Graph& graph) { return quantize_matrices(graph, bits, kept, known); });
 }
 
 Graph to_int8_filters(const Graph& model, const FloatLayers& kept) {

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "kernels/cpu/decoder/row_kernels.h"
 #include "ops/creation.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
 
@@ -26,21 +27,33 @@ TensorTypes shape_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {inputs[0]};
 }
 
+// Nothing fuses a body, so this is written as few launches.
 Tensors body(TensorSpan inputs, const Attrs& attrs) {
+  // A negative index would count from the end, so it is replaced by one that is refused.
+  static const auto refuse_negative =
+      make_program<2>("where", [](const Expr& index, const Expr& end) {
+        return scalar::where(scalar::lt(index, 0), end, index);
+      });
+  static const auto rotate = make_program<5>(
+      "rotate", [](const Expr& own, const Expr& other, const Expr& sign, const Expr& cosine,
+                   const Expr& sine) { return own * cosine + other * sign * sine; });
   const Tensor& x = inputs[0];
   const bool is_interleaved = attrs.integer("interleaved") != 0;
-  // A negative index would count from the end, so it is replaced by one that is refused.
-  const Tensor positions = where(lt(inputs[3], 0), size_tensor(inputs[1].dim(0)), inputs[3]);
-  const Tensor cosine = unsqueeze(index_select(inputs[1], 0, positions), 1);
-  const Tensor sine = unsqueeze(index_select(inputs[2], 0, positions), 1);
   const Dim pairs = inputs[1].dim(1);
   const int64_t pair_axis = is_interleaved ? 4 : 3;
+  const Tensor positions =
+      elementwise(refuse_negative, {inputs[3], size_tensor(inputs[1].dim(0))}, DType::int64);
+  const auto rows_of = [&](const Tensor& table) {
+    return unsqueeze(unsqueeze(index_select(table, 0, positions), 1), pair_axis);
+  };
   const Tensor split =
       split_axis(narrow(x, 3, 0, 2 * pairs), 3, is_interleaved ? Shape{pairs, 2} : Shape{2, pairs});
-  const Tensor real = select(split, pair_axis, 0);
-  const Tensor imaginary = select(split, pair_axis, 1);
+  const Tensor signs = along_axis(tensor<float>({-1, 1}), pair_axis, 5);
   const Tensor rotated = flatten(
-      stack({cosine * real - sine * imaginary, sine * real + cosine * imaginary}, pair_axis), 3);
+      elementwise(rotate,
+                  {split, flip(split, pair_axis), signs, rows_of(inputs[1]), rows_of(inputs[2])},
+                  x.dtype()),
+      3);
   if (2 * pairs == x.dim(3)) return {rotated};
   return {cat({rotated, narrow(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3)};
 }

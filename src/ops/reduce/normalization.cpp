@@ -178,28 +178,45 @@ TensorTypes rms_norm_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {x};
 }
 
+// Nothing fuses a body, so this is written as two launches.
+Tensors rms_norm_body(TensorSpan inputs, const Attrs& attrs) {
+  static const auto square = make_program<1>("square", [](const Expr& x) { return x * x; });
+  static const auto apply = make_program<3>(
+      "rms_norm",
+      [](const Expr& x, const Expr& scale, const Expr& weight) { return x * scale * weight; });
+  const Tensor& x = inputs[0];
+  const DType compute = compute_type(x.dtype());
+  const ProgramPtr inverse_root = make_program<1>("rsqrt", [&](const Expr& mean) {
+    return 1 / scalar::sqrt(mean + attrs.get<double>("epsilon"));
+  });
+  const Tensor scale = reduce({&x, 1}, {.kind = Reduction::mean,
+                                        .axes = {x.rank() - 1},
+                                        .keepdim = true,
+                                        .compute = compute,
+                                        .dtype = compute,
+                                        .load = square,
+                                        .finish = inverse_root})[0];
+  return {elementwise(apply, {x, scale, inputs[1]}, x.dtype())};
+}
+
 }  // namespace
 
-const Op kRmsNormOp{
-    .name = "rms_norm",
-    .min_inputs = 2,
-    .attributes = {"epsilon"},
-    .shape_rule = rms_norm_rule,
-    .body =
-        [](TensorSpan inputs, const Attrs& attrs) {
-          return Tensors{rms_norm_over(inputs[0], {-1}, inputs[1], attrs.get<double>("epsilon"),
-                                       inputs[0].dtype())};
-        },
-    .kernel =
-        [](const Operands& operands, const Attrs& attrs) {
-          return cpu::prepare_rms_norm(operands, attrs.get<double>("epsilon"));
-        },
-    .slice_rule =
-        [](std::span<const TensorType>, const Attrs& attrs, const Shape& output,
-           const AxisSlice& slice) {
-          return slice.axis + 1 < std::ssize(output) ? std::optional(SlicedCall{.attrs = attrs})
-                                                     : std::nullopt;
-        }};
+const Op kRmsNormOp{.name = "rms_norm",
+                    .min_inputs = 2,
+                    .attributes = {"epsilon"},
+                    .shape_rule = rms_norm_rule,
+                    .body = rms_norm_body,
+                    .kernel =
+                        [](const Operands& operands, const Attrs& attrs) {
+                          return cpu::prepare_rms_norm(operands, attrs.get<double>("epsilon"));
+                        },
+                    .slice_rule =
+                        [](std::span<const TensorType>, const Attrs& attrs, const Shape& output,
+                           const AxisSlice& slice) {
+                          return slice.axis + 1 < std::ssize(output)
+                                     ? std::optional(SlicedCall{.attrs = attrs})
+                                     : std::nullopt;
+                        }};
 const Op kBatchNormOp{
     .name = "batch_norm", .min_inputs = 5, .body = batch_norm_body, .is_inlined = true};
 const Op kNormalizeOp{.name = "normalize",

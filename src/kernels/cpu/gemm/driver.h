@@ -1,7 +1,7 @@
 // The GEMM driver: C = epilogue(A x B), for one block of C, on the calling thread. Matmul,
 // convolution and attention all go through it, in float32, float64, int8 and bfloat16, and on
-// block-quantized weights (block_matmul.h). Only thin
-// products (thin.h) and a plain matmul of bfloat16 (bfloat16_matmul.h) do not.
+// block-quantized weights (block_matmul.h). Thin products (thin.h), a plain matmul of bfloat16
+// (bfloat16_matmul.h) and attention over a cache (decoder/cached_attention.cpp) do not.
 //
 // A (M x K) is the input, B (K x N) the weights and C (M x N) the output. The caller cuts C into
 // blocks of m x n, shares them among threads, and chooses kc (tiled_kernel.h, or
