@@ -92,6 +92,12 @@ def _array_contents(array: Any) -> tuple[Any, ...]:
     return array.shape, array.dtype.str, array.tobytes()
 
 
+def _is_random(value: Any) -> bool:
+    """Nothing names np.random before this is called, since to load it takes 5 MiB."""
+    generators = random.Random, np.random.RandomState, np.random.Generator
+    return value is np.random or value is random or isinstance(value, generators)
+
+
 def _random_state(source: Any) -> str:
     if source is np.random or isinstance(source, np.random.RandomState):
         _, keys, *rest = source.get_state()
@@ -188,7 +194,7 @@ class _Walk:
                 self._visit_object(value, path, is_hook)
         elif isinstance(value, types.FunctionType):
             self._visit_function(value, path, is_hook)
-        elif value is np.random or value is random or isinstance(value, _GENERATORS):
+        elif _is_random(value):
             self._watch(Kind.RESULT, value, _random_state, _random_state(value), f"{path}'s state")
         elif isinstance(value, types.ModuleType):
             self._visit_module(value, path)
@@ -419,7 +425,6 @@ def _cell_contents(cell: types.CellType) -> Any:
         return ABSENT
 
 
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 # The attributes through which a built-in kind of object leads to others.
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),

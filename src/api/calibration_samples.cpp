@@ -36,7 +36,8 @@ Tensor array_for(const Feed& feed, const Value& input, bool is_sole) {
       found->second.rank() + 1 == input.type.rank() ? unsqueeze(found->second, 0) : found->second;
   Shape wanted = shape;
   if (x.rank() > 0 && !wanted.empty()) wanted[0] = x.dim(0);
-  if (!may_be_equal(x.shape(), wanted) || x.numel() == 0)
+  // A decoder's past may be empty.
+  if (!may_be_equal(x.shape(), wanted) || (x.numel() == 0 && (is_sole || x.dim(0) == 0)))
     fail("its shape is {}, but the input '{}' takes {}", found->second.shape(), input.name, shape);
   if (is_floating(x.dtype()) != is_floating(dtype))
     fail("it is {}, but the input '{}' takes {}", x.dtype(), input.name, dtype);

@@ -36,7 +36,9 @@ std::vector<TensorInfo> with_shapes(const Model& model, const Shapes& shapes) {
 
 Tensor random_input(const TensorInfo& input, std::mt19937& generator) {
   const Ints sizes = to_sizes(input.shape);
-  if (!is_floating(input.dtype)) return zeros(input.shape, input.dtype);
+  // A mask of zeros would leave a decoder no token.
+  if (!is_floating(input.dtype))
+    return full(input.shape, input.name.ends_with("mask") ? 1 : 0, input.dtype);
   const Tensor values = empty(sizes);
   std::normal_distribution<float> normal;
   std::generate_n(address_of(values).host<float>(), values.numel(),

@@ -45,7 +45,10 @@ std::vector<StateLink> find_links(const Graph& graph, const SessionOptions& opti
     const size_t input = input_index(graph, input_name);
     const TensorType& from = graph.values[graph.outputs[output].value].type;
     const TensorType& to = graph.values[graph.inputs[input]].type;
-    if (from.dtype != to.dtype || !may_be_equal(from.shape, to.shape)) {
+    const auto may_fit = [](Dim made, Dim taken) {
+      return !taken.is_number() || !surely_differ(made, taken);
+    };
+    if (from.dtype != to.dtype || !std::ranges::equal(from.shape, to.shape, may_fit)) {
       fail("output '{}' is {} {}, so it cannot feed input '{}', which is {} {}", output_name,
            from.dtype, from.shape, input_name, to.dtype, to.shape);
     }
@@ -160,6 +163,7 @@ class Session::State {
     if (caches.empty() && cut_outputs_.empty()) return;
     for (size_t i = 0; i < caches.size(); ++i) std::swap(links_[i], *link_of(caches[i]));
     caches_ = caches;
+    if (!caches.empty()) counted_mask_ = find_counted_mask(graph_);
     state_outputs_.insert(kFilledName);
     executable_ = model_->derived(
         fmt::format("{}:{}:{}", caches.size(), uses_float16, join(cut_outputs_)), [&] {
@@ -249,6 +253,7 @@ class Session::State {
     }
     DimBindings sizes = bind_sizes(graph_, types);
 
+    if (counted_mask_ && state[0].length == 0) check_padding(inputs[*counted_mask_]);
     Ints lengths;
     for (size_t i = 0; i < caches_.size(); ++i)
       lengths.push_back(length_after(caches_[i], state[i], sizes));
@@ -265,6 +270,12 @@ class Session::State {
     }
     if (!caches_.empty()) inputs.push_back(continues ? filled_ : tensor<int64_t>({-1}));
     return {executable_, executable_->run(inputs, nullptr, targets)};
+  }
+
+  // A model that only counts a mask's ones would take padding on the left for tokens.
+  static void check_padding(const Tensor& mask) {
+    if (any(gt(slice(mask, 1, 1, {}), slice(mask, 1, 0, -1))).item() != 0)
+      fail("this model needs its prompts padded on the right, but the mask has a 0 before a 1");
   }
 
   // A model that is told its total length would overwrite the cache, or skip part of it, if that
@@ -305,6 +316,7 @@ class Session::State {
   std::set<std::string> cut_outputs_;             // to their last position
   std::shared_ptr<const Executable> executable_;  // null if the model's own graphs serve
   std::vector<CachePorts> caches_;  // those that grow in place, whose links come first
+  std::optional<size_t> counted_mask_;
 
   std::atomic<bool> is_busy_ = false;
   std::vector<Held> held_;  // for each link

@@ -86,6 +86,16 @@ std::vector<CachePorts> find_growable_caches(const Graph& graph) {
   return caches;
 }
 
+std::optional<size_t> find_counted_mask(const Graph& graph) {
+  const Uses uses(graph);
+  ValueId value = std::ranges::find(graph.nodes, &kExtendCacheOp, &Node::op)->inputs[2];
+  while (uses.producer(value) != nullptr && !uses.producer(value)->inputs.empty())
+    value = uses.producer(value)->inputs[0];
+  const auto input = std::ranges::find(graph.inputs, value);
+  if (input == graph.inputs.end() || graph.values[value].type.rank() != 2) return std::nullopt;
+  return input - graph.inputs.begin();
+}
+
 Graph with_cache_buffers(Graph graph, std::span<const CachePorts> caches, bool uses_float16) {
   if (caches.empty()) return graph;
   const Dim capacity = Dim::named("?capacity");

@@ -9,6 +9,9 @@ namespace upslope {
 // Otherwise none.
 std::vector<CachePorts> find_growable_caches(const Graph& graph);
 
+// The input of [batch, length] whose sums are the lengths in those caches, if there is one.
+std::optional<size_t> find_counted_mask(const Graph& graph);
+
 inline constexpr const char* kFilledName = "?filled";
 
 // Each of those caches' inputs and outputs becomes such a buffer. Further inputs follow the graph's

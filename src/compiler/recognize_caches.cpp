@@ -23,10 +23,11 @@ const Node* find_cache(const Graph& graph, const Uses& uses, ValueId value, bool
     const Shape& to = graph.values[node->outputs[0]].type.shape;
     const int64_t rank = std::ssize(to);
     if (node->op == &kConcatOp) {
+      const DType dtype = graph.values[value].type.dtype;
       const bool matches = !is_transposed && rank == 4 && node->attrs.integer("axis") == 2 &&
                            node->inputs.size() == 2 &&
                            std::ranges::count(graph.inputs, value) > 0 &&
-                           graph.values[value].type.dtype == DType::float32;
+                           (dtype == DType::float32 || dtype == DType::float16);
       return matches ? node : nullptr;
     }
     if (rank < 3) return nullptr;

@@ -67,10 +67,10 @@ Tensor GraphBuilder::constant_behind(ValueId id, int steps) const {
   if (node == graph_.nodes.rend() || node->inputs.size() != 1 || node->attrs.has_named_sizes() ||
       (node->op->view == nullptr && node->op != &kElementwiseOp))
     return {};
-  const Node copy = *node;  // a call that is over the FoldBudget adds a node
-  const Tensor source = constant_behind(copy.inputs[0], steps - 1);
-  return source.defined() && !is_traced(source) ? call_one(*copy.op, {source}, copy.attrs)
-                                                : Tensor();
+  const auto index = graph_.nodes.rend() - node - 1;  // a call over the FoldBudget adds a node
+  const Tensor source = constant_behind(node->inputs[0], steps - 1);
+  if (!source.defined() || is_traced(source)) return {};
+  return call_one(*graph_.nodes[index].op, {source}, Attrs(graph_.nodes[index].attrs));
 }
 
 // The outermost builder counts, so the names are unique in a model and the same in every compile.

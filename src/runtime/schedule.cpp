@@ -97,10 +97,13 @@ Schedule::Schedule(std::shared_ptr<const Graph> graph, ConstantCache& constants,
   for (size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (stage.is_segment) {
-      const bool is_prelude = stage.nodes.data() < graph_->nodes.data() + prelude_nodes;
-      stage.segment = std::make_unique<Segment>(
-          std::make_shared<Graph>(extract_segment(stage, last_reader, converters)),
-          is_prelude ? *prelude_constants_ : constants);
+      const auto part = std::make_shared<Graph>(extract_segment(stage, last_reader, converters));
+      // A prelude seldom meets a length again, and each of its plans holds constants of that size.
+      stage.segment =
+          stage.nodes.data() < graph_->nodes.data() + prelude_nodes
+              ? std::make_unique<Segment>(part, *prelude_constants_, std::vector<OutputPlacement>(),
+                                          /*max_plans=*/2)
+              : std::make_unique<Segment>(part, constants);
     } else {
       Node node = stage.nodes[0];
       check_input_count(*node.op, node.inputs.size());

@@ -6,18 +6,14 @@
 #include "upslope/ops.h"
 
 namespace upslope {
-namespace {
-
-constexpr size_t kMaxCachedPlans = 64;
-
-}  // namespace
 
 Segment::Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants,
-                 std::vector<OutputPlacement> placements)
+                 std::vector<OutputPlacement> placements, size_t max_plans)
     : graph_(std::move(graph)),
       device_(constants.device()),
       constants_(constants),
       placements_(std::move(placements)),
+      max_plans_(max_plans),
       names_(sizes_of_plans(*graph_)),
       caches_(find_cache_ports(*graph_)) {}
 
@@ -62,7 +58,7 @@ std::shared_ptr<const Plan> Segment::plan_for(std::span<const Layout> inputs, Di
                      .sizes = sizes,
                      .shared_caches = shared_caches,
                      .plan = plan});
-  if (plans_.size() > kMaxCachedPlans) {
+  if (plans_.size() > max_plans_) {
     evicted = std::move(plans_.back().plan);
     plans_.pop_back();
   }

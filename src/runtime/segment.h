@@ -16,7 +16,7 @@ class Segment {
  public:
   // Without `placements`, every output is contiguous.
   Segment(std::shared_ptr<const Graph> graph, ConstantCache& constants,
-          std::vector<OutputPlacement> placements = {});
+          std::vector<OutputPlacement> placements = {}, size_t max_plans = 64);
 
   // `bindings` has the value of every named size that the graph's nodes use.
   std::shared_ptr<const Plan> plan_for(std::span<const TensorType> inputs,
@@ -62,7 +62,8 @@ class Segment {
   Device& device_;
   ConstantCache& constants_;
   std::vector<OutputPlacement> placements_;
-  Shape names_;  // the sizes that a plan depends on
+  size_t max_plans_;  // that are cached
+  Shape names_;       // the sizes that a plan depends on
   std::vector<CachePorts> caches_;
 
   mutable Mutex mutex_;

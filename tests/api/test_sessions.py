@@ -20,7 +20,7 @@ from decoder_support import (
     reference_logits,
     steps_of,
 )
-from support import assert_close, make_model, node, operators_of
+from support import assert_close, make_model, node, operators_of, run_cli
 
 
 @pytest.fixture(scope="module", params=FORMS)
@@ -193,6 +193,34 @@ def test_a_mask_must_continue_each_sequence(open_model, row):
     with pytest.raises(up.Error, match="only the first run may have padding"):
         session.run(second | {"attention_mask": np.int64([[1] * 6, row])})
     assert_all_equal(session.run(second), logits_of(model.session(), [first, second])[1:])
+
+
+def test_left_padding_is_refused_where_the_mask_is_only_counted(open_model):
+    (feed,) = steps_of(FORMS[0], [3])
+    with pytest.raises(up.Error, match="padded on the right"):
+        open_model(decoder()).session().run(feed | {"attention_mask": np.int64([[0, 1, 1]])})
+
+
+def test_a_float16_model(open_model, rng):
+    shape, pasts = (1, 2, 3, 16), " ".join(PASTS[:2])
+    nodes = [node("Attention", f"x x x _ {pasts}", "y present.0.key present.0.value", is_causal=1)]
+    nodes[0].input[3] = ""
+    chunks = rng.standard_normal((4, *shape)).astype(np.float16)
+    inputs = dict.fromkeys(["x", *PASTS[:2]], chunks[0])
+    source = make_model(nodes, inputs, nodes[0].output, opset=23)
+    for past in source.graph.input[1:]:
+        past.type.tensor_type.shape.dim[2].dim_param = "past"
+    session = open_model(source).session(float16_cache=True)
+    actual = np.concatenate([session.run({"x": x})[0] for x in chunks], 2)
+    whole = np.concatenate(chunks, 2).astype(float)
+    weights = np.tril(np.exp(whole @ whole.swapaxes(2, 3) / 4))
+    assert_close(actual, weights / weights.sum(-1, keepdims=True) @ whole, 2e-3)
+
+
+def test_the_bench_command_runs_a_decoder(compile_model):
+    shapes = dict.fromkeys(PASTS, (1, 2, 3, 16)) | {"input_ids": (1, 1), "attention_mask": (1, 4)}
+    result = run_cli("bench", compile_model(decoder(), shapes=shapes), "--runs=1")
+    assert result.returncode == 0, result.stderr
 
 
 def test_caches_that_cannot_grow(open_model):

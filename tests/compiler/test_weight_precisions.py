@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import upslope as up
-from decoder_support import FORMS, decoder, reference_logits, steps_of
+from decoder_support import FORMS, PASTS, decoder, reference_logits, steps_of
 from support import assert_close, make_model, node, open_onnxruntime, operators_of
 
 
@@ -88,6 +88,23 @@ def test_a_decoder(compile_model, form):
     for feed, expected in zip(feeds, reference_logits(decoder(form), feeds), strict=True):
         assert relative_error(session.run(feed)[0], expected) < 0.1
     assert operators_of(path)["matmul_8bit"] == 3
+
+
+def test_a_float16_embedding(compile_model, rng):
+    table, ids = rng.standard_normal((4096, 64)).astype(np.float16), np.int64([5, 4095])
+    source = make_model([node("Gather", "table ids")], {"ids": ids}, weights={"table": table})
+    path = compile_model(source, precision="int4")
+    (rows,) = up.Model(path).run({"ids": ids})
+    assert rows.dtype == np.float16
+    assert relative_error(rows, table[ids]) < 0.1
+    assert path.stat().st_size < table.size
+
+
+@pytest.mark.parametrize("precision", ["int4", "int8"])
+def test_a_prompt_with_an_empty_past_is_a_sample(compile_model, capsys, precision):
+    sample = next(steps_of(FORMS[0], [9])) | dict.fromkeys(PASTS, np.zeros((1, 2, 0, 16), "f"))
+    compile_model(decoder(), precision=precision, calibration=[sample])
+    assert "%  output 'logits'" in capsys.readouterr().err
 
 
 def test_a_shared_weight_is_kept_once(compile_model, rng):

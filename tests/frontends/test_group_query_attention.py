@@ -47,6 +47,7 @@ CASES = {
     "a window, one token": case([400, 20], 1, local_window_size=130),
     "a window, a few": case([131], 4, local_window_size=3),
     "a window, many": case([300], 200, local_window_size=37),
+    "a window's own buffer": case([6], 1, past=8, local_window_size=4, sliding_window_cache=1),
     "interleaved": case([9], 3, rotary_interleaved=1, **ROTARY),
     "partly rotated": case([9], 1, width=48, pairs=8, **ROTARY),
     "positions of a token": case([9, 4], 1, extra=["positions"], **ROTARY),
@@ -114,7 +115,6 @@ def test_wrong_lengths(open_model, name, changes, message):
         ({"heads": (5, 2)}, "multiple of kv_num_heads"),
         ({"smooth_softmax": 1}, "smooth_softmax"),
         ({"k_quant_type": "PER_TENSOR"}, "quantized cache"),
-        ({"sliding_window_cache": 1}, "sliding_window_cache"),
         ({"pairs": 9} | ROTARY, "do not fit heads"),
     ],
 )

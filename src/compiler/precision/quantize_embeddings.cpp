@@ -3,6 +3,7 @@
 #include "compiler/bodies.h"
 #include "compiler/precision/precision.h"
 #include "compiler/rewriter.h"
+#include "core/dtype.h"
 #include "ops/gemm/quantized.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
@@ -22,7 +23,7 @@ Graph quantize_tables(const Graph& graph, const FloatLayers& kept) {
     const Tensor& table = graph.values[node.inputs[0]].constant;
     auto& [quantized, scales] = tables[node.inputs[0]];
     if (!quantized.defined()) {
-      if (!is_embedding(table)) return std::nullopt;
+      if (!is_embedding(table) || table.dtype() != DType::float32) return std::nullopt;
       scales = maximum(amax(abs(table), {1}, true) / 127, 1e-30);
       quantized = quantize(table, scales, 0, DType::int8);
     }
@@ -35,7 +36,7 @@ Graph quantize_tables(const Graph& graph, const FloatLayers& kept) {
 }  // namespace
 
 bool is_embedding(const Tensor& table) {
-  return table.defined() && table.dtype() == DType::float32 && table.rank() == 2 &&
+  return table.defined() && compute_type(table.dtype()) == DType::float32 && table.rank() == 2 &&
          table.numel() >= kMinElements && table.size(1) >= kMinRowLength &&
          all(isfinite(table)).item() != 0;
 }

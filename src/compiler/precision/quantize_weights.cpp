@@ -76,7 +76,7 @@ Graph quantize_matrices(const Graph& graph, int64_t bits, const FloatLayers& kep
     if (!looks_up(node)) return std::nullopt;
     std::optional<BlockWeights>& table = tables[node.inputs[0]];
     if (!table) table = quantize_in_blocks(inputs[0], ones({}), bits);
-    return Tensors{block_rows(*table, inputs[1])};
+    return Tensors{cast(block_rows(*table, inputs[1]), inputs[0].dtype())};
   });
 }
 

@@ -34,8 +34,8 @@ void refuse_other_forms(const Node& node) {
   node.ignore({"kv_cache_bit_width"});  // only a quantized cache has one
   if (node.text("k_quant_type", "NONE") != "NONE" || node.text("v_quant_type", "NONE") != "NONE")
     fail("a quantized cache is not supported; export the model with a float one");
-  if (node.flag("sliding_window_cache"))
-    fail("sliding_window_cache is not supported; export the model with a cache of full length");
+  // It lets ONNX Runtime drop positions from a buffer that is full. Here such a buffer is an error.
+  node.ignore({"sliding_window_cache"});
   if (node.integer("smooth_softmax", 0) == 1 || node.has_input(gqa::kHeadSinks))
     fail("smooth_softmax and head_sink are not supported");
   if (node.flag("qk_output") || node.has_input(gqa::kQueryLengths))

@@ -77,6 +77,7 @@ template <typename Dot, int Bits>
 struct Int32Sum {
   using Element = int8_t;
   static constexpr int kBits = Bits;
+  static constexpr int kParts = 8 / Bits;
   static constexpr int kShift = Dot::kInputShift;
 
   HWY_INLINE void clear() { sum = splat(0); }
@@ -90,28 +91,35 @@ struct Int32Sum {
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
 
-// A group of 32 puts 16 products in each int16, and 16 * 15 * 127 is less than 2^15.
+// A group of 32 puts 16 products of 4-bit codes in each int16, and 16 * 15 * 127 is less than 2^15.
+// So 8-bit codes have a sum for each of their halves.
+template <int Bits>
 struct Int16Sum {
   using Element = int8_t;
-  static constexpr int kBits = 4;
+  static constexpr int kBits = Bits;
+  static constexpr int kParts = 2;
   static constexpr int kShift = 0;
 
-  HWY_INLINE void clear() { sum = splat<int16_t>(0); }
+  HWY_INLINE void clear() { sums[0] = sums[Bits / 8] = splat<int16_t>(0); }
   HWY_INLINE void add(Int32s words, int part, const int8_t* x) {
+    Vector<int16_t>& sum = sums[Bits / 8 * part];
     auto next = hn::Add(sum, Int8DotViaInt16::pairs(part_of<4>(words, part), splat_word(x))).raw;
     asm("" : "+v"(next));  // or GCC computes all the products first, and spills them
     sum = {next};
   }
   HWY_INLINE Floats total() const {
-    return hn::ConvertTo(Tag<float>(), Int8DotViaInt16::widen_and_add(splat(0), sum));
+    Int32s high = splat(0);
+    if constexpr (Bits == 8) high = hn::ShiftLeft<4>(Int8DotViaInt16::widen_and_add(high, sums[1]));
+    return hn::ConvertTo(Tag<float>(), Int8DotViaInt16::widen_and_add(high, sums[0]));
   }
 
-  Vector<int16_t> sum;
+  Vector<int16_t> sums[Bits / 4];
 };
 
 #else
 
-using Int16Sum = Int32Sum<Int8Dot, 4>;
+template <int Bits>
+using Int16Sum = Int32Sum<Int8Dot, Bits>;
 
 #endif
 
@@ -121,6 +129,7 @@ template <int Bits>
 struct FloatSum {
   using Element = float;
   static constexpr int kBits = Bits;
+  static constexpr int kParts = 8 / Bits;
   static constexpr int kShift = 0;
 
   HWY_INLINE void clear() { sums[0] = sums[1] = sums[2] = sums[3] = splat(0.0F); }
@@ -145,7 +154,7 @@ struct FloatSum {
 template <typename Sum, int GroupSize, int Rows, int Vectors>
 HWY_INLINE void multiply_tile(const TileInput& input, int64_t column, const TileOutput& output) {
   using Element = Sum::Element;
-  constexpr int kParts = 8 / Sum::kBits;
+  constexpr int kCodes = 32 / Sum::kBits;  // in a word
   const BlockScales scales = *input.weights.scales;
   Columns columns[Vectors];
   UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i)
@@ -159,13 +168,13 @@ HWY_INLINE void multiply_tile(const TileInput& input, int64_t column, const Tile
   for (int64_t block = 0; block < scales.blocks; ++block) {
     for (int64_t done = 0; done < scales.block_size; done += GroupSize) {
       Sum sums[Rows][Vectors];
-      UPSLOPE_UNROLL for (int word = 0; word < GroupSize / 4 / kParts; ++word) {
-        UPSLOPE_UNROLL for (int part = 0; part < kParts; ++part) {
+      UPSLOPE_UNROLL for (int word = 0; word < GroupSize / kCodes; ++word) {
+        UPSLOPE_UNROLL for (int part = 0; part < Sum::kParts; ++part) {
           UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
             const Element* x = at<Element>(rows[row], offset + sizeof(GroupHeader));
             UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i) {
               if (word == 0 && part == 0) sums[row][i].clear();
-              sums[row][i].add(load(columns[i].words), part, x + 4 * (word * kParts + part));
+              sums[row][i].add(load(columns[i].words), part, x + word * kCodes + part * 4 % kCodes);
             }
           }
         }
@@ -297,7 +306,7 @@ void dequantize(const WeightStrip& strip, int64_t first, int64_t kc, int64_t col
   }
 }
 
-template <int Bits, typename Portable, typename Native = NativeInt8Dot>
+template <int Bits, typename Native = NativeInt8Dot>
 BlockLoops loops_for(const BlockMatmulProblem& problem, int64_t rows) {
   const int64_t size = group_size_for(problem.block_size);
   if (!problem.rounds_input) {
@@ -308,14 +317,13 @@ BlockLoops loops_for(const BlockMatmulProblem& problem, int64_t rows) {
     static const bool is_present = Native::is_present();
     if (is_present) return {kernels_for<Int32Sum<Native, Bits>, 6>(size, rows), group_row<true>};
   }
-  return {kernels_for<Portable, 4>(size, rows), group_row<true>};
+  return {kernels_for<Int16Sum<Bits>, Bits == 4 ? 4 : 3>(size, rows), group_row<true>};
 }
 
 }  // namespace
 
 BlockLoops find_block_loops(const BlockMatmulProblem& problem, int64_t rows) {
-  return problem.bits == 4 ? loops_for<4, Int16Sum>(problem, rows)
-                           : loops_for<8, Int32Sum<Int8Dot, 8>>(problem, rows);
+  return problem.bits == 4 ? loops_for<4>(problem, rows) : loops_for<8>(problem, rows);
 }
 
 }  // namespace upslope::cpu::HWY_NAMESPACE
