@@ -73,6 +73,7 @@ HWY_INLINE Int32s part_of(Int32s words, int part) {
 
 // Each struct is one way to sum the products of a group. `add` takes a word of codes in each lane,
 // and a row's elements for the same k. `total` is the sum of (code - kShift) * x.
+// A constructor is declared because GCC gives an implicit one no target, and then fails on Arm.
 template <typename Dot, int Bits>
 struct Int32Sum {
   using Element = int8_t;
@@ -80,6 +81,7 @@ struct Int32Sum {
   static constexpr int kParts = 8 / Bits;
   static constexpr int kShift = Dot::kInputShift;
 
+  HWY_INLINE Int32Sum() = default;
   HWY_INLINE void clear() { sum = splat(0); }
   HWY_INLINE void add(Int32s words, int part, const int8_t* x) {
     sum = Dot::add(sum, part_of<Bits>(words, part), splat_word(x));
@@ -132,6 +134,7 @@ struct FloatSum {
   static constexpr int kParts = 8 / Bits;
   static constexpr int kShift = 0;
 
+  HWY_INLINE FloatSum() = default;
   HWY_INLINE void clear() { sums[0] = sums[1] = sums[2] = sums[3] = splat(0.0F); }
   HWY_INLINE void add(Int32s words, int part, const float* x) {
     UPSLOPE_UNROLL for (int byte = 0; byte < 4; ++byte) {
