@@ -30,7 +30,7 @@ add_custom_command(
           ${headers}
   DEPENDS ${headers} write_descriptions.py)
 
-set(stubs _core.pyi _functional.pyi _operators.pyi)
+set(stubs _core.pyi _functional.pyi _linalg.pyi _operators.pyi)
 list(TRANSFORM stubs PREPEND ${UPSLOPE_PACKAGE_DIR}/)
 add_custom_command(
   OUTPUT ${stubs}

@@ -61,7 +61,7 @@ def main(path: Path) -> None:
     spec.loader.exec_module(core)
     core.Error.__module__ = core.DType.__module__ = core.__name__
     path.with_name("_core.pyi").write_text(core_stub(core))
-    for name in ("_operators", "_functional"):
+    for name in ("_operators", "_functional", "_linalg"):
         path.with_name(f"{name}.pyi").write_text(operators_stub(sys.modules[f"upslope.{name}"]))
 
 

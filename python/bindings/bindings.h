@@ -14,6 +14,7 @@ void bind_dtype(nb::module_& module);
 void bind_dynamic_size(nb::module_& module);
 void bind_export(nb::module_& module);
 void bind_function(nb::module_& module);
+void bind_generator(nb::module_& module);
 void bind_jit(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_operators(nb::module_& module);

@@ -1,14 +1,12 @@
-// New tensors, random numbers, and conversions of type and device.
-#include <functional>
-
+// New tensors, and conversions of type and device.
 #include "bindings/arrays.h"
+#include "bindings/creators.h"
 #include "bindings/memory_order.h"
 #include "bindings/operators.h"
 #include "core/dtype.h"
 #include "core/jit_tracer.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
-#include "ops/distributions.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/selection.h"
 #include "upslope/ops.h"
@@ -17,48 +15,10 @@ namespace upslope::python {
 namespace {
 
 using namespace nb::literals;
-using OptionalDType = std::optional<DType>;
 using Filler = Tensor (*)(const Shape&, DType);
 
 Tensor filled(const Shape& shape, const Tensor& value, DType dtype) {
   return full(shape, check_representable("full", value, dtype), dtype);
-}
-
-// The default device of a creator: that of its first argument, if this is a tensor.
-template <typename First, typename... Rest>
-DeviceName device_like(const First& first, const Rest&...) {
-  if constexpr (std::is_same_v<First, Tensor>) {
-    if (!is_cpu(device_of(first))) return first.device();
-  }
-  return std::nullopt;
-}
-
-// Defines an operator with the keywords dtype, device and requires_grad. `make` takes the dtype, if
-// one was given, and then the arguments that `names` name.
-template <typename... Arguments, typename... Names>
-void define_creator(nb::module_& scope, const char* name, const char* doc,
-                    const std::function<Tensor(OptionalDType, Arguments...)>& make,
-                    const Names&... names) {
-  scope.def(
-      name,
-      [make](Arguments... arguments, OptionalDType dtype, const DeviceName& device,
-             bool requires_grad) {
-        const GradMode unrecorded(false);
-        return as_created(make(dtype, arguments...), device ? device : device_like(arguments...),
-                          requires_grad);
-      },
-      names..., nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
-      "requires_grad"_a = false, doc);
-}
-
-template <typename Make, typename... Names>
-void define(nb::module_& scope, const std::string& name, const std::string& doc, Make make,
-            const Names&... names) {
-  define_creator(scope, name.c_str(), doc.c_str(), std::function(make), names...);
-}
-
-std::string like_doc(std::string_view name) {
-  return fmt::format("As `{}`, with the input's shape, and by default its type and device.", name);
 }
 
 std::string new_doc(std::string_view name) {
@@ -73,8 +33,6 @@ void define_filled(Scopes& scopes) {
                                                                   ? zeros(shape, dtype)
                                                                   : empty(to_sizes(shape), dtype);
                                                      }},
-                                                    {"rand", draw_uniform},
-                                                    {"randn", draw_normal},
                                                     {"ones", ones},
                                                     {"zeros", zeros}};
   for (const auto& [name, filler] : fillers) {
@@ -99,7 +57,6 @@ void define_filled(Scopes& scopes) {
           return fill(x.shape(), dtype.value_or(x.dtype()));
         },
         "input"_a);
-    if (name.starts_with("rand")) continue;
     define(
         scopes.methods, "new_" + name, new_doc(name),
         [fill](OptionalDType dtype, const Tensor& x, const nb::args& sizes) {
@@ -162,53 +119,6 @@ void define_sequences(nb::module_& scope) {
         return eye(rows, columns.value_or(rows), dtype.value_or(DType::float32));
       },
       "n"_a, "m"_a = nb::none());
-}
-
-template <typename... Names>
-void define_refill(nb::module_& scope, const char* name, decltype(&uniform_like) draw,
-                   const Names&... names) {
-  scope.def(
-      name,
-      [draw](const Tensor& x, double first, double second) {
-        copy_(x, draw(x, first, second));
-        return x;
-      },
-      "input"_a, names...);
-}
-
-void define_random(Scopes& scopes) {
-  nb::module_& scope = scopes.functions;
-  define(
-      scope, "randint", "",
-      [](OptionalDType dtype, int64_t low, int64_t high, const Ints& sizes) {
-        return randint(low, high, sizes, dtype.value_or(DType::int64));
-      },
-      "low"_a, "high"_a, "size"_a);
-  define(
-      scope, "randint", "By default `low` is 0.",
-      [](OptionalDType dtype, int64_t high, const Ints& sizes) {
-        return randint(0, high, sizes, dtype.value_or(DType::int64));
-      },
-      "high"_a, "size"_a);
-  define(
-      scope, "randperm", "The integers from 0 to `n - 1` in random order.",
-      [](OptionalDType dtype, int64_t count) {
-        return randperm_as(count, dtype.value_or(DType::int64));
-      },
-      "n"_a);
-  scopes.both.def("bernoulli", bernoulli, "input"_a);
-  define_refill(scopes.methods, "uniform_", uniform_like, "a"_a = 0.0, "b"_a = 1.0,
-                "Fills the tensor with random numbers that are uniform in [a, b), and returns it.");
-  define_refill(scopes.methods, "normal_", normal_like, "mean"_a = 0.0, "std"_a = 1.0,
-                "Fills the tensor with normal random numbers, and returns it.");
-  scopes.methods.def(
-      "bernoulli_",
-      [](const Tensor& x, double p) {
-        copy_(x, bernoulli_like(x, p, DType::float32));
-        return x;
-      },
-      "input"_a, "p"_a = 0.5,
-      "Sets each element to 1 with the probability `p`, and otherwise to 0. Returns the tensor.");
 }
 
 Tensor convert(const Tensor& x, const nb::args& targets, OptionalDType dtype, DeviceName device,
@@ -331,7 +241,6 @@ void define_creation(Scopes& scopes) {
   define_from_data(scopes);
   define_filled(scopes);
   define_sequences(scopes.functions);
-  define_random(scopes);
   define_conversions(scopes);
 }
 

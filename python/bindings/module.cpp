@@ -89,8 +89,8 @@ NB_MODULE(_core, module) {
   upslope::BlockingScope::install({release_interpreter, retake_interpreter, is_python_exiting});
   Py_AtExit(upslope::gpu::close_driver);
   for (const auto bind :
-       {bind_model, bind_dtype, bind_tensor, bind_function, bind_autograd, bind_operators,
-        bind_dynamic_size, bind_export, bind_optimizers, bind_jit}) {
+       {bind_model, bind_dtype, bind_tensor, bind_function, bind_autograd, bind_generator,
+        bind_operators, bind_dynamic_size, bind_export, bind_optimizers, bind_jit}) {
     bind(module);
   }
 }

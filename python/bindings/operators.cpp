@@ -1,5 +1,5 @@
-// Publishes the operators: in the modules upslope._operators and upslope._functional, as methods of
-// Tensor, and as symbols such as +.
+// Publishes the operators: in the modules upslope._operators, _functional and _linalg, as methods
+// of Tensor, and as symbols such as +.
 #include "bindings/operators.h"
 
 #include <array>
@@ -124,22 +124,31 @@ void activate_in_place(nb::handle activation, const Tensor& x, const nb::args& r
 void bind_operators(nb::module_& module) {
   const nb::module_ operators = new_module("upslope._operators");
   const nb::module_ functional = new_module("upslope._functional");
+  const nb::module_ linalg = new_module("upslope._linalg");
   for (const auto& [define, order] : {std::pair(&define_creation, ResultOrder::row_major),
                                       {define_elementwise, ResultOrder::like_inputs},
                                       {define_functional, ResultOrder::like_inputs},
+                                      {define_indexing, ResultOrder::row_major},
                                       {define_layers, ResultOrder::row_major},
+                                      {define_linalg, ResultOrder::row_major},
+                                      {define_products, ResultOrder::row_major},
+                                      {define_random, ResultOrder::row_major},
+                                      {define_recurrent, ResultOrder::row_major},
+
                                       {define_reductions, ResultOrder::row_major},
                                       {define_shapes, ResultOrder::row_major},
+                                      {define_statistics, ResultOrder::row_major},
                                       {define_subscripts, ResultOrder::row_major},
                                       {define_windows, ResultOrder::channels_last_like_first}}) {
     const auto scope = [] { return new_module("upslope._operators"); };
-    Scopes scopes{scope(), scope(), scope(), scope(), scope()};
+    Scopes scopes{scope(), scope(), scope(), scope(), scope(), scope()};
     define(scopes);
     publish(scopes.functions, order, {operators});
     publish(scopes.methods, order, {tensor_type()});
     publish(scopes.both, order, {operators, tensor_type()});
     publish(scopes.layers, order, {operators, functional});
     publish(scopes.functional, order, {functional}, "upslope.nn.functional");
+    publish(scopes.linalg, order, {linalg}, "upslope.linalg");
   }
   for (const auto& [alias, original] :
        {std::pair("clip", "clamp"), std::pair("concat", "cat"), std::pair("concatenate", "cat"),
@@ -151,7 +160,7 @@ void bind_operators(nb::module_& module) {
     }
   }
   define_symbols();
-  for (const nb::module_& published : {operators, functional})
+  for (const nb::module_& published : {operators, functional, linalg})
     nb::module_::import_("sys").attr("modules")[published.attr("__name__")] = published;
 
   for (const auto& [private_name, call] :

@@ -17,6 +17,7 @@ struct Scopes {
   nb::module_ both;        // upslope.name(x) and x.name()
   nb::module_ layers;      // upslope.name(x) and nn.functional.name(x)
   nb::module_ functional;  // nn.functional.name(x)
+  nb::module_ linalg;      // upslope.linalg.name(x)
 };
 
 using Axes = std::optional<Ints>;
@@ -29,9 +30,15 @@ inline Tensor or_undefined(const OptionalTensor& tensor) { return tensor.value_o
 void define_creation(Scopes& scopes);
 void define_elementwise(Scopes& scopes);
 void define_functional(Scopes& scopes);
+void define_indexing(Scopes& scopes);
 void define_layers(Scopes& scopes);
+void define_linalg(Scopes& scopes);
+void define_products(Scopes& scopes);
+void define_random(Scopes& scopes);
+void define_recurrent(Scopes& scopes);
 void define_reductions(Scopes& scopes);
 void define_shapes(Scopes& scopes);
+void define_statistics(Scopes& scopes);
 void define_subscripts(Scopes& scopes);
 void define_windows(Scopes& scopes);
 

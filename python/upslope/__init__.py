@@ -17,6 +17,8 @@ import math
 from upslope import _core
 from upslope import autograd as autograd
 from upslope import distributed as distributed
+from upslope import distributions as distributions
+from upslope import linalg as linalg
 from upslope import nn as nn
 from upslope import ops as ops
 from upslope import optim as optim
@@ -33,11 +35,8 @@ from upslope._core import Tensor as Tensor
 from upslope._core import TensorInfo as TensorInfo
 from upslope._core import __version__ as __version__
 from upslope._core import get_num_threads as get_num_threads
-from upslope._core import get_rng_state as get_rng_state
 from upslope._core import is_grad_enabled as is_grad_enabled
-from upslope._core import manual_seed as manual_seed
 from upslope._core import set_num_threads as set_num_threads
-from upslope._core import set_rng_state as set_rng_state
 from upslope._export import export as export
 from upslope._function import Function as Function
 from upslope._function import checkpoint as checkpoint
@@ -50,6 +49,7 @@ from upslope._modes import enable_grad as enable_grad
 from upslope._modes import no_grad as no_grad
 from upslope._modes import set_grad_enabled as set_grad_enabled
 from upslope._operators import *  # noqa: F403
+from upslope._random import *  # noqa: F403
 
 bool = _core._dtype_named("bool")
 uint8 = _core._dtype_named("uint8")

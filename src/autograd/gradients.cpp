@@ -31,10 +31,12 @@ Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
   static const Formulas formulas = [] {
     Formulas all = {{&kElementwiseOp, differentiate_elementwise},
                     {&kToDeviceOp, differentiate_to_device}};
+    add_linalg_gradients(all);
     add_loss_gradients(all);
     add_movement_gradients(all);
     add_normalization_gradients(all);
     add_product_gradients(all);
+    add_recurrent_gradients(all);
     add_reduction_gradients(all);
     add_softmax_gradients(all);
     add_window_gradients(all);

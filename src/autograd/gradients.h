@@ -50,10 +50,12 @@ using Formula = Tensors (*)(const Call& call);
 using Formulas = std::map<const Op*, Formula>;
 
 // Each adds the formulas of one *_gradients.cpp file to the table.
+void add_linalg_gradients(Formulas& formulas);
 void add_loss_gradients(Formulas& formulas);
 void add_movement_gradients(Formulas& formulas);
 void add_normalization_gradients(Formulas& formulas);
 void add_product_gradients(Formulas& formulas);
+void add_recurrent_gradients(Formulas& formulas);
 void add_reduction_gradients(Formulas& formulas);
 void add_softmax_gradients(Formulas& formulas);
 void add_window_gradients(Formulas& formulas);

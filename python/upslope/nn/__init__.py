@@ -8,72 +8,16 @@ parameters.
 from upslope.nn import functional as functional
 from upslope.nn import init as init
 from upslope.nn import utils as utils
-from upslope.nn._activations import ELU as ELU
-from upslope.nn._activations import GELU as GELU
-from upslope.nn._activations import GLU as GLU
-from upslope.nn._activations import Hardsigmoid as Hardsigmoid
-from upslope.nn._activations import Hardswish as Hardswish
-from upslope.nn._activations import Hardtanh as Hardtanh
-from upslope.nn._activations import LeakyReLU as LeakyReLU
-from upslope.nn._activations import LogSigmoid as LogSigmoid
-from upslope.nn._activations import LogSoftmax as LogSoftmax
-from upslope.nn._activations import Mish as Mish
-from upslope.nn._activations import PReLU as PReLU
-from upslope.nn._activations import ReLU as ReLU
-from upslope.nn._activations import ReLU6 as ReLU6
-from upslope.nn._activations import Sigmoid as Sigmoid
-from upslope.nn._activations import SiLU as SiLU
-from upslope.nn._activations import Softmax as Softmax
-from upslope.nn._activations import Softplus as Softplus
-from upslope.nn._activations import Tanh as Tanh
-from upslope.nn._attention import MultiheadAttention as MultiheadAttention
-from upslope.nn._attention import TransformerEncoder as TransformerEncoder
-from upslope.nn._attention import TransformerEncoderLayer as TransformerEncoderLayer
-from upslope.nn._containers import ModuleDict as ModuleDict
-from upslope.nn._containers import ModuleList as ModuleList
-from upslope.nn._containers import ParameterList as ParameterList
-from upslope.nn._containers import Sequential as Sequential
-from upslope.nn._layers import Dropout as Dropout
-from upslope.nn._layers import Dropout2d as Dropout2d
-from upslope.nn._layers import Embedding as Embedding
-from upslope.nn._layers import Flatten as Flatten
-from upslope.nn._layers import Identity as Identity
-from upslope.nn._layers import Linear as Linear
-from upslope.nn._layers import Unflatten as Unflatten
-from upslope.nn._losses import BCELoss as BCELoss
-from upslope.nn._losses import BCEWithLogitsLoss as BCEWithLogitsLoss
-from upslope.nn._losses import CrossEntropyLoss as CrossEntropyLoss
-from upslope.nn._losses import HuberLoss as HuberLoss
-from upslope.nn._losses import KLDivLoss as KLDivLoss
-from upslope.nn._losses import L1Loss as L1Loss
-from upslope.nn._losses import MSELoss as MSELoss
-from upslope.nn._losses import NLLLoss as NLLLoss
-from upslope.nn._losses import SmoothL1Loss as SmoothL1Loss
-from upslope.nn._module import Module as Module
-from upslope.nn._module import Parameter as Parameter
-from upslope.nn._normalization import BatchNorm1d as BatchNorm1d
-from upslope.nn._normalization import BatchNorm2d as BatchNorm2d
-from upslope.nn._normalization import BatchNorm3d as BatchNorm3d
-from upslope.nn._normalization import GroupNorm as GroupNorm
-from upslope.nn._normalization import LayerNorm as LayerNorm
-from upslope.nn._normalization import RMSNorm as RMSNorm
-from upslope.nn._windows import AdaptiveAvgPool1d as AdaptiveAvgPool1d
-from upslope.nn._windows import AdaptiveAvgPool2d as AdaptiveAvgPool2d
-from upslope.nn._windows import AdaptiveAvgPool3d as AdaptiveAvgPool3d
-from upslope.nn._windows import AdaptiveMaxPool1d as AdaptiveMaxPool1d
-from upslope.nn._windows import AdaptiveMaxPool2d as AdaptiveMaxPool2d
-from upslope.nn._windows import AdaptiveMaxPool3d as AdaptiveMaxPool3d
-from upslope.nn._windows import AvgPool1d as AvgPool1d
-from upslope.nn._windows import AvgPool2d as AvgPool2d
-from upslope.nn._windows import AvgPool3d as AvgPool3d
-from upslope.nn._windows import Conv1d as Conv1d
-from upslope.nn._windows import Conv2d as Conv2d
-from upslope.nn._windows import Conv3d as Conv3d
-from upslope.nn._windows import ConvTranspose1d as ConvTranspose1d
-from upslope.nn._windows import ConvTranspose2d as ConvTranspose2d
-from upslope.nn._windows import ConvTranspose3d as ConvTranspose3d
-from upslope.nn._windows import MaxPool1d as MaxPool1d
-from upslope.nn._windows import MaxPool2d as MaxPool2d
-from upslope.nn._windows import MaxPool3d as MaxPool3d
-from upslope.nn._windows import Upsample as Upsample
+from upslope.nn._activations import *  # noqa: F403
+from upslope.nn._attention import *  # noqa: F403
+from upslope.nn._containers import *  # noqa: F403
+from upslope.nn._embeddings import *  # noqa: F403
+from upslope.nn._images import *  # noqa: F403
+from upslope.nn._layers import *  # noqa: F403
+from upslope.nn._losses import *  # noqa: F403
+from upslope.nn._module import *  # noqa: F403
+from upslope.nn._normalization import *  # noqa: F403
+from upslope.nn._recurrent import *  # noqa: F403
+from upslope.nn._transformer import *  # noqa: F403
+from upslope.nn._windows import *  # noqa: F403
 from upslope.utils.data import DataLoader as DataLoader

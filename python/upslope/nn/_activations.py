@@ -5,6 +5,27 @@ from upslope._operators import zeros
 from upslope.nn import functional as F
 from upslope.nn._module import Module, Parameter
 
+__all__ = [
+    "ELU",
+    "GELU",
+    "GLU",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "LeakyReLU",
+    "LogSigmoid",
+    "LogSoftmax",
+    "Mish",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+]
+
 
 class _OptionallyInPlace(Module):
     def __init__(self, inplace: bool = False) -> None:

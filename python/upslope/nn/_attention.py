@@ -17,6 +17,8 @@ from upslope.nn._layers import Dropout, Linear
 from upslope.nn._module import Module, Parameter
 from upslope.nn._normalization import LayerNorm
 
+__all__ = ["MultiheadAttention", "TransformerEncoder", "TransformerEncoderLayer"]
+
 
 def _additive_mask(mask: Tensor | None, like: Tensor) -> Tensor | None:
     """Converts a mask to one that is added to the scores. True, or nonzero, becomes -inf."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from upslope._core import Tensor
 from upslope.nn._module import Module, Parameter
 
+__all__ = ["ModuleDict", "ModuleList", "ParameterList", "Sequential"]
 S = TypeVar("S", bound="_Sequence")
 
 

@@ -10,6 +10,8 @@ from upslope.nn import functional as F
 from upslope.nn import init
 from upslope.nn._module import Module, Parameter
 
+__all__ = ["Dropout", "Dropout2d", "Embedding", "Flatten", "Identity", "Linear", "Unflatten"]
+
 
 class Weighted(Module):
     """The base of linear and convolution layers: a weight, and perhaps a bias."""

@@ -4,6 +4,18 @@ from upslope._core import Tensor
 from upslope.nn import functional as F
 from upslope.nn._module import Module
 
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "NLLLoss",
+    "SmoothL1Loss",
+]
+
 
 class MSELoss(Module):
     """The squared difference of input and target: `functional.mse_loss` as a layer."""

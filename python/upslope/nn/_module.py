@@ -8,6 +8,7 @@ from upslope._dispatch import Registration
 from upslope._modes import no_grad
 from upslope.nn._state import _Stateful
 
+__all__ = ["Module", "Parameter"]
 M = TypeVar("M", bound="Module")
 
 

@@ -8,6 +8,8 @@ from upslope.nn import functional as F
 from upslope.nn import init
 from upslope.nn._module import Module, Parameter
 
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm", "RMSNorm"]
+
 
 class _Normalization(Module):
     def __init__(

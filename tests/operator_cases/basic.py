@@ -1,4 +1,4 @@
-"""One line for each operator: how to call it, and what NumPy makes of the same."""
+"""Arithmetic, reductions, views and the common layers."""
 # ruff: noqa: E501
 
 import math
@@ -99,8 +99,6 @@ def attended(q, k, v, keeps):
     )
 
 
-# name: (the inputs' shapes, Upslope, NumPy). "+" asks for positive values. With no third entry, the
-# same code runs on arrays.
 CASES = {
     **{
         name: ("2,3", getattr(up, name), getattr(np, name))
@@ -222,14 +220,3 @@ CASES = {
     "nearest": ("1,2,2,2", lambda x: up.interpolate(x, scale_factor=2), lambda x: x.repeat(2, 2).repeat(2, 3)),
     "interpolate": ("1,2,3", lambda x: up.interpolate(x, 7, mode="linear"), lambda x: resized(x, 7)),
 }  # fmt: skip
-
-
-def inputs_of(name):
-    """Rounded to float32, and spread out so that none lies on a corner or ties with another."""
-    rng = np.random.default_rng(1)
-    arrays = []
-    for text in CASES[name][0].split():
-        shape = [int(size) for size in text.strip("+_").split(",") if size]
-        signs = 1 if text.startswith("+") else rng.choice([-1, 1], shape)
-        arrays.append(np.array(signs * rng.uniform(0.3, 2, shape), np.float32).astype(float))
-    return arrays

@@ -1,0 +1,8 @@
+// Scans, searches and order statistics.
+#include "bindings/operators.h"
+
+namespace upslope::python {
+
+void define_statistics(Scopes&) {}
+
+}  // namespace upslope::python

@@ -1,0 +1,3 @@
+"""Norms, solves and factorizations of matrices."""
+
+from upslope._linalg import *  # noqa: F403

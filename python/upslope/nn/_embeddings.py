@@ -1,0 +1,3 @@
+"""Tables of vectors that are looked up by index."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Layers that pad, unfold or rearrange images."""
+
+__all__: list[str] = []

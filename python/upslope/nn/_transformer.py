@@ -1,0 +1,3 @@
+"""The transformer's encoder and decoder."""
+
+__all__: list[str] = []

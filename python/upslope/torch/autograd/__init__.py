@@ -1,0 +1,3 @@
+"""`torch.autograd`."""
+
+from upslope.autograd import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""`torch.distributions`."""
+
+from upslope.distributions import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""`torch.linalg`."""
+
+from upslope.linalg import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""`torch.nn.functional`."""
+
+from upslope.nn.functional import *  # noqa: F403

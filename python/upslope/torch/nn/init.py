@@ -1,0 +1,3 @@
+"""`torch.nn.init`."""
+
+from upslope.nn.init import *  # noqa: F403

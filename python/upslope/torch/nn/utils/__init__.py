@@ -1,0 +1,3 @@
+"""`torch.nn.utils`."""
+
+from upslope.nn.utils import *  # noqa: F403

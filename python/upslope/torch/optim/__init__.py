@@ -1,0 +1,3 @@
+"""`torch.optim`."""
+
+from upslope.optim import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""`torch.optim.lr_scheduler`."""
+
+from upslope.optim.lr_scheduler import *  # noqa: F403

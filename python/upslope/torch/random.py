@@ -1,0 +1,3 @@
+"""`torch.random`."""
+
+from upslope._random import *  # noqa: F403

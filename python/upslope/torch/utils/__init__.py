@@ -1,0 +1,3 @@
+"""`torch.utils`."""
+
+from upslope.torch.utils import data as data

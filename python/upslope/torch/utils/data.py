@@ -1,0 +1,3 @@
+"""`torch.utils.data`."""
+
+from upslope.utils.data import *  # noqa: F403
