@@ -1,4 +1,6 @@
 // New tensors, and conversions of type and device.
+#include <algorithm>
+
 #include "bindings/arrays.h"
 #include "bindings/creators.h"
 #include "bindings/memory_order.h"
@@ -16,6 +18,14 @@ namespace {
 
 using namespace nb::literals;
 using Filler = Tensor (*)(const Shape&, DType);
+
+// The type that Python's numbers give a new tensor.
+DType type_of_numbers(const Tensors& numbers) {
+  const DType dtype = result_type(numbers);
+  const bool are_plain =
+      std::ranges::all_of(numbers, [](const Tensor& x) { return x.impl().is_number; });
+  return is_floating(dtype) && are_plain ? default_float() : dtype;
+}
 
 Tensor filled(const Shape& shape, const Tensor& value, DType dtype) {
   return full(shape, check_representable("full", value, dtype), dtype);
@@ -42,13 +52,13 @@ void define_filled(Scopes& scopes) {
     define(
         scopes.functions, name, doc,
         [fill](OptionalDType dtype, const Shape& sizes) {
-          return fill(sizes, dtype.value_or(DType::float32));
+          return fill(sizes, dtype.value_or(default_float()));
         },
         "size"_a);
     define(
         scopes.functions, name, "",
         [fill](OptionalDType dtype, const nb::args& sizes) {
-          return fill(shape_from(sizes), dtype.value_or(DType::float32));
+          return fill(shape_from(sizes), dtype.value_or(default_float()));
         },
         "sizes"_a);
     define(
@@ -59,6 +69,12 @@ void define_filled(Scopes& scopes) {
         "input"_a);
     define(
         scopes.methods, "new_" + name, new_doc(name),
+        [fill](OptionalDType dtype, const Tensor& x, const Shape& sizes) {
+          return fill(sizes, dtype.value_or(x.dtype()));
+        },
+        "input"_a, "size"_a);
+    define(
+        scopes.methods, "new_" + name, "",
         [fill](OptionalDType dtype, const Tensor& x, const nb::args& sizes) {
           return fill(shape_from(sizes), dtype.value_or(x.dtype()));
         },
@@ -67,7 +83,7 @@ void define_filled(Scopes& scopes) {
   define(
       scopes.functions, "full", "By default the type is that of the value: bool, int64 or float32.",
       [](OptionalDType dtype, const Shape& sizes, const Tensor& value) {
-        return filled(sizes, value, dtype.value_or(result_type({&value, 1})));
+        return filled(sizes, value, dtype.value_or(type_of_numbers({value})));
       },
       "size"_a, "fill_value"_a);
   define(
@@ -99,7 +115,8 @@ Tensor arange_from_python(OptionalDType dtype, nb::handle first, nb::handle seco
     numbers.push_back(to_operand(term));
     if (!numbers.back().defined()) fail("arange: takes numbers, not {}", type_name_of(term));
   }
-  return arange_of_numbers(numbers[0], numbers[1], numbers[2], dtype);
+  return arange_of_numbers(numbers[0], numbers[1], numbers[2],
+                           dtype.value_or(type_of_numbers(numbers)));
 }
 
 void define_sequences(nb::module_& scope) {
@@ -110,13 +127,13 @@ void define_sequences(nb::module_& scope) {
   define(
       scope, "linspace", "",
       [](OptionalDType dtype, double start, double end, Dim steps) {
-        return linspace(start, end, steps, dtype.value_or(DType::float32));
+        return linspace(start, end, steps, dtype.value_or(default_float()));
       },
       "start"_a, "end"_a, "steps"_a);
   define(
       scope, "eye", "",
       [](OptionalDType dtype, Dim rows, std::optional<Dim> columns) {
-        return eye(rows, columns.value_or(rows), dtype.value_or(DType::float32));
+        return eye(rows, columns.value_or(rows), dtype.value_or(default_float()));
       },
       "n"_a, "m"_a = nb::none());
 }
@@ -129,7 +146,9 @@ Tensor convert(const Tensor& x, const nb::args& targets, OptionalDType dtype, De
       device = other->device();
     } else if (const OptionalDType named = to_dtype(target)) {
       dtype = named;
-    } else {
+    } else if (nb::isinstance<nb::int_>(target) || nb::isinstance<nb::bool_>(target)) {
+      throw nb::next_overload();
+    } else if (!target.is_none()) {
       device = nb::str(target).c_str();
     }
   }
@@ -205,7 +224,8 @@ void define_from_data(Scopes& scopes) {
   scope.def(
       "tensor",
       [](nb::handle data, OptionalDType dtype, const DeviceName& device, bool requires_grad) {
-        return as_created(from_data(data, dtype, requires_grad), device, requires_grad);
+        return as_created(from_data(data, dtype, requires_grad), device ? device : default_device(),
+                          requires_grad);
       },
       "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(), "requires_grad"_a = false,
       "A new tensor with a copy of the data: a number, nested lists, an array or a tensor.\n\n"
@@ -231,7 +251,7 @@ void define_from_data(Scopes& scopes) {
 Tensor as_tensor(nb::handle data, OptionalDType dtype, const DeviceName& device) {
   const Tensor* tensor = find_tensor(data);
   if (tensor == nullptr && !nb::hasattr(data, "__dlpack__"))
-    return as_created(from_data(data, dtype, false), device, false);
+    return as_created(from_data(data, dtype, false), device ? device : default_device(), false);
   const Tensor shared = tensor != nullptr ? *tensor : borrow_array(data);
   const Tensor result = cast(shared, dtype.value_or(shared.dtype()));
   return device ? to_device(result, *device) : result;

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "bindings/modes.h"
 #include "bindings/operators.h"
 #include "upslope/grad_mode.h"
 
@@ -14,20 +15,21 @@ using OptionalDType = std::optional<DType>;
 template <typename First, typename... Rest>
 DeviceName device_like(const First& first, const Rest&...) {
   if constexpr (std::is_same_v<First, Tensor>) {
-    if (!is_cpu(device_of(first))) return first.device();
+    return is_cpu(device_of(first)) ? std::nullopt : DeviceName(first.device());
+  } else {
+    return default_device();
   }
-  return std::nullopt;
 }
 
 // Defines an operator with the keywords dtype, device and requires_grad. `make` takes the dtype, if
 // one was given, and then the arguments that `names` name.
-template <typename... Arguments, typename... Names>
+template <typename... Given, typename... Names>
 void define_creator(nb::module_& scope, const char* name, const char* doc,
-                    const std::function<Tensor(OptionalDType, Arguments...)>& make,
+                    const std::function<Tensor(OptionalDType, Given...)>& make,
                     const Names&... names) {
   scope.def(
       name,
-      [make](Arguments... arguments, OptionalDType dtype, const DeviceName& device,
+      [make](Given... arguments, OptionalDType dtype, const DeviceName& device,
              bool requires_grad) {
         const GradMode unrecorded(false);
         return as_created(make(dtype, arguments...), device ? device : device_like(arguments...),

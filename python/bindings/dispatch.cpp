@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <map>
 
+#include "bindings/modes.h"
+
 namespace upslope::python {
 namespace {
 
@@ -72,23 +74,51 @@ nb::object present_results(nb::object returned, ResultOrder order, Inputs inputs
   return returned;
 }
 
-PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t count, PyObject* names) {
-  const auto& op = *reinterpret_cast<Operator*>(self);
+// No overload took the arguments. upslope/_mismatch.py says why, or finds another way to make the
+// call.
+nb::object recover(Operator& op, Arguments arguments, size_t count, nb::handle names) {
+  const nb::python_error error;
+  nb::list given;
+  for (const nb::handle argument : arguments) given.append(argument);
+  return nb::module_::import_("upslope._mismatch")
+      .attr("recover")(op.object(), error.value(), given, count,
+                       names ? nb::borrow(names) : nb::object(nb::tuple()));
+}
+
+// The first `count` arguments are positional, and `names` has the keywords of the rest.
+nb::object call_builtin(Operator& op, Arguments arguments, size_t count, nb::handle names) {
+  SmallVector<const Tensor*, 6> inputs;
+  for (PyObject* argument : arguments) collect_tensors(argument, inputs);
+  const autograd::CallerScope scope(caller_for(op.name, op.traits.allows_writes(inputs)));
+  const auto call_with = [&](const std::vector<nb::object>& converted) {
+    SmallVector<PyObject*, 6> pointers;
+    for (const nb::object& argument : converted) pointers.push_back(argument.ptr());
+    return nb::steal(PyObject_Vectorcall(
+        op.builtin, converted.empty() ? arguments.data() : pointers.data(), count, names.ptr()));
+  };
+  nb::object returned = call_with(autocast_arguments(op.traits.autocast, arguments));
+  if (op.traits.follows_default_float && returned && needs_default_float(inputs)) {
+    const Tensor* const result = find_tensor(returned);
+    if (result != nullptr && result->dtype() == DType::float32)
+      returned = call_with(in_default_float(arguments));
+  }
+  return returned ? present_results(std::move(returned), op.traits.order, inputs) : returned;
+}
+
+PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t flags, PyObject* names) {
+  auto& op = *reinterpret_cast<Operator*>(self);
   if (op.is_overridden()) {
     const nb::object override = nb::borrow(op.override);  // it may unregister itself
     const Suspension suspension({&op});
-    return PyObject_Vectorcall(override.ptr(), arguments, count, names);
+    return PyObject_Vectorcall(override.ptr(), arguments, flags, names);
   }
   return translating_errors([&] {
-    const size_t total =
-        PyVectorcall_NARGS(count) + (names != nullptr ? PyTuple_GET_SIZE(names) : 0);
-    SmallVector<const Tensor*, 6> inputs;
-    for (PyObject* argument : std::span(arguments, total)) collect_tensors(argument, inputs);
-    const autograd::CallerScope scope(caller_for(op.name, op.traits.allows_writes(inputs)));
+    const size_t count = PyVectorcall_NARGS(flags);
+    const Arguments all(arguments, count + (names != nullptr ? PyTuple_GET_SIZE(names) : 0));
     const nb::object renamed = names != nullptr ? with_torch_names(names) : nb::object();
-    PyObject* const returned = PyObject_Vectorcall(op.builtin, arguments, count, renamed.ptr());
-    return returned != nullptr ? present_results(nb::steal(returned), op.traits.order, inputs)
-                               : nb::object();
+    nb::object returned = call_builtin(op, all, count, renamed);
+    if (returned || PyErr_ExceptionMatches(PyExc_TypeError) == 0) return returned;
+    return recover(op, all, count, renamed);
   });
 }
 

@@ -9,6 +9,7 @@
 
 #include "bindings/memory_order.h"
 #include "bindings/nests.h"
+#include "bindings/size.h"
 #include "core/jit_tracer.h"
 #include "upslope/ops.h"
 
@@ -49,7 +50,7 @@ bool are_interchangeable(PyObject* a, PyObject* b) {
   if (PyFloat_Check(a))
     return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(a)) ==
            std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(b));
-  if (PyTuple_CheckExact(a)) {
+  if (is_plain_tuple(a)) {
     const auto items = [](PyObject* tuple) {
       return std::span(PySequence_Fast_ITEMS(tuple), PyTuple_GET_SIZE(tuple));
     };

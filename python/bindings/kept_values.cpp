@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "bindings/context.h"
+#include "bindings/size.h"
 
 namespace upslope::python {
 namespace {
@@ -34,7 +35,7 @@ class TensorSearch {
     if (object == nullptr || is_atom(object)) return;
     if (const Tensor* tensor = find_tensor(object)) return visit_(*tensor);
     if (!PyObject_IS_GC(object) || PyType_Check(object) || PyModule_Check(object)) return;
-    has_objects_ = has_objects_ || !PyTuple_CheckExact(object);
+    has_objects_ = has_objects_ || !is_plain_tuple(object);
     if (PyFrame_Check(object) || nb::isinstance<ContextObject>(object)) return;
     if (depth_ == 0 || seen_.insert(object).second) next_.push_back(object);
   }

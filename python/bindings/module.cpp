@@ -2,6 +2,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/modes.h"
+#include "bindings/size.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "core/threads.h"
@@ -88,9 +90,9 @@ NB_MODULE(_core, module) {
              "Caps the threads of each operator, and of models that have no cap of their own.");
   upslope::BlockingScope::install({release_interpreter, retake_interpreter, is_python_exiting});
   Py_AtExit(upslope::gpu::close_driver);
-  for (const auto bind :
-       {bind_model, bind_dtype, bind_tensor, bind_function, bind_autograd, bind_generator,
-        bind_operators, bind_dynamic_size, bind_export, bind_optimizers, bind_jit}) {
+  for (const auto bind : {bind_model, bind_dtype, bind_size, bind_modes, bind_tensor, bind_function,
+                          bind_autograd, bind_generator, bind_operators, bind_dynamic_size,
+                          bind_export, bind_optimizers, bind_jit}) {
     bind(module);
   }
 }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "bindings/arrays.h"
+#include "bindings/size.h"
 
 namespace upslope::python {
 namespace {
@@ -46,12 +47,13 @@ class Flattener {
   void add(nb::handle value, int depth) {
     constexpr int kMaxDepth = 64;
     static nb::handle ndarray;
+    static nb::handle device;
     if (depth > kMaxDepth) fail("jit: an argument or a result contains itself");
     PyObject* const raw = value.ptr();
     const nb::handle type = value.type();
     if (const Tensor* tensor = find_tensor(value)) {
       add_tensor(value, *tensor);
-    } else if (PyTuple_CheckExact(raw) || PyList_CheckExact(raw) ||
+    } else if (is_plain_tuple(raw) || PyList_CheckExact(raw) ||
                (PyTuple_Check(raw) && nb::hasattr(type, "_make"))) {
       emit(Tag::sequence, {type, nb::int_(PySequence_Fast_GET_SIZE(raw))});
       for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(raw); ++i)
@@ -65,7 +67,7 @@ class Flattener {
     } else if (PyFloat_CheckExact(raw)) {
       emit(Tag::real, {nb::int_(std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(raw)))});
     } else if (PyLong_CheckExact(raw) || PyBool_Check(raw) || PyUnicode_CheckExact(raw) ||
-               value.is_none()) {
+               value.is_none() || type.is(imported(device, "upslope._devices", "device"))) {
       emit(Tag::value, {type, value});
     } else if (is_dynamic_size(value) && older_) {
       emit(Tag::size, {});
@@ -152,8 +154,8 @@ class Rebuilder {
     nb::list items;
     for (auto left = nb::cast<size_t>(second); left > 0; --left) items.append(next());
     if (first.is(items.type())) return items;
-    return first.ptr() == reinterpret_cast<PyObject*>(&PyTuple_Type) ? nb::tuple(items)
-                                                                     : first.attr("_make")(items);
+    if (first.ptr() == reinterpret_cast<PyObject*>(&PyTuple_Type)) return nb::tuple(items);
+    return nb::getattr(first, "_make", first)(items);  // a named tuple, or a Size
   }
 
  private:

@@ -60,7 +60,34 @@ OperatorTraits traits_of(std::string_view op, ResultOrder family_order) {
         "scaled_dot_product_attention"}},
       {LaterWrites::allowed_for_strided_batches, {"linear", "matmul"}},
       {LaterWrites::allowed_when_reflected, {"div"}}};
-  return {orders.of(op, family_order), writes.of(op, LaterWrites::refused)};
+  static const TraitTable<Autocast> casts{
+      {Autocast::lower,
+       {"addbmm", "addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "prelu",
+        "scaled_dot_product_attention", "tensordot"}},
+      {Autocast::lower,
+       {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}},
+      {Autocast::float32,
+       {"binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "ctc_loss",
+        "huber_loss", "kl_div", "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss"}},
+      {Autocast::float32,
+       {"cdist", "cholesky", "det", "eigh", "grid_sample", "inv", "prod", "qr", "quantile", "solve",
+        "solve_triangular", "svd"}},
+      {Autocast::float32_on_gpus, {"cosh",        "cosine_similarity",
+                                   "cumprod",     "cumsum",
+                                   "exp",         "expm1",
+                                   "group_norm",  "layer_norm",
+                                   "log",         "log10",
+                                   "log1p",       "log2",
+                                   "log_softmax", "logsumexp",
+                                   "norm",        "normalize",
+                                   "pow",         "reciprocal",
+                                   "rsqrt",       "sinh",
+                                   "softmax",     "softplus",
+                                   "sum",         "tan"}}};
+  return {.order = orders.of(op, family_order),
+          .later_writes = writes.of(op, LaterWrites::refused),
+          .autocast = casts.of(op, Autocast::none),
+          .follows_default_float = family_order == ResultOrder::like_inputs};
 }
 
 }  // namespace upslope::python

@@ -1,5 +1,6 @@
-// What PyTorch's operators promise beyond their values: the memory order of the result, and which
-// tensors may be changed before backward. Only an operator that differs from its family is listed.
+// What PyTorch's operators promise beyond their values: the memory order of the result, which
+// tensors may be changed before backward, and what autocast does. Only an operator that differs
+// from its family is listed.
 #pragma once
 
 #include <string_view>
@@ -19,9 +20,15 @@ enum class LaterWrites : uint8_t {
   allowed_when_reflected,
 };
 
+// The type to which autocast converts an operator's floating arguments.
+enum class Autocast : uint8_t { none, lower, float32, float32_on_gpus };
+
 struct OperatorTraits {
   ResultOrder order = ResultOrder::row_major;
   LaterWrites later_writes = LaterWrites::refused;
+  Autocast autocast = Autocast::none;
+  // Whether its result takes the default floating type, if it makes floats of integers.
+  bool follows_default_float = false;
 
   // For a call by name, with these tensors as its arguments.
   bool allows_writes(Inputs inputs) const {

@@ -6,6 +6,7 @@
 
 #include "autograd/writes.h"
 #include "bindings/dispatch.h"
+#include "bindings/modes.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -39,7 +40,8 @@ nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right
   const Tensor& a = first != nullptr ? *first : converted;
   const Tensor& b = second != nullptr ? *second : converted;
   if (!a.defined() || !b.defined()) return nb::not_implemented();
-  if (builtin == nullptr || op.is_overridden()) return op.object()(left, right);
+  if (builtin == nullptr || op.is_overridden() || needs_default_float(std::array{&a, &b}))
+    return op.object()(left, right);
   std::optional<autograd::CallerScope> scope;
   if (first == nullptr && op.traits.later_writes == LaterWrites::allowed_when_reflected)
     scope.emplace(

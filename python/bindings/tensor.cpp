@@ -5,6 +5,8 @@
 #include "bindings/arrays.h"
 #include "bindings/cycles.h"
 #include "bindings/memory_order.h"
+#include "bindings/modes.h"
+#include "bindings/size.h"
 #include "core/dtype.h"
 #include "upslope/ops.h"
 
@@ -18,6 +20,13 @@ nb::object read_only_array(const Tensor& x) { return to_numpy(x, /*writable=*/fa
 nb::object item(const Tensor& x) {
   const double value = x.item();
   return is_floating(x.dtype()) ? nb::float_(value) : read_only_array(x).attr("item")();
+}
+
+nb::object device_object_of(const Tensor& x) {
+  // Not set in its declaration, whose lock would be held while the import gives up the GIL.
+  static nb::handle cpu;
+  if (!cpu) cpu = nb::module_::import_("upslope._devices").attr("device")("cpu").release();
+  return is_cpu(device_of(x)) ? nb::borrow(cpu) : cpu.type()(x.device());
 }
 
 int64_t to_index(const Tensor& x) {
@@ -35,10 +44,11 @@ bool to_bool(const Tensor& x) {
 std::string describe(const Tensor& x) {
   if (is_traced(x))
     return fmt::format("tensor(<exported>, size={}, dtype=upslope.{})", x.shape(), x.dtype());
+  const bool has_values = x.device() != "meta";
   std::string notes;
-  if (x.numel() == 0 && x.rank() != 1)
+  if (!has_values || (x.numel() == 0 && x.rank() != 1))
     notes += fmt::format(", size={}", nb::repr(to_tuple(x.sizes())).c_str());
-  if (x.dtype() != DType::float32 &&
+  if (x.dtype() != default_float() &&
       (x.numel() == 0 || (x.dtype() != DType::int64 && x.dtype() != DType::boolean))) {
     notes += fmt::format(", dtype=upslope.{}", x.dtype());
   }
@@ -46,6 +56,7 @@ std::string describe(const Tensor& x) {
   if (const auto& node = x.impl().history.node; x.requires_grad()) {
     notes += node->is_leaf() ? ", requires_grad=True" : ", grad_fn=<" + node->name() + ">";
   }
+  if (!has_values) return fmt::format("tensor(...{})", notes);
   const nb::object values = nb::module_::import_("numpy").attr("array2string")(
       read_only_array(x), "separator"_a = ", ", "prefix"_a = "tensor(", "precision"_a = 4,
       "floatmode"_a = "maxprec_equal");
@@ -82,12 +93,21 @@ void construct(nb::pointer_and_handle<TensorObject> self, nb::handle data,
   const bool is_array = nb::hasattr(data, "dtype");
   if (!is_array && PyLong_Check(data.ptr()))
     fail("Tensor takes data, not sizes; use tensor(n) or empty(n)");
-  if (!is_array && !dtype) dtype = DType::float32;
+  if (!is_array && !dtype) dtype = default_float();
   const Tensor* source = find_tensor(data);
   const Tensor values =
       source != nullptr && !dtype ? source->detach() : copy_data(data, dtype, requires_grad);
   new (self.p) TensorObject(as_created(values, device, requires_grad), self.h.ptr());
   track(self.p->tensor());
+}
+
+// What identifies the storage, its size in bytes, and the tensor's offset in elements.
+nb::tuple describe_storage(const Tensor& x) {
+  layout_of(in_apparent_order(x));
+  const Storage& storage = *x.impl().storage;
+  const void* const start = storage.is_on_cpu() ? storage.address().handle : &storage;
+  return nb::make_tuple(reinterpret_cast<uintptr_t>(start), storage.bytes(),
+                        x.impl().offset / static_cast<int64_t>(item_size(x.dtype())));
 }
 
 // As pickle and copy.deepcopy take it.
@@ -96,9 +116,11 @@ nb::tuple reduce(nb::handle self) {
   if (!autograd::is_leaf(x))
     fail("a computed tensor cannot be pickled or deep-copied; detach it first");
   nb::dict state = nb::cast<nb::dict>(self.attr("__dict__").attr("copy")());
+  // A meta tensor has no values to keep.
+  const Tensor values = x.device() == "meta" ? expand(zeros({}, x.dtype()), x.shape()) : x;
   return nb::make_tuple(tensor_type(),
-                        nb::make_tuple(read_only_array(x), to_string(x.dtype()).data(), x.device(),
-                                       x.requires_grad()),
+                        nb::make_tuple(read_only_array(values), to_string(x.dtype()).data(),
+                                       x.device(), x.requires_grad()),
                         state);
 }
 
@@ -114,7 +136,7 @@ Tensor copy_data(nb::handle data, std::optional<DType> dtype, bool requires_grad
   const Tensor values = size.defined() ? size : borrow_array(data);
   const bool has_own_type = nb::hasattr(first, "dtype") || nb::hasattr(first, "__dlpack__");
   DType inferred = values.dtype();
-  if (is_floating(inferred) ? !has_own_type : requires_grad) inferred = DType::float32;
+  if (is_floating(inferred) ? !has_own_type : requires_grad) inferred = default_float();
   if (is_traced(values)) return clone(cast(values, dtype.value_or(inferred)));
   const TracerScope untraced(nullptr);
   Tensor copy = allocate_tensor(contiguous_layout(dtype.value_or(inferred), values.sizes()),
@@ -140,19 +162,22 @@ void bind_tensor(nb::module_& module) {
   type.def("__init__", construct, "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(),
            "requires_grad"_a = false)
       .def_prop_ro(
-          "shape", [](const Tensor& x) { return x.shape(); }, "The size of each axis, as a tuple.")
+          "shape", [](const Tensor& x) { return to_size(x.shape()); },
+          nb::sig("def shape(self) -> tuple[int, ...]"),
+          "The size of each axis, as a `Size`, which is a tuple.")
       .def_prop_ro(
           "ndim", [](const Tensor& x) { return x.rank(); }, "The number of axes.")
       .def_prop_ro(
           "dtype", [](const Tensor& x) { return x.dtype(); },
           "The type of the elements, such as `upslope.float32`.")
       .def_prop_ro(
-          "device", [](const Tensor& x) { return x.device(); },
-          "The name of the device that holds the elements, such as 'cpu'.")
+          "device", device_object_of, nb::sig("def device(self) -> typing.Any"),
+          "The `device` that holds the elements. It is also the string of its name, such as 'cpu'.")
       .def(
           "dim", [](const Tensor& x) { return x.rank(); }, "The number of axes: `ndim`.")
       .def(
-          "size", [](const Tensor& x) { return x.shape(); }, "The size of each axis: `shape`.")
+          "size", [](const Tensor& x) { return to_size(x.shape()); },
+          nb::sig("def size(self) -> tuple[int, ...]"), "The size of each axis: `shape`.")
       .def(
           "size", [](const Tensor& x, int64_t axis) { return x.dim(axis); }, "dim"_a,
           "The size of one axis.")
@@ -210,6 +235,10 @@ void bind_tensor(nb::module_& module) {
       .def("__repr__", describe)
       .def("__format__", format, nb::sig("def __format__(self, specification: str, /) -> str"))
       .def("__reduce__", reduce, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
+  module.def("_storage_of", describe_storage,
+             nb::sig("def _storage_of(tensor: Tensor, /) -> tuple[int, int, int]"));
+  module.def("_base_of", [](const Tensor& x) { return std::optional(Tensor(x.impl().base)); });
+  module.def("_promote", promote);
 }
 
 }  // namespace upslope::python

@@ -13,8 +13,9 @@ The element types are `bool`, `uint8` to `uint64`, `int8` to `int64`, `float16`,
 
 import copyreg
 import math
+from typing import TYPE_CHECKING
 
-from upslope import _core
+from upslope import _core, _missing
 from upslope import autograd as autograd
 from upslope import distributed as distributed
 from upslope import distributions as distributions
@@ -23,6 +24,7 @@ from upslope import nn as nn
 from upslope import ops as ops
 from upslope import optim as optim
 from upslope import utils as utils
+from upslope._autocast import autocast as autocast
 from upslope._checkpoints import load as load
 from upslope._checkpoints import save as save
 from upslope._compile import compile as compile
@@ -31,12 +33,16 @@ from upslope._core import DType as DType
 from upslope._core import Error as Error
 from upslope._core import Model as Model
 from upslope._core import Session as Session
+from upslope._core import Size as Size
 from upslope._core import Tensor as Tensor
 from upslope._core import TensorInfo as TensorInfo
 from upslope._core import __version__ as __version__
+from upslope._core import get_default_dtype as get_default_dtype
 from upslope._core import get_num_threads as get_num_threads
 from upslope._core import is_grad_enabled as is_grad_enabled
+from upslope._core import set_default_dtype as set_default_dtype
 from upslope._core import set_num_threads as set_num_threads
+from upslope._devices import *  # noqa: F403
 from upslope._export import export as export
 from upslope._function import Function as Function
 from upslope._function import checkpoint as checkpoint
@@ -45,7 +51,9 @@ from upslope._gradcheck import gradcheck as gradcheck
 from upslope._gradcheck import gradgradcheck as gradgradcheck
 from upslope._gradcheck import numerical_gradient_check as numerical_gradient_check
 from upslope._jit import jit as jit
+from upslope._limits import *  # noqa: F403
 from upslope._modes import enable_grad as enable_grad
+from upslope._modes import inference_mode as inference_mode
 from upslope._modes import no_grad as no_grad
 from upslope._modes import set_grad_enabled as set_grad_enabled
 from upslope._operators import *  # noqa: F403
@@ -71,4 +79,11 @@ inf, nan, pi = math.inf, math.nan, math.pi
 # A process pool pickles `model.run`, and a pickled layer may hold an operator.
 copyreg.pickle(type(Model.run.__get__(0)), lambda run: (getattr, (run.__self__, run.__name__)))
 copyreg.pickle(type(ops.add), lambda operator: operator.__name__)
-del copyreg, math
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        raise _missing.MissingAttribute(__name__, name, globals)
+
+
+del TYPE_CHECKING, copyreg, math

@@ -43,7 +43,7 @@ def description_of(operator: Any) -> str:
     return "\n\n".join(map(_resolved, dict.fromkeys(parts)))
 
 
-def _signatures(operator: Any) -> Iterator[inspect.Signature]:
+def signatures_of(operator: Any) -> Iterator[inspect.Signature]:
     """nanobind gives each overload as the text of a `def`, with \\0, \\1... for its defaults."""
     for text, _, defaults in operator.__nb_signature__:
         text = re.sub(r"upslope\._core\.|collections\.abc\.|None \| (?=None)", "", text)
@@ -58,12 +58,12 @@ def _signatures(operator: Any) -> Iterator[inspect.Signature]:
 def signature_of(operator: Any) -> inspect.Signature:
     if len(operator.__nb_signature__) > 1:
         raise AttributeError(f"{operator.__name__} has several signatures; __doc__ lists them")
-    return next(_signatures(operator))
+    return next(signatures_of(operator))
 
 
 def docstring_of(operator: Any) -> str:
     """help() shows only one signature by itself, so several are listed here."""
     if len(operator.__nb_signature__) == 1:
         return description_of(operator)
-    listed = "".join(f"{operator.__name__}{each}\n" for each in _signatures(operator))
+    listed = "".join(f"{operator.__name__}{each}\n" for each in signatures_of(operator))
     return f"{listed}\n{description_of(operator)}"

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Generator
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from upslope import _core
 
@@ -13,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class _GradMode:
     """Sets this thread's mode for a `with` block, or for each call of a decorated function."""
 
-    _enables: ClassVar[bool]
+    _enables: bool
 
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
         mode = super().__new__(cls)
@@ -29,8 +30,11 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         _core._set_grad_enabled(self._previous.pop())
 
+    def _another(self) -> "_GradMode":
+        return type(self)()
+
     def __call__(self, function: F) -> F:
-        mode = type(self)
+        mode = self._another
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with mode():
@@ -73,6 +77,34 @@ class enable_grad(_GradMode):
     """Turns recording back on inside `no_grad` or a Function. It is used as `no_grad` is."""
 
     _enables = True
+
+
+class inference_mode(_GradMode):
+    """The same as `no_grad`, but `inference_mode(False)` is `enable_grad`.
+
+    Its results are ordinary tensors, which later code may use in any way.
+    """
+
+    _enables = False
+    _state = threading.local()
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return super().__new__(cls, mode if callable(mode) else None)
+
+    def __init__(self, mode: Any = True) -> None:
+        super().__init__()
+        self._enables = not mode
+
+    def _another(self) -> "inference_mode":
+        return inference_mode(not self._enables)
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        vars(self._state).setdefault("modes", []).append(not self._enables)
+
+    def __exit__(self, *exception: object) -> None:
+        self._state.modes.pop()
+        super().__exit__()
 
 
 class set_grad_enabled:

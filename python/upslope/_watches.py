@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upslope import _dispatch
+from upslope import _core, _dispatch
 from upslope._code_names import is_foreign_package, names_in
 from upslope._core import DType, Tensor
 from upslope.nn import Module
@@ -468,5 +468,6 @@ def find_state(function: Any, objects: Iterable[Any]) -> State:
     walk = _Walk()
     roots = [(function, "self" if isinstance(owner, Module) else "the function")]
     roots += [(each, f"the {type(each).__name__} argument") for each in objects]
+    walk._watch(Kind.RESULT, None, _core._modes, _core._modes(None), "autocast or a default")
     walk.run([*roots, (_dispatch._overrides, "the overrides"), (_dispatch._added, "the operators")])
     return State(tuple(walk.watches), walk.tallies, walk.reached, walk.reads_rate, walk.obstacle)

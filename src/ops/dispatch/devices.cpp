@@ -8,6 +8,7 @@
 #include "core/jit_tracer.h"
 #include "core/threads.h"
 #include "ops/dispatch/launch.h"
+#include "ops/dispatch/meta_device.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
@@ -66,6 +67,10 @@ const PreparedCall& prepare(Device& gpu, const Op& op, TensorSpan inputs, const 
        label_of(op, attrs), first.name(), second.name());
 }
 
+Device& device_for_tensors(const std::string& name) {
+  return name == "meta" ? meta_device() : find_device(name);
+}
+
 Tensors to_device_body(TensorSpan inputs, const Attrs& attrs) {
   const Layout& layout = current_layout(inputs[0]);
   const auto [before, after] = extent_of(layout);
@@ -73,7 +78,7 @@ Tensors to_device_body(TensorSpan inputs, const Attrs& attrs) {
       static_cast<size_t>(before + after) == layout.bytes() && !layout.repeats_elements();
   const Tensor source = is_dense ? inputs[0] : contiguous(inputs[0]);
   const BlockingScope waiting(jit_tracer() == nullptr);
-  return {mirror_on(find_device(attrs.get<std::string>("device")), source)};
+  return {mirror_on(device_for_tensors(attrs.get<std::string>("device")), source)};
 }
 
 }  // namespace
@@ -86,7 +91,7 @@ Tensor to_device(const Tensor& x, Device& device) {
 }
 
 Tensor to_device(const Tensor& x, const std::string& device) {
-  return to_device(x, find_device(device));
+  return to_device(x, device_for_tensors(device));
 }
 
 Tensors copy_inputs_to(Device& gpu, const Op& op, TensorSpan inputs, const Attrs& attrs) {

@@ -7,6 +7,7 @@
 #include "core/limits.h"
 #include "kernels/cpu/simd/targets.h"
 #include "kernels/gpu/kernels.h"
+#include "ops/dispatch/meta_device.h"
 
 namespace upslope {
 namespace {
@@ -77,7 +78,8 @@ Operands lay_out_operands(const Op& op, Layouts inputs, const Attrs& attrs) {
 
 KernelPtr prepare_kernel(const Op& op, const Operands& operands, const Attrs& attrs) {
   cpu::check_target_setting();
-  if (std::ranges::all_of(operands.outputs, [](const Layout& out) { return out.count() == 0; })) {
+  if (operands.gpu == &meta_device() ||
+      std::ranges::all_of(operands.outputs, [](const Layout& out) { return out.count() == 0; })) {
     return kernel_of([](const Launch&) {});
   }
   if (operands.gpu == nullptr) return op.kernel(operands, attrs);

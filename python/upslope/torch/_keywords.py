@@ -1,0 +1,85 @@
+"""The arguments that many of PyTorch's operators take, and that Upslope's own leave out.
+
+An operator comes here only after it has refused a call, so other calls cost nothing more.
+"""
+
+import warnings
+from typing import Any
+
+from upslope import _mismatch
+from upslope._core import Error, Tensor
+from upslope._devices import device
+from upslope._operators import empty
+from upslope.torch._formats import in_memory_format, preserve_format, strided
+from upslope.torch._types import can_cast, convert_by_type_name
+
+# These only tune how PyTorch copies.
+_TUNING = {"non_blocking", "pin_memory"}
+
+
+def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """The reduction that a loss's older arguments stand for, if either was given."""
+    if size_average is None and reduce is None:
+        return reduction
+    reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    warnings.warn(f"size_average and reduce are deprecated; pass {reduction=}", stacklevel=3)
+    return reduction
+
+
+def _write_out(name: str, result: Any, out: Any) -> Any:
+    if not isinstance(out, Tensor):
+        parts = [_write_out(name, *pair) for pair in zip(result, out, strict=True)]
+        return getattr(result, "_make", tuple)(parts)
+    if not can_cast(result.dtype, out.dtype):
+        raise Error(
+            f"{name}: its result is {result.dtype}, which an out of {out.dtype} cannot hold"
+        )
+    if out.shape != result.shape:
+        out.data = empty(result.shape, dtype=out.dtype, device=out.device)
+    return out.copy_(result)
+
+
+def _convert(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """The forms of `to`, `cuda`, `type` and `copy_` that have a GPU's number or `non_blocking`."""
+    name, (input, *rest) = operator.__name__, args
+    flags = [each for each in rest if isinstance(each, bool)]
+    rest = [each for each in rest if not isinstance(each, bool)]
+    if name == "type":
+        return convert_by_type_name(input, *rest, **kwargs)
+    if name == "cuda":
+        target = rest[0] if rest else kwargs.get("device")
+        return input.to(device("cuda" if target is None else target))
+    if name == "to" and (flags or any(isinstance(each, int) for each in rest)):
+        rest = [device(each) if isinstance(each, int) else each for each in rest]
+        return operator(input, *rest, **({"copy": flags[1]} if flags[1:] else {}), **kwargs)
+    return operator(input, *rest, **kwargs) if flags else NotImplemented
+
+
+def _adapt(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    name, before = operator.__name__, dict(kwargs)
+    if (out := kwargs.pop("out", None)) is not None:
+        return _write_out(name, operator(*args, **kwargs), out)
+    if (memory_format := kwargs.pop("memory_format", None)) not in (None, preserve_format):
+        # `contiguous` would first copy into row-major order.
+        result = args[0] if name == "contiguous" else operator(*args, **kwargs)
+        return in_memory_format(result, memory_format, is_exact=name != "to")
+    if kwargs.pop("layout", None) not in (None, strided):
+        raise Error(f"{name}: Upslope has no sparse tensors, so the layout must be torch.strided")
+    if kwargs.keys() & {"size_average", "reduce"} and name.endswith(
+        ("loss", "entropy", "logits", "div")
+    ):
+        legacy = kwargs.pop("size_average", None), kwargs.pop("reduce", None)
+        kwargs["reduction"] = legacy_reduction(*legacy, kwargs.get("reduction", "mean"))
+    if isinstance(kwargs.get("device"), int):
+        kwargs["device"] = device(kwargs["device"])
+    if name == "arange" and "end" in kwargs and not args:
+        kwargs.setdefault("start", 0)
+    kwargs = {key: value for key, value in kwargs.items() if key not in _TUNING}
+    if kwargs.keys() != before.keys() or kwargs.get("device") is not before.get("device"):
+        return operator(*args, **kwargs)
+    if name in ("to", "cuda", "type", "copy_") and args:
+        return _convert(operator, args, kwargs)
+    return NotImplemented
+
+
+_mismatch.adapters.append(_adapt)
