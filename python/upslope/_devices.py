@@ -29,7 +29,7 @@ class device(str):
     @property
     def type(self) -> str:
         """The kind of device: "cpu", "cuda", "opencl" or "meta"."""
-        return self.partition(":")[0]
+        return str(self).partition(":")[0]
 
     @property
     def index(self) -> int | None:  # type: ignore[override]
