@@ -235,6 +235,8 @@ void bind_tensor(nb::module_& module) {
       .def("__repr__", describe)
       .def("__format__", format, nb::sig("def __format__(self, specification: str, /) -> str"))
       .def("__reduce__", reduce, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
+  // nanobind's short cut for calling the class would bypass the __init__ that upslope.torch sets.
+  reinterpret_cast<PyTypeObject*>(type.ptr())->tp_vectorcall = nullptr;
   module.def("_storage_of", describe_storage,
              nb::sig("def _storage_of(tensor: Tensor, /) -> tuple[int, int, int]"));
   module.def("_base_of", [](const Tensor& x) { return std::optional(Tensor(x.impl().base)); });

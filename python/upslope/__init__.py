@@ -83,7 +83,7 @@ copyreg.pickle(type(ops.add), lambda operator: operator.__name__)
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> object:
-        raise _missing.MissingAttribute(__name__, name, globals)
+        raise _missing.MissingAttribute(__name__, name, lambda: globals())
 
 
 del TYPE_CHECKING, copyreg, math
