@@ -16,7 +16,7 @@ whose interface this follows. Calls that only tune ONNX Runtime, such as
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from upslope.onnxruntime import _finder, _refusals, _version
+from upslope.onnxruntime import _refusals, _switch, _version
 from upslope.onnxruntime._binding import IOBinding
 from upslope.onnxruntime._environment import OrtAllocatorType as OrtAllocatorType
 from upslope.onnxruntime._environment import OrtArenaCfg as OrtArenaCfg
@@ -85,4 +85,4 @@ if not _TYPE_CHECKING:  # or a type checker would accept any name
 
 
 # It also serves a program that only puts this package into sys.modules as "onnxruntime".
-_finder.FINDER.put_first()
+_switch.FINDER.put_first()

@@ -1,8 +1,8 @@
 """Runs a Python program whose `import onnxruntime` gets Upslope."""
 
+from upslope._drop_in.program import run_program
 from upslope.onnxruntime import install
-from upslope.onnxruntime._program import run_program
 
 if __name__ == "__main__":
     install()
-    run_program()
+    run_program("onnxruntime")

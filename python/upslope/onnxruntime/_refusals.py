@@ -1,9 +1,9 @@
 """Refuses by name the parts of ONNX Runtime that Upslope lacks."""
 
-import abc
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
+from upslope._drop_in.placeholder import make_placeholder
 from upslope.onnxruntime import _errors
 
 
@@ -14,14 +14,11 @@ def refusal(name: str, advice: str) -> str:
 def placeholder(name: str, advice: str) -> type:
     """Stands for a class or function: it can be imported and subclassed, but not called."""
 
-    class Refusing(abc.ABCMeta):  # so that a subclass may have abstract bases too
-        def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-            raise _errors.NotImplemented(refusal(name, advice))
+    def refuse(member: str) -> Exception:
+        kind = _errors.MissingAttribute if member else _errors.NotImplemented
+        return kind(refusal(name + member, advice))
 
-        def __getattr__(cls, member: str) -> NoReturn:
-            raise _errors.MissingAttribute(refusal(f"{name}.{member}", advice))
-
-    return Refusing(name.rpartition(".")[2], (), {})
+    return make_placeholder(name, refuse)
 
 
 class RefusesByName:

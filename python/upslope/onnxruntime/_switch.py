@@ -1,14 +1,41 @@
-"""Puts this package in ONNX Runtime's place, in this process and in multiprocessing's workers."""
+"""Puts this package in ONNX Runtime's place."""
 
-import functools
-import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 
-import upslope
-from upslope._core import Error
-from upslope.onnxruntime._finder import FINDER, OURS, THEIRS
+from upslope._drop_in.finder import Finder, make_spec
+from upslope.onnxruntime import _tools
+from upslope.onnxruntime._providers import has_gpu
+from upslope.onnxruntime._refusals import refusal
+from upslope.onnxruntime._version import VERSION
+
+
+class _ToolLoader:
+    """Fills a stand-in for one of ONNX Runtime's tools, or refuses its import."""
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__.removeprefix("upslope.")
+        inner = name.partition(".")[2]
+        if inner not in _tools.MODULES:
+            raise ModuleNotFoundError(refusal(name, _tools.ADVICE), name=name)
+        vars(module).update(_tools.members_of(inner))
+
+
+class _Finder(Finder):
+    def find_submodule(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        if name.split(".")[2] not in _tools.PACKAGES:
+            return None
+        return PathFinder.find_spec(name, path) or make_spec(name, _ToolLoader())
+
+    def provides(self, distribution: str) -> bool:
+        return super().provides(distribution) or (distribution == "onnxruntime-gpu" and has_gpu())
+
+
+FINDER = _Finder("onnxruntime", "ONNX Runtime", VERSION)
 
 
 def install() -> None:
@@ -18,38 +45,4 @@ def install() -> None:
     `importlib.metadata` then lists onnxruntime as installed. A second call does nothing. Raises
     `upslope.Error` if the real ONNX Runtime has been imported, since its importers would keep it.
     """
-    ours = sys.modules[OURS]
-    if sys.modules.get(THEIRS) not in (None, ours):
-        raise Error(
-            "ONNX Runtime has been imported already, and its importers would go on using it; call "
-            f"install() before they are imported, or start the program with `python -m {OURS}`"
-        )
-    sys.modules[THEIRS] = ours
-    FINDER.put_first()
-    if not FINDER.is_installed:
-        FINDER.is_installed = True
-        _install_in_workers()
-
-
-def _install_in_workers() -> None:
-    """A spawned worker, or a fork server, is a new interpreter that runs `python -c CODE`.
-
-    multiprocessing has no hook that runs there before the program's main module is imported, so
-    this adds to CODE. PYTHONPATH could do it too, but would reach unrelated Python programs.
-    """
-    from multiprocessing import util
-
-    start = util.spawnv_passfds
-    home = str(Path(upslope.__path__[0]).parent)
-    first = f"import sys; sys.path.append({home!a}); import {OURS}; {OURS}.install(); "
-
-    @functools.wraps(start)
-    def start_with_upslope(path: Any, args: Sequence[Any], *rest: Any, **keywords: Any) -> int:
-        words = list(args)
-        if "-c" in words:
-            at = words.index("-c") + 1
-            if "multiprocessing.spawn" in words[at] or "multiprocessing.forkserver" in words[at]:
-                words[at] = first + words[at]
-        return start(path, words, *rest, **keywords)
-
-    util.spawnv_passfds = start_with_upslope
+    FINDER.install()

@@ -1,0 +1,1 @@
+"""What the packages share that stand in for another: `upslope.onnxruntime` and `upslope.torch`."""
