@@ -4,39 +4,51 @@ A checkpoint is a safetensors file. The nesting of the saved value, and every pa
 a tensor, is JSON in the file's metadata. docs/training.md specifies the format.
 """
 
+import contextlib
 import functools
+import io
 import itertools
 import json
 import os
 import shutil
 import tempfile
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from upslope import _safetensors
+from upslope import _core, _safetensors
 from upslope._core import Error, Tensor
 
 _VERSION = 1
 _ENTRY = "upslope.checkpoint"
 
+# torch.save takes more types than the format has. It stores each as a plain value and a note.
+Simplify = Callable[[Any], tuple[Any, Any]]
+Restore = Callable[[Any, Any], Any]
+
 
 class _Encoder:
     """Converts a value to JSON data, with a name in place of each tensor or array."""
 
-    def __init__(self) -> None:
+    def __init__(self, simplify: Simplify) -> None:
         self.tensors: dict[str, Any] = {}
         # The `_metadata` of each `state_dict()`, keyed by how many dicts come before it.
         self.versions: dict[int, Any] = {}
-        self._dicts = 0
+        # The notes of `simplify`, keyed by how many values come before.
+        self.types: dict[int, Any] = {}
+        self._simplify, self._dicts, self._values = simplify, 0, 0
 
     def encode(self, value: Any, path: str) -> Any:
         def inner(key: object, item: Any) -> Any:
             return self.encode(item, f"{path}.{key}" if path else str(key))
 
+        value, note = self._simplify(value)
+        if note is not None:
+            self.types[self._values] = note
+        self._values += 1
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or isinstance(value, bool | int | float | str):
@@ -59,32 +71,43 @@ class _Encoder:
         raise Error(f"cannot save '{path}', of type {type(value).__name__}; save {advice}")
 
 
-def _decode(entry: dict[str, Any], reader: _safetensors.Reader, device: str) -> Any:
+def _decode(entry: dict[str, Any], reader: _safetensors.Reader, restore: Restore) -> Any:
     """Rebuilds the value that `_Encoder` converted, reading its tensors from the file."""
-    numbers = itertools.count()
-
-    @functools.cache
-    def read(kind: str, name: str) -> Any:
-        return reader.read(name).to(device) if kind == "tensor" else reader.read(name).numpy()
+    dicts, values = itertools.count(), itertools.count()
+    read = functools.cache(reader.read)
 
     def fill(encoded: Any) -> Any:
+        note = entry.get("types", {}).get(str(next(values)))
+        return restore(fill_plain(encoded), note)
+
+    def fill_plain(encoded: Any) -> Any:
         if isinstance(encoded, list):
             return [fill(item) for item in encoded]
         if not isinstance(encoded, dict):
             return encoded
         ((kind, content),) = encoded.items()
         if kind in ("tensor", "array"):
-            return read(kind, content)
-        if kind == "dict" and (metadata := entry.get("versions", {}).get(str(next(numbers)))):
-            state = OrderedDict(fill(content))
+            return read(content) if kind == "tensor" else read(content).numpy()
+        if kind != "dict":
+            return {"tuple": tuple}[kind](map(fill, content))
+        metadata = entry.get("versions", {}).get(str(next(dicts)))
+        state = (OrderedDict if metadata else dict)((fill(k), fill(v)) for k, v in content)
+        if metadata:
             vars(state)["_metadata"] = metadata
-            return state
-        return {"dict": dict, "tuple": tuple}[kind](fill(content))
+        return state
 
     try:
         return fill(entry["value"])
     finally:
         read.cache_clear()  # `fill` is in a reference cycle, which would keep the tensors alive
+
+
+def encode(obj: Any, simplify: Simplify = lambda value: (value, None)) -> Iterator[bytes]:
+    """The pieces of a checkpoint."""
+    encoder = _Encoder(simplify)
+    entry = {"version": _VERSION, "value": encoder.encode(obj, "")}
+    entry |= {key: notes for key in ("versions", "types") if (notes := getattr(encoder, key))}
+    return _safetensors.encode(encoder.tensors, {_ENTRY: json.dumps(entry)})
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
@@ -97,27 +120,32 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     up.save({"model": model.state_dict(), "epoch": 3}, "run.safetensors")
     ```
     """
-    encoder = _Encoder()
-    entry = {"version": _VERSION, "value": encoder.encode(obj, "")}
-    if encoder.versions:
-        entry["versions"] = encoder.versions
-    _safetensors.write(path, encoder.tensors, {_ENTRY: json.dumps(entry)})
+    _core._replace_file(path, encode(obj))
 
 
-def _read(file: IO[bytes], device: str) -> Any:
-    if not file.seekable():  # a pipe
-        with tempfile.NamedTemporaryFile() as copy:
-            shutil.copyfileobj(file, copy)
-            copy.seek(0)
-            return _read(copy, device)
+@contextlib.contextmanager
+def on_disk(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The rest of a file, as a whole file that has a name: a pipe or a buffer is copied."""
+    is_plain = isinstance(getattr(file, "raw", None), io.FileIO) and isinstance(file.name, str)
+    if is_plain and file.seekable() and file.tell() == 0:
+        yield file
+        return
+    with tempfile.NamedTemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
+
+
+def decode(file: IO[bytes], restore: Restore) -> Any:
+    """The value in a checkpoint, or the tensors in another safetensors file."""
     reader = _safetensors.Reader(file)
     if _ENTRY not in reader.metadata:
-        return {name: reader.read(name).to(device) for name in reader.names}
+        return {name: restore(reader.read(name), None) for name in reader.names}
     try:
         entry = json.loads(reader.metadata[_ENTRY])
         if entry["version"] > _VERSION:
             raise Error("a later release wrote this checkpoint; update Upslope")
-        return _decode(entry, reader, device)
+        return _decode(entry, reader, restore)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Error("the checkpoint's metadata is damaged") from None
 
@@ -131,9 +159,13 @@ def load(
     from the file, whatever `weights_only` says: a pickle, such as `torch.save` writes, raises
     `Error`.
     """
+
+    def place(value: Any, note: Any) -> Any:
+        return value.to(map_location or "cpu") if isinstance(value, Tensor) else value
+
     try:
-        with Path(path).open("rb") as file:
-            return _read(file, map_location or "cpu")
+        with Path(path).open("rb") as given, on_disk(given) as file:
+            return decode(file, place)
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
     except Error as error:

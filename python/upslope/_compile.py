@@ -86,7 +86,8 @@ def compile(
     ```
     """
     options = shapes, precision, calibration, optimize, op_file, weight, log == "debug"
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    torch = sys.modules.get("torch")  # which is upslope.torch after its install()
+    if torch and torch.__name__ == "torch" and isinstance(model, torch.nn.Module):
         with tempfile.TemporaryDirectory() as folder:
             _export_torch_module(model, example_inputs, shapes or {}, Path(folder, "model.onnx"))
             report = _core._compile(Path(folder, "model.onnx"), output, *options)

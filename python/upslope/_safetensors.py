@@ -6,7 +6,6 @@ The safetensors library reads and writes only whole files, so it is used just to
 import ctypes
 import json
 import math
-import os
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
@@ -24,6 +23,7 @@ _TYPE_NAMES = {"BOOL": "bool", "BF16": "bfloat16"} | {
 }
 _TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
 _CHUNK_ELEMENTS = 1 << 18
+_CHUNK_BYTES = 1 << 22  # a zip file's reader holds a copy of what it is asked for
 _MAX_HEADER_BYTES = 100_000_000  # the safetensors library refuses a longer header
 
 
@@ -37,7 +37,7 @@ def _chunks(value: Any, axis: int = 0) -> Iterator[bytes]:
     """The bytes of a tensor or an array, in row-major order."""
     count = math.prod(value.shape)
     if count <= _CHUNK_ELEMENTS:
-        chunk = ops.as_tensor(value).cpu().contiguous()
+        chunk = ops.as_tensor(value, device="cpu").contiguous()
         yield _memory_of(chunk).tobytes()
         return
     rows = max(_CHUNK_ELEMENTS * value.shape[axis] // count, 1)
@@ -45,10 +45,21 @@ def _chunks(value: Any, axis: int = 0) -> Iterator[bytes]:
         yield from _chunks(value[(*[slice(None)] * axis, slice(start, start + rows))], axis + 1)
 
 
-def write(
-    path: str | os.PathLike[str], values: Mapping[str, Any], metadata: dict[str, str]
-) -> None:
-    """Replaces the file, whole or not at all. The values are detached tensors, or arrays."""
+def read_into(tensor: Tensor, file: Any, name: str) -> Tensor:
+    """Fills a contiguous CPU tensor with the file's next bytes."""
+    memory = _memory_of(tensor).cast("B") if tensor.numel() else memoryview(bytearray())
+    for start in range(0, len(memory), _CHUNK_BYTES):
+        chunk = memory[start : start + _CHUNK_BYTES]
+        if file.readinto(chunk) != len(chunk):
+            raise Error(f"the file was cut short while '{name}' was read")
+    if tensor.dtype.name == "bool":  # a file's true may be any nonzero byte, but kernels expect 1
+        flags = np.frombuffer(memory, np.uint8)
+        np.minimum(flags, 1, out=flags)
+    return tensor
+
+
+def encode(values: Mapping[str, Any], metadata: dict[str, str]) -> Iterator[bytes]:
+    """The pieces of a file. The values are detached tensors, or arrays."""
     samples = {
         name: value if isinstance(value, Tensor) else ops.as_tensor(np.empty(0, value.dtype))
         for name, value in values.items()
@@ -74,7 +85,7 @@ def write(
         for name in names:
             yield from _chunks(values[name])
 
-    _core._replace_file(path, content())
+    return content()
 
 
 class Reader:
@@ -91,9 +102,8 @@ class Reader:
         except (safetensors.SafetensorError, OSError) as error:
             if start.startswith((b"PK\x03\x04", b"\x80")):
                 raise Error(
-                    "this is a pickle, as torch.save writes, and loading one can run code; convert "
-                    "it with safetensors.torch.save_file(torch.load(path, weights_only=True), "
-                    "new_path)"
+                    "this is a pickle, as torch.save writes, and loading one can run code; read "
+                    "its weights with upslope.torch.load, which runs none"
                 ) from None
             raise Error(f"this is not a whole safetensors file ({error})") from None
         self._entries = json.loads(file.read(int.from_bytes(start, "little")))
@@ -106,12 +116,6 @@ class Reader:
         code, shape = self._entries[name]["dtype"], self._entries[name]["shape"]
         if code not in _TYPE_NAMES:
             raise Error(f"'{name}' is {code}, which Upslope does not have; convert it first")
-        tensor = ops.empty(shape, dtype=_core._dtype_named(_TYPE_NAMES[code]))
-        memory = _memory_of(tensor)
+        tensor = ops.empty(shape, dtype=_core._dtype_named(_TYPE_NAMES[code]), device="cpu")
         self._file.seek(self._data_start + self._entries[name]["data_offsets"][0])
-        if self._file.readinto(memory) != memory.nbytes:
-            raise Error(f"the file was cut short while '{name}' was read")
-        if code == "BOOL":  # a file may store true as any nonzero byte, but kernels expect 1
-            flags = np.frombuffer(memory, np.uint8)
-            np.minimum(flags, 1, out=flags)
-        return tensor
+        return read_into(tensor, self._file, name)

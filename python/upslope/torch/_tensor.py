@@ -276,5 +276,5 @@ def present_as_torch() -> None:
         def __repr__(self: Any) -> str:
             return _repr(self).replace("dtype=upslope.", "dtype=torch.")
 
-    type.__setattr__(DType, "__repr__", lambda self: f"torch.{self.name}")
-    type.__setattr__(Size, "__repr__", lambda self: f"torch.Size({list(self)})")
+    setattr(DType, "__repr__", lambda self: f"torch.{self.name}")  # noqa: B010
+    setattr(Size, "__repr__", lambda self: f"torch.Size({list(self)})")  # noqa: B010

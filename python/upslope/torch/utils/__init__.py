@@ -1,3 +1,1 @@
-"""`torch.utils`."""
-
-from upslope.torch.utils import data as data
+"""`torch.utils`. Its submodules are loaded on first use."""

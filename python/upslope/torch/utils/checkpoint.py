@@ -1,0 +1,54 @@
+"""`torch.utils.checkpoint`: saving memory by computing again during backward."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import upslope
+from upslope._core import Error
+
+__all__ = ["checkpoint", "checkpoint_sequential"]
+
+T = TypeVar("T")
+
+
+def checkpoint(
+    function: Callable[..., T],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    context_fn: Any = None,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
+    **kwargs: Any,
+) -> T:
+    """`upslope.checkpoint`, which always repeats the random numbers. `context_fn` is refused."""
+    if context_fn is not None:
+        raise Error("Upslope lacks checkpoint's context_fn; enter the context inside the function")
+    return upslope.checkpoint(function, *args, **kwargs)
+
+
+def _chain(functions: list[Callable[[Any], Any]], value: Any) -> Any:
+    return functools.reduce(lambda x, function: function(x), functions, value)
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    *,
+    preserve_rng_state: bool = True,
+) -> Any:
+    """Applies the functions in turn, in `segments` runs; all but the last are checkpoints."""
+    steps = list(functions)
+    if not 1 <= segments <= len(steps):
+        raise Error(
+            f"checkpoint_sequential: cannot cut {len(steps)} functions into {segments} runs"
+        )
+    size = len(steps) // segments
+    for _ in range(segments - 1):
+        input = checkpoint(functools.partial(_chain, steps[:size]), input)
+        steps = steps[size:]
+    return _chain(steps, input)

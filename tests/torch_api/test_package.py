@@ -1,0 +1,224 @@
+"""A program's own `import torch` gets Upslope, in PyTorch's layout."""
+
+import importlib
+import io
+import subprocess
+import sys
+import textwrap
+
+import onnx
+import pytest
+
+import upslope as up
+import upslope.torch as torch
+from support import assert_close, run_python
+from upslope.torch import _layout, nn
+from upslope.torch.utils import _pytree
+
+
+def run_script(folder, program, *launcher):
+    (folder / "main.py").write_text(textwrap.dedent(program))
+    command = [*launcher, sys.executable, "-m", "upslope.torch", "main.py"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_script_and_its_workers_get_upslope(tmp_path):
+    (tmp_path / "torch" / "sparse").mkdir(parents=True)
+    (tmp_path / "torch" / "__init__.py").write_text("raise SystemExit('the real one')")
+    program = """
+        import importlib.metadata, importlib.util, pytest, safetensors.torch
+        import torch.nn.functional as F
+        import torch.nn.utils.weight_norm
+        from torch.nn.modules.conv import Conv2d
+        import torch, upslope.torch
+
+        def work(rank, x):
+            assert torch is upslope.torch and x.tolist() == [1]
+
+        if __name__ == "__main__":
+            assert F is upslope.torch.nn.functional and Conv2d is torch.nn.Conv2d
+            assert importlib.metadata.version("torch") == torch.__version__
+            assert importlib.util.find_spec("torch.sparse") is None
+            assert hasattr(torch.nn.utils.weight_norm(torch.nn.Linear(1, 1)), "weight_g")
+            with pytest.raises(ModuleNotFoundError, match="Upslope lacks torch.sparse"):
+                import torch.sparse
+            with pytest.raises(ImportError, match="the nearest is relu"):
+                from torch.nn.functional import rellu
+            safetensors.torch.save_file({"x": torch.ones(2, 1).bfloat16()}, "x")
+            assert safetensors.torch.load_file("x")["x"].tolist() == [[1], [1]]
+            torch.multiprocessing.spawn(work, (torch.ones(1),))
+            print(torch.float32)
+    """
+    assert run_script(tmp_path, program) == "torch.float32\n"
+
+
+def test_an_import_alone_switches_nothing_and_a_late_install_is_refused():
+    run_python("""
+        import sys, types, pytest, upslope.torch
+        assert not {"torch", "upslope.torch.hub", "upslope.torch.distributed"} & set(sys.modules)
+        sys.modules["torch"] = types.ModuleType("torch")
+        with pytest.raises(upslope.Error, match="PyTorch has been imported already"):
+            upslope.torch.install()
+    """)
+
+
+def test_each_listed_module_can_be_imported():
+    for name in sorted(_layout.MODULES):
+        assert importlib.import_module(f"upslope.{name}").__name__ == f"upslope.{name}"
+    assert torch.utils.data.dataset.Dataset is up.utils.data.Dataset
+    assert torch.optim.adam.Adam is torch.optim.Adam
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "message"),
+    [
+        (torch, "zeroes", "torch.zeroes; the nearest is zeros"),
+        (torch.nn.modules.conv, "Conv2D", "torch.nn.modules.conv.Conv2D; the nearest is Conv2d"),
+        (torch.backends, "cudn", "torch.backends.cudn; the nearest is cudnn"),
+        (torch.fx.Proxy, "node", "torch.fx.Proxy.node"),
+    ],
+)
+def test_a_missing_name_is_explained(module, name, message):
+    assert not hasattr(module, name)
+    with pytest.raises(AttributeError, match=f"Upslope lacks {message}"):
+        getattr(module, name)
+
+
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda: torch.fx.symbolic_trace(nn.ReLU()), "lacks torch.fx.symbolic_trace"),
+        (lambda: torch.jit.script(nn.ReLU()).save("a.pt"), "cannot write TorchScript"),
+        (lambda: torch.compile(abs, backend=print), "backend"),
+        (
+            lambda: torch.onnx.export(abs, up.ones(1), "a", dynamic_shapes=[{0: "n"}]),
+            "dynamic_axes",
+        ),
+        (lambda: torch.utils.checkpoint.checkpoint(abs, 1, context_fn=print), "context_fn"),
+        (lambda: torch.cuda.set_device(99), "no cuda:99"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(use, cause):
+    with pytest.raises(up.Error, match=cause):
+        use()
+
+
+def test_the_version_compares_by_numbers():
+    version = torch.__version__
+    assert "2.9.1+cpu" < version < (10, 0)
+    assert version == "2.16"
+    assert version >= "2.16.0a0"
+    assert version != "nightly"
+
+
+def test_a_compiled_module_stands_for_its_original():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Dropout()), up.ones(3, 2)
+    compiled = torch.compile(model, mode="max-autotune").eval()
+    compiled.note = 1
+    assert (model.note, compiled.training, compiled._orig_mod) == (1, False, model)
+    assert list(compiled.state_dict()) == ["_orig_mod.0.weight", "_orig_mod.0.bias"]
+    assert compiled.load_state_dict(compiled.state_dict()) == ([], [])
+    assert_close(compiled(x), model(x).detach().numpy())
+    assert compiled.explain()
+    model.compile()
+    assert_close(model(x), compiled(x).detach().numpy())
+
+
+def test_compile_falls_back_where_it_cannot_trace():
+    def branch(x):
+        return x + 1 if x.sum() > 0 else x - 1
+
+    with pytest.raises(up.Error, match="cannot trace"):
+        torch.compile(branch, fullgraph=True)(up.ones(1))
+    fast = torch.compile(branch)
+    with pytest.warns(UserWarning, match="cannot trace"):
+        assert [fast(up.ones(1) * sign).item() for sign in (1, -1)] == [2, -2]
+
+
+@pytest.mark.filterwarnings("ignore:.*compiler.disable")
+def test_a_disabled_function_runs_on_every_call(capsys):
+    log = torch.compiler.disable(lambda: print(end="."))
+    fast = torch.compile(lambda x: log() or x + 1)
+    assert [fast(up.ones(1)).item() for _ in range(12)] == [2] * 12
+    assert capsys.readouterr().out == "." * 12
+
+
+def test_scripted_and_traced_modules_share_tensors_but_not_modes():
+    model = nn.Sequential(nn.Linear(2, 50), nn.Dropout()).eval()
+    scripted, traced = torch.jit.script(model), torch.jit.trace(model, x := up.ones(2))
+    assert scripted[0].weight is model[0].weight
+    assert isinstance(scripted, torch.jit.ScriptModule)
+    assert not scripted.train()(x).equal(model(x))
+    assert traced.train()(x).equal(model(x))
+    assert torch.jit.isinstance({"a": [x, None]}, dict[str, list[up.Tensor | None]])
+    assert not torch.jit.isinstance((x, 1), tuple[up.Tensor, str])
+
+
+def test_onnx_export_writes_to_a_file_object():
+    def scale(x, *, by):
+        return x * by + torch.onnx.is_in_onnx_export()
+
+    x, file = up.ones(2), io.BytesIO()
+    torch.onnx.export(scale, (x,), file, kwargs={"by": x}, do_constant_folding=True)
+    graph = onnx.load_from_string(file.getvalue()).graph
+    assert [value.name for value in graph.input] == ["x", "by"]
+    assert not torch.compiler.is_compiling()
+
+
+def test_a_custom_operator_uses_its_formula():
+    @torch.library.custom_op("tests::rounded", mutates_args=())
+    def rounded(x):
+        return x.round()
+
+    torch.library.register_autograd("tests::rounded", lambda ctx, grad: grad * 3)
+    torch.ops.tests.rounded(x := up.tensor(0.7, requires_grad=True)).backward()
+    assert (rounded(x).item(), x.grad.item()) == (1, 3)
+
+
+def test_checkpoint_sequential_applies_each_function_once():
+    x = up.ones(1, requires_grad=True)
+    torch.utils.checkpoint.checkpoint_sequential([lambda v: v * v] * 5, 2, x).backward()
+    assert x.grad.item() == 32
+
+
+def test_trees_are_mapped_leaf_by_leaf():
+    tree = {"a": [1, (2, None)], "b": torch.backends}
+    leaves, spec = _pytree.tree_flatten(tree)
+    assert _pytree.tree_unflatten(leaves, spec) == tree
+    assert _pytree.tree_map(max, {"a": 1, "b": [5]}, {"b": [2], "a": 3}) == {"a": 3, "b": [5]}
+    with pytest.raises(ValueError, match="not nested in the same way"):
+        _pytree.tree_map(max, [1], (1,))
+
+
+def test_two_ranks_use_pytorchs_calls(tmp_path):
+    program = """
+        import os, pytest, torch, torch.distributed as dist
+        from torch.nn.parallel import DistributedDataParallel
+
+        assert not dist.is_initialized()
+        with pytest.raises(RuntimeError, match="mpirun -n 3"):
+            dist.init_process_group("gloo", world_size=3)
+        dist.init_process_group("nccl")
+        rank = int(os.environ["RANK"])
+        x, both, objects = torch.tensor([rank + 1.0]), torch.empty(2), [None, None]
+        dist.all_gather_into_tensor(both, x, async_op=True).wait()
+        dist.reduce(x, 1, dist.ReduceOp.SUM, dist.group.WORLD)
+        dist.all_gather_object(objects, "a" * rank)
+        assert (both.tolist(), x.item(), objects) == ([1, 2], [1, 3][rank], ["", "a"])
+        dist.reduce_scatter_tensor(x, both)
+        assert x.item() == [2, 4][rank]
+
+        model = DistributedDataParallel(norm := torch.nn.BatchNorm1d(1))
+        for synchronizes, gradient in (False, 2 * rank), (True, 2):
+            model.require_backward_grad_sync = synchronizes
+            (model(torch.full((2, 1), float(rank))) * rank).sum().backward()
+            assert norm.bias.grad.item() == gradient
+        model.eval()(torch.ones(1, 1))
+        assert norm.running_mean.item() == 0
+        dist.destroy_process_group()
+        print(dist.is_initialized())
+    """
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
+    assert run_script(tmp_path, program, *mpirun).count("False") == 2
