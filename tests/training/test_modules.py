@@ -241,3 +241,64 @@ def test_modules_go_on_sharing_a_buffer_in_another_type():
     for layer in model:
         layer.register_buffer("table", shared)
     assert model.double()[0].table is model[1].table
+
+
+def test_buffers_by_assignment_and_members_by_path():
+    model = tied()
+    model[0].kept, model[0].scratch = nn.Buffer(up.ones(1)), nn.Buffer(up.ones(1), persistent=False)
+    model[0].scratch = model[0].scratch + 1
+    assert list(copy.deepcopy(model)[0].state_dict()) == ["weight", "bias", "kept"]
+    assert model.get_buffer("0.scratch").item() == 2
+    assert model.get_parameter("2.weight") is model[0].weight
+    names = [name for name, _ in model.named_parameters(remove_duplicate=False)]
+    assert names == ["0.weight", "0.bias", "2.weight"]
+    assert [name for name, _ in model.named_modules({model[1]})] == ["", "0", "2"]
+    assert {"kept", "weight", "forward"} < set(dir(model[0]))
+    model.set_submodule("1", model[0])
+    assert model.get_submodule("1") is model[0]
+    for getter in (model.get_parameter, model.get_submodule):
+        with pytest.raises(AttributeError, match="'kept' of Linear is not"):
+            getter("0.kept")
+
+
+def test_loading_by_assignment():
+    layer, weight = nn.Linear(1, 1, device="meta"), up.ones(1, 1, dtype=up.float64)
+    layer.bias.requires_grad_(False)
+    layer.load_state_dict({"weight": weight, "bias": up.ones(1)}, assign=True)
+    assert layer.weight.data_ptr() == weight.data_ptr()
+    assert [p.requires_grad for p in layer.parameters()] == [True, False]
+
+
+@pytest.mark.parametrize("make", [nn.ModuleList, lambda items: nn.Sequential(*items)])
+def test_containers_act_as_lists(make):
+    a, b, c = nn.ReLU(), nn.Tanh(), nn.GELU()
+    items = make([a]) + make([b])
+    items += items
+    items.insert(-1, c)
+    del items[:1]
+    assert items.pop(1) is a
+    assert list(items.named_modules(remove_duplicate=False))[1:] == [("0", b), ("1", c), ("2", b)]
+
+
+def test_containers_act_as_dicts():
+    weights = nn.ParameterDict({"b": up.ones(1), "a": up.ones(2)})
+    weights.update([("c", None)])
+    assert list(weights) == ["a", "b", "c"]
+    assert isinstance(weights.pop("b"), nn.Parameter)
+    assert list(weights.state_dict()) == ["a"]
+    layers = nn.ModuleDict([("x", nn.ReLU()), ("y", nn.ReLU())])
+    del layers["x"]
+    assert ("x" in layers, "y" in layers) == (False, True)
+
+
+def test_added_keys_are_never_hidden():
+    layer, x = nn.MultiheadAttention(4, 2, add_bias_kv=True, add_zero_attn=True), up.randn(3, 4)
+    output, weights = layer(x, x, x, is_causal=True)
+    assert (weights[0] > 0).tolist() == [True, False, False, True, True]
+    assert_close(layer(x, x, x, need_weights=False, is_causal=True)[0].numpy(), output.numpy())
+
+
+def test_a_transformers_decoder_does_not_look_ahead():
+    model, source, target = nn.Transformer(4, 2, 1, 2, 8, 0), up.randn(5, 2, 4), up.randn(3, 2, 4)
+    whole = model(source, target, tgt_mask=model.generate_square_subsequent_mask(3))
+    assert_close(model(source, target[:2], tgt_is_causal=True).numpy(), whole[:2].numpy())

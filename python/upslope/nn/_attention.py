@@ -1,10 +1,7 @@
-"""Multi-head attention, and the transformer encoder that is built on it."""
+"""Multi-head attention."""
 
-import copy
-import functools
-import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from upslope import _operators as ops
@@ -12,12 +9,14 @@ from upslope._core import DType, Error, Tensor
 from upslope.nn import functional as F
 from upslope.nn import init
 from upslope.nn._composite import composite
-from upslope.nn._containers import ModuleList
-from upslope.nn._layers import Dropout, Linear
+from upslope.nn._layers import Linear
 from upslope.nn._module import Module, Parameter
-from upslope.nn._normalization import LayerNorm
 
-__all__ = ["MultiheadAttention", "TransformerEncoder", "TransformerEncoderLayer"]
+__all__ = ["MultiheadAttention"]
+
+
+def _causal_mask(queries: int, keys: int, device: str | None, dtype: DType | None) -> Tensor:
+    return ops.full((queries, keys), -math.inf, device=device, dtype=dtype).triu(1)
 
 
 def _additive_mask(mask: Tensor | None, like: Tensor) -> Tensor | None:
@@ -45,12 +44,69 @@ def _attend(
     return (weights @ values).masked_fill(is_hidden, 0), weights.masked_fill(is_hidden, 0)
 
 
+@composite
+def _in_projection(
+    inputs: Sequence[Tensor], packed: Tensor | None, separate: Sequence[Any], bias: Tensor | None
+) -> list[Tensor]:
+    """Projects the query, key and value, by the thirds of `packed` or else by `separate`."""
+    if packed is not None and inputs[0] is inputs[1] is inputs[2]:
+        return list(F.linear(inputs[0], packed, bias).chunk(3, -1))
+    weights = separate if packed is None else packed.chunk(3)
+    return list(map(F.linear, inputs, weights, [None] * 3 if bias is None else bias.chunk(3)))
+
+
+def _split_heads(x: Tensor, heads: int, length_axis: int) -> Tensor:
+    """Gives `[batch, heads, length, width]`, or the same without a batch."""
+    return x.unflatten(-1, (heads, x.shape[-1] // heads)).movedim(length_axis, -2)
+
+
+def _extended(x: Tensor, bias: Tensor | None, adds_zero: bool) -> Tensor:
+    """The heads' keys or values, followed by a learned one and one of zeros if those are wanted."""
+    if bias is None and not adds_zero:
+        return x
+    shape = *x.shape[:-2], 1, x.shape[-1]
+    learned = [] if bias is None else [bias.reshape(shape[-3:]).expand(shape)]
+    return ops.cat([x, *learned, *([x.new_zeros(shape)] if adds_zero else [])], -2)
+
+
+def _attend_heads(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    attn_mask: Tensor | None,
+    key_padding_mask: Tensor | None,
+    is_causal: bool,
+    added_keys: int,
+    dropout_p: float,
+    need_weights: bool,
+    average: bool,
+) -> tuple[Tensor, Tensor | None]:
+    """The masks do not cover the last `added_keys`, which every query sees."""
+    mask, padding = _additive_mask(attn_mask, q), _additive_mask(key_padding_mask, q)
+    if mask is not None and mask.ndim == 3:
+        mask = mask.unflatten(0, q.shape[:-2])
+    if need_weights or padding is not None or added_keys:
+        if is_causal and mask is None:
+            mask = _causal_mask(q.shape[-2], k.shape[-2] - added_keys, q.device, q.dtype)
+        is_causal = False
+    if padding is not None:
+        mask = padding[..., None, None, :] if mask is None else mask + padding[..., None, None, :]
+    if mask is not None and added_keys:
+        mask = F.pad(mask, (0, added_keys))
+    if not need_weights:
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal), None
+    heads, weights = _attend((q * q.shape[-1] ** -0.5) @ k.mT, mask, v, dropout_p)
+    return heads, weights.mean(-3) if average else weights
+
+
 class MultiheadAttention(Module):
     """Attention with `num_heads` heads, between learned input and output projections.
 
     `embed_dim` is the width of the queries and of the output, and must be a multiple of
     `num_heads`. `kdim` and `vdim` are the widths of the keys and the values, if those differ.
-    `dropout` applies to the attention weights, in training mode.
+    `dropout` applies to the attention weights, in training mode. `add_bias_kv` appends a learned
+    key and value to each sequence, and `add_zero_attn` a key and value of zeros.
 
     Inputs are `[length, batch, width]`, or with `batch_first` `[batch, length, width]`, or just
     `[length, width]`.
@@ -70,7 +126,8 @@ class MultiheadAttention(Module):
         num_heads: int,
         dropout: float = 0.0,
         bias: bool = True,
-        *,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
@@ -81,10 +138,10 @@ class MultiheadAttention(Module):
         if num_heads < 1 or embed_dim % num_heads:
             raise Error(f"an embed_dim of {embed_dim} cannot be split into {num_heads} heads")
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
-        self.dropout, self.batch_first = dropout, batch_first
+        self.dropout, self.batch_first, self.add_zero_attn = dropout, batch_first, add_zero_attn
 
-        def weight(rows: int, columns: int) -> Parameter:
-            return Parameter(ops.zeros(rows, columns, device=device, dtype=dtype))
+        def weight(*shape: int) -> Parameter:
+            return Parameter(ops.zeros(shape, device=device, dtype=dtype))
 
         self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
         widths = embed_dim, self.kdim, self.vdim
@@ -96,8 +153,9 @@ class MultiheadAttention(Module):
             self.register_parameter(
                 f"{name}_proj_weight", None if is_packed else weight(embed_dim, width)
             )
-        biases = Parameter(ops.zeros(3 * embed_dim, device=device, dtype=dtype))
-        self.register_parameter("in_proj_bias", biases if bias else None)
+        self.register_parameter("in_proj_bias", weight(3 * embed_dim) if bias else None)
+        for name in ("bias_k", "bias_v"):
+            self.register_parameter(name, weight(1, 1, embed_dim) if add_bias_kv else None)
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
@@ -107,16 +165,8 @@ class MultiheadAttention(Module):
         if self.in_proj_bias is not None:
             init.zeros_(self.in_proj_bias)
             init.zeros_(self.out_proj.bias)
-
-    @composite
-    def _in_projection(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        packed, bias = self.in_proj_weight, self.in_proj_bias
-        if packed is not None and query is key is value:
-            return list(F.linear(query, packed, bias).chunk(3, -1))
-        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        weights = separate if packed is None else packed.chunk(3)
-        biases = [None] * 3 if bias is None else bias.chunk(3)
-        return list(map(F.linear, (query, key, value), weights, biases))
+        for bias in () if self.bias_k is None else (self.bias_k, self.bias_v):
+            init.xavier_normal_(bias)
 
     def forward(
         self,
@@ -143,149 +193,21 @@ class MultiheadAttention(Module):
         scores. A query whose keys are all hidden has weights of zero.
         """
         length_axis = 1 if self.batch_first and query.ndim == 3 else 0
-        q, k, v = (
-            x.unflatten(-1, (self.num_heads, self.head_dim)).movedim(length_axis, -2)
-            for x in self._in_projection(query, key, value)
+        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        inputs = _in_projection(
+            (query, key, value), self.in_proj_weight, separate, self.in_proj_bias
         )
-        mask, padding = _additive_mask(attn_mask, q), _additive_mask(key_padding_mask, q)
-        if mask is not None and mask.ndim == 3:
-            mask = mask.unflatten(0, q.shape[:-2])
-        if is_causal and mask is None and (need_weights or padding is not None):
-            mask = q.new_full((q.shape[-2], k.shape[-2]), -math.inf).triu(1)
-        if padding is not None:
-            mask = (
-                padding[..., None, None, :] if mask is None else mask + padding[..., None, None, :]
-            )
-
-        dropout_p, weights = self.dropout if self.training else 0.0, None
-        if need_weights:
-            scores = (q * self.head_dim**-0.5) @ k.mT
-            heads, weights = _attend(scores, mask, v, dropout_p)
-            weights = weights.mean(-3) if average_attn_weights else weights
-        else:
-            heads = F.scaled_dot_product_attention(
-                q, k, v, mask, dropout_p, is_causal and padding is None
-            )
+        q, k, v = (_split_heads(x, self.num_heads, length_axis) for x in inputs)
+        heads, weights = _attend_heads(
+            q,
+            _extended(k, self.bias_k, self.add_zero_attn),
+            _extended(v, self.bias_v, self.add_zero_attn),
+            attn_mask=attn_mask,
+            key_padding_mask=key_padding_mask,
+            is_causal=is_causal,
+            added_keys=(self.bias_k is not None) + self.add_zero_attn,
+            dropout_p=self.dropout if self.training else 0.0,
+            need_weights=need_weights,
+            average=average_attn_weights,
+        )
         return self.out_proj(heads.movedim(-2, length_axis).flatten(-2)), weights
-
-
-def _as_function(activation: str | Callable[[Tensor], Tensor]) -> Any:
-    if not isinstance(activation, str):
-        return activation
-    if activation not in ("relu", "gelu"):
-        raise Error(f"the activation '{activation}' is not 'relu', 'gelu' or a function")
-    return getattr(F, activation)
-
-
-class TransformerEncoderLayer(Module):
-    """Self-attention and then a two-layer MLP, each with a residual connection and a layer norm.
-
-    - `d_model`, `nhead`, `batch_first`: the `embed_dim`, `num_heads` and `batch_first` of its
-      `MultiheadAttention`.
-    - `dim_feedforward`: the MLP's hidden width.
-    - `activation`: the MLP's, as "relu", "gelu" or a function.
-    - `norm_first`: normalises each block's input (pre-norm), not the sum after it (post-norm).
-    - `bias`: False leaves the biases out of the projections and the norms.
-    """
-
-    def __init__(
-        self,
-        d_model: int,
-        nhead: int,
-        dim_feedforward: int = 2048,
-        dropout: float = 0.1,
-        activation: str | Callable[[Tensor], Tensor] = "relu",
-        layer_norm_eps: float = 1e-5,
-        batch_first: bool = False,
-        norm_first: bool = False,
-        bias: bool = True,
-    ) -> None:
-        super().__init__()
-        self.self_attn = MultiheadAttention(d_model, nhead, dropout, bias, batch_first=batch_first)
-        self.linear1 = Linear(d_model, dim_feedforward, bias)
-        self.dropout = Dropout(dropout)
-        self.linear2 = Linear(dim_feedforward, d_model, bias)
-        self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias)
-        self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias)
-        self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
-        self.norm_first = norm_first
-        self.activation = _as_function(activation)
-
-    def _sa_block(
-        self,
-        x: Tensor,
-        attn_mask: Tensor | None,
-        key_padding_mask: Tensor | None,
-        is_causal: bool = False,
-    ) -> Any:
-        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask}
-        attended = self.self_attn(x, x, x, **masks, need_weights=False, is_causal=is_causal)[0]
-        return self.dropout1(attended)
-
-    def _ff_block(self, x: Tensor) -> Any:
-        activate = _as_function(self.activation)
-        return self.dropout2(self.linear2(self.dropout(activate(self.linear1(x)))))
-
-    def forward(
-        self,
-        src: Tensor,
-        src_mask: Tensor | None = None,
-        src_key_padding_mask: Tensor | None = None,
-        is_causal: bool = False,
-    ) -> Tensor:
-        """Returns a tensor of `src`'s shape. The masks are as in `MultiheadAttention.forward`."""
-        masks = _additive_mask(src_mask, src), _additive_mask(src_key_padding_mask, src)
-
-        def attend(x: Tensor) -> Any:
-            return self._sa_block(x, *masks, is_causal=is_causal)
-
-        for block, norm in ((attend, self.norm1), (self._ff_block, self.norm2)):
-            src = src + block(norm(src)) if self.norm_first else norm(src + block(src))
-        return src
-
-
-@functools.lru_cache(maxsize=64)
-def _takes_keywords(forward: Callable[..., Any]) -> bool:
-    """Whether the masks can be passed by name. A subclass may have renamed the parameters."""
-    try:
-        inspect.signature(forward).bind_partial(src_mask=0, src_key_padding_mask=0, is_causal=0)
-    except TypeError:
-        return False
-    return True
-
-
-class TransformerEncoder(Module):
-    """A stack of `num_layers` copies of `encoder_layer`, followed by `norm` if it is given.
-
-    The copies all start with that layer's weights. Padded positions are computed like the others,
-    and `enable_nested_tensor` has no effect.
-    """
-
-    def __init__(
-        self,
-        encoder_layer: TransformerEncoderLayer,
-        num_layers: int,
-        norm: Module | None = None,
-        enable_nested_tensor: bool = True,
-    ) -> None:
-        super().__init__()
-        self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
-        self.num_layers, self.norm = num_layers, norm
-
-    def forward(
-        self,
-        src: Tensor,
-        mask: Tensor | None = None,
-        src_key_padding_mask: Tensor | None = None,
-        is_causal: bool | None = None,
-    ) -> Tensor:
-        """Passes `src` through the layers, and gives each the same masks."""
-        mask, padding = _additive_mask(mask, src), _additive_mask(src_key_padding_mask, src)
-        options = {"src_mask": mask, "src_key_padding_mask": padding, "is_causal": bool(is_causal)}
-        for layer in self.layers:
-            src = (
-                layer(src, **options)
-                if _takes_keywords(type(layer).forward)
-                else layer(src, *options.values())
-            )
-        return src if self.norm is None else self.norm(src)

@@ -1,4 +1,4 @@
-"""`Module` and `Parameter`. Saving and loading a module's state is in _state.py."""
+"""`Module`. Saving and loading its state is in _state.py, and its hooks are run in _hooks.py."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -6,26 +6,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from upslope._core import Error, Tensor, _call_as_layer
 from upslope._dispatch import Registration
 from upslope._modes import no_grad
-from upslope.nn._state import _Stateful
+from upslope.nn._hooks import Hook, Hooks, add_hook, call_with_hooks
+from upslope.nn._parameter import Buffer, Parameter
+from upslope.nn._state import _STATE_HOOKS, _Stateful
 
-__all__ = ["Module", "Parameter"]
+__all__ = ["Buffer", "Module", "Parameter"]
 M = TypeVar("M", bound="Module")
+_MEMBERS = ("_parameters", "_modules", "_buffers")
+_CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-class Parameter(Tensor):
-    """A tensor that becomes one of a `Module`'s parameters when it is assigned as an attribute.
-
-    It shares the memory of `data`, and has no history.
-    """
-
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
-        super().__init__(data, requires_grad=requires_grad)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.detach(), self.requires_grad), vars(self)
-
-    def __repr__(self) -> str:
-        return "Parameter containing:\n" + super().__repr__()
+def _new_attributes() -> dict[str, Any]:
+    tables: dict[str, Any] = {name: {} for name in (*_MEMBERS, *_CALL_HOOKS, *_STATE_HOOKS)}
+    return {"training": True, "_unsaved_buffers": set(), **tables}
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -59,14 +52,18 @@ class Module(_Stateful):
     """
 
     training: bool
-    _forward_pre_hooks: dict[object, Callable[..., Any]]
-    _forward_hooks: dict[object, Callable[..., Any]]
+    _forward_pre_hooks: Hooks
+    _forward_hooks: Hooks
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
     # The attributes that the repr shows.
     _shown: tuple[str, ...] = ()
 
     def __init__(self) -> None:
-        vars(self).update(training=True, _parameters={}, _buffers={}, _modules={})
-        vars(self).update(_unsaved_buffers=set(), _forward_pre_hooks={}, _forward_hooks={})
+        vars(self).update(_new_attributes())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_new_attributes() | state)  # an older pickle has fewer tables
 
     if TYPE_CHECKING:
         # Each subclass chooses its own parameters, which a type checker must not compare.
@@ -78,56 +75,91 @@ class Module(_Stateful):
             # No subclass defines it, so it is either a submodule of that name or an error.
             return self.__getattr__("forward")(*args, **kwargs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for hook in tuple(self._forward_pre_hooks.values()):
-            if (changed := hook(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        output = _call_as_layer(type(self).__name__, self.forward, args, kwargs)
-        for hook in tuple(self._forward_hooks.values()):
-            if (changed := hook(self, args, output)) is not None:
-                output = changed
-        return output
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            self._forward_hooks
+            or self._forward_pre_hooks
+            or self._backward_hooks
+            or self._backward_pre_hooks
+        ):
+            return call_with_hooks(self, args, kwargs)
+        return _call_as_layer(type(self).__name__, self.forward, args, kwargs)
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> Registration:
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Registration:
         """Calls `hook(module, args)` before each `forward`, until the result's `remove()`.
 
-        Unless the hook returns None, its result replaces the positional arguments.
+        Unless the hook returns None, its result replaces the positional arguments. With
+        `with_kwargs` it is `hook(module, args, kwargs)`, and returns both or None. With `prepend`
+        it runs before the hooks that are there already.
         """
-        return self._add_hook(self._forward_pre_hooks, hook)
+        return add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
 
-    def register_forward_hook(self, hook: Callable[..., Any]) -> Registration:
+    def register_forward_hook(
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> Registration:
         """Calls `hook(module, args, output)` after each `forward`, until the result's `remove()`.
 
-        Unless the hook returns None, its result replaces the output.
+        Unless the hook returns None, its result replaces the output. With `with_kwargs` it is
+        `hook(module, args, kwargs, output)`. With `always_call` it runs even if `forward` raises.
         """
-        return self._add_hook(self._forward_hooks, hook)
+        options = {"with_kwargs": with_kwargs, "always_call": always_call}
+        return add_hook(self._forward_hooks, hook, prepend, **options)
 
-    @staticmethod
-    def _add_hook(hooks: dict[object, Any], hook: Callable[..., Any]) -> Registration:
-        key = object()
-        hooks[key] = hook
-        return Registration(lambda: hooks.pop(key))
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> Registration:
+        """Calls `hook(module, grad_output)` when backward reaches the outputs of a call.
+
+        `grad_output` has a gradient or None for each output. A tuple that the hook returns
+        replaces it.
+        """
+        return add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> Registration:
+        """Calls `hook(module, grad_input, grad_output)` when backward has passed through a call.
+
+        `grad_input` has a gradient or None for each positional argument. A tuple that the hook
+        returns replaces it.
+        """
+        return add_hook(self._backward_hooks, hook, prepend)
 
     def _tables(self) -> list[dict[str, Any]]:
         attributes = vars(self)
-        if "_modules" not in attributes:
-            return []
-        return [attributes["_parameters"], attributes["_modules"], attributes["_buffers"]]
+        return [attributes[kind] for kind in _MEMBERS] if "_modules" in attributes else []
 
-    def __getattr__(self, name: str) -> Any:
+    def _table_with(self, name: str) -> dict[str, Any] | None:
         for table in self._tables():
             if name in table:
+                return table
+        return None
+
+    def __getattr__(self, name: str) -> Any:
+        # Every use of a parameter or a submodule comes here, so the search is written out.
+        attributes, advice = self.__dict__, ""
+        try:
+            if name in (table := attributes["_parameters"]):
                 return table[name]
-        advice = "" if self._tables() else "; its __init__ must call super().__init__() first"
+            if name in (table := attributes["_modules"]):
+                return table[name]
+            if name in (table := attributes["_buffers"]):
+                return table[name]
+        except KeyError:
+            advice = "; its __init__ must call super().__init__() first"
         raise AttributeError(f"{type(self).__name__} has no attribute '{name}'{advice}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        owner = next((table for table in self._tables() if name in table), None)
         if isinstance(value, Parameter):
             self.register_parameter(name, value)
         elif isinstance(value, Module):
             self._register("_modules", name, value)
-        elif owner is None:
+        elif isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
+        elif (owner := self._table_with(name)) is None:
             super().__setattr__(name, value)
         elif value is None or (owner is self._buffers and isinstance(value, Tensor)):
             owner[name] = value
@@ -138,14 +170,20 @@ class Module(_Stateful):
             )
 
     def __delattr__(self, name: str) -> None:
-        owner = next((table for table in self._tables() if name in table), None)
-        if owner is None:
+        if (owner := self._table_with(name)) is None:
             super().__delattr__(name)
         else:
             del owner[name]
+            self._unsaved_buffers.discard(name)
+
+    def __dir__(self) -> list[str]:
+        members = (name for table in self._tables() for name in table if not name[0].isdigit())
+        return sorted({*super().__dir__(), *members})
 
     def _register(self, kind: str, name: str, value: Any) -> None:
         target = getattr(self, kind)
+        if not isinstance(name, str):
+            raise TypeError(f"a part of a module is named by a str, not by {name!r}")
         if not name or "." in name:
             raise Error(f"'{name}' cannot name a part of a module: it is empty or has a dot")
         for table in (vars(self), *self._tables()):
@@ -169,8 +207,12 @@ class Module(_Stateful):
 
     @property
     def _non_persistent_buffers_set(self) -> set[str]:
-        """The name under which overrides of `_save_to_state_dict` from PyTorch read this set."""
+        """The name under which code that was written for PyTorch uses this set."""
         return self._unsaved_buffers
+
+    @_non_persistent_buffers_set.setter
+    def _non_persistent_buffers_set(self, names: set[str]) -> None:
+        self._unsaved_buffers = names
 
     def add_module(self, name: str, module: "Module | None") -> None:
         """Adds a submodule as the attribute `name`, which cannot be empty or contain a dot."""
@@ -182,51 +224,95 @@ class Module(_Stateful):
         """The submodule at a dotted path such as "layers.0.norm", or else an `AttributeError`."""
         module = self
         for name in filter(None, target.split(".")):
-            module = getattr(module, name)
+            module = module._get_member(name, Module)
         return module
 
-    def _walk(self, prefix: str, seen: set[int]) -> Iterator[tuple[str, "Module"]]:
-        seen.add(id(self))
-        yield prefix, self
-        for name, child in self._modules.items():
-            if child is not None and id(child) not in seen:
-                yield from child._walk(_joined(prefix, name), seen)
+    def get_parameter(self, target: str) -> Any:
+        """The parameter at a dotted path such as "layers.0.weight", or else an `AttributeError`."""
+        path, _, name = target.rpartition(".")
+        return self.get_submodule(path)._get_member(name, Parameter)
 
-    @staticmethod
-    def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    def get_buffer(self, target: str) -> Any:
+        """The buffer at a dotted path such as "norm.running_mean", or else an `AttributeError`."""
+        path, _, name = target.rpartition(".")
+        if name not in (owner := self.get_submodule(path))._buffers:
+            raise AttributeError(f"{type(owner).__name__} has no buffer '{name}'")
+        return getattr(owner, name)
+
+    def _get_member(self, name: str, kind: type) -> Any:
+        if not isinstance(member := getattr(self, name), kind):
+            raise AttributeError(f"'{name}' of {type(self).__name__} is not an nn.{kind.__name__}")
+        return member
+
+    def set_submodule(self, target: str, module: "Module", strict: bool = False) -> None:
+        """Puts a module at a dotted path. With `strict`, there must be one there to replace."""
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent._get_member(name, Module)
+        parent.add_module(name, module)
+
+    def _named_members(
+        self,
+        get_members_fn: Callable[["Module"], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Any]]:
+        owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         seen = {id(None)}
-        for name, item in named:
-            if id(item) not in seen:
-                seen.add(id(item))
-                yield name, item
+        for path, module in owners if recurse else [(prefix, self)]:
+            for name, member in get_members_fn(module):
+                if id(member) not in seen:
+                    if remove_duplicate:
+                        seen.add(id(member))
+                    yield _joined(path, name), member
 
-    def _members(self, kind: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
-        return self._distinct(
-            (_joined(path, name), member)
-            for path, module in (self.named_modules(prefix=prefix) if recurse else [(prefix, self)])
-            for name, member in getattr(module, kind).items()
-        )
+    def named_modules(
+        self, memo: "set[Module] | None" = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, "Module"]]:
+        """Yields `(path, module)` for this module and all below it, parents first.
 
-    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
-        """Yields `(path, module)` for this module and all below it, parents first, each once."""
-        return self._walk(prefix, set())
+        A shared one comes once, unless `remove_duplicate` is False. Those in the set `memo` are
+        left out, and the others are added to it.
+        """
+        seen = {id(None), *map(id, memo or ())}
+
+        def walk(path: str, module: Module) -> Iterator[tuple[str, Module]]:
+            if remove_duplicate:
+                seen.add(id(module))
+                if memo is not None:
+                    memo.add(module)
+            yield path, module
+            for name, child in module._modules.items():
+                if id(child) not in seen:
+                    yield from walk(_joined(path, name), child)
+
+        return iter(()) if id(self) in seen else walk(prefix, self)
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         """Yields `(name, module)` for each direct submodule, once."""
-        return self._members("_modules", "", False)
+        return self._named_members(lambda module: module._modules.items(), recurse=False)
 
     def named_parameters(
-        self, prefix: str = "", recurse: bool = True
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """Yields `(path, parameter)` for each parameter; a shared one comes once.
+        """Yields `(path, parameter)` for each parameter.
 
-        With `recurse=False`, those of submodules are left out.
+        A shared one comes once, unless `remove_duplicate` is False. With `recurse=False`, those of
+        submodules are left out.
         """
-        return self._members("_parameters", prefix, recurse)
+        return self._named_members(
+            lambda module: module._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
         """Yields `(path, buffer)` for each buffer, as `named_parameters` does for parameters."""
-        return self._members("_buffers", prefix, recurse)
+        return self._named_members(
+            lambda module: module._buffers.items(), prefix, recurse, remove_duplicate
+        )
 
     def modules(self) -> Iterator["Module"]:
         """Yields this module and all below it, parents first, each once."""
@@ -296,7 +382,6 @@ class Module(_Stateful):
         It takes the arguments of `Tensor.to`. Only floating tensors change their type. Parameters
         stay the same objects, so an optimiser still holds them.
         """
-
         buffers = set(map(id, self.buffers()))
         converted: dict[Tensor, Tensor] = {}  # so that modules go on sharing a buffer
 
@@ -315,9 +400,9 @@ class Module(_Stateful):
         """Moves the module to the CPU, with `to`."""
         return self.to("cpu")
 
-    def cuda(self: M) -> M:
-        """Moves the module to the first CUDA device, with `to`."""
-        return self.to("cuda")
+    def cuda(self: M, device: int | str | None = None) -> M:
+        """Moves the module to a CUDA device, by default the first, with `to`."""
+        return self.to(f"cuda:{device}" if isinstance(device, int) else device or "cuda")
 
     def half(self: M) -> M:
         """Converts the floating parameters and buffers to float16, with `to`."""
@@ -339,9 +424,12 @@ class Module(_Stateful):
         """The settings that `repr` shows after the class's name. Override it to show your own."""
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def __repr__(self) -> str:
-        children = "".join(f"\n({name}): {child!r}" for name, child in self._modules.items())
-        ending = "\n)" if children else ")"
-        return (
-            f"{type(self).__name__}({self.extra_repr()}" + children.replace("\n", "\n  ") + ending
-        )
+        lines = self.extra_repr().splitlines()
+        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        if len(lines) <= 1 and not self._modules:
+            return f"{self._get_name()}({''.join(lines)})"
+        return "\n".join([f"{self._get_name()}(", *lines]).replace("\n", "\n  ") + "\n)"

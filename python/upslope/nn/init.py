@@ -7,15 +7,21 @@ sizes of any further axes. Initialisers that use them refuse a tensor with fewer
 import math
 
 from upslope import _operators as ops
+from upslope import linalg
 from upslope._core import Error, Tensor
+from upslope.nn._widening import widened
 
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
+    "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -39,11 +45,27 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return gains.get(nonlinearity, 1)
 
 
-def _fans(tensor: Tensor) -> dict[str, int]:
-    if tensor.ndim < 2:
-        raise Error(f"this initialiser needs at least two axes, not {list(tensor.shape)}")
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    _check_axes("this initialiser", tensor, 2, math.inf)
     window = math.prod(tensor.shape[2:])
-    return {"fan_in": max(tensor.shape[1] * window, 1), "fan_out": max(tensor.shape[0] * window, 1)}
+    return tensor.shape[1] * window, tensor.shape[0] * window
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    if mode.lower() not in ("fan_in", "fan_out"):
+        raise Error(f"the mode '{mode}' is not 'fan_in' or 'fan_out'")
+    return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
+
+
+def _check_axes(name: str, tensor: Tensor, least: int, most: float) -> None:
+    if not least <= tensor.ndim <= most:
+        needed = least if least == most else f"at least {least}"
+        raise Error(f"{name} needs {needed} axes, not {list(tensor.shape)}")
+
+
+def _scratch(like: Tensor, *shape: int) -> Tensor:
+    """Memory to draw into, with no less precision than float32."""
+    return widened(like.new_zeros(())).new_zeros(shape)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
@@ -85,28 +107,34 @@ def trunc_normal_(
     low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
     if not high - low > 0.02:
         raise Error(f"trunc_normal_: almost none of the distribution lies between {a} and {b}")
-    values = ops.randn(tensor.shape) * std + mean
+
+    def draw() -> Tensor:
+        return normal_(_scratch(tensor, *tensor.shape), mean, std)
+
+    values = draw()
     while (outside := (values < a) | (values > b)).any():
-        values = ops.where(outside, ops.randn(tensor.shape) * std + mean, values)
+        values = ops.where(outside, draw(), values)
     tensor.detach().copy_(values)
     return tensor
 
 
+def _xavier_std(tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
+
+
 def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Glorot's initialiser: normal, with the deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
-    return normal_(tensor, 0, gain * math.sqrt(2 / sum(_fans(tensor).values())))
+    return normal_(tensor, 0, _xavier_std(tensor, gain))
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Glorot's initialiser: uniform, within `gain * sqrt(6 / (fan_in + fan_out))` of zero."""
-    bound = gain * math.sqrt(6 / sum(_fans(tensor).values()))
+    bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound)
 
 
 def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    if mode not in ("fan_in", "fan_out"):
-        raise Error(f"the mode '{mode}' is not 'fan_in' or 'fan_out'")
-    return calculate_gain(nonlinearity, a) / math.sqrt(_fans(tensor)[mode])
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
 def kaiming_normal_(
@@ -126,3 +154,44 @@ def kaiming_uniform_(
     """He's initialiser: uniform, with the same deviation and arguments as `kaiming_normal_`."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound)
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
+    """Draws `gain` times a matrix with orthonormal rows, or columns if it has fewer of those.
+
+    The axes after the first count as one.
+    """
+    _check_axes("orthogonal_", tensor, 2, math.inf)
+    if tensor.numel() > 0:
+        rows, columns = len(tensor), tensor.numel() // len(tensor)
+        drawn = normal_(_scratch(tensor, rows, columns))
+        q, r = linalg.qr(drawn.T if rows < columns else drawn)
+        q = ops.where(r.diagonal() < 0, -gain * q, gain * q)  # so that all are equally likely
+        tensor.detach().copy_((q.T if rows < columns else q).reshape(tensor.shape))
+    return tensor
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01) -> Tensor:
+    """Draws a matrix from a normal distribution, and zeroes that fraction of each column."""
+    _check_axes("sparse_", tensor, 2, 2)
+    for column in normal_(tensor, 0, std).detach().unbind(1):
+        rows = ops.randperm(len(tensor))
+        column[rows[: math.ceil(sparsity * len(tensor))]] = 0
+    return tensor
+
+
+def eye_(tensor: Tensor) -> Tensor:
+    """Makes a matrix the identity, so that a linear layer passes on as many inputs as it can."""
+    _check_axes("eye_", tensor, 2, 2)
+    tensor.detach().copy_(ops.eye(*tensor.shape))
+    return tensor
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Makes a convolution's weight pass on as many channels as it can, in each of its `groups`."""
+    _check_axes("dirac_", tensor, 3, math.inf)
+    if groups < 1 or len(tensor) % groups:
+        raise Error(f"dirac_: {len(tensor)} output channels cannot be split into {groups} groups")
+    centre = zeros_(tensor).detach()[(..., *(size // 2 for size in tensor.shape[2:]))]
+    centre.copy_(ops.eye(len(tensor) // groups, tensor.shape[1]).repeat(groups, 1))
+    return tensor
