@@ -7,8 +7,11 @@ import ast
 import enum
 import importlib
 import inspect
+import pickle
 import pkgutil
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -19,6 +22,7 @@ from compatibility import Declaration, Entry
 from upslope import _core, _dispatch, _results
 from upslope.nn import _state
 
+TORCH = "upslope.torch"
 # Programs use these classes, though only as the results of calls.
 RETURNED = (
     _core.HookHandle,
@@ -131,24 +135,31 @@ def describe_class(name: str, kind: type, names: dict[type, str]) -> Iterator[De
                 yield Declaration(declaration.entry, declaration.is_described or inherits)
 
 
+def modules_in(package: ModuleType) -> Iterator[ModuleType]:
+    """The package and its public modules, but not upslope.torch unless that is the package."""
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", []), f"{package.__name__}."):
+        if "._" not in found.name and found.name != TORCH:
+            yield from modules_in(importlib.import_module(found.name))
+
+
 def public_modules() -> list[ModuleType]:
-    names = [
-        found.name
-        for package in (upslope, acl)
-        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-        if "._" not in found.name
-    ]
-    return [upslope, acl, *map(importlib.import_module, names), upslope.autograd.function]
+    ours, (_, *of_acl) = list(modules_in(upslope)), modules_in(acl)
+    return [upslope, acl, *ours[1:], *of_acl, upslope.autograd.function]
 
 
-def python_declarations() -> Iterator[Declaration]:
+def public_members(module: ModuleType) -> dict[str, Any]:
+    names = getattr(module, "__all__", [name for name in dir(module) if name[0] != "_"])
+    return {name: getattr(module, name) for name in names}
+
+
+def own_declarations() -> Iterator[Declaration]:
     values: dict[str, Any] = {f"returned.{kind.__name__}": kind for kind in RETURNED}
     for module in public_modules():
         is_alias = module is upslope.autograd.function
         prefix = "upslope.autograd.function" if is_alias else module.__name__
         values[prefix] = module
-        for member in getattr(module, "__all__", [m for m in dir(module) if m[0] != "_"]):
-            value = getattr(module, member)
+        for member, value in public_members(module).items():
             if module is not upslope.nn.functional or not isinstance(value, type):  # annotations
                 values[f"{prefix}.{member}"] = value
     values |= {f"acl.{name}": value for name, value in acl._constants.constants().items()}
@@ -161,3 +172,45 @@ def python_declarations() -> Iterator[Declaration]:
             yield from describe_class(name, value, names)
         else:
             yield from describe_value(name, value)
+
+
+def torch_declarations() -> Iterator[Declaration]:
+    """What upslope.torch adds, by name alone, since the signatures are PyTorch's.
+
+    A module or class that extends one of Upslope's "is" that one, so its names are not repeated.
+    """
+    before = {module.__name__: public_members(module) for module in public_modules()}
+    classes = {
+        value: (f"{module}.{name}", set(dir(value)))
+        for module, members in reversed(before.items())
+        for name, value in members.items()
+        if isinstance(value, type)
+    }
+    for module in list(modules_in(importlib.import_module(TORCH))):
+        base = module.__name__.replace(TORCH, "upslope")
+        members = public_members(module)
+        same = {name for name, value in before.get(base, {}).items() if members.get(name) is value}
+        facts = (f"is {base}",) if same else ()
+        yield Declaration(Entry(module.__name__, None, facts), has_description(module))
+        for member, value in members.items():
+            name = f"{module.__name__}.{member}"
+            if isinstance(value, type) and value in classes:
+                original, known = classes.pop(value)
+                added = [each for each in vars(value) if each[0] != "_" and each not in known]
+                yield from (Declaration(Entry(f"{name}.{each}"), True) for each in added)
+                if added:
+                    yield Declaration(Entry(name, None, (f"is {original}",)), True)
+            if member not in same and not inspect.ismodule(value):
+                needs_one = inspect.isfunction(value) or inspect.isclass(value)
+                is_described = not needs_one or member[0] == "_" or has_description(value)
+                yield Declaration(Entry(name), is_described)
+
+
+def python_declarations() -> list[Declaration]:
+    """Asks a new interpreter, since importing upslope.torch adds members to Upslope's classes."""
+    found: list[Declaration] = pickle.loads(subprocess.check_output([sys.executable, __file__]))
+    return found
+
+
+if __name__ == "__main__":
+    pickle.dump([*own_declarations(), *torch_declarations()], sys.stdout.buffer)
