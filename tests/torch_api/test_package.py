@@ -97,6 +97,7 @@ def test_a_missing_name_is_explained(module, name, message):
             "dynamic_axes",
         ),
         (lambda: torch.utils.checkpoint.checkpoint(abs, 1, context_fn=print), "context_fn"),
+        (lambda: torch.ones(1, dtype=torch.complex64), "ones: Upslope lacks torch.complex64"),
         (lambda: torch.cuda.set_device(99), "no cuda:99"),
     ],
 )
@@ -143,6 +144,23 @@ def test_a_disabled_function_runs_on_every_call(capsys):
     fast = torch.compile(lambda x: log() or x + 1)
     assert [fast(up.ones(1)).item() for _ in range(12)] == [2] * 12
     assert capsys.readouterr().out == "." * 12
+
+
+@pytest.mark.filterwarnings("ignore:.*it adds to")
+@pytest.mark.parametrize("counts", [True, False])
+def test_counters_and_logs_miss_no_call(counts):
+    class Counting(nn.Module):
+        def forward(self, x):
+            if counts:
+                self.calls += 1
+            else:
+                self.log.append(1)
+            return x + 1
+
+    model = torch.compile(Counting())
+    model.calls, model.log = 0, []
+    assert [model(up.ones(1)).item() for _ in range(12)] == [2] * 12
+    assert model.calls + len(model.log) == 12
 
 
 def test_scripted_and_traced_modules_share_tensors_but_not_modes():

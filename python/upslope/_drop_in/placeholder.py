@@ -8,7 +8,11 @@ from typing import Any, NoReturn
 class Placeholder(abc.ABCMeta):  # so that a subclass may have abstract bases too
     """The type of a stand-in, which can be imported and subclassed, but not called."""
 
+    _full_name: str
     _refusal: Callable[[str], Exception]
+
+    def __repr__(cls) -> str:
+        return cls._full_name
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         raise cls._refusal("")
@@ -19,4 +23,5 @@ class Placeholder(abc.ABCMeta):  # so that a subclass may have abstract bases to
 
 def make_placeholder(name: str, refusal: Callable[[str], Exception]) -> type:
     """`refusal` makes the error for a call from "", and an AttributeError from ".member"."""
-    return Placeholder(name.rpartition(".")[2], (), {"_refusal": staticmethod(refusal)})
+    members = {"_full_name": name, "_refusal": staticmethod(refusal)}
+    return Placeholder(name.rpartition(".")[2], (), members)

@@ -96,6 +96,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "torch.fx": {"wrap": unchanged},
     "torch.mps": _NO_DEVICE,
     "torch.onnx.symbolic_helper": {"parse_args": unchanged},
+    "torch.profiler": {"record_function": ignored_block},
     "torch.utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
     "torch.version": _all("cuda hip xpu", None),
     "torch.xpu": _NO_DEVICE,
@@ -132,6 +133,7 @@ PLACEHOLDERS = {
         create_block_mask flex_attention""",
     "torch.onnx.symbolic_opset11": "",
     "torch.overrides": "TorchFunctionMode",
+    "torch.profiler": "ProfilerActivity profile",
 }
 
 # With the packages that hold them.
@@ -152,4 +154,4 @@ def placeholder(module: str, name: str) -> type:
         message = f"Upslope lacks {module}.{name}{member}; it can be imported, but not used"
         return AttributeError(message) if member else Error(message)
 
-    return make_placeholder(name, refuse)
+    return make_placeholder(f"{module}.{name}", refuse)

@@ -1,13 +1,15 @@
 """`torch.compile`, which is Upslope's `jit`, and the calls that guide it."""
 
 import contextvars
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 from upslope import _core, _replay
 from upslope._core import Error
-from upslope._jit import JitFunction, jit
+from upslope._jit import JitFunction
+from upslope._watches import Kind, State, Watch
 from upslope.nn import Module
 from upslope.torch._extend import extends
 from upslope.torch._inert import ignored, unchanged
@@ -30,6 +32,27 @@ cudagraph_mark_step_begin = reset = ignored
 _exporting = contextvars.ContextVar("exporting", default=False)
 
 
+def _length_of(tally: Watch) -> int:
+    return len(tally.expected) if isinstance(tally.expected, Sized) else 0
+
+
+class _CompiledFunction(JitFunction):
+    """Stays eager if it adds to a counter or a log, which `jit` does only while it traces."""
+
+    def _trace(self, variant: Any, args: Any, kwargs: Any) -> tuple[Any, str]:
+        lengths = [(tally, _length_of(tally)) for tally in variant.state.tallies]
+        result, obstacle = super()._trace(variant, args, kwargs)
+        for tally, length in lengths:
+            # A variable's watch cannot see that it was given another number.
+            is_variable = tally.kind == Kind.ITSELF and isinstance(tally.expected, int | float)
+            if is_variable or _length_of(tally) != length or not _core._watch_holds(tally):
+                return result, obstacle or f"it adds to {tally.path}"
+        return result, obstacle
+
+    def _repeat_switches(self, state: State) -> None:
+        super()._repeat_switches(dataclasses.replace(state, tallies=[]))  # without their warning
+
+
 class OptimizedModule(Module):
     """What `compile` returns for a module, which is its child `_orig_mod`.
 
@@ -40,7 +63,7 @@ class OptimizedModule(Module):
     def __init__(self, module: Module, fallback: bool) -> None:
         super().__init__()
         self._modules["_orig_mod"] = module
-        vars(self)["_jitted"] = JitFunction(module, fallback)
+        vars(self)["_jitted"] = _CompiledFunction(module, fallback)
         del vars(self)["training"]
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -86,13 +109,15 @@ def compile(
     """
     if callable(backend):
         raise Error("compile: Upslope makes no torch.fx graph for a backend; leave `backend` out")
-    if model is None:
+    if not callable(model):
+        if model is not None:
+            raise Error(f"compile: needs a function or a module, not {model!r}")
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)
-    if disable or isinstance(model, OptimizedModule):
+    if disable or isinstance(model, OptimizedModule | type):
         return model
     if isinstance(model, Module):
         return OptimizedModule(model, not fullgraph)
-    return jit(model, fallback=not fullgraph)
+    return _CompiledFunction(model, not fullgraph)
 
 
 @extends(Module)
