@@ -1,5 +1,5 @@
-"""The state of the random numbers."""
+"""The default stream of random numbers, and `Generator` for others."""
 
-from upslope._core import get_rng_state, manual_seed, set_rng_state
+from upslope._core import Generator, get_rng_state, manual_seed, set_rng_state
 
-__all__ = ["get_rng_state", "manual_seed", "set_rng_state"]
+__all__ = ["Generator", "get_rng_state", "manual_seed", "set_rng_state"]

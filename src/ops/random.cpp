@@ -21,22 +21,17 @@ namespace {
 
 Mutex state_mutex;
 thread_local RandomState* replayed = nullptr;
+thread_local const RandomStream* chosen_stream = nullptr;  // null for the shared one
 
-RandomState& current_state() {
-  static RandomState shared = [] {
-    std::random_device entropy;
-    return RandomState{uint64_t{entropy()} << 32 | entropy(), 0};
-  }();
+RandomState& state_of(const RandomStream& stream) {
+  static RandomState shared{entropy_seed(), 0};
+  if (stream) return *stream;
   return replayed != nullptr ? *replayed : shared;
 }
 
-// No more digits than the type has, so that nothing rounds up to 1.
-int uniform_digits(DType dtype) {
-  if (item_size(dtype) == 2) return dtype == DType::float16 ? 11 : 8;
-  return dtype == DType::float64 ? 53 : 24;
-}
-
+// A limit of 0 stands for 2^64.
 uint64_t below(uint64_t bits, uint64_t limit) {
+  if (limit == 0) return bits;
   return static_cast<uint64_t>((static_cast<__uint128_t>(bits) * limit) >> 64);
 }
 
@@ -44,7 +39,7 @@ uint64_t below(uint64_t bits, uint64_t limit) {
 enum class DrawKind : uint8_t {
   uniform,  // takes the attribute `digits`
   normal,
-  integers,  // takes `low` and `high`
+  integers,  // takes `first` and `last`
   bits,      // the words as they are
   permutation,
 };
@@ -75,8 +70,8 @@ void fill_with_draws(Address target, int64_t count, RandomState state, const Att
   if (dtype == DType::float32) return draw_reals(target.host<float>());
   auto* const integers = target.host<int64_t>();
   if (kind == DrawKind::integers) {
-    const auto first = static_cast<uint64_t>(attrs.integer("low"));
-    const uint64_t span = static_cast<uint64_t>(attrs.integer("high")) - first;
+    const auto first = static_cast<uint64_t>(attrs.integer("first"));
+    const uint64_t span = static_cast<uint64_t>(attrs.integer("last")) - first + 1;
     return draw(count, [&](cpu::RandomWords words, int64_t start) {
       std::ranges::transform(words, integers + start,
                              [=](uint64_t bits) { return first + below(bits, span); });
@@ -113,21 +108,38 @@ const Op kDrawOp{
         },
 };
 
+// JitTracer::reserve_draws() for another stream, which is moved on before each compiled call.
+std::pair<Tensor, Dim> reserve_from(const RandomStream& stream, JitTracer& jit, Dim draws) {
+  const int64_t count = jit.fix(draws);
+  const auto before = std::make_shared<RandomState>();
+  return {jit.replay({.run = [=] { return to_tensor(*before = take_draws(count, stream)); },
+                      .undo =
+                          [=] {
+                            const std::lock_guard lock(state_mutex);
+                            *stream = *before;
+                          }}),
+          0};
+}
+
 // A tensor of the next random draws.
 Tensor draw(DrawKind kind, const Shape& shape, DType dtype, Attrs attrs = {}) {
-  if (eager_tracer() != nullptr) fail("of random numbers, only rand and randn can be exported");
+  if (eager_tracer() != nullptr)
+    fail("only random numbers that come from rand and randn can be exported");
+  const RandomStream stream = chosen_stream != nullptr ? *chosen_stream : nullptr;
   attrs.set("kind", static_cast<int64_t>(kind));
   attrs.set("dtype", dtype);
   Tensor result;
   if (JitTracer* jit = jit_tracer()) {
-    const auto [state, offset] = jit->reserve_draws(draws_for(product(shape), attrs));
+    const Dim draws = draws_for(product(shape), attrs);
+    const auto [state, offset] =
+        stream ? reserve_from(stream, *jit, draws) : jit->reserve_draws(draws);
     attrs.set("shape", shape);
     attrs.set("offset", Shape{offset});
     result = call_one(kDrawOp, {state}, attrs);
   } else {
     result = empty(to_sizes(shape), dtype);
     fill_with_draws(address_of(result), result.numel(),
-                    take_draws(draws_for(result.numel(), attrs).number()), attrs);
+                    take_draws(draws_for(result.numel(), attrs).number(), stream), attrs);
   }
   result.impl().storage->is_independent = true;
   return result;
@@ -186,7 +198,7 @@ Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, in
   cpu::draw_words(seed, 0, 1, [&](cpu::RandomWords words, int64_t) { key = word(words[0]); });
   for (const Tensor& iteration : iterations) key = split_mix(key, iteration);
   const auto uniform = [&](int64_t stream, DType type) {
-    const int digits = uniform_digits(type);
+    const int digits = significant_bits(type);
     const Tensor bits = split_mix(split_mix(key, word(stream)), arange(product(shape)));
     return reshape(cast(shifted_right(bits, 64 - digits), compute_type(type)), shape) *
            std::ldexp(1.0, -digits);
@@ -197,22 +209,27 @@ Tensor random_values_in_loop(const Shape& shape, DType dtype, bool is_normal, in
   return cast(radius * cos(2 * std::numbers::pi * uniform(2, real)), dtype);
 }
 
-RandomState random_state() {
+RandomState random_state(const RandomStream& stream) {
   if (JitTracer* jit = jit_tracer()) jit->refuse("it reads the state of the random numbers");
   const std::lock_guard lock(state_mutex);
-  return current_state();
+  return state_of(stream);
 }
 
-void set_random_state(RandomState state) {
+void set_random_state(RandomState state, const RandomStream& stream) {
   if (JitTracer* jit = jit_tracer()) jit->refuse("it seeds the random numbers; do that outside");
   const std::lock_guard lock(state_mutex);
-  current_state() = state;
+  state_of(stream) = state;
 }
 
-RandomState take_draws(int64_t count) {
+RandomState take_draws(int64_t count, const RandomStream& stream) {
   const std::lock_guard lock(state_mutex);
-  RandomState& state = current_state();
+  RandomState& state = state_of(stream);
   return {state.seed, std::exchange(state.drawn, state.drawn + count)};
+}
+
+uint64_t entropy_seed() {
+  std::random_device entropy;
+  return uint64_t{entropy()} << 32 | entropy();
 }
 
 Tensor to_tensor(RandomState state) { return tensor<uint64_t>({state.seed, state.drawn}); }
@@ -224,27 +241,44 @@ RandomReplay::RandomReplay(RandomState state)
 
 RandomReplay::~RandomReplay() { replayed = previous_; }
 
+RandomStreamScope::RandomStreamScope(RandomStream stream)
+    : stream_(std::move(stream)), previous_(chosen_stream) {
+  if (stream_ && eager_tracer() != nullptr)
+    fail("a model has random numbers of its own; leave out the generator to export this");
+  chosen_stream = &stream_;
+}
+
+RandomStreamScope::~RandomStreamScope() { chosen_stream = previous_; }
+
+int significant_bits(DType dtype) {
+  if (item_size(dtype) == 2) return dtype == DType::float16 ? 11 : 8;
+  return dtype == DType::float64 ? 53 : 24;
+}
+
 Tensor draw_floats(const Shape& shape, DType dtype, bool is_normal) {
   if (!is_floating(dtype))
     fail("{}: needs a floating type, not {}; use randint", is_normal ? "randn" : "rand", dtype);
+  // A uniform number has no more digits than its type, so that none rounds up to 1.
   return cast(draw(is_normal ? DrawKind::normal : DrawKind::uniform, shape, compute_type(dtype),
-                   {{"digits", int64_t{uniform_digits(dtype)}}}),
+                   {{"digits", int64_t{significant_bits(dtype)}}}),
               dtype);
 }
 
 Tensor rand(const Ints& sizes, DType dtype) { return draw_floats(to_shape(sizes), dtype, false); }
 Tensor randn(const Ints& sizes, DType dtype) { return draw_floats(to_shape(sizes), dtype, true); }
 
+Tensor draw_integers(const char* op, int64_t first, int64_t last, const Shape& shape, DType dtype) {
+  for (const int64_t bound : {first, last}) {
+    if (dtype != DType::int64 && ne(cast(cast(bound, dtype), DType::int64), bound).item() != 0)
+      fail("{}: {} cannot hold {}", op, dtype, bound);
+  }
+  return cast(draw(DrawKind::integers, shape, DType::int64, {{"first", first}, {"last", last}}),
+              dtype);
+}
+
 Tensor randint(int64_t low, int64_t high, const Ints& sizes, DType dtype) {
   if (low >= high) fail("randint: low must be less than high, but they are {} and {}", low, high);
-  for (const int64_t bound : {low, high - 1}) {
-    if (ne(cast(cast(bound, dtype), DType::int64), bound).item() != 0) {
-      fail("randint: {} cannot hold {}", dtype, bound);
-    }
-  }
-  return cast(
-      draw(DrawKind::integers, to_shape(sizes), DType::int64, {{"low", low}, {"high", high}}),
-      dtype);
+  return draw_integers("randint", low, high - 1, to_shape(sizes), dtype);
 }
 
 Tensor dropout(const Tensor& x, double share) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -14,10 +15,15 @@ struct RandomState {
   uint64_t drawn = 0;
 };
 
-RandomState random_state();
-void set_random_state(RandomState state);
+// A stream of random numbers apart from the shared one, for which null stands.
+using RandomStream = std::shared_ptr<RandomState>;
+
+RandomState random_state(const RandomStream& stream = {});
+void set_random_state(RandomState state, const RandomStream& stream = {});
 // Returns the state, and moves it on by that many draws.
-RandomState take_draws(int64_t count);
+RandomState take_draws(int64_t count, const RandomStream& stream = {});
+// A seed that differs from run to run.
+uint64_t entropy_seed();
 
 // Its two fields, as uint64.
 Tensor to_tensor(RandomState state);
@@ -35,8 +41,26 @@ class RandomReplay {
   RandomState* previous_;
 };
 
+// While it lives, this thread's random operators draw from `stream`, and move it on.
+class RandomStreamScope {
+ public:
+  explicit RandomStreamScope(RandomStream stream);
+  RandomStreamScope(const RandomStreamScope&) = delete;
+  RandomStreamScope& operator=(const RandomStreamScope&) = delete;
+  ~RandomStreamScope();
+
+ private:
+  RandomStream stream_;
+  const RandomStream* previous_;
+};
+
+// The bits in the significand of a floating type, with the leading one.
+int significant_bits(DType dtype);
+
 // randn() or rand(), with sizes that may be symbolic under jit.
 Tensor draw_floats(const Shape& shape, DType dtype, bool is_normal);
+// The same for randint(), but `last` is included. `op` starts the messages.
+Tensor draw_integers(const char* op, int64_t first, int64_t last, const Shape& shape, DType dtype);
 
 // Standard normal, or uniform in [0, 1). A model draws them anew on each run, unless it has a seed.
 Tensor random_values(const Shape& shape, DType dtype, bool is_normal, std::optional<int64_t> seed);

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from operator_cases import algebra, basic, indexing, layers, recurrent
+from operator_cases import algebra, basic, indexing, layers, recurrent, sampling
 
 # name: (the inputs' shapes, Upslope, NumPy). "+" asks for positive values. With no third entry, the
 # same code runs on arrays.
 CASES = {}
-for family in (basic, algebra, indexing, layers, recurrent):
+for family in (basic, algebra, indexing, layers, recurrent, sampling):
     assert not CASES.keys() & family.CASES.keys()
     CASES |= family.CASES
 
