@@ -1,3 +1,4 @@
+import copy
 import itertools
 from collections import OrderedDict, namedtuple
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import upslope as up
+from upslope.utils import data
 from upslope.utils.data import DataLoader, DistributedSampler, TensorDataset, default_collate
 
 Sample = namedtuple("Sample", ["time", "label"])
@@ -75,3 +77,78 @@ def test_subclasses_of_datasets_and_samplers():
         assert [x.tolist() for x in DataLoader(dataset, 4, sampler=Short(dataset))] == [expected]
     with pytest.raises(up.Error, match="no rank 2 among 2"):
         DistributedSampler(range(4), 2, 2)
+
+
+def lists(loader):
+    return [batch.tolist() for batch in loader]
+
+
+def test_shuffling_takes_one_permutation_from_the_seed():
+    up.manual_seed(3)
+    expected = [up.randperm(5).tolist() for _ in range(2)]
+    up.manual_seed(3)
+    for generator in (None, up.Generator().manual_seed(3)):
+        loader = DataLoader(range(5), 5, shuffle=True, generator=generator)
+        assert lists(loader) + lists(loader) == expected
+
+
+def test_a_loader_is_copied_in_the_middle_of_an_epoch():
+    loader = DataLoader(range(5), 2)
+    batches = iter(loader)
+    assert (len(batches), next(batches).tolist()) == (3, [0, 1])
+    assert copy.deepcopy(loader).state_dict()["rest"].tolist() == [2, 3, 4]
+
+
+def test_batches_of_the_users_making():
+    loader = DataLoader(range(9), batch_sampler=[[8], np.array([1, 2])])
+    assert (len(loader), lists(loader)) == (2, [[8], [1, 2]])
+    with pytest.raises(up.Error, match="cannot be saved"):
+        loader.state_dict()
+    rows = np.arange(5)
+    assert lists(DataLoader(rows, None, sampler=data.BatchSampler(range(5), 2, True))) == [
+        [0, 1],
+        [2, 3],
+    ]
+    ((text, numbers),) = DataLoader([("a", {"x": rows, "y": 1.5})], None)
+    assert (text, numbers["x"].dtype, numbers["y"]) == ("a", up.int64, 1.5)
+
+
+def test_datasets_of_datasets():
+    parts = data.random_split(TensorDataset(up.arange(11)), [0.5, 0.25, 0.25], up.Generator())
+    assert [len(part) for part in parts] == [6, 3, 2]
+    assert [x.tolist() for (x,) in DataLoader(data.Subset(parts[0], [2, 0]), 2)] == [
+        [parts[0].indices[2], parts[0].indices[0]]
+    ]
+    whole = parts[0] + data.ConcatDataset([[], *parts[1:]])
+    assert sorted(x.item() for (x,) in whole) == list(range(11))
+    assert whole[-1] == parts[2][1]
+    assert lists(DataLoader(data.ChainDataset([range(2), range(3)]), 3)) == [[0, 1, 0], [1, 2]]
+
+
+def test_samplers():
+    up.manual_seed(0)
+    keys = list(data.RandomSampler(range(4), num_samples=10))
+    assert (len(keys), sorted(keys[:4]), sorted(keys[4:8])) == (10, [0, 1, 2, 3], [0, 1, 2, 3])
+    endless = DataLoader(range(3), 99, sampler=data.RandomSampler(range(3), True, 10**15))
+    assert set(next(iter(endless)).tolist()) == {0, 1, 2}
+    assert sorted(data.SubsetRandomSampler([7, 3, 5])) == [3, 5, 7]
+    assert np.bincount(list(data.WeightedRandomSampler([1, 0, 3], 4000))) == pytest.approx(
+        [1000, 0, 3000], rel=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: DataLoader([], 0), "batch_size must be at least 1"),
+        (lambda: DataLoader([], 2, batch_sampler=[]), "sets the batches itself"),
+        (lambda: DataLoader(data.ChainDataset([]), shuffle=True), "sets the order itself"),
+        (lambda: DataLoader([], num_workers=-1), "at least 0"),
+        (lambda: data.random_split(range(5), [2, 2]), "add up to the dataset's 5"),
+        (lambda: default_collate([None]), "NoneType cannot be put in a batch"),
+        (lambda: list(DataLoader([iter(())], collate_fn=lambda x: next(x[0]))), "StopIteration"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(up.Error, match=message):
+        call()

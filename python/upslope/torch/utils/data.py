@@ -1,3 +1,29 @@
 """`torch.utils.data`."""
 
+from typing import Any
+
+from upslope import Error
+from upslope.utils import data as _data
 from upslope.utils.data import *  # noqa: F403
+from upslope.utils.data._workers import WorkerInfo as WorkerInfo
+
+__all__ = [*_data.__all__, "StackDataset"]
+
+
+class StackDataset(_data.Dataset[Any]):
+    """Datasets of one length, side by side. A sample is a tuple of theirs, or a dict if named."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        lengths = {len(dataset) for dataset in (*args, *kwargs.values())}
+        if (args and kwargs) or len(lengths) != 1:
+            raise Error("StackDataset needs datasets of one length, either all named or none")
+        self.datasets: Any = args or kwargs
+        self._length = lengths.pop()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
