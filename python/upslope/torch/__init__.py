@@ -42,6 +42,7 @@ from upslope.torch.amp import GradScaler as GradScaler
 from upslope.torch.amp import get_autocast_dtype as get_autocast_dtype
 from upslope.torch.amp import is_autocast_enabled as is_autocast_enabled
 from upslope.torch.compiler import compile as compile  # type: ignore[assignment]
+from upslope.torch.random import *
 from upslope.torch.serialization import UntypedStorage as UntypedStorage
 from upslope.torch.serialization import load as load  # type: ignore[assignment]
 from upslope.torch.serialization import save as save  # type: ignore[assignment]
@@ -50,5 +51,5 @@ __version__ = _version.TorchVersion(_version.VERSION)
 
 _switch.complete(_sys.modules[__name__])
 # These add members to Upslope's classes. The other submodules are loaded on first use.
-for _name in ("autograd", "nn", "optim", "random"):
+for _name in ("autograd", "nn", "optim"):
     getattr(_sys.modules[__name__], _name)

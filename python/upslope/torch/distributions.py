@@ -1,3 +1,0 @@
-"""`torch.distributions`."""
-
-from upslope.distributions import *  # noqa: F403
