@@ -3,6 +3,10 @@
 #include "bindings/operators.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/elementwise/selection.h"
+#include "ops/movement/rearrange.h"
+#include "ops/movement/subscript.h"
+#include "ops/special/functions.h"
+#include "ops/special/numbers.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -76,12 +80,23 @@ void define_arithmetic(Scopes& scopes) {
   define_with_alpha(scopes, "add", add, add_scaled, add_);
   define_with_alpha(scopes, "sub", sub, sub_scaled, sub_);
   scopes.both.def("mul", mul, "input"_a, "other"_a);
+  const char* const note =
+      "A `rounding_mode` of 'floor' rounds the quotient down, and 'trunc' toward zero. "
+      "Integers then stay integers.";
   scopes.both.def("div", divide, "input"_a, "other"_a, nb::kw_only(),
-                  "rounding_mode"_a = nb::none(),
-                  "A `rounding_mode` of 'floor' rounds the quotient down, and 'trunc' toward zero. "
-                  "Integers then stay integers.");
+                  "rounding_mode"_a = nb::none(), note);
   define_write(scopes, "mul_", mul_, "other");
-  define_write(scopes, "div_", div_, "other");
+  scopes.methods.def(
+      "div_",
+      [](const Tensor& a, const Tensor& b, const std::optional<std::string>& rounding) {
+        if (rounding) {
+          autograd::update_elementwise("div_", a, [&] { return divide(a, b, rounding); });
+        } else {
+          div_(a, b);
+        }
+        return a;
+      },
+      "input"_a, "other"_a, nb::kw_only(), "rounding_mode"_a = nb::none(), note);
   define_write(scopes, "copy_", copy_, "src");
   define_write(
       scopes, "fill_",
@@ -114,12 +129,43 @@ void define_selections(Scopes& scopes) {
   define_with_write(scopes, "masked_fill", masked_fill, "mask"_a, "value"_a);
   const char* const note = "True picks from `input`, and false from `other`.";
   scopes.functions.def("where", checked_where, "condition"_a, "input"_a, "other"_a, note);
+  scopes.functions.def(
+      "where",
+      [](const Tensor& condition) {
+        const Tensor places = nonzero(condition.rank() == 0 ? unsqueeze(condition, 0) : condition);
+        return nb::typed<nb::tuple, Tensor, nb::ellipsis>(to_tuple(unbind(places, 1)));
+      },
+      "condition"_a, "With only a condition, it is `nonzero(condition, as_tuple=True)`.");
   scopes.methods.def(
       "where",
       [](const Tensor& x, const Tensor& condition, const Tensor& other) {
         return checked_where(condition, x, other);
       },
       "input"_a, "condition"_a, "other"_a, note);
+}
+
+void define_special_functions(Scopes& scopes) {
+  const std::pair<const char*, Unary> unary[] = {
+      {"acos", acos},     {"acosh", acosh}, {"asin", asin},       {"asinh", asinh},
+      {"atan", atan},     {"atanh", atanh}, {"digamma", digamma}, {"erfc", erfc},
+      {"erfinv", erfinv}, {"exp2", exp2},   {"frac", frac},       {"i0", i0},
+      {"lgamma", lgamma}, {"sinc", sinc}};
+  for (const auto& [name, function] : unary) define_with_write(scopes, name, function);
+  const std::pair<const char*, Unary> only_functions[] = {
+      {"erfcx", erfcx},       {"i0e", i0e},   {"i1", i1},      {"i1e", i1e},
+      {"log_ndtr", log_ndtr}, {"ndtr", ndtr}, {"ndtri", ndtri}};
+  for (const auto& [name, function] : only_functions)
+    scopes.functions.def(name, function, "input"_a);
+  scopes.functions.def("polygamma", polygamma, "n"_a, "input"_a);
+  scopes.functions.def("xlog1py", xlog1py, "input"_a, "other"_a);
+  define_with_write(scopes, "heaviside", heaviside, "values"_a);
+  define_with_write(scopes, "lerp", lerp, "end"_a, "weight"_a);
+  define_with_write(scopes, "logit", logit, "eps"_a = nb::none());
+  define_with_write(scopes, "nan_to_num", nan_to_num, "nan"_a = 0.0, "posinf"_a = nb::none(),
+                    "neginf"_a = nb::none());
+  define_with_write(
+      scopes, "round", round_to_decimals, nb::kw_only(), "decimals"_a = 0,
+      "With `decimals`, it keeps that many digits after the point. -1 rounds to tens.");
 }
 
 void define_activations(Scopes& scopes) {
@@ -152,8 +198,9 @@ void define_comparisons(Scopes& scopes) {
   with_tolerances("isclose", isclose);
   with_tolerances("allclose", allclose);
   scopes.both.def("equal", equal, "input"_a, "other"_a);
-  const std::pair<const char*, Unary> tests[] = {
-      {"isfinite", isfinite}, {"isinf", isinf}, {"isnan", isnan}};
+  const std::pair<const char*, Unary> tests[] = {{"isfinite", isfinite}, {"isinf", isinf},
+                                                 {"isnan", isnan},       {"isneginf", isneginf},
+                                                 {"isposinf", isposinf}, {"signbit", signbit}};
   for (const auto& [name, function] : tests) scopes.both.def(name, function, "input"_a);
 }
 
@@ -161,32 +208,37 @@ void define_comparisons(Scopes& scopes) {
 
 void define_elementwise(Scopes& scopes) {
   const std::pair<const char*, Unary> unary[] = {
-      {"abs", abs},       {"bitwise_not", bitwise_not},
-      {"ceil", ceil},     {"cos", cos},
-      {"cosh", cosh},     {"erf", erf},
-      {"exp", exp},       {"expm1", expm1},
-      {"floor", floor},   {"log", log},
-      {"log10", log10},   {"log1p", log1p},
-      {"log2", log2},     {"logical_not", logical_not},
-      {"neg", neg},       {"reciprocal", reciprocal},
-      {"relu", relu},     {"round", round},
-      {"rsqrt", rsqrt},   {"sigmoid", sigmoid},
-      {"sign", sign},     {"sin", sin},
-      {"sinh", sinh},     {"sqrt", sqrt},
-      {"square", square}, {"tan", tan},
-      {"tanh", tanh},     {"trunc", trunc},
+      {"abs", abs},         {"bitwise_not", bitwise_not},
+      {"ceil", ceil},       {"cos", cos},
+      {"cosh", cosh},       {"erf", erf},
+      {"exp", exp},         {"expm1", expm1},
+      {"floor", floor},     {"log", log},
+      {"log10", log10},     {"log1p", log1p},
+      {"log2", log2},       {"logical_not", logical_not},
+      {"neg", neg},         {"reciprocal", reciprocal},
+      {"relu", relu},       {"rsqrt", rsqrt},
+      {"sigmoid", sigmoid}, {"sign", sign},
+      {"sin", sin},         {"sinh", sinh},
+      {"sqrt", sqrt},       {"square", square},
+      {"tan", tan},         {"tanh", tanh},
+      {"trunc", trunc},
   };
   for (const auto& [name, function] : unary) define_with_write(scopes, name, function);
 
   const std::pair<const char*, Binary> binary[] = {
+      {"atan2", atan2},
       {"bitwise_and", bitwise_and},
+      {"bitwise_left_shift", bitwise_left_shift},
       {"bitwise_or", bitwise_or},
+      {"bitwise_right_shift", bitwise_right_shift},
       {"bitwise_xor", bitwise_xor},
+      {"copysign", copysign},
       {"eq", eq},
       {"floor_divide", floor_divide},
       {"fmod", fmod},
       {"ge", ge},
       {"gt", gt},
+      {"hypot", hypot},
       {"le", le},
       {"logical_and", logical_and},
       {"logical_or", logical_or},
@@ -198,13 +250,17 @@ void define_elementwise(Scopes& scopes) {
   };
   for (const auto& [name, function] : binary) define_with_write(scopes, name, function, "other"_a);
   define_with_write(scopes, "pow", static_cast<Binary>(pow), "exponent"_a);
-  const std::pair<const char*, Binary> only_pure[] = {
-      {"logaddexp", logaddexp}, {"maximum", maximum}, {"minimum", minimum}};
+  const std::pair<const char*, Binary> only_pure[] = {{"fmax", fmax},
+                                                      {"fmin", fmin},
+                                                      {"logaddexp", logaddexp},
+                                                      {"maximum", maximum},
+                                                      {"minimum", minimum}};
   for (const auto& [name, function] : only_pure)
     scopes.both.def(name, function, "input"_a, "other"_a);
 
   define_arithmetic(scopes);
   define_selections(scopes);
+  define_special_functions(scopes);
   define_activations(scopes);
   define_comparisons(scopes);
 }

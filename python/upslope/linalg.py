@@ -1,3 +1,108 @@
-"""Norms, solves and factorizations of matrices."""
+"""Norms, solves and factorizations of matrices.
 
+Each takes a matrix in the last two axes of a tensor, and any axes before those are a batch. 16-bit
+floats and integers are computed in float32.
+"""
+
+from collections.abc import Sequence as _Sequence
+from typing import NamedTuple as _NamedTuple
+
+from upslope._core import DType as _DType
+from upslope._core import Error as _Error
+from upslope._core import Tensor as _Tensor
 from upslope._linalg import *  # noqa: F403
+from upslope._linalg import matrix_norm, matrix_rank, pinv, svdvals, vector_norm
+
+
+class LinAlgError(_Error):
+    """A matrix is singular, or is not positive definite."""
+
+
+class QR(_NamedTuple):
+    """What `qr` returns."""
+
+    Q: _Tensor
+    R: _Tensor
+
+
+class SVD(_NamedTuple):
+    """What `svd` returns."""
+
+    U: _Tensor
+    S: _Tensor
+    Vh: _Tensor
+
+
+class Eigenpairs(_NamedTuple):
+    """What `eigh` returns."""
+
+    eigenvalues: _Tensor
+    eigenvectors: _Tensor
+
+
+class SignAndLog(_NamedTuple):
+    """What `slogdet` returns."""
+
+    sign: _Tensor
+    logabsdet: _Tensor
+
+
+class LeastSquares(_NamedTuple):
+    """What `lstsq` returns."""
+
+    solution: _Tensor
+    residuals: _Tensor
+    rank: _Tensor
+    singular_values: _Tensor
+
+
+def norm(
+    A: _Tensor,
+    ord: float | str | None = None,
+    dim: int | _Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: _DType | None = None,
+) -> _Tensor:
+    """`vector_norm` along one axis, or `matrix_norm` along two.
+
+    With no `dim` it takes all axes, which may be more than two only if there is no `ord` either.
+    """
+    count = A.ndim if dim is None else 1 if isinstance(dim, int) else len(dim)
+    if ord is None:
+        return vector_norm(A, 2, dim, keepdim, dtype=dtype)
+    if count == 2:
+        return matrix_norm(A, ord, (0, 1) if dim is None else dim, keepdim, dtype=dtype)
+    if count != 1 or isinstance(ord, str):
+        needed = "two axes" if isinstance(ord, str) else "one or two axes"
+        raise _Error(f"norm: ord={ord!r} needs {needed}, not {count}; name them with dim")
+    return vector_norm(A, ord, dim, keepdim, dtype=dtype)
+
+
+def lstsq(
+    A: _Tensor, B: _Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
+    """The smallest X that minimises the norm of `A @ X - B`, which is `pinv(A, rtol=rcond) @ B`.
+
+    It returns `(solution, residuals, rank, singular_values)`. `driver` only chooses which of the
+    others are not left empty: `rank` by default and for 'gelsy', `residuals` for 'gels', and all for
+    'gelsd' and 'gelss'. The residuals also need more rows than columns, and full rank.
+    """
+    if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+        raise _Error(f"lstsq: the driver {driver!r} is not 'gels', 'gelsy', 'gelsd' or 'gelss'")
+    holds_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
+    sides = B[..., None] if holds_vectors else B
+    if A.ndim < 2 or sides.ndim < 2 or A.shape[-2] != sides.shape[-2]:
+        raise _Error(f"lstsq: the shapes {list(A.shape)} and {list(B.shape)} do not fit A @ X = B")
+    rtol = None if rcond is None or rcond < 0 else rcond
+    solution, rank = pinv(A, rtol=rtol) @ sides, matrix_rank(A, rtol=rtol)
+    residuals = nothing = solution.new_zeros(0)
+    rows, columns = A.shape[-2:]
+    if driver not in (None, "gelsy") and rows > columns and (rank == columns).all():
+        residuals = (A @ solution - sides).square().sum(-2)
+    return LeastSquares(
+        solution[..., 0] if holds_vectors else solution,
+        residuals,
+        rank.new_zeros(0) if driver == "gels" else rank,
+        svdvals(A) if driver in ("gelsd", "gelss") else nothing,
+    )

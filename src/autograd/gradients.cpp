@@ -39,6 +39,7 @@ Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
     add_recurrent_gradients(all);
     add_reduction_gradients(all);
     add_softmax_gradients(all);
+    add_special_gradients(all);
     add_window_gradients(all);
     return all;
   }();

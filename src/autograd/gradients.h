@@ -58,6 +58,7 @@ void add_product_gradients(Formulas& formulas);
 void add_recurrent_gradients(Formulas& formulas);
 void add_reduction_gradients(Formulas& formulas);
 void add_softmax_gradients(Formulas& formulas);
+void add_special_gradients(Formulas& formulas);
 void add_window_gradients(Formulas& formulas);
 
 }  // namespace upslope::autograd

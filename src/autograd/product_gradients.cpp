@@ -2,12 +2,11 @@
 #include "autograd/gradients.h"
 #include "ops/gemm/attention.h"
 #include "ops/gemm/matmul.h"
+#include "ops/linalg/matrices.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
 namespace {
-
-Tensor transposed(const Tensor& x) { return transpose(x, -2, -1); }
 
 // The gradient of w in x @ w, where w has that rank. If one matrix serves a whole batch, the batch
 // is folded into K, so that one GEMM also sums over it. The result is transposed in memory if w is,

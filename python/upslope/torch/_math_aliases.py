@@ -1,1 +1,227 @@
-__all__: list[str] = []
+"""PyTorch's other names for arithmetic and linear algebra, and its one-line formulas."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import upslope as up
+from upslope import Tensor, linalg
+from upslope.torch import special
+from upslope.torch._extend import method
+from upslope.torch.linalg import multi_dot
+
+_ALIASES = {
+    "absolute": "abs",
+    "arccos": "acos",
+    "arccosh": "acosh",
+    "arcsin": "asin",
+    "arcsinh": "asinh",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "arctanh": "atanh",
+    "clip": "clamp",
+    "divide": "div",
+    "fix": "trunc",
+    "ger": "outer",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "less": "lt",
+    "less_equal": "le",
+    "multiply": "mul",
+    "negative": "neg",
+    "not_equal": "ne",
+    "sgn": "sign",
+    "subtract": "sub",
+    "true_divide": "div",
+}
+# PyTorch has these methods that write in place as functions too.
+_WRITES = """abs acos acosh addmv arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh
+ceil clamp clamp_max clamp_min clip cos cosh deg2rad erf erfc exp exp2 expm1 fill fix floor frac i0
+ldexp log log10 log1p log2 logit nan_to_num neg negative rad2deg reciprocal relu round rsqrt sigmoid
+sin sinc sinh sqrt square tan tanh trunc xlogy zero"""
+
+__all__ = [
+    "chain_matmul", "cholesky", "cholesky_inverse", "cholesky_solve", "deg2rad", "det", "dist",
+    "float_power", "inverse", "ldexp", "logaddexp2", "logdet", "matrix_exp", "matrix_power",
+    "mvlgamma", "pinverse", "positive", "qr", "rad2deg", "rsub", "slogdet", "svd",
+    "triangular_solve", "vdot",
+]  # fmt: skip
+
+
+def _with_write(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Makes the function a method, and adds the method that writes its result into the tensor."""
+
+    def write(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        result = function(input.clone(), *args, **kwargs)  # backward may need the old values
+        if result.dtype.is_floating_point and not input.dtype.is_floating_point:
+            raise up.Error(f"{write.__name__}: a tensor of {input.dtype} cannot hold the result")
+        return input.copy_(result)
+
+    write.__name__, write.__doc__ = f"{function.__name__}_", f"`{function.__name__}` in place."
+    method(write)
+    return method(function)
+
+
+@_with_write
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return input * (math.pi / 180)
+
+
+@_with_write
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return input * (180 / math.pi)
+
+
+@_with_write
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`."""
+    is_whole = input.dtype.is_floating_point and not other.dtype.is_floating_point
+    if not is_whole:
+        return input * up.exp2(other)
+    # The power alone may overflow where the product does not.
+    wide = up.float64 if input.dtype == up.float64 else up.float32
+    half = other // 2
+    return (input * half.to(wide).exp2() * (other - half).to(wide).exp2()).to(input.dtype)
+
+
+@_with_write
+def float_power(input: Tensor | float, exponent: Tensor | float) -> Tensor:
+    """`pow` in float64."""
+    base, power = (x.double() if isinstance(x, Tensor) else x for x in (input, exponent))
+    return up.pow(base, power)
+
+
+@_with_write
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The same as `special.multigammaln`."""
+    return special.multigammaln(input, p)
+
+
+@_with_write
+def polygamma(input: Tensor, n: int) -> Tensor:
+    """Derivative number `n` of `digamma`, at each element."""
+    return up.polygamma(n, input)
+
+
+@method
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """`log2(2 ** input + 2 ** other)`, without overflow on the way."""
+    return up.logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
+
+
+@method
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
+    return input
+
+
+def rsub(input: Tensor, other: Tensor | float, *, alpha: float | None = None) -> Tensor:
+    """`other - alpha * input`."""
+    return up.sub(other, input, alpha=alpha)
+
+
+@method
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of `input - other`."""
+    return linalg.vector_norm(input - other, p)
+
+
+@method
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`, since no tensor is complex."""
+    return up.dot(input, other)
+
+
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    """The product of a chain of matrices, in the cheapest order."""
+    return matrices[0].clone() if len(matrices) == 1 else multi_dot(matrices)
+
+
+det, inverse, slogdet = linalg.det, linalg.inv, linalg.slogdet
+matrix_exp, matrix_power = linalg.matrix_exp, linalg.matrix_power
+
+
+@method
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each matrix's determinant, which is NaN if that is negative."""
+    sign, size = linalg.slogdet(input)
+    return up.where(sign < 0, math.nan, size)
+
+
+@method
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """`linalg.pinv`, with `rcond` as its `rtol`."""
+    return linalg.pinv(input, rtol=rcond)
+
+
+@method
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """The same as `linalg.cholesky`."""
+    return linalg.cholesky(input, upper=upper)
+
+
+@method
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """The solution of `A @ X = input`, where `input2` is the Cholesky factor of A."""
+    lower = input2.mT if upper else input2
+    halfway = linalg.solve_triangular(lower, input, upper=False)
+    return linalg.solve_triangular(lower.mT, halfway, upper=True)
+
+
+@method
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of each matrix whose Cholesky factor is given."""
+    return cholesky_solve(linalg.matrix_power(input, 0), input, upper)
+
+
+class _TriangularSolution(NamedTuple):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
+
+@method
+def triangular_solve(
+    input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> _TriangularSolution:
+    """`linalg.solve_triangular` of A, or of its transpose, and a copy of A."""
+    solution = linalg.solve_triangular(
+        A.mT if transpose else A, input, upper=upper != transpose, unitriangular=unitriangular
+    )
+    return _TriangularSolution(solution, A.expand(*solution.shape[:-2], -1, -1).clone())
+
+
+@method
+def qr(input: Tensor, some: bool = True) -> linalg.QR:
+    """`linalg.qr`, which is 'reduced' if `some`, and otherwise 'complete'."""
+    return linalg.QR(*linalg.qr(input, "reduced" if some else "complete"))
+
+
+class _SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+@method
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> _SVD:
+    """`linalg.svd`, but with V in place of its transpose. Without `compute_uv`, U and V are zeros."""
+    if not compute_uv:
+        left, right = (input.new_zeros((*input.shape[:-2], n, n)) for n in input.shape[-2:])
+        return _SVD(left, linalg.svdvals(input), right)
+    left, values, right = linalg.svd(input, not some)
+    return _SVD(left, values, right.mT)
+
+
+for _name in ("det", "inverse", "matrix_exp", "matrix_power", "slogdet"):
+    setattr(Tensor, _name, globals()[_name])
+for _name, _original in _ALIASES.items():
+    globals()[_name] = getattr(up, _original)
+    for _suffix in ("", "_"):
+        if hasattr(Tensor, _original + _suffix):
+            setattr(Tensor, _name + _suffix, getattr(Tensor, _original + _suffix))
+    __all__.append(_name)
+for _name in _WRITES.split():
+    globals()[f"{_name}_"] = getattr(Tensor, f"{_name}_")
+    __all__.append(f"{_name}_")

@@ -3,6 +3,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/real_function.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -25,11 +26,7 @@ Tensor numeric(ScalarOp op, TensorList inputs) {
 }
 
 // Integers give float32.
-Tensor floating(const ProgramPtr& program, TensorList inputs) {
-  return elementwise(program, inputs, floating_type(result_type(inputs)));
-}
-
-Tensor floating(ScalarOp op, TensorList inputs) { return floating(program_of(op), inputs); }
+Tensor floating(ScalarOp op, TensorList inputs) { return real_function(program_of(op), inputs); }
 
 Tensor rounding(ScalarOp op, const Tensor& x) {
   return is_floating(x.dtype()) ? floating(op, {x}) : clone(x);
@@ -87,8 +84,8 @@ const ProgramPtr& rsqrt_program() {
   return program;
 }
 
-Tensor reciprocal(const Tensor& x) { return floating(reciprocal_program(), {x}); }
-Tensor rsqrt(const Tensor& x) { return floating(rsqrt_program(), {x}); }
+Tensor reciprocal(const Tensor& x) { return real_function(reciprocal_program(), {x}); }
+Tensor rsqrt(const Tensor& x) { return real_function(rsqrt_program(), {x}); }
 
 Tensor add(const Tensor& a, const Tensor& b) { return promoting(ScalarOp::add, {a, b}); }
 Tensor sub(const Tensor& a, const Tensor& b) { return numeric(ScalarOp::sub, {a, b}); }
@@ -116,7 +113,7 @@ Tensor logaddexp(const Tensor& a, const Tensor& b) {
     return scalar::where(scalar::eq(top, -kInfinity), -kInfinity, top) +
            scalar::log1p(scalar::exp(gap));
   });
-  return floating(program, {a, b});
+  return real_function(program, {a, b});
 }
 
 Tensor xlogy(const Tensor& a, const Tensor& b) {
@@ -126,7 +123,7 @@ Tensor xlogy(const Tensor& a, const Tensor& b) {
     const Expr has_no_log = scalar::le(y, 0) + scalar::eq(y, kInfinity);
     return x * scalar::log(scalar::where(scalar::eq(x, 0) * has_no_log, 1, y));
   });
-  return floating(program, {a, b});
+  return real_function(program, {a, b});
 }
 
 Tensor pow(const Tensor& base, const Tensor& exponent) {

@@ -17,6 +17,8 @@ TensorTypes det_rule(std::span<const TensorType> inputs, const Attrs&) {
   return {{dtype, {shape.begin(), shape.end() - 2}}};
 }
 
+}  // namespace
+
 const Op kDetOp{
     .name = "det",
     .shape_rule = det_rule,
@@ -27,9 +29,7 @@ const Op kDetOp{
         },
     .needs_contiguous_inputs = true,
 };
-const OpRegistration kRegistration{&kDetOp};
-
-}  // namespace
+static const OpRegistration kRegistration{&kDetOp};
 
 Tensor det(const Tensor& x) {
   const DType stored = x.dtype() == DType::float32 ? DType::float32 : DType::float64;

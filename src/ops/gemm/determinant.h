@@ -4,7 +4,9 @@
 
 namespace upslope {
 
-// The determinant of each matrix in the last two axes, computed in float64.
+extern const Op kDetOp;
+
+/// The determinant of each matrix in the last two axes, computed in float64.
 Tensor det(const Tensor& x);
 
 }  // namespace upslope

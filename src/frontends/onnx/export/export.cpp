@@ -274,6 +274,7 @@ const std::map<std::string, Rule>& rules() {
          return {call.add("CumSum", {call.input(0), call.add.number(-1, DType::int64)})};
        }},
       {"custom", write_custom},
+      {"det", [](const Call& call) -> Names { return {call.add("Det", call.all_inputs())}; }},
       {"elementwise",
        [](const Call& call) -> Names {
          return {call.add.run_program(*call.attrs.get<ProgramPtr>("program"), call.inputs,

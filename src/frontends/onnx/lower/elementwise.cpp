@@ -1,7 +1,6 @@
 #include "ops/elementwise/elementwise.h"
 
 #include <algorithm>
-#include <numbers>
 
 #include "core/dtype.h"
 #include "frontends/onnx/lower/chooser.h"
@@ -10,6 +9,8 @@
 #include "ops/creation.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/movement/movement.h"
+#include "ops/special/functions.h"
+#include "ops/special/numbers.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -136,53 +137,15 @@ Outputs lower_where(const Node& node) {
                         (a.holds_sizes ? a : b).declared)};
 }
 
-// A shift is a multiplication or division by a power of 2, done in two halves because 2^63 does not
-// fit in int64. A shift by the whole width or more leaves 0, or -1 for a negative number to the
-// right.
 Tensor lower_bit_shift(const Node& node) {
-  const Tensor x = node.input(0);
-  const auto bits = static_cast<int64_t>(8 * item_size(x.dtype()));
-  const Tensor given = cast(node.input(1), DType::int64);
-  const Tensor shift = where(lt(given, 0), bits, minimum(given, bits));
-  const DType compute = compute_type(x.dtype());
-  const Tensor powers = pow(2, arange(33, compute));
-  const auto step = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? mul : floor_divide;
-  const auto shifted = [&](const Tensor& value, const Tensor& by) {
-    return step(cast(value, compute), index_select(powers, 0, by));
-  };
-  if (bits < 64) return cast(shifted(x, shift), x.dtype());
-  const Tensor half = floor_divide(shift, 2);  // 2^64 would not fit
-  return shifted(shifted(x, half), shift - half);
+  const bool is_left = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return (is_left ? bitwise_left_shift : bitwise_right_shift)(node.input(0), node.input(1));
 }
 
-void add_trigonometry(Lowerings& table) {
-  using Formula = Expr (*)(const Expr&);
-  // Beyond 1e8, x * x may overflow, and acosh and asinh both equal log(2x) to within rounding.
-  static const auto or_if_large = [](const Expr& size, const Expr& usual) {
-    return scalar::where(scalar::lt(size, 1e8), usual, scalar::log(size) + std::numbers::ln2);
-  };
-  const std::pair<const char*, Formula> formulas[] = {
-      {"Acos", [](const Expr& x) { return 2 * scalar::atan(scalar::sqrt((1 - x) / (1 + x))); }},
-      {"Acosh",
-       [](const Expr& x) {
-         return or_if_large(x, scalar::log1p(x - 1 + scalar::sqrt(x - 1) * scalar::sqrt(x + 1)));
-       }},
-      {"Asin", [](const Expr& x) { return scalar::atan(x / scalar::sqrt((1 - x) * (1 + x))); }},
-      {"Asinh",
-       [](const Expr& x) {
-         const Expr size = scalar::abs(x);
-         return scalar::sign(x) *
-                or_if_large(size, scalar::log1p(size + x * x / (1 + scalar::sqrt(1 + x * x))));
-       }},
-      {"Atan", [](const Expr& x) { return scalar::atan(x); }},
-      {"Atanh", [](const Expr& x) { return (scalar::log1p(x) - scalar::log1p(-x)) * 0.5; }},
-      // cosh() takes twice the exponentials, for the sake of a gradient that a model does not need.
-      {"Cosh", [](const Expr& x) { return (scalar::exp(x) + scalar::exp(-x)) * 0.5; }}};
-  for (const auto& entry : formulas) {
-    table[entry.first] = one_output([entry](const Node& node) {
-      return apply_formula(entry.first, node.input(0), entry.second);
-    });
-  }
+// cosh() takes twice the exponentials, for the sake of a gradient that a model does not need.
+Tensor lower_cosh(const Node& node) {
+  return apply_formula("Cosh", node.input(0),
+                       [](const Expr& x) { return (scalar::exp(x) + scalar::exp(-x)) * 0.5; });
 }
 
 Tensor lower_is_inf(const Node& node) {
@@ -195,6 +158,12 @@ Tensor lower_is_inf(const Node& node) {
 
 void add_elementwise_lowerings(Lowerings& table) {
   const std::pair<const char*, Unary> unary[] = {{"Abs", abs},
+                                                 {"Acos", acos},
+                                                 {"Acosh", acosh},
+                                                 {"Asin", asin},
+                                                 {"Asinh", asinh},
+                                                 {"Atan", atan},
+                                                 {"Atanh", atanh},
                                                  {"BitwiseNot", bitwise_not},
                                                  {"Ceil", ceil},
                                                  {"Cos", cos},
@@ -248,7 +217,7 @@ void add_elementwise_lowerings(Lowerings& table) {
                                  : Operand{neg(x.tensor)}};
   };
   table["BitShift"] = one_output(lower_bit_shift);
-  add_trigonometry(table);
+  table["Cosh"] = one_output(lower_cosh);
   table["IsInf"] = one_output(lower_is_inf);
 
   table["Identity"] = [](const Node& node) { return Outputs{node.operand(0)}; };
