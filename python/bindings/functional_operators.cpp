@@ -3,6 +3,7 @@
 #include "bindings/operators.h"
 #include "ops/distributions.h"
 #include "ops/elementwise/activations.h"
+#include "ops/layers/ctc_loss.h"
 #include "ops/movement/indexing.h"
 #include "ops/reduce/losses.h"
 #include "ops/reduce/pointwise_losses.h"
@@ -16,8 +17,8 @@ struct Truthy {
   bool is_true = false;
 };
 
-// A tensor argument that also takes whatever as_tensor() does, such as a list. Three losses use it,
-// because a release accepted a list as their input.
+// A tensor argument that also takes whatever as_tensor() does, such as a list. It serves for lists
+// of lengths, and for the input of three losses, where a release accepted a list.
 struct TensorLike : Tensor {};
 
 }  // namespace upslope::python
@@ -38,7 +39,8 @@ struct type_caster<upslope::python::Truthy> {
 
 template <>
 struct type_caster<upslope::python::TensorLike> {
-  NB_TYPE_CASTER(upslope::python::TensorLike, make_caster<upslope::Tensor>::Name)
+  NB_TYPE_CASTER(upslope::python::TensorLike,
+                 const_name("upslope._core.Tensor | float | collections.abc.Sequence[float]"))
 
   bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
     return upslope::python::try_convert<upslope::Tensor>(value, [&] {
@@ -155,6 +157,16 @@ void define_losses(nb::module_& scope) {
         return kl_div(x, target, how, log_target.is_true);
       },
       "input"_a, "target"_a, nb::kw_only(), reduction, "log_target"_a.none() = false);
+  scope.def(
+      "ctc_loss",
+      [](const Tensor& log_probs, const Tensor& targets, const TensorLike& input_lengths,
+         const TensorLike& target_lengths, int64_t blank, const std::string& how,
+         Truthy zero_infinity) {
+        return ctc_loss(log_probs, targets, input_lengths, target_lengths,
+                        {.blank = blank, .reduction = how, .zero_infinity = zero_infinity.is_true});
+      },
+      "log_probs"_a, "targets"_a, "input_lengths"_a, "target_lengths"_a, "blank"_a = 0, reduction,
+      "zero_infinity"_a.none() = false);
 }
 
 }  // namespace

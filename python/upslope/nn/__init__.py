@@ -11,6 +11,7 @@ from upslope.nn import utils as utils
 from upslope.nn._activations import *  # noqa: F403
 from upslope.nn._attention import *  # noqa: F403
 from upslope.nn._containers import *  # noqa: F403
+from upslope.nn._convolutions import *  # noqa: F403
 from upslope.nn._embeddings import *  # noqa: F403
 from upslope.nn._images import *  # noqa: F403
 from upslope.nn._layers import *  # noqa: F403

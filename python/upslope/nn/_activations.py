@@ -1,8 +1,9 @@
 """Activation layers."""
 
-from upslope._core import Tensor
+from upslope._core import DType, Tensor
 from upslope._operators import zeros
 from upslope.nn import functional as F
+from upslope.nn._layers import settings_of
 from upslope.nn._module import Module, Parameter
 
 __all__ = [
@@ -32,19 +33,15 @@ class _OptionallyInPlace(Module):
         super().__init__()
         self.inplace = inplace
 
+    def extra_repr(self) -> str:
+        return settings_of(self, "", " ".join(self._shown), inplace=False)
+
 
 class ReLU(_OptionallyInPlace):
     """Replaces negative elements with 0: `functional.relu` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
-
-
-class ReLU6(_OptionallyInPlace):
-    """Clamps each element to the range 0 to 6: `functional.relu6` as a layer."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input, self.inplace)
 
 
 class SiLU(_OptionallyInPlace):
@@ -96,47 +93,56 @@ class LogSigmoid(Module):
         return F.logsigmoid(input)
 
 
-class LeakyReLU(Module):
+class LeakyReLU(_OptionallyInPlace):
     """Scales negative elements by `negative_slope`: `functional.leaky_relu` as a layer."""
 
-    _shown = ("negative_slope", "inplace")
+    _shown = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        super().__init__()
+        super().__init__(inplace)
         self.negative_slope = negative_slope
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.leaky_relu(input, self.negative_slope, self.inplace)
 
 
-class ELU(Module):
+class ELU(_OptionallyInPlace):
     """Bends negative elements smoothly toward `-alpha`: `functional.elu` as a layer."""
 
-    _shown = ("alpha", "inplace")
+    _shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__()
+        super().__init__(inplace)
         self.alpha = alpha
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
 
 
-class Hardtanh(Module):
+class Hardtanh(_OptionallyInPlace):
     """Clamps each element from `min_val` to `max_val`: `functional.hardtanh` as a layer."""
 
-    _shown = ("min_val", "max_val", "inplace")
+    _shown: tuple[str, ...] = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
-        super().__init__()
+        super().__init__(inplace)
         self.min_val = min_val
         self.max_val = max_val
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+class ReLU6(Hardtanh):
+    """Clamps each element to the range 0 to 6: `functional.relu6` as a layer."""
+
+    _shown = ()
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu6(input, self.inplace)
 
 
 class GELU(Module):
@@ -155,14 +161,14 @@ class GELU(Module):
 class Softplus(Module):
     """A smooth ReLU, whose corner `beta` sharpens: `functional.softplus` as a layer."""
 
-    _shown = ("beta",)
+    _shown = ("beta", "threshold")
 
-    def __init__(self, beta: float = 1.0) -> None:
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
-        self.beta = beta
+        self.beta, self.threshold = beta, threshold
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softplus(input, self.beta)
+        return F.softplus(input, self.beta, self.threshold)
 
 
 class GLU(Module):
@@ -211,10 +217,18 @@ class PReLU(Module):
     channel on axis 1.
     """
 
-    def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
+    _shown = ("num_parameters",)
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
         super().__init__()
         self.num_parameters, self.init = num_parameters, init
-        self.weight = Parameter(zeros(num_parameters))
+        self.weight = Parameter(zeros(num_parameters, device=device, dtype=dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

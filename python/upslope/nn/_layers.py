@@ -1,16 +1,36 @@
-"""Linear and embedding layers, dropout, and layers that only reshape."""
+"""The linear layer, dropout, and layers that only reshape."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from upslope._core import DType, Error, Tensor
+from upslope._core import DType, Tensor
 from upslope._operators import zeros
 from upslope.nn import functional as F
 from upslope.nn import init
 from upslope.nn._module import Module, Parameter
 
-__all__ = ["Dropout", "Dropout2d", "Embedding", "Flatten", "Identity", "Linear", "Unflatten"]
+__all__ = ["Dropout", "Dropout2d", "Flatten", "Identity", "Linear", "Unflatten"]
+Sizes = int | Sequence[int]
+
+
+def as_tuple(sizes: Sizes, count: int) -> tuple[int, ...]:
+    """The sizes, or one size `count` times."""
+    return tuple(sizes) if isinstance(sizes, Iterable) else (sizes,) * count
+
+
+def settings_of(layer: Module, bare: str = "", named: str = "", /, **usual: Any) -> str:
+    """A layer's `extra_repr`, from the names of its attributes.
+
+    Of the `bare` ones it shows just the values. A keyword is shown unless it has that value.
+    """
+
+    def value(name: str) -> Any:
+        return layer.bias is not None if name == "bias" else getattr(layer, name)
+
+    changed = [name for name in usual if value(name) != usual[name]]
+    labelled = [f"{name}={value(name)}" for name in named.split() + changed]
+    return ", ".join([str(value(name)) for name in bare.split()] + labelled)
 
 
 class Weighted(Module):
@@ -26,9 +46,12 @@ class Weighted(Module):
             "bias", None if biases is None else Parameter(self.weight.new_zeros(biases))
         )
 
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
     def reset_parameters(self) -> None:
         """Draws the weight and the bias uniformly from within `1 / sqrt(fan_in)` of zero."""
-        bound = max(math.prod(self.weight.shape[1:]), 1) ** -0.5
+        bound = max(self._fan_in(), 1) ** -0.5
         for parameter in (self.weight, self.bias):
             if parameter is not None:
                 init.uniform_(parameter, -bound, bound)
@@ -40,8 +63,6 @@ class Linear(Weighted):
     It maps `[..., in_features]` to `[..., out_features]`. `weight` is
     `[out_features, in_features]`, and `bias` is `[out_features]`, or None with `bias=False`.
     """
-
-    _shown = ("in_features", "out_features")
 
     def __init__(
         self,
@@ -58,41 +79,8 @@ class Linear(Weighted):
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
 
-
-class Embedding(Module):
-    """A learned table of vectors, looked up by index: `functional.embedding` as a layer.
-
-    `weight` is `[num_embeddings, embedding_dim]`. The row `padding_idx` starts at zero and gets no
-    gradient.
-    """
-
-    _shown = ("num_embeddings", "embedding_dim")
-
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
-        device: str | None = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__()
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
-            raise Error(f"the padding_idx {padding_idx} is not one of {num_embeddings} rows")
-        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
-        self.weight = Parameter(zeros(num_embeddings, embedding_dim, device=device, dtype=dtype))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Draws the table from the standard normal distribution, and zeroes the padding row."""
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            init.zeros_(self.weight[self.padding_idx])
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx)
+    def extra_repr(self) -> str:
+        return settings_of(self, "", "in_features out_features bias")
 
 
 class Identity(Module):
@@ -105,15 +93,17 @@ class Identity(Module):
         return input
 
 
-class Dropout(Module):
-    """In training, zeroes each element with probability `p`: `functional.dropout` as a layer."""
-
+class _DropoutNd(Module):
     _shown = ("p", "inplace")
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         self.p = p
         self.inplace = inplace
+
+
+class Dropout(_DropoutNd):
+    """In training, zeroes each element with probability `p`: `functional.dropout` as a layer."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)

@@ -6,9 +6,20 @@ from upslope._core import DType, Error, Tensor
 from upslope._operators import ones, tensor, zeros
 from upslope.nn import functional as F
 from upslope.nn import init
+from upslope.nn._layers import as_tuple, settings_of
 from upslope.nn._module import Module, Parameter
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "GroupNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LayerNorm",
+    "RMSNorm",
+]
 
 
 class _Normalization(Module):
@@ -32,9 +43,10 @@ class _Normalization(Module):
                 init.constant_(parameter, value)
 
 
-class _BatchNorm(_Normalization):
+class _NormBase(_Normalization):
+    """A norm of each channel, which may keep running statistics."""
+
     _version = 2  # PyTorch's number for a state that has num_batches_tracked
-    _shown = ("num_features", "eps", "momentum")
     _ranks: tuple[int, ...]
 
     def __init__(
@@ -46,8 +58,10 @@ class _BatchNorm(_Normalization):
         track_running_stats: bool = True,
         device: str | None = None,
         dtype: DType | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        super().__init__(num_features, affine, affine, device, dtype)
+        super().__init__(num_features, affine, affine and bias, device, dtype)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         for name, start in (
@@ -75,6 +89,11 @@ class _BatchNorm(_Normalization):
             ranks = " or ".join(map(str, self._ranks))
             raise Error(f"{type(self).__name__} takes {ranks} axes, not {list(input.shape)}")
 
+    def extra_repr(self) -> str:
+        return settings_of(self, "num_features", "eps momentum affine bias track_running_stats")
+
+
+class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum or 0.0
@@ -105,7 +124,7 @@ class BatchNorm2d(_BatchNorm):
     - `num_features`: the number of channels.
     - `momentum`: the weight of each new batch in the running statistics. None weighs all batches
       equally.
-    - `affine`: adds a learned `weight` and `bias` for each channel.
+    - `affine`: adds a learned `weight` and `bias` for each channel. `bias=False` omits the second.
     - `track_running_stats`: False keeps no statistics, and uses the batch's in eval mode too.
     """
 
@@ -118,8 +137,54 @@ class BatchNorm3d(_BatchNorm):
     _ranks = (5,)
 
 
-def _as_tuple(shape: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
+class _InstanceNorm(_NormBase):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: str | None = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        is_batched = input.ndim != self._ranks[0]
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        uses_input = self.training or not self.track_running_stats
+        batch = input if is_batched else input.unsqueeze(0)
+        output = F.instance_norm(batch, *state, uses_input, self.momentum or 0.0, self.eps)
+        return output if is_batched else output.squeeze(0)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Instance norm of `[batch, channels, length]`. See `InstanceNorm2d`."""
+
+    _ranks = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Normalises each channel of each image by itself, with `functional.instance_norm`.
+
+    The input is `[batch, channels, height, width]`, and the batch axis may be left out. The
+    arguments are those of `BatchNorm2d`, but by default it has no parameters and keeps no
+    statistics. A `momentum` of None leaves the statistics as they are.
+    """
+
+    _ranks = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Instance norm of `[batch, channels, depth, height, width]`. See `InstanceNorm2d`."""
+
+    _ranks = (4, 5)
 
 
 class LayerNorm(_Normalization):
@@ -127,8 +192,6 @@ class LayerNorm(_Normalization):
 
     With `elementwise_affine` it learns a `weight` of that shape, and a `bias` unless `bias=False`.
     """
-
-    _shown = ("normalized_shape", "eps")
 
     def __init__(
         self,
@@ -142,12 +205,15 @@ class LayerNorm(_Normalization):
         super().__init__(
             normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype
         )
-        self.normalized_shape, self.eps = _as_tuple(normalized_shape), eps
+        self.normalized_shape, self.eps = as_tuple(normalized_shape, 1), eps
         self.elementwise_affine = elementwise_affine
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return settings_of(self, "normalized_shape", "eps elementwise_affine bias")
 
 
 class RMSNorm(_Normalization):
@@ -156,8 +222,6 @@ class RMSNorm(_Normalization):
     Those axes have the sizes `normalized_shape`. With `elementwise_affine` it learns a `weight` of
     that shape.
     """
-
-    _shown = ("normalized_shape", "eps")
 
     def __init__(
         self,
@@ -168,21 +232,23 @@ class RMSNorm(_Normalization):
         dtype: DType | None = None,
     ) -> None:
         super().__init__(normalized_shape, elementwise_affine, False, device, dtype)
-        self.normalized_shape, self.eps = _as_tuple(normalized_shape), eps
+        self.normalized_shape, self.eps = as_tuple(normalized_shape, 1), eps
         self.elementwise_affine = elementwise_affine
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
+    def extra_repr(self) -> str:
+        return settings_of(self, "normalized_shape", "eps elementwise_affine")
+
 
 class GroupNorm(_Normalization):
     """Normalises each sample in `num_groups` groups of channels, with `functional.group_norm`.
 
-    With `affine` it learns a `weight` and a `bias` for each of the `num_channels` channels.
+    With `affine` it learns a `weight` for each of the `num_channels` channels, and a `bias` unless
+    `bias=False`.
     """
-
-    _shown = ("num_groups", "num_channels", "eps")
 
     def __init__(
         self,
@@ -192,11 +258,16 @@ class GroupNorm(_Normalization):
         affine: bool = True,
         device: str | None = None,
         dtype: DType | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        super().__init__(num_channels, affine, affine, device, dtype)
+        super().__init__(num_channels, affine, affine and bias, device, dtype)
         self.num_groups, self.num_channels, self.eps = num_groups, num_channels, eps
         self.affine = affine
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return settings_of(self, "num_groups num_channels", "eps affine bias")

@@ -70,11 +70,18 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 @_described
 @_composite
-def softplus(input: Tensor, beta: float = 1.0) -> Tensor:
-    """This is `upslope.softplus(input * beta) / beta`: a larger `beta` is closer to `relu`."""
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """This is `upslope.softplus(input * beta) / beta`: a larger `beta` is closer to `relu`.
+
+    Where `input * beta` is above `threshold`, the result is the input.
+    """
     if beta == 1:
-        return _ops.softplus(input)
-    return (_ops.softplus(_widened(input) * beta) / beta).to(input.dtype)
+        result = _ops.softplus(input)
+    else:
+        result = (_ops.softplus(_widened(input) * beta) / beta).to(input.dtype)
+    if threshold >= 20 and result.element_size() < 8:  # it has rounded to the input by then
+        return result
+    return _ops.where(input * beta > threshold, input, result)
 
 
 def _softmax_axis(input: Tensor, dim: int | None, axis: int | None) -> int:

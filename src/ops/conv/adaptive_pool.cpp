@@ -9,6 +9,7 @@
 #include "ops/conv/resample.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
+#include "ops/layers/patches.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -120,27 +121,32 @@ Tensor windows_of(const Tensor& x, int64_t axis, Dim count, Tensor* is_inside = 
   return index_select(x, axis, minimum(positions, ends - 1));
 }
 
+// The adaptive windows laid side by side, so that a plain pool serves though they overlap.
+struct Tiles {
+  Tensor image;
+  Ints window;
+
+  Tiles(Tensor x, const Shape& sizes) : image(std::move(x)) {
+    for (int64_t axis = 2; axis < image.rank(); ++axis) {
+      const int64_t count = sizes[axis - 2].number();
+      if (image.size(axis) % count != 0)
+        image = flatten(windows_of(image, axis, count), axis, axis + 1);
+      window.push_back(image.size(axis) / count);
+    }
+  }
+
+  Sliding sliding() const {
+    const Shape no_pads(window.size(), 0);
+    return {window, Ints(window.size(), 1), no_pads, no_pads};
+  }
+  Tensor maxima() const { return max_pool(image, window, sliding(), false); }
+};
+
 // Max pooling in which only the first of a tie gets the gradient. amax would share it.
 Tensor first_largest(const Tensor& x, const Shape& sizes) {
-  if (product(sizes) == 1) {
-    const Tensor rows = flatten(x, 2);
-    return reshape(gather(rows, 2, argmax(rows, 2, true)), pooled_shape(x, sizes));
-  }
-  if (suits_filter(x, sizes)) {
-    const Tensor places =
-        call_one(kAdaptiveArgmaxOp, {x.detach()}, {{"shape", pooled_shape(x, sizes)}});
-    return reshape(gather(flatten(x, 2), 2, flatten(places, 2)), places.shape());
-  }
-  // Windows that overlap are first laid side by side.
-  Tensor tiled = x;
-  Ints window;
-  for (int64_t axis = 2; axis < x.rank(); ++axis) {
-    const int64_t count = sizes[axis - 2].number();
-    if (x.size(axis) % count != 0) tiled = flatten(windows_of(tiled, axis, count), axis, axis + 1);
-    window.push_back(tiled.size(axis) / count);
-  }
-  const Shape no_pads(sizes.size(), 0);
-  return max_pool(tiled, window, {window, Ints(sizes.size(), 1), no_pads, no_pads}, false);
+  if (product(sizes) != 1 && !suits_filter(x, sizes)) return Tiles(x, sizes).maxima();
+  const Tensor places = adaptive_max_places(x, sizes);
+  return reshape(gather(flatten(x, 2), 2, flatten(places, 2)), places.shape());
 }
 
 }  // namespace
@@ -170,6 +176,19 @@ Tensor adaptive_avg_pool(const Tensor& x, const Shape& sizes) {
     result = sum(where(is_inside, windows, 0), {axes[i] + 1}) / sum(is_inside, {1});
   }
   return result.shared_impl() == x.shared_impl() ? clone(x) : cast(result, dtype);
+}
+
+Tensor adaptive_max_places(const Tensor& x, const Shape& sizes) {
+  const GradMode unrecorded(false);
+  const Shape pooled = pooled_shape(x, sizes);
+  if (product(sizes) == 1) return reshape(argmax(flatten(x, 2), 2), pooled);
+  if (suits_filter(x, sizes)) return call_one(kAdaptiveArgmaxOp, {x}, {{"shape", pooled}});
+  Shape channel = x.shape();
+  channel[0] = channel[1] = 1;
+  const Tiles tiles(x, sizes);
+  const Tiles places(reshape(arange(product(channel)), channel), sizes);
+  return index_select(flatten(places.image), 0,
+                      max_pool_places(tiles.image, tiles.maxima(), tiles.window, tiles.sliding()));
 }
 
 Tensor adaptive_max_pool(const Tensor& x, const Shape& sizes) {

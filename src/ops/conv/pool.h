@@ -23,5 +23,7 @@ extern const Op kAdaptiveSumOp;
 // Pools the last axes down to `sizes`, with windows that together cover each axis.
 Tensor adaptive_avg_pool(const Tensor& x, const Shape& sizes);
 Tensor adaptive_max_pool(const Tensor& x, const Shape& sizes);
+// Where the first of each of those maxima lies in its flattened channel. x has a batch axis.
+Tensor adaptive_max_places(const Tensor& x, const Shape& sizes);
 
 }  // namespace upslope

@@ -25,10 +25,11 @@ Tensor pad_then_crop(const Tensor& x, const Shape& before, const Shape& after, P
 }
 
 AxisTaps resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,
-                     const std::string& mode, bool aligns_corners) {
+                     const InterpolateOptions& options) {
+  const std::string& mode = options.mode;
   const DType compute = compute_type(floating_type(x.dtype()));
-  // As in PyTorch, a linear mode leaves alone an axis that keeps its size.
-  if (mode.ends_with("linear") && size == x.dim(axis)) factor.reset();
+  // As in PyTorch, these leave alone an axis that keeps its size.
+  if ((mode.ends_with("linear") || options.antialias) && size == x.dim(axis)) factor.reset();
   const auto length = [&](Dim dim) { return cast(size_tensor(dim), compute); };
   const Tensor steps = arange(size, compute);
   const Tensor spacing = factor ? cast(1 / *factor, compute) : length(x.dim(axis)) / length(size);
@@ -37,23 +38,35 @@ AxisTaps resize_axis(const Tensor& x, int64_t axis, Dim size, std::optional<doub
     const Tensor at = (mode == "nearest" ? steps : steps + 0.5) * spacing;
     return taps_at(axis, cast(at, DType::float32));
   }
-  const Tensor at = aligns_corners ? steps * (length(x.dim(axis) - 1) / length(max(size - 1, 1)))
-                                   : (steps + 0.5) * spacing - 0.5;
-  return taps_between(axis, x.dim(axis), at,
-                      {mode == "bicubic" ? std::optional(-0.75) : std::nullopt}, compute);
+  const bool is_cubic = mode == "bicubic";
+  const Tensor step =
+      options.align_corners ? length(x.dim(axis) - 1) / length(max(size - 1, 1)) : spacing;
+  if (!options.antialias) {
+    const Tensor at = options.align_corners ? steps * step : (steps + 0.5) * step - 0.5;
+    return taps_between(axis, x.dim(axis), at, {is_cubic ? std::optional(-0.75) : std::nullopt},
+                        compute);
+  }
+  // Here PyTorch's align_corners changes only the step, which is 0 for a single output.
+  const Tensor width = options.align_corners ? step * length(min(size - 1, 1)) : step;
+  return taps_between(axis, x.dim(axis), (steps + 0.5) * width - 0.5,
+                      {.cubic_slope = is_cubic ? std::optional(-0.5) : std::nullopt,
+                       .antialias_scale = 1 / maximum(width, 1),
+                       .excludes_outside = true},
+                      compute);
 }
 
 // On a small image the taps take longer to compute than to apply, so each thread keeps its latest.
 AxisTaps cached_taps(const Tensor& x, int64_t axis, Dim size, std::optional<double> factor,
-                     const std::string& mode, bool aligns_corners) {
+                     const InterpolateOptions& options) {
   constexpr size_t kMaxEntries = 16;
   constexpr int64_t kMaxSize = 1 << 16;
   if (tracer() != nullptr || jit_tracer() != nullptr || size.number() > kMaxSize)
-    return resize_axis(x, axis, size, factor, mode, aligns_corners);
-  auto key = std::tuple(x.dtype(), axis, x.size(axis), size.number(), factor, mode, aligns_corners);
+    return resize_axis(x, axis, size, factor, options);
+  auto key = std::tuple(x.dtype(), axis, x.size(axis), size.number(), factor, options.mode,
+                        options.align_corners, options.antialias);
   thread_local std::map<decltype(key), AxisTaps> cache;
   if (const auto found = cache.find(key); found != cache.end()) return found->second;
-  AxisTaps taps = resize_axis(x, axis, size, factor, mode, aligns_corners);
+  AxisTaps taps = resize_axis(x, axis, size, factor, options);
   if (cache.size() == kMaxEntries) cache.clear();
   cache.emplace(std::move(key), taps);
   return taps;
@@ -98,7 +111,7 @@ Tensor pad_last_axes(const Tensor& x, const Shape& amounts, const std::string& m
 }
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
-  const auto& [wanted, scale, mode, aligns_corners] = options;
+  const auto& [wanted, scale, mode, aligns_corners, recomputes_scale, antialias] = options;
   // How many spatial axes each mode takes; 0 for any number.
   const std::map<std::string, int64_t> axes_of = {
       {"nearest", 0},  {"nearest-exact", 0}, {"area", 0},     {"linear", 1},
@@ -109,6 +122,8 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     fail("interpolate: the mode '{}' does not suit an input of {}", mode, x.shape());
   if (aligns_corners && axes_of.at(mode) == 0)
     fail("interpolate: the mode '{}' cannot align corners; leave align_corners out", mode);
+  if (antialias && axes_of.at(mode) == 0)
+    fail("interpolate: the mode '{}' cannot antialias; use a linear or cubic one", mode);
   if (wanted.has_value() == scale.has_value())
     fail("interpolate: give either size or scale_factor");
   Shape sizes = wanted.value_or(Shape{});
@@ -122,8 +137,8 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   std::vector<AxisTaps> taps;
   for (int64_t i = axes - 1; i >= 0; --i) {
     if (surely_less(sizes[i], 1)) fail("interpolate: the result would have the sizes {}", sizes);
-    taps.push_back(cached_taps(x, i + 2, sizes[i], scale ? std::optional(factors[i]) : std::nullopt,
-                               mode, aligns_corners));
+    const auto factor = scale && !recomputes_scale ? std::optional(factors[i]) : std::nullopt;
+    taps.push_back(cached_taps(x, i + 2, sizes[i], factor, options));
   }
   return resample(mode.starts_with("nearest") ? x : cast(x, floating_type(x.dtype())), taps);
 }

@@ -27,6 +27,8 @@ struct InterpolateOptions {
   std::optional<std::vector<double>> scale_factor;
   std::string mode = "nearest";
   bool align_corners = false;
+  bool recompute_scale_factor = false;
+  bool antialias = false;
 };
 /// Resizes the spatial axes of `[batch, channels, spatial...]`, to `size` or by `scale_factor`.
 ///
@@ -34,6 +36,10 @@ struct InterpolateOptions {
 /// `mode` is "nearest", "nearest-exact" or "area" for any number of axes, "linear" for one,
 /// "bilinear" or "bicubic" for two, or "trilinear" for three. In the last four, `align_corners`
 /// lines up the centres of the corner elements, instead of their outer edges.
+///
+/// - `recompute_scale_factor` samples by the ratio of the rounded sizes, not by `scale_factor`.
+/// - `antialias`, in those four modes, widens the filter when shrinking so that every element
+///   counts, as Pillow does.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
 }  // namespace upslope

@@ -7,6 +7,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/jit_tracer.h"
+#include "ops/movement/movement.h"
 #include "ops/random.h"
 #include "ops/reduce/reduce.h"
 #include "upslope/ops.h"
@@ -48,6 +49,14 @@ void add_mask(AttentionOptions& options, const Tensor& mask) {
   });
   add_score_step(options, mask.dtype() == DType::boolean ? keep_where : program_of(ScalarOp::add),
                  mask);
+}
+
+Tensor repeat_heads(const Tensor& x, const Tensor& query) {
+  if (x.rank() < 3 || query.rank() < 3 || x.size(-3) == 0 || query.size(-3) % x.size(-3) != 0) {
+    fail("attention: with enable_gqa, the heads of {} must divide those of the query {}", x.shape(),
+         query.shape());
+  }
+  return repeat_each(x, -3, query.size(-3) / x.size(-3));
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -8,4 +8,7 @@ namespace upslope {
 // Applies a mask to the scores: a bool one keeps those where it is true, and any other is added.
 void add_mask(AttentionOptions& options, const Tensor& mask);
 
+// Keys or values with each head, on axis -3, repeated for the query heads that share it.
+Tensor repeat_heads(const Tensor& x, const Tensor& query);
+
 }  // namespace upslope

@@ -1,14 +1,12 @@
 #include "ops/reduce/losses.h"
 
-#include <limits>
-
 #include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/cpu/reduce/class_loss.h"
 #include "ops/checks.h"
 #include "ops/creation.h"
-#include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
+#include "ops/elementwise/weigh.h"
 #include "ops/movement/indexing.h"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/softmax.h"
@@ -28,13 +26,9 @@ struct Losses {
   }
 };
 
-// losses * weight, where a weight of 0 gives 0 even for the infinite loss of a score of -inf.
+// A weight of 0 gives 0 even for the infinite loss of a score of -inf.
 Tensor weighted(const Tensor& losses, const Tensor& weight) {
-  static const auto weigh = make_program<2>("weigh", [](const Expr& loss, const Expr& share) {
-    const Expr is_finite = scalar::lt(scalar::abs(loss), std::numeric_limits<double>::infinity());
-    return scalar::where(scalar::eq(share, 0) * scalar::eq(is_finite, 0), 0, loss) * share;
-  });
-  return weight.defined() ? elementwise(weigh, {losses, weight}, losses.dtype()) : losses;
+  return weight.defined() ? weigh(losses, weight) : losses;
 }
 
 // Minus the log_softmax of `scores`, given the exp_sum of their rows.

@@ -96,9 +96,9 @@ void check_per_channel(std::string_view op, const Tensor& values, const Tensor& 
   }
 }
 
-// A parameter of batch norm, shaped to broadcast against x; `fallback` if it is undefined.
-Tensor channel_parameter(const Tensor& values, const Tensor& x, int fallback) {
-  check_per_channel("batch_norm", values, x);
+// A parameter of each channel, shaped to broadcast against x; `fallback` if it is undefined.
+Tensor channel_parameter(std::string_view op, const Tensor& values, const Tensor& x, int fallback) {
+  check_per_channel(op, values, x);
   return values.defined() ? along_channels(values, x.rank()) : fallback;
 }
 
@@ -112,38 +112,41 @@ Ints trailing_axes(std::string_view op, const Tensor& x, const Shape& shape) {
   return axis_range(first, x.rank());
 }
 
-// Normalises by the batch's own statistics, and moves the running ones toward those.
-Tensor batch_norm_in_training(const Tensor& x, const Tensor& running_mean,
-                              const Tensor& running_var, const BatchNormOptions& options) {
+// Normalises by x's own statistics over `axes`, and moves the running ones toward those.
+Tensor normalize_and_track(std::string_view op, const Tensor& x, const Ints& axes,
+                           const Tensor& running_mean, const Tensor& running_var,
+                           const BatchNormOptions& options) {
   static const auto blend =
       make_program<3>("blend", [](const Expr& old, const Expr& fresh, const Expr& share) {
         return old + (fresh - old) * share;
       });
-  const Tensors inputs{x, channel_parameter(options.weight, x, 1),
-                       channel_parameter(options.bias, x, 0)};
-  Ints axes = axis_range(0, x.rank());
-  axes.erase(1);
-  Shape others = x.shape();
-  others.erase(1);
-  if (product(others) == 1) {
+  const Tensors inputs{x, channel_parameter(op, options.weight, x, 1),
+                       channel_parameter(op, options.bias, x, 0)};
+  for (const Tensor& running : {running_mean, running_var}) check_per_channel(op, running, x);
+  Dim values = 1;
+  for (const int64_t axis : axes) values = values * x.dim(axis);
+  if (values == 1) {
     fail(
-        "batch_norm: training needs more than one value for each channel, but the input is {}; "
+        "{}: training needs more than one value for each channel, but the input is {}; "
         "drop such a batch, or call eval()",
-        x.shape());
+        op, x.shape());
   }
   const Tensors results =
       call(kNormalizeOp, inputs, {{"axes", to_shape(axes)}, {"epsilon", options.eps}});
   if (product(x.shape()) == 0) return results[0];
 
   const GradMode unrecorded(false);
+  const auto by_channel = [&](const Tensor& moments) {
+    return flatten(axes[0] == 0 ? moments.detach() : mean(moments.detach(), {0}));
+  };
   const auto update = [&](const Tensor& running, const Tensor& fresh) {
     recorder().copy(running,
                     elementwise(blend, {running, fresh, options.momentum}, running.dtype()));
   };
-  if (running_mean.defined()) update(running_mean, flatten(results[1].detach()));
+  if (running_mean.defined()) update(running_mean, by_channel(results[1]));
   if (running_var.defined()) {
-    const Tensor count = cast(size_tensor(product(others)), results[2].dtype());
-    update(running_var, flatten(results[2].detach()) * (count / (count - 1)));
+    const Tensor count = cast(size_tensor(values), results[2].dtype());
+    update(running_var, by_channel(results[2]) * (count / (count - 1)));
   }
   return results[0];
 }
@@ -152,7 +155,7 @@ Tensor batch_norm_in_training(const Tensor& x, const Tensor& running_mean,
 Tensors batch_norm_body(TensorSpan inputs, const Attrs& attrs) {
   const Tensor& x = inputs[0];
   const auto parameter = [&](size_t index) {
-    return cast(channel_parameter(inputs[index], x, 0), compute_type(x.dtype()));
+    return cast(channel_parameter("batch_norm", inputs[index], x, 0), compute_type(x.dtype()));
   };
   const Tensor scale = parameter(1) / sqrt(parameter(4) + attrs.get<double>("epsilon"));
   const Tensor shift = parameter(2) - parameter(3) * scale;
@@ -259,7 +262,11 @@ bool varies_along(const Tensor& operand, const Ints& axes, int64_t rank) {
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const BatchNormOptions& options) {
-  if (options.training) return batch_norm_in_training(x, running_mean, running_var, options);
+  if (options.training) {
+    Ints axes = axis_range(0, std::max<int64_t>(x.rank(), 2));
+    axes.erase(1);
+    return normalize_and_track("batch_norm", x, axes, running_mean, running_var, options);
+  }
   if (!running_mean.defined() || !running_var.defined())
     fail("batch_norm: outside training it needs the running mean and variance");
   const auto or_filled = [&](const Tensor& parameter, double value) {
@@ -296,10 +303,20 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, con
   return normalize_groups(x, num_groups, weight, bias, eps);
 }
 
-Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
-  if (x.rank() < 3) fail("the input {} has no axes after the channels", x.shape());
-  return layer_norm_over(x, axis_range(2, x.rank()), along_channels(weight, x.rank()),
-                         along_channels(bias, x.rank()), epsilon);
+Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                     const BatchNormOptions& options) {
+  constexpr std::string_view kName = "instance_norm";
+  if (x.rank() < 3) fail("{}: the input {} has no axes after the channels", kName, x.shape());
+  if (!options.training) {
+    if (!running_mean.defined() || !running_var.defined())
+      fail("{}: without use_input_stats it needs the running mean and variance", kName);
+    return batch_norm(x, running_mean, running_var, options);
+  }
+  const Ints axes = axis_range(2, x.rank());
+  if (running_mean.defined() || running_var.defined())
+    return normalize_and_track(kName, x, axes, running_mean, running_var, options);
+  return layer_norm_over(x, axes, channel_parameter(kName, options.weight, x, 1),
+                         channel_parameter(kName, options.bias, x, 0), options.eps);
 }
 
 Tensor rms_norm_over(const Tensor& x, const Ints& axes, const Tensor& weight, double epsilon,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/dispatch/call.h"
+#include "upslope/ops/layers.h"
 
 namespace upslope {
 
@@ -38,7 +39,13 @@ Tensor rms_norm_over(const Tensor& x, const Ints& axes, const Tensor& weight, do
 // group_norm(), whose weight and bias may also have one entry for each group.
 Tensor normalize_groups(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
                         double epsilon);
-// Normalises each channel of each sample. The weight and the bias have an entry for each channel.
-Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon);
+
+/// Instance normalisation: as `batch_norm`, but each channel of each sample has its own statistics.
+///
+/// The input is `[batch, channels, spatial...]`. The optional running statistics move by the share
+/// `momentum` toward the mean of the samples' own. If `use_input_stats` is false, they are used
+/// instead, and not updated.
+Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                     const BatchNormOptions& options);
 
 }  // namespace upslope

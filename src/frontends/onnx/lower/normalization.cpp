@@ -66,7 +66,11 @@ Tensor lower_rms_norm(const Node& node) {
 }
 
 Tensor lower_instance_norm(const Node& node) {
-  return instance_norm(node.input(0), node.input(1), node.input(2), node.real("epsilon", 1e-5F));
+  return instance_norm(node.input(0), {}, {},
+                       {.weight = node.input(1),
+                        .bias = node.input(2),
+                        .training = true,
+                        .eps = node.real("epsilon", 1e-5F)});
 }
 
 // The scale and the bias have an entry for each group before opset 21, and for each channel since.

@@ -25,22 +25,7 @@ Tensor lower_grid_sample(const Node& node) {
 }
 
 Tensor lower_affine_grid(const Node& node) {
-  const Tensor theta = widened(node.input(0));
-  const Shape size = node.counts_input(1);
-  if (size.size() < 3) fail("the size {} has no spatial axes", size);
-  Shape shape(size.begin() + 2, size.end());
-  const int64_t spatial = std::ssize(shape);
-  std::vector<Tensor> coordinates;
-  for (int64_t axis = spatial - 1; axis >= 0; --axis) {
-    const Tensor count = cast(size_tensor(shape[axis]), theta.dtype());
-    const Tensor steps = 2 * cast(positions_along(shape[axis], axis, spatial), theta.dtype());
-    coordinates.push_back(expand(
-        node.flag("align_corners") ? steps / maximum(count - 1, 1) - 1 : (steps + 1) / count - 1,
-        shape));
-  }
-  coordinates.push_back(repeated(1, shape, theta.dtype()));
-  const Tensor points = flatten(stack(coordinates, -1), 0, -2);
-  return cast(split_axis(matmul(points, transpose(theta, 1, 2)), 1, shape), node.input(0).dtype());
+  return affine_grid(node.input(0), node.counts_input(1), node.flag("align_corners"), /*lone=*/-1);
 }
 
 // One region in each iteration, since the number of samples may differ between them.

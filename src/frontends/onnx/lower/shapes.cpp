@@ -7,6 +7,7 @@
 #include "frontends/onnx/lower/shared.h"
 #include "ops/control.h"
 #include "ops/creation.h"
+#include "ops/layers/pixel_shuffle.h"
 #include "ops/movement/movement.h"
 #include "ops/movement/rearrange.h"
 #include "ops/reduce/sequences.h"
@@ -151,35 +152,10 @@ Tensor lower_tile(const Node& node, const Tensor& x) {
   return tile(x, times);
 }
 
-// The copy is channels-last, as convolutions want it.
-Tensor lower_depth_to_space(const Node& node) {
-  const int64_t block = node.integer("blocksize");
-  const Tensor x = movedim(node.input(0), 1, -1);
-  const Tensor blocks = node.choice("mode", {"DCR", "CRD"}) == "DCR"
-                            ? split_axis(x, 3, {block, block, -1})
-                            : movedim(split_axis(x, 3, {-1, block, block}), 3, -1);
-  return movedim(reshape(permute(blocks, {0, 1, 3, 2, 4, 5}),
-                         {x.dim(0), x.dim(1) * block, x.dim(2) * block, blocks.dim(-1)}),
-                 -1, 1);
-}
-
-Tensor lower_space_to_depth(const Node& node) {
-  const int64_t block = node.integer("blocksize");
-  const Tensor blocks = split_axis(split_axis(node.input(0), 3, {-1, block}), 2, {-1, block});
-  const bool is_channel_inner = node.choice("mode", {"DCR", "CRD"}) == "DCR";
-  // A concatenation keeps the input's order in memory, where a reshape must fix one.
-  constexpr int64_t kMaxJoinedBlock = 4;
-  if (is_channel_inner && block <= kMaxJoinedBlock) {
-    std::vector<Tensor> parts;
-    for (const Tensor& row : unbind(blocks, 3)) {
-      for (const Tensor& part : unbind(row, 4)) parts.push_back(part);
-    }
-    return cat(parts, 1);
-  }
-  return movedim(
-      flatten(permute(blocks, is_channel_inner ? Ints{0, 2, 4, 3, 5, 1} : Ints{0, 2, 4, 1, 3, 5}),
-              3),
-      -1, 1);
+template <decltype(&depth_to_space) Move>
+Tensor lower_block_move(const Node& node) {
+  return Move(node.input(0), node.integer("blocksize"),
+              node.choice("mode", {"DCR", "CRD"}) == "DCR");
 }
 
 Outputs lower_concat(const Node& node) {
@@ -251,8 +227,8 @@ Tensor around_axis(const Tensor& x, const Tensor& axis) {
 
 void add_shape_lowerings(Lowerings& table) {
   table["Concat"] = lower_concat;
-  table["DepthToSpace"] = one_output(lower_depth_to_space);
-  table["SpaceToDepth"] = one_output(lower_space_to_depth);
+  table["DepthToSpace"] = one_output(lower_block_move<depth_to_space>);
+  table["SpaceToDepth"] = one_output(lower_block_move<space_to_depth>);
   table["Tile"] = moving(lower_tile);
   table["Expand"] = moving(lower_expand);
   table["Flatten"] = moving(lower_flatten);

@@ -4,6 +4,7 @@
 #include "ops/conv/conv.h"
 #include "ops/conv/pool.h"
 #include "ops/creation.h"
+#include "ops/layers/patches.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/sequences.h"
@@ -54,45 +55,17 @@ Tensor lower_conv_transpose(const Node& node) {
   return conv_transpose(x, weights, node.optional_input(2), sliding, node.integer("group", 1));
 }
 
-// Both are [taps, windows]: where each tap reads in the flattened image, and whether that is inside
-// the image and not in the padding.
-struct Taps {
-  Tensor places = 0;
-  Tensor is_inside = true;
-};
-
-Taps find_taps(const Shape& image, const Shape& window, const Sliding& sliding,
-               const Shape& windows) {
-  const int64_t spatial = std::ssize(window);
-  Taps taps;
-  for (int64_t i = 0; i < spatial; ++i) {
-    const Tensor size = size_tensor(image[i + 2]);
-    const Tensor at =
-        positions_along(window[i], i, 2 * spatial) * sliding.dilations[i] +
-        positions_along(windows[i + 2], spatial + i, 2 * spatial) * sliding.strides[i] -
-        size_tensor(sliding.pads_before[i]);
-    taps = {taps.places * size + clamp(at, 0, size - 1),
-            logical_and(taps.is_inside, logical_and(ge(at, 0), lt(at, size)))};
-  }
-  const Shape flat{product(window), product(std::span(windows).subspan(2))};
-  return {reshape(taps.places, flat), reshape(taps.is_inside, flat)};
-}
-
 Outputs lower_max_pool(const Node& node) {
   const Tensor x = node.input(0);
   const Tensor maxima = max_pool_of(node, x);
   const bool is_column_major = node.flag("storage_order");
   if (!node.has_output(1)) return {{maxima}};
 
-  const Shape window = to_shape(node.integers("kernel_shape"));
-  const auto [places, is_inside] =
-      find_taps(x.shape(), window, read_sliding(node, x.shape(), window), maxima.shape());
+  const Ints window = node.integers("kernel_shape");
+  const Tensor places =
+      max_pool_places(x, maxima, window, read_sliding(node, x.shape(), to_shape(window)));
   const Tensor planes = flatten(flatten(x, 2), 0, 1);
-  const Tensor candidates = index_select(planes, 1, places);
-  const Tensor is_max = logical_or(eq(candidates, unsqueeze(flatten(flatten(maxima, 2), 0, 1), 1)),
-                                   isnan(candidates));
-  const Tensor taps = argmax(cast(logical_and(is_max, is_inside), DType::int32), 1);
-  Tensor chosen = gather_slices(places, Tensors{taps, arange(places.dim(1))});
+  Tensor chosen = flatten(flatten(places, 2), 0, 1);
   if (is_column_major) {
     const Shape shape = x.shape();
     const std::vector<Tensor> at = unravel(chosen, {shape.begin() + 2, shape.end()});
@@ -121,20 +94,6 @@ Tensor lower_max_unpool(const Node& node) {
                  shape);
 }
 
-// Merges the axes of windows and of their taps, at `axis` and the next, into one of that length. A
-// stride's worth of taps from each window tile it without overlap, so each such set is one term.
-Tensor overlap_add(const Tensor& x, int64_t axis, int64_t stride, Dim length) {
-  Tensor total;
-  for (int64_t first = 0; first < x.size(axis + 1); first += stride) {
-    const int64_t taps = std::min(stride, x.size(axis + 1) - first);
-    const Tensor tiles = pad_axis(narrow(x, axis + 1, first, taps), axis + 1, 0, stride - taps);
-    const Tensor row = flatten(tiles, axis, axis + 1);
-    const Tensor term = pad_axis(row, axis, first, length - first - row.dim(axis));
-    total = total.defined() ? total + term : term;
-  }
-  return total;
-}
-
 Tensor lower_col2im(const Node& node) {
   const Tensor columns = node.input(0);
   const Shape window = node.counts_input(2);
@@ -142,34 +101,7 @@ Tensor lower_col2im(const Node& node) {
   Shape image = node.counts_input(1);
   image.insert(0, parts.dim(1));
   image.insert(0, parts.dim(0));
-  const Sliding sliding = read_sliding(node, image, window);
-  Shape windows = image;
-  for (size_t i = 0; i < window.size(); ++i) {
-    const Dim room = image[i + 2] + sliding.pads_before[i] + sliding.pads_after[i] -
-                     (window[i] - 1) * sliding.dilations[i] - 1;
-    windows[i + 2] = floor_div(room, sliding.strides[i]) + 1;
-  }
-  const int64_t rank = std::ssize(window);
-  const auto has_few_terms = [&](int64_t i) {
-    return sliding.dilations[i] == 1 && window[i].is_number() &&
-           sliding.strides[i] <= window[i].number() &&
-           window[i].number() <= 16 * sliding.strides[i];
-  };
-  if (std::ranges::all_of(axis_range(0, rank), has_few_terms)) {
-    Tensor sums = split_axis(split_axis(parts, 3, {windows.begin() + 2, windows.end()}), 2, window);
-    for (int64_t i = rank - 1; i >= 0; --i) {  // [batch, channel, i + 1 axes of taps, positions...]
-      const Dim padded = image[i + 2] + sliding.pads_before[i] + sliding.pads_after[i];
-      const int64_t axis = 2 * i + 2;
-      sums = overlap_add(movedim(sums, i + 2, axis + 1), axis, sliding.strides[i], padded);
-      sums = narrow(sums, axis, sliding.pads_before[i], image[i + 2]);
-    }
-    return sums;
-  }
-  const auto [places, is_inside] = find_taps(image, window, sliding, windows);
-  const Tensor sums = scatter_slices(
-      repeated(0, {product(std::span(image).subspan(2)), image[0], image[1]}, columns.dtype()),
-      {&places, 1}, permute(where(is_inside, parts, 0), {2, 3, 0, 1}), Combine::add);
-  return reshape(movedim(sums, 0, 2), image);
+  return columns_to_image(parts, image, window, read_sliding(node, image, window));
 }
 
 Tensor lower_lp_pool(const Node& node, bool is_global) {
