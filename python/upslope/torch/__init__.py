@@ -33,6 +33,7 @@ for _name, _value in list(globals().items()):
 
 from upslope.torch._absent_types import *  # type: ignore[assignment]
 from upslope.torch._foreach import *
+from upslope.torch._layer_aliases import *
 from upslope.torch._math_aliases import *
 from upslope.torch._settings import *
 from upslope.torch._shape_aliases import *

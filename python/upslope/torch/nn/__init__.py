@@ -6,6 +6,7 @@ from upslope.nn import *  # noqa: F403
 from upslope.torch.nn._internals import *  # noqa: F403
 from upslope.torch.nn._layers import *  # noqa: F403
 from upslope.torch.nn._lazy import *  # noqa: F403
+from upslope.torch.nn._loss_layers import *  # noqa: F403
 from upslope.torch.nn._module import *  # noqa: F403
 from upslope.torch.nn.parallel import DataParallel as DataParallel
 from upslope.torch.nn.parameter import UninitializedBuffer as UninitializedBuffer
