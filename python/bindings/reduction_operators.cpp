@@ -1,7 +1,7 @@
 // Reductions and sorting.
 #include <nanobind/stl/variant.h>
 
-#include "bindings/operators.h"
+#include "bindings/results.h"
 #include "ops/reduce/sequences.h"
 #include "ops/reduce/vector_norms.h"
 #include "upslope/ops.h"
@@ -60,23 +60,14 @@ void define_plain_reductions(Scopes& scopes) {
   }
 }
 
-using Extremes = nb::typed<nb::tuple, Tensor, Tensor>;
-
-// The named tuple (values, indices).
-Extremes to_extremes(const ValuesAndIndices& picked) {
-  static const nb::handle pair_type =
-      nb::object(nb::module_::import_("upslope._results").attr("Extremes")).release();
-  return nb::cast<Extremes>(pair_type(picked.values, picked.indices));
-}
-
 // `stable` and `sorted` are not read: the results always are so, which satisfies False too.
 void define_sequences(Scopes& scopes) {
   scopes.both.def(
       "sort",
-      [](const Tensor& x, int64_t axis, bool descending, bool) {
+      [](const Tensor& x, int64_t axis, bool descending, std::optional<bool>) {
         return to_extremes(sort(x, axis, descending));
       },
-      "input"_a, "dim"_a = -1, "descending"_a = false, "stable"_a = true);
+      "input"_a, "dim"_a = -1, "descending"_a = false, "stable"_a.none() = true);
   scopes.both.def(
       "argsort",
       [](const Tensor& x, int64_t axis, bool descending, bool) {
@@ -91,7 +82,6 @@ void define_sequences(Scopes& scopes) {
         return to_extremes(topk(x, k, axis, largest));
       },
       "input"_a, "k"_a, "dim"_a = -1, "largest"_a = true, "sorted"_a = true);
-  scopes.both.def("cumsum", cumsum, "input"_a, "dim"_a, nb::kw_only(), "dtype"_a = nb::none());
 }
 
 // The three forms of max or min, and argmax or argmin.
@@ -112,7 +102,7 @@ void define_extreme(Scopes& scopes, const std::string& name, Reducer of_all,
       [=](const Tensor& x, int64_t axis, bool keepdim) {
         return to_extremes(along_axis(x, axis, keepdim));
       },
-      "input"_a, "dim"_a.noconvert(), "keepdim"_a = false);
+      "input"_a, "dim"_a, "keepdim"_a = false);
   scopes.both.def(
       name.c_str(), [=](const Tensor& a, const TensorObject& b) { return pairwise(a, b.tensor()); },
       "input"_a, "other"_a);
@@ -140,6 +130,20 @@ void define_spread(Scopes& scopes, const char* name, decltype(&var) spread, cons
       "correction"_a = nb::none(), "`unbiased=False` is the same as `correction=0`.");
 }
 
+Tensor norm_of_order(const Tensor& input, const std::optional<std::variant<double, std::string>>& p,
+                     const Axes& axes, bool keepdim, std::optional<DType> dtype) {
+  if (dtype && !is_floating(*dtype)) fail("norm: the dtype must be floating, not {}", *dtype);
+  const Tensor x = cast_if_given(input, dtype);
+  const auto order = p.value_or(2.0);
+  const auto* name = std::get_if<std::string>(&order);
+  if (name == nullptr || *name == "fro")
+    return norm(x, name == nullptr ? std::get<double>(order) : 2, axes.value_or(Ints{}), keepdim);
+  if (*name != "nuc") fail("norm: p is a number, 'fro' or 'nuc', not '{}'", *name);
+  return nb::cast<Tensor>(
+      nb::module_::import_("upslope.linalg")
+          .attr("matrix_norm")(x, *name, axes.value_or(axis_range(0, x.rank())), keepdim));
+}
+
 }  // namespace
 
 void define_reductions(Scopes& scopes) {
@@ -149,12 +153,10 @@ void define_reductions(Scopes& scopes) {
   define_sequences(scopes);
   define_spread(scopes, "var", var, "");
   define_spread(scopes, "std", standard_deviation, "@copydoc standard_deviation");
-  scopes.both.def(
-      "norm",
-      [](const Tensor& x, double p, const Axes& axes, bool keepdim) {
-        return norm(x, p, axes.value_or(Ints{}), keepdim);
-      },
-      "input"_a, "p"_a = 2, "dim"_a = nb::none(), "keepdim"_a = false);
+  scopes.both.def("norm", norm_of_order, "input"_a, "p"_a.none() = 2, "dim"_a = nb::none(),
+                  "keepdim"_a = false, nb::kw_only(), "dtype"_a = nb::none(),
+                  "A `p` of None or 'fro' is 2, and 'nuc' sums a matrix's singular values. If "
+                  "`dtype` is given, the input is converted to it first.");
 }
 
 }  // namespace upslope::python

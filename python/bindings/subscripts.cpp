@@ -1,4 +1,4 @@
-// x[...] and x[...] = value, and the operators that take indices.
+// x[...] and x[...] = value.
 #include "autograd/writes.h"
 #include "bindings/arrays.h"
 #include "bindings/kept_values.h"
@@ -7,7 +7,6 @@
 #include "core/dtype.h"
 #include "core/jit_tracer.h"
 #include "ops/elementwise/selection.h"
-#include "ops/movement/indexing.h"
 #include "ops/movement/subscript.h"
 #include "upslope/ops.h"
 
@@ -50,10 +49,27 @@ Subscript to_subscript(nb::handle key) {
   return indices;
 }
 
+// Set once Upslope runs under PyTorch's name.
+bool unpacks_nested_lists = false;
+
+// Older programs build a list of subscripts, and do not make it a tuple. One that holds a slice,
+// None or an ellipsis cannot be meant as indices. One that holds sequences or tensors is a single
+// index to NumPy, but a tuple to PyTorch if it is short.
+bool holds_subscripts(nb::handle key) {
+  constexpr size_t kTooLongToUnpack = 32;
+  if (!PyList_Check(key.ptr())) return PyTuple_Check(key.ptr());
+  const bool unpacks = unpacks_nested_lists && nb::len(key) < kTooLongToUnpack;
+  for (const nb::handle item : key) {
+    if (PySlice_Check(item.ptr()) || item.is_none() || item.is(Py_Ellipsis)) return true;
+    if (unpacks && nb::hasattr(item, "__len__")) return true;
+  }
+  return false;
+}
+
 Selection select_by(const Tensor& x, nb::handle key) {
   return raising_index_error([&] {
     std::vector<Subscript> subscripts;
-    if (!PyTuple_Check(key.ptr())) {
+    if (!holds_subscripts(key)) {
       subscripts.push_back(to_subscript(key));
     } else {
       for (const nb::handle item : key) subscripts.push_back(to_subscript(item));
@@ -95,20 +111,6 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
   copy_(target, values);
 }
 
-// Defines name(x, dim, index, src) and the method name_, which `describe` and `combine` give.
-void define_scatter(Scopes& scopes, const std::string& name, decltype(&scatter) compute,
-                    decltype(&element_scatter) describe, Combine combine) {
-  scopes.both.def(name.c_str(), compute, "input"_a, "dim"_a, "index"_a, "src"_a);
-  scopes.methods.def(
-      (name + "_").c_str(),
-      [=](const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-        autograd::update_by_scatter(name + "_", describe(x, axis, indices, values, combine),
-                                    [](FunctionRef<void()> write) { write(); });
-        return x;
-      },
-      "input"_a, "dim"_a, "index"_a, "src"_a);
-}
-
 }  // namespace
 
 void raise_index_error(const Error& error) {
@@ -117,27 +119,14 @@ void raise_index_error(const Error& error) {
   throw nb::python_error();
 }
 
-void define_subscripts(Scopes& scopes) {
+void define_subscripts(Scopes&) {
   tensor_class()
       .def("__getitem__", get_item, nb::arg().none(),
            "Selects elements as NumPy does. Integers, slices, None and `...` give a view; a tensor "
            "or a list of indices, or a mask, gives a copy.")
       .def("__setitem__", set_item, nb::arg().none(), nb::arg(),
-           "Writes a value, which is broadcast, to the elements that the subscript selects.");
-  scopes.both.def(
-      "index_select",
-      [](const Tensor& x, int64_t axis, const Tensor& indices) {
-        return contiguous(
-            index_select(x, axis, indices.rank() == 0 ? unsqueeze(indices, 0) : indices));
-      },
-      "input"_a, "dim"_a, "index"_a);
-  scopes.both.def("gather", gather, "input"_a, "dim"_a, "index"_a);
-  define_scatter(scopes, "scatter", scatter, element_scatter, Combine::replace);
-  define_scatter(scopes, "scatter_add", scatter_add, element_scatter, Combine::add);
-  define_scatter(scopes, "index_add", index_add, slice_scatter, Combine::add);
-  scopes.both.def("repeat_interleave", repeat_interleave, "input"_a, "repeats"_a,
-                  "dim"_a = nb::none());
-  scopes.both.def("nonzero", nonzero, "input"_a);
+           "Writes a value, which is broadcast, to the elements that the subscript selects.")
+      .def_static("_unpack_nested_lists", [](bool unpacks) { unpacks_nested_lists = unpacks; });
 }
 
 }  // namespace upslope::python

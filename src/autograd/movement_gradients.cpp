@@ -2,13 +2,13 @@
 #include "autograd/movement_gradients.h"
 
 #include "autograd/gradients.h"
-#include "core/error.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
 #include "ops/movement/in_place.h"
 #include "ops/movement/movement.h"
 #include "ops/movement/padding.h"
 #include "ops/movement/views.h"
+#include "ops/selection/strided.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -82,9 +82,18 @@ Tensors differentiate_concat(const Call& call) {
   });
 }
 
-Tensors saved_indices(const Step& step) {
+Tensors differentiate_strided(const Call& call) {
+  const auto backward = [attrs = call.attrs](const Step& step) -> Tensors {
+    return {scatter_slices(zeros_like(step.grad(), step.input_shape(0)), strided_indices(attrs),
+                           step.grad(), Combine::add)};
+  };
+  return call.record("StridedFunction", call.run(), {}, backward);
+}
+
+Tensors saved_indices(const Step& step, size_t first_slot = 0) {
   Tensors indices;
-  for (size_t slot = 0; slot < step.node.saved.size(); ++slot) indices.push_back(step.saved(slot));
+  for (size_t slot = first_slot; slot < step.node.saved.size(); ++slot)
+    indices.push_back(step.saved(slot));
   return indices;
 }
 
@@ -110,10 +119,8 @@ Tensor is_last_write(const Shape& whole, const Tensors& indices, const Shape& va
             positions);
 }
 
+// For a scatter that replaces or adds.
 Tensors attach_scatter(const Call& call, Tensors outputs) {
-  // The attribute is a Combine: 0 replaces, 1 adds, and the rest are multiply, min and max.
-  if (call.attrs.integer("accumulate") > 1)
-    fail("scatter: only replacing and adding have gradients");
   const auto backward = [adds = call.attrs.integer("accumulate") != 0](const Step& step) {
     const Tensor& gradient = step.grad();
     const Tensors indices = saved_indices(step);
@@ -137,7 +144,57 @@ Tensors attach_scatter(const Call& call, Tensors outputs) {
                      {call.inputs.begin() + 2, call.inputs.end()}, backward);
 }
 
-Tensors differentiate_scatter(const Call& call) { return attach_scatter(call, call.run()); }
+// Elements that tie for a place's extreme share its gradient equally.
+Tensors scattered_extreme_gradients(const Tensor& gradient, const Tensor& result, const Tensor& x,
+                                    const Tensor& values, const Tensors& indices) {
+  const Tensor own = logical_or(eq(x, result), isnan(x));
+  const Tensor given = logical_or(eq(values, gather_slices(result, indices)), isnan(values));
+  const Tensor share =
+      gradient / scatter_slices(cast(own, DType::int64), indices, given, Combine::add);
+  return {where(own, share, 0), where(given, gather_slices(share, indices), 0)};
+}
+
+// Each factor gets the product of the others at its place. Zeros are left out of the division. A
+// single other zero is multiplied back in, since the second derivative depends on it.
+Tensors scattered_product_gradients(const Tensor& gradient, const Tensor& x, const Tensor& values,
+                                    const Tensors& indices) {
+  const auto parts_of_factor = [](const Tensor& factor) -> Tensors {
+    const Tensor is_zero = eq(factor, 0);
+    return {where(is_zero, 1, factor), cast(is_zero, DType::int64), where(is_zero, factor, 0)};
+  };
+  const auto others = [](const Tensors& all, const Tensors& own) {
+    const Tensor zero_count = all[1] - own[1];
+    return all[0] / own[0] *
+           where(eq(zero_count, 0), 1, where(eq(zero_count, 1), all[2] - own[2], 0));
+  };
+  const Tensors own = parts_of_factor(x);
+  const Tensors given = parts_of_factor(values);
+  Tensors all{scatter_slices(own[0], indices, given[0], Combine::multiply) * gradient};
+  for (const size_t i : {1, 2})
+    all.push_back(scatter_slices(own[i], indices, given[i], Combine::add));
+  Tensors picked;
+  for (const Tensor& total : all) picked.push_back(gather_slices(total, indices));
+  return {others(all, own), others(picked, given)};
+}
+
+Tensors differentiate_scatter(const Call& call) {
+  const auto combine = static_cast<Combine>(call.attrs.integer("accumulate"));
+  const Tensors outputs = call.run();
+  if (combine == Combine::replace || combine == Combine::add) return attach_scatter(call, outputs);
+  const auto backward = [combine](const Step& step) {
+    const Tensors indices = saved_indices(step, 3);
+    Tensors gradients =
+        combine == Combine::multiply
+            ? scattered_product_gradients(step.grad(), step.saved(1), step.saved(2), indices)
+            : scattered_extreme_gradients(step.grad(), step.saved(0), step.saved(1), step.saved(2),
+                                          indices);
+    gradients.resize(step.needs.size());
+    return gradients;
+  };
+  Tensors saved = outputs;
+  saved.append(call.inputs.begin(), call.inputs.end());
+  return call.record("ScatterReduceFunction", outputs, saved, backward);
+}
 
 Tensors differentiate_pad_edges(const Call& call) {
   return call.record("PadFunction", call.run(), {}, [attrs = call.attrs](const Step& step) {
@@ -163,6 +220,7 @@ void add_movement_gradients(Formulas& formulas) {
                    {&kPermuteOp, differentiate_permute},
                    {&kExpandOp, differentiate_expand},
                    {&kSliceOp, differentiate_slice},
+                   {&kStridedOp, differentiate_strided},
                    {&kInsertOp, differentiate_insert},
                    {&kSplitOp, differentiate_split},
                    {&kConcatOp, differentiate_concat},

@@ -4,7 +4,6 @@
 
 #include "autograd/gradients.h"
 #include "core/dtype.h"
-#include "core/error.h"
 #include "core/jit_tracer.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
@@ -13,6 +12,7 @@
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/sequences.h"
 #include "ops/reduce/softmax.h"
+#include "ops/statistics/scans.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -142,12 +142,50 @@ Tensors differentiate_reduce(const Call& call) {
   }
 }
 
+Tensor sums_from_the_end(const Tensor& terms) {
+  return flip(scan(ScanKind::sum, flip(terms, -1), -1), -1);
+}
+
+// The gradient of a scan's running total, where `slopes` has the derivative of the next total by
+// each one.
+Tensor gradient_of_totals(const Tensor& gradient, const Tensor& slopes) {
+  return flip(linear_recurrence(flip(slopes, -1), flip(gradient, -1)), -1);
+}
+
+Tensors cumprod_gradient(const Step& step) {
+  const Tensor x = step.saved(0);
+  const Tensor products = step.saved(1);
+  // Dividing is quicker, but is right only if no product is near 0 or infinite.
+  if (!is_grad_enabled() && has_values(x) && x.numel() > 0) {
+    const Tensor sizes = abs(products);
+    if (amin(sizes).item() > 1e-20 && amax(sizes).item() < 1e20)
+      return {sums_from_the_end(step.grad() * products) / x};
+  }
+  return {gradient_of_totals(step.grad(), pad_axis(x, -1, -1, 1)) *
+          pad_axis(products, -1, 1, -1, 1)};
+}
+
+Tensors logcumsumexp_gradient(const Step& step) {
+  // As in logsumexp, a total of -inf passes no gradient on.
+  const auto share = [](const Tensor& part, const Tensor& total) {
+    return exp(part - where(eq(total, -INFINITY), 0, total));
+  };
+  const Tensor totals = step.saved(1);
+  const Tensor slopes = share(totals, pad_axis(totals, -1, -1, 1, INFINITY));
+  return {gradient_of_totals(step.grad(), slopes) * share(step.saved(0), totals)};
+}
+
 Tensors differentiate_scan(const Call& call) {
-  if (call.attrs.get<std::string>("kind") != "sum")
-    fail("scan: only a cumulative sum has a gradient");
-  return call.record("CumsumFunction", call.run(), {}, [](const Step& step) -> Tensors {
-    return {flip(scan(ScanKind::sum, flip(step.grad(), -1), -1), -1)};
-  });
+  const auto& kind = call.attrs.get<std::string>("kind");
+  const Tensors outputs = call.run();
+  if (kind == "sum") {
+    return call.record("CumsumFunction", outputs, {},
+                       [](const Step& step) { return Tensors{sums_from_the_end(step.grad())}; });
+  }
+  const Tensors saved{call.inputs[0], outputs[0]};
+  return kind == "prod"
+             ? call.record("CumprodFunction", outputs, saved, cumprod_gradient)
+             : call.record("LogcumsumexpFunction", outputs, saved, logcumsumexp_gradient);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/in_place.h"
 #include "ops/overlap.h"
+#include "ops/selection/strided.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -81,10 +82,10 @@ void check_write(std::string_view op, const Tensor& target, const Tensor& value)
   if (target.impl().storage->is_read_only) {
     fail("{}: the tensor's memory is read-only; write to a clone", op);
   }
-  if (layout.repeats_elements()) {
+  if (may_overlap_itself(layout)) {
     fail(
-        "{}: several elements of the tensor share one memory location, as after expand; write to a "
-        "clone",
+        "{}: several elements of the tensor share one memory location, as after expand or unfold; "
+        "write to a clone",
         op);
   }
   if (value.rank() > 0 && value.impl().layout.sizes != layout.sizes &&
@@ -232,7 +233,7 @@ void update_by_scatter(std::string_view op, const Scatter& scatter, Guard guard)
 }
 
 bool is_writable(const Tensor& target) {
-  return !target.impl().storage->is_read_only && !current_layout(target).repeats_elements();
+  return !target.impl().storage->is_read_only && !may_overlap_itself(current_layout(target));
 }
 
 void check_recordable_write(std::string_view op, const Tensor& target) {
@@ -301,6 +302,11 @@ void rebuild_view_history(const Tensor& view) {
         continue;
       repeated_axes.push_back(axis);
       geometry.view_layout.sizes[axis] = 1;
+    }
+    if (may_overlap_itself(geometry.view_layout)) {
+      fail(
+          "this view's elements overlap, as after unfold, and its base was changed in place "
+          "afterwards; take the view again");
     }
     const auto backward = [geometry, repeated_axes](const Step& step) -> Tensors {
       const Tensor whole = geometry.base_filled_with(0);

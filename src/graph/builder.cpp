@@ -129,6 +129,8 @@ ValueId GraphBuilder::value_of(const Tensor& tensor) {
 }
 
 Tensors GraphBuilder::record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
+  // Such an operator is a view only in eager code.
+  if (op.view != nullptr && op.body != nullptr) return op.body(inputs, attrs);
   Node node{.op_name = std::string(op.name), .op = &op, .attrs = attrs, .name = node_name_};
   TensorTypes output_types;
   if (op.shape_rule != nullptr) {

@@ -14,8 +14,25 @@
 
 namespace upslope {
 
+namespace {
+
+// A scatter into a 0-d tensor works on a view of it as a vector.
+Tensor in_shape_of(const Tensor& x, const Tensor& result) {
+  return x.rank() == 0 ? reshape(result, {}) : result;
+}
+
+Tensor scatter_along(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
+                     Combine combine) {
+  const Tensor result = slice_scatter(x, axis, indices, values, combine).result();
+  return in_shape_of(x, axis == 0 ? result : movedim(result, 0, axis));
+}
+
+}  // namespace
+
 Scatter element_scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
                         Combine combine) {
+  if (x.rank() + indices.rank() < 2)
+    return element_scatter(flatten(x), axis, flatten(indices), values, combine);
   if (values.rank() != 0 && values.rank() != indices.rank())
     fail("scatter: the values {} must have as many axes as the indices {}", values.shape(),
          indices.shape());
@@ -28,23 +45,29 @@ Scatter element_scatter(const Tensor& x, int64_t axis, const Tensor& indices, co
 
 Scatter slice_scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values,
                       Combine combine) {
+  if (x.rank() == 0) return slice_scatter(flatten(x), axis, indices, values, combine);
   const auto in_front = [&](const Tensor& tensor) {
-    return axis == 0 && tensor.rank() > 0 ? tensor : movedim(tensor, axis, 0);
+    return axis == 0 || tensor.rank() == 0 ? tensor : movedim(tensor, axis, 0);
   };
-  return {in_front(x), {&indices, 1}, in_front(values), combine};
+  const Tensor list = indices.rank() == 0 ? flatten(indices) : indices;
+  return {
+      in_front(x), {&list, 1}, in_front(check_representable("index", values, x.dtype())), combine};
 }
 
 Tensor scatter(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  return element_scatter(x, axis, indices, values, Combine::replace).result();
+  return in_shape_of(x, element_scatter(x, axis, indices, values, Combine::replace).result());
 }
 
 Tensor scatter_add(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  return element_scatter(x, axis, indices, values, Combine::add).result();
+  return in_shape_of(x, element_scatter(x, axis, indices, values, Combine::add).result());
 }
 
 Tensor index_add(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
-  const Tensor result = slice_scatter(x, axis, indices, values, Combine::add).result();
-  return axis == 0 ? result : movedim(result, 0, axis);
+  return scatter_along(x, axis, indices, values, Combine::add);
+}
+
+Tensor index_copy(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values) {
+  return scatter_along(x, axis, indices, values, Combine::replace);
 }
 
 Tensor repeat_interleave(const Tensor& x, Dim times, std::optional<int64_t> axis) {

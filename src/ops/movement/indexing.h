@@ -19,6 +19,9 @@ Tensor scatter_add(const Tensor& x, int64_t axis, const Tensor& indices, const T
 ///
 /// Along axis 0, `src[i]` is added to `result[index[i]]`. Slices with the same index add up.
 Tensor index_add(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values);
+/// A copy of the input with the slices of `source` written at `index` along an axis: the inverse
+/// of `index_select`.
+Tensor index_copy(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& values);
 /// A copy with each element repeated along an axis: `[1, 2]` twice gives `[1, 1, 2, 2]`.
 ///
 /// With no axis, the input is flattened first.

@@ -10,6 +10,7 @@
 #include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/views.h"
+#include "ops/selection/strided.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -290,6 +291,8 @@ Tensors element_indices(const Tensor& x, int64_t axis, const Tensor& indices) {
 }
 
 Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices) {
+  if (x.rank() + indices.rank() < 2)
+    return reshape(gather(flatten(x), axis, flatten(indices)), indices.shape());
   return gather_slices(x, element_indices(x, axis, indices));
 }
 
@@ -337,6 +340,11 @@ Tensor write_through_view(const Op& op, const Attrs& attrs, const Tensor& source
                           const Tensor& part) {
   if (&op == &kSliceOp) {
     return insert(source, part, attrs.get<Shape>("starts"), attrs.get<Shape>("steps"));
+  }
+  if (&op == &kStridedOp) {
+    if (attrs.integer("overlaps") != 0)
+      fail("cannot write through a view whose elements overlap, as after unfold; write to a clone");
+    return scatter_slices(source, strided_indices(attrs), part, Combine::replace);
   }
   if (&op != &kPermuteOp) return reshape(part, source.shape());
   const Ints order = attrs.integers("order");

@@ -99,13 +99,6 @@ Tensor as_rows(const Tensor& x, int64_t axis) {
   return movedim(cast(x, compute_type(x.dtype())), axis, -1);
 }
 
-// `indices` still has the axis, with size 1.
-ValuesAndIndices pick_along(const Tensor& x, int64_t axis, const Tensor& indices, bool keepdim) {
-  const Tensor values = x.rank() == 0 ? clone(x) : gather(x, axis, indices);
-  const Ints dropped = keepdim || x.rank() == 0 ? Ints{} : Ints{axis};
-  return {squeeze(values, dropped), squeeze(indices, dropped)};
-}
-
 }  // namespace
 
 const Op kArgsortOp{
@@ -165,6 +158,12 @@ ValuesAndIndices topk(const Tensor& x, Dim k, int64_t axis, bool largest) {
 
 ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending) {
   return topk(x, x.rank() == 0 ? 1 : x.dim(axis), axis, descending);
+}
+
+ValuesAndIndices pick_along(const Tensor& x, int64_t axis, const Tensor& indices, bool keepdim) {
+  const Tensor values = x.rank() == 0 ? clone(x) : gather(x, axis, indices);
+  const Ints dropped = keepdim || x.rank() == 0 ? Ints{} : Ints{axis};
+  return {squeeze(values, dropped), squeeze(indices, dropped)};
 }
 
 ValuesAndIndices max_along(const Tensor& x, int64_t axis, bool keepdim) {

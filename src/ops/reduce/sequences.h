@@ -24,6 +24,8 @@ ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending);
 /// If `largest` is false, they are the smallest. They are always sorted, with the most extreme
 /// first. NaN counts as the largest.
 ValuesAndIndices topk(const Tensor& x, Dim k, int64_t axis, bool largest);
+// The elements at `indices`, which have the axis with size 1 whatever `keepdim` is.
+ValuesAndIndices pick_along(const Tensor& x, int64_t axis, const Tensor& indices, bool keepdim);
 // The first maximum or minimum along an axis, which alone gets the gradient.
 ValuesAndIndices max_along(const Tensor& x, int64_t axis, bool keepdim);
 ValuesAndIndices min_along(const Tensor& x, int64_t axis, bool keepdim);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numbers>
 
 #include "core/dtype.h"
 #include "frontends/onnx/export/writer.h"
@@ -192,6 +193,31 @@ Names write_scatter(const Call& call) {
                    {{"reduction", kModes.at(call.attrs.integer("accumulate"))}})};
 }
 
+// The opset has only CumSum. The other scans join each element with the one 1, 2, 4... before it.
+Names write_scan(const Call& call) {
+  static const auto log_add = make_program<2>("logaddexp", [](const Expr& a, const Expr& b) {
+    return scalar::maximum(a, b) + scalar::where(scalar::eq(a, b), std::numbers::ln2,
+                                                 scalar::log1p(scalar::exp(-scalar::abs(a - b))));
+  });
+  Writer& add = call.add;
+  const auto& kind = call.attrs.get<std::string>("kind");
+  if (kind == "sum") return {add("CumSum", {call.input(0), add.number(-1, DType::int64)})};
+  const TensorType& type = call.outputs[0];
+  const Dim length = type.shape.back();
+  const Name neutral = add.number(kind == "prod" ? 1 : -INFINITY, type.dtype);
+  Name totals = call.input(0);
+  for (int64_t gap = 1; gap < (length.is_number() ? length.number() : INT32_MAX); gap *= 2) {
+    Shape pads(2 * type.rank(), 0);
+    pads[type.rank() - 1] = min(gap, length);
+    const Name earlier = add("Slice", {add("Pad", {totals, add.sizes(pads), neutral}),
+                                       add.sizes({0}), add.sizes({length}), add.sizes({-1})});
+    const std::array<Value, 2> pair{Value{earlier, type}, Value{totals, type}};
+    totals = add.run_program(kind == "prod" ? *program_of(ScalarOp::mul) : *log_add, pair,
+                             type.dtype, type.dtype);
+  }
+  return {totals};
+}
+
 Names write_random(const Call& call) {
   const Name like = call.add("ConstantOfShape", {call.add.sizes(call.shape("shape"))});
   const char* op = call.attrs.integer("normal") != 0 ? "RandomNormalLike" : "RandomUniformLike";
@@ -268,11 +294,7 @@ const std::map<std::string, Rule>& rules() {
          return {call.add("Concat", call.all_inputs(), {{"axis", call.attrs.integer("axis")}})};
        }},
       {"conv", write_conv},
-      {"cumulate",
-       [](const Call& call) -> Names {
-         if (call.attrs.get<std::string>("kind") != "sum") return {};
-         return {call.add("CumSum", {call.input(0), call.add.number(-1, DType::int64)})};
-       }},
+      {"cumulate", write_scan},
       {"custom", write_custom},
       {"det", [](const Call& call) -> Names { return {call.add("Det", call.all_inputs())}; }},
       {"elementwise",

@@ -6,6 +6,7 @@
 #include "ops/movement/movement.h"
 #include "ops/reduce/nms.h"
 #include "ops/reduce/sequences.h"
+#include "ops/statistics/searching.h"
 #include "upslope/ops.h"
 
 namespace upslope::onnx {
@@ -55,19 +56,13 @@ Outputs lower_unique(const Node& node) {
   const Tensor x = node.has("axis") ? node.input(0) : flatten(node.input(0));
   const int64_t axis = node.axis(0, x.rank());
   const Tensor rows = flatten(unsqueeze(movedim(x, axis, 0), -1), 1);
-  const Dim count = rows.dim(0);
   const Tensor order = order_of_rows(rows);
-  const Tensor sorted = index_select(rows, 0, order);
-  const Tensor earlier = index_select(sorted, 0, relu(arange(count) - 1));
-  const Tensor starts_run = logical_or(eq(arange(count), 0), any(ne(sorted, earlier), {1}));
-  const Tensor starts = nonzero_positions(starts_run);
-  const Dim distinct = starts.dim(0);
+  const Runs runs = find_runs(index_select(rows, 0, order));
+  const Dim distinct = runs.starts.dim(0);
 
-  Tensor firsts = index_select(order, 0, starts);
-  Tensor counts = narrow(pad_axis(starts, 0, 0, 1, size_tensor(count)), 0, 1, distinct) - starts;
-  Tensor inverse =
-      scatter_slices(order, {&order, 1}, scan(ScanKind::sum, cast(starts_run, DType::int64), 0) - 1,
-                     Combine::replace);
+  Tensor firsts = index_select(order, 0, runs.starts);
+  Tensor counts = runs.lengths;
+  Tensor inverse = scatter_slices(order, {&order, 1}, runs.numbers, Combine::replace);
   if (!node.flag("sorted", true)) {
     const Tensor as_met = argsort(firsts, 0, distinct, false);
     firsts = index_select(firsts, 0, as_met);
