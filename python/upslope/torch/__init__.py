@@ -37,6 +37,7 @@ from upslope.torch._layer_aliases import *
 from upslope.torch._math_aliases import *
 from upslope.torch._settings import *
 from upslope.torch._shape_aliases import *
+from upslope.torch._statistics import *
 from upslope.torch._switch import install as install
 from upslope.torch._tensor import *
 from upslope.torch.amp import GradScaler as GradScaler
