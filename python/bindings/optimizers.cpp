@@ -16,6 +16,29 @@ void apply_update(const Update& update, const ParameterStates& states,
   update.apply(states, numbers.value_or(Tensor()));
 }
 
+// An option that is not given is 0 or false.
+StepOptions step_options(const nb::kwargs& options) {
+  const auto number = [&](const char* name) {
+    return options.contains(name) ? static_cast<double>(nb::float_(nb::object(options[name])))
+                                  : 0.0;
+  };
+  return {.rate = number("lr"),
+          .weight_decay = number("weight_decay"),
+          .decouples_decay = number("decoupled") != 0,
+          .maximizes = number("maximize") != 0,
+          .step = number("step"),
+          .epsilon = number("eps"),
+          .beta1 = number("beta1"),
+          .beta2 = number("beta2"),
+          .dampening = number("dampening"),
+          .is_nesterov = number("nesterov") != 0,
+          .is_amsgrad = number("amsgrad") != 0,
+          .is_centered = number("centered") != 0,
+          .mu = number("mu"),
+          .next_mu = number("next_mu"),
+          .mu_product = number("mu_product")};
+}
+
 }  // namespace
 
 void bind_optimizers(nb::module_& module) {
@@ -23,36 +46,16 @@ void bind_optimizers(nb::module_& module) {
   nb::class_<Update>(module, "_Update")
       .def_prop_ro("numbers", &Update::numbers)
       .def("apply", &apply_update, "states"_a, "numbers"_a = nb::none());
-  module.def(
-      "_sgd_update",
-      [](double rate, double momentum, double dampening, double decay, bool is_nesterov,
-         bool maximizes, bool is_first) {
-        return sgd_update({.rate = rate,
-                           .momentum = momentum,
-                           .dampening = dampening,
-                           .weight_decay = decay,
-                           .is_nesterov = is_nesterov,
-                           .maximizes = maximizes,
-                           .is_first = is_first});
-      },
-      "lr"_a, "momentum"_a, "dampening"_a, "weight_decay"_a, "nesterov"_a, "maximize"_a,
-      "is_first"_a);
-  module.def(
-      "_adam_update",
-      [](double rate, double beta1, double beta2, double epsilon, double decay, bool decouples,
-         bool is_amsgrad, bool maximizes, double step) {
-        return adam_update({.rate = rate,
-                            .beta1 = beta1,
-                            .beta2 = beta2,
-                            .epsilon = epsilon,
-                            .weight_decay = decay,
-                            .decouples_decay = decouples,
-                            .is_amsgrad = is_amsgrad,
-                            .maximizes = maximizes,
-                            .step = step});
-      },
-      "lr"_a, "beta1"_a, "beta2"_a, "eps"_a, "weight_decay"_a, "decoupled"_a, "amsgrad"_a,
-      "maximize"_a, "step"_a);
+  const std::pair<const char*, Update (*)(const StepOptions&)> updates[] = {
+      {"_adadelta_update", adadelta_update}, {"_adagrad_update", adagrad_update},
+      {"_adam_update", adam_update},         {"_adamax_update", adamax_update},
+      {"_nadam_update", nadam_update},       {"_radam_update", radam_update},
+      {"_rmsprop_update", rmsprop_update},   {"_sgd_update", sgd_update}};
+  for (const auto& entry : updates) {
+    module.def(entry.first, [make = entry.second](const nb::kwargs& options) {
+      return make(step_options(options));
+    });
+  }
 }
 
 }  // namespace upslope::python

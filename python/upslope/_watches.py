@@ -393,14 +393,22 @@ class _Walk:
         self._add_namespace(entries, path, is_hook, always)
 
     def _visit_optimizer(self, optimizer: Optimizer, path: str) -> None:
-        """A built-in step reads its rate and its step counts anew on each call."""
+        """A built-in step reads its rate, its momenta and its step counts anew on each call."""
 
         def look_through() -> None:
-            skipped = ["initial_lr"] + ["lr"] * (not self.reads_rate)
+            live = (
+                set()
+                if self.reads_rate
+                else {"lr"} | {"betas", "momentum"} - (self._strings | self._listed)
+            )
+            skipped: Iterable[str] = live | {"initial_lr"}
             for index, group in enumerate(optimizer.param_groups):
                 self._watch(Kind.ITEM, optimizer.param_groups, index, group, f"{path}.param_groups")
                 self._watch_entries(group, f"{path}.param_groups[{index}]", skipped)
-            skipped = [] if "state" in self._attributes else ["step"]
+                if "momentum" in group:  # without one, the step has another form
+                    name = f"{path}.param_groups[{index}]['momentum']"
+                    self._watch(Kind.RESULT, group, _has_momentum, _has_momentum(group), name)
+            skipped = () if "state" in self._attributes else optimizer._counters
             for index, state in enumerate(optimizer.state.values()):
                 if isinstance(state, dict):
                     self._watch_entries(state, f"{path}.state[key {index}]", skipped)
@@ -411,7 +419,12 @@ class _Walk:
         self._namespaces.append(look_through)
         self._visit_class(type(optimizer), is_hook=False)
         self._watch(Kind.LENGTH, vars(optimizer), None, len(vars(optimizer)), path)
-        self._add_namespace(vars(optimizer), path, False, always={"state", "param_groups"})
+        always = {"state", "param_groups", "_hooks"}
+        self._add_namespace(vars(optimizer), path, False, always)
+
+
+def _has_momentum(group: Mapping[str, Any]) -> bool:
+    return group.get("momentum") != 0
 
 
 def _referent(reference: Any) -> Any:

@@ -34,28 +34,36 @@ class Update {
   std::vector<std::pair<int, Expr>> formulas_;
 };
 
-struct SgdOptions {
+// Each optimiser reads the options that it has.
+struct StepOptions {
   double rate = 0;
-  double momentum = 0;  // if not 0, the state is a velocity
-  double dampening = 0;
-  double weight_decay = 0;
-  bool is_nesterov = false;
-  bool maximizes = false;
-  bool is_first = false;
-};
-Update sgd_update(const SgdOptions& options);
-
-struct AdamOptions {
-  double rate = 0;
-  double beta1 = 0;
-  double beta2 = 0;
-  double epsilon = 0;
   double weight_decay = 0;
   bool decouples_decay = false;
-  bool is_amsgrad = false;  // the state is two moments, and then the second's maximum
   bool maximizes = false;
-  double step = 1;
+  double step = 1;  // counted from 1; SGD tells only the first from the others
+  double epsilon = 0;
+  double beta1 = 0;  // the decay of the gradient's average, or the momentum
+  double beta2 = 0;  // the decay of the squared gradient's average
+  double dampening = 0;
+  bool is_nesterov = false;
+  bool is_amsgrad = false;
+  bool is_centered = false;
+  // NAdam's momenta: this step's, the next one's, and the product of all up to this step's.
+  double mu = 0;
+  double next_mu = 0;
+  double mu_product = 0;
 };
-Update adam_update(const AdamOptions& options);
+
+// The comments list the state. A program depends on the flags, and on whether the weight decay, the
+// dampening and the momentum of SGD or RMSprop are 0. The other options are among its numbers.
+Update sgd_update(const StepOptions& options);       // with momentum, a velocity
+Update adagrad_update(const StepOptions& options);   // the sum of squares
+Update adadelta_update(const StepOptions& options);  // the mean squares of gradients and of steps
+// The mean square; with momentum, a velocity; if centered, the mean.
+Update rmsprop_update(const StepOptions& options);
+Update adam_update(const StepOptions& options);  // two moments; with amsgrad, the second's maximum
+Update adamax_update(const StepOptions& options);  // the mean, and the decaying maximum
+Update nadam_update(const StepOptions& options);   // two moments
+Update radam_update(const StepOptions& options);   // two moments
 
 }  // namespace upslope

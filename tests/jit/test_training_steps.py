@@ -40,11 +40,22 @@ OPTIMIZERS = {
 }
 
 
+OTHER_OPTIMIZERS = {
+    "dampened": lambda p: optim.SGD(p, 0.05, 0.9, 0.5),
+    "adagrad": lambda p: optim.Adagrad(p, 0.01, 0.5, eps=1e-3),
+    "adadelta": lambda p: optim.Adadelta(p, weight_decay=0.1),
+    "rmsprop": lambda p: optim.RMSprop(p, eps=1e-3, momentum=0.5, centered=True),
+    "adamax": lambda p: optim.Adamax(p, eps=1e-3),
+    "nadam": lambda p: optim.NAdam(p, eps=1e-3),
+    "radam": lambda p: optim.RAdam(p, 0.01, eps=1e-3),
+}
+
+
 class Trainer:
     def __init__(self, network=convolutional, kind="adam"):
         up.manual_seed(0)
         self.model = network().double()
-        self.optimizer = OPTIMIZERS[kind](self.model.parameters())
+        self.optimizer = (OPTIMIZERS | OTHER_OPTIMIZERS)[kind](self.model.parameters())
         self.schedule = lr_scheduler.StepLR(self.optimizer, 2, 0.5)
 
     def loss(self, x, y):
@@ -121,6 +132,27 @@ def compare(method, sizes=(4,) * 5, between=lambda trainer: None, **options):
 def test_a_changing_rate_needs_no_new_trace(network, kind):
     step = compare("plain", between=lambda t: t.schedule.step(), network=network, kind=kind)
     assert trace_count(step) == (1 if kind == "sgd" else 2)  # the first step makes the state
+
+
+@pytest.mark.parametrize("kind", OTHER_OPTIMIZERS)
+def test_the_other_optimizers(kind):
+    step = compare("plain", (4,) * 7, lambda t: t.schedule.step(), kind=kind)
+    assert trace_count(step) == 2
+
+
+@pytest.mark.parametrize("kind", ["momentum", "adam"])
+def test_a_cycling_momentum_needs_no_new_trace(kind):
+    class Cycling(Trainer):
+        def __init__(self):
+            super().__init__(kind=kind)
+            self.schedule = lr_scheduler.OneCycleLR(self.optimizer, 0.1, 8)
+
+    eager = Cycling()
+    expected = eager.run(eager.clipped_and_scheduled)
+    trainer = Cycling()
+    step = up.jit(trainer.clipped_and_scheduled)
+    assert_close(trainer.run(step), expected, 1e-8)
+    assert trace_count(step) == 2
 
 
 @pytest.mark.parametrize(

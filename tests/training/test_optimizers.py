@@ -21,6 +21,48 @@ def adam(p, g, state, step):
     )
 
 
+def averaged(state, name, value, decay):
+    state[name] = decay * state.get(name, 0) + (1 - decay) * value
+    return state[name]
+
+
+def adagrad(p, g, state, step):
+    state["sum"] = state.get("sum", 2) + g * g
+    return p - 0.01 / (1 + (step - 1) / 2) * g / (np.sqrt(state["sum"]) + 1e-10)
+
+
+def adadelta(p, g, state, _):
+    g = g + 0.1 * p
+    delta = g * np.sqrt((state.get("u", 0) + 1e-6) / (averaged(state, "v", g * g, 0.9) + 1e-6))
+    averaged(state, "u", delta**2, 0.9)
+    return p - 0.01 * delta
+
+
+def rmsprop(p, g, state, _):
+    variance = averaged(state, "v", g * g, 0.99) - averaged(state, "m", g, 0.99) ** 2
+    state["b"] = state.get("b", 0) / 2 + g / (np.sqrt(variance) + 1e-8)
+    return p - 0.01 * state["b"]
+
+
+def adamax(p, g, state, step):
+    state["u"] = np.maximum(0.999 * state.get("u", 0), np.abs(g) + 1e-8)
+    return p - 0.01 * averaged(state, "m", g, 0.9) / (1 - 0.9**step) / state["u"]
+
+
+def nadam(p, g, state, step):
+    mu, scale = 0.45, np.sqrt(averaged(state, "v", g * g, 0.999) / (1 - 0.999**step)) + 1e-8
+    ahead = mu * averaged(state, "m", g, 0.9) / (1 - mu ** (step + 1))
+    return p - 0.01 * (ahead + (1 - mu) * g / (1 - mu**step)) / scale
+
+
+def radam(p, g, state, step):
+    m, v = averaged(state, "m", g, 0.9) / (1 - 0.9**step), averaged(state, "v", g * g, 0.9)
+    if (rho := 19 - 2 * step * 0.9**step / (1 - 0.9**step)) <= 5:
+        return p - 0.01 * m
+    rectifier = np.sqrt((rho - 4) * (rho - 2) * 19 / (15 * 17 * rho))
+    return p - 0.01 * m * rectifier * np.sqrt(1 - 0.9**step) / (np.sqrt(v) + 1e-8)
+
+
 @pytest.mark.parametrize("is_contiguous", [True, False])
 @pytest.mark.parametrize(
     ("name", "options", "formula"),
@@ -29,6 +71,12 @@ def adam(p, g, state, step):
         ("SGD", {"momentum": 0.9, "weight_decay": 0.1, "nesterov": True}, momentum),
         ("Adam", {"weight_decay": 0.1}, lambda p, g, *rest: adam(p, g + 0.1 * p, *rest)),
         ("AdamW", {"weight_decay": 0.5}, lambda p, *rest: adam(p * 0.995, *rest)),
+        ("Adagrad", {"lr_decay": 0.5, "initial_accumulator_value": 2}, adagrad),
+        ("Adadelta", {"weight_decay": 0.1}, adadelta),
+        ("RMSprop", {"momentum": 0.5, "centered": True}, rmsprop),
+        ("Adamax", {}, adamax),
+        ("NAdam", {"momentum_decay": 0}, nadam),
+        ("RAdam", {"betas": (0.9, 0.9)}, radam),
     ],
 )
 def test_steps(name, options, formula, is_contiguous, rng):
@@ -36,7 +84,7 @@ def test_steps(name, options, formula, is_contiguous, rng):
     values = up.tensor(expected) if is_contiguous else up.tensor(expected.T.copy()).T
     parameter, idle = up.nn.Parameter(values), up.nn.Parameter(up.ones(1))
     optimizer = getattr(up.optim, name)([parameter, idle], lr=0.01, **options)
-    for step in range(1, 5):
+    for step in range(1, 8):
         optimizer.zero_grad()
         parameter.sin().sum().backward()
         optimizer.step()
@@ -168,3 +216,50 @@ def test_options_count_whenever_they_are_changed():
     assert parameter.item() == pytest.approx(0.25)
     with pytest.raises(up.Error, match="differentiable"):
         up.optim.SGD([{"params": parameter, "differentiable": True}])
+
+
+def test_a_state_with_tensors_for_counts_loads():
+    """PyTorch writes them so."""
+    parameter = up.zeros(2, requires_grad=True)
+    optimizer, parameter.grad = up.optim.Adagrad([parameter], 1, lr_decay=1), up.full((2,), 3.0)
+    state = {0: {"step": up.tensor(4.0), "sum": up.full((2,), 16.0)}}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    up.jit(lambda: optimizer.step())()
+    assert parameter.tolist() == pytest.approx([-3 / 5 / 5] * 2)
+
+
+def rosenbrock(optimizer, x, y):
+    def closure():
+        optimizer.zero_grad()
+        loss = (100 * (y - x**2) ** 2 + (1 - x) ** 2).sum()
+        loss.backward()
+        return loss
+
+    return optimizer.step(closure)
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+def test_lbfgs_converges_and_resumes(tmp_path, search):
+    x, y = (up.tensor(v, up.float64, requires_grad=True) for v in ([-1.2], [[1.0]]))
+    for step in range(12):
+        optimizer = up.optim.LBFGS([x, y], max_iter=8, history_size=5, line_search_fn=search)
+        if step:
+            optimizer.load_state_dict(up.load(tmp_path / "c"))
+        assert (rosenbrock(optimizer, x, y).item() == pytest.approx(24.2)) == (step == 0)
+        up.save(optimizer.state_dict(), tmp_path / "c")
+    assert [x.item(), y.item()] == pytest.approx([1, 1], abs=1e-4)
+    with pytest.raises(up.Error, match="closure"):
+        optimizer.step()
+
+
+def test_a_line_search_backs_away_from_nan():
+    x = up.tensor([3.0], requires_grad=True)
+    optimizer = up.optim.LBFGS([x], 50, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := (x - x.log()).sum()).backward()
+        return loss
+
+    optimizer.step(closure)
+    assert x.item() == pytest.approx(1, abs=1e-2)

@@ -49,6 +49,11 @@ RELEASED = {
 }
 SCHEDULES = RELEASED | {
     "recursive": Decay,
+    "milestones": lambda o: s.MultiStepLR(o, [2, 5, 5], 0.5),
+    "restarts": lambda o: s.CosineAnnealingWarmRestarts(o, 2, 2),
+    "cyclic": lambda o: s.CyclicLR(o, 0.1, [1, 2], 2, mode="triangular2"),
+    "one cycle": lambda o: s.OneCycleLR(o, [1, 2], 20),
+    "chain": lambda o: s.ChainedScheduler([s.PolynomialLR(o, 9), s.ExponentialLR(o, 0.9)]),
     "object": lambda o: s.LambdaLR(o, Counting()),
     "nested": lambda o: s.SequentialLR(o, [RELEASED["sequence"](o), Decay(o)], [8]),
 }
@@ -204,3 +209,49 @@ def test_last_epoch_with_a_rate_set_by_hand():
     optimizer.param_groups[0]["lr"] = 0.7
     assert s.CosineAnnealingLR(optimizer, 9, last_epoch=3).get_last_lr()[0] == 0.7
     assert s.StepLR(optimizer, 4, 0.5, last_epoch=3).get_last_lr()[0] == 0.35
+
+
+@pytest.mark.parametrize(
+    ("make", "rates"),
+    [
+        (lambda o: s.MultiStepLR(o, [1, 3, 3], 0.5), [1, 0.5, 0.5, 0.125, 0.125]),
+        (lambda o: s.ExponentialLR(o, 0.5), [1, 0.5, 0.25]),
+        (lambda o: s.ConstantLR(o, 0.5, 2), [0.5, 0.5, 1, 1]),
+        (lambda o: s.PolynomialLR(o, 2, 2), [1, 0.25, 0, 0]),
+        (lambda o: s.MultiplicativeLR(o, lambda step: step + 1), [1, 2, 6, 24]),
+        (lambda o: s.CosineAnnealingWarmRestarts(o, 1, 2), [1, 1, 0.5, 1, 0.5 + 2**-1.5]),
+        (lambda o: s.CyclicLR(o, 1, 5, 1, 2, "triangular2"), [1, 5, 3, 1, 3, 2, 1]),
+        (
+            lambda o: s.OneCycleLR(o, 9, 5, pct_start=0.6, div_factor=3, final_div_factor=3),
+            [3, 6, 9, 5, 1],
+        ),
+        (lambda o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 2), s.StepLR(o, 1, 3)]), [0.5, 1.5, 9]),
+    ],
+)
+def test_rates(make, rates):
+    optimizer = new_optimizer()
+    found = run(optimizer, [make(optimizer)], len(rates))
+    assert [first for first, _ in found] == pytest.approx(rates)
+
+
+def test_a_cycle_moves_the_momentum_and_ends():
+    optimizer = up.optim.Adam([up.ones(1)])
+    schedule = s.OneCycleLR(optimizer, 1, epochs=2, steps_per_epoch=2, pct_start=0.5)
+    schedule.step()
+    assert optimizer.param_groups[0]["betas"] == (0.85, 0.999)
+    with pytest.raises(up.Error, match="made for 4 steps"):
+        run(optimizer, [schedule], 4)
+
+
+def test_a_plateau_lowers_the_rates_and_resumes(tmp_path):
+    optimizer, rates = new_optimizer(), []
+    for index, loss in enumerate([3, 2, 2, 2, 2, 2, 2, 1]):
+        schedule = s.ReduceLROnPlateau(optimizer, factor=0.5, patience=1, cooldown=1, min_lr=0.1)
+        if index:
+            schedule.load_state_dict(up.load(tmp_path / "c"))
+        schedule.step(up.tensor(loss))
+        up.save(schedule.state_dict(), tmp_path / "c")
+        rates.append(rates_of(optimizer))
+    assert rates == [[1, 0.3]] * 3 + [[0.5, 0.15]] * 3 + [[0.25, 0.1]] * 2
+    up.save(s.ReduceLROnPlateau(optimizer).state_dict(), tmp_path / "c")
+    assert up.load(tmp_path / "c")["best"] == math.inf

@@ -9,8 +9,23 @@ for inputs, targets in loader:
 ```
 """
 
-from upslope.optim import lr_scheduler as lr_scheduler
-from upslope.optim._optimizers import SGD as SGD
-from upslope.optim._optimizers import Adam as Adam
-from upslope.optim._optimizers import AdamW as AdamW
-from upslope.optim._optimizers import Optimizer as Optimizer
+from upslope.optim import lr_scheduler
+from upslope.optim._adam import Adam, Adamax, AdamW, NAdam, RAdam
+from upslope.optim._lbfgs import LBFGS
+from upslope.optim._optimizer import Optimizer
+from upslope.optim._optimizers import SGD, Adadelta, Adagrad, RMSprop
+
+__all__ = [
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "lr_scheduler",
+]
