@@ -5,6 +5,7 @@
 #include "autograd/checkpoint.h"
 #include "autograd/drawing.h"
 #include "autograd/engine.h"
+#include "autograd/forward_mode.h"
 #include "autograd/history.h"
 #include "bindings/context.h"
 #include "bindings/memory_order.h"
@@ -62,6 +63,7 @@ nb::tuple run_grad(nb::handle outputs, nb::handle inputs, nb::handle gradients,
                    std::optional<bool> retain_graph, bool create_graph, bool allow_unused,
                    bool materialize_grads) {
   const Tensors wanted = tensors_from(inputs, "inputs");
+  if (!create_graph) ++recording_gaps;
   Tensors results = grad(tensors_from(outputs, "outputs"), wanted,
                          {.grad_outputs = tensors_from(gradients, "grad_outputs"),
                           .retain_graph = retain_graph,
@@ -185,6 +187,12 @@ void bind_tensor_methods() {
           "The `Node` of the recorded call that produced the tensor, or None for a leaf.")
       .def_prop_ro("is_leaf", autograd::is_leaf,
                    "Whether the tensor is not the result of a recorded call.")
+      .def_prop_ro(
+          "retains_grad", [](const Tensor& x) { return x.impl().retains_grad; },
+          "Whether `retain_grad` was called on this tensor, which is not a leaf.")
+      .def_prop_ro(
+          "_version",
+          [](const Tensor& x) { return x.impl().storage ? x.impl().storage->version() : 0; })
       .def("retain_grad", autograd::retain_grad,
            "Makes backward fill `grad` of a tensor that is not a leaf.")
       .def(
@@ -204,11 +212,25 @@ void bind_tensor_methods() {
            "Adds to `grad` of the leaves that this tensor was computed from, or of `inputs`.");
 }
 
+void bind_forward_mode(nb::module_& module) {
+  module.def("_make_variable", autograd::make_variable);
+  module.def("_reaches_before", [](nb::handle tensors, const Tensor& variable) {
+    return autograd::reaches_before(tensors_from(tensors, "outputs"), variable);
+  });
+  module.def("_linearize", [](nb::handle outputs, nb::handle inputs, nb::handle placeholders) {
+    return to_tuple(autograd::linearize(tensors_from(outputs, "outputs"),
+                                        tensors_from(inputs, "inputs"),
+                                        tensors_from(placeholders, "placeholders")));
+  });
+  module.def("_recording_gaps", [] { return recording_gaps; });
+}
+
 }  // namespace
 
 void bind_autograd(nb::module_& module) {
   bind_node(module);
   bind_tensor_methods();
+  bind_forward_mode(module);
   module.def("backward", run_backward, "tensors"_a, "grad_tensors"_a = nb::none(),
              "retain_graph"_a = nb::none(), "create_graph"_a = false, "inputs"_a = nb::none(),
              "Tensor.backward for several outputs at once.");
@@ -239,7 +261,10 @@ void bind_autograd(nb::module_& module) {
              "Whether anomaly detection is on; see `detect_anomaly`.");
   module.def("_after_backward", autograd::after_backward,
              nb::sig("def _after_backward(action: collections.abc.Callable[[], None], /) -> None"));
-  module.def("_set_grad_enabled", set_grad_enabled);
+  module.def("_set_grad_enabled", [](bool enabled) {
+    if (!enabled && is_grad_enabled()) ++recording_gaps;
+    set_grad_enabled(enabled);
+  });
   module.def("_set_anomaly_enabled", [](bool enabled) {
     autograd::set_anomaly_mode(enabled ? describe_call_site : nullptr);
   });

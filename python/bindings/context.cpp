@@ -43,6 +43,8 @@ void set_context_attribute(nb::pointer_and_handle<ContextObject> self, const nb:
 
 void delete_attribute(nb::pointer_and_handle<ContextObject> self, const nb::str& name) {
   const std::shared_ptr<PythonNode> node = self.p->node.lock();
+  // PyTorch calls jvp once, so one may free what it has used. Here it runs for each tangent.
+  if (node && node->is_running_jvp()) return;
   if (node && node->attributes().erase(*node, name)) return;
   if (PyObject_GenericSetAttr(self.h.ptr(), name.ptr(), nullptr) != 0) throw nb::python_error();
 }
@@ -92,6 +94,12 @@ void bind_function(nb::module_& module) {
           },
           "Keeps tensors for backward, which reads them from `saved_tensors`.\n\n"
           "Reading one that has changed since forward returned is an error.")
+      .def(
+          "save_for_forward",
+          [](const ContextObject& self, const nb::args& values) {
+            self.lock()->save_for_forward(objects_in(values));
+          },
+          "Keeps tensors for `jvp`, in which `saved_tensors` then gives these.")
       .def_prop_ro(
           "saved_tensors", [](const ContextObject& self) { return self.lock()->saved_tensors(); },
           nb::sig("def saved_tensors(self) -> tuple[Tensor, ...]"),

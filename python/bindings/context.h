@@ -8,6 +8,10 @@ namespace upslope::python {
 
 using Objects = std::span<PyObject* const>;
 
+// Counts the places where this thread's code has stopped recording, outside any Function. PyTorch's
+// forward mode goes on through those and ours cannot, so upslope.torch refuses them.
+inline thread_local uint64_t recording_gaps = 0;
+
 class PythonNode final : public autograd::FunctionNode {
  public:
   // `function` is a Function class, or for set_creator the backward itself.
@@ -25,8 +29,10 @@ class PythonNode final : public autograd::FunctionNode {
 
   nb::handle context() const { return context_; }
   nb::tuple needs_input_grad() const;
-  void save_for_backward(Objects values);
+  void save_for_backward(Objects values) { save_in(listed_, values); }
+  void save_for_forward(Objects values) { save_in(listed_for_jvp_, values); }
   nb::tuple saved_tensors() const;
+  bool is_running_jvp() const;
   void save_variable(nb::handle name, nb::handle value);
   nb::dict saved_variables();
   KeptValues& attributes() { return attributes_; }
@@ -45,10 +51,14 @@ class PythonNode final : public autograd::FunctionNode {
     nb::object other;
   };
 
+  void save_in(SmallVector<Saved, 2>& list, Objects values);
   Tensors flatten_arguments(Objects arguments);
+  void prepare_for_jvp(const Tensors& tensors);
   void seal_context();
   nb::object deliver(const nb::object& returned);
   Tensors run_backward(const autograd::Step& step) override;
+  Tensors run_jvp(const autograd::Step& step) override;
+  nb::object tangent_for(size_t input, Tensor tangent) const;
   void read_gradient(size_t argument, nb::handle value, Tensors& gradients) const;
   void read_nested(size_t argument, nb::handle outline, nb::handle value, Tensors& gradients) const;
 
@@ -57,6 +67,9 @@ class PythonNode final : public autograd::FunctionNode {
   Operators served_;
   SmallVector<Argument, 2> arguments_;
   SmallVector<Saved, 2> listed_;
+  SmallVector<Saved, 2> listed_for_jvp_;
+  // Only if the Function has a jvp: what each floating input looks like, for its tangent of zeros.
+  std::vector<std::optional<Output>> input_types_;
   std::vector<bool> is_tensor_output_;  // empty if all are
   nb::object plain_variables_;          // a dict, once there is one
   KeptValues variables_;

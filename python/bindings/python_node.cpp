@@ -2,6 +2,8 @@
 
 #include "bindings/context.h"
 #include "bindings/memory_order.h"
+#include "ops/dispatch/devices.h"
+#include "upslope/ops.h"
 
 namespace upslope::python {
 namespace {
@@ -39,8 +41,40 @@ nb::object outline_of(nb::handle value, Tensors& tensors, int depth = 0) {
   return tensors.size() == before ? nb::none() : outline;
 }
 
+// The outline's lists and dicts, with `item(number)` in place of each number.
+nb::object fill_outline(nb::handle outline, FunctionRef<nb::object(size_t)> item) {
+  if (outline.is_none()) return nb::none();
+  if (nb::isinstance<nb::int_>(outline)) return item(nb::cast<size_t>(outline));
+  if (is_sequence(outline)) {
+    nb::list filled;
+    for (PyObject* part : items_of(outline)) filled.append(fill_outline(part, item));
+    return nb::borrow(filled);
+  }
+  const nb::dict filled;
+  for (const auto [key, part] : nb::borrow<nb::dict>(outline))
+    filled[key] = fill_outline(part, item);
+  return nb::borrow(filled);
+}
+
+thread_local const PythonNode* node_in_jvp = nullptr;
+
+// Gives a variable its present value again when the scope ends.
+template <typename T>
+class Restoring {
+ public:
+  explicit Restoring(T& variable) : variable_(variable), value_(variable) {}
+  Restoring(const Restoring&) = delete;
+  Restoring& operator=(const Restoring&) = delete;
+  ~Restoring() { variable_ = value_; }
+
+ private:
+  T& variable_;
+  T value_;
+};
+
 nb::object call(nb::handle function, nb::handle context, Objects arguments,
                 nb::handle keywords = {}) {
+  const Restoring gaps(recording_gaps);
   SmallVector<PyObject*, 8> all;
   if (context.is_valid()) all.push_back(context.ptr());
   all.append(arguments.begin(), arguments.end());
@@ -105,6 +139,7 @@ Tensors PythonNode::flatten_arguments(Objects arguments) {
 nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* keywords) {
   static const nb::handle forward = interned("forward");
   static const nb::handle has_setup = interned("_has_setup_context");
+  static const nb::handle has_jvp = interned("_has_jvp");
   const bool sets_up_apart = nb::getattr(function, has_setup).ptr() == Py_True;
   const auto node = autograd::make_node<PythonNode>(function);
   nb::object positional;
@@ -128,7 +163,9 @@ nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* k
   new (nb::inst_ptr<ContextObject>(node->context_)) ContextObject{node, nullptr, 0};
   nb::inst_mark_ready(node->context_);
   node->served_ = operators_served_by(function);
-  node->begin(node->flatten_arguments(arguments));
+  Tensors tensors = node->flatten_arguments(arguments);
+  if (nb::getattr(function, has_jvp).ptr() == Py_True) node->prepare_for_jvp(tensors);
+  node->begin(std::move(tensors));
 
   nb::object returned;
   {
@@ -140,6 +177,15 @@ nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* k
   }
   node->seal_context();
   return node->deliver(returned);
+}
+
+void PythonNode::prepare_for_jvp(const Tensors& tensors) {
+  if (!is_grad_enabled()) return;
+  for (const Tensor& tensor : tensors) {
+    std::optional<Output>& type = input_types_.emplace_back();
+    if (tensor.defined() && is_floating(tensor.dtype()))
+      type = Output{.dtype = tensor.dtype(), .shape = tensor.shape(), .device = &device_of(tensor)};
+  }
 }
 
 void PythonNode::seal_context() {
@@ -201,12 +247,12 @@ nb::tuple PythonNode::needs_input_grad() const {
   return to_tuple(needs);
 }
 
-void PythonNode::save_for_backward(Objects values) {
+void PythonNode::save_in(SmallVector<Saved, 2>& list, Objects values) {
   for (const nb::handle value : values) {
     if (const Tensor* tensor = find_tensor(value)) {
-      listed_.push_back({keep({*tensor}), {}});
+      list.push_back({keep({*tensor}), {}});
     } else if (is_atom(value)) {
-      listed_.push_back({0, nb::borrow(value)});
+      list.push_back({0, nb::borrow(value)});
     } else {
       fail(
           "{}: save_for_backward takes tensors, numbers and None, not {}; keep that with "
@@ -218,9 +264,13 @@ void PythonNode::save_for_backward(Objects values) {
 
 nb::tuple PythonNode::saved_tensors() const {
   SmallVector<nb::object, 4> values;
-  for (const auto& [slot, other] : listed_) values.push_back(other ? other : wrap(read(slot)));
+  const bool is_for_jvp = !listed_for_jvp_.empty() && is_running_jvp();
+  for (const auto& [slot, other] : is_for_jvp ? listed_for_jvp_ : listed_)
+    values.push_back(other ? other : wrap(read(slot)));
   return to_tuple(values);
 }
+
+bool PythonNode::is_running_jvp() const { return node_in_jvp == this; }
 
 void PythonNode::save_variable(nb::handle name, nb::handle value) {
   if (!plain_variables_) plain_variables_ = nb::dict();
@@ -265,6 +315,43 @@ Tensors PythonNode::run_backward(const autograd::Step& step) {
   Tensors gradients(inputs.size());
   for (size_t i = 0; i < values.size(); ++i) read_gradient(i, values[i], gradients);
   return gradients;
+}
+
+nb::object PythonNode::tangent_for(size_t input, Tensor tangent) const {
+  const std::optional<Output>& type = input_types_[input];
+  if (!tangent.defined() && type && materializes_grads)
+    tangent = to_device(zeros(type->shape, type->dtype), *type->device);
+  if (!tangent.defined()) return nb::none();
+  present_gradient(tangent);
+  return wrap(std::move(tangent));
+}
+
+Tensors PythonNode::run_jvp(const autograd::Step& step) {
+  if (input_types_.empty()) return FunctionNode::run_jvp(step);
+  const auto take = [&](size_t input) { return tangent_for(input, std::move(step.grads[input])); };
+  nb::list given;
+  for (const auto& [kind, input, outline] : arguments_)
+    given.append(kind == Argument::Kind::container ? fill_outline(outline, take) : take(input));
+
+  const Suspension own_overrides(served_);
+  const Restoring outer(node_in_jvp);
+  node_in_jvp = this;
+  const nb::object returned = call(function_.attr("jvp"), context_, items_of(given));
+  const nb::tuple values = is_sequence(returned) ? nb::tuple(returned) : nb::make_tuple(returned);
+  if (values.size() != outputs.size()) {
+    fail(
+        "{}: jvp returned {} tangent(s), but forward returned {} value(s); return one for each, "
+        "and None where there is no tangent",
+        name(), values.size(), outputs.size());
+  }
+  Tensors tangents;
+  for (const nb::handle value : values) {
+    const Tensor* tangent = find_tensor(value);
+    if (tangent == nullptr && !value.is_none())
+      fail("{}: jvp returned {}, not a tensor or None", name(), type_name_of(value));
+    tangents.push_back(tangent != nullptr ? *tangent : Tensor());
+  }
+  return tangents;
 }
 
 void PythonNode::read_gradient(size_t argument, nb::handle value, Tensors& gradients) const {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from upslope import _core
+from upslope._autocast import as_now
 from upslope._core import Context, Error
 from upslope._modes import no_grad
 from upslope._operators import as_tensor
@@ -43,6 +44,8 @@ class Function:
 
     - `forward(ctx, *args)` computes the result.
     - `backward(ctx, *grads)` computes the gradients. It may be named `vjp` instead.
+    - `jvp(ctx, *tangents)` is optional. It computes the tangents in forward mode, which otherwise
+      differentiates `backward`.
     - `setup_context(ctx, inputs, output)` is optional. It fills the `Context`, and `forward` then
       takes no `ctx`.
     - `symbolic(g, *args)` is optional. `export` calls it in place of `forward`. It may use
@@ -66,6 +69,7 @@ class Function:
     """
 
     _has_setup_context = False
+    _has_jvp = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -74,6 +78,7 @@ class Function:
                 raise Error(f"{cls.__name__}: vjp is another name for backward; define only one")
             type.__setattr__(cls, "backward", vars(cls)["vjp"])
         cls._has_setup_context = hasattr(cls, "setup_context")
+        cls._has_jvp = any("jvp" in vars(base) for base in cls.__mro__ if base is not Function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise Error(f"call {type(self).__name__}.apply(...), not an instance of the class")
@@ -82,6 +87,7 @@ class Function:
         # Each subclass chooses its own parameters, which a type checker must not compare.
         forward: Callable[..., Any]
         backward: Callable[..., Any]
+        jvp: Callable[..., Any]
 
         @classmethod
         def apply(cls, *args: Any, **kwargs: Any) -> Any:
@@ -107,6 +113,16 @@ class Function:
             to its type.
             """
             raise NotImplementedError(f"{cls.__name__} does not define backward")
+
+        @classmethod
+        def jvp(cls, ctx: Context, *tangents: Any) -> Any:
+            """Override it to turn a tangent for each argument into one for each output.
+
+            A floating tensor with no tangent gets zeros, and any other argument gets None. It runs
+            after the whole forward pass, once for each direction, and reads what `forward` gave to
+            `save_for_forward`, or else to `save_for_backward`, from `saved_tensors`.
+            """
+            raise NotImplementedError(f"{cls.__name__} does not define jvp")
 
     @classmethod
     def _apply_symbolic(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -145,7 +161,14 @@ def checkpoint(
     """Calls `function(*args, **kwargs)`, and saves memory by calling it again during backward.
 
     The tensors that the first call would save for backward are dropped. The second call draws the
-    same random numbers, and raises `Error` if its values differ. `use_reentrant` has no effect.
+    same random numbers, runs under the same autocast, and raises `Error` if its values differ.
+    `use_reentrant` has no effect.
     """
-    result: T = _core._checkpoint(function, args, kwargs)
+    same_autocast = as_now()
+
+    def run(*args: Any, **kwargs: Any) -> T:
+        with same_autocast():
+            return function(*args, **kwargs)
+
+    result: T = _core._checkpoint(run, args, kwargs)
     return result

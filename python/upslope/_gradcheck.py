@@ -9,13 +9,10 @@ from numpy.typing import NDArray
 from upslope import _core
 from upslope import _operators as ops
 from upslope._core import Error, Tensor
+from upslope._derivatives import Recording, as_tuple
 from upslope._modes import enable_grad, no_grad
 
 Array = NDArray[np.float64]
-
-
-def _as_tuple(values: Any) -> tuple[Any, ...]:
-    return tuple(values) if isinstance(values, tuple | list) else (values,)
 
 
 def _tensors_in(results: object) -> Iterator[Tensor]:
@@ -48,7 +45,7 @@ class _Check:
         self._random_state = _core.get_rng_state()
         self.inputs = [
             ops.tensor(x.double(), requires_grad=x.requires_grad) if _is_floating(x) else x
-            for x in _as_tuple(inputs)
+            for x in as_tuple(inputs)
         ]
         self.varied = [i for i, x in enumerate(self.inputs) if _is_floating(x) and x.requires_grad]
         if not self.varied:
@@ -64,17 +61,6 @@ class _Check:
             raise Error(f"{self._title}: the result holds no tensor, so there is nothing to check")
         return [y for y in tensors if _is_floating(y)]
 
-    def _recorded_jacobians(self, y: Tensor) -> list[Array]:
-        """The Jacobian of `y` by each varied input, from one backward pass for each row."""
-        varied = [self.inputs[i] for i in self.varied]
-        jacobians = [np.zeros((y.numel(), x.numel())) for x in varied]
-        for row in range(y.numel() if y.requires_grad else 0):
-            pick = ops.eq(ops.arange(y.numel()), row).reshape(y.shape).type(y.dtype)
-            gradients = _core.grad(y, varied, pick, retain_graph=True, materialize_grads=True)
-            for jacobian, gradient in zip(jacobians, gradients, strict=True):
-                jacobian[row] = _values_of(gradient)
-        return jacobians
-
     def _differences(self, index: int, eps: float) -> Iterator[list[Array]]:
         """For each element of input `index`, the central difference of each output."""
         x = self.inputs[index]
@@ -88,22 +74,33 @@ class _Check:
                 sides.append([_values_of(y) for y in self.outputs(inputs)])
             yield [(high - low) / (2 * eps) for high, low in zip(*sides, strict=True)]
 
-    def first_mismatch(self, eps: float, atol: float, rtol: float, names: list[str]) -> str | None:
+    def first_mismatch(
+        self, eps: float, atol: float, rtol: float, names: list[str], modes: dict[str, bool]
+    ) -> str | None:
+        """`modes` says whether to check "jvp", and whether "backward"."""
         if eps == 0:
             raise Error(f"{self._title}: eps is the step of the differences, and cannot be 0")
+        if not any(modes.values()):
+            raise Error(f"{self._title}: both forward and backward mode are turned off")
         outputs = self.outputs(self.inputs)
         # An output that is marked non-differentiable is not checked.
         checked = [i for i, y in enumerate(outputs) if y.requires_grad] or range(len(outputs))
-        recorded = {i: self._recorded_jacobians(outputs[i]) for i in checked}
+        recording = Recording((outputs[i] for i in checked), (self.inputs[i] for i in self.varied))
+        recorded = {
+            (mode, output): [_values_of(block) for block in blocks]
+            for mode in filter(modes.get, modes)
+            for output, blocks in zip(checked, recording.jacobians(mode == "jvp"), strict=True)
+        }
         for column, index in enumerate(self.varied):
+            x = self.inputs[index]
             for element, derivatives in enumerate(self._differences(index, eps)):
-                for output, jacobians in recorded.items():
-                    claimed, measured = jacobians[column][:, element], derivatives[output]
+                for (mode, output), jacobians in recorded.items():
+                    claimed, measured = jacobians[column][element :: x.numel()], derivatives[output]
                     wrong = ~np.isclose(claimed, measured, rtol, atol)
                     for row in np.flatnonzero(wrong):
                         return (
                             f"{self._title}: for {names[index]}, element "
-                            f"{_position(element, self.inputs[index])}, backward gives "
+                            f"{_position(element, x)}, {mode} gives "
                             f"{claimed[row]:.9g} but finite differences give {measured[row]:.9g} "
                             f"(output {output}, element {_position(int(row), outputs[output])})"
                         )
@@ -131,12 +128,16 @@ def gradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    *,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
 ) -> bool:
     """Checks the gradients of `func(*inputs)` against central differences with the step `eps`.
 
     Each input that requires a gradient is checked, on a float64 copy. A derivative passes if it is
     within `atol + rtol * abs(difference)`. The function is called twice for each input element, so
-    keep the inputs small.
+    keep the inputs small. `check_forward_ad` checks forward mode too, and so each Function's `jvp`;
+    `check_backward_ad=False` then checks it alone.
 
     Returns True if all pass. Otherwise it raises `Error`, naming the input, the element and both
     values, or returns False if `raise_exception` is off.
@@ -146,7 +147,8 @@ def gradcheck(
     ```
     """
     check = _Check(func, inputs, "gradcheck")
-    mismatch = check.first_mismatch(eps, atol, rtol, _names("input", len(check.inputs)))
+    modes = {"jvp": check_forward_ad, "backward": check_backward_ad}
+    mismatch = check.first_mismatch(eps, atol, rtol, _names("input", len(check.inputs)), modes)
     return _verdict(mismatch, raise_exception)
 
 
@@ -158,6 +160,9 @@ def gradgradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    *,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
 ) -> bool:
     """Checks second derivatives, by running `gradcheck` on the backward pass of `func`.
 
@@ -184,12 +189,13 @@ def gradgradcheck(
         return tuple(g if g.requires_grad else g.requires_grad_() for g in gradients)
 
     backward.__name__ = _name_of(func)
-    check = _Check(backward, [*forward.inputs, *_as_tuple(grad_outputs)], "gradgradcheck")
+    check = _Check(backward, [*forward.inputs, *as_tuple(grad_outputs)], "gradgradcheck")
     names = _names("input", count) + _names("incoming gradient", len(check.inputs) - count)
-    return _verdict(check.first_mismatch(eps, atol, rtol, names), raise_exception)
+    modes = {"jvp": check_forward_ad, "backward": check_backward_ad}
+    return _verdict(check.first_mismatch(eps, atol, rtol, names, modes), raise_exception)
 
 
 def numerical_gradient_check(func: Callable[..., Any], input: Any, eps: float = 1e-5) -> bool:
     """Runs `gradcheck` on every floating input, whether or not it requires a gradient."""
-    inputs = [x.detach().requires_grad_() if _is_floating(x) else x for x in _as_tuple(input)]
+    inputs = [x.detach().requires_grad_() if _is_floating(x) else x for x in as_tuple(input)]
     return gradcheck(func, inputs, eps=eps)

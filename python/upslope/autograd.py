@@ -1,9 +1,10 @@
-"""Automatic differentiation: backward passes, custom Functions, and checks of gradients."""
+"""Automatic differentiation: backward and forward mode, custom Functions, and their checks."""
 
 import sys
 
 from upslope import _function as function
 from upslope._core import backward, grad, is_anomaly_enabled, to_dot
+from upslope._derivatives import hessian, jacobian, jvp, vjp
 from upslope._function import Function
 from upslope._gradcheck import gradcheck, gradgradcheck
 from upslope._modes import (
@@ -26,9 +27,13 @@ __all__ = [
     "grad",
     "gradcheck",
     "gradgradcheck",
+    "hessian",
     "is_anomaly_enabled",
+    "jacobian",
+    "jvp",
     "no_grad",
     "set_detect_anomaly",
     "set_grad_enabled",
     "to_dot",
+    "vjp",
 ]

@@ -7,6 +7,8 @@
 #include <memory_resource>
 #include <unordered_map>
 
+#include "autograd/forward_mode.h"
+#include "autograd/function.h"
 #include "autograd/history.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -204,6 +206,12 @@ class BackwardPass {
     return std::move(results_);
   }
 
+  // Runs it as the first pass of forward mode.
+  Tensors linearize() {
+    is_linearizing_ = true;
+    return run();
+  }
+
  private:
   // This pass's state for one node.
   struct Task {
@@ -224,6 +232,7 @@ class BackwardPass {
     if (!edge.node) fail("grad: input {} does not require a gradient", results_.size());
     wanted_.emplace(edge.node.get(), Wanted{.output = edge.output, .result = results_.size()});
     results_.push_back({});
+    oldest_wanted_ = std::min(oldest_wanted_, edge.node->sequence);
   }
 
   bool stops_at(const Node& node) const { return stop_ != nullptr && wanted_.contains(&node); }
@@ -249,7 +258,8 @@ class BackwardPass {
   void collect_tasks() {
     for (size_t visited = 0; visited < order_.size(); ++visited) {
       Task& task = *order_[visited];
-      if (stops_at(*task.node)) continue;
+      const bool is_too_old = !wanted_.empty() && task.node->sequence < oldest_wanted_;
+      if (is_too_old || stops_at(*task.node)) continue;
       for (const Edge& edge : task.node->inputs) {
         Task* const input = edge.node ? &task_for(edge.node) : nullptr;
         task.inputs.push_back(input);
@@ -293,7 +303,7 @@ class BackwardPass {
         node.check_observable(output, task.grads);
       if (!gradient.defined()) continue;
       has_gradient = true;
-      if (!stops_at(node)) apply_hooks(node, output, gradient);
+      if (!stops_at(node) && !is_linearizing_) apply_hooks(node, output, gradient);
       if (!wanted_.empty()) continue;
       if (std::shared_ptr<TensorImpl> owner = node.outputs[output].grad_owner.lock()) {
         // A leaf passes nothing on, so its grad() can take over the memory instead of a copy.
@@ -308,6 +318,13 @@ class BackwardPass {
     return has_gradient;
   }
 
+  Tensors run_node(const Step& step) const {
+    if (!is_linearizing_)
+      return is_anomaly_mode() ? backward_with_anomaly_check(step) : step.node.backward(step);
+    auto* const function = dynamic_cast<FunctionNode*>(&step.node);
+    return function != nullptr ? function->linearize(step) : step.node.backward(step);
+  }
+
   // Runs the node's backward, and adds its results to the sums of its inputs.
   void run_task(Task& task) {
     Node& node = *task.node;
@@ -320,7 +337,7 @@ class BackwardPass {
       SmallVector<bool, 8> needs;
       for (const Task* input : task.inputs) needs.push_back(is_needed(input));
       const Step step{.node = node, .grads = grads, .needs = needs};
-      Tensors results = is_anomaly_mode() ? backward_with_anomaly_check(step) : node.backward(step);
+      Tensors results = run_node(step);
       // A node may return its incoming gradient as it is. Dropping this reference lets
       // add_gradient() accumulate into that tensor in place.
       grads.clear();
@@ -338,7 +355,10 @@ class BackwardPass {
   // grad() and backward_into() do with the results.
   GradMode grad_mode_;
   bool retains_graph_;
+  bool is_linearizing_ = false;
   const PassBoundary* stop_;
+  uint64_t oldest_wanted_ =
+      UINT64_MAX;  // no node before this sequence number leads to a wanted one
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<const Node*, Task> tasks_{&arena_};
   std::vector<Task*> order_;  // of execution, once sorted
@@ -368,6 +388,11 @@ void backward_into(TensorSpan outputs, TensorSpan inputs, const BackwardOptions&
 Tensors backward_until(TensorSpan outputs, const Tensors& gradients, const PassBoundary& boundary) {
   return BackwardPass(outputs, {}, {.grad_outputs = gradients, .retain_graph = true}, &boundary)
       .run();
+}
+
+Tensors linearize(TensorSpan outputs, TensorSpan inputs, const Tensors& placeholders) {
+  return BackwardPass(outputs, inputs, {.grad_outputs = placeholders, .create_graph = true})
+      .linearize();
 }
 
 void after_backward(std::function<void()> callback) { FinalCallbacks::add(std::move(callback)); }

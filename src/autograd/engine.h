@@ -54,6 +54,7 @@
 //   writes             in-place writes and stale views
 //   function           custom Functions; function_context.cpp has the tensors that they keep
 //   cpp_function       Function<T> and Context for C++ (Python's are in python/bindings)
+//   forward_mode       Jacobian-vector products, from two backward passes
 //   checkpoint         recomputing saved tensors instead of keeping them
 //   caller, identity, drawing   names for messages, aliasing tests, Graphviz output
 // Edge and a tensor's autograd fields are in core/tensor.h. backward() and grad() are declared in

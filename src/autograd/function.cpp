@@ -270,23 +270,28 @@ Tensors FunctionNode::backward(const Step& step) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     gradients[i] = step.needs[i] ? make_exclusive(std::move(gradients[i])) : Tensor();
   }
-  if (!is_grad_enabled()) return gradients;
+  if (is_grad_enabled()) guard_second_derivative(gradients, std::move(guarded_edges), "backward");
+  return gradients;
+}
 
-  // This pass is recorded (create_graph). Guard against a second derivative that would lack a term.
+// For the results of a recorded call of backward or jvp: makes a derivative that would lack a term
+// an error. `sources` are the histories of the gradients or tangents that the method was given.
+void FunctionNode::guard_second_derivative(Tensors& results, std::vector<Edge> sources,
+                                           std::string_view method) const {
   if (is_once_differentiable) {
-    guarded_edges.insert(guarded_edges.end(), inputs.begin(), inputs.end());
+    sources.insert(sources.end(), inputs.begin(), inputs.end());
     forbid_differentiation(
-        gradients, guarded_edges,
+        results, sources,
         name() + ": its backward is marked once_differentiable, so it has no second derivative");
   } else if (has_read_intermediate_) {
     forbid_differentiation(
-        gradients, inputs,
-        name() +
-            ": the second derivative is unknown, because backward reads a tensor that forward "
-            "computed without recording how; compute it again in backward from the saved inputs, "
-            "or return it from forward as a further output");
+        results, inputs,
+        fmt::format(
+            "{0}: the second derivative is unknown, because {1} reads a tensor that forward "
+            "computed without recording how; compute it again in {1} from the saved inputs, "
+            "or return it from forward as a further output",
+            name(), method));
   }
-  return gradients;
 }
 
 }  // namespace upslope::autograd

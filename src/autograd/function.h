@@ -61,6 +61,8 @@ class FunctionNode : public Node {
 
   Tensors backward(const Step& step) final;
   void release_saved() override;
+  // Stands for backward() in the first pass of forward mode; see forward_mode.h.
+  Tensors linearize(const Step& step);
 
   bool materializes_grads = true;  // an unused output's gradient arrives as zeros
   bool is_once_differentiable = false;
@@ -68,6 +70,9 @@ class FunctionNode : public Node {
  protected:
   // Runs the user's backward, which may write to step.grads. Returns one gradient for each input.
   virtual Tensors run_backward(const Step& step) = 0;
+  // Returns a tangent for each output. step.grads has those of the inputs, and may be written to.
+  // By default this differentiates backward, and throws if that would give a wrong answer.
+  virtual Tensors run_jvp(const Step& step);
   // Throws unless backward returned as many gradients as forward took arguments.
   void check_count(size_t returned, size_t arguments) const;
 
@@ -96,6 +101,10 @@ class FunctionNode : public Node {
   void invalidate_changed_inputs(TensorSpan results, TensorSpan modified) const;
   Tensor attach_result(TensorSpan results, size_t index);
   void record_results(TensorSpan results, Tensors& returned);
+
+  Tensors jvp(const Step& step);
+  void guard_second_derivative(Tensors& results, std::vector<Edge> sources,
+                               std::string_view method) const;
 
   // The saved tensors, in function_context.cpp.
   bool lies_in_input_where(const Tensor& tensor, FunctionRef<bool(size_t input)> condition) const;

@@ -1,4 +1,4 @@
-"""Each operator's values against NumPy, and its first and second derivatives."""
+"""Each operator's values against NumPy, and its derivatives: forward, backward and second."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,8 @@ def test_values(name, dtype, tolerance):
 @pytest.mark.parametrize("name", CASES)
 def test_derivatives(name, check):
     inputs = [up.tensor(array, requires_grad=True) for array in inputs_of(name)]
-    assert check(CASES[name][1], inputs, atol=1e-6, rtol=1e-5)
+    is_first = check is up.gradcheck
+    assert check(CASES[name][1], inputs, atol=1e-6, rtol=1e-5, check_forward_ad=is_first)
 
 
 @pytest.mark.parametrize("dtype", [up.float16, up.bfloat16])
