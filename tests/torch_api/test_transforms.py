@@ -48,7 +48,7 @@ def test_gradients_for_each_sample_and_ensembles():
     assert_close(each, {"weight": x[:, None], "bias": torch.ones(4, 1)})
     together = func.vmap(output, (0, None))(func.stack_module_state(models)[0], x)
     assert_close(together, torch.stack([model(x).sum() for model in models]))
-    with pytest.raises(up.Error, match="cannot multiply|linear"):
+    with pytest.raises(up.Error, match=r"cannot multiply|linear"):
         output({"weight": torch.ones(1, 7)}, x)
     assert models[0].weight is weight
 

@@ -88,8 +88,8 @@ class CyclicLR(_WithMomentum):
 
     They rise for `step_size_up` steps, and fall for `step_size_down`, or for as many. The mode
     "triangular2" halves the height in each cycle, and "exp_range" multiplies it by `gamma` in each
-    step. A `scale_fn` replaces the mode: it gives the factor for the number of the cycle, from 1, or
-    for that of the step if `scale_mode` is "iterations". The momentum falls as the rate rises.
+    step. A `scale_fn` replaces the mode: it gives the factor for the number of the cycle, from 1,
+    or for that of the step if `scale_mode` is "iterations". The momentum falls as the rate rises.
     """
 
     def __init__(

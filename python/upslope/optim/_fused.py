@@ -21,7 +21,7 @@ class _Fused(Optimizer):
     _make_update: ClassVar[Callable[..., _core._Update]]
 
     def _update_options(self, group: Group, counts: Counts) -> dict[str, Any]:
-        """Those beyond the rate, the weight decay and `maximize`, for the step with those counts."""
+        """Those beyond the rate, the weight decay and `maximize`, for one step."""
         raise NotImplementedError
 
     def _state_names(self, group: Group) -> tuple[str, ...]:

@@ -123,7 +123,8 @@ class LBFGS(Optimizer):
         if closure is None:
             raise Error("LBFGS evaluates the loss many times, so call step(closure)")
         group, state = self.param_groups[0], self.state[self._parameters()[0]]
-        tolerance, sign, losses = group["tolerance_change"], -1 if group["maximize"] else 1, []
+        tolerance, sign = group["tolerance_change"], -1 if group["maximize"] else 1
+        losses: list[Any] = []
         for counter in ("func_evals", "n_iter"):
             state.setdefault(counter, 0)
 

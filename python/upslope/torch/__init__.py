@@ -40,6 +40,7 @@ from upslope.torch._shape_aliases import *
 from upslope.torch._statistics import *
 from upslope.torch._switch import install as install
 from upslope.torch._tensor import *
+from upslope.torch._vmap import vmap as vmap
 from upslope.torch.amp import GradScaler as GradScaler
 from upslope.torch.amp import get_autocast_dtype as get_autocast_dtype
 from upslope.torch.amp import is_autocast_enabled as is_autocast_enabled

@@ -7,8 +7,8 @@ from upslope._core import Error, Tensor
 
 _WITH_BOTH_FORMS = """abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div
     erf erfc exp expm1 floor frac lerp lgamma log log10 log1p log2 maximum minimum mul neg pow
-    reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc""".split()
-_NAMES = [*_WITH_BOTH_FORMS, *(f"{name}_" for name in _WITH_BOTH_FORMS)]
+    reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc"""
+_NAMES = [name + suffix for name in _WITH_BOTH_FORMS.split() for suffix in ("", "_")]
 _NAMES += ["clone", "copy_", "max", "mm", "norm", "zero_"]
 
 __all__ = [f"_foreach_{name}" for name in _NAMES]
@@ -20,7 +20,7 @@ def _for_each(name: str) -> Callable[..., Sequence[Tensor]]:
         if len(lengths) != 1:
             raise Error(f"_foreach_{name} needs lists of one length, not of {sorted(lengths)}")
         (count,) = lengths
-        if name.startswith("addc") and len(args) == 4:
+        if name.startswith("addc") and args[3:]:
             args, kwargs["value"] = args[:3], args[3]
         if isinstance(kwargs.get("value"), Tensor):  # it has a number for each tensor
             kwargs["value"] = kwargs["value"].tolist()

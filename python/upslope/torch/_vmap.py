@@ -65,7 +65,7 @@ def vmap(
 
     `in_dims` has the axis of each positional argument, or None for one that is passed whole, and
     `out_dims` that of each result. Drawing random numbers is an error, unless `randomness` is
-    "same" or "different". It is a loop, so it is no faster than one, and `chunk_size` has no effect.
+    "same" or "different". It is a plain loop, so `chunk_size` has no effect.
     """
     if randomness not in ("error", "same", "different"):
         raise Error(f"vmap: randomness must be 'error', 'same' or 'different', not {randomness!r}")

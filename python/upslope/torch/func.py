@@ -196,14 +196,14 @@ def hessian(func: Function, argnums: Positions = 0) -> Function:
     return jacrev(jacrev(func, argnums), argnums)
 
 
-def _place_of(module: Module, name: str) -> tuple[dict[str, Any], str] | None:
+def _place_of(module: Module, name: str) -> tuple[dict[str, Any], str]:
     """The dict that holds a parameter, a buffer or a plain attribute, and its key there."""
     *path, key = name.split(".")
-    for part in path:
-        if not isinstance(module := getattr(module, part, None), Module):  # type: ignore[arg-type]
-            return None
-    holders: list[dict[str, Any]] = [module._parameters, module._buffers]
-    return next((each for each in holders if key in each), vars(module)), key
+    owner: Any = functools.reduce(lambda parent, part: getattr(parent, part, None), path, module)
+    if not isinstance(owner, Module):
+        raise Error(f"functional_call: the module has no submodule for {name}")
+    holders: list[dict[str, Any]] = [owner._parameters, owner._buffers]
+    return next((each for each in holders if key in each), vars(owner)), key
 
 
 def functional_call(
@@ -217,8 +217,8 @@ def functional_call(
 ) -> Any:
     """Calls the module with other tensors in the places of its parameters and buffers.
 
-    With `tie_weights`, a tensor that has several names is replaced under all of them. With `strict`,
-    the names must be exactly the module's.
+    With `tie_weights`, a tensor that has several names is replaced under all of them. With
+    `strict`, the names must be exactly the module's.
     """
     given = parameter_and_buffer_dicts
     dicts = [given] if isinstance(given, Mapping) else given
@@ -227,27 +227,21 @@ def functional_call(
     ]:
         raise Error(f"functional_call: {twice[0]} is given twice")
     values = {name: value for each in dicts for name, value in each.items()}
-    own = dict(module.named_parameters(remove_duplicate=False))
+    own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
     own |= dict(module.named_buffers(remove_duplicate=False))
     if tie_weights:
         by_tensor = {id(own[name]): value for name, value in values.items() if name in own}
-        for name, tensor in own.items():
-            if (
-                id(tensor) in by_tensor
-                and values.setdefault(name, by_tensor[id(tensor)]) is not by_tensor[id(tensor)]
-            ):
-                raise Error(
-                    f"functional_call: {name} is tied to a name that is given another value"
-                )
+        tied = {name: by_tensor[id(x)] for name, x in own.items() if id(x) in by_tensor}
+        if clashes := [name for name, x in tied.items() if values.get(name, x) is not x]:
+            raise Error(f"functional_call: {clashes[0]} is tied to a name that has another value")
+        values |= tied
     if strict and (odd := values.keys() ^ own.keys()):
         raise Error(f"functional_call: these names are missing or unexpected: {sorted(odd)}")
 
     absent, replaced = object(), []
     try:
         for name, value in values.items():
-            if (place := _place_of(module, name)) is None:
-                raise Error(f"functional_call: the module has no submodule for {name}")
-            holder, key = place
+            holder, key = _place_of(module, name)
             replaced.append((holder, key, holder.get(key, absent)))
             holder[key] = value
         arguments = () if args is None else args if isinstance(args, tuple) else (args,)
@@ -260,7 +254,7 @@ def functional_call(
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """The parameters and the buffers of modules of one kind, each stacked along a new first axis."""
+    """The parameters and the buffers of like modules, each stacked along a new first axis."""
     if len({(type(model), model.training) for model in models}) != 1:
         raise Error("stack_module_state needs one or more modules, of one class and in one mode")
 

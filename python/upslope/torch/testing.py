@@ -54,8 +54,8 @@ def _difference(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool)
         worst = places[np.argmax(np.abs(actual[places] - expected[places]))]
     index = tuple(int(i) for i in np.unravel_index(worst, a.shape))
     return (
-        f"{len(places)} of {wrong.size} elements are not close ({rtol=}, {atol=}); the furthest, at "
-        f"{index}, is {actual[worst]:.9g} rather than {expected[worst]:.9g}"
+        f"{len(places)} of {wrong.size} elements are not close ({rtol=}, {atol=}); the furthest, "
+        f"at {index}, is {actual[worst]:.9g} rather than {expected[worst]:.9g}"
     )
 
 
@@ -75,8 +75,8 @@ def assert_close(
 ) -> None:
     """Raises `AssertionError` unless `abs(actual - expected) <= atol + rtol * abs(expected)`.
 
-    Both are tensors, arrays or numbers, or equal nests of sequences and mappings of them. By default
-    the tolerances follow from the type. `msg` replaces the message, or is a function of it.
+    Both are tensors, arrays or numbers, or equal nests of sequences and mappings of them. By
+    default the tolerances follow from the type. `msg` replaces the message, or is a function of it.
     """
     if (rtol is None) != (atol is None):
         raise ValueError("assert_close takes both rtol and atol, or neither")
@@ -112,7 +112,7 @@ def assert_allclose(
     equal_nan: bool = True,
     msg: str = "",
 ) -> None:
-    """The older form of `assert_close`. It is looser, and converts `expected` to `actual`'s type."""
+    """The older form of `assert_close`. It is looser, and gives `expected` `actual`'s type."""
     actual = up.as_tensor(actual)
     if rtol is None and atol is None:
         older = {up.float16: (1e-3, 1e-3), up.float32: (1e-4, 1e-5), up.float64: (1e-5, 1e-8)}

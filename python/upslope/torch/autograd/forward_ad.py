@@ -18,8 +18,8 @@ def check_all_recorded(gaps_before: int) -> None:
     """Raises if recording has stopped since `_recording_gaps` gave that number."""
     if _core._recording_gaps() != gaps_before or not _core.is_grad_enabled():
         raise Error(
-            "forward mode follows only what is recorded, so it cannot go through no_grad, or a grad "
-            "without create_graph, as PyTorch's does; move that outside, or use detach. "
+            "forward mode follows only what is recorded, so it cannot go through no_grad, or a "
+            "grad without create_graph, as PyTorch's does; move that outside, or use detach. "
             "torch.autograd.functional.jvp takes their results as constants"
         )
 

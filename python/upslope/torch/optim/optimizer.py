@@ -70,7 +70,8 @@ def _run_hooks_around(kind: type, name: str) -> None:
 
 def _registrar(event: str, arguments: str) -> Callable[..., Registration]:
     def register(self: Optimizer, hook: Hook, prepend: bool = False) -> Registration:
-        _run_hooks_around(type(self), event.split()[1])
+        kind: Any = type(self)
+        _run_hooks_around(kind, event.split()[1])
         hooks, entry = vars(self).setdefault("_hooks", []), (event, hook)
         hooks.insert(0 if prepend else len(hooks), entry)
         return Registration(lambda: hooks.remove(entry))

@@ -107,7 +107,7 @@ class AveragedModel(Module):
 
 @up.no_grad()
 def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
-    """Computes the batch norms' statistics anew, from the inputs or first items that `loader` gives."""
+    """Computes the batch norms' statistics anew. `loader` gives inputs or (input, ...)."""
     momenta: dict[Any, Any] = {
         layer: layer.momentum for layer in model.modules() if isinstance(layer, _BatchNorm)
     }
