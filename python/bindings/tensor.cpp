@@ -15,6 +15,8 @@ namespace {
 
 using namespace nb::literals;
 
+nb::handle print_options;  // further keywords for NumPy, which upslope.torch may change
+
 nb::object read_only_array(const Tensor& x) { return to_numpy(x, /*writable=*/false); }
 
 nb::object item(const Tensor& x) {
@@ -58,8 +60,8 @@ std::string describe(const Tensor& x) {
   }
   if (!has_values) return fmt::format("tensor(...{})", notes);
   const nb::object values = nb::module_::import_("numpy").attr("array2string")(
-      read_only_array(x), "separator"_a = ", ", "prefix"_a = "tensor(", "precision"_a = 4,
-      "floatmode"_a = "maxprec_equal");
+      read_only_array(x), "separator"_a = ", ", "prefix"_a = "tensor(",
+      "floatmode"_a = "maxprec_equal", **print_options);
   return fmt::format("tensor({}{})", nb::cast<std::string>(values), notes);
 }
 
@@ -237,6 +239,8 @@ void bind_tensor(nb::module_& module) {
       .def("__reduce__", reduce, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
   // nanobind's short cut for calling the class would bypass the __init__ that upslope.torch sets.
   reinterpret_cast<PyTypeObject*>(type.ptr())->tp_vectorcall = nullptr;
+  module.attr("_print_options") = print_options = nb::dict().release();
+  print_options["precision"] = 4;
   module.def("_storage_of", describe_storage,
              nb::sig("def _storage_of(tensor: Tensor, /) -> tuple[int, int, int]"));
   module.def("_base_of", [](const Tensor& x) { return std::optional(Tensor(x.impl().base)); });

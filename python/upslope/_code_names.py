@@ -96,6 +96,8 @@ def _is_ours(value: Any) -> bool:
 
 def is_foreign_package(package: str) -> bool:
     """Whether it is installed, and does not use Upslope. Its code is then not read."""
+    # `torch` may be another name for one of Upslope's packages.
+    package = getattr(sys.modules.get(package), "__name__", package).partition(".")[0]
     if package in ("numpy", "upslope") or (
         package in sys.stdlib_module_names and package != "test"
     ):

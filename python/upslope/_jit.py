@@ -9,7 +9,7 @@ import os
 import traceback
 import types
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -19,7 +19,8 @@ from upslope import _core, _replay
 from upslope._core import Error, Tensor
 from upslope._function import Function
 from upslope._watches import Kind, State, Watch, find_state
-from upslope.nn import Module
+from upslope.nn._module import _CALL_HOOKS, _MEMBERS, Module
+from upslope.nn._state import _STATE_HOOKS
 
 _MAX_VARIANTS = 64
 _LIBRARY_FOLDERS = tuple(f"{Path(file).parent}{os.sep}" for file in (__file__, np.__file__))
@@ -161,8 +162,7 @@ class JitModule(Module):
     _function: Module
 
     def __init__(self, module: Module, fallback: bool = False) -> None:
-        shared = ["_parameters", "_buffers", "_modules", "_unsaved_buffers"]
-        shared += ["_forward_hooks", "_forward_pre_hooks"]
+        shared = [*_MEMBERS, *_CALL_HOOKS, *_STATE_HOOKS, "_unsaved_buffers"]
         vars(self).update({name: vars(module)[name] for name in shared})
         vars(self).update(_function=module, _jitted=JitFunction(module, fallback))
 
@@ -215,8 +215,8 @@ class JitModule(Module):
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return self._function.state_dict(*args, **kwargs)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
-        return self._function.load_state_dict(state_dict, strict)
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function.load_state_dict(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._function._load_from_state_dict(*args, **kwargs)

@@ -27,7 +27,7 @@ import numpy as np
 from upslope import _core, _dispatch
 from upslope._code_names import is_foreign_package, names_in
 from upslope._core import DType, Tensor
-from upslope.nn import Module
+from upslope.nn._module import _CALL_HOOKS, Module
 from upslope.optim import Optimizer
 from upslope.optim.lr_scheduler import LRScheduler
 
@@ -48,7 +48,7 @@ _ATOMS = (
 # Each is checked on every call.
 _MAX_WATCHES = 100_000
 _MODULE_STATE = {"training", "_parameters", "_buffers", "_modules"}
-_HOOKS = {"_forward_hooks", "_forward_pre_hooks"}
+_HOOKS = set(_CALL_HOOKS)
 # The methods that Upslope calls on a user's class.
 _CALLED_BY_US = {"forward", "backward", "setup_context"}
 # The special methods that tracing does not run, or whose work shows elsewhere.

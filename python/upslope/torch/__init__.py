@@ -42,7 +42,10 @@ from upslope.torch._switch import install as install
 from upslope.torch._tensor import *
 from upslope.torch._vmap import vmap as vmap
 from upslope.torch.amp import GradScaler as GradScaler
+from upslope.torch.amp import get_autocast_cpu_dtype as get_autocast_cpu_dtype
 from upslope.torch.amp import get_autocast_dtype as get_autocast_dtype
+from upslope.torch.amp import get_autocast_gpu_dtype as get_autocast_gpu_dtype
+from upslope.torch.amp import is_autocast_cpu_enabled as is_autocast_cpu_enabled
 from upslope.torch.amp import is_autocast_enabled as is_autocast_enabled
 from upslope.torch.compiler import compile as compile  # type: ignore[assignment]
 from upslope.torch.random import *

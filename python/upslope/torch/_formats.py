@@ -9,6 +9,7 @@ __all__ = [
     "channels_last_3d",
     "contiguous_format",
     "layout",
+    "legacy_contiguous_format",
     "memory_format",
     "preserve_format",
     "sparse_coo",
@@ -42,6 +43,7 @@ class layout(_Named):
 
 
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+legacy_contiguous_format = contiguous_format
 strided, sparse_coo, sparse_csr = layout
 _RANKS = {channels_last: 4, channels_last_3d: 5}
 

@@ -29,6 +29,7 @@ __all__ = [
     "logspace",
     "real",
     "scalar_tensor",
+    "set_printoptions",
 ]
 
 _construct, _is_contiguous, _numpy, _repr = (
@@ -37,6 +38,11 @@ _construct, _is_contiguous, _numpy, _repr = (
     Tensor.numpy,
     Tensor.__repr__,
 )
+_PROFILES: dict[str, dict[str, Any]] = {
+    "default": {"precision": 4},
+    "short": {"precision": 2, "edgeitems": 2},
+    "full": {"precision": 4, "threshold": math.inf},
+}
 
 
 def is_tensor(obj: object) -> bool:
@@ -76,6 +82,29 @@ def is_nonzero(input: Tensor) -> bool:
 def is_inference_mode_enabled() -> bool:
     """Whether this thread is inside `inference_mode`."""
     return bool(getattr(up.inference_mode._state, "modes", [])[-1:] == [True])
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Sets how tensors are shown. `sci_mode=False` forbids exponents; True cannot force them."""
+    options: dict[str, Any] = _core._print_options
+    if profile is not None:
+        options.clear()
+        options.update(_PROFILES[profile])
+    given = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "max_line_width": linewidth,
+    }
+    options.update({key: value for key, value in given.items() if value is not None})
+    options["suppress_small"] = sci_mode is False
 
 
 def scalar_tensor(s: float, *, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -278,3 +307,4 @@ def present_as_torch() -> None:
 
     setattr(DType, "__repr__", lambda self: f"torch.{self.name}")  # noqa: B010
     setattr(Size, "__repr__", lambda self: f"torch.Size({list(self)})")  # noqa: B010
+    Tensor.__module__ = "torch"  # by which libraries such as opt_einsum choose their functions

@@ -1,6 +1,7 @@
 """Mixed precision: `autocast`, and the scaling of a loss that keeps float16 gradients in range."""
 
 import functools
+import importlib
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +36,12 @@ def get_autocast_dtype(device_type: str) -> DType:
     """The type that `autocast` uses there, or would use by default."""
     on_gpus = device_type != "cpu"
     return _core._autocast_dtype(on_gpus) or _autocast.usual_dtype(on_gpus)
+
+
+# The older names, which are those of one kind of device.
+is_autocast_cpu_enabled = functools.partial(is_autocast_enabled, "cpu")
+get_autocast_cpu_dtype = functools.partial(get_autocast_dtype, "cpu")
+get_autocast_gpu_dtype = functools.partial(get_autocast_dtype, "cuda")
 
 
 def custom_fwd(
@@ -94,7 +101,11 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and device == "cuda" and not up.torch.cuda.is_available():  # type: ignore[attr-defined,unused-ignore]
+        if (
+            enabled
+            and device == "cuda"
+            and not importlib.import_module("upslope.torch.cuda").is_available()
+        ):
             warnings.warn("GradScaler is disabled, since there is no CUDA device", stacklevel=2)
             enabled = False
         self._enabled = enabled
