@@ -32,7 +32,7 @@ RETURNED = (
     _state.IncompatibleKeys,
 )
 PROTOCOLS = re.compile(
-    r"__([ri]?(add|sub|mul|truediv|floordiv|mod|pow|matmul|and|or|xor)|neg|pos|abs|invert|[gl][te]"
+    r"__([ri]?(add|sub|mul|truediv|floordiv|mod|pow|matmul|[lr]shift|and|or|xor)|neg|pos|abs|invert|[gl][te]"
     r"|len|iter|call|[gs]etitem|enter|bool|int|float|index|array|dlpack)__"
 )
 # The lines that nanobind and dataclasses put into a docstring by themselves.

@@ -91,6 +91,8 @@ void define_symbols() {
       {"and", "bitwise_and", bitwise_and},
       {"or", "bitwise_or", bitwise_or},
       {"xor", "bitwise_xor", bitwise_xor},
+      {"lshift", "bitwise_left_shift", nullptr},
+      {"rshift", "bitwise_right_shift", nullptr},
       {"matmul", "matmul", nullptr}};
   for (const auto& [symbol, name, builtin] : arithmetic) {
     define_symbol(symbol, name, builtin, false);
