@@ -308,3 +308,4 @@ def present_as_torch() -> None:
     setattr(DType, "__repr__", lambda self: f"torch.{self.name}")  # noqa: B010
     setattr(Size, "__repr__", lambda self: f"torch.Size({list(self)})")  # noqa: B010
     Tensor.__module__ = "torch"  # by which libraries such as opt_einsum choose their functions
+    Tensor._unpack_nested_lists(True)
