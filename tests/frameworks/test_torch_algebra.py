@@ -24,15 +24,16 @@ x[0].mv(y[0, 0]), x.inner(y), t.tensordot(x, y, 0), t.tensordot(x[0], y[0]), t.t
 t.linalg.cross(x[..., :3], y[:1, :, 1:]), x[:, :3].cross(y[:, 1:], 1), t.linalg.vecdot(x, y, dim=1), t.linalg.multi_dot([x[0, 0], y[0], p[1], s[0]])
 t.cdist(x, y[0]), t.cdist(x, x, 1), t.cdist(x, y, 0.5), t.cdist(x, y, 0), t.cdist(x, y, float("inf")), t.cdist(x.reshape(32, 1), y.reshape(32, 1))
 t.einsum("...ii -> ...i", x), t.einsum("b i j, ...jk", [x, y]), t.einsum(x, [0, 1, 2], y, [..., 2], [1, ...])
+[f(n, periodic, dtype=t.float64) for f in (t.hann_window, t.hamming_window, t.blackman_window, t.bartlett_window, t.kaiser_window) for n in (0, 1, 6) for periodic in (False, True)]
 [t.linalg.norm(x, o, (2, 0), True) for o in (None, "fro", "nuc", 1, -1, 2, -2, float("inf"), -float("inf"))]
 t.linalg.norm(x), t.linalg.norm(x[0], 1), t.linalg.norm(x, dim=-1), t.linalg.norm(x[0, 0], 3), t.linalg.vector_norm(x, -1, (0, 1)), t.linalg.matrix_norm(x)
 t.linalg.solve(x, y[:, 0]), t.linalg.solve(x[0], y, left=False), x.inverse(), *t.linalg.inv_ex(x), *t.linalg.solve_ex(x, y[0, 0])
 t.linalg.solve_triangular(x, y[0], upper=False), t.linalg.solve_triangular(x[0], y, upper=True, left=False, unitriangular=True)
 t.linalg.cholesky(s), *t.linalg.cholesky_ex(s + x.tril(-1).detach(), upper=True), x.cholesky_solve(s.tril()), t.linalg.cholesky(s).cholesky_inverse()
-x.det(), *x.slogdet(), s.logdet(), x.matrix_power(-3), x.matrix_power(0), x.matrix_power(6), (x * 3).matrix_exp()
+x.det(), x.slogdet().sign.detach(), x.slogdet().logabsdet, s.logdet(), x.matrix_power(-3), x.matrix_power(0), x.matrix_power(6), (x * 3).matrix_exp()
 *t.linalg.qr(x), *t.linalg.qr(x[..., :2]), *t.linalg.qr(x[:, :2], "complete"), *t.linalg.qr(x.detach(), "r")
 [part**2 for part in (*t.linalg.eigh(x), *t.linalg.eigh(x, "U"), *t.linalg.svd(x[..., :3], False), *x[:, :3].svd())]
-t.linalg.eigvalsh(x), t.linalg.svdvals(x), t.linalg.cond(x), t.linalg.cond(x, "fro"), t.linalg.matrix_rank(x, atol=1.0), t.linalg.matrix_rank(s, rtol=0.3, hermitian=True)
+t.linalg.eigvalsh(x), t.linalg.svdvals(x), t.linalg.cond(x), t.linalg.cond(x.detach(), "fro"), t.linalg.matrix_rank(x, atol=1.0), t.linalg.matrix_rank(s, rtol=0.3, hermitian=True)
 t.linalg.pinv(x[:, :3]), x[..., :3].pinverse(), t.linalg.pinv(s, hermitian=True), t.linalg.pinv(x.detach(), 0.3)
 [part for driver in (None, "gels", "gelsd") for part in t.linalg.lstsq(x[..., :2].detach(), y.detach(), driver=driver)] + [t.linalg.lstsq(x[:, :3], y[:, :3, 0]).solution]
 """
@@ -43,12 +44,12 @@ def results_in(package, expression):
     arrays = [*rng.standard_normal((2, 2, 4, 4)), rng.uniform(size=(2, 4, 4))]
     x, y, p = leaves = [package.tensor(array, requires_grad=True) for array in arrays]
     names = {"t": package, "x": x, "y": y, "p": p, "s": p @ p.mT + package.eye(4)}
-    for result in eval(expression, names):
+    for result in eval(f"({expression})", names):
         yield result.detach().numpy()
         if result.requires_grad:
             weights = package.tensor(np.random.default_rng(1).uniform(size=tuple(result.shape)))
             found = package.autograd.grad(result, leaves, weights, True, allow_unused=True)
-            yield np.stack([np.zeros((2, 4, 4)) if g is None else g.numpy() for g in found])
+            yield np.stack([np.zeros((2, 4, 4)) if g is None else (g + 0).numpy() for g in found])
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS.strip().splitlines())

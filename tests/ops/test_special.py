@@ -18,7 +18,7 @@ SWEEPS = {
     "acosh": (np.r_[1 + SMALL, 1 / SMALL], np.arccosh),
     "atanh": (SMALL, np.arctanh),
     "lgamma": (np.r_[SMALL, -SMALL, 1 / SMALL, np.linspace(2.6, 12, 200)], lgamma),
-    "digamma": (np.r_[SMALL, 1 / SMALL], digamma),
+    "digamma": (np.r_[SMALL, 4 / SMALL], digamma),
     "erfc": (np.linspace(-5, 9, 500), erfc),
     "ndtri": (np.r_[SMALL, np.linspace(0.51, 0.9999, 99)], ndtri),
     "i0": (np.linspace(-80, 80, 500), np.i0),

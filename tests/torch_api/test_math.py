@@ -30,6 +30,8 @@ INVERSE = np.linalg.inv(A)
         (lambda a: torch.linalg.cond(a, 1), np.linalg.cond(A, 1)),
         (lambda a: torch.special.entr(a[0] - 4), [0, -math.inf]),
         (lambda a: a[0, 1].mvlgamma(2), math.log(math.pi / 2)),
+        (lambda _: torch.hamming_window(5), np.hamming(6)[:5]),
+        (lambda _: torch.kaiser_window(4, False, 3), np.kaiser(4, 3)),
     ],
 )
 def test_values(call, expected):

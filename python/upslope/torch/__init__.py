@@ -39,6 +39,7 @@ from upslope.torch._settings import *
 from upslope.torch._shape_aliases import *
 from upslope.torch._statistics import *
 from upslope.torch._switch import install as install
+from upslope.torch._tapers import *
 from upslope.torch._tensor import *
 from upslope.torch._vmap import vmap as vmap
 from upslope.torch.amp import GradScaler as GradScaler
