@@ -51,6 +51,12 @@ def test_the_private_hook_takes_no_module():
     assert layer.weight.item() == 1
 
 
+def test_skip_init_draws_nothing():
+    before = torch.get_rng_state()
+    assert nn.utils.skip_init(nn.LSTM, 2, 3).all_weights[0][1].device == "cpu"
+    assert torch.equal(before, torch.get_rng_state())
+
+
 def test_lazy_layers():
     def make():
         return nn.Sequential(nn.LazyConv1d(4, 1, groups=2), nn.LazyBatchNorm1d(), nn.LazyLinear(1))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from upslope.nn import Linear
+from upslope.nn._recurrent import RNNBase, RNNCellBase
 from upslope.nn._state import _EXTRA_STATE as _EXTRA_STATE_KEY_SUFFIX
 from upslope.nn._state import IncompatibleKeys as _IncompatibleKeys
 from upslope.nn._transformer import _as_function as _get_activation_fn
@@ -13,6 +14,8 @@ from upslope.nn._transformer import _get_clones
 __all__ = [
     "_EXTRA_STATE_KEY_SUFFIX",
     "NonDynamicallyQuantizableLinear",
+    "RNNBase",
+    "RNNCellBase",
     "_IncompatibleKeys",
     "_addindent",
     "_get_activation_fn",

@@ -7,6 +7,7 @@ import upslope
 from upslope import nn
 from upslope._dispatch import Registration
 from upslope.nn._hooks import Hook, add_hook
+from upslope.nn._recurrent import RNNBase
 from upslope.torch._extend import extends
 
 __all__: list[str] = []
@@ -24,7 +25,7 @@ class _Module:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         _initialize(self)
         if self.call_super_init:
-            super(nn.Module, self).__init__(*args, **kwargs)
+            super(nn.Module, self).__init__(*args, **kwargs)  # type: ignore[misc]
         elif args or kwargs:
             raise TypeError(f"{type(self).__name__}() takes no arguments")
 
@@ -86,3 +87,19 @@ class _ParameterDict:
     def __ior__(self: Any, other: Any) -> Any:
         self.update(other)
         return self
+
+
+@extends(RNNBase)
+class _RNNBase:
+    @property
+    def _all_weights(self: Any) -> list[list[str]]:
+        return [list(filter(None, names)) for names in self._weight_names]
+
+    @property
+    def _flat_weights_names(self: Any) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def all_weights(self: Any) -> list[list[nn.Parameter]]:
+        """The weights and biases of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
