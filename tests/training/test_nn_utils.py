@@ -83,3 +83,32 @@ def test_parameters_as_one_vector():
     total = utils.get_total_norm([p.grad for p in layer.parameters()])
     utils.clip_grads_with_norm_(layer.parameters(), 7, total)
     assert (total.item(), layer.bias.grad.item()) == pytest.approx((14, 6))
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 4), (5, 2)])
+def test_orthogonal(shape):
+    matrix = nn.init.orthogonal_(up.empty(shape), 3).flatten(1).numpy()
+    assert_close(np.linalg.svd(matrix, compute_uv=False), np.full(min(matrix.shape), 3.0))
+
+
+def test_a_truncated_normal_far_out_in_the_tail():
+    up.manual_seed(0)
+    values = nn.init.trunc_normal_(up.empty(1000), a=4, b=9)
+    assert values.min() >= 4
+    assert values.mean().item() == pytest.approx(4.2256, abs=0.03)
+
+
+def test_structured_initialisers():
+    x = up.randn(1, 4, 5)
+    assert up.equal(up.conv1d(x, nn.init.dirac_(up.empty(4, 2, 3), 2), padding=1, groups=2), x)
+    assert nn.init.eye_(up.empty(1, 2)).tolist() == [[1, 0]]
+    assert (nn.init.sparse_(up.empty(10, 3), 0.25) == 0).sum(0).tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("name", ["trunc_normal_", "kaiming_uniform_", "orthogonal_"])
+def test_an_initialiser_draws_from_its_generator(name):
+    first, second = (
+        getattr(nn.init, name)(up.empty(2, 3), generator=up.Generator().manual_seed(1))
+        for _ in range(2)
+    )
+    assert up.equal(first, second)

@@ -112,8 +112,9 @@ class Sequential(_Sequence):
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         super().__init__()
-        is_named = len(modules) == 1 and isinstance(modules[0], Mapping)
-        for name, module in modules[0].items() if is_named else enumerate(modules):  # type: ignore[operator]
+        first = modules[0] if len(modules) == 1 else None
+        named: Any = first.items() if isinstance(first, Mapping) else enumerate(modules)
+        for name, module in named:
             self.add_module(str(name), module)
 
     def _like(self, items: dict[str, Any]) -> "Sequential":

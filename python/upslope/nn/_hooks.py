@@ -55,6 +55,7 @@ class BackwardHook(Function):
     @staticmethod
     def forward(ctx: Context, observe: Hook, mode: str, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.observe = observe
+        ctx.set_materialize_grads(False)
         if mode == "in place":
             ctx.mark_dirty(*tensors)
         return tuple(x.clone() for x in tensors) if mode == "copy" else tensors

@@ -2,13 +2,14 @@
 
 A weight's *fan-in* is the size of its axis 1, and its *fan-out* that of axis 0, each times the
 sizes of any further axes. Initialisers that use them refuse a tensor with fewer than two axes.
+Those that draw random numbers take them from `generator`, if it is given.
 """
 
 import math
 
 from upslope import _operators as ops
 from upslope import linalg
-from upslope._core import Error, Tensor
+from upslope._core import Error, Generator, Tensor
 from upslope.nn._widening import widened
 
 __all__ = [
@@ -84,36 +85,49 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+def uniform_(
+    tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     """Draws each element uniformly from `a` up to `b`."""
-    tensor.detach().uniform_(a, b)
+    tensor.detach().uniform_(a, b, generator=generator)
     return tensor
 
 
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     """Draws each element from the normal distribution with this mean and standard deviation."""
-    tensor.detach().normal_(mean, std)
+    tensor.detach().normal_(mean, std, generator=generator)
     return tensor
 
 
 def trunc_normal_(
-    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Generator | None = None,
 ) -> Tensor:
-    """Draws each element from a normal distribution, again and again until it is from `a` to `b`.
+    """Draws each element from the part of a normal distribution that lies from `a` to `b`.
 
-    The bounds are values, not multiples of `std`. It raises `Error` if 1% of the distribution or
-    less lies between them.
+    The bounds are values, not multiples of `std`.
     """
-    low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
-    if not high - low > 0.02:
+    scale = std * math.sqrt(2)
+    low, high = (math.erf((bound - mean) / scale) if std > 0 else 0 for bound in (a, b))
+    if not high - low > 1e-9:
         raise Error(f"trunc_normal_: almost none of the distribution lies between {a} and {b}")
 
     def draw() -> Tensor:
-        return normal_(_scratch(tensor, *tensor.shape), mean, std)
+        return normal_(_scratch(tensor, *tensor.shape), mean, std, generator)
 
-    values = draw()
-    while (outside := (values < a) | (values > b)).any():
-        values = ops.where(outside, draw(), values)
+    if high - low > 0.02 and tensor.device != "meta":
+        values = draw()
+        while (outside := (values < a) | (values > b)).any():
+            values = ops.where(outside, draw(), values)
+    else:  # drawing again would take too long, or there are no values to look at
+        levels = uniform_(_scratch(tensor, *tensor.shape).double(), low, high, generator)
+        values = (levels.erfinv() * scale + mean).clamp(a, b)
     tensor.detach().copy_(values)
     return tensor
 
@@ -122,15 +136,17 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
 
 
-def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Glorot's initialiser: normal, with the deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
-    return normal_(tensor, 0, _xavier_std(tensor, gain))
+    return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
 
 
-def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+def xavier_uniform_(
+    tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
+) -> Tensor:
     """Glorot's initialiser: uniform, within `gain * sqrt(6 / (fan_in + fan_out))` of zero."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
-    return uniform_(tensor, -bound, bound)
+    return uniform_(tensor, -bound, bound, generator)
 
 
 def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
@@ -138,25 +154,33 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
 
 
 def kaiming_normal_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
 ) -> Tensor:
     """He's initialiser: normal, with the deviation `calculate_gain(nonlinearity, a) / sqrt(fan)`.
 
     `mode` chooses the fan. "fan_in" keeps the variance of activations from layer to layer, and
     "fan_out" that of gradients.
     """
-    return normal_(tensor, 0, _kaiming_std(tensor, a, mode, nonlinearity))
+    return normal_(tensor, 0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
 def kaiming_uniform_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
 ) -> Tensor:
     """He's initialiser: uniform, with the same deviation and arguments as `kaiming_normal_`."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
-    return uniform_(tensor, -bound, bound)
+    return uniform_(tensor, -bound, bound, generator)
 
 
-def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Draws `gain` times a matrix with orthonormal rows, or columns if it has fewer of those.
 
     The axes after the first count as one.
@@ -164,18 +188,20 @@ def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
     _check_axes("orthogonal_", tensor, 2, math.inf)
     if tensor.numel() > 0:
         rows, columns = len(tensor), tensor.numel() // len(tensor)
-        drawn = normal_(_scratch(tensor, rows, columns))
+        drawn = normal_(_scratch(tensor, rows, columns), generator=generator)
         q, r = linalg.qr(drawn.T if rows < columns else drawn)
         q = ops.where(r.diagonal() < 0, -gain * q, gain * q)  # so that all are equally likely
         tensor.detach().copy_((q.T if rows < columns else q).reshape(tensor.shape))
     return tensor
 
 
-def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01) -> Tensor:
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
     """Draws a matrix from a normal distribution, and zeroes that fraction of each column."""
     _check_axes("sparse_", tensor, 2, 2)
-    for column in normal_(tensor, 0, std).detach().unbind(1):
-        rows = ops.randperm(len(tensor))
+    for column in normal_(tensor, 0, std, generator).detach().unbind(1):
+        rows = ops.randperm(len(tensor), generator=generator)
         column[rows[: math.ceil(sparsity * len(tensor))]] = 0
     return tensor
 

@@ -80,7 +80,7 @@ class ParametrizationList(ModuleList):
         return ["original"] if self.is_tensor else [f"original{i}" for i in range(self.ntensors)]
 
     def right_inverse(self, value: Tensor) -> None:
-        """Sets the originals so that `forward` gives `value`. An assignment to the tensor calls it."""
+        """Sets the originals so that `forward` gives `value`, as assigning to the tensor does."""
         for parametrization in self:
             if not hasattr(parametrization, "right_inverse"):
                 name = type(parametrization).__name__

@@ -140,7 +140,8 @@ def unpad_sequence(
 ) -> list[Tensor]:
     """The inverse of `pad_sequence`: a view of each sequence, cut to its length."""
     sequences = padded_sequences.unbind(0 if batch_first else 1)
-    return [each[: int(length)] for each, length in zip(sequences, lengths, strict=True)]
+    ends = ops.as_tensor(lengths).long().tolist()
+    return [each[:end] for each, end in zip(sequences, ends, strict=True)]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:

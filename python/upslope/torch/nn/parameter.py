@@ -19,20 +19,23 @@ __all__ = [
 _construct = Parameter.__init__
 
 
+# PyTorch makes a parameter in `__new__`, so that is what its subclasses override.
+def _new(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    parameter = Tensor.__new__(cls)
+    if cls.__new__ is not _new:
+        _construct(parameter, *args, **kwargs)
+    return parameter
+
+
+@functools.wraps(_construct)
+def _init(self: Any, *args: Any, **kwargs: Any) -> None:
+    if self.__new__ is _new:
+        _construct(self, *args, **kwargs)
+
+
 @extends(Parameter)
 class _Parameter:
-    """PyTorch makes a parameter in `__new__`, so that is what its subclasses override."""
-
-    def __new__(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        parameter = Tensor.__new__(cls)
-        if cls.__new__ is not Parameter.__new__:
-            _construct(parameter, *args, **kwargs)  # type: ignore[arg-type]
-        return parameter
-
-    @functools.wraps(_construct)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        if type(self).__new__ is Parameter.__new__:
-            _construct(self, *args, **kwargs)
+    __new__, __init__ = staticmethod(_new), _init
 
 
 class UninitializedTensorMixin:
