@@ -49,9 +49,6 @@ nb::tuple derive_entropy(Generator& self) {
 
 void bind_generator(nb::module_& module) {
   using Self = nb::pointer_and_handle<Generator>;
-  const auto set_state = [](Self self, const Tensor& state) {
-    return restart(self, to_random_state(state));
-  };
   nb::class_<Generator>(
       module, "Generator",
       "A stream of random numbers. An operator that is given it as `generator` draws from it, and "
@@ -84,17 +81,25 @@ void bind_generator(nb::module_& module) {
           "initial_seed", [](const Generator& self) { return random_state(self.stream).seed; },
           "The seed from which the numbers started.")
       .def("get_state", generator_state, "The state, as a tensor that `set_state` takes.")
-      .def("set_state", set_state, "new_state"_a,
-           nb::sig("def set_state(self, new_state: Tensor) -> Generator"),
-           "Restores a result of `get_state`, and returns the generator.")
+      .def(
+          "set_state",
+          [](Self self, const Tensor& state) { return restart(self, to_random_state(state)); },
+          "new_state"_a, nb::sig("def set_state(self, new_state: Tensor) -> Generator"),
+          "Restores a result of `get_state`, and returns the generator.")
       .def("_derive_entropy", derive_entropy,
            nb::sig("def _derive_entropy(self) -> tuple[int, int, int]"))
-      .def("__setstate__", set_state)
+      .def("__setstate__",
+           [](Generator* self, const nb::tuple& saved) {
+             const RandomState state = to_random_state(nb::cast<Tensor>(saved[1]));
+             construct_generator(self, saved[0]);
+             *self->stream = state;
+           })
       .def(
           "__reduce__",
           [](Self self) {
-            return nb::make_tuple(self.h.type(), nb::make_tuple(self.p->device),
-                                  generator_state(*self.p));
+            return nb::make_tuple(nb::module_::import_("copyreg").attr("__newobj__"),
+                                  nb::make_tuple(self.h.type()),
+                                  nb::make_tuple(self.p->device, generator_state(*self.p)));
           },
           nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
   static const nb::handle shared = nb::cast(Generator()).release();

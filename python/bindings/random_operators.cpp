@@ -48,10 +48,12 @@ void define_random_creator(nb::module_& scope, const char* name, const std::stri
       name,
       [make](Given... arguments, const Generator* generator, OptionalDType dtype,
              const DeviceName& device, bool requires_grad) {
-        const RandomStreamScope chosen(stream_of(generator));
+        const DeviceName target = device ? device : device_like(arguments...);
+        // A meta tensor has no values, so it moves no generator on.
+        const RandomStreamScope chosen(target == "meta" ? std::make_shared<RandomState>()
+                                                        : stream_of(generator));
         const GradMode unrecorded(false);
-        return as_created(make(dtype, arguments...), device ? device : device_like(arguments...),
-                          requires_grad);
+        return as_created(make(dtype, arguments...), target, requires_grad);
       },
       names..., nb::kw_only(), "generator"_a = nb::none(), "dtype"_a = nb::none(),
       "device"_a = nb::none(), "requires_grad"_a = false, doc.c_str());

@@ -38,6 +38,7 @@ Tensors call_and_record(const Op& op, TensorSpan inputs, const Attrs& attrs) {
     add_product_gradients(all);
     add_recurrent_gradients(all);
     add_reduction_gradients(all);
+    add_sampling_gradients(all);
     add_softmax_gradients(all);
     add_special_gradients(all);
     add_window_gradients(all);

@@ -57,6 +57,7 @@ void add_normalization_gradients(Formulas& formulas);
 void add_product_gradients(Formulas& formulas);
 void add_recurrent_gradients(Formulas& formulas);
 void add_reduction_gradients(Formulas& formulas);
+void add_sampling_gradients(Formulas& formulas);
 void add_softmax_gradients(Formulas& formulas);
 void add_special_gradients(Formulas& formulas);
 void add_window_gradients(Formulas& formulas);

@@ -40,6 +40,7 @@ def check(tmp_path):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:.*draws random numbers")
 def test_each_operator(check, name):
     examples = [up.tensor(array, up.float32) for array in inputs_of(name)]
     check(lambda *x: CASES[name][1](*x), examples, [x * 0.9 for x in examples])

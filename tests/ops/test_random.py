@@ -85,6 +85,12 @@ def test_released_seeds_give_the_same_numbers():
     assert up.cat(draws).tolist() == [889, 583, 2, 0, 3, 1, 0, 1, 1, 0, 2689022]
 
 
+def test_meta_tensors_take_no_draws():
+    state = up.get_rng_state()
+    assert up.randn(3, device="meta").uniform_().shape == (3,)
+    assert up.get_rng_state().equal(state)
+
+
 def test_a_generator_is_saved_and_restored():
     generator = up.Generator().manual_seed(np.int64(-1))
     assert (generator.initial_seed(), generator.device) == (2**64 - 1, "cpu")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from upslope import _linalg
-from upslope._core import Error, Tensor
+from upslope._core import Tensor
 from upslope.distributions.utils import limits_of, rightmost
 
 __all__ = [
@@ -174,11 +174,7 @@ def _is_lower_cholesky(x: Tensor) -> Tensor:
 
 
 def _is_positive_definite(x: Tensor) -> Tensor:
-    try:
-        _linalg.cholesky(x)  # which is faster, but cannot say which matrices fail
-    except Error:
-        return symmetric.check(x) & (_linalg.eigvalsh(x.nan_to_num()) > 0).all(-1)
-    return symmetric.check(x)
+    return symmetric.check(x) & (_linalg._try_cholesky(x, False)[1] == 0)
 
 
 dependent = _Dependent()

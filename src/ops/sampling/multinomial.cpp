@@ -8,6 +8,7 @@
 #include "ops/dispatch/devices.h"
 #include "ops/distributions.h"
 #include "ops/reduce/sequences.h"
+#include "ops/statistics/searching.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -29,7 +30,7 @@ Tensor draw_by_inversion(const Tensor& weights, Dim count) {
   shape.back() = count;
   const Tensor points = to_device(draw_uniform(shape, DType::float64), device_of(weights)) * totals;
   return count == 1 ? sum(le(bounds, points), {-1}, /*keepdim=*/true)
-                    : sum(le(unsqueeze(bounds, -2), unsqueeze(points, -1)), {-1});
+                    : searchsorted(bounds, points, /*right=*/true);
 }
 
 // Each index arrives after an exponential time whose rate is its weight, and the first ones win.

@@ -11,6 +11,7 @@
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/random.h"
+#include "ops/special/functions.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -96,7 +97,7 @@ Tensor log_gamma_draws(const Tensor& shape) {
 }
 
 Tensor log_gamma_draw_slope(const Tensor& shape, const Tensor& draws) {
-  return call_one(kGammaSlopeOp, {shape, shape, draws});
+  return call_one(kGammaSlopeOp, {shape, digamma(shape + 1), draws});
 }
 
 }  // namespace upslope

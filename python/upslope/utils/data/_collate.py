@@ -30,14 +30,14 @@ def default_collate(batch: Sequence[Any]) -> Any:
     Tensors, arrays and numbers become one tensor, of float64 for Python's floats. Strings stay a
     list. Dicts, named tuples and other sequences are collated field by field, the last into a list.
     """
-    first = batch[0]
+    first, is_uniform = batch[0], len(set(map(type, batch))) == 1
     if isinstance(first, Tensor | np.ndarray):
-        are_tensors = set(map(type, batch)) == {Tensor}
+        are_tensors = is_uniform and isinstance(first, Tensor)
         return ops.stack(list(batch if are_tensors else map(ops.as_tensor, batch)))
     if isinstance(first, float):
         return ops.tensor(np.array(batch, np.float64))
-    if isinstance(first, int):
-        return ops.tensor(batch)
+    if isinstance(first, int | np.number):
+        return ops.tensor(np.array(batch) if is_uniform else batch)
     if isinstance(first, str | bytes):
         return list(batch)
     if isinstance(first, Sequence):
