@@ -2,6 +2,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "bindings/results.h"
+#include "ops/linalg/matrix_functions.h"
 #include "ops/reduce/sequences.h"
 #include "ops/reduce/vector_norms.h"
 #include "upslope/ops.h"
@@ -130,8 +131,8 @@ void define_spread(Scopes& scopes, const char* name, decltype(&var) spread, cons
       "correction"_a = nb::none(), "`unbiased=False` is the same as `correction=0`.");
 }
 
-Tensor norm_of_order(const Tensor& input, const std::optional<std::variant<double, std::string>>& p,
-                     const Axes& axes, bool keepdim, std::optional<DType> dtype) {
+Tensor norm_of_order(const Tensor& input, const std::optional<NormOrder>& p, const Axes& axes,
+                     bool keepdim, std::optional<DType> dtype) {
   if (dtype && !is_floating(*dtype)) fail("norm: the dtype must be floating, not {}", *dtype);
   const Tensor x = cast_if_given(input, dtype);
   const auto order = p.value_or(2.0);
@@ -139,9 +140,7 @@ Tensor norm_of_order(const Tensor& input, const std::optional<std::variant<doubl
   if (name == nullptr || *name == "fro")
     return norm(x, name == nullptr ? std::get<double>(order) : 2, axes.value_or(Ints{}), keepdim);
   if (*name != "nuc") fail("norm: p is a number, 'fro' or 'nuc', not '{}'", *name);
-  return nb::cast<Tensor>(
-      nb::module_::import_("upslope.linalg")
-          .attr("matrix_norm")(x, *name, axes.value_or(axis_range(0, x.rank())), keepdim));
+  return matrix_norm(x, order, axes.value_or(axis_range(0, x.rank())), keepdim);
 }
 
 }  // namespace
