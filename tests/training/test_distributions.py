@@ -223,7 +223,8 @@ def test_certain_outcomes():
 
 def test_a_transform_enlarges_the_batch_and_keeps_its_last_pair():
     affine = D.AffineTransform(up.zeros(3, 2), 50, event_dim=1)
-    squashed = D.TransformedDistribution(D.Normal(up.zeros(2), 1), [affine, D.TanhTransform(cache_size=1)])
+    base = D.Normal(up.zeros(2), 1)
+    squashed = D.TransformedDistribution(base, [affine, D.TanhTransform(cache_size=1)])
     assert (squashed.batch_shape, squashed.event_shape) == ((3,), (2,))
     draws = squashed.sample((9,))
     assert (draws.abs() == 1).any()

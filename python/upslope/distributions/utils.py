@@ -85,7 +85,7 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
     return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 
-def times_log(weight: Any, logarithm: Tensor) -> Tensor:
+def times_log(weight: Tensor | float, logarithm: Tensor) -> Tensor:
     """Their product, in which 0 times an infinity is 0, and has a gradient of 0."""
     return ops.where(logarithm.isinf() & (weight == 0), 0, logarithm) * weight
 

@@ -42,10 +42,11 @@ template <typename Ratio>
 double invert(Sequence sequence, double first_mass, const Ratio& ratio) {
   while (true) {  // rounding may leave the masses short of the uniform number
     double rest = sequence.uniform();
-    double k = 0;
-    for (double mass = first_mass; mass > 0; mass *= ratio(k++)) {
+    double mass = first_mass;
+    for (int k = 0; mass > 0; ++k) {
       if (rest <= mass) return k;
       rest -= mass;
+      mass *= ratio(k);
     }
   }
 }

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from upslope import _operators as ops
-from upslope._core import Error, Generator
+from upslope._core import Error, Generator, _dtype_named
 from upslope.distributed import _world
 
 T_co = TypeVar("T_co", covariant=True)
@@ -122,7 +122,7 @@ class WeightedRandomSampler(Sampler[int]):
         generator: Generator | None = None,
     ) -> None:
         check_count("num_samples", num_samples)
-        self.weights = ops.as_tensor(weights, dtype=np.float64)
+        self.weights = ops.as_tensor(weights, dtype=_dtype_named("float64"))
         if self.weights.ndim != 1:
             raise Error(
                 f"the weights must be one list of numbers, not of shape {list(self.weights.shape)}"

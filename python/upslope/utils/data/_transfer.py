@@ -45,7 +45,7 @@ class _Reader(pickle.Unpickler):
     def read_tensor(self, start: int, shape: Any, stored_dtype: Any, dtype: Any) -> Tensor:
         tensor = ops.empty(shape, dtype=stored_dtype, device="cpu")
         self._data.seek(start)
-        self._data.readinto(tensor.numpy().reshape(-1))
+        self._data.readinto(tensor.numpy().reshape(-1).data)
         return tensor.to(dtype)  # NumPy has bfloat16 as float32
 
 
