@@ -23,26 +23,32 @@ class HookKey:
     with_module: bool = True
 
 
-def _discard(hooks: Hooks, key: HookKey) -> None:
-    hooks.pop(key, None)
+def _discard(tables: list[Hooks], key: HookKey) -> None:
+    for table in tables:
+        table.pop(key, None)
 
 
-class _Handle(Registration):
-    """It can be copied and pickled along with its module."""
+class RemovableHandle(Registration):
+    """Removes the entry `id` from a table of hooks, and from those in `extra_dict`.
 
-    def __init__(self, hooks: Hooks, key: HookKey) -> None:
-        super().__init__(functools.partial(_discard, hooks, key))
-        self.id = key
+    It can be copied and pickled along with the tables' owner.
+    """
+
+    def __init__(self, hooks_dict: Hooks, *, extra_dict: Hooks | list[Hooks] | None = None) -> None:
+        self.id = HookKey()
+        extras = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
+        super().__init__(functools.partial(_discard, [hooks_dict, *extras], self.id))
 
 
 def add_hook(hooks: Hooks, hook: Hook, prepend: bool = False, **options: bool) -> Registration:
     if not callable(hook):
         raise TypeError(f"a hook must be callable, not {type(hook).__name__}")
-    key, later = HookKey(**options), list(hooks) if prepend else []
-    hooks[key] = hook
+    handle, later = RemovableHandle(hooks), list(hooks) if prepend else []
+    vars(handle.id).update(options)
+    hooks[handle.id] = hook
     for other in later:
         hooks[other] = hooks.pop(other)
-    return _Handle(hooks, key)
+    return handle
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
