@@ -119,6 +119,7 @@ PLACEHOLDERS = {
     "torch.distributed.device_mesh": "DeviceMesh init_device_mesh",
     "torch.distributed.fsdp": """CPUOffloadPolicy FSDPModule FullyShardedDataParallel
         MixedPrecisionPolicy fully_shard""",
+    "torch.distributed.nn": "all_gather all_reduce",
     "torch.distributed.tensor": "DTensor Partial Replicate Shard distribute_tensor",
     "torch.distributed.tensor._utils": "compute_local_shape_and_global_offset",
     "torch.distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
