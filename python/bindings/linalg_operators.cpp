@@ -25,7 +25,6 @@ nb::any linalg_result(const char* type, const Tensors& parts) {
 }
 
 void define_norms(nb::module_& linalg) {
-  const char* const note = "If `dtype` is given, the input is converted to it first.";
   linalg.def(
       "vector_norm",
       [](const Tensor& x, double p, const Axes& axes, bool keepdim, std::optional<DType> dtype) {
@@ -43,7 +42,7 @@ void define_norms(nb::module_& linalg) {
         return matrix_norm(dtype ? cast(x, *dtype) : x, order, axes, keepdim);
       },
       "A"_a, "ord"_a = "fro", "dim"_a = Ints{-2, -1}, "keepdim"_a = false, nb::kw_only(),
-      "dtype"_a = nb::none(), note);
+      "dtype"_a = nb::none(), "If `dtype` is given, the input is converted to it first.");
 }
 
 void define_solvers(nb::module_& linalg) {
@@ -73,6 +72,9 @@ void define_solvers(nb::module_& linalg) {
   linalg.def(
       "_try_cholesky", [=](const Tensor& a, bool upper) { return as_pair(try_cholesky(a, upper)); },
       "A"_a, "upper"_a, note);
+  linalg.def(
+      "_try_lu", [](const Tensor& a) { return nb::borrow<nb::any>(to_tuple(lu_with_gradient(a))); },
+      "A"_a, "L and U in one matrix, the order of the rows, and each matrix's status.");
 }
 
 void define_spectra(nb::module_& linalg) {

@@ -92,6 +92,19 @@ Tensors differentiate_determinant(const Call& call) {
   return call.record("DetFunction", result, {call.inputs[0], result[0]}, backward);
 }
 
+Tensors differentiate_lu(const Call& call) {
+  const auto backward = [](const Step& step) -> Tensors {
+    const Tensor flipped = transposed(step.saved(0));  // L^T above the diagonal, and U^T
+    const Tensor of_lower = tril(step.grad(), -1);
+    const Tensor middle = tril(matmul(triu(flipped, 1), of_lower), -1) + of_lower +
+                          triu(matmul(triu(step.grad(), 0), tril(flipped, 0)), 0);
+    const Tensor left = solve_triangular(flipped, middle, true, true, /*unitriangular=*/true);
+    return {solve_triangular(flipped, left, false, /*left=*/false, false), {}};
+  };
+  const Tensors packed = call.run();
+  return call.record("LuFunction", packed, packed, backward);
+}
+
 Tensors differentiate_cholesky(const Call& call) {
   const auto backward = [](const Step& step) -> Tensors {
     const Tensor lower = step.saved(0);
@@ -213,6 +226,7 @@ void add_linalg_gradients(Formulas& formulas) {
                    {&kEighOp, differentiate_eigh},
                    {&kFactoredSolveOp, differentiate_factored_solve},
                    {&kLogDeterminantOp, differentiate_log_determinant},
+                   {&kLuOp, differentiate_lu},
                    {&kPinvOp, differentiate_pinv},
                    {&kPowerSumOp, differentiate_power_sum},
                    {&kQrOp, differentiate_qr},

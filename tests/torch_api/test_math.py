@@ -30,12 +30,28 @@ INVERSE = np.linalg.inv(A)
         (lambda a: torch.linalg.cond(a, 1), np.linalg.cond(A, 1)),
         (lambda a: torch.special.entr(a[0] - 4), [0, -math.inf]),
         (lambda a: a[0, 1].mvlgamma(2), math.log(math.pi / 2)),
+        (lambda a: (f := torch.linalg.lu(a.flip(0))).P @ f.L @ f.U, A[::-1]),
+        (lambda a: a.lu_solve(*torch.lu(a.flip(0))), INVERSE @ A[::-1]),
         (lambda _: torch.hamming_window(5), np.hamming(6)[:5]),
         (lambda _: torch.kaiser_window(4, False, 3), np.kaiser(4, 3)),
     ],
 )
 def test_values(call, expected):
     np.testing.assert_allclose(call(torch.tensor(A)).numpy(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("goal", [-math.inf, 0, 3, math.nan])
+def test_nextafter_of_every_float16(goal):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        expected = np.nextafter(x, np.float16(goal))
+    np.testing.assert_array_equal(torch.tensor(x).nextafter(torch.tensor(goal)).numpy(), expected)
+
+
+def test_lu_has_gradients():
+    a = torch.tensor([[1.0, 2, 0], [3, 1, 1], [0, 5, 2]], torch.float64, requires_grad=True)
+    assert torch.gradgradcheck(lambda a: torch.linalg.lu_factor(a).LU, a)
+    assert torch.gradcheck(lambda a: torch.linalg.lu_factor(a).LU, a)
 
 
 def test_a_write_refuses_to_truncate():

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import upslope as up
 from upslope import Tensor, linalg
-from upslope.torch import special
+from upslope.torch import _lu, special
 from upslope.torch._extend import method
+from upslope.torch._types import result_type
 from upslope.torch.linalg import multi_dot
 
 _ALIASES = {
@@ -41,10 +42,34 @@ ldexp log log10 log1p log2 logit nan_to_num neg negative rad2deg reciprocal relu
 sin sinc sinh sqrt square tan tanh trunc xlogy zero"""
 
 __all__ = [
-    "chain_matmul", "cholesky", "cholesky_inverse", "cholesky_solve", "deg2rad", "det", "dist",
-    "float_power", "inverse", "ldexp", "logaddexp2", "logdet", "matrix_exp", "matrix_power",
-    "mvlgamma", "pinverse", "positive", "qr", "rad2deg", "rsub", "slogdet", "svd",
-    "triangular_solve", "vdot",
+    "chain_matmul",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
+    "deg2rad",
+    "det",
+    "dist",
+    "float_power",
+    "inverse",
+    "ldexp",
+    "logaddexp2",
+    "logdet",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
+    "matrix_exp",
+    "matrix_power",
+    "mvlgamma",
+    "nextafter",
+    "pinverse",
+    "positive",
+    "qr",
+    "rad2deg",
+    "rsub",
+    "slogdet",
+    "svd",
+    "triangular_solve",
+    "vdot",
 ]  # fmt: skip
 
 
@@ -109,6 +134,24 @@ def polygamma(input: Tensor, n: int) -> Tensor:
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """`log2(2 ** input + 2 ** other)`, without overflow on the way."""
     return up.logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
+
+
+@_with_write
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    """The floating number next to each element, in the direction of `other`."""
+    dtype = result_type(input, other)
+    if not dtype.is_floating_point:
+        raise up.Error(f"nextafter: needs floats, not {dtype}")
+    start, goal = up.broadcast_tensors(input.detach().to(dtype), other.detach().to(dtype))
+    # A step of just over half a unit in the last place rounds to the neighbour. Near underflow it
+    # may itself be rounded to a tie, and is then doubled.
+    limits = up.finfo(dtype)
+    size = (start.abs() * (limits.eps * (1 + limits.eps) / 2)).clamp_min(limits.tiny * limits.eps)
+    step = size.where(goal > start, -size)
+    moved = up.where(start + step == start, start + 2 * step, start + step)
+    moved = up.where(start.isinf(), start.clamp(limits.min, limits.max), moved)
+    result = moved.where((start != goal) & ~goal.isnan(), goal)
+    return result - (input.detach() - input).nan_to_num() if input.requires_grad else result
 
 
 @method
@@ -183,7 +226,11 @@ class _TriangularSolution(NamedTuple):
 
 @method
 def triangular_solve(
-    input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
 ) -> _TriangularSolution:
     """`linalg.solve_triangular` of A, or of its transpose, and a copy of A."""
     solution = linalg.solve_triangular(
@@ -196,6 +243,21 @@ def triangular_solve(
 def qr(input: Tensor, some: bool = True) -> linalg.QR:
     """`linalg.qr`, which is 'reduced' if `some`, and otherwise 'complete'."""
     return linalg.QR(*linalg.qr(input, "reduced" if some else "complete"))
+
+
+lu_unpack = _lu.lu_unpack
+
+
+@method
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor`, or with `get_infos` `linalg.lu_factor_ex`."""
+    return _lu.lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
+
+
+@method
+def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """`linalg.lu_solve`, with the right-hand sides first."""
+    return _lu.lu_solve(LU_data, LU_pivots, b)
 
 
 class _SVD(NamedTuple):

@@ -10,6 +10,10 @@ from upslope import Tensor as _Tensor
 from upslope import linalg as _linalg
 from upslope._linalg import _try_cholesky, _try_solve
 from upslope.linalg import *  # noqa: F403
+from upslope.torch._lu import lu as lu
+from upslope.torch._lu import lu_factor as lu_factor
+from upslope.torch._lu import lu_factor_ex as lu_factor_ex
+from upslope.torch._lu import lu_solve as lu_solve
 
 matmul = _up.matmul
 

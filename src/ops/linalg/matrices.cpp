@@ -3,6 +3,7 @@
 #include "core/dtype.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
+#include "ops/selection/diagonals.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -40,9 +41,7 @@ Shape with_matrix_shape(const Shape& shape, Dim rows, Dim columns) {
 
 Tensor transposed(const Tensor& x) { return transpose(x, -2, -1); }
 
-Tensor diagonal_of(const Tensor& x) {
-  return slice(flatten(x, -2, -1), -1, {}, {}, x.size(-1) + 1);
-}
+Tensor diagonal_of(const Tensor& x) { return diagonal(x, 0, -2, -1); }
 
 Tensor with_diagonal(const Tensor& values, const Tensor& rest) {
   return where(eye(values.dim(-1), values.dim(-1), DType::boolean), unsqueeze(values, -2), rest);

@@ -22,6 +22,10 @@ Tensor status_of(const Tensor& is_bad) {
   return cast(remainder(good + 1, is_bad.size(-1) + 1), DType::int32);
 }
 
+Tensor singular_status(const LuFactors& factors) {
+  return status_of(eq(diagonal_of(factors.packed), 0));
+}
+
 // Jitted code makes the check too, and throws a plain Error. An export makes none.
 Tensor checked(const char* op, const WithStatus& attempt, const char* message) {
   try {
@@ -90,7 +94,7 @@ WithStatus solve_system(const char* op, const Tensor& a, const Tensor& b, bool l
     return solve_factored(fit(system.a), sides,
                           {fit(factors.packed), fit(factors.order), fit(factors.sign)}, false);
   });
-  return {x, status_of(eq(diagonal_of(factors.packed), 0))};
+  return {x, singular_status(factors)};
 }
 
 Tensors factored_solve_body(TensorSpan inputs, const Attrs& attrs) {
@@ -130,6 +134,11 @@ const Op kLogDeterminantOp{
     .body = [](TensorSpan inputs, const Attrs&) -> Tensors {
       return {sum(log(abs(diagonal_of(inputs[1]))), {-1})};
     },
+};
+const Op kLuOp{
+    .name = "lu",
+    .min_inputs = 2,
+    .body = [](TensorSpan inputs, const Attrs&) { return Tensors{clone(inputs[1])}; },
 };
 const Op kCholeskyOp{
     .name = "cholesky",
@@ -190,6 +199,15 @@ Tensors slogdet(const Tensor& a) {
   const Tensor signs = prod(sign(diagonal_of(packed)), {-1}) * squeeze(parity, {-2, -1});
   const Tensor size = call_or_expand(kLogDeterminantOp, {matrices, packed, order, parity})[0];
   return {like_input(signs, a), like_input(size, a)};
+}
+
+Tensors lu_with_gradient(const Tensor& a) {
+  const Tensor matrices = as_square_matrices("lu", a);
+  fixed_size("lu", a, -1);
+  const LuFactors factors = factor_lu(matrices.detach());
+  const Tensors packed =
+      call_or_expand(kLuOp, {take_rows(matrices, factors.order), factors.packed});
+  return {like_input(packed[0], a), squeeze(factors.order, {-1}), singular_status(factors)};
 }
 
 // The columns of a wide matrix beyond the first square are only projected onto Q.

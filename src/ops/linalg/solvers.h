@@ -47,11 +47,15 @@ Tensors slogdet(const Tensor& a);
 /// With 'r', Q is empty. The gradient needs independent columns, and a Q no wider than A.
 Tensors qr(const Tensor& a, const std::string& mode);
 
+// factor_lu() of square matrices, with a gradient: `packed`, `order` as [..., n], and the status.
+Tensors lu_with_gradient(const Tensor& a);
+
 // The rest is for autograd. None of these operators becomes a graph's node.
 
 extern const Op kTriangularSolveOp;  // A and B; upper, unit
 extern const Op kFactoredSolveOp;    // A, B, and A's LuFactors; transposed
 extern const Op kLogDeterminantOp;   // A, and its LuFactors
+extern const Op kLuOp;               // A with its rows in order, and its packed factors
 extern const Op kCholeskyOp;
 extern const Op kQrOp;  // A, no wider than it is tall; complete
 
