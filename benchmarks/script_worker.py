@@ -53,7 +53,7 @@ def share_weights(torch: Any, folder: Path, writes: bool) -> None:
 
 
 def share_draws(torch: Any) -> None:
-    """Takes the usual random numbers from NumPy."""
+    """Takes the usual random numbers from NumPy, and shuffles no data."""
     rng = np.random.default_rng(0)
 
     def randn(*sizes: Any, **_: Any) -> Any:
@@ -72,9 +72,8 @@ def share_draws(torch: Any) -> None:
     torch.multinomial = lambda probabilities, num_samples: choose(probabilities)[..., None]
     torch.nn.Dropout.forward = dropout
     torch.distributions.Categorical.sample = lambda self: choose(self.probs)
-    torch.utils.data.RandomSampler.__iter__ = lambda self: iter(
-        np.random.default_rng(0).permutation(len(self)).tolist()
-    )
+    loader = torch.utils.data.DataLoader
+    torch.utils.data.DataLoader = lambda *args, **kwargs: loader(*args, **kwargs | {"shuffle": False})
 
 
 def report_losses(torch: Any, count: int) -> None:
