@@ -117,7 +117,10 @@ void bind_dtype(nb::module_& module) {
           "The same type as NumPy's, which lets NumPy take this object as a `dtype`.")
       .def(
           "__eq__",
-          [](const DTypeObject& self, nb::handle other) { return to_dtype(other) == self.dtype; },
+          [](const DTypeObject& self, nb::handle other) {
+            DType dtype{};
+            return try_convert(dtype, [&] { return to_dtype(other); }) && dtype == self.dtype;
+          },
           nb::arg("other").none())
       .def("__hash__", [](const DTypeObject& self) { return static_cast<int>(self.dtype); })
       .def("__reduce__", name_of)

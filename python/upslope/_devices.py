@@ -10,6 +10,8 @@ from upslope._core import Error
 
 __all__ = ["device", "get_default_device", "set_default_device"]
 
+# With those that programs name on other machines.
+_KINDS = "cpu|cuda|opencl|meta|hip|hpu|mps|mtia|npu|xla|xpu"
 _entered = threading.local()
 
 
@@ -53,7 +55,7 @@ class device(str):
 # One object for each name, since jit tells objects apart by identity.
 @functools.cache
 def _named(name: Any) -> device:
-    if not isinstance(name, str) or not re.fullmatch(r"[a-z]+(:[0-9]+)?", name):
+    if not isinstance(name, str) or not re.fullmatch(rf"({_KINDS})(:[0-9]+)?", name):
         raise Error(f"{name!r} is not the name of a device, such as 'cpu' or 'cuda:0'")
     return str.__new__(device, name)
 

@@ -13,6 +13,7 @@ def test_the_older_constructors():
     labels = torch.LongTensor([1, 2])
     assert isinstance(labels, torch.LongTensor)
     assert not isinstance(labels, torch.FloatTensor)
+    assert torch.FloatTensor != torch.float16
     assert (labels.type(), labels.new([3]).dtype) == ("torch.LongTensor", torch.int64)
     assert (
         labels.type(torch.DoubleTensor).dtype
@@ -57,6 +58,12 @@ def test_keywords_that_only_tune_are_taken():
     assert x.copy_(torch.arange(end=2), True).tolist() == [0, 1]
     with pytest.warns(UserWarning, match="reduction='sum'"):
         assert torch.nn.functional.mse_loss(x, x + 2, size_average=False).item() == 8
+
+
+def test_a_factor_may_come_first():
+    x, y = torch.ones(2), torch.tensor([1.0, 2.0])
+    assert x.add(2, y).tolist() == [3, 5]
+    assert x.addcmul_(-1, y, y).tolist() == [0, -3]
 
 
 def test_resizing_keeps_the_first_elements():

@@ -77,6 +77,8 @@ def _adapt(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     kwargs = {key: value for key, value in kwargs.items() if key not in _TUNING}
     if kwargs.keys() != before.keys() or kwargs.get("device") is not before.get("device"):
         return operator(*args, **kwargs)
+    if name.rstrip("_") in ("add", "sub") and len(args) == 3:  # the older x.add_(alpha, y)
+        return operator(args[0], args[2], alpha=args[1], **kwargs)
     if name in ("to", "cuda", "type", "copy_") and args:
         return _convert(operator, args, kwargs)
     return NotImplemented

@@ -1,5 +1,6 @@
 """What PyTorch's `Tensor` has and Upslope's leaves out, apart from operators."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -177,6 +178,8 @@ class _Storage(NamedTuple):
     def nbytes(self) -> int:
         return self.bytes
 
+    __sizeof__ = nbytes
+
     def size(self) -> int:
         return self.bytes // self.item_size
 
@@ -291,6 +294,13 @@ class _TypeAdditions:
     is_signed = property(lambda self: not self.name.startswith(("uint", "bool")))
 
 
+def _with_factor_first(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """The older `addcdiv(x, value, a, b)`, where Upslope's own takes the value last."""
+    if len(args) == 4:
+        return operator(args[0], *args[2:], args[1], **kwargs)
+    return operator(*args, **kwargs)
+
+
 def present_as_torch() -> None:
     """Follows PyTorch where Upslope's released behaviour differs, once it has PyTorch's name."""
     construct = _Additions.__init__
@@ -309,3 +319,5 @@ def present_as_torch() -> None:
     setattr(Size, "__repr__", lambda self: f"torch.Size({list(self)})")  # noqa: B010
     Tensor.__module__ = "torch"  # by which libraries such as opt_einsum choose their functions
     Tensor._unpack_nested_lists(True)
+    for name in ("addcdiv", "addcdiv_"):
+        up.ops.register_function(name, functools.partial(_with_factor_first, getattr(Tensor, name)))
