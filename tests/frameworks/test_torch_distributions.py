@@ -14,6 +14,8 @@ DISTRIBUTIONS = [
     *(f"D.{name}(a)" for name in ("Exponential", "Poisson", "Dirichlet", "Chi2", "HalfNormal", "HalfCauchy")),
     *(f"D.{name}{given})" for name in ("Bernoulli(", "Geometric(", "Binomial(6, ", "NegativeBinomial(b, ", "Categorical(", "OneHotCategorical(", "Multinomial(4, ", "RelaxedBernoulli(b[0, 0], ", "RelaxedOneHotCategorical(b[0, 0], ") for given in ("a / 4", "logits=a")),
     "D.Uniform(-a, b)",
+    "D.Pareto(a, b + 2)",
+    "D.Weibull(a, b + 1)",
     "D.StudentT(2 * a, b, 1.5)",
     *(f"D.MultivariateNormal(a, {given})" for given in ("m", "precision_matrix=m * b[:, :1, None]", "scale_tril=m.tril()")),
     "D.Independent(D.Normal(a, b), 2)",
@@ -31,6 +33,7 @@ FACTS = [
 ]  # fmt: skip
 LACKED = {
     "Gamma d.cdf(x)",
+    "Pareto D.kl_divergence(d, other)",
     "Chi2 d.cdf(x)",
     "Geometric D.kl_divergence(d, other)",
     "HalfNormal D.kl_divergence(d, other)",

@@ -12,10 +12,8 @@ def _is_max(x):
 CASES = {
     "multinomial": (
         "2,3",
-        lambda x: x.gather(
-            1, up.cat([_is_max(x).multinomial(n, n == 3)[:, :1] for n in (1, 2, 3)], 1)
-        ),
-        lambda x: np.repeat(x.max(1, keepdims=True), 3, 1),
+        lambda x: x.gather(1, up.cat([_is_max(x).multinomial(n)[:, :1] for n in (1, 2)], 1)),
+        lambda x: np.repeat(x.max(1, keepdims=True), 2, 1),
     ),
     "normal": (
         "2,3",

@@ -29,7 +29,14 @@ def test_rarer_fills():
 
 @pytest.mark.parametrize(
     "distribution",
-    [D.Chi2(3.0), D.HalfNormal(2.0), D.Geometric(0.3), D.NegativeBinomial(2.5, 0.6)],
+    [
+        D.Chi2(3.0),
+        D.HalfNormal(2.0),
+        D.Geometric(0.3),
+        D.Pareto(4.0, 12.0),
+        D.Weibull(2.0, 1.5),
+        D.NegativeBinomial(2.5, 0.6),
+    ],
     ids=lambda each: type(each).__name__,
 )
 def test_moments_and_densities(distribution):
@@ -37,6 +44,7 @@ def test_moments_and_densities(distribution):
     draws = distribution.sample((COUNT,))
     step = 1 if distribution.support.is_discrete else 0.01
     x = torch.arange(0, 80, step)
+    x = x[distribution.support.check(x)]
     masses = distribution.log_prob(x).exp() * step
     expected = pytest.approx([distribution.mean.item(), distribution.variance.item()], rel=0.05)
     assert [draws.mean().item(), draws.var().item()] == expected

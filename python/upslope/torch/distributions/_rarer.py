@@ -8,6 +8,7 @@ from upslope import Tensor
 from upslope.distributions import (
     Cauchy,
     Distribution,
+    Exponential,
     Gamma,
     Normal,
     OneHotCategorical,
@@ -18,9 +19,11 @@ from upslope.distributions import (
 from upslope.distributions._base import Shape, _Expandable
 from upslope.distributions._discrete import _Classes, _Trials
 from upslope.distributions._gamma import standard_gamma
-from upslope.distributions.transforms import ExpTransform
+from upslope.distributions._location_scale import EULER_GAMMA
+from upslope.distributions.transforms import AffineTransform, ExpTransform
 from upslope.distributions.utils import broadcast_all, open_uniform
 from upslope.nn.functional import logsigmoid
+from upslope.torch.distributions.transforms import PowerTransform
 
 __all__ = [
     "Chi2",
@@ -31,8 +34,10 @@ __all__ = [
     "LogitRelaxedBernoulli",
     "NegativeBinomial",
     "OneHotCategoricalStraightThrough",
+    "Pareto",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
+    "Weibull",
 ]
 
 
@@ -100,6 +105,49 @@ class HalfCauchy(_Half):
 
     _family = Cauchy
     mean = variance = property(lambda self: self.scale * math.inf)
+
+
+class Pareto(TransformedDistribution):
+    """The power law that exceeds x with the probability `(scale / x) ** alpha`."""
+
+    arg_constraints = {"scale": constraints.positive, "alpha": constraints.positive}
+    support = property(lambda self: constraints.greater_than_eq(self.scale))
+    mean = property(lambda self: self.scale * self.alpha / (self.alpha - 1).relu())
+    mode = property(lambda self: self.scale)
+    variance = property(lambda self: self.mean.square() / (self.alpha * (self.alpha - 2).relu()))
+
+    def __init__(self, scale: Any, alpha: Any, validate_args: bool | None = None) -> None:
+        self.scale, self.alpha = broadcast_all(scale, alpha)
+        transforms = ExpTransform(), AffineTransform(0, self.scale)
+        super().__init__(Exponential(self.alpha, validate_args=False), transforms, validate_args)
+
+    def entropy(self) -> Tensor:
+        return (self.scale / self.alpha).log() + 1 / self.alpha + 1
+
+
+class Weibull(TransformedDistribution):
+    """The lifetime that exceeds x with the probability `exp(-((x / scale) ** concentration))`."""
+
+    arg_constraints = {"scale": constraints.positive, "concentration": constraints.positive}
+    support = constraints.positive
+    mean = property(lambda self: self._moment(1))
+    mode = property(
+        lambda self: self.scale * (1 - 1 / self.concentration).relu() ** (1 / self.concentration)
+    )
+    variance = property(lambda self: self._moment(2) - self.mean.square())
+
+    def __init__(self, scale: Any, concentration: Any, validate_args: bool | None = None) -> None:
+        self.scale, self.concentration = broadcast_all(scale, concentration)
+        transforms = PowerTransform(1 / self.concentration), AffineTransform(0, self.scale)
+        super().__init__(Exponential(up.ones_like(self.scale)), transforms, validate_args)
+
+    def entropy(self) -> Tensor:
+        return (
+            EULER_GAMMA * (1 - 1 / self.concentration) + (self.scale / self.concentration).log() + 1
+        )
+
+    def _moment(self, order: int) -> Tensor:
+        return self.scale**order * (1 + order / self.concentration).lgamma().exp()
 
 
 class Geometric(_Trials):
