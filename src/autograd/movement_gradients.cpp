@@ -111,8 +111,9 @@ Tensors differentiate_gather(const Call& call) {
 // A mask of the scattered values that were not overwritten. Of several values with the same index
 // only the last survives, so only it has a gradient.
 Tensor is_last_write(const Shape& whole, const Tensors& indices, const Shape& values) {
+  Device* const gpu = find_gpu(indices);
   const Tensor positions =
-      mirror_on(device_of(indices[0]), reshape(arange(product(values)), values));
+      mirror_on(gpu != nullptr ? *gpu : cpu_device(), reshape(arange(product(values)), values));
   return eq(gather_slices(scatter_slices(repeated(0, whole, DType::int64), indices, positions,
                                          Combine::replace),
                           indices),
