@@ -124,6 +124,7 @@ PLACEHOLDERS = {
     "torch.distributed.tensor._utils": "compute_local_shape_and_global_offset",
     "torch.distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
     "torch.export": "Dim ExportedProgram export",
+    "torch.fft": "fft fft2 fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 rfft rfft2",
     "torch.fx": "Graph GraphModule Node Proxy Tracer symbolic_trace",
     "torch.fx.graph_module": "_CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
     "torch.fx.node": "Node Target",
