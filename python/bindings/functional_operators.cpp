@@ -1,6 +1,7 @@
 // The activations and losses that are only in nn.functional.
 #include "autograd/writes.h"
 #include "bindings/operators.h"
+#include "bindings/truthy.h"
 #include "ops/distributions.h"
 #include "ops/elementwise/activations.h"
 #include "ops/layers/ctc_loss.h"
@@ -12,11 +13,6 @@
 
 namespace upslope::python {
 
-// A bool argument that takes any object by its truth, as a Python function's does.
-struct Truthy {
-  bool is_true = false;
-};
-
 // A tensor argument that also takes whatever as_tensor() does, such as a list. It serves for lists
 // of lengths, and for the input of three losses, where a release accepted a list.
 struct TensorLike : Tensor {};
@@ -24,18 +20,6 @@ struct TensorLike : Tensor {};
 }  // namespace upslope::python
 
 namespace nanobind::detail {
-
-template <>
-struct type_caster<upslope::python::Truthy> {
-  NB_TYPE_CASTER(upslope::python::Truthy, const_name("bool"))
-
-  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
-    const int truth = PyObject_IsTrue(source.ptr());
-    if (truth < 0) PyErr_Clear();
-    value.is_true = truth > 0;
-    return truth >= 0;
-  }
-};
 
 template <>
 struct type_caster<upslope::python::TensorLike> {

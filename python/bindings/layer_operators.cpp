@@ -1,6 +1,7 @@
 // The layers of nn.functional other than activations, losses, convolutions and pools.
 #include "autograd/writes.h"
 #include "bindings/operators.h"
+#include "bindings/truthy.h"
 #include "ops/conv/layers.h"
 #include "ops/conv/sampling.h"
 #include "ops/gemm/dot_product_attention.h"
@@ -154,13 +155,13 @@ void define_layers(Scopes& scopes) {
       "input"_a, "weight"_a, "bias"_a = nb::none());
   scope.def(
       "dropout",
-      [](const Tensor& x, double p, bool training, bool inplace) {
+      [](const Tensor& x, double p, bool training, Truthy inplace) {
         Tensor result = dropout(x, training ? p : 0);
-        if (!inplace || result.shared_impl() == x.shared_impl()) return result;
+        if (!inplace.is_true || result.shared_impl() == x.shared_impl()) return result;
         copy_(x, result);
         return x;
       },
-      "input"_a, "p"_a = 0.5, "training"_a = true, "inplace"_a = false,
+      "input"_a, "p"_a = 0.5, "training"_a = true, "inplace"_a.none() = false,
       "Zeroes each element with the probability `p`, and scales the rest by `1 / (1 - p)`.\n\n"
       "Outside `training`, the input is returned as it is. With `inplace`, the result is written "
       "into the input.");

@@ -3,6 +3,7 @@
 
 #include "bindings/memory_order.h"
 #include "bindings/operators.h"
+#include "bindings/truthy.h"
 #include "ops/conv/layers.h"
 #include "ops/conv/resize.h"
 #include "ops/layers/pixel_shuffle.h"
@@ -55,9 +56,9 @@ constexpr const char* kIndicesNote =
     "channel, row by row.";
 
 // A tensor or a pair of them. The stubs call it Any, since a union would need a cast at each use.
-nb::any pooled(const Tensor& maxima, bool return_indices, FunctionRef<Tensor()> indices) {
-  return nb::borrow<nb::any>(return_indices ? nb::object(nb::make_tuple(maxima, indices()))
-                                            : wrap(maxima));
+nb::any pooled(const Tensor& maxima, Truthy return_indices, FunctionRef<Tensor()> indices) {
+  return nb::borrow<nb::any>(return_indices.is_true ? nb::object(nb::make_tuple(maxima, indices()))
+                                                    : wrap(maxima));
 }
 
 void define_max_pool(nb::module_& scope, const char* name, int64_t axes,
@@ -65,7 +66,7 @@ void define_max_pool(nb::module_& scope, const char* name, int64_t axes,
   scope.def(
       name,
       [=](const Tensor& x, const Ints& size, const Axes& stride, const Ints& padding,
-          const Ints& dilation, bool ceil_mode, bool return_indices) {
+          const Ints& dilation, bool ceil_mode, Truthy return_indices) {
         const MaxPoolOptions options{.stride = stride.value_or(Ints{}),
                                      .padding = padding,
                                      .dilation = dilation,
@@ -133,7 +134,7 @@ void define_adaptive_max_pool(nb::module_& scope, const char* name, int64_t axes
                               decltype(&adaptive_max_pool1d) pool) {
   scope.def(
       name,
-      [=](const Tensor& x, const OutputSize& wanted, bool return_indices) {
+      [=](const Tensor& x, const OutputSize& wanted, Truthy return_indices) {
         const Shape sizes = output_sizes(name, axes, x, wanted);
         return pooled(as_window_result(pool(x, sizes)), return_indices,
                       [&] { return adaptive_max_pool_indices(axes, x, sizes); });

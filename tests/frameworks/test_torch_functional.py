@@ -49,6 +49,7 @@ CALLS = {
     "F.ctc_loss(a.log_softmax(-1), t([0, 1, 1, 2]), [5, 6], [3, 1], 3)": "6,2,4",
     "nn.CTCLoss(reduction='none')(a.log_softmax(-1), t([1, 2]), t(5), t(2))": "6,4",
     "F.scaled_dot_product_attention(a, b, c, is_causal=True, enable_gqa=True)": "2,6,3,4 2,2,3,4 2,2,3,5",
+    "F.linear(a, b), F.linear(a[0], b), F.dropout(a, 0.5, False, 0)": "3,4 4",
     "F.softplus(a, 2, 1), F.softplus(a * 20)": "9",
     "F.gumbel_softmax(a * 1e6, hard=True)": "3,4",
     "F.pdist(a), F.pdist(a, 1), F.pdist(a[:1])": "4,3",

@@ -97,6 +97,56 @@ def test_padding_layers():
     assert nn.ConstantPad2d((0, -2, 1, 0), 7)(x).tolist() == [[7], [1]]
 
 
+def test_a_linear_weight_may_be_a_vector():
+    assert F.linear(up.eye(2), up.tensor([3.0, 4]), up.tensor(1.0)).tolist() == [4, 5]
+
+
+def ragged_losses(x, labels, lengths):
+    starts = lengths.cumsum(0) - lengths
+    bags = F.embedding_bag(labels, x[:, 0], starts, mode="max")
+    frames = lengths + 2
+    return F.ctc_loss(x, labels, frames, lengths, reduction="none") + bags.sum(1)
+
+
+def test_lengths_and_offsets_are_data_to_jit_and_export(tmp_path):
+    x, labels = up.randn(5, 2, 3), up.tensor([1, 2, 2, 1])
+    up.export(ragged_losses, (x, labels, up.tensor([2, 2])), tmp_path / "m.om")
+    model, fast = up.Model(tmp_path / "m.om"), up.jit(ragged_losses)
+    for lengths in map(up.tensor, ([2, 2], [1, 3], [3, 1])):
+        feed = {"x": x.numpy(), "labels": labels.numpy(), "lengths": lengths.numpy()}
+        for actual in (model.run(feed)[0], fast(x, labels, lengths).numpy()):
+            np.testing.assert_allclose(actual, ragged_losses(x, labels, lengths).numpy(), atol=1e-5)
+
+
+def test_jit_updates_the_state_of_layers():
+    def trained(wrap):
+        up.manual_seed(0)
+        net = nn.Sequential(
+            nn.Embedding(6, 4, max_norm=1), nn.InstanceNorm1d(2, track_running_stats=True)
+        )
+        step = wrap(net)
+        for rows in ([[0, 1]], [[2, 1]], [[4, 4]]):
+            step(up.tensor(rows)).square().sum().backward()
+        return up.cat([value.flatten() for value in net.state_dict().values()]).numpy()
+
+    np.testing.assert_allclose(trained(up.jit), trained(lambda net: net), atol=1e-6)
+
+
+def test_images_of_any_size_are_exported(tmp_path):
+    def rearranged(x):
+        y = F.fold(F.unfold(F.pixel_shuffle(x, 2), 2), (2 * x.shape[2], 2 * x.shape[3]), 2)
+        y = F.max_unpool2d(*F.max_pool2d(y, 2, return_indices=True), 2)
+        theta = x.flatten(1)[:, :6].reshape(-1, 2, 3)
+        y = F.instance_norm(F.grid_sample(y, F.affine_grid(theta, y.shape)))
+        return F.interpolate(y, 3, mode="bicubic", antialias=True)
+
+    up.manual_seed(0)
+    up.export(rearranged, up.rand(2, 4, 3, 5), tmp_path / "m.om", dynamic_axes={"x": [0, 2, 3]})
+    x = up.rand(3, 4, 6, 4)
+    (actual,) = up.Model(tmp_path / "m.om").run({"x": x.numpy()})
+    np.testing.assert_allclose(actual, rearranged(x).numpy(), atol=1e-4)
+
+
 def test_empty_batches():
     x = up.ones(0, 4, 2, 2)
     assert F.fold(F.unfold(x, 2), 2, 2).shape == F.instance_norm(x).shape == x.shape

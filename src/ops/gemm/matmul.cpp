@@ -136,6 +136,7 @@ static const OpRegistration kRegistration{&kMatmulOp, &kFusedMatmulOp, &kExactMa
 Tensor pack_matmul_weights(const Tensor& weights) { return pack_panels(unsqueeze(weights, 0)); }
 
 Tensor linear(const Tensor& x, const Tensor& weights, const Tensor& bias) {
+  if (weights.rank() == 1) return squeeze(linear(x, unsqueeze(weights, 0), bias), {-1});
   if (x.rank() == 0 || weights.rank() != 2 || surely_differ(x.dim(-1), weights.dim(1))) {
     fail("linear: the input is {}, but weights of {} need a last axis of {}", x.shape(),
          weights.shape(), weights.rank() == 0 ? 0 : weights.dim(-1));
