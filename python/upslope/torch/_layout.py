@@ -71,6 +71,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
             ignored,
         ),
     },
+    "torch._C._functorch": {"is_functorch_wrapped_tensor": never},
     "torch._dynamo": _all("graph_break mark_dynamic mark_static mark_static_address", ignored),
     "torch._dynamo.config": _all("cache_size_limit recompile_limit", 64),
     "torch._dynamo.utils": {"is_compile_supported": never},
