@@ -37,7 +37,7 @@ SCHEDULES = [
     "OneCycleLR(o, <1.0|[1.0, 2.0]>, <12|None>, 3, 5, 0.3, <'cos'|'linear'>, <False|True>, three_phase=<False|True>)",
     "ReduceLROnPlateau(o, <'min'|'max'>, 0.5, <0|1>, 0.1, <'rel'|'abs'>, <0|2>, <0|[0.2, 0.01]>)",
     "ChainedScheduler([ConstantLR(o, 0.5, 3), ExponentialLR(o, 0.9), StepLR(o, 4)])",
-    "SequentialLR(o, [<ConstantLR(o)|ChainedScheduler([ConstantLR(o), ExponentialLR(o, 0.9)])>, <ExponentialLR(o, 0.9)|MultiStepLR(o, [2])|PolynomialLR(o)|CosineAnnealingWarmRestarts(o, 3, 2)>], [4])",
+    "SequentialLR(o, [ConstantLR(o), <ExponentialLR(o, 0.9)|MultiStepLR(o, [2])|PolynomialLR(o)|CosineAnnealingWarmRestarts(o, 3, 2)>], [4])",
     "T.optim.swa_utils.SWALR(o, 0.05, <0|1|5>, <'cos'|'linear'>)",
 ]
 TRANSFORMS = [

@@ -226,6 +226,12 @@ def test_last_epoch_with_a_rate_set_by_hand():
             [3, 6, 9, 5, 1],
         ),
         (lambda o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 2), s.StepLR(o, 1, 3)]), [0.5, 1.5, 9]),
+        (
+            lambda o: s.SequentialLR(
+                o, [s.ChainedScheduler([s.ExponentialLR(o, gamma)]) for gamma in (2, 3)], [2]
+            ),
+            [1, 2, 1, 3],
+        ),
     ],
 )
 def test_rates(make, rates):
