@@ -22,6 +22,12 @@ Tensor probe_for(const Node::Output& output) {
       to_device(cast(reshape(values, output.shape), output.dtype), *output.device));
 }
 
+// For the result of a linear map of variables. Only zeros can rightly have no history.
+bool is_unrecorded(const Tensor& result) {
+  return result.defined() && !result.requires_grad() && jit_tracer() == nullptr &&
+         any(result).item() != 0;
+}
+
 // The adjoint test: if backward is the linear map that its record says, <J^T u, v> = <u, J v>.
 class AdjointTest {
  public:
@@ -111,10 +117,14 @@ Tensors FunctionNode::linearize(const Step& step) {
 
 // Here step.grads are the inputs' tangents, and step.needs says which outputs' are wanted.
 Tensors FunctionNode::jvp(const Step& step) {
-  for (Tensor& tangent : step.grads) tangent = make_exclusive(std::move(tangent));
-  std::vector<Edge> guarded_edges;
-  for (const Tensor& tangent : step.grads) {
-    if (tangent.defined()) guarded_edges.push_back(history_of(tangent));
+  const bool is_recorded = is_grad_enabled();
+  std::vector<Edge> sources;
+  for (Tensor& tangent : step.grads) {
+    if (is_recorded && tangent.defined()) {
+      tangent = make_variable(tangent);  // so that every recorded result has a history
+      sources.push_back(history_of(tangent));
+    }
+    tangent = make_exclusive(std::move(tangent));
   }
   Tensors tangents = run_jvp(step);
   for (size_t i = 0; i < tangents.size(); ++i) {
@@ -125,7 +135,13 @@ Tensors FunctionNode::jvp(const Step& step) {
     }
     tangents[i] = make_exclusive(std::move(tangents[i]));
   }
-  if (is_grad_enabled()) guard_second_derivative(tangents, std::move(guarded_edges), "jvp");
+  if (is_recorded && std::ranges::any_of(tangents, is_unrecorded)) {
+    sources.insert(sources.end(), inputs.begin(), inputs.end());
+    forbid_differentiation(tangents, sources,
+                           name() + ": its jvp is not recorded, so it has no second derivative");
+  } else if (is_recorded) {
+    guard_second_derivative(tangents, std::move(sources), "jvp");
+  }
   return tangents;
 }
 
@@ -159,7 +175,7 @@ Tensors FunctionNode::run_jvp(const Step& step) {
       roots.push_back(gradients[i]);
       options.grad_outputs.push_back(expand(step.grads[i], gradients[i].shape()));
       test.add_input(gradients[i], options.grad_outputs.back());
-    } else if (any(gradients[i]).item() != 0) {
+    } else if (is_unrecorded(gradients[i])) {
       refuse("its backward is not recorded, as when it uses NumPy, detach or no_grad");
     }
   }

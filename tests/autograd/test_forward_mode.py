@@ -217,6 +217,30 @@ def test_a_derivative_through_an_unrecorded_value_is_refused():
             tangent.backward()
 
 
+def test_a_derivative_of_an_unrecorded_jvp_is_refused():
+    x = point(2.0)
+    tangent = jvp(lambda x: function(cube, slope, in_numpy)(x) + x**2, x, create_graph=True)[1]
+    assert tangent.item() == 16
+    with pytest.raises(up.Error, match="its jvp is not recorded"):
+        tangent.backward()
+
+
+def test_a_function_that_writes_in_place():
+    class Double(up.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            return x.mul_(2)
+
+        jvp = staticmethod(lambda ctx, tangent: tangent.mul_(2))
+
+    def f(x):
+        Double.apply(x[1:])
+        return x * x
+
+    assert jvp(f, up.ones(2), up.ones(2))[1].tolist() == [2, 8]
+
+
 def test_jit_compiles_a_jvp():
     def f(x, v):
         return jvp(lambda x: FUNCTIONS["both methods"](x.sin()).softmax(0), x, v)[1]

@@ -97,6 +97,14 @@ def test_forward_mode_refuses_what_is_not_recorded():
     assert_close(functional.jvp(partly, x, x)[1], x)
 
 
+def test_a_checkpoint_is_recomputed_under_its_autocast():
+    x = torch.ones(2, 2, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        y = up.checkpoint(lambda x: (x @ x).exp(), x / 4)
+    y.sum().backward()
+    assert_close(x.grad, torch.full((2, 2), 0.283), rtol=0.01, atol=0)
+
+
 def test_keywords_of_grad_and_gradcheck():
     x = torch.tensor([1.0, 2.0], requires_grad=True)
     (rows,) = torch.autograd.grad(x**2, x, torch.eye(2), only_inputs=True, is_grads_batched=True)
