@@ -395,20 +395,19 @@ class _Walk:
     def _visit_optimizer(self, optimizer: Optimizer, path: str) -> None:
         """A built-in step reads its rate, its momenta and its step counts anew on each call."""
 
+        counters = optimizer._counters  # only the built-in optimisers have any
+
         def look_through() -> None:
-            live = (
-                set()
-                if self.reads_rate
-                else {"lr"} | {"betas", "momentum"} - (self._strings | self._listed)
-            )
-            skipped: Iterable[str] = live | {"initial_lr"}
+            skipped = {"initial_lr"}
+            if counters and not self.reads_rate:
+                skipped |= {"lr"} | ({"betas", "momentum"} - self._strings - self._listed)
             for index, group in enumerate(optimizer.param_groups):
                 self._watch(Kind.ITEM, optimizer.param_groups, index, group, f"{path}.param_groups")
                 self._watch_entries(group, f"{path}.param_groups[{index}]", skipped)
                 if "momentum" in group:  # without one, the step has another form
                     name = f"{path}.param_groups[{index}]['momentum']"
                     self._watch(Kind.RESULT, group, _has_momentum, _has_momentum(group), name)
-            skipped = () if "state" in self._attributes else optimizer._counters
+            skipped = set(() if "state" in self._attributes else counters)
             for index, state in enumerate(optimizer.state.values()):
                 if isinstance(state, dict):
                     self._watch_entries(state, f"{path}.state[key {index}]", skipped)

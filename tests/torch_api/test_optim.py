@@ -3,11 +3,13 @@
 import copy
 import inspect
 import pickle
+import re
 
 import pytest
 
 import upslope as up
 import upslope.torch as torch
+from upslope.torch import _foreach
 from upslope.torch.optim import swa_utils
 from upslope.torch.optim.optimizer import required
 from upslope.torch.testing import assert_close, make_tensor
@@ -72,6 +74,30 @@ def test_averaged_models():
     assert (mean.module.running_mean.item(), mean.module.momentum) == (2, 0.1)
 
 
+def test_a_wrapper_loads_its_inner_optimizers_groups():
+    inner = torch.optim.SGD([parameter()], 0.5)
+    wrapper = torch.optim.Optimizer([parameter()], {})
+    wrapper.defaults["own"] = 1
+    wrapper.load_state_dict(inner.state_dict())
+    assert wrapper.param_groups[0]["lr"] == 0.5
+
+
+@pytest.mark.parametrize("name", [name for name in _foreach.__all__ if name.endswith("_")])
+def test_foreach_in_place(name):
+    pure = getattr(torch, name[9:-1], None) or {"copy": lambda x, y: y}.get(
+        name[9:-1], lambda x: 0 * x
+    )
+    x, others = torch.tensor([0.25, 0.75, 0.5]), [torch.tensor([0.5, 0.5, torch.nan])]
+    others *= (
+        2
+        if re.search("addc|lerp", name)
+        else bool(re.search("add|sub|mul|div|pow|max|min|copy", name))
+    )
+    expected = pure(x, *others)
+    getattr(torch, name)([x], *([other] for other in others))
+    assert_close(x, expected, equal_nan=True)
+
+
 def test_foreach():
     tensors = [torch.ones(2), torch.full((1,), 2.0)]
     torch._foreach_mul_(tensors, [2, 3])
@@ -81,6 +107,12 @@ def test_foreach():
     assert torch._foreach_pow(2, tensors)[0].tolist() == [16, 16]
     with pytest.raises(up.Error, match="one length"):
         torch._foreach_add(tensors, tensors[:1])
+    lists = [[tensors[0], tensors[1].half(), tensors[1]], []]
+    groups = torch.optim.Optimizer._group_tensors_by_device_and_dtype(lists, with_indices=True)
+    assert [(len(a), b, places) for (a, b), places in groups.values()] == [
+        (2, [], [0, 2]),
+        (1, [], [1]),
+    ]
 
 
 @pytest.mark.parametrize(

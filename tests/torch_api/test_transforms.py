@@ -88,6 +88,16 @@ def test_duals():
         assert_close(forward_ad.unpack_dual(weight * forward_ad.make_dual(x, x)), (3 * x, 3 * x))
 
 
+def test_a_function_in_the_style_of_the_transforms():
+    class Square(torch.autograd.Function):
+        generate_vmap_rule = True
+        forward = staticmethod(lambda x: x * x)
+        setup_context = staticmethod(lambda ctx, inputs, output: ctx.save_for_forward(*inputs))
+        jvp = staticmethod(lambda ctx, tangent: 2 * ctx.saved_for_forward[0] * tangent)
+
+    assert func.vmap(func.jacfwd(Square.apply))(torch.arange(3.0)).tolist() == [0, 2, 4]
+
+
 def test_forward_mode_refuses_what_is_not_recorded():
     x, partly = torch.ones(2), lambda x: x + torch.no_grad()(torch.sin)(x)
     with pytest.raises(up.Error, match="no_grad"):

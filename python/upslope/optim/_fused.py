@@ -19,6 +19,7 @@ class _Fused(Optimizer):
     """A subclass names its update in src/ops/optimizers.h, and gives its options and its state."""
 
     _make_update: ClassVar[Callable[..., _core._Update]]
+    _counters: tuple[str, ...] = ("step",)
 
     def _update_options(self, group: Group, counts: Counts) -> dict[str, Any]:
         """Those beyond the rate, the weight decay and `maximize`, for one step."""

@@ -34,8 +34,8 @@ class Optimizer:
 
     # The parts of a parameter's state that are float32 even if the parameter has 16 bits.
     _float32_state: tuple[str, ...] = ()
-    # The numbers in a parameter's state that each step changes, also in jitted code.
-    _counters: tuple[str, ...] = ("step",)
+    # The numbers in a parameter's state that a fused step advances, also in jitted code.
+    _counters: tuple[str, ...] = ()
 
     def __init__(self, params: Parameters, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -151,7 +151,7 @@ class Optimizer:
         ]
         self.__setstate__({"state": state, "param_groups": loaded})
         loaded, self.param_groups = self.param_groups, groups
-        if missing := set(self.defaults) - set(loaded[0]):
+        if missing := (self.defaults.keys() & groups[0].keys()) - loaded[0].keys():
             self.state = old_state
             raise Error(f"the state is another optimiser's: it has no {', '.join(sorted(missing))}")
         for group, options in zip(groups, loaded, strict=True):

@@ -13,8 +13,12 @@ _NAMES += ["clone", "copy_", "max", "mm", "norm", "zero_"]
 
 __all__ = [f"_foreach_{name}" for name in _NAMES]
 
+_METHODS = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}
+
 
 def _for_each(name: str) -> Callable[..., Sequence[Tensor]]:
+    method = _METHODS.get(name, name)
+
     def apply(*args: Any, **kwargs: Any) -> Sequence[Tensor]:
         lengths = {len(each) for each in args if isinstance(each, list | tuple)}
         if len(lengths) != 1:
@@ -35,7 +39,7 @@ def _for_each(name: str) -> Callable[..., Sequence[Tensor]]:
                 first = first.to(dtype)
             is_number = not isinstance(first, Tensor)  # as the base of a power may be
             results.append(
-                first ** rest[0] if is_number else getattr(first, name)(*rest, **options)
+                first ** rest[0] if is_number else getattr(first, method)(*rest, **options)
             )
         return tuple(results)
 

@@ -52,6 +52,11 @@ class _Function:
     generate_vmap_rule = False  # vmap is a loop, so no Function needs a rule
 
 
+@extends(FunctionCtx)
+class _FunctionCtx:
+    saved_for_forward = property(lambda ctx: ctx.saved_tensors, doc="For `jvp`: `saved_tensors`.")
+
+
 class InplaceFunction(Function):
     """An older base of Functions, which adds nothing."""
 

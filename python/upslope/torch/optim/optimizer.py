@@ -1,15 +1,15 @@
 """`torch.optim.optimizer`: hooks, and what optimisers from other packages use of their base."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from upslope._core import Tensor
 from upslope._dispatch import Registration
 from upslope._modes import set_grad_enabled
 from upslope.optim._optimizer import Optimizer, required
 from upslope.optim._optimizer import Parameters as ParamsT
 from upslope.torch._extend import extends
+from upslope.torch.utils._foreach_utils import _group_tensors_by_device_and_dtype
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
 
@@ -92,23 +92,14 @@ class _Optimizer:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_hooks"}
 
+    def _patch_step_function(self) -> None:
+        """Registering a hook does that here."""
+
     def _accelerator_graph_capture_health_check(self) -> None:
         """Upslope captures no CUDA graphs, so there is nothing to check."""
 
     _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check
-
-    @staticmethod
-    def _group_tensors_by_device_and_dtype(
-        lists: Sequence[Sequence[Tensor]], with_indices: bool = False
-    ) -> dict[Any, tuple[list[list[Tensor]], list[int]]]:
-        """Splits parallel lists by the first one's tensors. An empty list stays empty."""
-        places: dict[Any, list[int]] = {}
-        for index, tensor in enumerate(lists[0]):
-            places.setdefault((tensor.device, tensor.dtype), []).append(index)
-        return {
-            key: ([[each[i] for i in indices if each] for each in lists], indices * with_indices)
-            for key, indices in places.items()
-        }
+    _group_tensors_by_device_and_dtype = staticmethod(_group_tensors_by_device_and_dtype)
 
 
 def _use_grad_for_differentiable(step: Hook) -> Hook:
