@@ -4,7 +4,7 @@ import pytest
 
 import upslope.torch as torch
 from upslope.torch import distributions as D
-from upslope.torch.utils.data import StackDataset
+from upslope.torch.utils.data import DataLoader, StackDataset
 
 COUNT = 40_000
 
@@ -60,6 +60,16 @@ def test_relaxed_draws_round_to_the_discrete_ones():
     density = 0.5 * 0.21 / 0.16**1.5 / (0.3 / 0.2**0.5 + 0.7 / 0.8**0.5) ** 2
     assert single.log_prob(torch.tensor(0.2)) == pytest.approx(math.log(density), abs=1e-5)
     assert paired.log_prob(torch.tensor([0.2, 0.8])) == pytest.approx(math.log(density), abs=1e-5)
+
+
+def test_a_loader_has_no_state_and_reads_its_sampler_as_it_goes():
+    keys = [0, 1]
+    loader = DataLoader(range(9), sampler=keys)
+    batches = iter(loader)
+    assert next(batches) == 0
+    keys[1] = 7
+    assert list(batches) == [7]
+    assert not hasattr(loader, "state_dict")
 
 
 def test_stacked_datasets():

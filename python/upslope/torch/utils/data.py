@@ -1,6 +1,6 @@
 """`torch.utils.data`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from upslope import Error
 from upslope.utils import data as _data
@@ -8,6 +8,18 @@ from upslope.utils.data import *  # noqa: F403
 from upslope.utils.data._workers import WorkerInfo as WorkerInfo
 
 __all__ = [*_data.__all__, "StackDataset"]
+
+_T_co = TypeVar("_T_co", covariant=True)
+
+
+class DataLoader(_data.DataLoader[_T_co]):  # type: ignore[no-redef]
+    """Upslope's loader without `state_dict`, which libraries would call if they found it.
+
+    So it need not read a sampler ahead, which matters to one that changes during an epoch.
+    """
+
+    _max_keys_ahead = 0
+    state_dict = load_state_dict = property()  # type: ignore[assignment]
 
 
 class StackDataset(_data.Dataset[Any]):

@@ -22,8 +22,6 @@ from upslope.utils.data._workers import WorkerPool
 
 T_co = TypeVar("T_co", covariant=True)
 
-_MAX_KEYS = 2**28  # a sampler that claims more is taken to be endless
-
 
 class _EpochKeys:
     """The keys that are left of one epoch: the array `rest`, then what `unread` still yields."""
@@ -32,7 +30,7 @@ class _EpochKeys:
         self.rest, self.unread = rest, unread
 
     @classmethod
-    def of(cls, sampler: Any) -> "_EpochKeys":
+    def of(cls, sampler: Any, max_keys: int) -> "_EpochKeys":
         if type(sampler) is SequentialSampler:
             return cls(np.arange(len(sampler)))
         if (
@@ -46,7 +44,8 @@ class _EpochKeys:
         # Reading ahead lets a checkpoint hold the order. One more key is asked for, to find a
         # sampler that yields more than its length.
         keys = iter(sampler)
-        count = len(sampler) if isinstance(sampler, Sized) and len(sampler) <= _MAX_KEYS else -1
+        count = len(sampler) if max_keys and isinstance(sampler, Sized) else -1
+        count = count if count <= max_keys else -1
         known = list(itertools.islice(keys, count + 1))
         return cls(key_array(known), keys if len(known) > count else None)
 
@@ -54,7 +53,7 @@ class _EpochKeys:
         while True:
             keys, self.rest = self.rest[:size], self.rest[size:]
             if self.unread is not None:
-                more = np.fromiter(itertools.islice(self.unread, size - len(keys)), object)
+                more = key_array(list(itertools.islice(self.unread, size - len(keys))))
                 keys = np.concatenate([keys, more])
                 if len(keys) < size:
                     self.unread = None
@@ -88,6 +87,8 @@ class DataLoader(Generic[T_co]):
     ```
     """
 
+    _max_keys_ahead = 2**28  # a sampler that claims more is taken to be endless
+
     def __init__(
         self,
         dataset: Any,
@@ -118,7 +119,7 @@ class DataLoader(Generic[T_co]):
             if batch_size != 1 or shuffle or sampler is not None or drop_last:
                 raise Error(
                     "a batch_sampler sets the batches itself; leave out batch_size, shuffle, "
- "sampler and drop_last"
+                    "sampler and drop_last"
                 )
             batch_size = None
         elif batch_size is None and drop_last:
@@ -232,7 +233,9 @@ class _Batches:
         elif loader._has_own_batches():
             epoch = Epoch(key_array(list(batch)) for batch in loader.batch_sampler)
         else:
-            keys = keys if loader._resumes else _EpochKeys.of(loader.sampler)
+            keys = (
+                keys if loader._resumes else _EpochKeys.of(loader.sampler, loader._max_keys_ahead)
+            )
             epoch = Epoch(keys.batches(loader.batch_size or 1, loader.drop_last))
         loader._resumes = False
         # Rows of tensors are taken in less time than a worker would need to send them.
