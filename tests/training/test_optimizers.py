@@ -228,6 +228,13 @@ def test_a_state_with_tensors_for_counts_loads():
     assert parameter.tolist() == pytest.approx([-3 / 5 / 5] * 2)
 
 
+def test_an_option_that_groups_share_is_shared_after_loading():
+    groups = [{"params": up.ones(1)}, {"params": up.ones(1)}]
+    optimizer = up.optim.Optimizer(groups, {"cache": []})
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert groups[0]["cache"] is groups[1]["cache"]
+
+
 def rosenbrock(optimizer, x, y):
     def closure():
         optimizer.zero_grad()

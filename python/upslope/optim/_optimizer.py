@@ -146,8 +146,8 @@ class Optimizer:
                 }
         groups, old_state = self.param_groups, self.state
         loaded = [
-            copy.deepcopy(options) | {"params": group["params"]}
-            for group, options in zip(groups, saved, strict=True)
+            options | {"params": group["params"]}
+            for group, options in zip(groups, copy.deepcopy(saved), strict=True)
         ]
         self.__setstate__({"state": state, "param_groups": loaded})
         loaded, self.param_groups = self.param_groups, groups
