@@ -77,6 +77,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "torch._dynamo.utils": {"is_compile_supported": never},
     "torch._inductor.config": {},
     "torch.backends": {"fp32_precision": "ieee"},
+    "torch.backends.cpu": {"get_cpu_capability": lambda: "DEFAULT"},  # of PyTorch's own kernels
     "torch.backends.cuda": {
         "matmul": SimpleNamespace(allow_tf32=False, fp32_precision="ieee"),
         "is_built": lambda: True,
