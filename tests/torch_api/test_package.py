@@ -201,6 +201,16 @@ def test_checkpoint_sequential_applies_each_function_once():
     assert x.grad.item() == 32
 
 
+@pytest.mark.parametrize(("reverse", "expected"), [(False, [1, 12, 123]), (True, [321, 32, 3])])
+def test_associative_scan_keeps_the_order(reverse, expected):
+    def append_digits(first, second):
+        return first[0] * second[0], first[1] * second[0] + second[1]
+
+    pairs = up.full((1, 3), 10), up.tensor([[1, 2, 3]])
+    scanned = torch._higher_order_ops.associative_scan(append_digits, pairs, 1, reverse)
+    assert scanned[1].tolist() == [expected]
+
+
 def test_trees_are_mapped_leaf_by_leaf():
     tree = {"a": [1, (2, None)], "b": torch.backends}
     leaves, spec = _pytree.tree_flatten(tree)

@@ -10,6 +10,7 @@ from upslope.torch._inert import ignored, ignored_block, never, unchanged
 
 # Each module on the right is a view: it shows the names of its parent, on the left.
 _DEEP_PATHS = {
+    "_higher_order_ops": "associative_scan",
     "amp": "autocast_mode grad_scaler",
     "autograd": "anomaly_mode function grad_mode gradcheck variable",
     "cuda": "memory random",
@@ -39,6 +40,7 @@ VIEWS = {
     for name in names.split()
 } | {
     "torch._dynamo": "torch.compiler",
+    "torch._dynamo.eval_frame": "torch.compiler",
     "torch._functorch.apis": "torch.func",
     "torch._jit_internal": "torch.jit",
     "torch._tensor": "torch",
@@ -46,8 +48,8 @@ VIEWS = {
     "torch.cuda.amp.grad_scaler": "torch.cuda.amp",
     "torch.nn.utils.stateless": "torch.func",
     "torch.storage": "torch",
+    "torch.torch": "torch",
     "torch.torch_version": "torch._version",
-    "torch.utils.dlpack": "torch",
 }
 
 
@@ -62,6 +64,7 @@ _NO_LIBRARY = {"is_available": never, "enabled": False, "flags": ignored_block}
 # Modules that only tune PyTorch or say what it has. A program may set their flags, to no effect.
 MEMBERS: dict[str, dict[str, Any]] = {
     "torch._C": {
+        "DisableTorchFunctionSubclass": ignored_block,  # operators never call it
         "DispatchKey": SimpleNamespace(AutocastCPU=1, AutocastCUDA=2, AutocastXPU=4),
         "DispatchKeySet": int,
         **_all(
@@ -108,7 +111,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
 PLACEHOLDERS = {
     "torch": """cdouble cfloat complex32 complex64 complex128 float8_e4m3fn float8_e5m2 SymBool
         SymFloat SymInt""",
-    "torch._C": "DisableTorchFunctionSubclass Graph Value",
+    "torch._C": "Graph Value",
     "torch._custom_ops": "",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "torch._subclasses": "FakeTensor",
@@ -125,6 +128,7 @@ PLACEHOLDERS = {
     "torch.distributed.tensor": "DTensor Partial Replicate Shard distribute_tensor",
     "torch.distributed.tensor._utils": "compute_local_shape_and_global_offset",
     "torch.distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
+    "torch.distributions.wishart": "Wishart",
     "torch.export": "Dim ExportedProgram export",
     "torch.fft": "fft fft2 fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 rfft rfft2",
     "torch.fx": "Graph GraphModule Node Proxy Tracer symbolic_trace",

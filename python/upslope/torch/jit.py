@@ -64,6 +64,11 @@ class ScriptModule(Module):
 
     save = save
 
+    @property
+    def original_name(self) -> str:
+        """The name of the class that it was made from."""
+        return type(self).__name__
+
 
 class RecursiveScriptModule(ScriptModule):
     """What `script` returns for a module: a copy of it that shares its tensors."""
