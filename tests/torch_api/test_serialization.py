@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import dataclasses
 import io
 import pickle
 import zipfile
@@ -120,6 +121,11 @@ def test_a_checkpoint_keeps_its_types_and_is_one_of_upslopes(tmp_path):
     assert [*map(type, plain_again + tensors_again)] == [*map(type, plain + tensors)]
     assert [x.requires_grad for x in tensors_again[:2]] == [False, True]
     assert up.load(tmp_path / "a.pt")[0][:4] == ["bfloat16", (2,), "cuda:1", [1]]
+
+
+def test_a_dataclass_comes_back_as_a_namespace(tmp_path):
+    torch.save(dataclasses.make_dataclass("Config", ["width"])(8), tmp_path / "a.pt")
+    assert torch.load(tmp_path / "a.pt") == argparse.Namespace(width=8)
 
 
 def test_a_whole_module_is_refused_with_advice(tmp_path):

@@ -53,7 +53,6 @@ from upslope.torch.random import *
 from upslope.torch.serialization import UntypedStorage as UntypedStorage
 from upslope.torch.serialization import load as load  # type: ignore[assignment]
 from upslope.torch.serialization import save as save  # type: ignore[assignment]
-from upslope.torch.utils.dlpack import *  # type: ignore[assignment]
 
 __version__ = _version.TorchVersion(_version.VERSION)
 

@@ -50,6 +50,7 @@ VIEWS = {
     "torch.storage": "torch",
     "torch.torch": "torch",
     "torch.torch_version": "torch._version",
+    "torch.utils.dlpack": "torch",
 }
 
 
@@ -110,7 +111,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
 # Libraries import these, and use them only for features that Upslope lacks.
 PLACEHOLDERS = {
     "torch": """cdouble cfloat complex32 complex64 complex128 float8_e4m3fn float8_e5m2 SymBool
-        SymFloat SymInt""",
+        SymFloat SymInt svd_lowrank""",
     "torch._C": "Graph Value",
     "torch._custom_ops": "",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",

@@ -1,4 +1,4 @@
-"""PyTorch's global switches, and its assertions."""
+"""PyTorch's global switches, its assertions, and other small functions of its top level."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,7 @@ __all__ = [
     "is_deterministic_algorithms_warn_only_enabled",
     "set_float32_matmul_precision",
     "set_num_interop_threads",
+    "to_dlpack",
     "typename",
     "use_deterministic_algorithms",
 ]
@@ -55,6 +56,11 @@ def set_float32_matmul_precision(precision: str) -> None:
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was last given."""
     return str(_chosen["precision"])
+
+
+def to_dlpack(tensor: Tensor) -> Any:
+    """A DLPack capsule, through which one other library can share the tensor's memory."""
+    return tensor.__dlpack__()
 
 
 def typename(obj: Any) -> str:

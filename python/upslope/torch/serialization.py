@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -77,6 +78,8 @@ def _simplify(value: Any) -> tuple[Any, Any]:
     if isinstance(value, Tensor):
         note = [str(value.device), value.requires_grad, isinstance(value, Parameter)]
         return value, None if note == ["cpu", False, False] else note
+    if dataclasses.is_dataclass(type(value)) and not isinstance(value, Mapping):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}, "namespace"
     for name, (kind, to_plain, _) in _TYPES.items():
         if isinstance(value, kind):
             return to_plain(value), name
@@ -117,7 +120,8 @@ def save(
     """Writes a checkpoint to a path or a file, as `upslope.save` does: PyTorch cannot `load` it.
 
     Besides tensors, numbers and text in dicts, lists and tuples, it takes sets, ranges, bytes,
-    paths, devices, element types and argparse's namespaces. Save a module's `state_dict()`.
+    paths, devices, element types and argparse's namespaces. A dataclass is saved as a namespace of
+    its fields. Save a module's `state_dict()`, not the module.
     """
     pieces = _checkpoints.encode(obj, _simplify)
     if isinstance(f, str | os.PathLike):

@@ -13,6 +13,7 @@ import upslope
 from upslope._core import Error, Tensor
 from upslope._core import _OutOfMemoryError as OutOfMemoryError
 from upslope.torch._inert import ignored, never
+from upslope.torch._types import CUDA_TYPES
 
 __all__ = [
     "Event",
@@ -43,6 +44,7 @@ __all__ = [
     "synchronize",
 ]
 
+globals().update(CUDA_TYPES)
 empty_cache = reset_peak_memory_stats = ignored
 is_current_stream_capturing = never
 # The driver's CU_DEVICE_ATTRIBUTE_ numbers.
