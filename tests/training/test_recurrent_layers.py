@@ -60,6 +60,12 @@ def test_an_export_runs_on_any_length(kind, tmp_path):
     assert_close(actual, layer(x)[0].detach().numpy())
 
 
+def test_an_onnx_file_holds_each_weight_once(tmp_path):
+    layer = nn.RNN(1, 100)
+    up.export(layer, up.ones(8, 1, 1), tmp_path / "m.onnx")
+    assert (tmp_path / "m.onnx").stat().st_size < 2 * 4 * layer.weight_hh_l0.numel()
+
+
 def test_a_batch_may_be_empty():
     output, (h, _) = nn.LSTM(2, 3)(up.ones(5, 0, 2))
     assert (output.shape, h.shape) == ((5, 0, 3), (1, 0, 3))

@@ -119,7 +119,11 @@ proto::AttributeProto Writer::subgraph(const std::string& attribute,
 }
 
 Name Writer::constant(const Tensor& tensor) {
-  const auto [entry, is_new] = constants_.try_emplace(tensor.shared_impl());
+  const TensorImpl& impl = tensor.impl();
+  std::vector<int64_t> place{impl.offset};
+  for (const Ints& list : {impl.layout.sizes, impl.layout.strides})
+    place.insert(place.end(), list.begin(), list.end());
+  const auto [entry, is_new] = constants_.try_emplace({impl.storage, tensor.dtype(), place});
   if (is_new) {
     proto::TensorProto& out = *main_graph_.add_initializer();
     out.set_name(entry->second = new_name("constant"));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "core/function_ref.h"
 #include "frontends/onnx/attribute.h"
@@ -77,7 +78,9 @@ class Writer {
   proto::GraphProto& main_graph_;
   proto::GraphProto* graph_;  // the one that nodes go to
   int64_t name_count_ = 0;
-  std::map<std::shared_ptr<TensorImpl>, Name> constants_;
+  // By storage, type, and offset with sizes and strides. Each call of a layer transposes its weights
+  // anew, so one constant may come as many tensors.
+  std::map<std::tuple<std::shared_ptr<Storage>, DType, std::vector<int64_t>>, Name> constants_;
   std::map<int64_t, SizeSource> size_sources_;  // by DimCode
   std::map<int64_t, Name> sizes_;               // those computed so far, by DimCode
 };
