@@ -14,6 +14,8 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
 # In the order in which the operator takes them.
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+# The settings that a repr shows, unless they have these values.
+_USUAL = {"proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0, "bidirectional": False, "nonlinearity": "tanh"}
 
 
 def _rnn_mode(nonlinearity: str) -> str:
@@ -58,6 +60,11 @@ class _Recurrent(Module):
         for parameter in self.parameters():
             init.uniform_(parameter, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
 
+    def extra_repr(self) -> str:
+        changed = [name for name, usual in _USUAL.items() if getattr(self, name, usual) != usual]
+        settings = [f"{name}={getattr(self, name)}" for name in changed]
+        return ", ".join([f"{self.input_size}, {self.hidden_size}", *settings])
+
     def _start(self, hx: Any, like: Tensor, leading: Sequence[int], is_batched: bool) -> list[Any]:
         """The parts of the first state, each `[*leading, size]`. The batch is the last of those."""
         sizes = [self.proj_size or self.hidden_size] + [self.hidden_size] * (self.mode == "LSTM")
@@ -82,8 +89,6 @@ class _Recurrent(Module):
 
 class RNNBase(_Recurrent):
     """The base of `RNN`, `LSTM` and `GRU`. `mode` is "RNN_TANH", "RNN_RELU", "LSTM" or "GRU"."""
-
-    _shown = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
 
     def __init__(
         self,
@@ -252,8 +257,6 @@ class GRU(RNNBase):
 
 class RNNCellBase(_Recurrent):
     """The base of `RNNCell`, `LSTMCell` and `GRUCell`."""
-
-    _shown = ("input_size", "hidden_size")
 
     def __init__(
         self, mode: str, input_size: int, hidden_size: int, bias: bool, **options: Any
