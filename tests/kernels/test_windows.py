@@ -265,6 +265,27 @@ def test_convolution(seed):
     )
 
 
+@pytest.mark.parametrize(
+    ("image", "filters", "stride", "step", "groups"),
+    [
+        ((9, 16, 8, 8), (64, 16, 4, 4), 2, 1, 1),
+        ((2, 37, 11, 23), (273, 37, 2, 3), 2, 2, 1),
+        ((3, 36, 200), (134, 18, 7), 1, 1, 2),
+        ((1, 100, 101), (70, 100, 1), 1, 1, 1),
+    ],
+)
+def test_convolution_over_many_channels(image, filters, stride, step, groups, rng):
+    x, w = (rng.standard_normal(shape).astype(np.float32) / 4 for shape in (image, filters))
+    exact = Convolution(image, filters, stride, 1, step, groups)
+    check(
+        lambda x, w: getattr(F, f"conv{x.ndim - 2}d")(x, w, None, stride, 1, step, groups),
+        [x, w],
+        exact.forward(x, w),
+        lambda y: [exact.transposed(y, w), exact.filter_gradient(x, y, w)],
+        rng,
+    )
+
+
 @pytest.mark.parametrize("seed", range(22))
 def test_transposed_convolution(seed):
     rng = np.random.default_rng(100 + seed)

@@ -1,10 +1,13 @@
 // The gradient of a convolution's weights is a GEMM whose M is taps x input channels, whose N is
-// the output channels, and whose K is the pixels. Both operands are read in place, by the strided
-// microkernel. To that, a run of evenly spaced pixels is one "tap".
+// the output channels, and whose K is the pixels. It runs on the strided microkernel, to which a
+// run of evenly spaced pixels is one "tap". With few channels, both operands are read in place.
+// With many, pixels lie so far apart that they map to few of the cache's sets, so each K block is
+// copied.
 //
 // It has its own loops rather than the GEMM driver's, because K is huge and the output small: the
 // table of row pointers is refilled for each K block, and threads split K as well.
 #include <algorithm>
+#include <cstring>
 
 #include "core/dtype.h"
 #include "kernels/cpu/conv/chunked_sum.h"
@@ -15,7 +18,7 @@
 #include "kernels/cpu/conv/window_gradients.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/elementwise/elementwise.h"
-#include "kernels/cpu/gemm/blocks.h"
+#include "kernels/cpu/gemm/weight_source.h"
 
 namespace upslope::cpu {
 namespace {
@@ -24,6 +27,10 @@ constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kBlockRows = 96;
 // The gradients of this many pixels stay in the L1 cache while the rows stream past them.
 constexpr int64_t kKc = 96;
+// A copy of the input pays from this many channels on, in and out. It then serves more columns.
+constexpr int64_t kMinCopiedInputs = 16;
+constexpr int64_t kMinCopiedOutputs = 64;
+constexpr int64_t kCopiedBlockColumns = 4 * kBlockColumns;
 // With fewer, Winograd's method spends its time on writing and transforming its 36 sums.
 constexpr int64_t kMinWinogradPixels = 96;
 
@@ -47,8 +54,11 @@ class FilterGradientGemm {
         run_(run_length(pixels_.innermost().size)),
         runs_(pixels.count() / run_),
         runs_per_k_block_(std::max<int64_t>(kKc / run_, 1)),
+        copies_(rows.sizes.back() >= kMinCopiedInputs && channels / groups >= kMinCopiedOutputs &&
+                run_ <= kKc),
+        block_columns_(copies_ ? kCopiedBlockColumns : kBlockColumns),
         row_blocks_(ceil_div(rows.count(), kBlockRows)),
-        column_blocks_(ceil_div(channels / groups, kBlockColumns)),
+        column_blocks_(ceil_div(channels / groups, block_columns_)),
         row_offsets_(rows.count()) {
     const LoopNest nest({&rows, 1}, axis_range(0, rows.rank()));
     for (int64_t row = 0; row < rows.count(); ++row) nest.add_offsets(row, &row_offsets_[row]);
@@ -59,59 +69,100 @@ class FilterGradientGemm {
     return {.elements = std::ssize(row_offsets_) * channels_,
             .blocks = groups_ * row_blocks_ * column_blocks_,
             .terms = ceil_div(runs_, runs_per_k_block_),
-            .scratch_bytes = runs_per_k_block_ * kBlockRows * int64_t{sizeof(void*)},
+            .scratch_bytes = table_bytes() + (copies_ ? kKc * kBlockRows * kFloatBytes : 0),
             .sum_chunk = *this};
   }
 
   void operator()(const Launch& launch, const Chunk& chunk) const {
     const int64_t block = chunk.block;
     auto* const sums = reinterpret_cast<float*>(chunk.sums);
-    const auto** table = reinterpret_cast<const std::byte**>(chunk.scratch);
     const int64_t group = block / (row_blocks_ * column_blocks_);
     const int64_t top = block / column_blocks_ % row_blocks_ * kBlockRows;
-    const int64_t rows = std::min(kBlockRows, std::ssize(row_offsets_) - top);
-    const int64_t first = group * (channels_ / groups_) + block % column_blocks_ * kBlockColumns;
-    const int64_t last = std::min(first + kBlockColumns, (group + 1) * (channels_ / groups_));
-    const int64_t tiles = ceil_div(rows, kernels_.mr);
+    const std::span<const int64_t> rows =
+        std::span(row_offsets_).subspan(top, std::min(kBlockRows, std::ssize(row_offsets_) - top));
+    const int64_t first = group * (channels_ / groups_) + block % column_blocks_ * block_columns_;
+    const int64_t last = std::min(first + block_columns_, (group + 1) * (channels_ / groups_));
+    const TileColumn tiles(kernels_, std::ssize(rows));
     const int64_t begin = chunk.begin * runs_per_k_block_;
     const int64_t end = std::min(chunk.end * runs_per_k_block_, runs_);
-    TileInput input{.table_stride = rows,
-                    .input_k_stride = pixels_.innermost().strides[0] * kFloatBytes,
-                    .kc = run_,
-                    .weights = {.panel_stride = kPanelWidth * kFloatBytes,
-                                .k_stride = channels_ * kFloatBytes}};
+    const std::byte* const image = launch.inputs[0].host() + group * group_bytes_;
+    RowMajorWeights gradient(launch.inputs[1].host(), channels_ * kFloatBytes);
 
     for (int64_t run = begin; run < end; run += runs_per_k_block_) {
-      input.taps = std::min(runs_per_k_block_, end - run);
-      for (int64_t i = 0; i < input.taps; ++i) {
-        int64_t offset = 0;
-        pixels_.add_offsets((run + i) * run_, &offset);
-        const std::byte* start =
-            launch.inputs[0].host() + offset * kFloatBytes + group * group_bytes_;
-        for (int64_t row = 0; row < rows; ++row) {
-          table[i * rows + row] = start + row_offsets_[top + row] * kFloatBytes;
-        }
-      }
+      const int64_t runs = std::min(runs_per_k_block_, end - run);
+      const KBlock k_block{.tap = 0, .taps = 1, .k = run * run_, .kc = runs * run_};
+      const TileInput pixels = copies_ ? copy_pixels(image, run, runs, rows, chunk.scratch)
+                                       : point_at_pixels(image, run, runs, rows, chunk.scratch);
       for (int64_t column = first; column < last; column += kernels_.nr) {
-        input.weights.data =
-            launch.inputs[1].host() + (run * run_ * channels_ + column) * kFloatBytes;
-        input.prefetch = input.weights.data;
-        TileOutput output{.out_stride = channels_ * kFloatBytes,
+        const int64_t columns = std::min(kernels_.nr, last - column);
+        auto* const out = reinterpret_cast<std::byte*>(sums + top * channels_ + column);
+        TileOutput output{.out = out,
+                          .out_stride = channels_ * kFloatBytes,
+                          .base = run == begin ? nullptr : out,
                           .base_stride = run == begin ? 0 : channels_ * kFloatBytes,
-                          .columns = std::min(kernels_.nr, last - column)};
-        for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-          const int64_t height = ceil_div(rows - row, tiles - tile);
-          input.rows = table + row;
-          output.out = reinterpret_cast<std::byte*>(sums + (top + row) * channels_ + column);
-          output.base = run == begin ? nullptr : output.out;
-          kernels_.for_tile(height, output.columns)(input, output);
-          row += height;
-        }
+                          .columns = columns};
+        TileInput input = pixels;
+        input.weights = copies_ ? gradient.load(k_block, column, columns, tiles.count())
+                                : gradient.locate(k_block, column, columns);
+        // The first tile prefetches the next strip.
+        const bool has_next = copies_ && column + kernels_.nr < last;
+        const WeightStrip next =
+            has_next ? gradient.locate(k_block, column + kernels_.nr, 1) : input.weights;
+        input.prefetch = next.data;
+        input.prefetch_step = has_next ? next.k_stride : 0;
+        tiles.run(0, 1, input, output);
+        input.prefetch = input.weights.data;
+        input.prefetch_step = 0;
+        tiles.run(1, tiles.count(), input, output);
       }
     }
   }
 
  private:
+  int64_t table_bytes() const { return runs_per_k_block_ * kBlockRows * int64_t{sizeof(void*)}; }
+
+  const std::byte* start_of_run(const std::byte* image, int64_t run) const {
+    int64_t offset = 0;
+    pixels_.add_offsets(run * run_, &offset);
+    return image + offset * kFloatBytes;
+  }
+
+  // Each gives the input of one K block: `runs` runs from `first` on, at the offsets in `rows`.
+  TileInput point_at_pixels(const std::byte* image, int64_t first, int64_t runs,
+                            std::span<const int64_t> rows, std::byte* scratch) const {
+    const auto** const table = reinterpret_cast<const std::byte**>(scratch);
+    for (int64_t i = 0; i < runs; ++i) {
+      const std::byte* const start = start_of_run(image, first + i);
+      std::ranges::transform(rows, table + i * std::ssize(rows),
+                             [=](int64_t offset) { return start + offset * kFloatBytes; });
+    }
+    return {.rows = table,
+            .table_stride = std::ssize(rows),
+            .input_k_stride = pixels_.innermost().strides[0] * kFloatBytes,
+            .taps = runs,
+            .kc = run_};
+  }
+
+  TileInput copy_pixels(const std::byte* image, int64_t first, int64_t runs,
+                        std::span<const int64_t> rows, std::byte* scratch) const {
+    constexpr int64_t kStride = kBlockRows * kFloatBytes;
+    const auto** const table = reinterpret_cast<const std::byte**>(scratch);
+    std::byte* const copy = scratch + table_bytes();
+    const int64_t step = pixels_.innermost().strides[0] * kFloatBytes;
+    for (int64_t row = 0, end = 0; row < std::ssize(rows); row = end) {
+      // The rows up to `end` are adjacent channels.
+      for (; end < std::ssize(rows) && rows[end] - rows[row] == end - row; ++end)
+        table[end] = copy + end * kFloatBytes;
+      for (int64_t i = 0; i < runs; ++i) {
+        const std::byte* const from = start_of_run(image, first + i) + rows[row] * kFloatBytes;
+        std::byte* const to = copy + i * run_ * kStride + row * kFloatBytes;
+        for (int64_t k = 0; k < run_; ++k)
+          std::memcpy(to + k * kStride, from + k * step, (end - row) * kFloatBytes);
+      }
+    }
+    return {.rows = table, .input_k_stride = kStride, .taps = 1, .kc = runs * run_};
+  }
+
   const MicrokernelSet& kernels_;
   LoopNest pixels_;
   int64_t channels_;
@@ -120,6 +171,8 @@ class FilterGradientGemm {
   int64_t run_;
   int64_t runs_;
   int64_t runs_per_k_block_;
+  bool copies_;
+  int64_t block_columns_;
   int64_t row_blocks_;
   int64_t column_blocks_;
   std::vector<int64_t> row_offsets_;
