@@ -50,7 +50,7 @@ _MAX_WATCHES = 100_000
 _MODULE_STATE = {"training", "_parameters", "_buffers", "_modules"}
 _HOOKS = set(_CALL_HOOKS)
 # The methods that Upslope calls on a user's class.
-_CALLED_BY_US = {"forward", "backward", "setup_context"}
+_CALLED_BY_US = {"forward", "backward", "jvp", "setup_context"}
 # The special methods that tracing does not run, or whose work shows elsewhere.
 _NOT_CALLED = {"__init__", "__new__", "__repr__", "__str__", "__reduce__", "__setstate__"}
 

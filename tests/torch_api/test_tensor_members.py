@@ -66,6 +66,13 @@ def test_a_factor_may_come_first():
     assert x.addcmul_(-1, y, y).tolist() == [0, -3]
 
 
+def test_an_operator_that_a_class_keeps_is_not_bound():
+    class Layer:
+        activation = torch.relu
+
+    assert Layer().activation(torch.tensor([-1, 2])).tolist() == [0, 2]
+
+
 def test_resizing_keeps_the_first_elements():
     x = torch.arange(6).view(2, 3)
     assert x.resize_(2, 2).tolist() == [[0, 1], [2, 3]]

@@ -55,6 +55,10 @@ def _convert(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return operator(input, *rest, **kwargs) if flags else NotImplemented
 
 
+def _keeps(kind: type, operator: Any) -> bool:
+    return any(member is operator for base in kind.__mro__ for member in vars(base).values())
+
+
 def _adapt(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     name, before = operator.__name__, dict(kwargs)
     if (out := kwargs.pop("out", None)) is not None:
@@ -79,6 +83,9 @@ def _adapt(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
     if name.rstrip("_") in ("add", "sub") and len(args) == 3:  # the older x.add_(alpha, y)
         return operator(args[0], args[2], alpha=args[1], **kwargs)
+    # PyTorch's functions do not become methods of a class that keeps one as an attribute.
+    if args and not isinstance(args[0], Tensor) and _keeps(type(args[0]), operator):
+        return operator(*args[1:], **kwargs)
     if name in ("to", "cuda", "type", "copy_") and args:
         return _convert(operator, args, kwargs)
     return NotImplemented
