@@ -151,10 +151,11 @@ def test_layers(text):
 
 
 def test_constructors_take_the_same_positions():
+    """Losses and lazy layers pass on `*args`, and programs do not construct the bases."""
     for name in dir(ours.nn):
         kind = getattr(torch.nn, name, None)
-        takes_any = "Loss" in name or "Lazy" in name  # these forward *args
-        if isinstance(kind, type) and issubclass(kind, torch.nn.Module) and not takes_any:
+        is_exempt = "Loss" in name or "Lazy" in name or name.endswith("Base")
+        if isinstance(kind, type) and issubclass(kind, torch.nn.Module) and not is_exempt:
             mine, theirs = (
                 [
                     p.name
