@@ -3,6 +3,7 @@ import os
 import random
 import signal
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,12 @@ def test_every_kind_of_value_arrives():
             vars(sent),
         )
     assert batch[1] is batch[0][0]
+
+
+def test_a_batch_is_freed_as_soon_as_it_is_dropped():
+    batches = iter(DataLoader(range(2), num_workers=1))
+    batch = weakref.ref(next(batches))
+    assert batch() is None
 
 
 def test_each_worker_and_epoch_has_its_own_random_numbers():

@@ -19,7 +19,7 @@ class DataLoader(_data.DataLoader[_T_co]):  # type: ignore[no-redef]
     """
 
     _max_keys_ahead = 0
-    state_dict = load_state_dict = property()  # type: ignore[assignment]
+    state_dict = load_state_dict = property()
 
 
 class StackDataset(_data.Dataset[Any]):

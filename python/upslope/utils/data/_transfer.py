@@ -4,6 +4,7 @@ The file has the bytes of each tensor, and then a pickle that refers to them. So
 once on each side, and arrives in ordinary memory, which keeps no file open.
 """
 
+import functools
 import io
 import pickle
 from typing import Any, BinaryIO
@@ -20,6 +21,13 @@ def _open(descriptor: int, mode: str) -> Any:
     return file
 
 
+def _read_tensor(data: io.BufferedReader, start: int, shape: Any, stored: Any, dtype: Any) -> Tensor:
+    tensor = ops.empty(shape, dtype=stored, device="cpu")
+    data.seek(start)
+    data.readinto(tensor.numpy().reshape(-1).data)
+    return tensor.to(dtype)  # NumPy has bfloat16 as float32
+
+
 class _Writer(pickle.Pickler):
     def __init__(self, pickled: BinaryIO, data: BinaryIO) -> None:
         super().__init__(pickled, pickle.HIGHEST_PROTOCOL)
@@ -31,7 +39,7 @@ class _Writer(pickle.Pickler):
         start, array = self._data.tell(), np.ascontiguousarray(value.numpy())
         self._data.write(array.data)
         layout = start, tuple(value.shape), array.dtype.name, value.dtype
-        return _Reader.read_tensor, layout, vars(value) or None
+        return _read_tensor, layout, vars(value) or None
 
 
 class _Reader(pickle.Unpickler):
@@ -40,13 +48,8 @@ class _Reader(pickle.Unpickler):
         self._data = data
 
     def find_class(self, module: str, name: str) -> Any:
-        return self.read_tensor if module == __name__ else super().find_class(module, name)
-
-    def read_tensor(self, start: int, shape: Any, stored_dtype: Any, dtype: Any) -> Tensor:
-        tensor = ops.empty(shape, dtype=stored_dtype, device="cpu")
-        self._data.seek(start)
-        self._data.readinto(tensor.numpy().reshape(-1).data)
-        return tensor.to(dtype)  # NumPy has bfloat16 as float32
+        found = super().find_class(module, name)
+        return functools.partial(found, self._data) if found is _read_tensor else found
 
 
 def write_value(descriptor: int, value: Any) -> tuple[int, int]:
