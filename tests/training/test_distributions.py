@@ -235,7 +235,6 @@ def test_a_transform_enlarges_the_batch_and_keeps_its_last_pair():
 def test_a_subclass():
     class Point(D.Distribution):
         arg_constraints = {"at": D.constraints.positive}  # noqa: RUF012
-        support = D.constraints.real
 
         def __init__(self, at):
             (self.at,) = D.utils.broadcast_all(at)
@@ -245,6 +244,7 @@ def test_a_subclass():
             return self.at.expand(self._extended_shape(sample_shape))
 
     assert Point(2).sample((2,)).tolist() == [2, 2]
+    assert D.TransformedDistribution(D.Independent(Point(up.ones(2)), 1), []).sample().shape == (2,)
     with pytest.raises(ValueError, match="invalid at"):
         Point(-1)
     with pytest.raises(NotImplementedError, match="register_kl"):

@@ -25,7 +25,7 @@ class Distribution:
     has_rsample: Any = False
     has_enumerate_support: Any = False
     arg_constraints: Any = {}
-    support: Any = None
+    support: Any = constraints.dependent
     _validate_args = __debug__
 
     def __init__(
@@ -125,7 +125,7 @@ class Distribution:
         return NotImplementedError(f"{type(self).__name__} has no {name}")
 
     def _require(self, name: str, value: Any, constraint: Any) -> None:
-        if constraint is None or isinstance(constraint, constraints._Dependent):
+        if not constraints.can_check(constraint):
             return
         value = value.detach() if isinstance(value, Tensor) else ops.as_tensor(value)
         fault = f"{type(self).__name__} got an invalid {name}"

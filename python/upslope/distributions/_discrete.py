@@ -287,6 +287,8 @@ class OneHotCategorical(_Classes):
 
 
 class _Counts(constraints.Constraint):
+    """Vectors of counts whose sum is at most a bound."""
+
     is_discrete = True
     event_dim = 1
 

@@ -164,6 +164,13 @@ class _Dependent(Constraint):
         return other
 
 
+def can_check(constraint: Constraint | None) -> bool:
+    """Whether there is a constraint, and it is not `dependent` or made of one."""
+    while base := getattr(constraint, "base_constraint", None):
+        constraint = base
+    return constraint is not None and not isinstance(constraint, _Dependent)
+
+
 def _is_simplex(x: Tensor) -> Tensor:
     tolerance = max(1e-6, 2 * limits_of(x.dtype).eps) if x.is_floating_point() else 0
     return (x.amin(-1) >= 0) & ((x.sum(-1) - 1).abs() <= tolerance)

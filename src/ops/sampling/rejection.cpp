@@ -57,8 +57,12 @@ Tensor draw_with(const Op& op, const Tensors& parameters) {
   for (const Tensor& parameter : parameters)
     shape = broadcast_shapes(op.name, shape, parameter.shape());
   Tensors inputs{draw_integers("draw", Keys::min(), Keys::max(), shape, DType::int64)};
-  for (const Tensor& parameter : parameters)
-    inputs.push_back(expand(cast(parameter, DType::float64), shape));
+  Device* const gpu = find_gpu(parameters);
+  for (const Tensor& parameter : parameters) {
+    const Tensor wide = cast(parameter, DType::float64);
+    inputs.push_back(
+        expand(gpu != nullptr && wide.rank() == 0 ? to_device(wide, *gpu) : wide, shape));
+  }
   return call_one(op, inputs);
 }
 

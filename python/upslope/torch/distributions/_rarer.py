@@ -17,12 +17,13 @@ from upslope.distributions import (
     constraints,
 )
 from upslope.distributions._base import Shape, _Expandable
-from upslope.distributions._discrete import _Classes, _Trials
+from upslope.distributions._discrete import _Chances, _Classes, _Trials
 from upslope.distributions._gamma import standard_gamma
 from upslope.distributions._location_scale import EULER_GAMMA
 from upslope.distributions.transforms import AffineTransform, ExpTransform
 from upslope.distributions.utils import broadcast_all, open_uniform
 from upslope.nn.functional import logsigmoid
+from upslope.torch._extend import extends
 from upslope.torch.distributions.transforms import PowerTransform
 
 __all__ = [
@@ -39,6 +40,21 @@ __all__ = [
     "RelaxedOneHotCategorical",
     "Weibull",
 ]
+
+
+@extends(Distribution)
+class _DistributionMembers:
+    def perplexity(self: Any) -> Any:
+        """`exp(entropy())`."""
+        return self.entropy().exp()
+
+
+@extends(_Chances)
+class _ChancesMembers:
+    @property
+    def param_shape(self: Any) -> Any:
+        """The shape of `probs` and of `logits`."""
+        return self.logits.shape
 
 
 class Chi2(Gamma):
