@@ -50,6 +50,7 @@ VIEWS = {
     "torch.storage": "torch",
     "torch.torch": "torch",
     "torch.torch_version": "torch._version",
+    "torch.torch": "torch",
     "torch.utils.dlpack": "torch",
 }
 
