@@ -7,6 +7,7 @@
 #include "autograd/engine.h"
 #include "autograd/forward_mode.h"
 #include "autograd/history.h"
+#include "autograd/unchecked.h"
 #include "bindings/context.h"
 #include "bindings/memory_order.h"
 #include "bindings/tensor.h"
@@ -228,6 +229,7 @@ void bind_forward_mode(nb::module_& module) {
 }  // namespace
 
 void bind_autograd(nb::module_& module) {
+  module.def("_unchecked_alias", autograd::unchecked_alias);
   bind_node(module);
   bind_tensor_methods();
   bind_forward_mode(module);

@@ -3,6 +3,7 @@
 #include "autograd/elementwise_gradients.h"
 #include "autograd/history.h"
 #include "autograd/movement_gradients.h"
+#include "autograd/unchecked.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/jit_tracer.h"
@@ -99,7 +100,7 @@ void check_write(std::string_view op, const Tensor& target, const Tensor& value)
 // sets it only if they replace the whole storage.
 void note_write(const Tensor& target, const Tensor& value, bool reads_old_values) {
   Storage& storage = *target.impl().storage;
-  storage.note_write();
+  if (storage.saves == 0 || !is_unchecked(target)) storage.note_write();
   if (is_floating(value.dtype()) && !value.impl().storage->is_independent) {
     storage.is_independent.store(false, std::memory_order_relaxed);
   } else if (!reads_old_values && storage.bytes() == target.impl().layout.bytes()) {
