@@ -24,25 +24,45 @@ nb::any linalg_result(const char* type, const Tensors& parts) {
   return nb::borrow<nb::any>(linalg_type(type)(*to_tuple(parts)));
 }
 
+Tensor vector_norm(const Tensor& x, double p, const Axes& axes, bool keepdim) {
+  return norm(x, p, axes.value_or(Ints{}), keepdim);
+}
+
+Tensor vector_or_matrix_norm(const Tensor& x, const std::optional<NormOrder>& order,
+                             const Axes& axes, bool keepdim) {
+  if (!order) return vector_norm(x, 2, axes, keepdim);
+  const Ints listed = axes.value_or(axis_range(0, x.rank()));
+  const double* const p = std::get_if<double>(&*order);
+  if (listed.size() == 2) return matrix_norm(x, *order, listed, keepdim);
+  if (listed.size() == 1 && p != nullptr) return norm(x, *p, listed, keepdim);
+  fail("norm: this ord needs {} axes, not {}; name them with dim", p != nullptr ? "1 or 2" : "2",
+       listed.size());
+}
+
+template <typename Order, typename Listed, typename... Names>
+void define_norm(nb::module_& linalg, const char* name,
+                 Tensor (*compute)(const Tensor&, Order, Listed, bool), const std::string& doc,
+                 const Names&... names) {
+  linalg.def(
+      name,
+      [compute](const Tensor& x, Order order, Listed axes, bool keepdim,
+                std::optional<DType> dtype) {
+        return compute(dtype ? cast(x, *dtype) : x, order, axes, keepdim);
+      },
+      names..., "keepdim"_a = false, nb::kw_only(), "dtype"_a = nb::none(),
+      (doc + "If `dtype` is given, the input is converted to it first.").c_str());
+}
+
 void define_norms(nb::module_& linalg) {
-  linalg.def(
-      "vector_norm",
-      [](const Tensor& x, double p, const Axes& axes, bool keepdim, std::optional<DType> dtype) {
-        return norm(dtype ? cast(x, *dtype) : x, p, axes.value_or(Ints{}), keepdim);
-      },
-      "x"_a, "ord"_a = 2, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
-      "dtype"_a = nb::none(),
-      "The norm of the vectors along the given axes, or of all elements if none are given: "
-      "`upslope.norm` with `ord` as its `p`.\n\n"
-      "If `dtype` is given, the input is converted to it first.");
-  linalg.def(
-      "matrix_norm",
-      [](const Tensor& x, const NormOrder& order, const Ints& axes, bool keepdim,
-         std::optional<DType> dtype) {
-        return matrix_norm(dtype ? cast(x, *dtype) : x, order, axes, keepdim);
-      },
-      "A"_a, "ord"_a = "fro", "dim"_a = Ints{-2, -1}, "keepdim"_a = false, nb::kw_only(),
-      "dtype"_a = nb::none(), "If `dtype` is given, the input is converted to it first.");
+  define_norm(linalg, "vector_norm", vector_norm, "`upslope.norm`, with `ord` as its `p`. ", "x"_a,
+              "ord"_a = 2, "dim"_a = nb::none());
+  define_norm(linalg, "matrix_norm", matrix_norm, "", "A"_a, "ord"_a = "fro",
+              "dim"_a = Ints{-2, -1});
+  define_norm(
+      linalg, "norm", vector_or_matrix_norm,
+      "Here `p` is `ord`, and by default 2. But an `ord` along two axes gives `matrix_norm`, "
+      "and along more it is refused. ",
+      "A"_a, "ord"_a = nb::none(), "dim"_a = nb::none());
 }
 
 void define_solvers(nb::module_& linalg) {

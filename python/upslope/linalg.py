@@ -4,14 +4,12 @@ Each takes a matrix in the last two axes of a tensor, and any axes before those 
 floats and integers are computed in float32.
 """
 
-from collections.abc import Sequence as _Sequence
 from typing import NamedTuple as _NamedTuple
 
-from upslope._core import DType as _DType
 from upslope._core import Error as _Error
 from upslope._core import Tensor as _Tensor
 from upslope._linalg import *  # noqa: F403
-from upslope._linalg import matrix_norm, matrix_rank, pinv, svdvals, vector_norm
+from upslope._linalg import matrix_rank, pinv, svdvals
 
 
 class LinAlgError(_Error):
@@ -56,37 +54,14 @@ class LeastSquares(_NamedTuple):
     singular_values: _Tensor
 
 
-def norm(
-    A: _Tensor,
-    ord: float | str | None = None,
-    dim: int | _Sequence[int] | None = None,
-    keepdim: bool = False,
-    *,
-    dtype: _DType | None = None,
-) -> _Tensor:
-    """`vector_norm` along one axis, or `matrix_norm` along two.
-
-    With no `dim` it takes all axes, which may be more than two only if there is no `ord` either.
-    """
-    count = A.ndim if dim is None else 1 if isinstance(dim, int) else len(dim)
-    if ord is None:
-        return vector_norm(A, 2, dim, keepdim, dtype=dtype)
-    if count == 2:
-        return matrix_norm(A, ord, (0, 1) if dim is None else dim, keepdim, dtype=dtype)
-    if count != 1 or isinstance(ord, str):
-        needed = "two axes" if isinstance(ord, str) else "one or two axes"
-        raise _Error(f"norm: ord={ord!r} needs {needed}, not {count}; name them with dim")
-    return vector_norm(A, ord, dim, keepdim, dtype=dtype)
-
-
 def lstsq(
     A: _Tensor, B: _Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
     """The smallest X that minimises the norm of `A @ X - B`, which is `pinv(A, rtol=rcond) @ B`.
 
     It returns `(solution, residuals, rank, singular_values)`. `driver` only chooses which of the
-    others are not left empty: `rank` by default and for 'gelsy', `residuals` for 'gels', and all for
-    'gelsd' and 'gelss'. The residuals also need more rows than columns, and full rank.
+    others are not left empty: `rank` by default and for 'gelsy', `residuals` for 'gels', and all
+    for 'gelsd' and 'gelss'. The residuals also need more rows than columns, and full rank.
     """
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise _Error(f"lstsq: the driver {driver!r} is not 'gels', 'gelsy', 'gelsd' or 'gelss'")

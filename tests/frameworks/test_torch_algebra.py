@@ -30,9 +30,9 @@ t.linalg.norm(x), t.linalg.norm(x[0], 1), t.linalg.norm(x, dim=-1), t.linalg.nor
 t.linalg.solve(x, y[:, 0]), t.linalg.solve(x[0], y, left=False), x.inverse(), *t.linalg.inv_ex(x), *t.linalg.solve_ex(x, y[0, 0])
 t.linalg.solve_triangular(x, y[0], upper=False), t.linalg.solve_triangular(x[0], y, upper=True, left=False, unitriangular=True)
 t.linalg.cholesky(s), *t.linalg.cholesky_ex(s + x.tril(-1).detach(), upper=True), x.cholesky_solve(s.tril()), t.linalg.cholesky(s).cholesky_inverse()
-*t.linalg.lu(x), *t.linalg.lu_factor_ex(x), *t.lu_unpack(*x[0].lu())[1:], t.linalg.lu_solve(*t.linalg.lu_factor(x), y[0]), t.linalg.lu_solve(*t.linalg.lu_factor(x[0]), y, left=False)
+*t.linalg.lu(x), *t.linalg.lu_factor_ex(x), *t.lu_unpack(*x[0].lu()), t.linalg.lu_solve(*t.linalg.lu_factor(x), y[0]), t.linalg.lu_solve(*t.linalg.lu_factor(x[0]), y, left=False)
 (x.relu().nextafter(y) - x.relu()).detach() * 1e300,
-x.det(), x.slogdet().sign.detach(), x.slogdet().logabsdet, s.logdet(), x.matrix_power(-3), x.matrix_power(0), x.matrix_power(6), (x * 3).matrix_exp()
+x.det(), x.slogdet().sign.detach(), x.slogdet().logabsdet, s.logdet(), x.matrix_power(-3), x.matrix_power(0).detach(), x.matrix_power(6), (x * 3).matrix_exp()
 *t.linalg.qr(x), *t.linalg.qr(x[..., :2]), *t.linalg.qr(x[:, :2], "complete"), *t.linalg.qr(x.detach(), "r")
 [part**2 for part in (*t.linalg.eigh(x), *t.linalg.eigh(x, "U"), *t.linalg.svd(x[..., :3], False), *x[:, :3].svd())]
 t.linalg.eigvalsh(x), t.linalg.svdvals(x), t.linalg.cond(x), t.linalg.cond(x.detach(), "fro"), t.linalg.matrix_rank(x, atol=1.0), t.linalg.matrix_rank(s, rtol=0.3, hermitian=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import upslope as up
-from upslope import Tensor, linalg
+from upslope import Tensor, _mismatch, linalg
 from upslope.torch import _lu, special
 from upslope.torch._extend import method
 from upslope.torch._types import result_type
@@ -268,7 +268,7 @@ class _SVD(NamedTuple):
 
 @method
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> _SVD:
-    """`linalg.svd`, but with V in place of its transpose. Without `compute_uv`, U and V are zeros."""
+    """`linalg.svd`, with V in place of Vh. Without `compute_uv`, U and V are zeros."""
     if not compute_uv:
         left, right = (input.new_zeros((*input.shape[:-2], n, n)) for n in input.shape[-2:])
         return _SVD(left, linalg.svdvals(input), right)
@@ -276,6 +276,21 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> _SVD:
     return _SVD(left, values, right.mT)
 
 
+def _adapt(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Retries a refused call that has one of PyTorch's other forms."""
+    name = operator.__name__
+    if name.rstrip("_") in ("addbmm", "addmm", "addmv", "addr", "baddbmm") and len(args) == 5:
+        # The older x.addmm(beta, alpha, a, b), and addmm(beta, x, alpha, a, b).
+        input, beta = args[:2] if isinstance(args[0], Tensor) else args[1::-1]
+        return operator(input, *args[3:], beta=beta, alpha=args[2], **kwargs)
+    if name in ("svd", "svdvals") and "driver" in kwargs:  # it chooses among CUDA's routines
+        return operator(*args, **{key: kwargs[key] for key in kwargs.keys() - {"driver"}})
+    if operator.__module__ == "upslope.linalg" and "input" in kwargs:
+        return operator(kwargs["input"], *args, **{k: kwargs[k] for k in kwargs.keys() - {"input"}})
+    return NotImplemented
+
+
+_mismatch.adapters.append(_adapt)
 for _name in ("det", "inverse", "matrix_exp", "matrix_power", "slogdet"):
     setattr(Tensor, _name, globals()[_name])
 for _name, _original in _ALIASES.items():

@@ -13,7 +13,7 @@ __all__ = ["bartlett_window", "blackman_window", "hamming_window", "hann_window"
 def _window(
     shape: Callable[[Tensor], Tensor], length: int, periodic: bool, options: dict[str, Any]
 ) -> Tensor:
-    """Samples `shape` from -1 to 1. A periodic window is one that is longer by 1, without its end."""
+    """Samples `shape` from -1 to 1. A periodic window is one longer by 1, without its end."""
     window = up.ones(length, **options)
     if not window.dtype.is_floating_point:
         raise up.Error(f"a window's dtype must be floating, not {window.dtype}")

@@ -78,14 +78,6 @@ def matrix_rank(  # type: ignore[no-redef]
     return _linalg.matrix_rank(A, atol=atol, rtol=rtol, hermitian=hermitian)
 
 
-def svd(  # type: ignore[no-redef]
-    A: _Tensor, full_matrices: bool = True, *, driver: str | None = None
-) -> _linalg.SVD:
-    """`upslope.linalg.svd`. `driver` only chooses among PyTorch's CUDA routines."""
-    parts: _linalg.SVD = _linalg.svd(A, full_matrices)
-    return parts
-
-
 def cond(A: _Tensor, p: float | str | None = None) -> _Tensor:
     """The condition number of each matrix in the norm `p`, which by default is 2."""
     if p in (None, 2, -2):
@@ -112,7 +104,7 @@ def vecdot(x: _Tensor, y: _Tensor, *, dim: int = -1) -> _Tensor:
 
 
 def multi_dot(tensors: _Sequence[_Tensor]) -> _Tensor:
-    """The product of a chain of matrices, in the cheapest order. Those at its ends may be vectors."""
+    """The product of a chain of matrices, in the cheapest order. Its ends may be vectors."""
     if len(tensors) < 2 or any(each.ndim != 2 for each in tensors[1:-1]):
         raise _up.Error("multi_dot: needs two or more matrices; only the ends may be vectors")
     first, last = tensors[0], tensors[-1]
