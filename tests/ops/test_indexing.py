@@ -70,6 +70,12 @@ def test_a_tensor_becomes_its_own_view():
         assert x.squeeze_().shape == (3,)
 
 
+@pytest.mark.parametrize("function", [lambda x: (x * 2).unsqueeze_(0), lambda x: x.view(up.int32)])
+def test_jit_refuses_views_that_a_graph_lacks(function):
+    with pytest.raises(up.Error, match=r"unsqueeze_|another type"):
+        up.jit(function)(up.ones(2))
+
+
 def test_bytes_viewed_as_another_type():
     x = up.tensor([[1.0, -2.0]])
     assert x.view(up.uint8).tolist() == x.numpy().view(np.uint8).tolist()

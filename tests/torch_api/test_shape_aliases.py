@@ -51,6 +51,20 @@ def test_fill_diagonal(shape, wrap):
     assert torch.zeros(shape).fill_diagonal_(3, wrap).tolist() == expected.tolist()
 
 
+def test_copies_with_a_part_replaced():
+    x, pair, at = torch.ones(2, 2), torch.tensor([2.0, 3]), torch.tensor([1, 1])
+    assert x.select_scatter(pair, 1, 0).tolist() == [[2, 1], [3, 1]]
+    assert x.slice_scatter(pair[None], start=1).tolist() == [[1, 1], [2, 3]]
+    assert x.diagonal_scatter(pair).tolist() == [[2, 1], [1, 3]]
+    assert x.put_(at, pair, accumulate=True).tolist() == [[1, 6], [1, 1]]
+    assert x.index_reduce_(1, at, pair.expand(2, 2), "prod").tolist() == [[1, 36], [1, 6]]
+
+
+def test_renorm_shortens_only_the_long_slices():
+    x = torch.tensor([[3.0, 0.3], [4, 0.4]])
+    np.testing.assert_allclose(x.renorm_(2, 1, 1), [[0.6, 0.3], [0.8, 0.4]], rtol=1e-6)
+
+
 def test_pairs_of_statistics():
     x = torch.tensor(X)
     np.testing.assert_allclose(torch.var_mean(x, 1, False), [X.var(1), X.mean(1)])

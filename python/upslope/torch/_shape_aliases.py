@@ -20,17 +20,22 @@ __all__ = [
     "column_stack",
     "combinations",
     "diagflat",
+    "diagonal_scatter",
     "dsplit",
     "dstack",
     "fliplr",
     "flipud",
     "hsplit",
     "hstack",
+    "index_reduce",
     "moveaxis",
     "narrow_copy",
+    "put",
     "ravel",
     "rot90",
     "row_stack",
+    "select_scatter",
+    "slice_scatter",
     "split_with_sizes",
     "swapdims",
     "take",
@@ -177,6 +182,72 @@ def broadcast_shapes(*shapes: Axes) -> tuple[int, ...]:
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at row-major positions, in the shape of `index`."""
     return input.take_along_dim(index).reshape(index.shape)
+
+
+@method
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy with the elements of `source` written, or added, at row-major positions."""
+    flat = input.flatten().index_put([index.flatten()], source.flatten(), accumulate)
+    return flat.reshape(input.shape)
+
+
+@method
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`put` in place."""
+    return input.copy_(put(input, index, source, accumulate))
+
+
+@method
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """As `scatter_reduce`, with one index for each slice of `source` along the axis."""
+    each = index.expand(source.movedim(dim, -1).shape).movedim(-1, dim)
+    return input.scatter_reduce(dim, each, source, reduce, include_self=include_self)
+
+
+@method
+def index_reduce_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`index_reduce` in place."""
+    return input.copy_(index_reduce(input.clone(), *args, **kwargs))
+
+
+def _with_part(input: Tensor, src: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
+    view(result := input.clone()).copy_(src)
+    return result
+
+
+@method
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy with `src` in the place of what `select` gives."""
+    return _with_part(input, src, lambda x: x.select(dim, index))
+
+
+@method
+def slice_scatter(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """A copy with `src` in the place of `start:end:step` along an axis."""
+    return _with_part(input, src, lambda x: x.movedim(dim, 0)[start:end:step].movedim(0, dim))
+
+
+@method
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """A copy with `src` in the place of what `diagonal` gives."""
+    return _with_part(input, src, lambda x: x.diagonal(offset, dim1, dim2))
 
 
 @method

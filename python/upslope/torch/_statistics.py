@@ -16,6 +16,7 @@ __all__ = [
     "msort",
     "nanmean",
     "nansum",
+    "renorm",
     "std_mean",
     "trapezoid",
     "trapz",
@@ -68,6 +69,24 @@ def nanmean(
     return (total / (input == input).sum(dim, keepdim)).to(dtype)
 
 
+@method
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scales each slice along an axis down, if its `p`-norm is above `maxnorm`."""
+    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise Error("renorm: needs at least two axes, a p above 0, and a maxnorm of at least 0")
+    slices = input.movedim(dim, 0)
+    norms = slices.norm(p, range(1, input.ndim), keepdim=True)
+    is_long = norms > maxnorm
+    factors = up.where(is_long, maxnorm / (up.where(is_long, norms, 1) + 1e-7), 1)
+    return (slices * factors).movedim(0, dim)
+
+
+@method
+def renorm_(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`renorm` in place."""
+    return input.copy_(renorm(input.clone(), p, dim, maxnorm))
+
+
 def _mean_like_var(
     input: Tensor, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **_: Any
 ) -> Tensor:
@@ -98,7 +117,7 @@ def cov(
     """
     if input.ndim > 2:
         raise Error(f"cov: needs at most two axes, not {input.shape}")
-    rows = atleast_2d(input if input.dtype.is_floating_point else input * 1.0)
+    rows: Tensor = atleast_2d(input if input.dtype.is_floating_point else input * 1.0)
     weights = rows.new_ones(rows.size(1))
     for given in (fweights, aweights):
         if given is not None:

@@ -35,7 +35,7 @@ Tensors associative_scan(const Tensors& rows, Join join) {
   if (length < 2) return rows;
   const Tensors odd = associative_scan(
       join(slice_each(rows, 0, length / 2, 2), slice_each(rows, 1, length / 2, 2)), join);
-  const Tensors results = interleave(rows, odd, 1);
+  Tensors results = interleave(rows, odd, 1);
   const int64_t rest = (length - 1) / 2;
   if (rest == 0) return results;
   return interleave(results, join(slice_each(odd, 0, rest, 1), slice_each(rows, 2, rest, 2)), 2);
