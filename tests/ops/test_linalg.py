@@ -122,6 +122,7 @@ def test_unusable_matrices_raise():
     with pytest.raises(up.Error, match="not positive definite"):
         fast(-ones)
     assert [part.item() for part in L.slogdet(ones)] == [0, -np.inf]
+    assert L.inv(ones.to("meta")).shape == (2, 2)
     assert L.svdvals(ones * np.inf).isnan().all()
     with pytest.raises(up.Error, match=r"the matrices \[2, 3\] are not square"):
         L.inv(up.ones(2, 3))

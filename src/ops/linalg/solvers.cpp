@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/jit_tracer.h"
 #include "ops/checks.h"
+#include "ops/dispatch/meta_device.h"
 #include "ops/linalg/matrices.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/sequences.h"
@@ -28,13 +29,13 @@ Tensor singular_status(const LuFactors& factors) {
 
 // Jitted code makes the check too, and throws a plain Error. An export makes none.
 Tensor checked(const char* op, const WithStatus& attempt, const char* message) {
-  try {
-    check_range(attempt.status, -INFINITY, 0, [&] { return fmt::format("{}: {}", op, message); });
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    if (jit_tracer() != nullptr) throw;
-    throw LinAlgError(error.what());
+  const Tensor& status = attempt.status;
+  const auto describe = [&] { return fmt::format("{}: {}", op, message); };
+  if (!has_values(status)) {
+    check_range(status, -INFINITY, 0, describe);
+  } else if (!is_empty(status) && &device_of(status) != &meta_device()) {
+    const double place = amax(status).item();
+    if (place > 0) throw LinAlgError(fmt::format(fmt::runtime(describe()), place));
   }
   return attempt.result;
 }

@@ -1,6 +1,7 @@
 #include "ops/linalg/spectra.h"
 
 #include "kernels/cpu/linalg/routines.h"
+#include "ops/dispatch/devices.h"
 #include "ops/linalg/matrices.h"
 #include "ops/linalg/solvers.h"
 #include "ops/movement/rearrange.h"
@@ -102,12 +103,14 @@ Tensors pinv_body(TensorSpan inputs, const Attrs&) {
   return {matmul(transposed(parts[2]) * unsqueeze(inverses, -2), transposed(parts[1]))};
 }
 
-// The matrices, atol and rtol, in one type and with the defaults filled in.
+// The matrices, atol and rtol, in one type and on one device, with the defaults filled in.
 Tensors with_tolerances(const char* op, const Tensor& a, const Tensor& atol, const Tensor& rtol,
                         bool hermitian) {
   Tensor matrices = unexported(op, hermitian ? as_square_matrices(op, a) : as_matrices(op, a));
   if (hermitian) matrices = tril(matrices, 0) + transposed(tril(matrices, -1));
-  const auto typed = [&](const Tensor& x) { return cast(x.detach(), matrices.dtype()); };
+  const auto typed = [&](const Tensor& x) {
+    return to_device(cast(x.detach(), matrices.dtype()), device_of(a));
+  };
   const Tensor absolute = typed(atol.defined() ? atol : 0);
   if (rtol.defined()) return {matrices, absolute, typed(rtol)};
   const double usual = epsilon_of(matrices) * static_cast<double>(std::max(a.size(-2), a.size(-1)));
