@@ -10,6 +10,7 @@ import inspect
 import pkgutil
 import re
 import textwrap
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ import torch
 
 import upslope.torch
 from count_torch_names import ABSENT, member_of
+from upslope.torch import _layout
 
 PAGE = Path(__file__).parents[1] / "docs" / "pytorch-absent.md"
+FILLED = {*_layout.MEMBERS, *_layout.VIEWS}
 OWNERS = """torch Tensor accelerator amp autograd autograd.forward_ad autograd.functional compiler
     cuda distributed distributions func hub jit library linalg nn nn.Module nn.functional nn.init
     nn.utils nn.utils.parametrizations nn.utils.rnn onnx optim optim.lr_scheduler random special
@@ -44,11 +47,12 @@ def public_names(owner: Any) -> list[str]:
     def is_public(name: str) -> bool:
         value = getattr(owner, name, None)
         home = getattr(value, "__module__", None) or type(value).__module__
-        is_described = getattr(value, "__doc__", None) and home.startswith(("torch", "builtins"))
-        return bool(is_described) and not inspect.ismodule(value) and home != "torch._C"
+        is_code = callable(value) or inspect.isdatadescriptor(value)
+        is_theirs = home.startswith(("torch", "builtins")) and home != "torch._C"
+        return isinstance(value, torch.dtype) or (is_code and is_theirs and bool(value.__doc__))
 
     names = getattr(owner, "__all__", dir(owner))
-    return sorted({name for name in names if name[0] != "_" and is_public(name)}, key=str.swapcase)
+    return sorted(sorted({n for n in names if n[0] != "_" and is_public(n)}), key=str.lower)
 
 
 def resolve(package: Any, path: str) -> Any:
@@ -58,7 +62,8 @@ def resolve(package: Any, path: str) -> Any:
 def is_absent(module: str) -> bool:
     """Whether there is no such module, or only one of placeholders."""
     ours = member_of(upslope.torch, module)
-    return ours is ABSENT or all(n[0] == "_" or inspect.ismodule(v) for n, v in vars(ours).items())
+    is_empty = ours is not ABSENT and not ours.__spec__.origin and f"torch.{module}" not in FILLED
+    return ours is ABSENT or is_empty
 
 
 def paragraph(names: list[str]) -> str:
@@ -79,9 +84,7 @@ def page() -> str:
                 listed.append(name)
         if listed:
             title = path if path == "torch" else f"torch.{path}"
-            share = f"Upslope has {len(names) - len(absent)} of its {len(names)} names."
-            sections += [f"## `{title}`", f"{share} Apart from the families above, it lacks:"]
-            sections.append(paragraph(listed))
+            sections += [f"## `{title}`", paragraph(listed)]
     modules = [found.name for found in pkgutil.iter_modules(torch.__path__) if found.name[0] != "_"]
     rows = [f"| {family} | {count} |" for family, count in counts.items() if count]
     parts = [
@@ -92,6 +95,7 @@ def page() -> str:
         "## Whole modules",
         paragraph([name for name in modules if is_absent(name)]),
         "## Families",
+        "These names are counted here, and left out of the lists below.",
         "\n".join(["| Family | Absent names |", "|---|---|", *rows]),
         *sections,
     ]
@@ -99,4 +103,5 @@ def page() -> str:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # some names warn that they are deprecated
     PAGE.write_text(page())
