@@ -11,6 +11,7 @@ import pytest
 
 import upslope as up
 import upslope.torch as torch
+from acl_support import run_tool
 from support import assert_close, run_python
 from upslope.torch import _layout, nn
 from upslope.torch.utils import _pytree
@@ -218,6 +219,13 @@ def test_trees_are_mapped_leaf_by_leaf():
     assert _pytree.tree_map(max, {"a": 1, "b": [5]}, {"b": [2], "a": 3}) == {"a": 3, "b": [5]}
     with pytest.raises(ValueError, match="not nested in the same way"):
         _pytree.tree_map(max, [1], (1,))
+
+
+def test_the_accelerator_is_there_only_if_upslope_has_one():
+    has_gpu = "cuda" in run_tool("upslope", "devices").stdout
+    assert torch.cuda.is_available() == torch.accelerator.is_available() == has_gpu
+    assert torch.get_device_module() is (torch.cuda if has_gpu else torch.cpu)
+    assert not torch.backends.mps.is_available()
 
 
 def test_two_ranks_use_pytorchs_calls(tmp_path):

@@ -86,6 +86,13 @@ def test_a_wrong_description_is_refused(old, new, cause):
         torch.load(with_pickle(lambda data: data.replace(old, new, 1)))
 
 
+def test_torchscript_is_refused_by_name():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("model/constants.pkl", pickle.dumps(()))
+    with pytest.raises(up.Error, match="this is TorchScript"):
+        torch.load(io.BytesIO(file.getvalue()))
+
+
 def test_no_code_runs(tmp_path):
     class Touches:
         def __reduce__(self):

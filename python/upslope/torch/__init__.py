@@ -31,7 +31,7 @@ for _name, _value in list(globals().items()):
     if _is_its_module or _name in ("Model", "Session", "TensorInfo", "export", "jit"):
         del globals()[_name]
 
-from upslope.torch._absent_types import *  # type: ignore[assignment]
+from upslope.torch._absent_types import *
 from upslope.torch._foreach import *
 from upslope.torch._layer_aliases import *
 from upslope.torch._math_aliases import *

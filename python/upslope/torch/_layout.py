@@ -118,7 +118,7 @@ PLACEHOLDERS = {
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "torch._subclasses": "FakeTensor",
     "torch.ao.quantization": "DeQuantStub QuantStub",
-    "torch.cuda": "CUDAGraph Stream StreamContext graph",
+    "torch.cuda": "CUDAGraph StreamContext graph",
     "torch.distributed": "all_to_all_single",
     "torch.distributed._composable.fsdp": "fully_shard",
     "torch.distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",

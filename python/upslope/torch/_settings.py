@@ -1,10 +1,12 @@
 """PyTorch's global switches, its assertions, and other small functions of its top level."""
 
+import importlib
+import math
 from collections.abc import Callable
 from typing import Any
 
 from upslope._core import Error, Tensor, _OutOfMemoryError, get_num_threads
-from upslope.torch._inert import ignored
+from upslope.torch._inert import ignored, never
 
 __all__ = [
     "OutOfMemoryError",
@@ -15,16 +17,22 @@ __all__ = [
     "_check_tensor_all_with",
     "_check_with",
     "are_deterministic_algorithms_enabled",
+    "e",
+    "get_device_module",
     "get_float32_matmul_precision",
     "get_num_interop_threads",
     "is_deterministic_algorithms_warn_only_enabled",
+    "newaxis",
     "set_float32_matmul_precision",
+    "set_flush_denormal",
     "set_num_interop_threads",
     "to_dlpack",
     "typename",
     "use_deterministic_algorithms",
 ]
 
+e, newaxis = math.e, None
+set_flush_denormal = never  # as PyTorch answers on a CPU that cannot
 OutOfMemoryError = _OutOfMemoryError
 get_num_interop_threads, set_num_interop_threads = get_num_threads, ignored
 _chosen: dict[str, Any] = {"deterministic": False, "warn_only": False, "precision": "highest"}
@@ -56,6 +64,13 @@ def set_float32_matmul_precision(precision: str) -> None:
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was last given."""
     return str(_chosen["precision"])
+
+
+def get_device_module(device: Any = None) -> Any:
+    """`torch.cpu` or `torch.cuda`: that of the device, or else of any accelerator."""
+    torch = importlib.import_module("upslope.torch")
+    chosen = torch.accelerator.current_accelerator() or "cpu" if device is None else device
+    return getattr(torch, torch.device(chosen).type)
 
 
 def to_dlpack(tensor: Tensor) -> Any:

@@ -16,6 +16,7 @@ import upslope
 from upslope import distributed as _mpi
 from upslope._core import Error, Tensor
 from upslope.distributed import ReduceOp
+from upslope.torch._inert import never
 
 __all__ = [
     "ProcessGroup",
@@ -38,7 +39,10 @@ __all__ = [
     "group",
     "init_process_group",
     "is_available",
+    "is_gloo_available",
     "is_initialized",
+    "is_mpi_available",
+    "is_nccl_available",
     "new_group",
     "reduce",
     "reduce_scatter_tensor",
@@ -86,6 +90,10 @@ def _finished(async_op: bool) -> Work | None:
 def is_available() -> bool:
     """Whether mpi4py is installed."""
     return importlib.util.find_spec("mpi4py") is not None
+
+
+is_mpi_available = is_available
+is_gloo_available = is_nccl_available = never
 
 
 def is_initialized() -> bool:

@@ -97,14 +97,16 @@ def _copy_of(module: Module, kind: type) -> Any:
 def script(obj: Any, optimize: Any = None, *, example_inputs: Any = None) -> Any:
     """Returns a function or a class as it is, and for a module a `RecursiveScriptModule`."""
     if _is_instance(obj, Module) and not _is_instance(obj, ScriptModule):
-        return _copy_of(obj, _derived(RecursiveScriptModule, type(obj)))
+        return _copy_of(obj, _derived(RecursiveScriptModule, obj.__class__))
     return obj
 
 
 def trace(func: Any, example_inputs: Any = None, *checks: Any, **options: Any) -> Any:
     """As `script`, but a module stays in its present mode. Branches still follow the inputs."""
     return (
-        _copy_of(func, _derived(_TracedModule, type(func))) if _is_instance(func, Module) else func
+        _copy_of(func, _derived(_TracedModule, func.__class__))
+        if _is_instance(func, Module)
+        else func
     )
 
 

@@ -12,13 +12,16 @@ from typing import Any
 import upslope
 from upslope._core import Error, Tensor
 from upslope._core import _OutOfMemoryError as OutOfMemoryError
-from upslope.torch._inert import ignored, never
+from upslope.torch._inert import ignored, ignored_block, never
 from upslope.torch._types import CUDA_TYPES
 
 __all__ = [
     "Event",
     "OutOfMemoryError",
+    "Stream",
     "current_device",
+    "current_stream",
+    "default_stream",
     "device",
     "device_count",
     "empty_cache",
@@ -27,6 +30,7 @@ __all__ = [
     "get_device_properties",
     "get_rng_state",
     "get_rng_state_all",
+    "ipc_collect",
     "is_available",
     "is_bf16_supported",
     "is_current_stream_capturing",
@@ -37,15 +41,18 @@ __all__ = [
     "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
+    "reset_max_memory_allocated",
     "reset_peak_memory_stats",
     "set_device",
     "set_rng_state",
     "set_rng_state_all",
+    "stream",
     "synchronize",
 ]
 
 globals().update(CUDA_TYPES)
-empty_cache = reset_peak_memory_stats = ignored
+empty_cache = ipc_collect = reset_max_memory_allocated = reset_peak_memory_stats = ignored
+stream = ignored_block
 is_current_stream_capturing = never
 # The driver's CU_DEVICE_ATTRIBUTE_ numbers.
 _ATTRIBUTES = {"major": 75, "minor": 76, "multi_processor_count": 16}
@@ -174,6 +181,22 @@ def set_rng_state_all(new_states: Sequence[Tensor]) -> None:
         set_rng_state(state, index)
 
 
+class Stream:
+    """Stands for a device's only stream. Its work runs in order, so nothing has to wait."""
+
+    wait_event = wait_stream = staticmethod(ignored)
+
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        self.device = upslope.device("cuda", _index_of(device))
+
+    def synchronize(self) -> None:
+        """Waits for the work that has been sent to the device."""
+        synchronize(self.device)
+
+
+current_stream = default_stream = Stream
+
+
 class Event:
     """A moment in a device's work, for timing it. Recording one waits for the device."""
 
@@ -182,9 +205,9 @@ class Event:
     def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
         self._seconds: float | None = None
 
-    def record(self) -> None:
+    def record(self, stream: Stream | None = None) -> None:
         """Notes the time at which the work so far has ended."""
-        synchronize()
+        (stream or Stream()).synchronize()
         self._seconds = time.perf_counter()
 
     def elapsed_time(self, end_event: "Event") -> float:
