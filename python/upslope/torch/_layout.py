@@ -50,7 +50,6 @@ VIEWS = {
     "torch.storage": "torch",
     "torch.torch": "torch",
     "torch.torch_version": "torch._version",
-    "torch.torch": "torch",
     "torch.utils.dlpack": "torch",
 }
 
