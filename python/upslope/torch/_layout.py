@@ -15,6 +15,7 @@ _DEEP_PATHS = {
     "autograd": "anomaly_mode function grad_mode gradcheck variable",
     "cuda": "memory random",
     "distributed": "distributed_c10d",
+    "distributed.fsdp": "fully_sharded_data_parallel",
     "distributions": """bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli
         dirichlet distribution exp_family exponential gamma geometric gumbel half_cauchy half_normal
         independent kl kumaraswamy laplace log_normal lowrank_multivariate_normal
@@ -61,6 +62,10 @@ def _all(names: str, value: Any) -> dict[str, Any]:
 _NO_DEVICE = {"is_available": never, "device_count": lambda: 0}
 _NO_DEVICE |= _all("empty_cache manual_seed manual_seed_all", ignored)
 _NO_LIBRARY = {"is_available": never, "enabled": False, "flags": ignored_block}
+# transformers makes these as it is imported. They only describe a DTensor, which cannot be made.
+_PLACEMENTS = {
+    name: type(name, (), {"__init__": ignored}) for name in ("Partial", "Replicate", "Shard")
+}
 
 # Modules that only tune PyTorch or say what it has. A program may set their flags, to no effect.
 MEMBERS: dict[str, dict[str, Any]] = {
@@ -99,6 +104,8 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "torch.backends.mps": _all("is_available is_built", never),
     "torch.backends.opt_einsum": _NO_LIBRARY,
     "torch.cpu": {"is_available": lambda: True, "device_count": lambda: 1, "synchronize": ignored},
+    "torch.distributed.tensor": _PLACEMENTS,
+    "torch.distributed.tensor.placement_types": _PLACEMENTS,
     "torch.fx": {"wrap": unchanged},
     "torch.mps": _NO_DEVICE,
     "torch.onnx.symbolic_helper": {"parse_args": unchanged},
@@ -121,14 +128,15 @@ PLACEHOLDERS = {
     "torch.distributed": "all_to_all_single",
     "torch.distributed._composable.fsdp": "fully_shard",
     "torch.distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
+    "torch.distributed.algorithms.join": "Join",
     "torch.distributed.checkpoint": "",
     "torch.distributed.device_mesh": "DeviceMesh init_device_mesh",
     "torch.distributed.fsdp": """CPUOffloadPolicy FSDPModule FullyShardedDataParallel
         MixedPrecisionPolicy fully_shard""",
     "torch.distributed.nn": "all_gather all_reduce",
-    "torch.distributed.tensor": "DTensor Partial Replicate Shard distribute_tensor",
+    "torch.distributed.tensor": "DTensor distribute_tensor",
     "torch.distributed.tensor._utils": "compute_local_shape_and_global_offset",
-    "torch.distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
+    "torch.distributed.tensor.placement_types": "Placement _StridedShard",
     "torch.distributions.wishart": "Wishart",
     "torch.export": "Dim ExportedProgram export",
     "torch.fft": "fft fft2 fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 rfft rfft2",
