@@ -26,12 +26,10 @@ def key_array(keys: list[Any]) -> Any:
 
 @dataclasses.dataclass
 class Epoch:
-    """The `key_array` of each batch that is still to be fetched, and of those that workers have."""
+    """The `key_array` of each batch to come. One that is under way also has its worker's id."""
 
     batches: Iterator[Any]
-    under_way: list[tuple[int, Any]] = dataclasses.field(
-        default_factory=list
-    )  # with the worker's id
+    under_way: list[tuple[int, Any]] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
@@ -64,11 +62,9 @@ class Fetcher:
                     self._stream = in_batches(self._stream, self.batch_size, self.drop_last)
             return self.collate(next(self._stream))
         try:
-            return (
-                self._fetch_batch(keys)
-                if self.is_batched
-                else self.collate(self.dataset[keys.item()])
-            )
+            if self.is_batched:
+                return self._fetch_batch(keys)
+            return self.collate(self.dataset[keys.item()])
         except StopIteration as stop:  # which would end the epoch early
             raise Error("the dataset or the collate_fn raised StopIteration") from stop
 

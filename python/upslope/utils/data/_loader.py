@@ -33,14 +33,10 @@ class _EpochKeys:
     def of(cls, sampler: Any, max_keys: int) -> "_EpochKeys":
         if type(sampler) is SequentialSampler:
             return cls(np.arange(len(sampler)))
-        if (
-            type(sampler) is RandomSampler
-            and not sampler.replacement
-            and len(sampler) == len(sampler.data_source)
-        ):
-            return cls(
-                ops.randperm(len(sampler), generator=sampler.generator, device="cpu").numpy()
-            )
+        is_shuffle = type(sampler) is RandomSampler and not sampler.replacement
+        if is_shuffle and len(sampler) == len(sampler.data_source):
+            order = ops.randperm(len(sampler), generator=sampler.generator, device="cpu")
+            return cls(order.numpy())
         # Reading ahead lets a checkpoint hold the order. One more key is asked for, to find a
         # sampler that yields more than its length.
         keys = iter(sampler)

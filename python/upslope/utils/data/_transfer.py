@@ -21,7 +21,7 @@ def _open(descriptor: int, mode: str) -> Any:
     return file
 
 
-def _read_tensor(data: io.BufferedReader, start: int, shape: Any, stored: Any, dtype: Any) -> Tensor:
+def _read_tensor(data: Any, start: int, shape: Any, stored: Any, dtype: Any) -> Tensor:
     tensor = ops.empty(shape, dtype=stored, device="cpu")
     data.seek(start)
     data.readinto(tensor.numpy().reshape(-1).data)

@@ -222,8 +222,8 @@ class WorkerPool:
 
     def _request(self, number: int, starts_epoch: bool = False) -> None:
         for keys in itertools.islice(self._epoch.batches, 1):
-            self._epoch.under_way.append((number, keys))
             self.workers[number].request(keys, starts_epoch)
+            self._epoch.under_way.append((number, keys))
 
     def _receive(self) -> tuple[int, bool, Any]:
         if not self.workers:
