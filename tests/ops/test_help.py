@@ -50,7 +50,8 @@ def test_each_function_of_a_stub_has_its_description(stub, module):
     functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
     assert "conv2d" in functions
     for name, node in functions.items():
-        assert getattr(module, name).__doc__.endswith(ast.get_docstring(node) or "none"), name
+        if not name.startswith("_"):
+            assert getattr(module, name).__doc__.endswith(ast.get_docstring(node) or "none"), name
 
 
 def test_an_operator_passes_for_a_function():

@@ -15,7 +15,15 @@ _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
 # In the order in which the operator takes them.
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 # The settings that a repr shows, unless they have these values.
-_USUAL = {"proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False, "dropout": 0, "bidirectional": False, "nonlinearity": "tanh"}
+_USUAL = {
+    "proj_size": 0,
+    "num_layers": 1,
+    "bias": True,
+    "batch_first": False,
+    "dropout": 0,
+    "bidirectional": False,
+    "nonlinearity": "tanh",
+}
 
 
 def _rnn_mode(nonlinearity: str) -> str:

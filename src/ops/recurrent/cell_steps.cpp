@@ -48,8 +48,11 @@ std::vector<Assignment> forward_cell(Kind kind) {
             activate(kTanhOfSum, 2),
             activate(kSigmoidOfSum, 3),
             copy(kOldCell, kCell),
-            assign(kCell, [](E i, E f, E g, E c) { return f * c + i * g; }, gate(0), gate(1), gate(2), kCell),
-            assign(kActivated, [](E c) { return scalar::tanh(c); }, kCell),
+            assign(
+                kCell, [](E i, E f, E g, E c) { return f * c + i * g; }, gate(0), gate(1), gate(2),
+                kCell),
+            assign(
+                kActivated, [](E c) { return scalar::tanh(c); }, kCell),
             assign(kHidden, [](E o, E a) { return o * a; }, gate(3), kActivated)};
   }
   if (kind == Kind::gru) {

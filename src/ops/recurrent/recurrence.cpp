@@ -32,8 +32,12 @@ const Op kRecurrenceOp{
 };
 
 Recurrence Recurrence::of(TensorSpan inputs, const Attrs& attrs) {
-  return {.cell = {static_cast<Kind>(attrs.integer("kind")), inputs[kInputWeights],
-                   inputs[kHiddenWeights], inputs[kInputBias], inputs[kHiddenBias], {}},
+  return {.cell = {static_cast<Kind>(attrs.integer("kind")),
+                   inputs[kInputWeights],
+                   inputs[kHiddenWeights],
+                   inputs[kInputBias],
+                   inputs[kHiddenBias],
+                   {}},
           .x = inputs[kX],
           .state = Tensors(inputs.begin() + kState, inputs.end()),
           .steps = {attrs.get<Shape>("batch_sizes"), attrs.integer("is_reversed") != 0}};
@@ -78,7 +82,8 @@ Tensors Recurrence::backward(TensorSpan kept, TensorSpan gradients,
   if (needs[kX]) results[kX] = matmul(input, cell.input_weights);
   if (needs[kInputWeights]) results[kInputWeights] = matmul(transpose(input, 0, 1), x);
   if (needs[kHiddenWeights]) {
-    const Tensor old_states = narrow(operands[step_loop::kMemo], 1, size * int64_t{step_loop::kOldH}, size);
+    const Tensor old_states =
+        narrow(operands[step_loop::kMemo], 1, size * int64_t{step_loop::kOldH}, size);
     results[kHiddenWeights] = matmul(transpose(hidden, 0, 1), old_states);
   }
   if (needs[kInputBias] || needs[kHiddenBias]) {

@@ -12,8 +12,8 @@ namespace upslope {
 // It exists for its gradient formula, and no graph holds it.
 extern const Op kRecurrenceOp;
 
-// One call of that operator. The cell has biases and no projection, and all the tensors are float32,
-// or all float64.
+// One call of that operator. The cell has biases and no projection, and all the tensors are
+// float32, or all float64.
 struct Recurrence {
   RecurrentCell cell;
   Tensor x;

@@ -10,8 +10,8 @@ struct RecurrentCell {
   enum class Kind : uint8_t { tanh, relu, lstm, gru };
 
   Kind kind = Kind::tanh;
-  // The rows hold an LSTM's gates in the order input, forget, cell, output, and a GRU's in the order
-  // reset, update, candidate.
+  // The rows hold an LSTM's gates in the order input, forget, cell, output, and a GRU's in the
+  // order reset, update, candidate.
   Tensor input_weights;
   Tensor hidden_weights;
   // These three may be undefined. Each new hidden state is multiplied by the projection.

@@ -118,7 +118,7 @@ class LoopKernel final : public Kernel {
   std::vector<Assignment> assignments_;
   Layouts buffers_;
   bool keeps_;
-  std::vector<Step> steps_;                             // in the order in which they run
+  std::vector<Step> steps_;                            // in the order in which they run
   std::map<int64_t, std::vector<KernelPtr>> kernels_;  // of the assignments, by the number of rows
   size_t scratch_bytes_ = 0;
 };

@@ -43,7 +43,8 @@ std::vector<Assignment> backward_step(RecurrentCell::Kind kind);
 
 Attrs attributes_of(RecurrentCell::Kind kind, const Steps& steps);
 
-// Returns the inputs and then the outputs. Unless `keeps` is set, each step overwrites the kGates and kMemo of the last.
+// Returns the inputs and then the outputs. Unless `keeps` is set, each step overwrites the kGates
+// and kMemo of the last.
 Tensors run(RecurrentCell::Kind kind, const Steps& steps, Tensors inputs, bool keeps);
 
 }  // namespace upslope::step_loop

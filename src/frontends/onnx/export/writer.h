@@ -78,8 +78,8 @@ class Writer {
   proto::GraphProto& main_graph_;
   proto::GraphProto* graph_;  // the one that nodes go to
   int64_t name_count_ = 0;
-  // By storage, type, and offset with sizes and strides. Each call of a layer transposes its weights
-  // anew, so one constant may come as many tensors.
+  // By storage, type, and offset with sizes and strides. Each call of a layer transposes its
+  // weights anew, so one constant may come as many tensors.
   std::map<std::tuple<std::shared_ptr<Storage>, DType, std::vector<int64_t>>, Name> constants_;
   std::map<int64_t, SizeSource> size_sources_;  // by DimCode
   std::map<int64_t, Name> sizes_;               // those computed so far, by DimCode
