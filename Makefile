@@ -4,11 +4,12 @@ PYTHON ?= python3
 CLANG ?= 19
 FUZZ_SECONDS ?= 600
 BIN := .venv/bin
+PYTEST := UPSLOPE_REQUIRED_DEVICES=opencl $(BIN)/python -m pytest -q -rs
 UPSLOPE := build/package/upslope/bin/upslope
 APPLICATIONS := build/applications
 CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build chat demo docs fashion test test-arm test-frameworks sanitize fuzz lint format bench pretrained applications wheel gpu-bundle clean system-packages
+.PHONY: build chat demo docs fashion test pytest-core pytest-rest test-arm test-frameworks sanitize fuzz lint format bench pretrained applications wheel gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -33,7 +34,15 @@ test: build .venv/test.installed
 	@scripts/install-packages.sh ffmpeg ocl-icd-libopencl1 oclgrind openmpi-bin pocl-opencl-icd
 	cmake --build build --target upslope_tests
 	build/tests/upslope_tests --gtest_brief=1
-	UPSLOPE_REQUIRED_DEVICES=opencl $(BIN)/python -m pytest -q -rs
+	$(MAKE) -j2 --output-sync --no-print-directory pytest-core pytest-rest
+
+# Two processes share the work. Importing upslope.torch adds members to Upslope's classes, so most
+# tests must run without it.
+APART := tests/gpu tests/torch_api
+pytest-core:
+	$(PYTEST) $(addprefix --ignore=,$(APART))
+pytest-rest:
+	$(PYTEST) $(APART)
 
 # On two CPUs: one with the dot product, and one without.
 test-arm: system-packages

@@ -2,6 +2,7 @@
 #include "bindings/creators.h"
 #include "bindings/generator.h"
 #include "core/jit_tracer.h"
+#include "core/meta_device.h"
 #include "ops/checks.h"
 #include "ops/distributions.h"
 #include "ops/sampling/multinomial.h"
@@ -34,7 +35,7 @@ void define_refill(nb::module_& scope, const char* name, const char* doc,
       name,
       [draw](const Tensor& x, Given... arguments, const Generator* generator) {
         const RandomStreamScope chosen(stream_of(generator));
-        if (x.device() != "meta") copy_(x, draw(x, arguments...));
+        if (!is_meta(x)) copy_(x, draw(x, arguments...));
         return x;
       },
       "input"_a, names..., nb::kw_only(), "generator"_a = nb::none(), doc);

@@ -8,6 +8,7 @@
 #include "bindings/modes.h"
 #include "bindings/size.h"
 #include "core/dtype.h"
+#include "core/meta_device.h"
 #include "upslope/ops.h"
 
 namespace upslope::python {
@@ -46,9 +47,8 @@ bool to_bool(const Tensor& x) {
 std::string describe(const Tensor& x) {
   if (is_traced(x))
     return fmt::format("tensor(<exported>, size={}, dtype=upslope.{})", x.shape(), x.dtype());
-  const bool has_values = x.device() != "meta";
   std::string notes;
-  if (!has_values || (x.numel() == 0 && x.rank() != 1))
+  if (is_meta(x) || (x.numel() == 0 && x.rank() != 1))
     notes += fmt::format(", size={}", nb::repr(to_tuple(x.sizes())).c_str());
   if (x.dtype() != default_float() &&
       (x.numel() == 0 || (x.dtype() != DType::int64 && x.dtype() != DType::boolean))) {
@@ -58,7 +58,7 @@ std::string describe(const Tensor& x) {
   if (const auto& node = x.impl().history.node; x.requires_grad()) {
     notes += node->is_leaf() ? ", requires_grad=True" : ", grad_fn=<" + node->name() + ">";
   }
-  if (!has_values) return fmt::format("tensor(...{})", notes);
+  if (is_meta(x)) return fmt::format("tensor(...{})", notes);
   const nb::object values = nb::module_::import_("numpy").attr("array2string")(
       read_only_array(x), "separator"_a = ", ", "prefix"_a = "tensor(",
       "floatmode"_a = "maxprec_equal", **print_options);
@@ -119,7 +119,7 @@ nb::tuple reduce(nb::handle self) {
     fail("a computed tensor cannot be pickled or deep-copied; detach it first");
   nb::dict state = nb::cast<nb::dict>(self.attr("__dict__").attr("copy")());
   // A meta tensor has no values to keep.
-  const Tensor values = x.device() == "meta" ? expand(zeros({}, x.dtype()), x.shape()) : x;
+  const Tensor values = is_meta(x) ? expand(zeros({}, x.dtype()), x.shape()) : x;
   return nb::make_tuple(tensor_type(),
                         nb::make_tuple(read_only_array(values), to_string(x.dtype()).data(),
                                        x.device(), x.requires_grad()),

@@ -11,6 +11,7 @@
 #include <span>
 #include <string_view>
 
+#include "core/meta_device.h"
 #include "core/tensor.h"
 
 namespace upslope {
@@ -120,10 +121,10 @@ class JitScope {
 // This thread's; null unless jit is tracing.
 inline JitTracer* jit_tracer() { return JitScope::current(); }
 
-// Whether the tensor's values can be read now without spoiling an export or a jit trace.
+// Whether the tensor has values that can be read now without spoiling an export or a jit trace.
 inline bool has_values(const Tensor& tensor) {
   JitTracer* const jit = jit_tracer();
-  return !is_traced(tensor) && (jit == nullptr || jit->is_constant(tensor));
+  return !is_traced(tensor) && !is_meta(tensor) && (jit == nullptr || jit->is_constant(tensor));
 }
 
 // Whether the tensor has no elements. Unlike numel(), it leaves symbolic sizes as they are.

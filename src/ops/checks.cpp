@@ -48,7 +48,7 @@ const Op kCheckBoundOp{
 }  // namespace
 
 void check_range(const Tensor& x, double low, double high, FunctionRef<std::string()> message) {
-  if (tracer() != nullptr || is_traced(x) || is_empty(x)) return;
+  if (tracer() != nullptr || is_traced(x) || is_meta(x) || is_empty(x)) return;
   const GradMode unrecorded(false);
   for (const bool is_upper : {false, true}) {
     const double bound = is_upper ? high : low;

@@ -87,7 +87,7 @@ def test_meta_tensors_have_shapes_and_no_values():
         model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten())
         result = model(up.ones(2, 3, 5, 5))
     assert (result.shape, result.device, up.get_default_device()) == ((2, 36), "meta", "cpu")
-    result.sum().backward()
+    F.cross_entropy(result, up.zeros(2, dtype=up.int64, device="meta")).backward()
     assert copy.deepcopy(model)[0].weight.shape == model[0].weight.grad.shape == (4, 3, 3, 3)
     assert "device='meta'" in repr(result)
     for read in (result.tolist, result.cpu, result.sum().item):

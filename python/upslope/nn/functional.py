@@ -73,13 +73,14 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """This is `upslope.softplus(input * beta) / beta`: a larger `beta` is closer to `relu`.
 
-    Where `input * beta` is above `threshold`, the result is the input.
+    Where `input * beta` is above `threshold`, the result is the input. From 20 on that changes
+    nothing in float32, and float64 keeps its exact value, which is within 3e-9 of the input.
     """
     if beta == 1:
         result = _ops.softplus(input)
     else:
         result = (_ops.softplus(_widened(input) * beta) / beta).to(input.dtype)
-    if threshold >= 20 and result.element_size() < 8:  # it has rounded to the input by then
+    if threshold >= 20:
         return result
     return _ops.where(input * beta > threshold, input, result)
 

@@ -8,7 +8,7 @@
 #include "core/jit_tracer.h"
 #include "core/threads.h"
 #include "ops/dispatch/launch.h"
-#include "ops/dispatch/meta_device.h"
+#include "core/meta_device.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"

@@ -7,7 +7,7 @@
 #include "core/limits.h"
 #include "kernels/cpu/simd/targets.h"
 #include "kernels/gpu/kernels.h"
-#include "ops/dispatch/meta_device.h"
+#include "core/meta_device.h"
 
 namespace upslope {
 namespace {

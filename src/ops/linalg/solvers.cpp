@@ -5,7 +5,7 @@
 #include "core/dtype.h"
 #include "core/jit_tracer.h"
 #include "ops/checks.h"
-#include "ops/dispatch/meta_device.h"
+#include "core/meta_device.h"
 #include "ops/linalg/matrices.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/sequences.h"
@@ -33,7 +33,7 @@ Tensor checked(const char* op, const WithStatus& attempt, const char* message) {
   const auto describe = [&] { return fmt::format("{}: {}", op, message); };
   if (!has_values(status)) {
     check_range(status, -INFINITY, 0, describe);
-  } else if (!is_empty(status) && &device_of(status) != &meta_device()) {
+  } else if (!is_empty(status) && !is_meta(status)) {
     const double place = amax(status).item();
     if (place > 0) throw LinAlgError(fmt::format(fmt::runtime(describe()), place));
   }

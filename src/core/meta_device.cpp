@@ -1,4 +1,4 @@
-#include "ops/dispatch/meta_device.h"
+#include "core/meta_device.h"
 
 #include "core/error.h"
 
