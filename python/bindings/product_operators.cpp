@@ -29,7 +29,7 @@ std::string letters_of(nb::handle sublist) {
 }
 
 Tensor einsum_of_sublists(const TensorObject& first, const nb::args& rest) {
-  if (rest.size() == 0) throw nb::type_error("einsum takes an equation and then tensors");
+  if (rest.empty()) throw nb::type_error("einsum takes an equation and then tensors");
   std::vector<Tensor> operands{first.tensor()};
   std::string equation = letters_of(rest[0]);
   for (size_t i = 1; i + 1 < rest.size(); i += 2) {

@@ -14,12 +14,12 @@ namespace {
 // PyTorch's choice.
 constexpr int64_t kMaxRowsWithoutProduct = 25;
 
-// Reduces what the program makes of the inputs, along one axis of the first.
+// Reduces what the program makes of the inputs, along an axis that is counted from the end.
 Tensor reduce_terms(Reduction kind, const ProgramPtr& term, const Tensors& inputs, int64_t axis,
                     bool keepdim = false) {
   const DType dtype = inputs[0].dtype();
   return reduce(inputs, {.kind = kind,
-                         .axes = {inputs[0].rank() + axis},
+                         .axes = {std::max(inputs[0].rank(), inputs[1].rank()) + axis},
                          .keepdim = keepdim,
                          .compute = dtype,
                          .dtype = dtype,
@@ -72,11 +72,7 @@ Tensor squared_distances_by_product(const Tensor& a, const Tensor& b) {
 Tensor distances_by_differences(const Tensor& a, const Tensor& b, double p) {
   static const auto differs =
       make_program<2>("cdist", [](const Expr& x, const Expr& y) { return scalar::ne(x, y); });
-  Tensors pair{unsqueeze(a, -2), unsqueeze(b, -3)};
-  const int64_t rank = std::max(pair[0].rank(), pair[1].rank());
-  for (Tensor& each : pair) {
-    while (each.rank() < rank) each = unsqueeze(each, 0);
-  }
+  const Tensors pair{unsqueeze(a, -2), unsqueeze(b, -3)};
   if (p == 0 || a.dim(-1) == 0) return reduce_terms(Reduction::sum, differs, pair, -1);
   if (std::isinf(p)) return reduce_terms(Reduction::max, gap_program(), pair, -1);
   return root_of(call_or_expand(kPowerSumOp, pair, {{"p", p}})[0], p);

@@ -17,7 +17,7 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p, const std::string& mode
 // Takes two tensors that broadcast together and a number p, and sums abs(a - b)^p along the last
 // axis. Neither it nor its gradient stores the differences. It never becomes a graph's node.
 extern const Op kPowerSumOp;
-// Its gradient by a, before the sum along `axis` that this makes too.
+// Its gradient by a, summed along `axis`, along which a was broadcast.
 Tensor power_sum_gradient(const Tensor& a, const Tensor& b, double p, const Tensor& gradient,
                           int64_t axis);
 

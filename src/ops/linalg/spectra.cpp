@@ -56,7 +56,7 @@ Tensor unexported(const char* op, const Tensor& matrices) {
 }
 
 Tensor lower_triangle_for(const char* op, const Tensor& a, const std::string& triangle) {
-  const Tensor matrices = unexported(op, as_square_matrices(op, a));
+  Tensor matrices = unexported(op, as_square_matrices(op, a));
   if (triangle == "L" || triangle == "l") return matrices;
   if (triangle == "U" || triangle == "u") return transposed(matrices);
   fail("{}: UPLO is 'L' or 'U', not '{}'", op, triangle);
