@@ -244,7 +244,9 @@ class _Walk:
     ) -> None:
         self._watch(Kind.LENGTH, entries, None, len(entries), f"len({path})")
         is_table = path.endswith(("._parameters", "._buffers", "._modules"))
-        for index, (key, item) in enumerate(entries.items()):
+        # A subclass of dict may compute its items, as transformers' tables import theirs.
+        items = dict.items(entries) if isinstance(entries, dict) else entries.items()
+        for index, (key, item) in enumerate(items):
             if isinstance(key, str) and key in skipped:
                 continue
             name = f"{path}[{key!r}]" if isinstance(key, _ATOMS) else f"{path}[key {index}]"

@@ -20,6 +20,7 @@ def test_the_older_constructors():
         == labels.type("torch.DoubleTensor").dtype
         == torch.float64
     )
+    assert labels.type(torch.Tensor).dtype == torch.float32
     leaf = torch.Variable(labels.float(), requires_grad=True)
     assert (isinstance(leaf, torch.Variable), leaf.is_leaf, leaf.requires_grad) == (True,) * 3
 

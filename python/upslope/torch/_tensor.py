@@ -10,7 +10,7 @@ import upslope as up
 from upslope import _core
 from upslope._core import DType, Error, Size, Tensor
 from upslope._missing import MissingAttribute
-from upslope.torch import _formats, _keywords, _types  # noqa: F401
+from upslope.torch import _formats, _keywords, _tv_tensors, _types  # noqa: F401
 from upslope.torch._extend import extends, method
 from upslope.torch._formats import *  # noqa: F403
 from upslope.torch._types import *  # noqa: F403
@@ -190,7 +190,8 @@ def _is_on(kind: str) -> property:
 
 def _refuse_overrides(self: Tensor, *args: Any, **kwargs: Any) -> None:
     raise Error(
-        f"{type(self).__name__} defines __torch_function__, which Upslope never calls; use a plain tensor"
+        f"{type(self).__name__} defines __torch_function__, which Upslope never calls; "
+        "use a plain tensor"
     )
 
 
@@ -215,7 +216,7 @@ class _Additions:
         _construct(self, *args, **options)
 
     def __init_subclass__(cls: Any) -> None:
-        if isinstance(vars(cls).get("__torch_function__"), classmethod):
+        if isinstance(vars(cls).get("__torch_function__"), classmethod) and not _tv_tensors.adopt(cls):
             cls.__init__ = _refuse_overrides
 
     def __getattr__(self: Any, name: str) -> Any:
@@ -229,9 +230,9 @@ class _Additions:
 
     @staticmethod
     def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
-        if cls.__init__ is _refuse_overrides:
-            cls(data)
         instance = Tensor.__new__(cls)
+        if cls.__init__ is _refuse_overrides:
+            _refuse_overrides(instance)
         _construct(instance, data, requires_grad=require_grad)
         return instance
 

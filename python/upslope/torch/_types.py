@@ -89,8 +89,8 @@ def convert_by_type_name(x: Tensor, dtype: Any = None) -> Any:
     """`x.type()` names the tensor's type, and `x.type(torch.LongTensor)` converts it."""
     if dtype is None:
         return _type_name_of(x)
-    if isinstance(dtype, DType):
-        return x.to(dtype)
+    if dtype is Tensor or isinstance(dtype, DType):
+        return x.to(up.get_default_dtype() if dtype is Tensor else dtype)
     kind = _type_named(dtype)
     return x.to("cuda" if kind.is_cuda else "cpu", kind.dtype)
 
