@@ -56,6 +56,57 @@ def test_a_checkpoint_holds_the_batches_that_are_under_way():
     assert up.cat(list(resumed)).tolist() == list(range(2, 12))
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("stop", [3, 4])
+def test_a_dataset_that_draws_resumes_exactly(tmp_path, shuffle, stop):
+    def run(workers, saved=None):
+        up.manual_seed(0)
+        dataset = Computed(4, lambda _: up.rand(()))
+        loader, numbers = DataLoader(dataset, 1, shuffle, num_workers=workers), []
+        if saved:
+            loader.load_state_dict(saved["loader"])
+            up.set_rng_state(saved["random"])
+            numbers = saved["numbers"]
+        while len(numbers) < 12:
+            for batch in loader:
+                numbers.append(batch.item())
+                if len(numbers) == 4 + stop:
+                    state = {"loader": loader.state_dict(), "random": up.get_rng_state()}
+                    up.save(state | {"numbers": numbers}, tmp_path / "c")
+        return numbers
+
+    whole = run(2)
+    assert len(set(whole)) == 12
+    assert run(1, up.load(tmp_path / "c")) == whole
+
+
+def test_a_worker_init_fn_keeps_its_seed():
+    dataset = Computed(2, lambda _: random.random())
+    loader, expected = (
+        DataLoader(dataset, num_workers=1, worker_init_fn=random.seed),
+        random.Random(0),
+    )
+    assert lists(loader) == [[expected.random()], [expected.random()]]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_iterator_is_closed(workers):
+    before = set(multiprocessing.active_children())
+    batches = iter(DataLoader(range(9), num_workers=workers))
+    next(batches)
+    batches.close()
+    assert (list(batches), set(multiprocessing.active_children())) == ([], before)
+
+
+def sum_batches(count):
+    return sum(DataLoader(range(count), num_workers=1)).item()
+
+
+def test_a_daemon_loads_by_itself():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(sum_batches, (4,)) == 6
+
+
 def test_every_kind_of_value_arrives():
     tensors = [
         up.arange(10**6).view(1000, -1).t(),

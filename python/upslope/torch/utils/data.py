@@ -1,11 +1,12 @@
 """`torch.utils.data`."""
 
+import functools
 from typing import Any, TypeVar
 
 from upslope import Error
 from upslope.utils import data as _data
 from upslope.utils.data import *  # noqa: F403
-from upslope.utils.data._workers import WorkerInfo as WorkerInfo
+from upslope.utils.data._fetching import WorkerInfo as WorkerInfo
 
 __all__ = [*_data.__all__, "StackDataset"]
 
@@ -20,6 +21,14 @@ class DataLoader(_data.DataLoader[_T_co]):  # type: ignore[no-redef]
 
     _max_keys_ahead = 0
     state_dict = load_state_dict = property()
+
+    @functools.wraps(_data.DataLoader.__init__)  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Libraries read the defaults back from these.
+        self.sampler, self.collate_fn = self._sampler_in_use(), self._collate_in_use()
+        if self.batch_size is not None:
+            self.batch_sampler = _data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
 
 
 class StackDataset(_data.Dataset[Any]):

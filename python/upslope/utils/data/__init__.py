@@ -10,6 +10,7 @@ from upslope.utils.data._datasets import (
     TensorDataset,
     random_split,
 )
+from upslope.utils.data._fetching import get_worker_info
 from upslope.utils.data._loader import DataLoader
 from upslope.utils.data._samplers import (
     BatchSampler,
@@ -20,7 +21,6 @@ from upslope.utils.data._samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
-from upslope.utils.data._workers import get_worker_info
 
 __all__ = [
     "BatchSampler",

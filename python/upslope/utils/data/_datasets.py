@@ -5,10 +5,21 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from upslope import _operators as ops
 from upslope._core import Error, Generator, Tensor
+
+if TYPE_CHECKING:
+    from typing import Generic
+else:
+
+    class Generic:
+        """Lets any dataset's class take any subscript, which typing's would not."""
+
+        def __class_getitem__(cls, item: object) -> type:
+            return cls
+
 
 T_co = TypeVar("T_co", covariant=True)
 

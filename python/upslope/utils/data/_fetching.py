@@ -11,6 +11,28 @@ from upslope.utils.data._collate import default_collate
 from upslope.utils.data._datasets import IterableDataset, Subset, TensorDataset
 from upslope.utils.data._samplers import in_batches
 
+# A generator's seed, its count of draws, and how many epochs have begun since its last draw.
+Entropy = tuple[int, int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerInfo:
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+this_worker: WorkerInfo | None = None
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """In a `DataLoader`'s worker: its `id`, `seed` and copy of the `dataset`, and `num_workers`.
+
+    In any other process it is None.
+    """
+    return this_worker
+
 
 def _is_whole_number(key: Any) -> bool:
     if isinstance(key, Tensor):
@@ -29,6 +51,9 @@ class Epoch:
     """The `key_array` of each batch to come. One that is under way also has its worker's id."""
 
     batches: Iterator[Any]
+    # If workers seed each batch, they do so from these two.
+    entropy: Entropy | None = None
+    requested: int = 0
     under_way: list[tuple[int, Any]] = dataclasses.field(default_factory=list)
 
 

@@ -1,24 +1,27 @@
 """The DataLoader."""
 
+import collections.abc
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sized
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from upslope import _operators as ops
-from upslope._core import Error, Generator
+from upslope._core import Error, Generator, _default_generator
 from upslope.utils.data._collate import default_collate, default_convert
 from upslope.utils.data._datasets import IterableDataset
 from upslope.utils.data._fetching import Epoch, Fetcher, key_array
 from upslope.utils.data._samplers import (
-    BatchSampler,
     RandomSampler,
     SequentialSampler,
     check_count,
     count_batches,
 )
-from upslope.utils.data._workers import WorkerPool
+
+if TYPE_CHECKING:
+    from upslope.utils.data._workers import WorkerPool
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -72,10 +75,13 @@ class DataLoader(Generic[T_co]):
     - `pin_memory` and `pin_memory_device` have no effect.
 
     With `num_workers`, that many processes fetch the batches, each up to `prefetch_factor` ahead,
-    which by default is 2. Each seeds Upslope, `random` and NumPy in its own way, and then calls
-    `worker_init_fn(id)`. They are forked, unless `multiprocessing_context` or `set_start_method`
+    which by default is 2. They are forked, unless `multiprocessing_context` or `set_start_method`
     says otherwise, and end with the epoch, unless they are `persistent_workers`. `timeout` limits
     the wait for a batch, in seconds. Without `in_order`, the first batch that is ready comes next.
+
+    Workers seed Upslope, `random` and NumPy anew for each batch, so that a resumed epoch draws the
+    same numbers. With an `IterableDataset` or a `worker_init_fn`, each seeds them just once, and
+    then calls `worker_init_fn(id)`.
 
     ```python
     for images, labels in DataLoader(TensorDataset(x, y), batch_size=32, shuffle=True):
@@ -118,7 +124,9 @@ class DataLoader(Generic[T_co]):
                     "sampler and drop_last"
                 )
             batch_size = None
-        elif batch_size is None and drop_last:
+        elif batch_size is not None:
+            check_count("batch_size", batch_size)
+        elif drop_last:
             raise Error("drop_last needs a batch_size")
         if timeout < 0:
             raise Error(f"the timeout must be at least 0, not {timeout}")
@@ -126,16 +134,6 @@ class DataLoader(Generic[T_co]):
         if prefetch_factor is not None:
             check_count("prefetch_factor", prefetch_factor)
 
-        if sampler is None and not is_stream:
-            sampler = (
-                RandomSampler(dataset, generator=generator)
-                if shuffle
-                else SequentialSampler(dataset)
-            )
-        if batch_size is not None:
-            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
-        if collate_fn is None:
-            collate_fn = default_convert if batch_sampler is None else default_collate
         self.dataset, self.collate_fn, self.generator = dataset, collate_fn, generator
         self.batch_size, self.drop_last = batch_size, drop_last
         self.shuffle, self.sampler, self.batch_sampler = shuffle, sampler, batch_sampler
@@ -154,12 +152,28 @@ class DataLoader(Generic[T_co]):
         count = len(self.dataset if self.sampler is None else self.sampler)
         return count_batches(count, self.batch_size or 1, self.drop_last)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> collections.abc.Generator[Any, None, None]:
         return _Batches(self)
 
     def __getstate__(self) -> dict[str, Any]:
         keys, epoch = self._progress
-        return vars(self) | {"_progress": (keys, Epoch(iter(()), epoch.under_way)), "_pool": None}
+        progress = keys, dataclasses.replace(epoch, batches=iter(()))
+        return vars(self) | {"_progress": progress, "_pool": None}
+
+    # The attributes stay as they were given, and are read anew for each epoch.
+
+    def _sampler_in_use(self) -> Any:
+        if self.sampler is not None or isinstance(self.dataset, IterableDataset):
+            return self.sampler
+        if self.shuffle:
+            return RandomSampler(self.dataset, generator=self.generator)
+        return SequentialSampler(self.dataset)
+
+    def _collate_in_use(self) -> Callable[[Any], Any]:
+        return self.collate_fn or (default_collate if self._is_batched() else default_convert)
+
+    def _is_batched(self) -> bool:
+        return self.batch_size is not None or self.batch_sampler is not None
 
     def _has_own_batches(self) -> bool:
         return self.batch_size is None and self.batch_sampler is not None
@@ -179,67 +193,97 @@ class DataLoader(Generic[T_co]):
             )
         rest = np.concatenate([*(batch for _, batch in epoch.under_way), keys.rest])
         rest = rest[:0] if self.drop_last and len(rest) < (self.batch_size or 1) else rest
-        return {"rest": rest.tolist() if rest.dtype == object else ops.tensor(rest)}
+        state = {"rest": rest.tolist() if rest.dtype == object else ops.tensor(rest)}
+        if epoch.entropy is not None:
+            state["draws"] = epoch.entropy, epoch.requested - len(epoch.under_way)
+        return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next iteration finish the saved epoch, if any of it was left."""
         rest = state_dict["rest"]
         keys = _EpochKeys(key_array(rest) if isinstance(rest, list) else np.array(rest))
-        self._progress, self._resumes = (keys, Epoch(iter(()))), len(rest) > 0
+        self._progress = keys, Epoch(iter(()), *state_dict.get("draws", ()))
+        self._resumes = len(rest) > 0
 
 
-class _Batches:
-    """One pass over a loader. It starts when the first batch is asked for."""
+class _Batches(collections.abc.Generator[Any, None, None]):
+    """One pass over a loader. It starts when the first batch is asked for.
+
+    Unlike a generator function's, it has a length, and goes on after a batch that has failed.
+    """
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader
         self._progress: tuple[_EpochKeys, Epoch] | None = None
         self._pool: WorkerPool | None = None
-        self._fetcher = Fetcher(
-            loader.dataset,
-            loader.collate_fn,
-            loader.batch_sampler is not None,
-            loader.batch_size,
-            loader.drop_last,
-        )
-
-    def __iter__(self) -> "_Batches":
-        return self
+        self._is_over = False
 
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __next__(self) -> Any:
+    def send(self, value: None) -> Any:
+        if self._is_over:
+            raise StopIteration
         self._loader._progress = self._progress = self._progress or self._start()
         epoch = self._progress[1]
-        if self._pool is None:
-            return self._fetcher.fetch(next(epoch.batches))
         try:
+            if self._pool is None:
+                return self._fetcher.fetch(next(epoch.batches))
             return self._pool.next_batch(epoch)
         except StopIteration:
-            if not self._loader.persistent_workers:
-                self._pool.stop()
+            self._end()
             raise
+
+    def throw(self, *exception: Any) -> Any:
+        """`close` calls this too."""
+        self._end()
+        return super().throw(*exception)
+
+    def _end(self) -> None:
+        self._is_over = True
+        if self._pool is not None and self._pool is not self._loader._pool:
+            self._pool.stop()
 
     def _start(self) -> tuple[_EpochKeys, Epoch]:
         loader = self._loader
-        keys = loader._progress[0]
+        size, drop_last = loader.batch_size, loader.drop_last
+        self._fetcher = Fetcher(
+            loader.dataset, loader._collate_in_use(), loader._is_batched(), size, drop_last
+        )
+        keys, saved = loader._progress
         if isinstance(loader.dataset, IterableDataset):
             epoch = Epoch(itertools.repeat(None))
         elif loader._has_own_batches():
             epoch = Epoch(key_array(list(batch)) for batch in loader.batch_sampler)
+        elif loader._resumes:
+            epoch = Epoch(keys.batches(size or 1, drop_last), saved.entropy, saved.requested)
         else:
-            keys = (
-                keys if loader._resumes else _EpochKeys.of(loader.sampler, loader._max_keys_ahead)
-            )
-            epoch = Epoch(keys.batches(loader.batch_size or 1, loader.drop_last))
+            keys = _EpochKeys.of(loader._sampler_in_use(), loader._max_keys_ahead)
+            epoch = Epoch(keys.batches(size or 1, drop_last))
         loader._resumes = False
-        # Rows of tensors are taken in less time than a worker would need to send them.
-        if loader.num_workers > 0 and (
-            loader.worker_init_fn or not self._fetcher.is_indexing_alone()
-        ):
-            kept = loader._pool
-            self._pool = kept if kept and kept.workers else WorkerPool(loader, self._fetcher)
-            loader._pool = self._pool if loader.persistent_workers else None
-            self._pool.start(epoch)
+        if loader.num_workers > 0:
+            self._start_workers(epoch)
         return keys, epoch
+
+    def _start_workers(self, epoch: Epoch) -> None:
+        # Here, to keep them out of the time that `import upslope` takes.
+        import multiprocessing
+
+        from upslope.utils.data._workers import WorkerPool
+
+        loader = self._loader
+        # A subclass without a state has no use for a seed for each batch.
+        seeds_batches = hasattr(loader, "state_dict")
+        if loader.worker_init_fn or isinstance(loader.dataset, IterableDataset):
+            seeds_batches = False
+        # Rows of tensors are taken in less time than a worker would need to send them. And a
+        # daemon, such as a worker of a process pool, may have no children.
+        elif self._fetcher.is_indexing_alone() or multiprocessing.current_process().daemon:
+            return
+        entropy = (loader.generator or _default_generator)._derive_entropy()
+        epoch.entropy = (epoch.entropy or entropy) if seeds_batches else None
+        self._pool = loader._pool
+        if self._pool is None or not self._pool.workers:
+            self._pool = WorkerPool(loader, self._fetcher, entropy)
+        loader._pool = self._pool if loader.persistent_workers else None
+        self._pool.start(epoch)

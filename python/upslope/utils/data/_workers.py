@@ -5,9 +5,9 @@ a file in memory, so its messages are tiny, and it never waits for the caller to
 """
 
 import contextlib
-import dataclasses
 import itertools
 import math
+import multiprocessing
 import os
 import pickle
 import random
@@ -18,36 +18,20 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import numpy as np
 
 from upslope import _core
+from upslope import _operators as ops
 from upslope._core import Error
-from upslope.utils.data._fetching import Epoch, Fetcher
+from upslope.utils.data import _fetching
+from upslope.utils.data._fetching import Entropy, Epoch, Fetcher, WorkerInfo
 from upslope.utils.data._transfer import read_value, write_value
 
 _POLL_SECONDS = 0.5  # between checks that the other process lives
 _GRACE_SECONDS = 2  # in which a worker that is told to stop may finish its batch
-
-
-@dataclasses.dataclass(frozen=True)
-class WorkerInfo:
-    id: int
-    num_workers: int
-    seed: int
-    dataset: Any
-
-
-_this_worker: WorkerInfo | None = None
-
-
-def get_worker_info() -> WorkerInfo | None:
-    """In a `DataLoader`'s worker: its `id`, `seed` and copy of the `dataset`, and `num_workers`.
-
-    In any other process it is None.
-    """
-    return _this_worker
 
 
 class _WorkerTraceback(Exception):
@@ -63,8 +47,6 @@ def _describe_failure(error: Exception, number: int) -> tuple[Exception, str]:
 
 
 def _exit_with_parent() -> None:
-    import multiprocessing
-
     # A sibling may hold the pipe that is_alive watches, and a fork server is not the parent.
     parent, first_id = multiprocessing.parent_process(), os.getppid()
     while parent is not None and parent.is_alive() and os.getppid() == first_id:
@@ -72,16 +54,34 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
+def _seed_from(*entropy: int) -> int:
+    return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]) >> 2
+
+
+def _seed_generators(ours: int, others: int) -> None:
+    _core.manual_seed(ours)
+    random.seed(others)
+    np.random.seed(np.random.SeedSequence(others).generate_state(4))
+
+
+def _fetch(fetcher: Fetcher, keys: Any, entropy: Entropy | None, number: int) -> tuple[bool, Any]:
+    """Whether the batch has drawn from a seed of its own, and the batch."""
+    if entropy is None:
+        return False, fetcher.fetch(keys)
+    # Upslope's numbers follow from what get_rng_state saves, which leaves out the count of epochs.
+    _seed_generators(_seed_from(*entropy[:2], number), _seed_from(*entropy, number))
+    before = _core.get_rng_state()
+    batch = fetcher.fetch(keys)
+    return not _core.get_rng_state().equal(before), batch
+
+
 def _become_worker(info: WorkerInfo) -> None:
-    global _this_worker
-    _this_worker = info
+    _fetching.this_worker = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and stops its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     _core.set_num_threads(1)
-    _core.manual_seed(info.seed)
-    random.seed(info.seed)
-    np.random.seed(np.random.SeedSequence(info.seed).generate_state(4))
+    _seed_generators(info.seed, info.seed)
 
 
 def _serve(
@@ -101,10 +101,10 @@ def _serve(
             if initialize is not None:
                 initialize(info.id)
                 initialize = None
-            starts_epoch, keys = pickle.loads(request)
+            starts_epoch, *batch = pickle.loads(request)
             if starts_epoch:
                 fetcher.restart()
-            answer = False, write_value(file.fileno(), fetcher.fetch(keys))
+            answer = False, write_value(file.fileno(), _fetch(fetcher, *batch))
         except Exception as error:
             answer = True, write_value(file.fileno(), _describe_failure(error, info.id))
         try:
@@ -117,8 +117,6 @@ class _Worker:
     """The caller's side of one worker."""
 
     def __init__(self, context: Any, depth: int, *arguments: Any) -> None:
-        from multiprocessing.connection import Connection
-
         # Every start method can hand over a descriptor that is in a Connection.
         self.files = [Connection(os.memfd_create("upslope-batch")) for _ in range(depth)]
         self.channel, far_end = context.Pipe()
@@ -129,12 +127,12 @@ class _Worker:
             self.process.start()
         self._next_files = itertools.cycle(self.files)
 
-    def request(self, keys: Any, starts_epoch: bool) -> None:
+    def request(self, *request: Any) -> None:
         with contextlib.suppress(ConnectionError):  # a death is reported when an answer is due
-            self.channel.send((starts_epoch, keys))
+            self.channel.send(request)
 
     def receive(self) -> tuple[bool, Any]:
-        """Whether the oldest request failed, and its batch or its failure."""
+        """Whether the oldest request failed, and what `_fetch` returned or else the failure."""
         try:
             has_failed, place = self.channel.recv()
         except (EOFError, ConnectionError):
@@ -171,19 +169,16 @@ def _stop(workers: list[_Worker], owner: int, grace: float) -> None:
 class WorkerPool:
     """A loader's workers, which serve one epoch at a time. They end when the pool is dropped."""
 
-    def __init__(self, loader: Any, fetcher: Fetcher) -> None:
-        import multiprocessing  # here, to keep it out of the time that `import upslope` takes
-
+    def __init__(self, loader: Any, fetcher: Fetcher, entropy: Entropy) -> None:
         context = (
             loader.multiprocessing_context
             or multiprocessing.get_start_method(allow_none=True)
             or "fork"
         )
         context = multiprocessing.get_context(context) if isinstance(context, str) else context
-        entropy = (loader.generator or _core._default_generator)._derive_entropy()
-        first_seed = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]) >> 2
+        first_seed = _seed_from(*entropy)
         self._depth, self._timeout = loader.prefetch_factor or 2, loader.timeout or math.inf
-        self._in_order = loader.in_order
+        self._in_order, self._generator = loader.in_order, loader.generator
         self._epoch = Epoch(iter(()))
         self.workers: list[_Worker] = []
         weakref.finalize(self, _stop, self.workers, os.getpid(), _GRACE_SECONDS)
@@ -213,7 +208,10 @@ class WorkerPool:
                 continue
             self._request(number)
             if not has_failed:
-                return value
+                has_drawn, batch = value
+                if has_drawn:  # move on, as without workers, or the next epoch might draw the same
+                    ops.rand((), generator=self._generator, device="cpu")
+                return batch
             try:
                 raise value[0] from _WorkerTraceback(value[1])
             finally:
@@ -221,9 +219,11 @@ class WorkerPool:
         raise StopIteration
 
     def _request(self, number: int, starts_epoch: bool = False) -> None:
-        for keys in itertools.islice(self._epoch.batches, 1):
-            self.workers[number].request(keys, starts_epoch)
-            self._epoch.under_way.append((number, keys))
+        epoch = self._epoch
+        for keys in itertools.islice(epoch.batches, 1):
+            self.workers[number].request(starts_epoch, keys, epoch.entropy, epoch.requested)
+            epoch.under_way.append((number, keys))
+            epoch.requested += 1
 
     def _receive(self) -> tuple[int, bool, Any]:
         if not self.workers:
@@ -239,8 +239,6 @@ class WorkerPool:
         return number, has_failed, value
 
     def _wait_for_one(self, numbers: list[int]) -> int:
-        from multiprocessing.connection import wait
-
         channels = {self.workers[number].channel: number for number in numbers}
         deadline = time.monotonic() + self._timeout
         while not (ready := wait(channels, min(_POLL_SECONDS, deadline - time.monotonic()))):
