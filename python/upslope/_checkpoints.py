@@ -71,10 +71,15 @@ class _Encoder:
         raise Error(f"cannot save '{path}', of type {type(value).__name__}; save {advice}")
 
 
-def _decode(entry: dict[str, Any], reader: _safetensors.Reader, restore: Restore) -> Any:
+def _decode(
+    entry: dict[str, Any], reader: _safetensors.Reader, restore: Restore, device: str
+) -> Any:
     """Rebuilds the value that `_Encoder` converted, reading its tensors from the file."""
     dicts, values = itertools.count(), itertools.count()
-    read = functools.cache(reader.read)
+
+    @functools.cache
+    def read(kind: str, name: str) -> Any:
+        return reader.read(name).to(device) if kind == "tensor" else reader.read(name).numpy()
 
     def fill(encoded: Any) -> Any:
         note = entry.get("types", {}).get(str(next(values)))
@@ -87,7 +92,7 @@ def _decode(entry: dict[str, Any], reader: _safetensors.Reader, restore: Restore
             return encoded
         ((kind, content),) = encoded.items()
         if kind in ("tensor", "array"):
-            return read(content) if kind == "tensor" else read(content).numpy()
+            return read(kind, content)
         if kind != "dict":
             return {"tuple": tuple}[kind](map(fill, content))
         metadata = entry.get("versions", {}).get(str(next(dicts)))
@@ -136,16 +141,18 @@ def on_disk(file: IO[bytes]) -> Iterator[IO[bytes]]:
         yield copy
 
 
-def decode(file: IO[bytes], restore: Restore) -> Any:
+def decode(
+    file: IO[bytes], restore: Restore = lambda value, note: value, device: str = "cpu"
+) -> Any:
     """The value in a checkpoint, or the tensors in another safetensors file."""
     reader = _safetensors.Reader(file)
     if _ENTRY not in reader.metadata:
-        return {name: restore(reader.read(name), None) for name in reader.names}
+        return {name: restore(reader.read(name).to(device), None) for name in reader.names}
     try:
         entry = json.loads(reader.metadata[_ENTRY])
         if entry["version"] > _VERSION:
             raise Error("a later release wrote this checkpoint; update Upslope")
-        return _decode(entry, reader, restore)
+        return _decode(entry, reader, restore, device)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Error("the checkpoint's metadata is damaged") from None
 
@@ -159,13 +166,9 @@ def load(
     from the file, whatever `weights_only` says: a pickle, such as `torch.save` writes, raises
     `Error`.
     """
-
-    def place(value: Any, note: Any) -> Any:
-        return value.to(map_location or "cpu") if isinstance(value, Tensor) else value
-
     try:
         with Path(path).open("rb") as given, on_disk(given) as file:
-            return decode(file, place)
+            return decode(file, device=map_location or "cpu")
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from None
     except Error as error:
