@@ -19,7 +19,7 @@ from typing import Any
 import acl
 import upslope
 from compatibility import Declaration, Entry
-from upslope import _core, _dispatch, _results
+from upslope import _core, _dispatch, _results, linalg
 from upslope.nn import _state
 
 TORCH = "upslope.torch"
@@ -30,6 +30,11 @@ RETURNED = (
     _dispatch.Registration,
     _results.Extremes,
     _state.IncompatibleKeys,
+    linalg.Eigenpairs,
+    linalg.LeastSquares,
+    linalg.QR,
+    linalg.SVD,
+    linalg.SignAndLog,
 )
 PROTOCOLS = re.compile(
     r"__([ri]?(add|sub|mul|truediv|floordiv|mod|pow|matmul|[lr]shift|and|or|xor)|neg|pos|abs|invert|[gl][te]"

@@ -11,6 +11,29 @@ from upslope._core import Tensor as _Tensor
 from upslope._linalg import *  # noqa: F403
 from upslope._linalg import matrix_rank, pinv, svdvals
 
+__all__ = [  # noqa: F405
+    "LinAlgError",
+    "cholesky",
+    "det",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matrix_exp",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "vector_norm",
+]
+
 
 class LinAlgError(_Error):
     """A matrix is singular, or is not positive definite."""
