@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING
 from upslope import _core, _missing
 from upslope import autograd as autograd
 from upslope import distributed as distributed
-from upslope import distributions as distributions
 from upslope import linalg as linalg
 from upslope import nn as nn
 from upslope import ops as ops
@@ -80,9 +79,15 @@ inf, nan, pi = math.inf, math.nan, math.pi
 copyreg.pickle(type(Model.run.__get__(0)), lambda run: (getattr, (run.__self__, run.__name__)))
 copyreg.pickle(type(ops.add), lambda operator: operator.__name__)
 
-if not TYPE_CHECKING:  # or a type checker would accept any name
+if TYPE_CHECKING:
+    from upslope import distributions as distributions
+else:  # a type checker would accept any name
 
     def __getattr__(name: str) -> object:
+        if name == "distributions":  # few programs need it, so it is loaded on first use
+            import upslope.distributions
+
+            return upslope.distributions
         raise _missing.MissingAttribute(__name__, name, lambda: globals())
 
 

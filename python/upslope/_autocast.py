@@ -52,7 +52,7 @@ def usual_dtype(on_gpus: bool) -> DType:
 
 
 def as_now() -> Any:
-    """A function whose context manager restores the present state, for code that runs again later."""
+    """A function whose context manager restores the present state, for code that is rerun."""
     states = [(kind, _core._autocast_dtype(kind != "cpu")) for kind in ("cpu", "cuda")]
 
     def restore() -> contextlib.ExitStack:

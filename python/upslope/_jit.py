@@ -19,7 +19,8 @@ from upslope import _core, _replay
 from upslope._core import Error, Tensor
 from upslope._function import Function
 from upslope._watches import Kind, State, Watch, find_state
-from upslope.nn._module import _CALL_HOOKS, _MEMBERS, Module
+from upslope.nn._hooks import _CALL_HOOKS
+from upslope.nn._module import _MEMBERS, Module
 from upslope.nn._state import _STATE_HOOKS
 
 _MAX_VARIANTS = 64

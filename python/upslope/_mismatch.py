@@ -41,7 +41,8 @@ def recover(
     args, kwargs = arguments[:count], dict(zip(keywords, arguments[count:], strict=True))
     if len(kwargs) < len(keywords):
         raise TypeError(
-            f"{operator.__name__}: axis and keepdims are other names for dim and keepdim; give only one"
+            f"{operator.__name__}: axis and keepdims are other names for dim and keepdim; "
+            "give only one"
         )
     for adapt in adapters:
         if (result := adapt(operator, list(args), dict(kwargs))) is not NotImplemented:

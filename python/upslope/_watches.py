@@ -27,7 +27,8 @@ import numpy as np
 from upslope import _core, _dispatch
 from upslope._code_names import is_foreign_package, names_in
 from upslope._core import DType, Tensor
-from upslope.nn._module import _CALL_HOOKS, Module
+from upslope.nn import Module
+from upslope.nn._hooks import _CALL_HOOKS
 from upslope.optim import Optimizer
 from upslope.optim.lr_scheduler import LRScheduler
 

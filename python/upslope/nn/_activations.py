@@ -44,6 +44,13 @@ class ReLU(_OptionallyInPlace):
         return F.relu(input, self.inplace)
 
 
+class ReLU6(_OptionallyInPlace):
+    """Clamps each element to the range 0 to 6: `functional.relu6` as a layer."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu6(input, self.inplace)
+
+
 class SiLU(_OptionallyInPlace):
     """Computes `x * sigmoid(x)`, also called swish: `functional.silu` as a layer."""
 
@@ -131,18 +138,6 @@ class Hardtanh(_OptionallyInPlace):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
-
-
-class ReLU6(Hardtanh):
-    """Clamps each element to the range 0 to 6: `functional.relu6` as a layer."""
-
-    _shown = ()
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__(0.0, 6.0, inplace)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input, self.inplace)
 
 
 class GELU(Module):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from upslope import _old_pickles
 from upslope import _operators as ops
 from upslope._core import DType, Error, Tensor
 from upslope.nn import functional as F
@@ -211,3 +212,6 @@ class MultiheadAttention(Module):
             average=average_attn_weights,
         )
         return self.out_proj(heads.movedim(-2, length_axis).flatten(-2)), weights
+
+
+__getattr__ = _old_pickles.forward_to("upslope.nn")

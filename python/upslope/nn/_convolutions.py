@@ -13,6 +13,8 @@ __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "
 class _ConvNd(Weighted):
     """The parameters and settings of any convolution. Each tuple has an entry for each axis."""
 
+    _assigned_padding: list[int] | None = None
+
     def __init__(
         self,
         in_channels: int,
@@ -52,15 +54,21 @@ class _ConvNd(Weighted):
         self.transposed, self.output_padding = transposed, output_padding
         self.reset_parameters()
 
-    @functools.cached_property
+    @property
     def _reversed_padding_repeated_twice(self) -> list[int]:
-        """The padding as `functional.pad` takes it. Subclasses written for PyTorch use it."""
+        """The padding as `functional.pad` takes it. Subclasses for PyTorch use or set it."""
+        if self._assigned_padding is not None:
+            return self._assigned_padding
         if isinstance(self.padding, str):
             reaches = zip(self.kernel_size, self.dilation, strict=True)
             totals = [(size - 1) * gap * (self.padding == "same") for size, gap in reaches]
         else:
             totals = [2 * amount for amount in self.padding]
         return [amount for total in totals[::-1] for amount in (total // 2, total - total // 2)]
+
+    @_reversed_padding_repeated_twice.setter
+    def _reversed_padding_repeated_twice(self, amounts: list[int]) -> None:
+        self._assigned_padding = amounts
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * len(self.kernel_size), (1,) * len(self.kernel_size)

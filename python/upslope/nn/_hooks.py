@@ -12,6 +12,7 @@ from upslope._function import Function
 Hook = Callable[..., Any]
 # The keys are HookKeys, unless other code has written to the table.
 Hooks = dict[Any, Hook]
+_CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 @dataclasses.dataclass(eq=False)
@@ -148,7 +149,7 @@ def _run_pre_hook(hook: Hook, key: Any, module: Any, args: Any, kwargs: Any) -> 
     return tuple(changed[0]), dict(changed[1])
 
 
-def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     output, backward, called = None, None, set()
 
     def run_forward_hooks(has_failed: bool) -> None:
@@ -172,3 +173,66 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         run_forward_hooks(has_failed=True)
         raise
     return output if backward is None else backward.watch_output(output)
+
+
+class _Hooked:
+    """The part of `Module` that calls `forward` between its hooks."""
+
+    forward: Callable[..., Any]
+    _forward_pre_hooks: Hooks
+    _forward_hooks: Hooks
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            self._forward_hooks
+            or self._forward_pre_hooks
+            or self._backward_hooks
+            or self._backward_pre_hooks
+        ):
+            return _call_with_hooks(self, args, kwargs)
+        return _call_as_layer(type(self).__name__, self.forward, args, kwargs)
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Registration:
+        """Calls `hook(module, args)` before each `forward`, until the result's `remove()`.
+
+        Unless the hook returns None, its result replaces the positional arguments. With
+        `with_kwargs` it is `hook(module, args, kwargs)`, and returns both or None. With `prepend`
+        it runs before the hooks that are there already.
+        """
+        return add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
+
+    def register_forward_hook(
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> Registration:
+        """Calls `hook(module, args, output)` after each `forward`, until the result's `remove()`.
+
+        Unless the hook returns None, its result replaces the output. With `with_kwargs` it is
+        `hook(module, args, kwargs, output)`. With `always_call` it runs even if `forward` raises.
+        """
+        options = {"with_kwargs": with_kwargs, "always_call": always_call}
+        return add_hook(self._forward_hooks, hook, prepend, **options)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> Registration:
+        """Calls `hook(module, grad_output)` when backward reaches the outputs of a call.
+
+        `grad_output` has a gradient or None for each output. A tuple that the hook returns
+        replaces it.
+        """
+        return add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> Registration:
+        """Calls `hook(module, grad_input, grad_output)` when backward has passed through a call.
+
+        `grad_input` has a gradient or None for each positional argument. A tuple that the hook
+        returns replaces it.
+        """
+        return add_hook(self._backward_hooks, hook, prepend)

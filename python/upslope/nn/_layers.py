@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from upslope import _old_pickles
 from upslope._core import DType, Tensor
 from upslope._operators import zeros
 from upslope.nn import functional as F
@@ -142,3 +143,6 @@ class Unflatten(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return input.unflatten(self.dim, self.unflattened_size)
+
+
+__getattr__ = _old_pickles.forward_to("upslope.nn")

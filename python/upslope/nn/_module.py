@@ -1,19 +1,18 @@
-"""`Module`. Saving and loading its state is in _state.py, and its hooks are run in _hooks.py."""
+"""`Module`. Saving and loading its state is in _state.py, and its hooks are in _hooks.py."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from upslope._core import Error, Tensor, _call_as_layer
-from upslope._dispatch import Registration
+from upslope import _old_pickles
+from upslope._core import Error, Tensor
 from upslope._modes import no_grad
-from upslope.nn._hooks import Hook, Hooks, add_hook, call_with_hooks
+from upslope.nn._hooks import _CALL_HOOKS, _Hooked
 from upslope.nn._parameter import Buffer, Parameter
 from upslope.nn._state import _STATE_HOOKS, _Stateful
 
 __all__ = ["Buffer", "Module", "Parameter"]
 M = TypeVar("M", bound="Module")
 _MEMBERS = ("_parameters", "_modules", "_buffers")
-_CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 def _new_attributes() -> dict[str, Any]:
@@ -33,7 +32,7 @@ def _zero_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
             parameter.grad = parameter.grad.detach().zero_()
 
 
-class Module(_Stateful):
+class Module(_Hooked, _Stateful):
     """The base of layers and networks.
 
     A subclass calls `super().__init__()`, assigns its parameters and submodules as attributes, and
@@ -52,10 +51,6 @@ class Module(_Stateful):
     """
 
     training: bool
-    _forward_pre_hooks: Hooks
-    _forward_hooks: Hooks
-    _backward_pre_hooks: Hooks
-    _backward_hooks: Hooks
     # The attributes that the repr shows.
     _shown: tuple[str, ...] = ()
 
@@ -63,7 +58,9 @@ class Module(_Stateful):
         vars(self).update(_new_attributes())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_new_attributes() | state)  # an older pickle has fewer tables
+        vars(self).update(_new_attributes() | state)
+        if "_backward_hooks" not in state:
+            _old_pickles.add_later_settings(self)
 
     if TYPE_CHECKING:
         # Each subclass chooses its own parameters, which a type checker must not compare.
@@ -74,59 +71,6 @@ class Module(_Stateful):
             """Computes the module's output. Call the module itself instead, so that hooks run."""
             # No subclass defines it, so it is either a submodule of that name or an error.
             return self.__getattr__("forward")(*args, **kwargs)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (
-            self._forward_hooks
-            or self._forward_pre_hooks
-            or self._backward_hooks
-            or self._backward_pre_hooks
-        ):
-            return call_with_hooks(self, args, kwargs)
-        return _call_as_layer(type(self).__name__, self.forward, args, kwargs)
-
-    def register_forward_pre_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> Registration:
-        """Calls `hook(module, args)` before each `forward`, until the result's `remove()`.
-
-        Unless the hook returns None, its result replaces the positional arguments. With
-        `with_kwargs` it is `hook(module, args, kwargs)`, and returns both or None. With `prepend`
-        it runs before the hooks that are there already.
-        """
-        return add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
-
-    def register_forward_hook(
-        self,
-        hook: Hook,
-        *,
-        prepend: bool = False,
-        with_kwargs: bool = False,
-        always_call: bool = False,
-    ) -> Registration:
-        """Calls `hook(module, args, output)` after each `forward`, until the result's `remove()`.
-
-        Unless the hook returns None, its result replaces the output. With `with_kwargs` it is
-        `hook(module, args, kwargs, output)`. With `always_call` it runs even if `forward` raises.
-        """
-        options = {"with_kwargs": with_kwargs, "always_call": always_call}
-        return add_hook(self._forward_hooks, hook, prepend, **options)
-
-    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> Registration:
-        """Calls `hook(module, grad_output)` when backward reaches the outputs of a call.
-
-        `grad_output` has a gradient or None for each output. A tuple that the hook returns
-        replaces it.
-        """
-        return add_hook(self._backward_pre_hooks, hook, prepend)
-
-    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> Registration:
-        """Calls `hook(module, grad_input, grad_output)` when backward has passed through a call.
-
-        `grad_input` has a gradient or None for each positional argument. A tuple that the hook
-        returns replaces it.
-        """
-        return add_hook(self._backward_hooks, hook, prepend)
 
     def _tables(self) -> list[dict[str, Any]]:
         attributes = vars(self)

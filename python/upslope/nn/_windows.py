@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from upslope import _old_pickles
 from upslope._core import Tensor
 from upslope.nn import functional as F
 from upslope.nn._layers import Sizes, as_tuple
@@ -235,3 +236,6 @@ class Upsample(Module):
     def extra_repr(self) -> str:
         given = "size" if self.scale_factor is None else "scale_factor"
         return f"{given}={getattr(self, given)!r}, mode={self.mode!r}"
+
+
+__getattr__ = _old_pickles.forward_to("upslope.nn")

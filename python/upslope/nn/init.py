@@ -9,7 +9,7 @@ import math
 
 from upslope import _operators as ops
 from upslope import linalg
-from upslope._core import Error, Generator, Tensor
+from upslope._core import Error, Generator, Tensor, _dtype_named
 from upslope.nn._widening import widened
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "xavier_uniform_",
     "zeros_",
 ]
+_FLOAT32 = _dtype_named("float32")
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -119,7 +120,8 @@ def trunc_normal_(
         raise Error(f"trunc_normal_: almost none of the distribution lies between {a} and {b}")
 
     def draw() -> Tensor:
-        return normal_(_scratch(tensor, *tensor.shape), mean, std, generator)
+        normal = ops.randn(tensor.shape, generator=generator, dtype=_FLOAT32, device=tensor.device)
+        return normal * std + mean
 
     if high - low > 0.02 and tensor.device != "meta":
         values = draw()
@@ -132,20 +134,20 @@ def trunc_normal_(
     return tensor
 
 
-def _xavier_std(tensor: Tensor, gain: float) -> float:
-    return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
+def _sum_of_fans(tensor: Tensor) -> int:
+    return max(sum(_calculate_fan_in_and_fan_out(tensor)), 1)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Glorot's initialiser: normal, with the deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
-    return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
+    return normal_(tensor, 0, gain * math.sqrt(2 / _sum_of_fans(tensor)), generator)
 
 
 def xavier_uniform_(
     tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Glorot's initialiser: uniform, within `gain * sqrt(6 / (fan_in + fan_out))` of zero."""
-    bound = math.sqrt(3) * _xavier_std(tensor, gain)
+    bound = gain * math.sqrt(6 / _sum_of_fans(tensor))
     return uniform_(tensor, -bound, bound, generator)
 
 

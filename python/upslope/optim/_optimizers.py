@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from upslope import _core
+from upslope import _core, _old_pickles
 from upslope._core import Error, Tensor
 from upslope._operators import full_like
 from upslope.optim._fused import Counts, State, _Fused
@@ -171,3 +171,6 @@ class RMSprop(_Fused):
     def _update_options(self, group: Group, counts: Counts) -> dict[str, Any]:
         decays = {"beta1": group["momentum"], "beta2": group["alpha"]}
         return decays | {"eps": group["eps"], "centered": group["centered"]}
+
+
+__getattr__ = _old_pickles.forward_to("upslope.optim")

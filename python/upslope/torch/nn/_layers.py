@@ -27,6 +27,7 @@ __all__ = [
     "LocalResponseNorm",
     "PairwiseDistance",
     "RReLU",
+    "ReLU6",
     "Softmax2d",
     "Softmin",
     "Softshrink",
@@ -67,6 +68,15 @@ class _LPPool(nn.Module):
         super().__init__()
         self.norm_type, self.kernel_size = norm_type, kernel_size
         self.stride, self.ceil_mode = stride, ceil_mode
+
+
+class ReLU6(nn.Hardtanh, nn.ReLU6):
+    """Upslope's `ReLU6` as a `Hardtanh`, which it is in PyTorch."""
+
+    _shown = ()
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
 
 
 class SELU(_OptionallyInPlace):
