@@ -72,12 +72,7 @@ void define_activations(nb::module_& scope) {
       "input"_a, inplace, kInplaceNote);
   scope.def("logsigmoid", logsigmoid, "input"_a);
   scope.def("prelu", prelu, "input"_a, "weight"_a);
-  scope.def(
-      "glu",
-      [](const Tensor& x, int64_t axis) {
-        return glu(x, raising_index_error([&] { return wrap_axis("glu", axis, x.rank()); }));
-      },
-      "input"_a, "dim"_a = -1);
+  scope.def("glu", glu, "input"_a, "dim"_a = -1);
   scope.def(
       "dropout2d",
       [](const Tensor& x, double p, Truthy training, Truthy writes) {

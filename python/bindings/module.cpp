@@ -4,6 +4,7 @@
 #include "bindings/bindings.h"
 #include "bindings/modes.h"
 #include "bindings/size.h"
+#include "core/axis_error.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "core/threads.h"
@@ -58,17 +59,24 @@ NB_MODULE(_core, module) {
               PyExc_RuntimeError, nullptr))
           .release();
   module.attr("Error") = error_type;
-  static const nb::handle memory_error_type =
-      nb::steal(PyErr_NewExceptionWithDoc(
-                    "upslope._core._OutOfMemoryError", "An Error that is also a MemoryError.",
-                    nb::make_tuple(error_type, nb::handle(PyExc_MemoryError)).ptr(), nullptr))
-          .release();
-  module.attr("_OutOfMemoryError") = memory_error_type;
+  const auto error_that_is_also = [&](PyObject* builtin, const std::string& name, const char* doc) {
+    const nb::handle type =
+        PyErr_NewExceptionWithDoc(("upslope._core." + name).c_str(), doc,
+                                  nb::make_tuple(error_type, nb::handle(builtin)).ptr(), nullptr);
+    module.attr(name.c_str()) = type;
+    return type;
+  };
+  static const nb::handle memory_error_type = error_that_is_also(
+      PyExc_MemoryError, "_OutOfMemoryError", "An Error that is also a MemoryError.");
+  static const nb::handle axis_error_type =
+      error_that_is_also(PyExc_IndexError, "_AxisError", "An Error that is also an IndexError.");
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
     } catch (const upslope::OutOfMemory& error) {
       set_python_error(memory_error_type, error);
+    } catch (const upslope::AxisError& error) {
+      set_python_error(axis_error_type, error);
     } catch (const upslope::Error& error) {
       set_python_error(error_type, error);
     } catch (const std::bad_alloc&) {

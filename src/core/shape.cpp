@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/axis_error.h"
 #include "core/error.h"
 
 namespace upslope {
@@ -42,9 +43,10 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
 }
 
 int64_t wrap_axis(std::string_view op, int64_t axis, int64_t rank) {
-  if (axis < -rank || axis >= rank) {
-    if (rank == 0) fail("{}: axis {} is out of range: the tensor has no axes", op, axis);
-    fail("{}: axis {} is out of range: expected {} to {}", op, axis, -rank, rank - 1);
+  if (axis < -rank || axis >= rank) [[unlikely]] {
+    const std::string reason =
+        rank == 0 ? "the tensor has no axes" : fmt::format("expected {} to {}", -rank, rank - 1);
+    throw AxisError(fmt::format("{}: axis {} is out of range: {}", op, axis, reason));
   }
   return axis < 0 ? axis + rank : axis;
 }

@@ -120,7 +120,8 @@ Tensor hardtanh(const Tensor& x, const Tensor& low, const Tensor& high) {
 Tensor relu6(const Tensor& x) { return hardtanh(x, 0, 6); }
 
 Tensor glu(const Tensor& x, int64_t axis) {
-  if (const Dim size = x.dim(axis); size.is_number() && size.number() % 2 != 0)
+  const Dim size = x.dim(wrap_axis("glu", axis, x.rank()));
+  if (size.is_number() && size.number() % 2 != 0)
     fail("glu: axis {} has {} elements, and must have an even number", axis, size);
   const std::vector<Tensor> halves = chunk(x, 2, axis);
   return halves[0] * sigmoid(halves[1]);
