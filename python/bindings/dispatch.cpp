@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <map>
 
+#include "bindings/model.h"
 #include "bindings/modes.h"
+#include "core/interrupt.h"
 
 namespace upslope::python {
 namespace {
@@ -85,11 +87,16 @@ nb::object recover(Operator& op, Arguments arguments, size_t count, nb::handle n
                        names ? nb::borrow(names) : nb::object(nb::tuple()));
 }
 
+void check_signals_if_main() {
+  if (is_main_thread()) check_signals();
+}
+
 // The first `count` arguments are positional, and `names` has the keywords of the rest.
 nb::object call_builtin(Operator& op, Arguments arguments, size_t count, nb::handle names) {
   SmallVector<const Tensor*, 6> inputs;
   for (PyObject* argument : arguments) collect_tensors(argument, inputs);
   const autograd::CallerScope scope(caller_for(op.name, op.traits.allows_writes(inputs)));
+  const InterruptScope interrupt(check_signals_if_main);
   const auto call_with = [&](const std::vector<nb::object>& converted) {
     SmallVector<PyObject*, 6> pointers;
     for (const nb::object& argument : converted) pointers.push_back(argument.ptr());

@@ -33,15 +33,7 @@ struct LongCall {
   static void check() {
     if (stop_flag != nullptr && std::atomic_ref(*stop_flag).load() != 0)
       fail("the run was stopped, because RunOptions.terminate is set");
-    if (is_main_thread()) check_signals();  // no other gets any
-  }
-
-  // The thread that forks is the child's main one.
-  static bool is_main_thread() {
-    thread_local int asked_at_fork = -1;
-    thread_local bool is_main = false;
-    if (std::exchange(asked_at_fork, fork_count()) != fork_count()) is_main = gettid() == getpid();
-    return is_main;
+    if (is_main_thread()) check_signals();
   }
 
   InterruptScope interrupt{is_main_thread() || stop_flag != nullptr ? check : nullptr};
@@ -255,6 +247,14 @@ void set_calibration(CompileOptions& options, nb::handle calibration) {
       sample[name] = clone(mirror_on(cpu_device(), borrow_array(array)));
     });
   }
+}
+
+// The thread that forks is the child's main one.
+bool is_main_thread() {
+  thread_local int asked_at_fork = -1;
+  thread_local bool is_main = false;
+  if (std::exchange(asked_at_fork, fork_count()) != fork_count()) is_main = gettid() == getpid();
+  return is_main;
 }
 
 void check_signals() {

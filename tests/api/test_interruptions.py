@@ -52,6 +52,11 @@ def test_ctrl_c_ends_a_run_in_python(tmp_path):
     assert errors.endswith("KeyboardInterrupt\n")
 
 
+def test_ctrl_c_ends_a_long_factorization(tmp_path):
+    code = "import upslope as up; a = up.randn(3000, 3000); open('started', 'w'); up.linalg.svd(a)"
+    assert interrupt(["-c", code], tmp_path)[0].endswith("KeyboardInterrupt\n")
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

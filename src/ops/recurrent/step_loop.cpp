@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include "core/interrupt.h"
 #include "kernels/cpu/elementwise/elementwise.h"
 #include "kernels/cpu/gemm/matmul.h"
 
@@ -66,6 +67,7 @@ class LoopKernel final : public Kernel {
         std::memcpy(starts[to].host(), starts[from].host(), bytes);
     }
     for (const Step& step : steps_) {
+      check_interrupt();
       const auto address_of = [&](const Slot& slot) {
         return starts[slot.buffer] + offset_of(slot, step.first_row);
       };

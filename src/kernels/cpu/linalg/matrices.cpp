@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/interrupt.h"
 #include "kernels/cpu/movement/tile_copy.h"
 #include "kernels/cpu/reduce/rows.h"
 
@@ -42,6 +43,7 @@ KernelPtr prepare_for_each_matrix(const Operands& operands, MatrixRoutine routin
   const int64_t cost = elements * first.sizes.back();
   const auto run = [=](const Launch& launch) {
     for_each_row(count, cost, [&](int64_t index, int slot) {
+      check_interrupt();
       double* free = launch.scratch.host<double>() + (slots == count ? index : slot) * elements;
       std::fill_n(free, elements, 0);
       SmallVector<DenseMatrix, 4> matrices;

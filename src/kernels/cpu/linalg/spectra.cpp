@@ -93,6 +93,7 @@ void tridiagonalize(const DenseMatrix& a, std::span<double> diagonal, std::span<
 // Writes the product of tridiagonalize()'s reflections, last first, over a matrix of zeros.
 void multiply_reflections(const DenseMatrix& a, const DenseMatrix& product) {
   for (int64_t j = product.rows - 1; j >= 0; --j) {
+    check_interrupt();
     product(j, j) = 1;
     const int64_t length = product.rows - j - 1;
     const double* const v = a.row(j) + j + 1;
@@ -226,6 +227,7 @@ void decompose_singular(std::span<const DenseMatrix> matrices) {
     if (sweep == kMaxSweeps) fail("svd: the iteration did not converge");
   }
   for (int64_t i = 0; i < right.rows; ++i) {
+    check_interrupt();
     std::copy_n(a.row(i), a.columns, right.row(i));
     if (values[i] <= kNegligible) complete_row(right, i);
     const double length = std::sqrt(dot_of(right.row(i), right.row(i), a.columns));
