@@ -8,6 +8,7 @@
 #include "autograd/saved_tensor.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/meta_device.h"
 #include "core/tensor.h"
 #include "ops/dispatch/call.h"
 #include "upslope/ops.h"
@@ -171,6 +172,8 @@ nb::object to_numpy_as(const Tensor& tensor, nb::handle dtype, std::optional<boo
 
 nb::tuple dlpack_device(const Tensor& tensor) {
   if (is_cpu(device_of(tensor))) return nb::make_tuple(nb::device::cpu::value, 0);
+  if (is_meta(tensor))
+    throw nb::buffer_error("a tensor on the device 'meta' has no memory to share");
   const std::string name = tensor.device();  // such as "cuda:1"
   return nb::make_tuple(
       name.starts_with("cuda") ? nb::device::cuda::value : nb::device::opencl::value,

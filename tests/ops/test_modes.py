@@ -93,6 +93,8 @@ def test_meta_tensors_have_shapes_and_no_values():
     for read in (result.tolist, result.cpu, result.sum().item):
         with pytest.raises(up.Error, match="has no values"):
             read()
+    with pytest.raises(BufferError, match="meta"):
+        result.detach().__dlpack_device__()
 
 
 def test_autocast_lowers_products_and_not_losses():
