@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/jit_tracer.h"
 #include "kernels/cpu/movement/copy_list.h"
 #include "kernels/cpu/movement/indexing.h"
 #include "kernels/gpu/kernels.h"
@@ -226,13 +227,20 @@ Tensor cat(const std::vector<Tensor>& parts, int64_t axis) {
 
 Tensor stack(const std::vector<Tensor>& parts, int64_t axis) {
   if (parts.empty()) fail("stack: needs at least one tensor");
-  std::vector<Tensor> slabs;
+  const Shape shape = parts[0].shape();
   for (const Tensor& part : parts) {
-    if (!may_be_equal(part.shape(), parts[0].shape())) {
-      fail("stack: the shapes {} and {} differ", parts[0].shape(), part.shape());
-    }
-    slabs.push_back(unsqueeze(part, wrap_axis("stack", axis, part.rank() + 1)));
+    if (!may_be_equal(part.shape(), shape))
+      fail("stack: the shapes {} and {} differ", shape, part.shape());
   }
+  axis = wrap_axis("stack", axis, parts[0].rank() + 1);
+  // One view of the result costs less than a view of each part.
+  if (axis < parts[0].rank() && tracer() == nullptr && jit_tracer() == nullptr &&
+      !is_recorded(parts) && std::ranges::all_of(parts, &Tensor::is_contiguous)) {
+    return alias_of(
+        split_axis(contiguous(cat(parts, axis)), axis, {std::ssize(parts), shape[axis]}));
+  }
+  std::vector<Tensor> slabs;
+  for (const Tensor& part : parts) slabs.push_back(unsqueeze(part, axis));
   return cat(slabs, axis);
 }
 

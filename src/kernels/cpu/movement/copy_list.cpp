@@ -1,5 +1,7 @@
 #include "kernels/cpu/movement/copy_list.h"
 
+#include <algorithm>
+
 #include "kernels/problems.h"
 
 namespace upslope::cpu {
@@ -14,6 +16,28 @@ Layout packed_layout(const Layout& from, int64_t channel_axis, DType dtype) {
   sizes[channel_axis] = ceil_div(sizes[channel_axis], kPanelWidth);
   sizes.push_back(kPanelWidth);
   return contiguous_layout(dtype, sizes);
+}
+
+// Whether the output is the bytes of small inputs, one after another.
+bool joins_small_runs(const Operands& operands, int64_t axis) {
+  const Layout& output = operands.outputs[0];
+  return output.is_contiguous() &&
+         std::ranges::all_of(std::span(output.sizes).first(axis),
+                             [](int64_t size) { return size == 1; }) &&
+         std::ranges::all_of(operands.inputs, [](const Layout& input) {
+           return input.count() <= kTaskElements && input.is_contiguous();
+         });
+}
+
+// For such inputs, as in a batch of samples, preparing a strided copy costs more than copying.
+KernelPtr prepare_joined_runs(const Layouts& inputs) {
+  std::vector<size_t> lengths;
+  for (const Layout& input : inputs) lengths.push_back(input.bytes());
+  return kernel_of([lengths = std::move(lengths)](const Launch& launch) {
+    std::byte* end = launch.outputs[0].host();
+    for (size_t i = 0; i < lengths.size(); ++i)
+      end = std::copy_n(launch.inputs[i].host(), lengths[i], end);
+  });
 }
 
 }  // namespace
@@ -41,6 +65,7 @@ void CopyList::run(const Launch& launch) const {
 }
 
 KernelPtr prepare_concat(const Operands& operands, int64_t axis) {
+  if (joins_small_runs(operands, axis)) return prepare_joined_runs(operands.inputs);
   auto list = std::make_unique<CopyList>();
   const Layout& output = operands.outputs[0];
   int64_t position = 0;
