@@ -1,5 +1,7 @@
 """What the table of cases leaves out for diagonals, windows, scatters, scans and searches."""
 
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -88,6 +90,11 @@ def test_bytes_viewed_as_another_type():
     [
         (lambda: ints(1, 3, 3, 2).cummax(0), [[1, 3, 3, 3], [0, 1, 2, 2]]),
         (lambda: up.tensor([1, NAN, 0]).cummin(0), [[1, NAN, NAN], [0, 1, 1]]),
+        (lambda: up.tensor([NAN, 1, NAN]).half().cummax(0), [[NAN] * 3, [0, 0, 2]]),
+        (lambda: ints([2, 1], [2, 3]).double().cummin(0), [[[2, 1], [2, 1]], [[0, 0], [1, 0]]]),
+        (lambda: ints(1, -1, 2).to(up.uint64).cummax(0).indices, [0, 1, 1]),
+        (lambda: up.tensor([0, 5.05e36, 1e37]).histc(100).nonzero(), [[0], [50], [99]]),
+        (lambda: up.ones(0, 10**9).unique(dim=0), []),
         (lambda: ints(200, 200).byte().cumprod(0), [200, 40000]),
         (lambda: ints(2, 1, 2, 1, 0).mode(), [1, 3]),
         (lambda: up.tensor([3, NAN, 1, 2]).median(0), [NAN, 1]),
@@ -179,3 +186,22 @@ def test_an_export_with_a_dynamic_length(tmp_path):
 def test_refusals(call, message):
     with pytest.raises(up.Error, match=message):
         call(up.ones(2, 3))
+
+
+@pytest.mark.parametrize("call", [lambda x: x.sum(2), lambda x: x.size(-3), up.nn.functional.glu])
+def test_a_missing_axis_is_also_an_index_error(call):
+    with pytest.raises(IndexError, match="out of range") as caught:
+        call(up.ones(()))
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), up.Error)
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 4), (2, 1, 3), (0, 2), (2, 0)])
+def test_a_stack_is_a_contiguous_tensor_of_its_own(shape):
+    parts = [up.randn(shape), up.randn(shape[::-1]).T, up.ones(shape, dtype=up.int8)]
+    for axis in range(len(shape) + 1):
+        for chosen in (parts[:1], parts[::2], parts):
+            result = up.stack(chosen, axis)
+            expected = np.stack([part.numpy() for part in chosen], axis)
+            np.testing.assert_array_equal(result.numpy(), expected, strict=True)
+            assert not np.shares_memory(result.numpy(), parts[0].numpy())
+        assert up.stack(parts[::2], axis).is_contiguous()

@@ -1,9 +1,13 @@
 #include "ops/statistics/scans.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/interrupt.h"
+#include "kernels/cpu/reduce/rows.h"
 #include "ops/dispatch/devices.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
@@ -48,14 +52,62 @@ Tensor running(decltype(&maximum) extreme, const Tensor& rows) {
 }
 
 // The extreme so far is at the last element that was the extreme in its own turn.
+Tensor record_places_by_scans(decltype(&maximum) extreme, const Tensor& rows) {
+  const Tensor is_record = logical_or(eq(rows, running(extreme, rows)), isnan(rows));
+  return running(maximum, is_record * to_device(arange(rows.dim(-1)), device_of(rows)));
+}
+
+template <typename T, typename Reaches>
+KernelPtr prepare_record_places(const Layout& rows, Reaches reaches) {
+  return kernel_of([=, length = rows.sizes.back(), count = rows.count()](const Launch& launch) {
+    cpu::for_each_row(count / length, length, [&](int64_t row, int) {
+      const T* const values = launch.inputs[0].host<T>() + row * length;
+      int64_t* const places = launch.outputs[0].host<int64_t>() + row * length;
+      int64_t place = 0;
+      T record = values[0];
+      for (int64_t i = 0; i < length; ++i) {
+        if (reaches(values[i], record) || std::isnan(values[i])) {
+          place = i;
+          record = values[i];
+        }
+        places[i] = place;
+      }
+    });
+  });
+}
+
+KernelPtr record_places_kernel(const Operands& operands, const Attrs& attrs) {
+  const Layout& rows = operands.inputs[0];
+  const auto prepare = [&](auto reaches) {
+    if (rows.dtype == DType::float32) return prepare_record_places<float>(rows, reaches);
+    return rows.dtype == DType::float64 ? prepare_record_places<double>(rows, reaches)
+                                        : prepare_record_places<int64_t>(rows, reaches);
+  };
+  return attrs.integer("largest") != 0 ? prepare(std::greater_equal()) : prepare(std::less_equal());
+}
+
+// The same in one pass, for float32, float64 or int64 on the CPU. No file holds it.
+const Op kRecordPlacesOp{
+    .name = "record_places",
+    .shape_rule = [](std::span<const TensorType> inputs,
+                     const Attrs&) { return TensorTypes{{DType::int64, inputs[0].shape}}; },
+    .kernel = record_places_kernel,
+    .needs_contiguous_inputs = true,
+};
+
+Tensor record_places(decltype(&maximum) extreme, const Tensor& rows) {
+  if (tracer() != nullptr || !is_cpu(device_of(rows)) || rows.dtype() == DType::uint64)
+    return record_places_by_scans(extreme, rows);
+  const DType wide = is_floating(rows.dtype()) ? compute_type(rows.dtype()) : DType::int64;
+  return call_one(kRecordPlacesOp, {cast(rows, wide)},
+                  {{"largest", int64_t{extreme == maximum ? 1 : 0}}});
+}
+
 ValuesAndIndices running_extreme(std::string_view op, decltype(&maximum) extreme, const Tensor& x,
                                  int64_t axis) {
   axis = wrap_axis(op, axis, std::max<int64_t>(x.rank(), 1));
   if (x.rank() == 0) return sort(x, axis, false);
-  const Tensor rows = movedim(x.detach(), axis, -1);
-  const Tensor is_record = logical_or(eq(rows, running(extreme, rows)), isnan(rows));
-  const Tensor positions = to_device(arange(rows.dim(-1)), device_of(x));
-  const Tensor indices = movedim(running(maximum, is_record * positions), -1, axis);
+  const Tensor indices = movedim(record_places(extreme, movedim(x.detach(), axis, -1)), -1, axis);
   return {gather(x, axis, indices), indices};
 }
 
@@ -93,6 +145,7 @@ Tensor diff(const Tensor& x, int64_t times, int64_t axis, const Tensor& prepend,
   std::erase_if(parts, [](const Tensor& part) { return !part.defined(); });
   Tensor result = parts.size() > 1 ? cat(parts, axis) : x;
   do {
+    check_interrupt();
     const Tensor later = slice(result, axis, 1, {});
     const Tensor earlier = slice(result, axis, {}, -1);
     result = result.dtype() == DType::boolean ? ne(later, earlier) : later - earlier;

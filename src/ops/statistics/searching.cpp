@@ -6,6 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "core/jit_tracer.h"
 #include "ops/checks.h"
 #include "ops/control.h"
@@ -22,7 +23,9 @@ namespace {
 // A stable sort by each column in turn, from the last, puts whole rows in order.
 Tensor lexicographic_order(const Tensor& rows) {
   Tensor order = to_device(arange(rows.dim(0)), device_of(rows));
+  if (is_empty(rows)) return order;
   for (int64_t column = rows.size(1) - 1; column >= 0; --column) {
+    check_interrupt();
     const Tensor keys = index_select(select(rows, 1, column), 0, order);
     order = index_select(order, 0, argsort(keys, 0, rows.dim(0), false));
   }
@@ -121,6 +124,13 @@ Tensor bincount(const Tensor& x, const Tensor& weights, Dim min_length) {
 }
 
 Tensor histc(const Tensor& x, int64_t bins, double lowest, double highest) {
+  // Multiplying first puts a value on an edge into the right bin, but may overflow.
+  static const auto place = make_program<4>(
+      "histc", [](const Expr& value, const Expr& start, const Expr& width, const Expr& count) {
+        const Expr scaled = (value - start) * count;
+        return scalar::where(scalar::lt(scaled, INFINITY), scaled / width,
+                             (value - start) / width * count);
+      });
   if (bins < 1) fail("histc: bins must be at least 1, not {}", bins);
   if (lowest > highest) fail("histc: min, {}, is above max, {}", lowest, highest);
   check_sizes({bins});
@@ -135,7 +145,8 @@ Tensor histc(const Tensor& x, int64_t bins, double lowest, double highest) {
   check_range(high - low, 0, std::numeric_limits<double>::max(), []() -> std::string {
     return "histc: the range has the width {}; give a finite min and max";
   });
-  const Tensor bin = cast((values - low) * bins / (high - low), DType::int64);
+  const Tensor bin =
+      cast(elementwise(place, {values, low, high - low, bins}, compute), DType::int64);
   const Tensor is_inside = logical_and(ge(values, low), le(values, high));
   const Tensor counts = tally(clamp(bin, 0, bins - 1), is_inside, bins, DType::int64);
   return cast(counts, x.dtype());
