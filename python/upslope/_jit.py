@@ -9,7 +9,7 @@ import os
 import traceback
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -18,7 +18,7 @@ import numpy as np
 from upslope import _core, _replay
 from upslope._core import Error, Tensor
 from upslope._function import Function
-from upslope._watches import Kind, State, Watch, find_state
+from upslope._watches import Kind, State, Watch, find_state, noting_calls
 from upslope.nn._hooks import _CALL_HOOKS
 from upslope.nn._module import _MEMBERS, Module
 from upslope.nn._state import _STATE_HOOKS
@@ -62,6 +62,8 @@ class JitFunction:
         self._cache = _core._JitCache(fallback)
         self._variants: dict[tuple[Any, ...], list[_Variant]] = {}
         self._numbers = itertools.count()
+        # The code that traces have run. It is noted only if there is too much code to read it all.
+        self._has_run: set[types.CodeType] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._cache.call(self, self._variants, args, kwargs)
@@ -94,7 +96,10 @@ class JitFunction:
                     )
                     return _at_line(watch.use[0].co_filename, watch.use[1], reason)
             cause = f"{changed[0].path} changed" if changed else cause
-        state = find_state(self._function, objects)
+        state = find_state(self._function, objects, self._has_run)
+        if state.is_too_large and self._has_run is None:
+            self._has_run = set()
+            state = find_state(self._function, objects, self._has_run)
         if state.obstacle is not None:
             return self._describe_refusal(state.obstacle)
         variant = _Variant(state.watches, next(self._numbers), cause, state, [], objects)
@@ -108,7 +113,8 @@ class JitFunction:
         tracing = _replay.Tracing(variant.state.reads_rate, variant.effects)
         token = _replay.tracing.set(tracing)
         try:
-            result = self._function(*args, **kwargs)
+            with noting_calls(self._has_run):
+                result = self._function(*args, **kwargs)
             if _core._is_jit_tracing():
                 self._repeat_switches(variant.state)
         finally:
@@ -136,12 +142,18 @@ class JitFunction:
         self, outline: tuple[Any, ...], variant: _Variant, tensors: list[Tensor]
     ) -> str:
         """Called after a trace, with the tensors that the variant's watches found before it."""
-        remaining = iter(tensors)
+        reason = self._describe_change(variant, iter(tensors))
+        if reason:
+            others = self._variants.get(outline, [])
+            self._variants[outline] = [each for each in others if each is not variant]
+        return reason
+
+    def _describe_change(self, variant: _Variant, remaining: Iterator[Tensor]) -> str:
+        if unread := variant.state.unread & (self._has_run or set()):
+            return f"it calls {min(code.co_name for code in unread)} by a computed name"
         for watch in variant.watches:
             is_same = not watch.is_tensor or _core._watched_value(watch) is next(remaining)
             if not (is_same and (_core._watch_holds(watch) or _is_switched(watch))):
-                others = self._variants.get(outline, [])
-                self._variants[outline] = [each for each in others if each is not variant]
                 return f"it changes {watch.path}"
         return ""
 

@@ -4,9 +4,14 @@ A trace holds only the operators that ran. Which ones ran, and with what numbers
 globals, closures and attributes. So before tracing, this walks from the function through everything
 that its code can name, and notes each value in a `Watch`. The walk errs toward too much: it does
 not know which branches run, nor which object an attribute's name belongs to.
+
+Once it has met `getattr`, any attribute may be read. In a large library that leads from each
+class's unused methods to everything. The walk is then repeated without reading the functions that
+only a computed name reaches, and each trace is checked for having run none of them.
 """
 
 import collections
+import contextlib
 import contextvars
 import dataclasses
 import enum
@@ -109,8 +114,10 @@ def _random_state(source: Any) -> str:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, has_run: set[types.CodeType] | None) -> None:
         self.watches: list[Watch] = []
+        self._has_run = has_run
+        self.put_off: dict[int, types.CodeType] = {}  # by the function's address
         self.obstacle: str | None = None
         self.tallies: list[Watch] = []
         self._attributes, self._tallies = set(_CALLED_BY_US), set[str]()
@@ -177,6 +184,7 @@ class _Walk:
         *,
         use: tuple[types.CodeType, int] | None = None,
         is_hook: bool = False,
+        is_followed: bool = True,
     ) -> None:
         identity = id(owner), (kind, id(key) if isinstance(key, Tensor) else key)
         if identity not in self._watched:
@@ -185,7 +193,7 @@ class _Walk:
             is_tensor = isinstance(value, Tensor) and not vars(value)
             expected = None if is_tensor else value
             self.watches.append(Watch(kind, owner, key, expected, is_tensor, path, use))
-        if kind < Kind.LENGTH and (not isinstance(value, Tensor) or vars(value)):
+        if is_followed and kind < Kind.LENGTH and (not isinstance(value, Tensor) or vars(value)):
             self._reach(value, path, is_hook)
 
     def _visit(self, value: Any, path: str, is_hook: bool) -> None:
@@ -307,6 +315,17 @@ class _Walk:
             self._watch(Kind.LENGTH, vars(module), None, len(vars(module)), path)
             self._add_namespace(vars(module), path, is_hook=False)
 
+    def _put_off(self, value: Any) -> bool:
+        """Whether it is a function, or a method, whose code need not be read unless it runs."""
+        if self._has_run is None:
+            return False
+        function: Any = value.fget if type(value) is property and not value.fset else value
+        function = function.__func__ if type(value) in (classmethod, staticmethod) else function
+        if type(function) is not types.FunctionType or function.__code__ in self._has_run:
+            return False
+        self.put_off[id(function)] = function.__code__
+        return True
+
     def _is_named(self, name: Any, value: Any, may_compute_names: bool) -> bool:
         """Whether the code that has been found may read that attribute."""
         if name in self._attributes or name in self._strings:
@@ -328,9 +347,17 @@ class _Walk:
     ) -> None:
         def look_through() -> None:
             for name, value in list(entries.items()):
-                if name in always or self._is_named(name, value, may_compute_names):
-                    in_hook = is_hook or name in _HOOKS
-                    self._watch(Kind.ENTRY, entries, name, value, f"{path}.{name}", is_hook=in_hook)
+                is_spelled = name in always or self._is_named(name, value, may_compute_names=False)
+                if is_spelled or self._is_named(name, value, may_compute_names):
+                    self._watch(
+                        Kind.ENTRY,
+                        entries,
+                        name,
+                        value,
+                        f"{path}.{name}",
+                        is_hook=is_hook or name in _HOOKS,
+                        is_followed=is_spelled or not self._put_off(value),
+                    )
                 elif name in self._tallies:
                     self.tallies.append(
                         Watch(Kind.ENTRY, entries, name, value, False, f"{path}.{name}")
@@ -462,6 +489,11 @@ class State:
     reached: dict[int, Any]  # by address
     reads_rate: bool
     obstacle: str | None  # why the function cannot be traced, if the walk has found a reason
+    unread: set[types.CodeType]  # code that a trace for this state must not run
+
+    @property
+    def is_too_large(self) -> bool:
+        return len(self.watches) > _MAX_WATCHES
 
     @functools.cached_property
     def tensor_names(self) -> list[str]:
@@ -477,12 +509,33 @@ class State:
         return next((watch.path for watch in self.tallies if _holds_tensor(watch.expected)), None)
 
 
-def find_state(function: Any, objects: Iterable[Any]) -> State:
-    """For a function that is called with those objects among its arguments."""
+def find_state(
+    function: Any, objects: Iterable[Any], has_run: set[types.CodeType] | None = None
+) -> State:
+    """For a function that is called with those objects among its arguments.
+
+    With `has_run`, a function that only a computed name reaches is read only if its code is there.
+    """
     owner = getattr(function, "__self__", function)
-    walk = _Walk()
+    walk = _Walk(has_run)
     roots = [(function, "self" if isinstance(owner, Module) else "the function")]
     roots += [(each, f"the {type(each).__name__} argument") for each in objects]
     walk._watch(Kind.RESULT, None, _core._modes, _core._modes(None), "autocast or a default")
     walk.run([*roots, (_dispatch._overrides, "the overrides"), (_dispatch._added, "the operators")])
-    return State(tuple(walk.watches), walk.tallies, walk.reached, walk.reads_rate, walk.obstacle)
+    reached = walk.reached
+    unread = {code for address, code in walk.put_off.items() if address not in reached}
+    return State(tuple(walk.watches), walk.tallies, reached, walk.reads_rate, walk.obstacle, unread)
+
+
+@contextlib.contextmanager
+def noting_calls(has_run: set[types.CodeType] | None) -> Iterator[None]:
+    """Adds the code that this thread calls to the set, if there is one."""
+    if has_run is None:
+        yield
+        return
+    previous = sys.gettrace()
+    sys.settrace(lambda frame, event, argument: has_run.add(frame.f_code))
+    try:
+        yield
+    finally:
+        sys.settrace(previous)

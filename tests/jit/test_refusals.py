@@ -376,3 +376,20 @@ def test_an_attribute_on_a_result_is_not_dropped():
 
     with pytest.raises(up.Error, match="gives an attribute to a tensor that it returns"):
         up.jit(tagged)(up.ones(2))
+
+
+@pytest.mark.parametrize("wrap", [lambda method: method, staticmethod])
+def test_a_computed_name_leads_only_to_the_methods_that_run(monkeypatch, wrap):
+    monkeypatch.setattr("upslope._watches._MAX_WATCHES", 500)
+    table, factors = list(range(500)), [2]
+
+    class Library:
+        unused = wrap(lambda *_: table)
+        scale_up = wrap(lambda *args: args[-1] * factors[0])
+
+    library, names = Library(), ["up"]
+    function, x = up.jit(lambda x: getattr(library, f"scale_{names[0]}")(x)), up.ones(())
+    assert [function(x).item() for _ in range(3)] == [2, 2, 2]
+    assert function.explain().count("Trace ") == 2
+    factors[0] = 3
+    assert function(x).item() == 3
