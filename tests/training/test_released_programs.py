@@ -44,6 +44,14 @@ def test_layers_keep_their_relations():
     assert not isinstance(nn.ReLU6(), nn.Hardtanh)
 
 
+def test_a_module_dict_may_have_an_update_of_its_own():
+    class Metrics(nn.ModuleDict):
+        def update(self, outputs, targets):
+            raise NotImplementedError
+
+    assert list(Metrics({"loss": nn.MSELoss()})) == ["loss"]
+
+
 def test_a_convolution_follows_its_padding():
     layer, x = nn.Conv1d(1, 1, 3, padding=1, padding_mode="reflect"), up.ones(1, 1, 4)
     assert up.jit(layer)(x).shape[-1] == 4

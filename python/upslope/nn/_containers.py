@@ -200,7 +200,7 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
         super().__init__()
-        self.update(modules or {})
+        _Dict.update(self, modules or {})  # a collection of metrics has an `update` of its own
 
 
 class ParameterDict(_OfParameters, _Dict):
@@ -208,7 +208,7 @@ class ParameterDict(_OfParameters, _Dict):
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(parameters or {})
+        ParameterDict.update(self, parameters or {})
 
     def update(self, parameters: Any) -> None:
         """Adds or replaces entries. Those of a plain dict are added in the order of their names."""
