@@ -151,3 +151,30 @@ def test_the_hub_caches_a_file_and_checks_its_hash(tmp_path, monkeypatch):
     for _ in range(2):
         assert torch.utils.model_zoo.load_url(source.as_uri())["grid"].shape == (3, 4)
         source.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "it is empty"),
+        (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (b"\n<!DOCTYPE html>", "web page"),
+        (b"\x1f\x8b\x08", "gzip"),
+        (b"PK\x05\x06" + bytes(18), "zip file that torch.save did not write"),
+        (b"epoch,loss", "starts with b'epoch,loss'"),
+    ],
+)
+def test_another_kind_of_file_is_named(content, cause):
+    with pytest.raises(up.Error, match=cause):
+        torch.load(io.BytesIO(content))
+
+
+def test_a_file_can_be_read_before_it_is_closed(tmp_path):
+    with (tmp_path / "a.pt").open("wb") as file:
+        torch.save(collections.deque([1], 5), file)
+        assert repr(torch.load(tmp_path / "a.pt")) == "deque([1], maxlen=5)"
+
+
+def test_pytorchs_files_may_hold_the_usual_containers():
+    value = [collections.defaultdict(list, a=[1]), collections.deque([2], 3)]
+    assert torch.load(with_pickle(lambda _: pickle.dumps(value, 2))) == value

@@ -28,6 +28,13 @@ from upslope.nn import Parameter
 _ChooseDevice = Callable[[str], str]
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_DEFLATE_RATIO = 1032
+# What is often found in a checkpoint's place, by its first bytes.
+_OTHER_FILES = {
+    b"version https://git-lfs": "it is a pointer of Git LFS; run `git lfs pull`",
+    b"<": "it is a web page, so its download probably failed",
+    b"\x1f\x8b": "it is compressed with gzip; unpack it first",
+    b"\x93NUMPY": "it is a NumPy array; read it with numpy.load",
+}
 _DTYPES = {name: value for name, value in vars(upslope).items() if isinstance(value, DType)}
 _STORAGE_TYPES = {"Byte": upslope.uint8, "Char": upslope.int8} | {
     name: _DTYPES[name.lower()]
@@ -111,10 +118,14 @@ _ALLOWED: dict[str, Any] = {
     "_codecs.encode": _bytes,
     "argparse.Namespace": argparse.Namespace,
     "builtins.bytes": _bytes,
+    "builtins.dict": dict,
     "builtins.frozenset": frozenset,
+    "builtins.list": list,
     "builtins.set": set,
     "collections.Counter": collections.Counter,
     "collections.OrderedDict": collections.OrderedDict,
+    "collections.defaultdict": collections.defaultdict,
+    "collections.deque": collections.deque,
     "numpy._core.multiarray._reconstruct": lambda *placeholder: np.empty(0),
     "numpy._core.multiarray.scalar": _numpy_scalar,
     "numpy.dtype": _numpy_type,
@@ -131,7 +142,7 @@ _ALLOWED: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v3": _retyped_tensor,
     "torch.device": upslope.device,
     "torch.storage.UntypedStorage": upslope.uint8,
-    "torch.torch_version.TorchVersion": str,
+    "torch.torch_version.TorchVersion": lambda text: f"{text}",  # str would also import codecs
     **{f"torch.{name}": dtype for name, dtype in _DTYPES.items()},
     **{f"torch.{name}Storage": dtype for name, dtype in _STORAGE_TYPES.items()},
 }
@@ -189,8 +200,10 @@ class _Unpickler(pickle._Unpickler):
             dtype, data = _numpy_bytes(dtype, data)
             np.frombuffer(data, dtype).reshape(shape)  # checks the size
             target.__setstate__((version, shape, dtype, is_fortran, data))
-        elif not isinstance(target, np.dtype) or state[1] == ">":
+        elif not isinstance(target, np.dtype):
             raise ValueError(f"it sets the state of a {type(target).__name__}")
+        elif state[1] == ">":
+            raise Error("it holds a big-endian NumPy array; convert that before saving it")
 
     dispatch = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _set_state}  # type: ignore[dict-item]  # noqa: RUF012
 
@@ -200,6 +213,8 @@ def _read_zip(file: IO[bytes], choose_device: _ChooseDevice, encoding: str) -> A
         entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
         if "constants.pkl" in entries:
             raise Error("this is TorchScript; with PyTorch, save the model's state_dict() instead")
+        if "data.pkl" not in entries:
+            raise Error("this is a zip file that torch.save did not write; unpack it first")
         if "byteorder" in entries and archive.read(entries["byteorder"]) != b"little":
             raise Error("a big-endian machine wrote it; load and save it again with PyTorch")
         is_packed = any(entry.compress_type != zipfile.ZIP_STORED for entry in entries.values())
@@ -238,10 +253,13 @@ def _guarded(read: Callable[..., Any], *args: Any) -> Any:
 
 
 def reader_for(file: IO[bytes]) -> Callable[[IO[bytes], _ChooseDevice, str], Any] | None:
-    """The function that reads this file, if it is in one of PyTorch's formats."""
-    start = file.read(9)
+    """The function that reads this file, or None if it is in the safetensors format."""
+    start = file.read(40)
     file.seek(0)
-    if start[8:] == b"{":  # safetensors starts with a length, which may look like anything
+    if start[8:9] == b"{":  # safetensors starts with a length, which may look like anything
         return None
-    read = _read_zip if start[:2] == b"PK" else _read_legacy if start[:1] == b"\x80" else None
-    return functools.partial(_guarded, read) if read else None
+    if start.startswith((b"PK", b"\x80")):
+        return functools.partial(_guarded, _read_zip if start[:2] == b"PK" else _read_legacy)
+    known = (what for sign, what in _OTHER_FILES.items() if start.lstrip().startswith(sign))
+    what = next(known, f"it starts with {start[:12]!r}" if start else "it is empty")
+    raise Error(f"torch.save did not write this file: {what}")

@@ -25,6 +25,7 @@ _File = str | os.PathLike[str] | IO[bytes]
 _TYPES: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "bytes": (bytes, lambda data: np.frombuffer(data, np.uint8), np.ndarray.tobytes),
     "counter": (collections.Counter, dict, collections.Counter),
+    "deque": (collections.deque, lambda d: [list(d), d.maxlen], lambda d: collections.deque(*d)),
     "device": (upslope.device, str, upslope.device),
     "dtype": (DType, lambda dtype: dtype.name, _core._dtype_named),
     "frozenset": (frozenset, list, frozenset),
@@ -119,9 +120,9 @@ def save(
 ) -> None:
     """Writes a checkpoint to a path or a file, as `upslope.save` does: PyTorch cannot `load` it.
 
-    Besides tensors, numbers and text in dicts, lists and tuples, it takes sets, ranges, bytes,
-    paths, devices, element types and argparse's namespaces. A dataclass is saved as a namespace of
-    its fields. Save a module's `state_dict()`, not the module.
+    Besides tensors, numbers and text in dicts, lists and tuples, it takes sets, deques, ranges,
+    bytes, paths, devices, element types and argparse's namespaces. A dataclass is saved as a
+    namespace of its fields. Save a module's `state_dict()`, not the module.
     """
     pieces = _checkpoints.encode(obj, _simplify)
     if isinstance(f, str | os.PathLike):
@@ -129,6 +130,7 @@ def save(
     else:
         for piece in pieces:
             f.write(piece)
+        f.flush()
 
 
 def load(
