@@ -5,6 +5,7 @@ import io
 import subprocess
 import sys
 import textwrap
+import typing
 
 import onnx
 import pytest
@@ -99,6 +100,8 @@ def test_a_missing_name_is_explained(module, name, message):
         ),
         (lambda: torch.utils.checkpoint.checkpoint(abs, 1, context_fn=print), "context_fn"),
         (lambda: torch.ones(1, dtype=torch.complex64), "ones: Upslope lacks torch.complex64"),
+        (lambda: torch.utils.flop_counter.FlopCounterMode().__enter__(), "cannot count FLOPs"),
+        (lambda: torch.ones(2, 2).t().resize_(4), "row-major"),
         (lambda: torch.cuda.set_device(99), "no cuda:99"),
     ],
 )
@@ -258,3 +261,81 @@ def test_two_ranks_use_pytorchs_calls(tmp_path):
     """
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
     assert run_script(tmp_path, program, *mpirun).count("False") == 2
+
+
+def test_a_library_may_name_what_is_missing_until_it_uses_that(tmp_path):
+    library = """
+        import torch
+        import torch.distributed.rpc as rpc
+        from torch.nn import Hologram
+        from torch.sparse.blocks import FLAG, Block
+
+        try:
+            from torch.nn import Prism
+        except ImportError:
+            Prism = None
+        FOUND = hasattr(torch.nn, "Hologram"), rpc.is_available(), Prism
+        TABLE = {torch.ops.aten.add.default: 1, torch.qint8: 2}
+
+        class Layer(Hologram):
+            part: Block[int] | torch.Nested.Tensor | None = None
+
+        def is_remote(x):
+            return isinstance(x, rpc.RRef)
+
+        def use():
+            return torch.qint8
+    """
+    (tmp_path / "library.py").write_text(textwrap.dedent(library))
+    program = """
+        import library, pytest, torch
+
+        assert library.FOUND == (False, False, None) and not library.is_remote(1)
+        for use in library.Hologram, library.Layer, lambda: bool(library.FLAG):
+            with pytest.raises(RuntimeError, match="Upslope lacks torch.*Hologram|FLAG"):
+                use()
+        with pytest.raises(AttributeError, match="lacks torch.qint8"):
+            library.use()
+    """
+    run_script(tmp_path, program)
+    with pytest.raises(AssertionError, match=r"NotFoundError: Upslope lacks torch\.utils\.tensorb"):
+        run_script(tmp_path, "from torch.utils.tensorboard import SummaryWriter")
+
+
+def test_released_behaviour_gives_way_under_pytorchs_name(tmp_path):
+    program = """
+        import numpy as np, torch
+
+        class SavesTwice(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x + 5)
+                ctx.save_for_backward(x)
+                return x * 1
+
+            @staticmethod
+            def backward(ctx, grad):
+                return ctx.saved_tensors[0] + ctx.saved_variables[0]
+
+        class Tagged(torch.Tensor):
+            pass
+
+        x, array = torch.ones(1, requires_grad=True), np.ones(1, np.float32)
+        for y in SavesTwice.apply(x), torch.Tensor(x * 2), (x * 2).as_subclass(Tagged):
+            assert torch.autograd.grad(y, x)[0].item() == 2
+        torch.Tensor(array).add_(1), torch.FloatTensor(array).add_(1)
+        assert array[0] == 3 and torch.Tensor([np.ones(1)]).dtype == torch.float32
+        assert isinstance(np.exp(x.detach()), torch.Tensor)
+    """
+    run_script(tmp_path, program)
+
+
+def test_the_loader_has_no_state_for_libraries_to_save():
+    @typing.runtime_checkable
+    class Stateful(typing.Protocol):
+        def state_dict(self): ...
+        def load_state_dict(self, state): ...
+
+    loader = torch.utils.data.DataLoader([1])
+    assert not hasattr(loader, "state_dict")
+    assert not isinstance(loader, Stateful)

@@ -59,6 +59,8 @@ def test_keywords_that_only_tune_are_taken():
     assert x.copy_(torch.arange(end=2), True).tolist() == [0, 1]
     with pytest.warns(UserWarning, match="reduction='sum'"):
         assert torch.nn.functional.mse_loss(x, x + 2, size_average=False).item() == 8
+    with pytest.warns(UserWarning, match="reduction='none'"):
+        assert torch.nn.functional.mse_loss(x, x + 2, reduce=0).tolist() == [4, 4]
 
 
 def test_a_factor_may_come_first():
@@ -152,3 +154,34 @@ def test_a_function_keeps_its_autocast_in_backward():
         y = Square.apply(torch.eye(2, requires_grad=True))
     y.sum().backward()
     assert (y.dtype, seen) == (torch.bfloat16, [True])
+
+
+def test_an_operator_defers_to_an_object_that_is_no_tensor():
+    class Lazy:
+        @classmethod
+        def __torch_function__(cls, func, types, args, kwargs):
+            return func, len(args)
+
+    assert torch.matmul(torch.ones(1), Lazy()) == (torch.matmul, 2)
+    assert torch.cat([torch.ones(1), Lazy()]) == (torch.cat, 1)
+
+
+def test_a_subclass_that_dispatches_is_refused():
+    class Traced(torch.Tensor):
+        __torch_dispatch__ = classmethod(print)
+
+    with pytest.raises(RuntimeError, match="__torch_dispatch__"):
+        Traced([1.0])
+
+
+def test_functions_in_python_take_out():
+    assert torch.linalg.cholesky_ex(torch.eye(1) * 4, out=None).L.item() == 2
+    torch.hstack([torch.ones(1), torch.zeros(1)], out=(out := torch.empty(2)))
+    assert out.tolist() == [1, 0]
+
+
+def test_the_arguments_of_to_are_parsed():
+    parse = torch._C._nn._parse_to
+    assert parse(torch.half, True) == (None, torch.half, True, None)
+    assert parse(device=1)[:2] == ("cuda:1", None)
+    assert parse(torch.ones(1))[:2] == ("cpu", torch.float32)

@@ -32,7 +32,9 @@ for _name, _value in list(globals().items()):
         del globals()[_name]
 
 from upslope.torch._absent_types import *
+from upslope.torch._creators import *
 from upslope.torch._foreach import *
+from upslope.torch._formats import *
 from upslope.torch._layer_aliases import *
 from upslope.torch._math_aliases import *
 from upslope.torch._settings import *
@@ -41,6 +43,7 @@ from upslope.torch._statistics import *
 from upslope.torch._switch import install as install
 from upslope.torch._tapers import *
 from upslope.torch._tensor import *
+from upslope.torch._types import *
 from upslope.torch._vmap import vmap as vmap
 from upslope.torch.amp import GradScaler as GradScaler
 from upslope.torch.amp import get_autocast_cpu_dtype as get_autocast_cpu_dtype
@@ -58,5 +61,5 @@ __version__ = _version.TorchVersion(_version.VERSION)
 
 _switch.complete(_sys.modules[__name__])
 # These add members to Upslope's classes. The other submodules are loaded on first use.
-for _name in ("autograd", "nn", "optim"):
+for _name in ("autograd", "nn", "optim", "overrides"):
     getattr(_sys.modules[__name__], _name)

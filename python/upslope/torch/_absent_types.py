@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from upslope import _limits, _mismatch
+from upslope import _limits, _mismatch, float64
 from upslope._core import Error
 from upslope._drop_in.placeholder import Placeholder
-from upslope.torch._layout import placeholder
+from upslope.torch._deferred import stand_in
 
 __all__ = ["finfo"]
 
 # The largest value, eps, and the smallest normal value.
 _FLOAT8_LIMITS = {
-    placeholder("torch", "float8_e4m3fn"): (448.0, 2**-3, 2**-6),
-    placeholder("torch", "float8_e5m2"): (57344.0, 2**-2, 2**-14),
+    stand_in("torch", "float8_e4m3fn"): (448.0, 2**-3, 2**-6),
+    stand_in("torch", "float8_e5m2"): (57344.0, 2**-2, 2**-14),
 }
 
 
@@ -25,7 +25,7 @@ class finfo(_limits.finfo):
             self.min, self.smallest_normal = -self.max, self.tiny
             self.bits, self.resolution, self.dtype = 8, 1.0, type.__name__
         else:
-            super().__init__(type)
+            super().__init__(float64 if type is float else type)
 
 
 def _refuse_placeholders(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

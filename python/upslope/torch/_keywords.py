@@ -3,13 +3,15 @@
 An operator comes here only after it has refused a call, so other calls cost nothing more.
 """
 
+import functools
 import warnings
 from typing import Any
 
 from upslope import _mismatch
-from upslope._core import Error, Tensor
+from upslope._core import DType, Error, Tensor
 from upslope._devices import device
 from upslope._operators import empty
+from upslope.torch._extend import F
 from upslope.torch._formats import in_memory_format, preserve_format, strided
 from upslope.torch._types import can_cast, convert_by_type_name
 
@@ -21,7 +23,8 @@ def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: 
     """The reduction that a loss's older arguments stand for, if either was given."""
     if size_average is None and reduce is None:
         return reduction
-    reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    reduces, averages = (each is None or each for each in (reduce, size_average))
+    reduction = "none" if not reduces else "mean" if averages else "sum"
     warnings.warn(f"size_average and reduce are deprecated; pass {reduction=}", stacklevel=3)
     return reduction
 
@@ -39,6 +42,17 @@ def _write_out(name: str, result: Any, out: Any) -> Any:
     return out.copy_(result)
 
 
+def takes_out(function: F) -> F:
+    """Gives a function that is written in Python the keyword `out`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return result if out is None else _write_out(function.__name__, result, out)
+
+    return call  # type: ignore[return-value]
+
+
 def _convert(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """The forms of `to`, `cuda`, `type` and `copy_` that have a GPU's number or `non_blocking`."""
     name, (input, *rest) = operator.__name__, args
@@ -53,6 +67,21 @@ def _convert(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         rest = [device(each) if isinstance(each, int) else each for each in rest]
         return operator(input, *rest, **({"copy": flags[1]} if flags[1:] else {}), **kwargs)
     return operator(input, *rest, **kwargs) if flags else NotImplemented
+
+
+def parse_to(*args: Any, non_blocking: bool = False, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
+    """The device, type, `non_blocking` and memory format that these arguments of `to` name."""
+    place = dtype = None
+    for value in (*args, *map(kwargs.get, ("device", "dtype", "tensor"))):
+        if isinstance(value, Tensor):
+            place, dtype = value.device, value.dtype
+        elif isinstance(value, DType):
+            dtype = value
+        elif isinstance(value, bool):
+            non_blocking = value
+        elif value is not None:
+            place = device(value)
+    return place, dtype, non_blocking, kwargs.get("memory_format")
 
 
 def _keeps(kind: type, operator: Any) -> bool:
@@ -83,6 +112,10 @@ def _adapt(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return operator(*args, **kwargs)
     if name.rstrip("_") in ("add", "sub") and len(args) == 3:  # the older x.add_(alpha, y)
         return operator(args[0], args[2], alpha=args[1], **kwargs)
+    if name == "batch_norm" and len(args) == 9:  # torch's own, whose last argument is for cuDNN
+        return operator(args[0], *args[3:5], *args[1:3], *args[5:8])
+    if name in ("group_norm", "layer_norm") and len(args) == 6:
+        return operator(*args[:5])
     # PyTorch's functions do not become methods of a class that keeps one as an attribute.
     if args and not isinstance(args[0], Tensor) and _keeps(type(args[0]), operator):
         return operator(*args[1:], **kwargs)

@@ -1,12 +1,10 @@
 """PyTorch's modules that have no file here, and the names that exist only to be imported."""
 
-import functools
 from types import SimpleNamespace
 from typing import Any
 
-from upslope._core import Error
-from upslope._drop_in.placeholder import make_placeholder
 from upslope.torch._inert import ignored, ignored_block, never, unchanged
+from upslope.torch._keywords import parse_to
 
 # Each module on the right is a view: it shows the names of its parent, on the left.
 _DEEP_PATHS = {
@@ -30,8 +28,7 @@ _DEEP_PATHS = {
         rnn sparse transformer upsampling utils""",
     "nn.parallel": "data_parallel distributed",
     "nn.utils": "clip_grad convert_parameters fusion spectral_norm weight_norm",
-    "optim": """adadelta adagrad adam adamax adamw asgd lbfgs nadam optimizer radam rmsprop rprop
-        sgd""",
+    "optim": """adadelta adagrad adam adamax adamw asgd nadam radam rmsprop rprop sgd""",
     "utils.data": "_utils dataloader dataset distributed sampler",
     "utils.data._utils": "collate worker",
 }
@@ -45,8 +42,10 @@ VIEWS = {
     "torch._functorch.apis": "torch.func",
     "torch._jit_internal": "torch.jit",
     "torch._tensor": "torch",
+    "torch._vmap_internals": "torch._vmap",
     "torch.cuda.amp.autocast_mode": "torch.cuda.amp",
     "torch.cuda.amp.grad_scaler": "torch.cuda.amp",
+    "torch.functional": "torch",
     "torch.nn.utils.stateless": "torch.func",
     "torch.storage": "torch",
     "torch.torch": "torch",
@@ -69,10 +68,12 @@ _PLACEMENTS = {
 
 # Modules that only tune PyTorch or say what it has. A program may set their flags, to no effect.
 MEMBERS: dict[str, dict[str, Any]] = {
+    "torch.__config__": {"show": lambda: "Upslope, in PyTorch's place: USE_MKL=OFF"},
     "torch._C": {
         "DisableTorchFunctionSubclass": ignored_block,  # operators never call it
         "DispatchKey": SimpleNamespace(AutocastCPU=1, AutocastCUDA=2, AutocastXPU=4),
         "DispatchKeySet": int,
+        "_are_functorch_transforms_active": never,  # torch.func records as autograd does
         **_all(
             """_get_tracing_state _jit_override_can_fuse_on_cpu _jit_override_can_fuse_on_gpu
             _jit_set_profiling_executor _jit_set_profiling_mode _jit_set_texpr_fuser_enabled
@@ -80,6 +81,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
             ignored,
         ),
     },
+    "torch._C._nn": {"_parse_to": parse_to},
     "torch._C._functorch": {"is_functorch_wrapped_tensor": never},
     "torch._dynamo": _all("graph_break mark_dynamic mark_static mark_static_address", ignored),
     "torch._dynamo.config": _all("cache_size_limit recompile_limit", 64),
@@ -108,6 +110,11 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "torch.distributed.tensor.placement_types": _PLACEMENTS,
     "torch.fx": {"wrap": unchanged},
     "torch.mps": _NO_DEVICE,
+    "torch.nn.common_types": {
+        f"_{kind}_{count}_t": Any
+        for kind in ("size", "ratio")
+        for count in ("any", "any_opt", "2_opt", "3_opt", *range(1, 7))
+    },
     "torch.onnx.symbolic_helper": {"parse_args": unchanged},
     "torch.profiler": {"record_function": ignored_block},
     "torch.utils._python_dispatch": {"is_traceable_wrapper_subclass": never},
@@ -115,10 +122,10 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "torch.xpu": _NO_DEVICE,
 }
 
-# Libraries import these, and use them only for features that Upslope lacks.
+# Stand-ins that are always there, since libraries name them in functions or under `try` too.
 PLACEHOLDERS = {
     "torch": """cdouble cfloat complex32 complex64 complex128 float8_e4m3fn float8_e5m2 SymBool
-        SymFloat SymInt svd_lowrank""",
+        SymFloat SymInt Future ScriptFunction Stream""",
     "torch._C": "Graph Value",
     "torch._custom_ops": "",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
@@ -145,6 +152,7 @@ PLACEHOLDERS = {
     "torch.fx.node": "Node Target",
     "torch.fx.proxy": "Proxy",
     "torch.hub": "load",
+    "torch.jit": "ScriptFunction",
     "torch.library": "Library",
     "torch.nn.attention.flex_attention": """AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE
         create_block_mask flex_attention""",
@@ -163,12 +171,3 @@ MODULES = {
 
 def submodules_of(module: str) -> list[str]:
     return [name for parent, _, name in (m.rpartition(".") for m in MODULES) if parent == module]
-
-
-@functools.cache
-def placeholder(module: str, name: str) -> type:
-    def refuse(member: str) -> Exception:
-        message = f"Upslope lacks {module}.{name}{member}; it can be imported, but not used"
-        return AttributeError(message) if member else Error(message)
-
-    return make_placeholder(f"{module}.{name}", refuse)

@@ -8,8 +8,10 @@ import upslope as up
 from upslope import Tensor, _mismatch, linalg
 from upslope.torch import _lu, special
 from upslope.torch._extend import method
+from upslope.torch._keywords import takes_out
 from upslope.torch._types import result_type
 from upslope.torch.linalg import multi_dot
+from upslope.torch.linalg import vander as rising_powers
 
 _ALIASES = {
     "absolute": "abs",
@@ -61,6 +63,7 @@ __all__ = [
     "matrix_power",
     "mvlgamma",
     "nextafter",
+    "pca_lowrank",
     "pinverse",
     "positive",
     "qr",
@@ -68,7 +71,9 @@ __all__ = [
     "rsub",
     "slogdet",
     "svd",
+    "svd_lowrank",
     "triangular_solve",
+    "vander",
     "vdot",
 ]  # fmt: skip
 
@@ -182,6 +187,11 @@ def chain_matmul(*matrices: Tensor) -> Tensor:
     return matrices[0].clone() if len(matrices) == 1 else multi_dot(matrices)
 
 
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """`linalg.vander`, by default with the highest power first."""
+    return rising_powers(x, N=N) if increasing else rising_powers(x, N=N).flip(-1)
+
+
 det, inverse, slogdet = linalg.det, linalg.inv, linalg.slogdet
 matrix_exp, matrix_power = linalg.matrix_exp, linalg.matrix_power
 
@@ -200,12 +210,14 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
 
 
 @method
+@takes_out
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The same as `linalg.cholesky`."""
     return linalg.cholesky(input, upper=upper)
 
 
 @method
+@takes_out
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The solution of `A @ X = input`, where `input2` is the Cholesky factor of A."""
     lower = input2.mT if upper else input2
@@ -214,6 +226,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
 
 @method
+@takes_out
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of each matrix whose Cholesky factor is given."""
     return cholesky_solve(linalg.matrix_power(input, 0), input, upper)
@@ -225,6 +238,7 @@ class _TriangularSolution(NamedTuple):
 
 
 @method
+@takes_out
 def triangular_solve(
     input: Tensor,
     A: Tensor,
@@ -240,6 +254,7 @@ def triangular_solve(
 
 
 @method
+@takes_out
 def qr(input: Tensor, some: bool = True) -> linalg.QR:
     """`linalg.qr`, which is 'reduced' if `some`, and otherwise 'complete'."""
     return linalg.QR(*linalg.qr(input, "reduced" if some else "complete"))
@@ -267,6 +282,7 @@ class _SVD(NamedTuple):
 
 
 @method
+@takes_out
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> _SVD:
     """`linalg.svd`, with V in place of Vh. Without `compute_uv`, U and V are zeros."""
     if not compute_uv:
@@ -274,6 +290,19 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> _SVD:
         return _SVD(left, linalg.svdvals(input), right)
     left, values, right = linalg.svd(input, not some)
     return _SVD(left, values, right.mT)
+
+
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> _SVD:
+    """The first `q` singular values and vectors of `A - M`. They are exact, for any `niter`."""
+    left, values, right = svd(A if M is None else A - M)
+    return _SVD(*(each[..., : 6 if q is None else q] for each in (left, values, right)))
+
+
+def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> _SVD:
+    """`svd_lowrank`, with `center` of the rows less their mean."""
+    return svd_lowrank(A, q, niter, A.mean(-2, keepdim=True) if center else None)
 
 
 def _adapt(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from upslope._core import Error, Tensor, _OutOfMemoryError, get_num_threads
+from upslope._core import Error, Tensor, _OutOfMemoryError, _print_options, get_num_threads
+from upslope._modes import inference_mode
 from upslope.torch._inert import ignored, never
 
 __all__ = [
@@ -22,10 +23,12 @@ __all__ = [
     "get_float32_matmul_precision",
     "get_num_interop_threads",
     "is_deterministic_algorithms_warn_only_enabled",
+    "is_inference_mode_enabled",
     "newaxis",
     "set_float32_matmul_precision",
     "set_flush_denormal",
     "set_num_interop_threads",
+    "set_printoptions",
     "to_dlpack",
     "typename",
     "use_deterministic_algorithms",
@@ -36,6 +39,11 @@ set_flush_denormal = never  # as PyTorch answers on a CPU that cannot
 OutOfMemoryError = _OutOfMemoryError
 get_num_interop_threads, set_num_interop_threads = get_num_threads, ignored
 _chosen: dict[str, Any] = {"deterministic": False, "warn_only": False, "precision": "highest"}
+_PROFILES: dict[str, dict[str, Any]] = {
+    "default": {"precision": 4},
+    "short": {"precision": 2, "edgeitems": 2},
+    "full": {"precision": 4, "threshold": math.inf},
+}
 _Message = Callable[[], str] | None
 
 
@@ -64,6 +72,34 @@ def set_float32_matmul_precision(precision: str) -> None:
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was last given."""
     return str(_chosen["precision"])
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode`."""
+    return bool(getattr(inference_mode._state, "modes", [])[-1:] == [True])
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Sets how tensors are shown. `sci_mode=False` forbids exponents; True cannot force them."""
+    options: dict[str, Any] = _print_options
+    if profile is not None:
+        options.clear()
+        options.update(_PROFILES[profile])
+    given = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "max_line_width": linewidth,
+    }
+    options.update({key: value for key, value in given.items() if value is not None})
+    options["suppress_small"] = sci_mode is False
 
 
 def get_device_module(device: Any = None) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import upslope as up
 from upslope._core import DType, Error, Tensor
 from upslope.torch._extend import method
+from upslope.torch._keywords import takes_out
 
 __all__ = [
     "argwhere",
@@ -117,12 +118,14 @@ def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     return _for_each(tensors, lambda x: x if x.ndim > 2 else atleast_2d(x)[..., None])
 
 
+@takes_out
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins tensors along axis 1, or vectors end to end."""
     parts = atleast_1d(tensors)
     return up.cat(parts, int(any(part.ndim > 1 for part in parts)))
 
 
+@takes_out
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins tensors along axis 0, with a vector as one row."""
     return up.cat(atleast_2d(tensors))
@@ -131,11 +134,13 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 row_stack = vstack
 
 
+@takes_out
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins tensors along axis 2, after `atleast_3d`."""
     return up.cat(atleast_3d(tensors), 2)
 
 
+@takes_out
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins tensors along axis 1, with a vector as one column."""
     return up.cat([x if x.ndim > 1 else x[:, None] for x in atleast_1d(tensors)], 1)
@@ -179,6 +184,7 @@ def broadcast_shapes(*shapes: Axes) -> tuple[int, ...]:
 
 
 @method
+@takes_out
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at row-major positions, in the shape of `index`."""
     return input.take_along_dim(index).reshape(index.shape)

@@ -1,10 +1,12 @@
 """PyTorch's statistics that are a line or two of Upslope's reductions."""
 
+import math
 from typing import Any, NamedTuple
 
 import upslope as up
 from upslope._core import DType, Error, Tensor
 from upslope.torch._extend import method
+from upslope.torch._keywords import takes_out
 from upslope.torch._shape_aliases import Axes, atleast_2d
 
 __all__ = [
@@ -13,6 +15,8 @@ __all__ = [
     "count_nonzero",
     "cov",
     "cumulative_trapezoid",
+    "gradient",
+    "histogram",
     "msort",
     "nanmean",
     "nansum",
@@ -32,6 +36,7 @@ class Bounds(NamedTuple):
 
 
 @method
+@takes_out
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Bounds:
     """`amin` and `amax`, as `(min, max)`."""
     return Bounds(input.amin(dim, keepdim), input.amax(dim, keepdim))
@@ -171,3 +176,64 @@ def cumulative_trapezoid(
 ) -> Tensor:
     """As `trapezoid`, up to each point after the first."""
     return _trapezoids(y, x, dx, dim).cumsum(-1).movedim(-1, dim)
+
+
+def _derivative(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
+    """Along the last axis: the slope of the parabola through each point and its neighbours."""
+    if edge_order not in (1, 2) or y.size(-1) <= edge_order:
+        raise Error("gradient: edge_order must be 1 or 2, and below the size of each axis")
+    has_points = isinstance(spacing, Tensor) and spacing.ndim > 0
+    if has_points and spacing.shape != y.shape[-1:]:
+        raise Error(f"gradient: {y.size(-1)} values need as many points, not {spacing.shape}")
+    widths = spacing.diff() if has_points else spacing * y.new_ones(y.size(-1) - 1)
+    slopes = y.diff() / widths
+    bends = slopes.diff() / (widths[1:] + widths[:-1])
+    first, last = slopes[..., :1], slopes[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * widths[0], last + bends[..., -1:] * widths[-1]
+    return up.cat([first, slopes[..., :-1] + bends * widths[:-1], last], -1)
+
+
+def gradient(
+    input: Tensor, *, spacing: Any = 1, dim: Axes | None = None, edge_order: int = 1
+) -> tuple[Tensor, ...]:
+    """Finite differences along each axis in `dim`. `spacing` has each one's step or points."""
+    axes = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    spacings = spacing if isinstance(spacing, list | tuple) else [spacing] * len(axes)
+    if len(spacings) != len(axes):
+        raise Error(f"gradient: {len(axes)} axes need as many spacings, not {len(spacings)}")
+    return tuple(
+        _derivative(input.movedim(axis, -1), each, edge_order).movedim(-1, axis)
+        for axis, each in zip(axes, spacings, strict=True)
+    )
+
+
+class Histogram(NamedTuple):
+    """What `histogram` returns."""
+
+    hist: Tensor
+    bin_edges: Tensor
+
+
+@method
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: tuple[float, float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """The count, or total `weight`, of the elements in equal bins or between the given edges."""
+    values = input.detach().flatten()
+    if not isinstance(bins, Tensor):
+        low, high = range or (map(float, aminmax(values)) if len(values) else (0, 1))
+        if bins < 1 or not 0 <= high - low < math.inf:
+            raise Error(f"histogram: cannot make {bins} bins from {low} to {high}")
+        margin = 0.5 * (low == high)
+        bins = up.linspace(low - margin, high + margin, bins + 1, dtype=input.dtype).to(input)
+    is_inside = (values >= bins[0]) & (values <= bins[-1])
+    places = up.bucketize(values, bins[1:-1], right=True)
+    shares = is_inside if weight is None else weight.flatten().where(is_inside, 0)
+    counts = values.new_zeros(len(bins) - 1).index_add(0, places, shares.to(input.dtype))
+    return Histogram(counts / counts.sum() / bins.diff() if density else counts, bins)

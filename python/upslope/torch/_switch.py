@@ -12,6 +12,7 @@ from typing import Any
 from upslope._drop_in.finder import Finder, make_spec
 from upslope._missing import MissingAttribute, lacks
 from upslope.torch import _layout
+from upslope.torch._deferred import is_deferred, stand_in
 from upslope.torch._version import VERSION
 
 
@@ -31,15 +32,18 @@ def _known_names(module: ModuleType) -> list[str]:
 
 
 def _find_attribute(module: ModuleType, name: str) -> Any:
-    """A submodule that is not loaded yet, a placeholder, or for a view a name of its source."""
+    """A submodule that is not loaded yet, a stand-in, or for a view a name of its source."""
     owner, inner = _their_name(module), f"{module.__name__}.{name}"
-    if name == "__all__" or not name.startswith("__"):
-        if FINDER.find_submodule(inner, module.__path__):
+    if name in ("__all__", "__config__") or not name.startswith("__"):
+        if _find_submodule(inner, module.__path__):
             return importlib.import_module(inner)
         if name in _layout.PLACEHOLDERS.get(owner, "").split():
-            return _layout.placeholder(owner, name)
+            return stand_in(owner, name)
         if (source := _source_of(module)) and hasattr(source, name):
             return getattr(source, name)
+        is_all_absent = owner not in _layout.MODULES and "__file__" not in vars(module)
+        if name != "__all__" and is_deferred(in_functions=is_all_absent):
+            return stand_in(owner, name)
     raise MissingAttribute(owner, name, lambda: _known_names(module))
 
 
@@ -78,15 +82,20 @@ class _TableLoader:
         complete(module)
 
 
+def _find_submodule(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    spec = PathFinder.find_spec(name, path)
+    if spec and isinstance(spec.loader, SourceFileLoader):
+        spec.loader = _FileLoader(name, spec.loader.path)
+    if spec and spec.origin:  # and not just a folder
+        return spec
+    is_listed = name.removeprefix("upslope.") in _layout.MODULES
+    return make_spec(name, _TableLoader()) if is_listed else None
+
+
 class _Finder(Finder):
     def find_submodule(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path)
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _FileLoader(name, spec.loader.path)
-        if spec and spec.origin:  # and not just a folder
-            return spec
-        is_listed = name.removeprefix("upslope.") in _layout.MODULES
-        return make_spec(name, _TableLoader()) if is_listed else None
+        spec = _find_submodule(name, path)
+        return spec or (make_spec(name, _TableLoader()) if is_deferred() else None)
 
     def refuse_import(self, name: str) -> None:
         parent, _, last = name.rpartition(".")
@@ -104,7 +113,7 @@ def install() -> None:
     `importlib.metadata` then lists torch as installed. A second call does nothing. Raises
     `upslope.Error` if the real PyTorch has been imported, since its importers would keep it.
     """
-    from upslope.torch._tensor import present_as_torch  # which this module's FINDER loads
+    from upslope.torch._as_torch import present_as_torch  # which this module's FINDER loads
 
     was_installed = FINDER.is_installed
     FINDER.install()

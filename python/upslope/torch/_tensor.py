@@ -1,6 +1,5 @@
 """What PyTorch's `Tensor` has and Upslope's leaves out, apart from operators."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,40 +9,22 @@ import upslope as up
 from upslope import _core
 from upslope._core import DType, Error, Size, Tensor
 from upslope._missing import MissingAttribute
-from upslope.torch import _formats, _keywords, _tv_tensors, _types  # noqa: F401
+from upslope.torch import _formats, _keywords, _subclassing, _types  # noqa: F401
 from upslope.torch._extend import extends, method
-from upslope.torch._formats import *  # noqa: F403
-from upslope.torch._types import *  # noqa: F403
 
 __all__ = [
-    *_formats.__all__,
-    *_types.__all__,
-    "asarray",
+    "adjoint",
     "conj",
-    "empty_strided",
-    "frombuffer",
     "is_complex",
-    "is_inference_mode_enabled",
     "is_nonzero",
     "is_signed",
+    "is_storage",
     "is_tensor",
-    "logspace",
+    "isreal",
     "real",
-    "scalar_tensor",
-    "set_printoptions",
 ]
 
-_construct, _is_contiguous, _numpy, _repr = (
-    Tensor.__init__,
-    Tensor.is_contiguous,
-    Tensor.numpy,
-    Tensor.__repr__,
-)
-_PROFILES: dict[str, dict[str, Any]] = {
-    "default": {"precision": 4},
-    "short": {"precision": 2, "edgeitems": 2},
-    "full": {"precision": 4, "threshold": math.inf},
-}
+_construct, _is_contiguous, _numpy = Tensor.__init__, Tensor.is_contiguous, Tensor.numpy
 
 
 def is_tensor(obj: object) -> bool:
@@ -68,100 +49,32 @@ def real(input: Tensor) -> Tensor:
     return input
 
 
+def _has_sign(dtype: DType) -> bool:
+    return not dtype.name.startswith(("uint", "bool"))
+
+
 @method
 def is_signed(input: Tensor) -> bool:
     """Whether its type has negative numbers."""
-    return not input.dtype.name.startswith(("uint", "bool"))
+    return _has_sign(input.dtype)
+
+
+@method
+def isreal(input: Tensor) -> Tensor:
+    """True for each element."""
+    return up.ones_like(input, dtype=up.bool)
+
+
+@method
+def adjoint(input: Tensor) -> Tensor:
+    """A view with the last two axes swapped."""
+    return input.mT
 
 
 @method
 def is_nonzero(input: Tensor) -> bool:
     """Whether its only element is not 0."""
     return bool(input)
-
-
-def is_inference_mode_enabled() -> bool:
-    """Whether this thread is inside `inference_mode`."""
-    return bool(getattr(up.inference_mode._state, "modes", [])[-1:] == [True])
-
-
-def set_printoptions(
-    precision: int | None = None,
-    threshold: float | None = None,
-    edgeitems: int | None = None,
-    linewidth: int | None = None,
-    profile: str | None = None,
-    sci_mode: bool | None = None,
-) -> None:
-    """Sets how tensors are shown. `sci_mode=False` forbids exponents; True cannot force them."""
-    options: dict[str, Any] = _core._print_options
-    if profile is not None:
-        options.clear()
-        options.update(_PROFILES[profile])
-    given = {
-        "precision": precision,
-        "threshold": threshold,
-        "edgeitems": edgeitems,
-        "max_line_width": linewidth,
-    }
-    options.update({key: value for key, value in given.items() if value is not None})
-    options["suppress_small"] = sci_mode is False
-
-
-def scalar_tensor(s: float, *, dtype: DType | None = None, **options: Any) -> Tensor:
-    """A 0-d tensor, by default of the default floating type."""
-    return up.full((), s, dtype=dtype or up.get_default_dtype(), **options)
-
-
-def logspace(
-    start: float,
-    end: float,
-    steps: int,
-    base: float = 10.0,
-    *,
-    dtype: DType | None = None,
-    device: str | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """`base` to the powers that `linspace` gives."""
-    powers = base ** up.linspace(start, end, steps, dtype=up.float64, device="cpu")
-    return up.tensor(powers, dtype or up.get_default_dtype(), device, requires_grad)
-
-
-def asarray(
-    obj: Any,
-    *,
-    dtype: DType | None = None,
-    device: str | None = None,
-    copy: bool | None = None,
-    requires_grad: bool | None = None,
-) -> Tensor:
-    """As `as_tensor`. `copy` demands a copy, or with False forbids one."""
-    result = up.as_tensor(obj, dtype, device)
-    if copy is False and result.data_ptr() != up.as_tensor(obj).data_ptr():
-        raise ValueError("asarray: this type or device needs a copy; leave out copy=False")
-    result = result.clone() if copy else result
-    return result if requires_grad is None else result.requires_grad_(requires_grad)
-
-
-def frombuffer(
-    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
-) -> Tensor:
-    """A tensor with one axis over a buffer's memory."""
-    words = np.frombuffer(buffer, np.int16 if dtype == up.bfloat16 else dtype.name, count, offset)
-    result = up.from_numpy(words)
-    return (result.view(dtype) if dtype == up.bfloat16 else result).requires_grad_(requires_grad)  # type: ignore[call-overload,unused-ignore]
-
-
-def empty_strided(size: Any, stride: Any, *, requires_grad: bool = False, **options: Any) -> Tensor:
-    """As `empty`, with the axes in the order of the strides, which must leave no gaps."""
-    order = sorted(range(len(size)), key=lambda axis: -stride[axis])
-    result = up.empty([size[axis] for axis in order], **options).permute(np.argsort(order).tolist())
-    if result.numel() and any(
-        n > 1 and a != b for n, a, b in zip(size, stride, result.stride(), strict=True)
-    ):
-        raise Error(f"empty_strided: the strides {stride} leave gaps or overlap; slice or expand")
-    return result.detach().requires_grad_(requires_grad)
 
 
 class _Storage(NamedTuple):
@@ -178,21 +91,20 @@ class _Storage(NamedTuple):
     def nbytes(self) -> int:
         return self.bytes
 
-    __sizeof__ = nbytes
+    def __sizeof__(self) -> int:
+        return self.bytes
 
     def size(self) -> int:
         return self.bytes // self.item_size
 
 
+def is_storage(obj: object) -> bool:
+    """Whether it is what a tensor's `storage` gives."""
+    return isinstance(obj, _Storage)
+
+
 def _is_on(kind: str) -> property:
     return property(lambda self: self.device.type == kind)
-
-
-def _refuse_overrides(self: Tensor, *args: Any, **kwargs: Any) -> None:
-    raise Error(
-        f"{type(self).__name__} defines __torch_function__, which Upslope never calls; "
-        "use a plain tensor"
-    )
 
 
 @extends(Tensor)
@@ -215,10 +127,6 @@ class _Additions:
             args = (_types.from_sizes_or_data(args, up.get_default_dtype(), options.get("device")),)
         _construct(self, *args, **options)
 
-    def __init_subclass__(cls: Any) -> None:
-        if isinstance(vars(cls).get("__torch_function__"), classmethod) and not _tv_tensors.adopt(cls):
-            cls.__init__ = _refuse_overrides
-
     def __getattr__(self: Any, name: str) -> Any:
         raise MissingAttribute("Tensor", name, lambda: dir(Tensor))
 
@@ -227,19 +135,6 @@ class _Additions:
 
     def __reversed__(self: Any) -> Any:
         return self.flip(0)
-
-    @staticmethod
-    def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
-        instance = Tensor.__new__(cls)
-        if cls.__init__ is _refuse_overrides:
-            _refuse_overrides(instance)
-        _construct(instance, data, requires_grad=require_grad)
-        return instance
-
-    def as_subclass(self: Any, cls: type) -> Any:
-        if self.requires_grad and up.is_grad_enabled():
-            raise Error("as_subclass: the result would lose its history; detach the tensor first")
-        return _Additions._make_subclass(cls, self)
 
     def new(self: Any, *args: Any, device: str | None = None) -> Tensor:
         return _types.from_sizes_or_data(args, self.dtype, device or self.device)
@@ -280,10 +175,24 @@ class _Additions:
     def resize_(self: Any, *sizes: Any) -> Any:
         """Keeps the first elements, in row-major order."""
         shape = sizes[0] if len(sizes) == 1 and hasattr(sizes[0], "__len__") else sizes
+        if tuple(shape) == self.shape:
+            return self
+        if not self.is_contiguous():
+            raise Error("resize_: the elements are not in row-major order; call contiguous() first")
         count, elements = math.prod(shape), self.detach().reshape(-1)
         if count > len(elements):
             elements = up.cat([elements, elements.new_zeros(count - len(elements))])
         return self.set_(elements[:count].view(shape))
+
+    def resize(self: Any, *sizes: int) -> Any:
+        return self.reshape(*sizes)
+
+    def apply_(self: Any, callable: Any) -> Any:
+        results = [callable(value) for value in self.flatten().tolist()]
+        return self.copy_(up.tensor(results, self.dtype).view(self.shape))
+
+    def _is_view(self: Any) -> bool:
+        return self._base is not None
 
     def resize_as_(self: Any, the_template: Tensor) -> Any:
         return self.resize_(the_template.shape)
@@ -292,34 +201,4 @@ class _Additions:
 @extends(DType)
 class _TypeAdditions:
     is_complex = False
-    is_signed = property(lambda self: not self.name.startswith(("uint", "bool")))
-
-
-def _with_factor_first(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    """The older `addcdiv(x, value, a, b)`, where Upslope's own takes the value last."""
-    if len(args) == 4:
-        return operator(args[0], *args[2:], args[1], **kwargs)
-    return operator(*args, **kwargs)
-
-
-def present_as_torch() -> None:
-    """Follows PyTorch where Upslope's released behaviour differs, once it has PyTorch's name."""
-    construct = _Additions.__init__
-
-    @extends(Tensor)
-    class _AsTorch:
-        def __init__(self: Any, *args: Any, **options: Any) -> None:
-            if len(args) == 1 and isinstance(args[0], np.ndarray):
-                options.setdefault("dtype", up.get_default_dtype())
-            construct(self, *args, **options)
-
-        def __repr__(self: Any) -> str:
-            return _repr(self).replace("dtype=upslope.", "dtype=torch.")
-
-    setattr(DType, "__repr__", lambda self: f"torch.{self.name}")  # noqa: B010
-    setattr(Size, "__repr__", lambda self: f"torch.Size({list(self)})")  # noqa: B010
-    Tensor.__module__ = "torch"  # by which libraries such as opt_einsum choose their functions
-    Tensor._unpack_nested_lists(True)
-    setattr(Tensor, "data", property(_core._unchecked_alias, vars(Tensor)["data"].fset))  # noqa: B010
-    for name in ("addcdiv", "addcdiv_"):
-        up.ops.register_function(name, functools.partial(_with_factor_first, getattr(Tensor, name)))
+    is_signed = property(_has_sign)

@@ -1,5 +1,6 @@
 """`LongTensor` and its kin, `Variable`, and the rules of type promotion."""
 
+import warnings
 from typing import Any
 
 import upslope as up
@@ -30,7 +31,7 @@ def from_sizes_or_data(args: tuple[Any, ...], dtype: DType, device: str | None) 
     if len(args) == 1 and isinstance(args[0], Tensor):
         return args[0].to(device, dtype)
     if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
-        return up.tensor(args[0], dtype, device)
+        return up.as_tensor(args[0], dtype, device)
     return up.empty(*(args or (0,)), dtype=dtype, device=device)
 
 
@@ -103,7 +104,9 @@ def set_default_tensor_type(t: Any) -> None:
 
 
 class _VariableType(type):
-    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Tensor:
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+        if volatile:
+            warnings.warn("volatile has no effect, as in PyTorch; use no_grad", stacklevel=2)
         return data.detach().requires_grad_(requires_grad)
 
     def __instancecheck__(cls, value: object) -> bool:
@@ -129,5 +132,5 @@ def result_type(tensor1: Any, tensor2: Any) -> DType:
 
 
 def can_cast(from_: DType, to: DType) -> bool:
-    """Whether a result may be stored in that type: not a float in an integer, nor either in bool."""
+    """Whether that type may hold such a result. Integers hold no floats, and bool neither."""
     return (from_.is_floating_point, from_ != up.bool) <= (to.is_floating_point, to != up.bool)

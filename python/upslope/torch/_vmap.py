@@ -97,3 +97,6 @@ def vmap(
         return outline.unflatten(_joined(parts, axis, is_empty) for parts, axis in pairs)
 
     return mapped
+
+
+_vmap = vmap  # its name in torch._vmap_internals

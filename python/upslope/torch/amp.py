@@ -50,7 +50,7 @@ def custom_fwd(
     device_type: str = "cuda",
     cast_inputs: DType | None = None,
 ) -> Any:
-    """Decorates a Function's `forward`. Under autocast, `cast_inputs` runs it in that type instead."""
+    """Decorates a Function's `forward`. Under autocast, it runs in `cast_inputs` if given."""
     if fwd is None:
         return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
 

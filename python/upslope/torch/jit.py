@@ -14,6 +14,7 @@ __all__ = [
     "Final",
     "RecursiveScriptModule",
     "ScriptModule",
+    "TracerWarning",
     "annotate",
     "export",
     "ignore",
@@ -57,6 +58,10 @@ def load(f: Any, map_location: Any = None, _extra_files: Any = None) -> NoReturn
         "Upslope cannot run TorchScript; with PyTorch, export the model to ONNX for upslope.Model, "
         "or save its state_dict() for torch.load"
     )
+
+
+class TracerWarning(Warning):
+    """Programs filter it out. Nothing here gives one."""
 
 
 class ScriptModule(Module):

@@ -10,6 +10,7 @@ from upslope import Tensor as _Tensor
 from upslope import linalg as _linalg
 from upslope._linalg import _try_cholesky, _try_solve
 from upslope.linalg import *  # noqa: F403
+from upslope.torch._keywords import takes_out as _takes_out
 from upslope.torch._lu import lu as lu
 from upslope.torch._lu import lu_factor as lu_factor
 from upslope.torch._lu import lu_factor_ex as lu_factor_ex
@@ -33,6 +34,7 @@ class _Solution(_NamedTuple):
     info: _Tensor
 
 
+@_takes_out
 def cholesky_ex(A: _Tensor, *, upper: bool = False, check_errors: bool = False) -> _Factor:
     """`cholesky`, and for each matrix 0 or the order of its first minor that is not positive."""
     if check_errors:
@@ -40,6 +42,7 @@ def cholesky_ex(A: _Tensor, *, upper: bool = False, check_errors: bool = False) 
     return _Factor(*_try_cholesky(A, upper))
 
 
+@_takes_out
 def solve_ex(A: _Tensor, B: _Tensor, *, left: bool = True, check_errors: bool = False) -> _Solution:
     """`solve`, and for each matrix 0 or the number of its first pivot that is 0."""
     if check_errors:
@@ -47,12 +50,14 @@ def solve_ex(A: _Tensor, B: _Tensor, *, left: bool = True, check_errors: bool = 
     return _Solution(*_try_solve(A, B, left))
 
 
+@_takes_out
 def inv_ex(A: _Tensor, *, check_errors: bool = False) -> _Inverse:
     """`inv`, and for each matrix 0 or the number of its first pivot that is 0."""
     return _Inverse(*solve_ex(A, _linalg.matrix_power(A, 0), check_errors=check_errors))
 
 
-def pinv(  # type: ignore[no-redef]
+@_takes_out  # type: ignore[no-redef]
+def pinv(
     A: _Tensor,
     rcond: _Tensor | float | None = None,
     hermitian: bool = False,
@@ -64,7 +69,8 @@ def pinv(  # type: ignore[no-redef]
     return _linalg.pinv(A, atol=atol, rtol=rcond if rtol is None else rtol, hermitian=hermitian)
 
 
-def matrix_rank(  # type: ignore[no-redef]
+@_takes_out  # type: ignore[no-redef]
+def matrix_rank(
     A: _Tensor,
     tol: _Tensor | float | None = None,
     hermitian: bool = False,
@@ -78,6 +84,7 @@ def matrix_rank(  # type: ignore[no-redef]
     return _linalg.matrix_rank(A, atol=atol, rtol=rtol, hermitian=hermitian)
 
 
+@_takes_out
 def cond(A: _Tensor, p: float | str | None = None) -> _Tensor:
     """The condition number of each matrix in the norm `p`, which by default is 2."""
     if p in (None, 2, -2):
@@ -88,6 +95,7 @@ def cond(A: _Tensor, p: float | str | None = None) -> _Tensor:
     return _up.where(info > 0, _math.inf, product)
 
 
+@_takes_out
 def cross(input: _Tensor, other: _Tensor, *, dim: int = -1) -> _Tensor:
     """`upslope.cross`, by default along the last axis."""
     return _up.cross(input, other, dim)
@@ -98,11 +106,18 @@ def diagonal(A: _Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> 
     return A.diagonal(offset, dim1, dim2)
 
 
+@_takes_out
 def vecdot(x: _Tensor, y: _Tensor, *, dim: int = -1) -> _Tensor:
     """The dot products of the vectors along an axis."""
     return (x * y).sum(dim)
 
 
+def vander(x: _Tensor, *, N: int | None = None) -> _Tensor:
+    """The powers from 0 to `N - 1` of each element, along a new last axis."""
+    return x[..., None] ** _up.arange(x.size(-1) if N is None else N, device=x.device)
+
+
+@_takes_out
 def multi_dot(tensors: _Sequence[_Tensor]) -> _Tensor:
     """The product of a chain of matrices, in the cheapest order. Its ends may be vectors."""
     if len(tensors) < 2 or any(each.ndim != 2 for each in tensors[1:-1]):

@@ -1,8 +1,9 @@
-"""`torch.overrides`: lets a library's functions defer to an argument's `__torch_function__`."""
+"""`torch.overrides`: lets operators and libraries defer to an argument's `__torch_function__`."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from upslope import _mismatch
 from upslope._core import Tensor
 
 __all__ = [
@@ -42,3 +43,19 @@ def handle_torch_function(
         if result is not NotImplemented:
             return result
     raise TypeError(f"no argument's __torch_function__ implements {public_api.__name__}")
+
+
+def _defer(operator: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """An operator has refused an argument that is no tensor, such as a library's lazy matrix."""
+    others = [
+        value
+        for each in (*args, *kwargs.values())
+        for value in (each if isinstance(each, list | tuple) else [each])
+        if not isinstance(value, Tensor)
+    ]
+    if not has_torch_function(others):
+        return NotImplemented
+    return handle_torch_function(operator, others, *args, **kwargs)
+
+
+_mismatch.adapters.insert(0, _defer)

@@ -54,6 +54,7 @@ globals().update(CUDA_TYPES)
 empty_cache = ipc_collect = reset_max_memory_allocated = reset_peak_memory_stats = ignored
 stream = ignored_block
 is_current_stream_capturing = never
+_initialized = False  # libraries ask before they save a GPU's own generator; there is none
 # The driver's CU_DEVICE_ATTRIBUTE_ numbers.
 _ATTRIBUTES = {"major": 75, "minor": 76, "multi_processor_count": 16}
 

@@ -5,6 +5,7 @@ import importlib as _importlib
 
 from upslope.distributions import *
 from upslope.torch.distributions._rarer import *
+from upslope.torch.distributions.constraint_registry import *
 from upslope.torch.distributions.transforms import *
 
 # These have more names than Upslope's own, which the first import has brought.

@@ -10,6 +10,7 @@ from upslope.distributions import (
     Distribution,
     Exponential,
     Gamma,
+    MultivariateNormal,
     Normal,
     OneHotCategorical,
     SigmoidTransform,
@@ -21,7 +22,7 @@ from upslope.distributions._discrete import _Chances, _Classes, _Trials
 from upslope.distributions._gamma import standard_gamma
 from upslope.distributions._location_scale import EULER_GAMMA
 from upslope.distributions.transforms import AffineTransform, ExpTransform
-from upslope.distributions.utils import broadcast_all, open_uniform
+from upslope.distributions.utils import broadcast_all, open_uniform, sum_rightmost
 from upslope.nn.functional import logsigmoid
 from upslope.torch._extend import extends
 from upslope.torch.distributions.transforms import PowerTransform
@@ -29,10 +30,12 @@ from upslope.torch.distributions.transforms import PowerTransform
 __all__ = [
     "Chi2",
     "ExpRelaxedCategorical",
+    "ExponentialFamily",
     "Geometric",
     "HalfCauchy",
     "HalfNormal",
     "LogitRelaxedBernoulli",
+    "LowRankMultivariateNormal",
     "NegativeBinomial",
     "OneHotCategoricalStraightThrough",
     "Pareto",
@@ -55,6 +58,42 @@ class _ChancesMembers:
     def param_shape(self: Any) -> Any:
         """The shape of `probs` and of `logits`."""
         return self.logits.shape
+
+
+class ExponentialFamily(Distribution):
+    """A base that finds the entropy from `_natural_params` and `_log_normalizer`.
+
+    A subclass defines those and `_mean_carrier_measure`. The built-in distributions are not its.
+    """
+
+    def entropy(self: Any) -> Any:
+        with up.enable_grad():
+            natural = [
+                x if x.requires_grad else x.detach().requires_grad_()
+                for x in map(up.clone, self._natural_params)
+            ]
+            log_normalizer = self._log_normalizer(*natural)
+            means = up.autograd.grad(log_normalizer.sum(), natural, create_graph=True)
+        axes = len(self.batch_shape)
+        terms = (sum_rightmost(x * m, x.ndim - axes) for x, m in zip(natural, means, strict=True))
+        return log_normalizer - self._mean_carrier_measure - sum(terms)
+
+
+class LowRankMultivariateNormal(MultivariateNormal):
+    """The Gaussian of covariance `cov_factor @ cov_factor.mT + diag(cov_diag)`, held whole."""
+
+    arg_constraints = {
+        "loc": constraints.real_vector,
+        "cov_factor": constraints.independent(constraints.real, 2),
+        "cov_diag": constraints.independent(constraints.positive, 1),
+    }
+
+    def __init__(
+        self, loc: Tensor, cov_factor: Tensor, cov_diag: Tensor, validate_args: bool | None = None
+    ) -> None:
+        self.cov_factor, self.cov_diag = cov_factor, cov_diag
+        covariance = cov_factor @ cov_factor.mT + cov_diag.diag_embed()
+        super().__init__(loc, covariance, validate_args=validate_args)
 
 
 class Chi2(Gamma):

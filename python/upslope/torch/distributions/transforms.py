@@ -12,6 +12,8 @@ from upslope.distributions.transforms import ComposeTransform, Transform
 from upslope.distributions.transforms import _InverseTransform as _InverseTransform
 
 __all__ = [
+    "LowerCholeskyTransform",
+    "StickBreakingTransform",
     *_transforms.__all__,
     "AbsTransform",
     "IndependentTransform",
@@ -45,6 +47,47 @@ class SoftmaxTransform(Transform):
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y.log()
+
+
+class StickBreakingTransform(Transform):
+    """From n numbers to n + 1 shares: each takes a sigmoid's part of what is left. 0 is even."""
+
+    domain, codomain = _constraints.real_vector, _constraints.simplex
+    bijective = True
+
+    def _offsets(self, x: Tensor) -> Tensor:
+        return up.arange(x.size(-1), 0, -1, dtype=x.dtype, device=x.device).log()
+
+    def _call(self, x: Tensor) -> Tensor:
+        logits = x - self._offsets(x)
+        left = (-logits).sigmoid().cumprod(-1)
+        return up.pad(logits.sigmoid(), (0, 1), value=1) * up.pad(left, (1, 0), value=1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        left = y[..., 1:].flip(-1).cumsum(-1).flip(-1)
+        return y[..., :-1].log() - left.log() + self._offsets(left)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return y.log().sum(-1)
+
+    def forward_shape(self, shape: Any) -> Any:
+        return up.Size((*shape[:-1], shape[-1] + 1))
+
+    def inverse_shape(self, shape: Any) -> Any:
+        return up.Size((*shape[:-1], shape[-1] - 1))
+
+
+class LowerCholeskyTransform(Transform):
+    """A matrix's lower triangle, with the exponentials of its diagonal."""
+
+    domain = _constraints.independent(_constraints.real, 2)
+    codomain = _constraints.lower_cholesky
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.tril(-1) + x.diagonal(0, -2, -1).exp().diag_embed()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.tril(-1) + y.diagonal(0, -2, -1).log().diag_embed()
 
 
 class PowerTransform(Transform):

@@ -3,6 +3,7 @@
 import importlib as _importlib
 
 from upslope.nn import *  # noqa: F403
+from upslope.torch.nn._adaptive import *  # noqa: F403
 from upslope.torch.nn._internals import *  # noqa: F403
 from upslope.torch.nn._layers import *  # noqa: F403
 from upslope.torch.nn._lazy import *  # noqa: F403

@@ -24,6 +24,7 @@ __all__ = [
     "hardtanh_",
     "leaky_relu_",
     "local_response_norm",
+    "log_softmax",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
@@ -33,6 +34,7 @@ __all__ = [
     "rrelu",
     "selu",
     "selu_",
+    "softmax",
     "softmin",
     "softshrink",
     "softsign",
@@ -150,7 +152,23 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return input - input.clamp(-lambd, lambd)
 
 
-def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
+) -> Tensor:
+    """`upslope.nn.functional.softmax`, with PyTorch's positions."""
+    return F.softmax(input, dim, dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
+) -> Tensor:
+    """`upslope.nn.functional.log_softmax`, with PyTorch's positions."""
+    return F.log_softmax(input, dim, dtype)
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None
+) -> Tensor:
     """The `softmax` of minus the input."""
     return F.softmax(-input, dim, dtype)
 

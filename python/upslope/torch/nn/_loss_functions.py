@@ -87,21 +87,38 @@ def _broadcasting(function: Callable[..., R]) -> Callable[..., R]:
     return _wrapping(function, call)
 
 
-binary_cross_entropy = with_legacy_reduction(F.binary_cross_entropy)
-binary_cross_entropy_with_logits = with_legacy_reduction(F.binary_cross_entropy_with_logits)
-cross_entropy = with_legacy_reduction(F.cross_entropy)
-nll_loss = with_legacy_reduction(F.nll_loss)
-huber_loss = _broadcasting(F.huber_loss)
-kl_div = _broadcasting(with_legacy_reduction(F.kl_div))
-l1_loss = _broadcasting(with_legacy_reduction(F.l1_loss))
-mse_loss = _broadcasting(with_legacy_reduction(F.mse_loss))
-smooth_l1_loss = _broadcasting(with_legacy_reduction(F.smooth_l1_loss))
-
-
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction not in ("mean", "sum", "none"):
         raise Error(f"the reduction '{reduction}' is not 'mean', 'sum' or 'none'")
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+def _weighted(function: Callable[..., Tensor], divides_by_weights: bool) -> Callable[..., Tensor]:
+    """Adds `weight`, a factor for each element."""
+
+    def call(*args: Any, weight: Tensor | None = None, **kwargs: Any) -> Tensor:
+        if weight is None:
+            return function(*args, **kwargs)
+        reduction = kwargs.pop("reduction", "mean")
+        losses = function(*args, reduction="none", **kwargs)
+        if weight.shape != losses.shape:
+            raise Error(f"the weight is {list(weight.shape)}, but the input {list(losses.shape)}")
+        if divides_by_weights and reduction == "mean":
+            return (losses * weight).sum() / weight.sum()
+        return _reduced(losses * weight, reduction)
+
+    return _wrapping(function, call)
+
+
+binary_cross_entropy = with_legacy_reduction(F.binary_cross_entropy)
+binary_cross_entropy_with_logits = with_legacy_reduction(F.binary_cross_entropy_with_logits)
+cross_entropy = with_legacy_reduction(F.cross_entropy)
+nll_loss = with_legacy_reduction(F.nll_loss)
+huber_loss = _broadcasting(_weighted(F.huber_loss, False))
+kl_div = _broadcasting(with_legacy_reduction(F.kl_div))
+l1_loss = _broadcasting(with_legacy_reduction(_weighted(F.l1_loss, True)))
+mse_loss = _broadcasting(with_legacy_reduction(_weighted(F.mse_loss, True)))
+smooth_l1_loss = _broadcasting(with_legacy_reduction(F.smooth_l1_loss))
 
 
 @with_legacy_reduction

@@ -22,7 +22,7 @@ def _only_device(device_ids: Sequence[Any] | None) -> Any:
 
 
 def _named(device: Any) -> Any:
-    return f"cuda:{device}" if isinstance(device, int) else device
+    return None if device is None else upslope.device(device)
 
 
 def _moved(value: Any, device: Any) -> Any:

@@ -7,9 +7,11 @@ from typing import Any
 from upslope._core import Error
 from upslope.optim import LBFGS, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RAdam, RMSprop
 from upslope.torch.optim import lr_scheduler
+from upslope.torch.optim._rarer import ASGD, Rprop
 from upslope.torch.optim.optimizer import Optimizer, ParamsT, required
 
 __all__ = [
+    "ASGD",
     "LBFGS",
     "SGD",
     "Adadelta",
@@ -22,6 +24,7 @@ __all__ = [
     "ParamsT",
     "RAdam",
     "RMSprop",
+    "Rprop",
     "lr_scheduler",
     "required",
 ]
@@ -49,5 +52,5 @@ def _accept_keywords(kind: Any) -> None:
     kind.__init__ = __init__
 
 
-for _kind in (SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RAdam, RMSprop):
+for _kind in (ASGD, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RAdam, RMSprop, Rprop):
     _accept_keywords(_kind)

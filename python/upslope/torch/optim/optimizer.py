@@ -18,7 +18,9 @@ Hook = Callable[..., Any]
 
 
 def _hooks(optimizer: Optimizer, event: str) -> list[Hook]:
-    return [hook for name, hook in vars(optimizer).get("_hooks", ()) if name == event]
+    return [
+        hook for name, hook in vars(optimizer).get("_step_and_state_hooks", ()) if name == event
+    ]
 
 
 def _step(method: Hook, self: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +74,7 @@ def _registrar(event: str, arguments: str) -> Callable[..., Registration]:
     def register(self: Optimizer, hook: Hook, prepend: bool = False) -> Registration:
         kind: Any = type(self)
         _run_hooks_around(kind, event.split()[1])
-        hooks, entry = vars(self).setdefault("_hooks", []), (event, hook)
+        hooks, entry = vars(self).setdefault("_step_and_state_hooks", []), (event, hook)
         hooks.insert(0 if prepend else len(hooks), entry)
         return Registration(lambda: hooks.remove(entry))
 
@@ -90,7 +92,9 @@ class _Optimizer:
     register_load_state_dict_post_hook = _registrar("after load_state_dict", "optimizer")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_hooks"}
+        return {
+            name: value for name, value in vars(self).items() if name != "_step_and_state_hooks"
+        }
 
     def _patch_step_function(self) -> None:
         """Registering a hook does that here."""

@@ -80,7 +80,7 @@ class TreeSpec:
         """The parts of `tree` that lie where this has its leaves."""
         if self.is_leaf():
             return [tree]
-        if _kind_of(tree) is self.type:
+        if _get_node_type(tree) is self.type:
             if self.type is dict and tree.keys() == set(self.context):  # in any order
                 tree = {key: tree[key] for key in self.context}
             children, context = SUPPORTED_NODES[self.type].flatten_fn(tree)
@@ -90,13 +90,17 @@ class TreeSpec:
         raise ValueError("the trees are not nested in the same way")
 
 
-def _kind_of(tree: PyTree) -> Any:
+def LeafSpec() -> TreeSpec:
+    return TreeSpec()
+
+
+def _get_node_type(tree: PyTree) -> Any:
     is_named = isinstance(tree, tuple) and hasattr(tree, "_fields")
     return NamedTuple if is_named and type(tree) not in SUPPORTED_NODES else type(tree)
 
 
 def _take_apart(tree: PyTree, is_leaf: _IsLeaf, leaves: list[Any]) -> TreeSpec:
-    kind = _kind_of(tree)
+    kind = _get_node_type(tree)
     if kind not in SUPPORTED_NODES or (is_leaf and is_leaf(tree)):
         leaves.append(tree)
         return TreeSpec()

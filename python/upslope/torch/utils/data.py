@@ -20,7 +20,9 @@ class DataLoader(_data.DataLoader[_T_co]):  # type: ignore[no-redef]
     """
 
     _max_keys_ahead = 0
-    state_dict = load_state_dict = property()
+    # The first makes `hasattr` false, and the second a runtime Protocol's `isinstance`.
+    state_dict: Any = property()
+    load_state_dict: Any = None
 
     @functools.wraps(_data.DataLoader.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
