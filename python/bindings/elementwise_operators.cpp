@@ -1,6 +1,5 @@
 // Arithmetic, comparisons and activations, with their in-place forms.
-#include "autograd/writes.h"
-#include "bindings/operators.h"
+#include "bindings/results.h"
 #include "ops/elementwise/formulas.h"
 #include "ops/elementwise/selection.h"
 #include "ops/movement/rearrange.h"
@@ -17,18 +16,7 @@ using Unary = Tensor (*)(const Tensor&);
 using Binary = Tensor (*)(const Tensor&, const Tensor&);
 using Write = void (*)(const Tensor&, const Tensor&);
 
-// Defines name(x, ...) and the method name_, which writes the result into x.
-template <typename... Rest, typename... Names>
-void define_with_write(Scopes& scopes, const char* name, Tensor (*compute)(const Tensor&, Rest...),
-                       const Names&... names) {
-  scopes.both.def(name, compute, "input"_a, names...);
-  const std::string write_name = std::string(name) + "_";
-  const auto write = [write_name, compute](const Tensor& x, Rest... rest) {
-    autograd::update_elementwise(write_name, x, [&] { return compute(x, rest...); });
-    return x;
-  };
-  scopes.methods.def(write_name.c_str(), write, "input"_a, names...);
-}
+constexpr auto kElementwise = autograd::update_elementwise;
 
 void define_with_alpha(Scopes& scopes, const std::string& name, Binary plain,
                        decltype(&add_scaled) scaled, Write write) {
@@ -113,27 +101,28 @@ void define_arithmetic(Scopes& scopes) {
       "input"_a, "Sets every element to 0, and returns the tensor.");
   for (const auto& [name, compute] : {std::pair("addcmul", &with_optional_value<addcmul>),
                                       std::pair("addcdiv", &with_optional_value<addcdiv>)}) {
-    define_with_write(scopes, name, compute, "tensor1"_a, "tensor2"_a, "value"_a = nb::none());
+    define_with_update<kElementwise>(scopes, name, compute, "tensor1"_a, "tensor2"_a,
+                                     "value"_a = nb::none());
   }
 }
 
 void define_selections(Scopes& scopes) {
-  define_with_write(
+  define_with_update<kElementwise>(
       scopes, "clamp",
       +[](const Tensor& x, const OptionalTensor& low, const OptionalTensor& high) {
         return checked_clamp(x, or_undefined(low), or_undefined(high));
       },
       "min"_a = nb::none(), "max"_a = nb::none());
-  define_with_write(scopes, "clamp_min", clamp_min, "min"_a);
-  define_with_write(scopes, "clamp_max", clamp_max, "max"_a);
-  define_with_write(scopes, "masked_fill", masked_fill, "mask"_a, "value"_a);
+  define_with_update<kElementwise>(scopes, "clamp_min", clamp_min, "min"_a);
+  define_with_update<kElementwise>(scopes, "clamp_max", clamp_max, "max"_a);
+  define_with_update<kElementwise>(scopes, "masked_fill", masked_fill, "mask"_a, "value"_a);
   const char* const note = "True picks from `input`, and false from `other`.";
   scopes.functions.def("where", checked_where, "condition"_a, "input"_a, "other"_a, note);
   scopes.functions.def(
       "where",
       [](const Tensor& condition) {
         const Tensor places = nonzero(condition.rank() == 0 ? unsqueeze(condition, 0) : condition);
-        return nb::typed<nb::tuple, Tensor, nb::ellipsis>(to_tuple(unbind(places, 1)));
+        return as_tuple(unbind(places, 1));
       },
       "condition"_a, "With only a condition, it is `nonzero(condition, as_tuple=True)`.");
   scopes.methods.def(
@@ -150,7 +139,8 @@ void define_special_functions(Scopes& scopes) {
       {"atan", atan},     {"atanh", atanh}, {"digamma", digamma}, {"erfc", erfc},
       {"erfinv", erfinv}, {"exp2", exp2},   {"frac", frac},       {"i0", i0},
       {"lgamma", lgamma}, {"sinc", sinc}};
-  for (const auto& [name, function] : unary) define_with_write(scopes, name, function);
+  for (const auto& [name, function] : unary)
+    define_with_update<kElementwise>(scopes, name, function);
   const std::pair<const char*, Unary> only_functions[] = {
       {"erfcx", erfcx},       {"i0e", i0e},   {"i1", i1},      {"i1e", i1e},
       {"log_ndtr", log_ndtr}, {"ndtr", ndtr}, {"ndtri", ndtri}};
@@ -158,12 +148,12 @@ void define_special_functions(Scopes& scopes) {
     scopes.functions.def(name, function, "input"_a);
   scopes.functions.def("polygamma", polygamma, "n"_a, "input"_a);
   scopes.functions.def("xlog1py", xlog1py, "input"_a, "other"_a);
-  define_with_write(scopes, "heaviside", heaviside, "values"_a);
-  define_with_write(scopes, "lerp", lerp, "end"_a, "weight"_a);
-  define_with_write(scopes, "logit", logit, "eps"_a = nb::none());
-  define_with_write(scopes, "nan_to_num", nan_to_num, "nan"_a = 0.0, "posinf"_a = nb::none(),
-                    "neginf"_a = nb::none());
-  define_with_write(
+  define_with_update<kElementwise>(scopes, "heaviside", heaviside, "values"_a);
+  define_with_update<kElementwise>(scopes, "lerp", lerp, "end"_a, "weight"_a);
+  define_with_update<kElementwise>(scopes, "logit", logit, "eps"_a = nb::none());
+  define_with_update<kElementwise>(scopes, "nan_to_num", nan_to_num, "nan"_a = 0.0,
+                                   "posinf"_a = nb::none(), "neginf"_a = nb::none());
+  define_with_update<kElementwise>(
       scopes, "round", round_to_decimals, nb::kw_only(), "decimals"_a = 0,
       "With `decimals`, it keeps that many digits after the point. -1 rounds to tens.");
 }
@@ -223,7 +213,8 @@ void define_elementwise(Scopes& scopes) {
       {"tan", tan},         {"tanh", tanh},
       {"trunc", trunc},
   };
-  for (const auto& [name, function] : unary) define_with_write(scopes, name, function);
+  for (const auto& [name, function] : unary)
+    define_with_update<kElementwise>(scopes, name, function);
 
   const std::pair<const char*, Binary> binary[] = {
       {"atan2", atan2},
@@ -248,8 +239,9 @@ void define_elementwise(Scopes& scopes) {
       {"remainder", remainder},
       {"xlogy", xlogy},
   };
-  for (const auto& [name, function] : binary) define_with_write(scopes, name, function, "other"_a);
-  define_with_write(scopes, "pow", static_cast<Binary>(pow), "exponent"_a);
+  for (const auto& [name, function] : binary)
+    define_with_update<kElementwise>(scopes, name, function, "other"_a);
+  define_with_update<kElementwise>(scopes, "pow", static_cast<Binary>(pow), "exponent"_a);
   const std::pair<const char*, Binary> only_pure[] = {{"fmax", fmax},
                                                       {"fmin", fmin},
                                                       {"logaddexp", logaddexp},

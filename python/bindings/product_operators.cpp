@@ -1,6 +1,5 @@
 // Matrix products.
-#include "autograd/writes.h"
-#include "bindings/operators.h"
+#include "bindings/results.h"
 #include "ops/gemm/einsum.h"
 #include "ops/gemm/products.h"
 #include "ops/linalg/contractions.h"
@@ -61,17 +60,8 @@ void define_einsum(Scopes& scopes) {
 // addmm or one of its kin, and the method that writes the result into the input.
 void define_accumulating(Scopes& scopes, const std::string& name, decltype(&addmm) compute,
                          const char* first, const char* second) {
-  const auto define = [&](nb::module_& scope, const std::string& as, const auto& function) {
-    scope.def(as.c_str(), function, "input"_a, nb::arg(first), nb::arg(second), nb::kw_only(),
-              "beta"_a = 1, "alpha"_a = 1);
-  };
-  define(scopes.both, name, compute);
-  define(scopes.methods, name + "_",
-         [=](const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& beta,
-             const Tensor& alpha) {
-           autograd::update(name + "_", x, [&] { return compute(x, a, b, beta, alpha); });
-           return x;
-         });
+  define_with_update(scopes, name, compute, nb::arg(first), nb::arg(second), nb::kw_only(),
+                     "beta"_a = 1, "alpha"_a = 1);
 }
 
 void define_tensordot(Scopes& scopes) {

@@ -21,13 +21,13 @@ inline Extremes to_extremes(const ValuesAndIndices& picked) {
   return nb::cast<Extremes>(pair_type(picked.values, picked.indices));
 }
 
-// Defines name(x, ...) and the method name_, which computes the result and then copies it into x.
-template <typename... Rest, typename... Names>
+// Defines name(x, ...) and the method name_, which has `Write` put the result into x.
+template <auto Write = autograd::update, typename... Rest, typename... Names>
 void define_with_update(Scopes& scopes, const std::string& name,
                         Tensor (*compute)(const Tensor&, Rest...), const Names&... names) {
   scopes.both.def(name.c_str(), compute, nb::arg("input"), names...);
   const auto update = [op = name + "_", compute](const Tensor& x, Rest... rest) {
-    autograd::update(op, x, [&] { return compute(x, rest...); });
+    Write(op, x, [&] { return compute(x, rest...); });
     return x;
   };
   scopes.methods.def((name + "_").c_str(), update, nb::arg("input"), names...);

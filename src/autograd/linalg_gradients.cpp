@@ -6,6 +6,7 @@
 #include "ops/linalg/solvers.h"
 #include "ops/linalg/spectra.h"
 #include "ops/movement/rearrange.h"
+#include "ops/selection/diagonals.h"
 #include "upslope/ops.h"
 
 namespace upslope::autograd {
@@ -79,9 +80,9 @@ Tensors differentiate_determinant(const Call& call) {
     const Tensor found = diagonal_of(factors.packed);
     const Tensor largest = amax(abs(found), {-1}, /*keepdim=*/true);
     const Tensor tiny = where(eq(largest, 0), 1, largest) * epsilon_of(a);
-    const Tensor pivots = where(eq(found, 0), tiny, found);
-    factors.packed = with_diagonal(pivots, factors.packed);
-    Tensor determinant = for_each_matrix(prod(pivots, {-1})) * factors.sign;
+    const Tensor added = where(eq(found, 0), tiny, 0);
+    factors.packed = factors.packed + diag_embed(added, 0, -2, -1);
+    Tensor determinant = for_each_matrix(prod(found + added, {-1})) * factors.sign;
     if (is_grad_enabled()) {
       const Tensor recorded = for_each_matrix(step.saved(1));
       determinant = determinant + (recorded - recorded.detach());
@@ -150,7 +151,7 @@ Tensor turning(const Tensor& vectors, const Tensor& gradient, const Tensor& valu
 Tensors differentiate_eigh(const Call& call) {
   const auto backward = [](const Step& step) -> Tensors {
     const Tensor v = step.saved(1);
-    Tensor middle = with_diagonal(gradient_or_zeros(step, 0));
+    Tensor middle = diag_embed(gradient_or_zeros(step, 0), 0, -2, -1);
     if (step.grads[1].defined()) middle = middle + turning(v, step.grads[1], step.saved(0)) * 0.5;
     return {matmul(matmul(v, middle), transposed(v))};
   };

@@ -43,10 +43,6 @@ Tensor transposed(const Tensor& x) { return transpose(x, -2, -1); }
 
 Tensor diagonal_of(const Tensor& x) { return diagonal(x, 0, -2, -1); }
 
-Tensor with_diagonal(const Tensor& values, const Tensor& rest) {
-  return where(eye(values.dim(-1), values.dim(-1), DType::boolean), unsqueeze(values, -2), rest);
-}
-
 Tensor identity_like(const Tensor& x, Dim rows, Dim columns) {
   return to_device(eye(rows, columns, x.dtype()), device_of(x));
 }

@@ -27,8 +27,6 @@ Shape with_matrix_shape(const Shape& shape, Dim rows, Dim columns);
 Tensor transposed(const Tensor& x);
 // The main diagonal of each square matrix, `[..., n]`.
 Tensor diagonal_of(const Tensor& x);
-// Square matrices with `values`, `[..., n]`, on the diagonal, and `rest` elsewhere.
-Tensor with_diagonal(const Tensor& values, const Tensor& rest = 0);
 // One identity matrix, with the type and the device of x.
 Tensor identity_like(const Tensor& x, Dim rows, Dim columns);
 // The gap between 1 and the next number in the type in which x is computed.

@@ -4,8 +4,8 @@
 
 #include "core/dtype.h"
 #include "core/jit_tracer.h"
-#include "ops/checks.h"
 #include "core/meta_device.h"
+#include "ops/checks.h"
 #include "ops/linalg/matrices.h"
 #include "ops/movement/movement.h"
 #include "ops/reduce/sequences.h"
