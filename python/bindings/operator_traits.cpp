@@ -62,8 +62,8 @@ OperatorTraits traits_of(std::string_view op, ResultOrder family_order) {
       {LaterWrites::allowed_when_reflected, {"div"}}};
   static const TraitTable<Autocast> casts{
       {Autocast::lower,
-       {"addbmm", "addmm", "addmv", "addr", "inner", "mv", "baddbmm", "bmm", "einsum", "linear", "matmul", "mm", "prelu",
-        "scaled_dot_product_attention", "tensordot"}},
+       {"addbmm", "addmm", "addmv", "addr", "inner", "mv", "baddbmm", "bmm", "einsum", "linear",
+        "matmul", "mm", "prelu", "scaled_dot_product_attention", "tensordot"}},
       {Autocast::lower,
        {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}},
       {Autocast::float32,

@@ -357,8 +357,8 @@ class BackwardPass {
   bool retains_graph_;
   bool is_linearizing_ = false;
   const PassBoundary* stop_;
-  uint64_t oldest_wanted_ =
-      UINT64_MAX;  // no node before this sequence number leads to a wanted one
+  // No node before this sequence number leads to a wanted one.
+  uint64_t oldest_wanted_ = UINT64_MAX;
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<const Node*, Task> tasks_{&arena_};
   std::vector<Task*> order_;  // of execution, once sorted

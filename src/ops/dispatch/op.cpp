@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "core/limits.h"
+#include "core/meta_device.h"
 #include "kernels/cpu/simd/targets.h"
 #include "kernels/gpu/kernels.h"
-#include "core/meta_device.h"
 
 namespace upslope {
 namespace {

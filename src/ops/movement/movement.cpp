@@ -239,8 +239,8 @@ Tensor stack(const std::vector<Tensor>& parts, int64_t axis) {
     return alias_of(
         split_axis(contiguous(cat(parts, axis)), axis, {std::ssize(parts), shape[axis]}));
   }
-  std::vector<Tensor> slabs;
-  for (const Tensor& part : parts) slabs.push_back(unsqueeze(part, axis));
+  std::vector<Tensor> slabs = parts;
+  for (Tensor& slab : slabs) slab = unsqueeze(slab, axis);
   return cat(slabs, axis);
 }
 
