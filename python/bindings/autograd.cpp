@@ -121,6 +121,10 @@ void bind_node(nb::module_& module) {
           [](const NodeObject& self, const nb::str& name) {
             if (const auto* function = dynamic_cast<PythonNode*>(self.node.get()))
               return nb::getattr(function->context(), name);
+            if (self.node->is_leaf() && std::string_view(name.c_str()) == "variable") {
+              const std::shared_ptr<TensorImpl> leaf = self.node->outputs[0].grad_owner.lock();
+              if (leaf) return wrap(Tensor(leaf));
+            }
             throw nb::attribute_error(
                 fmt::format("{} has no attribute '{}'", self.node->name(), name.c_str()).c_str());
           },
@@ -232,6 +236,7 @@ void bind_autograd(nb::module_& module) {
   module.def("_unchecked_alias", autograd::unchecked_alias);
   bind_node(module);
   bind_tensor_methods();
+  module.def("_share_gradient_among_hooks", autograd::share_gradient_among_hooks);
   bind_forward_mode(module);
   module.def("backward", run_backward, "tensors"_a, "grad_tensors"_a = nb::none(),
              "retain_graph"_a = nb::none(), "create_graph"_a = false, "inputs"_a = nb::none(),

@@ -4,6 +4,7 @@
 #include "autograd/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <memory_resource>
 #include <unordered_map>
 
@@ -86,11 +87,16 @@ std::vector<Hook> hooks_of(const Node& node, size_t output, bool is_after_accumu
   return hooks;
 }
 
+std::atomic<bool> hooks_share_gradient = false;
+
 // Runs the gradient hooks of one output. Each may write to the gradient, or return a new one.
 void apply_hooks(const Node& node, size_t output, Tensor& gradient) {
+  bool is_passed_on = false;
   for (const Hook& hook : hooks_of(node, output, /*is_after_accumulation=*/false)) {
-    gradient = make_exclusive(std::move(gradient));
+    if (!is_passed_on) gradient = make_exclusive(std::move(gradient));
     Tensor replacement = hook(gradient);
+    is_passed_on = hooks_share_gradient &&
+                   (!replacement.defined() || replacement.shared_impl() == gradient.shared_impl());
     if (!replacement.defined()) continue;
     if (replacement.dtype() != gradient.dtype() ||
         !may_be_equal(replacement.shape(), gradient.shape())) {
@@ -394,6 +400,8 @@ Tensors linearize(TensorSpan outputs, TensorSpan inputs, const Tensors& placehol
   return BackwardPass(outputs, inputs, {.grad_outputs = placeholders, .create_graph = true})
       .linearize();
 }
+
+void share_gradient_among_hooks(bool shares) { hooks_share_gradient = shares; }
 
 void after_backward(std::function<void()> callback) { FinalCallbacks::add(std::move(callback)); }
 

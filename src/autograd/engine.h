@@ -68,6 +68,10 @@
 
 namespace upslope::autograd {
 
+// By default, a gradient that one hook keeps is copied for the tensor's next hook. PyTorch's
+// libraries need both to get the same tensor.
+void share_gradient_among_hooks(bool shares);
+
 // Like backward(), but accumulates only into the grad() of `inputs`.
 void backward_into(TensorSpan outputs, TensorSpan inputs, const BackwardOptions& options);
 

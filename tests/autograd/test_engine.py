@@ -97,6 +97,22 @@ def test_hooks_run_in_order_and_touch_only_their_own_gradient(x):
     assert (y.grad.tolist(), seen) == ([20, 20], [[21, 21]])
 
 
+@pytest.mark.parametrize("shares", [False, True])
+def test_a_gradient_that_a_hook_keeps(x, shares, request):
+    up._core._share_gradient_among_hooks(shares)
+    request.addfinalizer(lambda: up._core._share_gradient_among_hooks(False))
+    y, seen = x * 1, []
+    y.register_hook(seen.append)
+    y.register_hook(lambda g: seen.append(g.mul_(3)))
+    (y + x).sum().backward()
+    assert (seen[0] is seen[1], seen[0][0].item()) == (shares, 3 if shares else 1)
+    assert (seen[1].tolist(), x.grad.tolist()) == ([3, 3], [4, 4])
+
+
+def test_a_leafs_node_gives_the_leaf(x):
+    assert (x * 2).grad_fn.next_functions[0][0].variable is x
+
+
 def test_the_engine_survives_an_exception(x):
     with x.register_hook(lambda g: 1 / 0), pytest.raises(ZeroDivisionError):
         x.sum().backward()
