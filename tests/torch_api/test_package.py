@@ -274,7 +274,11 @@ def test_a_library_may_name_what_is_missing_until_it_uses_that(tmp_path):
             from torch.nn import Prism
         except ImportError:
             Prism = None
-        FOUND = hasattr(torch.nn, "Hologram"), rpc.is_available(), Prism
+        try:
+            from . import fused
+        except ImportError:
+            fused = None
+        FOUND = hasattr(torch.nn, "Hologram"), rpc.is_available(), Prism or fused
         TABLE = {torch.ops.aten.add.default: 1, torch.qint8: 2}
 
         class Layer(Hologram):
@@ -286,7 +290,9 @@ def test_a_library_may_name_what_is_missing_until_it_uses_that(tmp_path):
         def use():
             return torch.qint8
     """
-    (tmp_path / "library.py").write_text(textwrap.dedent(library))
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library" / "fused.py").write_text("import torch.utils.cpp_extension")
+    (tmp_path / "library" / "__init__.py").write_text(textwrap.dedent(library))
     program = """
         import library, pytest, torch
 

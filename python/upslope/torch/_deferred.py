@@ -10,6 +10,7 @@ import dis
 import functools
 import linecache
 import sys
+import traceback
 from inspect import CO_OPTIMIZED
 from types import FrameType, GenericAlias
 from typing import Any, NoReturn
@@ -25,18 +26,28 @@ _MACHINERY = (
     "upslope.torch._switch",
     __name__,
 )
-_NAMING = ("IMPORT_NAME", "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")
+_IMPORTS = ("IMPORT_NAME", "IMPORT_FROM")
+_NAMING = (*_IMPORTS, "LOAD_ATTR", "LOAD_METHOD")
 
 
 @functools.cache
-def _guarded_lines(filename: str) -> set[int]:
-    """Those in the body of a `try`, or of a `with`, which may be contextlib's `suppress`."""
-    return {
+def _unguarded_lines(filename: str) -> set[int]:
+    """Those outside the body of each `try`, and of each `with`, which may be `suppress`."""
+    source = linecache.getlines(filename)
+    return set(range(1, len(source) + 1)) - {
         line
-        for node in ast.walk(ast.parse("".join(linecache.getlines(filename))))
+        for node in ast.walk(ast.parse("".join(source)))
         if isinstance(node, ast.Try | ast.With)
         for line in range(node.lineno, (node.body[-1].end_lineno or 0) + 1)
     }
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _instruction_of(frame: FrameType) -> str:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 def is_deferred(in_functions: bool = False) -> bool:
@@ -44,19 +55,22 @@ def is_deferred(in_functions: bool = False) -> bool:
 
     With `in_functions` any unguarded line will do, such as one that passes it to `isinstance`.
     """
-    frame: FrameType | None = sys._getframe()
-    while frame and str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
-        frame = frame.f_back
-    if frame is None or str(frame.f_globals.get("__name__")).startswith("upslope."):
+    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    callers = (frame for frame in stack if not _module_of(frame).startswith(_MACHINERY))
+    if (asker := next(callers, None)) is None or _instruction_of(asker) not in _NAMING:
         return False
-    code, spec = frame.f_code, frame.f_globals.get("__spec__")
+    package, spec = _module_of(asker).partition(".")[0], asker.f_globals.get("__spec__")
     # A program's main module is never `_initializing`, and only functions are optimized.
-    is_importing = getattr(spec, "_initializing", False) and not code.co_flags & CO_OPTIMIZED
-    return (
-        (in_functions or is_importing)
-        and dis.opname[code.co_code[frame.f_lasti]] in _NAMING
-        and frame.f_lineno not in _guarded_lines(code.co_filename)
+    is_importing = (
+        getattr(spec, "_initializing", False) and not asker.f_code.co_flags & CO_OPTIMIZED
     )
+    if package == "upslope" or not (is_importing or in_functions):
+        return False
+    catchers = [asker]
+    if _instruction_of(asker) in _IMPORTS:  # a library may try a module of its own, and fall back
+        own = (frame for frame in callers if _module_of(frame).partition(".")[0] == package)
+        catchers += [frame for frame in own if _instruction_of(frame) in _IMPORTS]
+    return all(frame.f_lineno in _unguarded_lines(frame.f_code.co_filename) for frame in catchers)
 
 
 class _StandIn(Placeholder):
