@@ -7,6 +7,7 @@ import io
 import pickle
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -176,5 +177,12 @@ def test_a_file_can_be_read_before_it_is_closed(tmp_path):
 
 
 def test_pytorchs_files_may_hold_the_usual_containers():
-    value = [collections.defaultdict(list, a=[1]), collections.deque([2], 3)]
+    value = [collections.defaultdict(list, a=[1]), collections.deque([2], 3), SimpleNamespace(a=1)]
     assert torch.load(with_pickle(lambda _: pickle.dumps(value, 2))) == value
+
+
+def test_labels_and_settings_are_saved_but_a_storage_is_not(tmp_path):
+    torch.save(SimpleNamespace(classes=np.array(["a", "bc"])), tmp_path / "a.pt")
+    assert torch.load(tmp_path / "a.pt").classes.tolist() == ["a", "bc"]
+    with pytest.raises(up.Error, match="cannot save a storage"):
+        torch.save(up.ones(1).untyped_storage(), tmp_path / "a.pt")

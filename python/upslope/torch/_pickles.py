@@ -16,6 +16,7 @@ import pickle
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -143,6 +144,7 @@ _ALLOWED: dict[str, Any] = {
     "torch.device": upslope.device,
     "torch.storage.UntypedStorage": upslope.uint8,
     "torch.torch_version.TorchVersion": lambda text: f"{text}",  # str would also import codecs
+    "types.SimpleNamespace": SimpleNamespace,
     **{f"torch.{name}": dtype for name, dtype in _DTYPES.items()},
     **{f"torch.{name}Storage": dtype for name, dtype in _STORAGE_TYPES.items()},
 }
@@ -169,7 +171,9 @@ class _Unpickler(pickle._Unpickler):
 
     def load(self) -> Any:
         self.memo.clear()  # each pickle in the file numbers its objects from 0
-        return super().load()
+        if isinstance(value := super().load(), _Storage):
+            raise Error("it holds a bare storage; with PyTorch, save its tensor")
+        return value
 
     def find_class(self, module: str, name: str) -> Any:
         if (key := f"{_OLDER_MODULES.get(module, module)}.{name}") not in _ALLOWED:
@@ -193,7 +197,7 @@ class _Unpickler(pickle._Unpickler):
 
     def _set_state(self) -> None:
         state, target = self.stack.pop(), self.stack[-1]
-        if type(target) in (collections.OrderedDict, argparse.Namespace):
+        if type(target) in (collections.OrderedDict, argparse.Namespace, SimpleNamespace):
             vars(target).update(state or {})
         elif type(target) is np.ndarray and target.size == 0:
             version, shape, dtype, is_fortran, data = state

@@ -77,7 +77,7 @@ def is_nonzero(input: Tensor) -> bool:
     return bool(input)
 
 
-class _Storage(NamedTuple):
+class StorageInfo(NamedTuple):
     """What libraries ask of a storage, to find the tensors that share memory."""
 
     address: int
@@ -100,7 +100,7 @@ class _Storage(NamedTuple):
 
 def is_storage(obj: object) -> bool:
     """Whether it is what a tensor's `storage` gives."""
-    return isinstance(obj, _Storage)
+    return isinstance(obj, StorageInfo)
 
 
 def _is_on(kind: str) -> property:
@@ -156,11 +156,11 @@ class _Additions:
     def storage_offset(self: Any) -> int:
         return _core._storage_of(self)[2]
 
-    def untyped_storage(self: Any) -> _Storage:
-        return _Storage(*_core._storage_of(self)[:2], 1, self.device)
+    def untyped_storage(self: Any) -> StorageInfo:
+        return StorageInfo(*_core._storage_of(self)[:2], 1, self.device)
 
-    def storage(self: Any) -> _Storage:
-        return _Storage(*_core._storage_of(self)[:2], self.element_size(), self.device)
+    def storage(self: Any) -> StorageInfo:
+        return StorageInfo(*_core._storage_of(self)[:2], self.element_size(), self.device)
 
     def record_stream(self: Any, stream: object) -> None:
         """All of a device's work is on one stream, so there is nothing to wait for."""

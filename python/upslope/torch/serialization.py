@@ -7,6 +7,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from upslope._core import DType, Error, Size, Tensor
 from upslope.nn import Module, Parameter
 from upslope.torch._inert import ignored as add_safe_globals
 from upslope.torch._inert import ignored_block as safe_globals
+from upslope.torch._tensor import StorageInfo
 
 __all__ = ["UntypedStorage", "add_safe_globals", "load", "safe_globals", "save"]
 
@@ -33,6 +35,7 @@ _TYPES: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "path": (PurePath, str, Path),
     "range": (range, lambda r: [r.start, r.stop, r.step], lambda bounds: range(*bounds)),
     "set": (set, list, set),
+    "simple namespace": (SimpleNamespace, vars, lambda entries: SimpleNamespace(**entries)),
     "size": (Size, tuple, Size),
 }
 
@@ -76,6 +79,10 @@ def _simplify(value: Any) -> tuple[Any, Any]:
             "write torch.save(model.state_dict(), f), and to load it, build the model and call "
             "model.load_state_dict(torch.load(f))"
         )
+    if isinstance(value, StorageInfo):
+        raise Error("torch.save cannot save a storage; save its tensor")
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U":
+        return value.tolist(), "text array"
     if isinstance(value, Tensor):
         note = [str(value.device), value.requires_grad, isinstance(value, Parameter)]
         return value, None if note == ["cpu", False, False] else note
@@ -88,6 +95,8 @@ def _simplify(value: Any) -> tuple[Any, Any]:
 
 
 def _restore(choose_device: Callable[[str], str], value: Any, note: Any) -> Any:
+    if note == "text array":
+        return np.array(value, str)
     if not isinstance(value, Tensor):
         return value if note is None else _TYPES[note][2](value)
     location, requires_grad, is_parameter = note or ("cpu", False, False)
@@ -121,7 +130,7 @@ def save(
     """Writes a checkpoint to a path or a file, as `upslope.save` does: PyTorch cannot `load` it.
 
     Besides tensors, numbers and text in dicts, lists and tuples, it takes sets, deques, ranges,
-    bytes, paths, devices, element types and argparse's namespaces. A dataclass is saved as a
+    bytes, paths, devices, element types and namespaces. A dataclass is saved as a
     namespace of its fields. Save a module's `state_dict()`, not the module.
     """
     pieces = _checkpoints.encode(obj, _simplify)

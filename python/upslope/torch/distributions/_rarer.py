@@ -63,7 +63,7 @@ class _ChancesMembers:
 class ExponentialFamily(Distribution):
     """A base that finds the entropy from `_natural_params` and `_log_normalizer`.
 
-    A subclass defines those and `_mean_carrier_measure`. The built-in distributions are not its.
+    A subclass defines those and `_mean_carrier_measure`. No built-in distribution is one.
     """
 
     def entropy(self: Any) -> Any:
