@@ -33,12 +33,8 @@ def test_a_device_is_its_name():
 def test_a_shape_is_a_tuple_that_stays_a_size():
     shape = up.zeros(2, 3, 4).shape
     assert (shape, shape[-1], hash(shape)) == ((2, 3, 4), 4, hash((2, 3, 4)))
-    assert [s.numel() for s in (shape[1:], shape + (2,), (3,) + shape, up.Size())] == [
-        12,
-        48,
-        72,
-        1,
-    ]  # noqa: RUF005
+    derived = shape[1:], shape + (2,), (3,) + shape, up.Size()  # noqa: RUF005
+    assert [size.numel() for size in derived] == [12, 48, 72, 1]
     assert type(pickle.loads(pickle.dumps(shape))) is up.Size
 
 
