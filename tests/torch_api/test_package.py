@@ -329,6 +329,9 @@ def test_released_behaviour_gives_way_under_pytorchs_name(tmp_path):
         x, array = torch.ones(1, requires_grad=True), np.ones(1, np.float32)
         for y in SavesTwice.apply(x), torch.Tensor(x * 2), (x * 2).as_subclass(Tagged):
             assert torch.autograd.grad(y, x)[0].item() == 2
+        seen = []
+        x.register_hook(seen.append), x.register_hook(seen.append), x.backward()
+        assert seen[0] is seen[1]
         torch.Tensor(array).add_(1), torch.FloatTensor(array).add_(1)
         assert array[0] == 3 and torch.Tensor([np.ones(1)]).dtype == torch.float32
         assert isinstance(np.exp(x.detach()), torch.Tensor)

@@ -62,5 +62,6 @@ def present_as_torch() -> None:
     setattr(Size, "__repr__", lambda self: f"torch.Size({list(self)})")  # noqa: B010
     Tensor.__module__ = "torch"  # by which libraries such as opt_einsum choose their functions
     Tensor._unpack_nested_lists(True)
+    _core._share_gradient_among_hooks(True)
     for name in ("addcdiv", "addcdiv_"):
         up.ops.register_function(name, functools.partial(_with_factor_first, getattr(Tensor, name)))
