@@ -1,4 +1,4 @@
-"""Writes docs/pytorch-absent.md: the public names that PyTorch has and upslope.torch lacks.
+"""Writes the last section of docs/pytorch.md: the names of PyTorch that upslope.torch lacks.
 
     python scripts/list_absent_torch_names.py
 
@@ -20,7 +20,8 @@ import upslope.torch
 from count_torch_names import ABSENT, member_of
 from upslope.torch import _layout
 
-PAGE = Path(__file__).parents[1] / "docs" / "pytorch-absent.md"
+PAGE = Path(__file__).parents[1] / "docs" / "pytorch.md"
+HEADING = "## Absent names"
 FILLED = {*_layout.MEMBERS, *_layout.VIEWS}
 OWNERS = """torch Tensor accelerator amp autograd autograd.forward_ad autograd.functional compiler
     cuda distributed distributions func hub jit library linalg nn nn.Module nn.functional nn.init
@@ -70,7 +71,7 @@ def paragraph(names: list[str]) -> str:
     return textwrap.fill(", ".join(f"`{name}`" for name in names), 120)
 
 
-def page() -> str:
+def section() -> str:
     counts, sections = dict.fromkeys(FAMILIES, 0), []
     for path in OWNERS.split():
         ours, names, listed = resolve(upslope.torch, path), public_names(resolve(torch, path)), []
@@ -84,17 +85,17 @@ def page() -> str:
                 listed.append(name)
         if listed:
             title = path if path == "torch" else f"torch.{path}"
-            sections += [f"## `{title}`", paragraph(listed)]
+            sections += [f"### `{title}`", paragraph(listed)]
     modules = [found.name for found in pkgutil.iter_modules(torch.__path__) if found.name[0] != "_"]
     rows = [f"| {family} | {count} |" for family, count in counts.items() if count]
     parts = [
-        "# What `upslope.torch` lacks",
+        HEADING,
         f"These are the documented names of PyTorch {torch.__version__.partition('+')[0]} that "
         "`upslope.torch` lacks, or has only so that libraries\ncan import them. "
-        "`scripts/list_absent_torch_names.py` writes this page.",
-        "## Whole modules",
+        "`scripts/list_absent_torch_names.py` writes this section.",
+        "### Whole modules",
         paragraph([name for name in modules if is_absent(name)]),
-        "## Families",
+        "### Families",
         "These names are counted here, and left out of the lists below.",
         "\n".join(["| Family | Absent names |", "|---|---|", *rows]),
         *sections,
@@ -104,4 +105,6 @@ def page() -> str:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # some names warn that they are deprecated
-    PAGE.write_text(page())
+    draft = PAGE.with_suffix(".new")
+    draft.write_text(PAGE.read_text().partition(HEADING)[0] + section())
+    draft.replace(PAGE)
