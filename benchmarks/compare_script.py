@@ -44,7 +44,7 @@ def main() -> None:
         gap = largest_gap(command, options.losses)
         print(f"The first {options.losses} losses differ by at most {gap:.0e} of the largest.")
         if not gap <= options.tolerance:
-            sys.exit("That is too much. A draw inside a layer, as in attention, is not made equal.")
+            sys.exit("That is too much. Check that script_worker.py makes all its draws equal.")
     rows = []
     for threads in options.threads:
         theirs, ours = step_times(command, threads, options.step, options.turns)

@@ -53,7 +53,10 @@ def share_weights(torch: Any, folder: Path, writes: bool) -> None:
 
 
 def share_draws(torch: Any) -> None:
-    """Takes the usual random numbers from NumPy, and shuffles no data."""
+    """Takes the usual random numbers from NumPy, and shuffles no data.
+
+    The draws inside attention and recurrent layers cannot be reached, so their dropout is off.
+    """
     rng = np.random.default_rng(0)
 
     def randn(*sizes: Any, **_: Any) -> Any:
@@ -67,13 +70,19 @@ def share_draws(torch: Any) -> None:
         noise = rng.exponential(size=tuple(probabilities.shape))
         return torch.tensor((probabilities.detach().numpy() / noise).argmax(-1))
 
+    def turn_off_inner_dropout(module: Any) -> None:
+        for part in module.modules():
+            if isinstance(part, torch.nn.MultiheadAttention | torch.nn.RNNBase):
+                part.dropout = 0.0
+
+    before_each_call(torch.nn.Module, "__call__", turn_off_inner_dropout)
     torch.randn, torch.randn_like = randn, lambda x: randn(*x.shape)
     torch.randint = lambda high, size: torch.tensor(rng.integers(0, high, size))
     torch.multinomial = lambda probabilities, num_samples: choose(probabilities)[..., None]
     torch.nn.Dropout.forward = dropout
     torch.distributions.Categorical.sample = lambda self: choose(self.probs)
     loader = torch.utils.data.DataLoader
-    torch.utils.data.DataLoader = lambda *args, **kwargs: loader(*args, **kwargs | {"shuffle": False})
+    torch.utils.data.DataLoader = lambda *args, **kw: loader(*args, **kw | {"shuffle": False})
 
 
 def report_losses(torch: Any, count: int) -> None:
