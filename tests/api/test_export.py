@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import upslope as up
-from operator_cases import CASES, inputs_of
+from operator_cases import CASES, NOT_EXPORTED, inputs_of
 from support import assert_close, open_onnxruntime, operators_of
 from training_models import convolutional, transformer
 from upslope import nn
@@ -39,11 +39,17 @@ def check(tmp_path):
     return check
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_EXPORTED])
 @pytest.mark.filterwarnings("ignore:.*draws random numbers")
 def test_each_operator(check, name):
     examples = [up.tensor(array, up.float32) for array in inputs_of(name)]
     check(lambda *x: CASES[name][1](*x), examples, [x * 0.9 for x in examples])
+
+
+@pytest.mark.parametrize("name", NOT_EXPORTED)
+def test_what_no_file_can_hold_is_refused(check, name):
+    with pytest.raises(up.Error, match=r"(can|cannot) be exported"):
+        check(lambda *x: CASES[name][1](*x), [up.tensor(a, up.float32) for a in inputs_of(name)])
 
 
 class Swish(up.Function):

@@ -10,6 +10,8 @@ CASES = {}
 for family in (basic, algebra, indexing, layers, recurrent, sampling):
     assert not CASES.keys() & family.CASES.keys()
     CASES |= family.CASES
+# An export refuses these.
+NOT_EXPORTED = ["counts", "eigh", "integers", "pinv and lstsq", "svd"]
 
 
 def inputs_of(name):

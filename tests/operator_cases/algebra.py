@@ -77,4 +77,9 @@ CASES = {
     "det": ("2,3,3", lambda x: L.det(x / 2) + math.prod(L.slogdet(x + 6 * eye(x).flip(0))), lambda x: np.linalg.det(x / 2) + math.prod(np.linalg.slogdet(x + 6 * eye(x)[::-1]))),
     "qr": ("4,2", lambda x: up.cat([*L.qr(x), L.qr(x.T).R.T]), lambda x: np.vstack([*np.linalg.qr(x), np.linalg.qr(x.T)[1].T])),
     "matrix_exp": ("2,2", L.matrix_exp, exponential),
+    "vector and matrix norms": ("3,4 4", lambda a, v: L.vector_norm(a.mv(v), 3) * L.matrix_norm(a), lambda a, v: np.linalg.norm(a @ v, 3) * np.linalg.norm(a)),
+    "shifts and infinities": ("4", lambda x: x * (((x > 0).long() + 2 << 2 >> 1) + (x / 0).isposinf() - 2 * (x / 0).isneginf()), lambda x: x * np.where(x > 0, 7, 2)),
+    "eigh": ("3,3", lambda x: L.eigh(definite(x)).eigenvectors.square() * L.eigvalsh(definite(x)), lambda x: np.linalg.eigh(definite(x))[1] ** 2 * np.linalg.eigvalsh(definite(x))),
+    "svd": ("3,2", lambda x: L.svd(x, False).U.square() * L.svdvals(x) * L.matrix_rank(x), lambda x: np.linalg.svd(x, False)[0] ** 2 * np.linalg.svd(x)[1] * 2),
+    "pinv and lstsq": ("3,2 3,2", lambda a, b: L.pinv(a) @ b + L.lstsq(a, b).solution, lambda a, b: 2 * np.linalg.pinv(a) @ b),
 }  # fmt: skip

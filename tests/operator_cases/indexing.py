@@ -50,4 +50,5 @@ CASES = {
     "bincount and histc": ("4", counted, lambda x: x * np.bincount(x > 0)[1 * (x > 0)] + np.histogram(x, 4, (-2, 2))[0] + x[x < 0].sum()),
     "median": ("3,5", lambda x: x.median(1).values * x.kthvalue(2).values + x.nanmedian() * x.mode().values, lambda x: np.median(x, 1) * np.sort(x)[:, 1] + np.median(x) * x.min(1)),
     "quantile": ("4,2", lambda x: x.quantile(0.25, 0) * x.nanquantile(0.5, interpolation="higher"), lambda x: np.quantile(x, 0.25, 0) * np.quantile(x, 0.5, method="higher")),
+    "index_fill and searchsorted": ("2,3", lambda x: x.index_fill(1, up.tensor([1]), 2.0) * up.searchsorted(x.sort().values, x), lambda x: np.where([0, 1, 0], 2, x) * x.argsort().argsort()),
 }  # fmt: skip

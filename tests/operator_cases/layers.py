@@ -100,4 +100,5 @@ CASES = {
     "bags in rows": ("3,2", lambda w: F.embedding_bag(PICKS, w), lambda w: w[PICKS].mean(1)),
     "ctc_loss": ("4,2,3", lambda x: F.ctc_loss(x.log_softmax(2), np.array([1, 1, 2]), (4, 3), (2, 1)), lambda x: ctc_by_enumeration(x[:, 0], [1, 1]) / 4 + ctc_by_enumeration(x[:3, 1], [2]) / 2),
     "grouped-query attention": ("4,1,2 2,2,2 2,2,1", lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True), lambda q, k, v: attended(q, k.repeat(2, 0), v.repeat(2, 0), True)),
+    "max_unpool in 1d and 3d": ("1,1,2,2,2", lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2).flatten(2) + F.max_unpool1d(*F.max_pool1d(x.flatten(2), 8, return_indices=True), 8), lambda x: (2 * x * (x == x.max())).reshape(1, 1, 8)),
 }  # fmt: skip

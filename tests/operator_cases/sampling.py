@@ -21,4 +21,14 @@ CASES = {
         lambda x: x * (x == x.max(1, keepdims=True)),
     ),
     "exponential_": ("3", lambda x: x * (up.empty_like(x).exponential_() > 0), lambda x: x),
+    "counts": (
+        "3",
+        lambda x: x * (up.poisson(0 * x) + up.binomial(0 * x + 3, 0 * x + 1)),
+        lambda x: 3 * x,
+    ),
+    "integers": (
+        "3",
+        lambda x: x * up.randint_like(x, 2, 3) * up.empty_like(x).random_(4, 5),
+        lambda x: 8 * x,
+    ),
 }
