@@ -181,6 +181,13 @@ def test_pytorchs_files_may_hold_the_usual_containers():
     assert torch.load(with_pickle(lambda _: pickle.dumps(value, 2))) == value
 
 
+def test_a_file_may_hold_the_version_of_pytorch(tmp_path):
+    theirs = b"\x80\x02ctorch.torch_version\nTorchVersion\nX\x05\x00\x00\x002.6.0\x85\x81."
+    assert torch.load(with_pickle(lambda _: theirs)) == "2.6.0"
+    torch.save(torch.__version__, tmp_path / "a.pt")
+    assert torch.load(tmp_path / "a.pt") == torch.__version__
+
+
 def test_labels_and_settings_are_saved_but_a_storage_is_not(tmp_path):
     torch.save(SimpleNamespace(classes=np.array(["a", "bc"])), tmp_path / "a.pt")
     assert torch.load(tmp_path / "a.pt").classes.tolist() == ["a", "bc"]

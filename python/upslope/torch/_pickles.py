@@ -115,6 +115,13 @@ def _bytes(text: str = "", codec: str = "latin1") -> bytes:
     return text.encode("latin1")
 
 
+class _Text:
+    """Pickle makes a subclass of str by its `__new__`. That of str would also import codecs."""
+
+    def __new__(cls, text: str) -> Any:
+        return f"{text}"
+
+
 _ALLOWED: dict[str, Any] = {
     "_codecs.encode": _bytes,
     "argparse.Namespace": argparse.Namespace,
@@ -143,7 +150,7 @@ _ALLOWED: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v3": _retyped_tensor,
     "torch.device": upslope.device,
     "torch.storage.UntypedStorage": upslope.uint8,
-    "torch.torch_version.TorchVersion": lambda text: f"{text}",  # str would also import codecs
+    "torch.torch_version.TorchVersion": _Text,
     "types.SimpleNamespace": SimpleNamespace,
     **{f"torch.{name}": dtype for name, dtype in _DTYPES.items()},
     **{f"torch.{name}Storage": dtype for name, dtype in _STORAGE_TYPES.items()},
