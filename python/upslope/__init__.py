@@ -79,6 +79,18 @@ inf, nan, pi = math.inf, math.nan, math.pi
 copyreg.pickle(type(Model.run.__get__(0)), lambda run: (getattr, (run.__self__, run.__name__)))
 copyreg.pickle(type(ops.add), lambda operator: operator.__name__)
 
+for _module in (
+    autograd,
+    linalg,
+    nn,
+    nn.functional,
+    nn.init,
+    optim,
+    optim.lr_scheduler,
+    utils.data,
+):
+    _missing.explain_missing_names(_module)
+
 if TYPE_CHECKING:
     from upslope import distributions as distributions
 else:  # a type checker would accept any name

@@ -1,6 +1,8 @@
 """What to say of a name that Upslope does not have."""
 
 from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import NoReturn
 
 
 def lacks(owner: str, name: str, known: Iterable[str]) -> str:
@@ -24,3 +26,12 @@ class MissingAttribute(AttributeError):
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return AttributeError, (str(self),)
+
+
+def explain_missing_names(module: ModuleType) -> None:
+    """Makes the module raise `MissingAttribute` for a name that it lacks."""
+
+    def refuse(name: str) -> NoReturn:
+        raise MissingAttribute(module.__name__, name, lambda: dir(module))
+
+    vars(module)["__getattr__"] = refuse

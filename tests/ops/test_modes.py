@@ -141,6 +141,7 @@ def test_inference_mode_records_nothing():
             r"flatten cannot take \(Tensor, str\); it takes \(in",
         ),
         (lambda x: x.sum(dim=0, axis=0), TypeError, "give only one"),
+        (lambda x: nn.LSTMcell, AttributeError, "lacks upslope.nn.LSTMcell; the nearest is LSTMC"),
         (lambda x: up.logsumexpp, AttributeError, "lacks upslope.logsumexpp; the nearest is logs"),
     ],
 )
