@@ -18,12 +18,22 @@ def ndtr(x):
 
 def digamma(x):
     far = x + 2000
-    return np.log(far) - 1 / (2 * far) - 1 / (12 * far**2) - sum(1 / (x + k) for k in range(2000)[::-1])
+    return (
+        np.log(far)
+        - 1 / (2 * far)
+        - 1 / (12 * far**2)
+        - sum(1 / (x + k) for k in range(2000)[::-1])
+    )
 
 
 def trigamma(x):
     far = x + 2000
-    return 1 / far + 1 / (2 * far**2) + 1 / (6 * far**3) + sum((x + k) ** -2 for k in range(2000)[::-1])
+    return (
+        1 / far
+        + 1 / (2 * far**2)
+        + 1 / (6 * far**3)
+        + sum((x + k) ** -2 for k in range(2000)[::-1])
+    )
 
 
 def i1(x):
@@ -32,7 +42,9 @@ def i1(x):
 
 def eye(x):
     size = x.shape[-1]
-    return up.eye(size, dtype=x.dtype, device=x.device) if isinstance(x, up.Tensor) else np.eye(size)
+    return (
+        up.eye(size, dtype=x.dtype, device=x.device) if isinstance(x, up.Tensor) else np.eye(size)
+    )
 
 
 def definite(x):

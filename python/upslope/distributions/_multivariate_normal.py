@@ -46,9 +46,7 @@ class MultivariateNormal(_Expandable):
             raise InvalidValue(f"MultivariateNormal needs just one of {', '.join(matrices)}")
         name, matrix = given[0]
         if loc.ndim == 0 or matrix.shape[-2:] != (loc.shape[-1],) * 2:
-            raise InvalidValue(
-                f"loc {list(loc.shape)} does not fit {name} {list(matrix.shape)}"
-            )
+            raise InvalidValue(f"loc {list(loc.shape)} does not fit {name} {list(matrix.shape)}")
         batch_shape = broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
         # The matrix is checked and factored before it is broadcast, so that this is done once.
         self.loc, vars(self)[name] = loc.expand(*batch_shape, -1), matrix

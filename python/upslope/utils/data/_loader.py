@@ -21,9 +21,14 @@ from upslope.utils.data._samplers import (
 )
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from upslope.utils.data._workers import WorkerPool
 
-T_co = TypeVar("T_co", covariant=True)
+    # Without a default, a type checker asks for an annotation on each loader.
+    T_co = typing_extensions.TypeVar("T_co", covariant=True, default=Any)
+else:
+    T_co = TypeVar("T_co", covariant=True)
 
 
 class _EpochKeys:
