@@ -131,6 +131,16 @@ def test_a_checkpoint_keeps_its_types_and_is_one_of_upslopes(tmp_path):
     assert up.load(tmp_path / "a.pt")[0][:4] == ["bfloat16", (2,), "cuda:1", [1]]
 
 
+def test_a_stored_checkpoint_keeps_its_types():
+    plain, (frozen, leaf, labels) = torch.load(FILES.parent / "checkpoint_v1_types.safetensors")
+    expected = [b"a", collections.Counter([5, 5]), collections.deque([1], 2), up.device("cuda:1")]
+    expected += [up.int8, frozenset([1]), argparse.Namespace(a=1), Path("a"), range(3), {2}]
+    expected += [SimpleNamespace(b=2), up.Size([2])]
+    assert [(type(x), x) for x in plain] == [(type(x), x) for x in expected]
+    assert (type(frozen), frozen.requires_grad, frozen.tolist()) == (up.nn.Parameter, False, [1])
+    assert (leaf.requires_grad, labels.tolist()) == (True, ["a", "bc"])
+
+
 def test_a_dataclass_comes_back_as_a_namespace(tmp_path):
     torch.save(dataclasses.make_dataclass("Config", ["width"])(8), tmp_path / "a.pt")
     assert torch.load(tmp_path / "a.pt") == argparse.Namespace(width=8)
