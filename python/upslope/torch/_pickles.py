@@ -116,7 +116,11 @@ def _bytes(text: str = "", codec: str = "latin1") -> bytes:
 
 
 class _Text:
-    """Pickle makes a subclass of str by its `__new__`. That of str would also import codecs."""
+    """Reads a subclass of str as a plain string.
+
+    Pickle calls `__new__`, so this must be a class. With `str` itself, a file could pass an
+    encoding, and so import a codec.
+    """
 
     def __new__(cls, text: str) -> Any:
         return f"{text}"
