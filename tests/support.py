@@ -1,6 +1,8 @@
 """What the tests share: small ONNX models, the peers that check them, and the command line."""
 
+import contextlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +10,8 @@ import textwrap
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+from upslope import _core
 
 
 def make_model(nodes, inputs, outputs=("y",), weights=None, opset=18):
@@ -50,6 +54,16 @@ def assert_close(actual, expected, tolerance=1e-4):
     assert actual.shape == expected.shape
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-30)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * float(scale))
+
+
+@contextlib.contextmanager
+def disabled(shortcuts):
+    """As UPSLOPE_DISABLE does, for the kernels that are prepared meanwhile."""
+    _core._disable_shortcuts(shortcuts)
+    try:
+        yield
+    finally:
+        _core._disable_shortcuts(os.environ.get("UPSLOPE_DISABLE", ""))
 
 
 def run_cli(*arguments, **options):

@@ -6,6 +6,7 @@
 #include "bindings/size.h"
 #include "core/axis_error.h"
 #include "core/error.h"
+#include "core/shortcuts.h"
 #include "core/text.h"
 #include "core/threads.h"
 #include "kernels/cpu/simd/targets.h"
@@ -85,6 +86,7 @@ NB_MODULE(_core, module) {
   });
   module.attr("__version__") = upslope::version();
   module.def("_simd_targets", upslope::cpu::available_targets);
+  module.def("_disable_shortcuts", upslope::disable_shortcuts);
   module.def("_select_simd", upslope::cpu::select_target);
   module.def(
       "_compile_for_cuda",

@@ -53,6 +53,8 @@ struct DerivedInput {
   std::string tag;  // names the form; it must not be an operator's name
   Layout layout;    // dense
   KernelPtr make;   // a CPU kernel that reads the input and writes the form
+  // The launch keeps the input, and has the form after all its other inputs.
+  bool is_extra = false;
 };
 
 // A computation prepared for fixed layouts. Running it changes nothing in it, so any number of
@@ -70,6 +72,10 @@ class Kernel {
   // Called while preparing. Each launch then has the form's address in place of the input's. The
   // form is made once for all of a model's plans, and only it is uploaded to a GPU.
   void derive(DerivedInput form) { derived_inputs_.push_back(std::move(form)); }
+  // For a kernel that runs `inner` on its own inputs.
+  void derive_as(Kernel& inner) {
+    for (DerivedInput& form : inner.take_derived_inputs()) derive(std::move(form));
+  }
   // For the planner, which has the forms made.
   std::vector<DerivedInput> take_derived_inputs() { return std::exchange(derived_inputs_, {}); }
 

@@ -238,11 +238,13 @@ class Planner {
     }
 
     for (DerivedInput& form : kernel->take_derived_inputs()) {
-      inputs[form.input] = fold_in_cache({.operation = std::move(form.tag),
-                                          .outputs = {form.layout},
-                                          .kernel = std::move(form.make),
-                                          .node = name},
-                                         {inputs[form.input]})[0];
+      if (form.is_extra) inputs.push_back(inputs[form.input]);
+      Planned& input = form.is_extra ? inputs.back() : inputs[form.input];
+      input = fold_in_cache({.operation = std::move(form.tag),
+                             .outputs = {form.layout},
+                             .kernel = std::move(form.make),
+                             .node = name},
+                            {input})[0];
     }
     if (op.can_overwrite != nullptr && !orders.empty())
       overwriters_[plan_.steps.size()] = {.op = &op, .attrs = attrs, .operands = operands};

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/limits.h"
 #include "core/meta_device.h"
+#include "core/shortcuts.h"
 #include "kernels/cpu/simd/targets.h"
 #include "kernels/gpu/kernels.h"
 
@@ -78,6 +79,7 @@ Operands lay_out_operands(const Op& op, Layouts inputs, const Attrs& attrs) {
 
 KernelPtr prepare_kernel(const Op& op, const Operands& operands, const Attrs& attrs) {
   cpu::check_target_setting();
+  check_shortcut_setting();
   if (operands.gpu == &meta_device() ||
       std::ranges::all_of(operands.outputs, [](const Layout& out) { return out.count() == 0; })) {
     return kernel_of([](const Launch&) {});

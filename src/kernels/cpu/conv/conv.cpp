@@ -12,6 +12,8 @@
 #include "kernels/cpu/conv/method.h"
 #include "kernels/cpu/conv/planar.h"
 #include "kernels/cpu/conv/winograd.h"
+#include "kernels/cpu/gemm/float_gemm.h"
+#include "kernels/cpu/gemm/sparse.h"
 #include "kernels/cpu/gemm/tiled_kernel.h"
 #include "kernels/cpu/movement/copy_list.h"
 
@@ -154,13 +156,16 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
   if (is_merged) tiled.k *= std::exchange(window.size.back(), 1);
   tiled.taps = tap_count(window);
 
-  Epilogue epilogue = epilogue_of(problem, tiled, operands, staging);
-  KernelPtr kernel = prepare_tiled(
-      tiled, std::make_unique<WindowRows>(input, output.sizes, window, groups, 0), epilogue);
-  if (compute == DType::float32 && suits_winograd(problem, input, output)) {
-    kernel = prepare_winograd(window, input, output, std::move(epilogue), std::move(kernel));
+  const Epilogue epilogue = epilogue_of(problem, tiled, operands, staging);
+  const auto rows = std::make_shared<WindowRows>(input, output.sizes, window, groups, 0);
+  const double share = compute == DType::float32 ? winograd_share(problem, input, output) : 1;
+  if (share >= 1) {
+    return staging.around(prepare_float_gemm(
+        tiled, rows, epilogue, operands.is_constant(1) && !staging.converts_input(1)));
   }
-  return staging.around(std::move(kernel));
+  KernelPtr winograd =
+      prepare_winograd(window, input, output, epilogue, prepare_tiled(tiled, rows, epilogue));
+  return staging.around(skipping_zeros(tiled, rows, epilogue, std::move(winograd), share));
 }
 
 }  // namespace upslope::cpu

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "core/threads.h"
 #include "kernels/cpu/conv/winograd_loops.h"
@@ -135,11 +136,11 @@ class WinogradKernel final : public Kernel {
 
 }  // namespace
 
-bool suits_winograd(const ConvProblem& problem, const Layout& input, const Layout& output) {
+double winograd_share(const ConvProblem& problem, const Layout& input, const Layout& output) {
   const Window& window = problem.window;
   if (problem.groups != 1 || window.size != Ints{3, 3} || window.strides != Ints{1, 1} ||
       window.dilations != Ints{1, 1} || input.sizes[1] < kPanelWidth) {
-    return false;
+    return INFINITY;
   }
   // Costs are in multiply-adds. Transforming one channel of a tile costs about 300, and one 3 x 3
   // filter about 150.
@@ -148,7 +149,8 @@ bool suits_winograd(const ConvProblem& problem, const Layout& input, const Layou
   const auto tiles = static_cast<double>(output.sizes[0] * ceil_div(output.sizes[2], kTileSide) *
                                          ceil_div(output.sizes[3], kTileSide));
   const auto pixels = static_cast<double>(output.sizes[0] * output.sizes[2] * output.sizes[3]);
-  return tiles * (kPoints * in * out + 300 * (in + out)) + 150 * in * out < 9 * pixels * in * out;
+  return (tiles * (kPoints * in * out + 300 * (in + out)) + 150 * in * out) /
+         std::max(9 * pixels * in * out, 1.0);
 }
 
 KernelPtr prepare_winograd(const Window& window, const Layout& input, const Layout& output,

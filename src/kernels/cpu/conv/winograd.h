@@ -5,8 +5,13 @@
 
 namespace upslope::cpu {
 
-// Whether Winograd's method applies to this float32 convolution, and takes less time.
-bool suits_winograd(const ConvProblem& problem, const Layout& input, const Layout& output);
+// The time of Winograd's method on this float32 convolution, over that of the direct one. It is
+// infinite where the method does not apply.
+double winograd_share(const ConvProblem& problem, const Layout& input, const Layout& output);
+
+inline bool suits_winograd(const ConvProblem& problem, const Layout& input, const Layout& output) {
+  return winograd_share(problem, input, output) < 1;
+}
 
 // The input's channel stride must be 1, and the weights packed. The transforms would spread an
 // infinity over its whole tile as NaN. So if any result is not finite, `direct`, an ordinary kernel

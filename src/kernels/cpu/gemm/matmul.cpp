@@ -6,9 +6,9 @@
 
 #include "core/dtype.h"
 #include "kernels/cpu/gemm/bfloat16_matmul.h"
+#include "kernels/cpu/gemm/float_gemm.h"
 #include "kernels/cpu/gemm/matrix_rows.h"
 #include "kernels/cpu/gemm/thin.h"
-#include "kernels/cpu/gemm/tiled_kernel.h"
 #include "kernels/cpu/movement/copy_list.h"
 
 namespace upslope::cpu {
@@ -20,7 +20,8 @@ bool is_near(int64_t stride) { return std::abs(stride) <= 1024; }
 // `weight_index` has the batch axes along which the weights may differ. They are packed, unless
 // `weight_k_stride` gives the distance between their rows.
 KernelPtr prepare_gemm(const Operands& operands, const Layout& weight_index, ProgramPtr program,
-                       Staging& staging, std::optional<int64_t> weight_k_stride = {}) {
+                       Staging& staging, std::optional<int64_t> weight_k_stride = {},
+                       bool has_constant_weights = false) {
   const Layout& output = operands.outputs[0];
   const DType compute = compute_type(output.dtype);
   const auto item = static_cast<int64_t>(item_size(compute));
@@ -40,8 +41,10 @@ KernelPtr prepare_gemm(const Operands& operands, const Layout& weight_index, Pro
                              .groups_are_stacked = true,
                              .input_k_stride = input.strides.back() * item,
                              .weight_k_stride = weight_k_stride.value_or(0) * item};
-  Epilogue epilogue(std::move(program), problem, operands, axis_range(0, output.rank()), staging);
-  return staging.around(prepare_tiled(problem, std::move(rows), std::move(epilogue)));
+  const Epilogue epilogue(std::move(program), problem, operands, axis_range(0, output.rank()),
+                          staging);
+  return staging.around(
+      prepare_float_gemm(problem, std::move(rows), epilogue, has_constant_weights));
 }
 
 bool multiplies_pairs(DType dtype) { return dtype == DType::bfloat16 && has_bfloat16_products(); }
@@ -161,11 +164,15 @@ KernelPtr prepare_packed_matmul(const Operands& operands, ProgramPtr epilogue) {
   const bool widens_once =
       weights.dtype != compute && operands.is_constant(1) && weights.count() > 0;
   if (!widens_once) staging.make_contiguous(1, weights, compute);
-  KernelPtr kernel = prepare_gemm(operands, Layout{}, std::move(epilogue), staging);
+  KernelPtr kernel = prepare_gemm(operands, Layout{}, std::move(epilogue), staging, {},
+                                  operands.is_constant(1) && !staging.converts_input(1));
   if (widens_once) {
+    // The GEMM's own forms are made from the wide weights, so they come after.
+    std::vector<DerivedInput> forms = kernel->take_derived_inputs();
     const Layout wide = contiguous_layout(compute, weights.sizes);
     kernel->derive(
         {1, "widened", wide, std::make_unique<ElementwiseKernel>(make_copy(weights, wide))});
+    for (DerivedInput& form : forms) kernel->derive(std::move(form));
   }
   return kernel;
 }

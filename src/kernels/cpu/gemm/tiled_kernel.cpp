@@ -22,7 +22,7 @@ bool prefetches_weights(const TiledProblem& problem) {
 
 class TiledKernel final : public Kernel {
  public:
-  TiledKernel(const TiledProblem& problem, std::unique_ptr<RowSource> rows, Epilogue epilogue)
+  TiledKernel(const TiledProblem& problem, std::shared_ptr<const RowSource> rows, Epilogue epilogue)
       : problem_(problem),
         rows_(std::move(rows)),
         epilogue_(std::move(epilogue)),
@@ -128,7 +128,7 @@ class TiledKernel final : public Kernel {
   }
 
   TiledProblem problem_;
-  std::unique_ptr<RowSource> rows_;
+  std::shared_ptr<const RowSource> rows_;
   Epilogue epilogue_;
   const MicrokernelSet& kernels_;
   int64_t entry_bytes_;  // of one k, in the input and in the weights
@@ -138,7 +138,7 @@ class TiledKernel final : public Kernel {
 
 }  // namespace
 
-KernelPtr prepare_tiled(const TiledProblem& problem, std::unique_ptr<RowSource> rows,
+KernelPtr prepare_tiled(const TiledProblem& problem, std::shared_ptr<const RowSource> rows,
                         Epilogue epilogue) {
   return std::make_unique<TiledKernel>(problem, std::move(rows), std::move(epilogue));
 }

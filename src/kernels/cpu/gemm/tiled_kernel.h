@@ -10,7 +10,7 @@ namespace upslope::cpu {
 // threads, fills each block's table of row pointers, and hands the block to the GEMM driver.
 // Pooling and float depthwise filters have no weights worth keeping in the cache, and go straight
 // to their microkernels.
-KernelPtr prepare_tiled(const TiledProblem& problem, std::unique_ptr<RowSource> rows,
+KernelPtr prepare_tiled(const TiledProblem& problem, std::shared_ptr<const RowSource> rows,
                         Epilogue epilogue);
 
 }  // namespace upslope::cpu

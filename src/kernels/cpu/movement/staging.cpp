@@ -1,5 +1,7 @@
 #include "kernels/cpu/movement/staging.h"
 
+#include <algorithm>
+
 #include "kernels/cpu/elementwise/elementwise.h"
 
 namespace upslope::cpu {
@@ -7,7 +9,9 @@ namespace upslope::cpu {
 class Staging::StagedKernel final : public Kernel {
  public:
   StagedKernel(Staging stages, KernelPtr inner)
-      : stages_(std::move(stages)), inner_(std::move(inner)) {}
+      : stages_(std::move(stages)), inner_(std::move(inner)) {
+    derive_as(*inner_);
+  }
 
   size_t scratch_bytes() const override { return stages_.bytes_ + inner_->scratch_bytes(); }
 
@@ -74,6 +78,10 @@ Layout Staging::copy_output(size_t index, const Layout& actual, const Layout& wa
   convert_output(index, wanted.bytes(),
                  std::make_unique<ElementwiseKernel>(make_copy(wanted, actual)));
   return wanted;
+}
+
+bool Staging::converts_input(size_t index) const {
+  return std::ranges::count(inputs_, index, &Stage::index) > 0;
 }
 
 KernelPtr Staging::around(KernelPtr kernel) {

@@ -24,6 +24,8 @@ class Staging {
   void make_dense(size_t index, const Layout& actual, DType dtype, const Ints& order);
   void make_output_dense(size_t index, const Layout& actual, DType dtype, const Ints& order);
 
+  bool converts_input(size_t index) const;
+
   // Wraps the kernel in the copies that were asked for, and leaves this object empty.
   KernelPtr around(KernelPtr kernel);
 

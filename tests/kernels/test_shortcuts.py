@@ -1,0 +1,133 @@
+"""Zero skipping and the fast inner product, on each instruction set, against float64."""
+
+import os
+
+import numpy as np
+import pytest
+
+import upslope as up
+from support import assert_close, disabled, make_model, node, open_onnxruntime, run_cli
+from upslope.nn import functional as F
+
+pytestmark = pytest.mark.usefixtures("simd")
+
+
+def normal(rng, *shape, zeros=0.0):
+    return rng.standard_normal(shape, np.float32) * (rng.random(shape) >= zeros)
+
+
+def layer(x, weights, bias=None):
+    if bias is None:
+        return make_model([node("MatMul", "x w")], {"x": x}, weights={"w": weights})
+    nodes = [node("Gemm", "x w b", "p"), node("Add", "p r", "s"), node("Relu", "s")]
+    inputs = {"x": x, "r": [len(x), len(bias)]}
+    return make_model(nodes, inputs, weights={"w": weights, "b": bias})
+
+
+def assert_as_accurate_as_a_plain_sum(actual, x, weights):
+    """Each element is held to the size of its own products, however small they are."""
+    x, weights = x.astype(np.float64), weights.astype(np.float64)
+    assert (np.abs(actual - x @ weights) <= 2e-5 * np.sqrt(x**2 @ weights**2) + 1e-44).all()
+
+
+@pytest.mark.parametrize("zeros", [0, 0.6, 0.95, 1])
+def test_layers_of_awkward_sizes(zeros, open_model, rng):
+    for _ in range(8):
+        m, n, k = (int(rng.integers(*span)) for span in ((30, 450), (130, 420), (100, 1700)))
+        x, weights, bias = normal(rng, m, k, zeros=zeros), normal(rng, k, n), normal(rng, n)
+        feed = {"x": x, "r": normal(rng, m, n)}
+        source = layer(x, weights, bias)
+        (result,) = open_model(source).run(feed)
+        exact = np.maximum(x.astype(np.float64) @ weights + bias + feed["r"], 0)
+        assert_close(result, exact, 3e-6)
+        assert open_model(source, threads=1).run(feed)[0].tobytes() == result.tobytes()
+
+
+@pytest.mark.parametrize("zeros", [0, 0.9])
+@pytest.mark.parametrize(
+    ("channels", "window", "options"),
+    [
+        (96, (3, 3), {"pads": [1] * 4}),
+        (70, (3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+        (410, (1, 3), {"pads": [0, 2, 0, 2], "dilations": [1, 2]}),
+        (100, (2, 5), {"group": 2}),
+    ],
+)
+def test_convolutions(channels, window, options, zeros, open_model, rng):
+    x = normal(rng, 2, channels, 13, 15, zeros=zeros)
+    weights = {"w": normal(rng, 270, channels // options.get("group", 1), *window)}
+    source = make_model([node("Conv", "x w", **options)], {"x": x}, weights=weights)
+    (result,) = open_model(source).run({"x": x})
+    assert_close(result, open_onnxruntime(source)({"x": x})[0], 1e-5)
+    assert open_model(source, threads=1).run({"x": x})[0].tobytes() == result.tobytes()
+
+
+def test_skipping_zeros_gives_the_plain_bytes(open_model, rng):
+    x, weights = normal(rng, 90, 1900, zeros=0.85), normal(rng, 1900, 300)
+    results = []
+    for names in ("fast-inner-product", "fast-inner-product, skip-zeros"):
+        with disabled(names):
+            results.append(open_model(layer(x, weights)).run({"x": x})[0].tobytes())
+    assert results[0] == results[1]
+
+
+def test_gradients_behind_a_relu(rng):
+    x = up.tensor(normal(rng, 2, 256, 9, 9), requires_grad=True)
+    weights, bias = up.tensor(normal(rng, 192, 256, 1, 1)), up.full((192,), -20.0)
+    y = F.conv2d(x, weights, bias).relu()
+    assert 0 < (y > 0).float().mean() < 0.2
+    y.square().sum().backward()
+    exact = np.einsum(
+        "nohw,oi->nihw", 2.0 * y.detach().double().numpy(), weights[..., 0, 0].numpy()
+    )
+    assert_close(x.grad.numpy(), exact, 1e-5)
+
+
+@pytest.mark.parametrize("zeros", [0, 0.9])
+def test_infinities_and_nans_reach_just_their_own_results(zeros, open_model, rng):
+    x, weights = normal(rng, 120, 300, zeros=zeros), normal(rng, 300, 256)
+    x[3, 7], x[50, 299], x[51, 0] = np.nan, np.inf, -np.inf
+    for is_finite in (True, False):
+        if not is_finite:
+            weights[100, 5], weights[299, 200] = np.inf, np.nan
+        with np.errstate(invalid="ignore"):
+            exact = np.einsum("mk,kn->mn", x.astype(np.float64), weights)
+        assert_close(open_model(layer(x, weights)).run({"x": x})[0], exact, 1e-5)
+
+
+def spread(rng, *shape, digits):
+    return (10 ** rng.uniform(-digits, digits, shape)).astype(np.float32)
+
+
+@pytest.mark.parametrize("kind", ["rows", "columns", "features", "positive", "unused", "blocks"])
+def test_unequal_scales_cost_no_accuracy(kind, open_model, rng):
+    x, weights = normal(rng, 70, 384), normal(rng, 384, 256)
+    if kind == "rows":
+        x *= spread(rng, 70, 1, digits=30)
+        x[5] = 0
+    elif kind == "columns":
+        weights[:, ::50] *= spread(rng, 6, digits=6)
+    elif kind == "features":
+        scales = spread(rng, 384, digits=5)
+        x[::2] *= scales
+        weights /= scales[:, None]
+    elif kind == "positive":
+        x += 1000
+    elif kind == "unused":
+        x[::3, 17], weights[17] = 1e9, 0
+    else:
+        x[:, ::2] *= 1e6
+        weights[::2, ::2] = 0
+    assert_as_accurate_as_a_plain_sum(open_model(layer(x, weights)).run({"x": x})[0], x, weights)
+
+
+def test_a_matrix_that_picks_its_inputs_is_exact(open_model, rng):
+    x, order = normal(rng, 100, 256), rng.permutation(256)
+    weights = np.eye(256, dtype=np.float32)[:, order]
+    np.testing.assert_array_equal(open_model(layer(x, weights)).run({"x": x})[0], x[:, order])
+
+
+def test_an_unknown_shortcut_is_refused(doubler):
+    result = run_cli("bench", doubler, env={**os.environ, "UPSLOPE_DISABLE": "skip-zeros,zeroes"})
+    assert result.returncode == 1
+    assert "UPSLOPE_DISABLE: there is no 'zeroes'" in result.stderr
