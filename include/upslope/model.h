@@ -35,6 +35,9 @@ struct CompileOptions {
   std::filesystem::path calibration;
   /// Sample inputs in memory, each keyed by input name. They add to those of `calibration`.
   std::vector<std::map<std::string, Tensor>> samples;
+  /// For a transformer with an attention mask: its outputs are zero at the tokens that the mask
+  /// hides, and so those need not be computed.
+  bool zero_padding = false;
 };
 
 /// Compiles an ONNX, TensorFlow, PyTorch, Caffe or MindSpore model to the .om file `output`.

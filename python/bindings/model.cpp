@@ -56,12 +56,13 @@ void for_each_input(nb::handle mapping, const char* what, const Visit& visit) {
 nb::str compile_model(const Path& model, const Path& output, nb::handle shapes,
                       const std::string& precision, nb::handle calibration, bool optimize,
                       const std::optional<Path>& op_file, const std::optional<Path>& weight,
-                      bool shows_log) {
+                      bool shows_log, bool zero_padding) {
   CompileOptions options{.precision = precision,
                          .optimize = optimize,
                          .op_file = op_file.value_or(""),
                          .weight = weight.value_or(""),
-                         .shows_log = shows_log};
+                         .shows_log = shows_log,
+                         .zero_padding = zero_padding};
   set_calibration(options, calibration);
   if (!shapes.is_none()) {
     for_each_input(shapes, "shapes", [&](const std::string& name, nb::handle shape) {
@@ -265,7 +266,7 @@ void check_signals() {
 void bind_model(nb::module_& module) {
   module.def("_compile", compile_model, "model"_a, "output"_a, "shapes"_a.none(), "precision"_a,
              "calibration"_a.none(), "optimize"_a, "op_file"_a.none(), "weight"_a.none(),
-             "shows_log"_a,
+             "shows_log"_a, "zero_padding"_a,
              nb::sig("def _compile(model: object, output: object, *options: object) -> str"));
   module.def("_set_converter_python", set_converter_python);
 

@@ -61,6 +61,7 @@ def compile(
     weight: str | os.PathLike[str] | None = None,
     example_inputs: Any = None,
     log: str = "error",
+    zero_padding: bool = False,
 ) -> None:
     """Compiles a model to the .om file `output`.
 
@@ -77,6 +78,8 @@ def compile(
     - `weight`: a Caffe model's .caffemodel file.
     - `example_inputs`: the arguments on which a PyTorch module is traced.
     - `log`: "debug" shows what another framework's converter prints.
+    - `zero_padding`: for a transformer with an attention mask. Its outputs are zero at the tokens
+      that the mask hides, and so those need not be computed.
 
     A model that cannot be compiled raises `Error`, and leaves an earlier file at `output` as it
     was.
@@ -85,7 +88,8 @@ def compile(
     up.compile("resnet50.onnx", "resnet50.om", shapes={"input": (-1, 3, 224, 224)})
     ```
     """
-    options = shapes, precision, calibration, optimize, op_file, weight, log == "debug"
+    shows_log = log == "debug"
+    options = shapes, precision, calibration, optimize, op_file, weight, shows_log, zero_padding
     torch = sys.modules.get("torch")  # which is upslope.torch after its install()
     if torch and torch.__name__ == "torch" and isinstance(model, torch.nn.Module):
         with tempfile.TemporaryDirectory() as folder:

@@ -3,6 +3,7 @@
 #include "api/build.h"
 #include "api/onnx_source.h"
 #include "ascend/model_path.h"
+#include "compiler/padding/padding.h"
 #include "core/threads.h"
 #include "frontends/source.h"
 #include "graph/om_file.h"
@@ -65,6 +66,8 @@ std::string compile(const Path& model, const Path& output, const CompileOptions&
   const Precision precision = precision_named(options.precision);
   if (!options.optimize && precision != Precision::fp32)
     fail("{} needs the compiler's passes; leave them on", options.precision);
+  if (!options.optimize && options.zero_padding)
+    fail("zeroing the padding needs the compiler's passes; leave them on");
   check_output_path(model, output);
   const Calibration calibration = calibration_of(options);
   const ImportOptions import{options.shapes, load_op_file(options.op_file)};
@@ -78,7 +81,7 @@ std::string compile(const Path& model, const Path& output, const CompileOptions&
           "--shape or shapes=");
     for (size_t i = 0; options.optimize && i < variants.size(); ++i) {
       Build built = build(std::move(variants[i]), precision, calibration, import.custom_operators);
-      variants[i] = std::move(built.graph);
+      variants[i] = options.zero_padding ? zero_padding(built.graph) : std::move(built.graph);
       report += built.report;
     }
   });

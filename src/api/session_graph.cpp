@@ -43,19 +43,8 @@ void check_continues(const Tensor& filled, const Tensor& lengths, Dim added, Dim
 
 }  // namespace
 
-// A file may declare any types for a node, so they are checked against its shape rule.
 bool can_rewrite_for_sessions(const Graph& graph) {
-  const auto is_known = [&](const Node& node) {
-    if (node.op == nullptr) return false;
-    if (node.op->shape_rule == nullptr || node.outputs.empty()) return true;
-    TensorTypes inputs;
-    for (const ValueId id : node.inputs) inputs.push_back(graph.values[id].type);
-    return std::ranges::equal(infer_types(*node.op, inputs, node.attrs), node.outputs,
-                              [&](const TensorType& type, ValueId id) {
-                                return type.rank() == graph.values[id].type.rank();
-                              });
-  };
-  return choices_in(graph).empty() && std::ranges::all_of(graph.nodes, is_known);
+  return choices_in(graph).empty() && has_checked_ranks(graph);
 }
 
 std::vector<CachePorts> find_growable_caches(const Graph& graph) {

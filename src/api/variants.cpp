@@ -39,7 +39,16 @@ Tensors in_output_order(const Graph& graph, const Feed& targets) {
 
 Variants::Variant::Variant(Graph graph, std::shared_ptr<ConstantCache> constants, int threads)
     : executable(std::move(graph), std::move(constants), threads),
+      skipper(PaddingSkipper::of(executable)),
       choices(choices_in(executable.graph())) {}
+
+std::vector<Tensor> Variants::Variant::run(TensorSpan inputs, const StepObserver* observer,
+                                           TensorSpan targets) const {
+  if (skipper) {
+    if (auto outputs = skipper->run(inputs, observer, targets)) return *std::move(outputs);
+  }
+  return executable.run(inputs, observer, targets);
+}
 
 Variants::Variants(std::vector<Graph> graphs, Device& device, int threads, Compile compile)
     : compile_(std::move(compile)), constants_(std::make_shared<ConstantCache>(device)) {
@@ -119,9 +128,9 @@ Variants::Result Variants::run(const Feed& feed, const StepObserver* observer,
   while (true) {
     const Graph& graph = variant->executable.graph();
     try {
-      Result result{{variant, &variant->executable},
-                    variant->executable.run(in_graph_order(graph, feed), observer,
-                                            in_output_order(graph, targets))};
+      Result result{
+          {variant, &variant->executable},
+          variant->run(in_graph_order(graph, feed), observer, in_output_order(graph, targets))};
       if (!known.empty()) remember(feed, variant);
       return result;
     } catch (const WrongChoice& wrong) {

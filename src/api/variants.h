@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "api/feed.h"
+#include "api/padding_skipper.h"
 #include "graph/choices.h"
 #include "runtime/executable.h"
 
@@ -46,7 +47,11 @@ class Variants {
   struct Variant {
     Variant(Graph graph, std::shared_ptr<ConstantCache> constants, int threads);
 
+    std::vector<Tensor> run(TensorSpan inputs, const StepObserver* observer,
+                            TensorSpan targets) const;
+
     Executable executable;
+    std::unique_ptr<PaddingSkipper> skipper;  // may be null
     ChoiceList choices;
   };
   using VariantPtr = std::shared_ptr<const Variant>;

@@ -53,6 +53,8 @@ void add_compile(CLI::App& app) {
   command.add_option("--calibration", arguments->options.calibration,
                      "Samples for int8: a folder of images, .npy or .npz files, or a JSON file");
   add_op_file_option(command, arguments->options.op_file);
+  command.add_flag("--zero-padding", arguments->options.zero_padding,
+                   "Give zeros for the tokens that an attention mask hides, and skip them");
   command.add_flag("--no-optimize", arguments->no_optimize, "Turn the compiler's passes off");
   command.callback([arguments] { compile_model(*arguments); });
 }

@@ -45,7 +45,7 @@ Tensors NewValues::of(const std::vector<ValueId>& values) const {
   return tensors;
 }
 
-Graph rewrite(const Graph& graph, Replace replace) {
+Graph rewrite(const Graph& graph, Replace replace, FunctionRef<void(NewValues&)> finish) {
   const FoldBudget budget(weight_bytes_of(graph));
   GraphBuilder builder;
   NewValues values(builder, graph.values.size());
@@ -64,11 +64,26 @@ Graph rewrite(const Graph& graph, Replace replace) {
       builder.set_value_name((*outputs)[i], graph.values[node.outputs[i]].name);
     }
   }
+  finish(values);
   for (const auto& [name, id] : graph.outputs) builder.add_output(name, values[id]);
   Graph result = builder.finish();
   result.metadata = graph.metadata;
   result.origin = graph.origin;
   return result;
+}
+
+bool has_checked_ranks(const Graph& graph) {
+  const auto is_known = [&](const Node& node) {
+    if (node.op == nullptr) return false;
+    if (node.op->shape_rule == nullptr || node.outputs.empty()) return true;
+    TensorTypes inputs;
+    for (const ValueId id : node.inputs) inputs.push_back(graph.values[id].type);
+    return std::ranges::equal(infer_types(*node.op, inputs, node.attrs), node.outputs,
+                              [&](const TensorType& type, ValueId id) {
+                                return type.rank() == graph.values[id].type.rank();
+                              });
+  };
+  return std::ranges::all_of(graph.nodes, is_known);
 }
 
 Tensors keep_node(const Graph& graph, const Node& node, const Tensors& inputs) {

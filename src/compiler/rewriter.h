@@ -49,8 +49,13 @@ class NewValues {
 using Replace = FunctionRef<std::optional<Tensors>(const Node&, const NewValues&)>;
 
 // Rebuilds the graph node by node. Whatever is left without a reader is dropped, so a fusion need
-// only replace its last node.
-Graph rewrite(const Graph& graph, Replace replace);
+// only replace its last node. `finish` may change the values just before the outputs are added.
+Graph rewrite(
+    const Graph& graph, Replace replace, FunctionRef<void(NewValues&)> finish = [](NewValues&) {});
+
+// Whether each node is known, and its outputs have the ranks that its shape rule gives. A file may
+// declare any, so a pass that runs on a loaded model asks this first.
+bool has_checked_ranks(const Graph& graph);
 
 // Adds the node as it is, but on these inputs.
 Tensors keep_node(const Graph& graph, const Node& node, const Tensors& inputs);

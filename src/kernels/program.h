@@ -50,6 +50,8 @@ struct Instruction {
   // Earlier instructions; for ScalarOp::input, the first is the input's number.
   std::array<uint16_t, 3> operands{};
   double constant = 0;
+
+  bool operator==(const Instruction&) const = default;
 };
 
 class Program {

@@ -19,6 +19,7 @@ class Executable {
 
   const Graph& graph() const { return *graph_; }
   Device& device() const { return constants_->device(); }
+  const std::shared_ptr<ConstantCache>& constants() const { return constants_; }
   int threads() const { return threads_; }
 
   bool has_caches() const { return !caches_.empty(); }

@@ -77,6 +77,12 @@ Operands lay_out_operands(const Op& op, Layouts inputs, const Attrs& attrs) {
   return operands;
 }
 
+std::optional<SlicedCall> slice_by_rows(std::span<const TensorType>, const Attrs& attrs,
+                                        const Shape& output, const AxisSlice& slice) {
+  if (slice.axis + 1 == std::ssize(output)) return std::nullopt;
+  return SlicedCall{.attrs = attrs};
+}
+
 KernelPtr prepare_kernel(const Op& op, const Operands& operands, const Attrs& attrs) {
   cpu::check_target_setting();
   check_shortcut_setting();

@@ -48,6 +48,10 @@ struct SlicedCall {
   Ints whole_inputs;  // the positions of those that every slice needs in full, such as weights
 };
 
+// The slice rule of an operator that works along the last axis, on each row by itself.
+std::optional<SlicedCall> slice_by_rows(std::span<const TensorType> inputs, const Attrs& attrs,
+                                        const Shape& output, const AxisSlice& slice);
+
 // A primitive has a shape rule, and a kernel or a view. A composite has a body, and may add a
 // shape rule and a kernel that must agree with it.
 struct Op {
@@ -89,8 +93,8 @@ struct Op {
   // The input that holds a layer's weights or table, which a lower precision may round.
   std::optional<size_t> weights_input;
   EpilogueKind epilogue = EpilogueKind::none;
-  // For an operator with one output, of shape `output`. Returns nothing if the slice depends on the
-  // inputs outside it, as along the axis of a softmax.
+  // `output` is the shape of the first output; any others have its rank. Returns nothing if the
+  // slice depends on the inputs outside it, as along the axis of a softmax.
   std::optional<SlicedCall> (*slice_rule)(std::span<const TensorType> inputs, const Attrs& attrs,
                                           const Shape& output, const AxisSlice& slice) = nullptr;
   // Whether the kernel may be given one buffer, in one layout, as both that input and that output.

@@ -170,6 +170,12 @@ const Op kQuantizedMatmulOp{
     .label = [](const Attrs& attrs) { return fused_label("narrow_matmul", attrs); },
     .multiply_adds = multiply_adds,
     .epilogue = EpilogueKind::sets_dtype,
+    .slice_rule = [](std::span<const TensorType>, const Attrs& attrs, const Shape& output,
+                     const AxisSlice& slice) -> std::optional<SlicedCall> {
+      if (slice.axis == std::ssize(output) - 1) return std::nullopt;
+      return SlicedCall{.attrs = attrs,
+                        .whole_inputs = axis_range(kQuantizedWeights, kQuantizedXScale)};
+    },
 };
 
 const Op kQuantizedConvOp{
@@ -224,6 +230,7 @@ const Op kQuantizeRowsOp{
     .kernel = [](const Operands& operands,
                  const Attrs&) { return cpu::prepare_row_quantization(operands); },
     .needs_contiguous_inputs = true,
+    .slice_rule = slice_by_rows,
 };
 
 const Op kMinMaxOp{

@@ -213,13 +213,7 @@ const Op kRmsNormOp{.name = "rms_norm",
                         [](const Operands& operands, const Attrs& attrs) {
                           return cpu::prepare_rms_norm(operands, attrs.get<double>("epsilon"));
                         },
-                    .slice_rule =
-                        [](std::span<const TensorType>, const Attrs& attrs, const Shape& output,
-                           const AxisSlice& slice) {
-                          return slice.axis + 1 < std::ssize(output)
-                                     ? std::optional(SlicedCall{.attrs = attrs})
-                                     : std::nullopt;
-                        }};
+                    .slice_rule = slice_by_rows};
 const Op kBatchNormOp{
     .name = "batch_norm", .min_inputs = 5, .body = batch_norm_body, .is_inlined = true};
 const Op kNormalizeOp{.name = "normalize",

@@ -120,6 +120,13 @@ const Op kReduceOp{
     .kernel = make_kernel,
     .label = label,
     .has_gpu_kernel = true,
+    .slice_rule = [](std::span<const TensorType>, const Attrs& attrs, const Shape& output,
+                     const AxisSlice& slice) -> std::optional<SlicedCall> {
+      if (attrs.integer("keepdim") == 0) return std::nullopt;
+      const Ints axes = wrap_axes("reduce", attrs.integers("axes"), std::ssize(output));
+      if (std::ranges::count(axes, slice.axis) > 0) return std::nullopt;
+      return SlicedCall{.attrs = attrs};
+    },
 };
 static const OpRegistration kRegistration{&kReduceOp};
 
