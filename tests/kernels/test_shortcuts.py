@@ -1,4 +1,4 @@
-"""Zero skipping and the fast inner product, on each instruction set, against float64."""
+"""The kernels that do less arithmetic, on each instruction set, against float64 and integers."""
 
 import os
 
@@ -125,6 +125,54 @@ def test_a_matrix_that_picks_its_inputs_is_exact(open_model, rng):
     x, order = normal(rng, 100, 256), rng.permutation(256)
     weights = np.eye(256, dtype=np.float32)[:, order]
     np.testing.assert_array_equal(open_model(layer(x, weights)).run({"x": x})[0], x[:, order])
+
+
+def integer_conv(x, weights, zero_point, **options):
+    """Its sums, in int64."""
+    top, left, bottom, right = options.get("pads", [0] * 4)
+    edges = (0, 0), (0, 0), (top, bottom), (left, right)
+    padded = np.pad(x.astype(np.int64) - zero_point, edges)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, weights.shape[2:], (2, 3))
+    down, across = options.get("strides", (1, 1))
+    sums = np.tensordot(windows[:, :, ::down, ::across], weights * 1.0, ([1, 4, 5], [1, 2, 3]))
+    return sums.astype(np.int64).transpose(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize(("zeros", "zero_point"), [(0, 0), (0.2, 131), (0.8, 0), (0.97, 0)])
+@pytest.mark.parametrize(
+    ("image", "filters", "options"),
+    [
+        ((2, 64, 19, 37), (50, 3, 3), {"pads": [1] * 4}),
+        ((1, 192, 22, 16), (144, 3, 3), {"pads": [0, 2, 1, 0]}),
+        ((1, 100, 15, 15), (250, 3, 3), {"pads": [1] * 4, "strides": [2, 2]}),
+        ((3, 644, 9, 9), (300, 1, 1), {}),
+    ],
+)
+def test_integer_convolutions_are_exact(
+    image, filters, options, zeros, zero_point, open_model, rng
+):
+    x = rng.integers(0, 256, image, np.uint8) * (rng.random(image) >= zeros)
+    weights = rng.integers(-128, 128, (filters[0], image[1], *filters[1:]), np.int8)
+    sums = integer_conv(x, weights, zero_point, **options)
+    constants = {"w": weights, "zero": np.uint8(zero_point), "none": np.int8(0)}
+    constants |= {"one": np.float32(1), "scale": np.float32(1024), "offset": np.uint8(77)}
+    nodes = [
+        node("ConvInteger", "x w zero", "sums", **options),
+        node("QLinearConv", "x one zero w one none scale offset", **options),
+    ]
+    results = open_model(make_model(nodes, {"x": x}, ["sums", "y"], constants)).run({"x": x})
+    np.testing.assert_array_equal(results[0], sums)
+    np.testing.assert_array_equal(results[1], np.clip(np.round(sums / 1024) + 77, 0, 255))
+
+
+@pytest.mark.parametrize("channels", [64, 128])  # whose sums just fit in 26 bits, and do not
+def test_the_largest_integer_sums(channels, open_model, rng):
+    x = np.full((1, channels, 24, 24), 255, np.uint8)
+    x[..., 12:] = rng.choice([0, 255], (24, 12))
+    weights = np.repeat(rng.choice(np.int8([-128, 127]), (64, 1, 3, 3)), channels, 1)
+    weights[0], weights[1] = -128, 127
+    source = make_model([node("ConvInteger", "x w")], {"x": x}, weights={"w": weights})
+    np.testing.assert_array_equal(open_model(source).run({"x": x})[0], integer_conv(x, weights, 0))
 
 
 def test_an_unknown_shortcut_is_refused(doubler):

@@ -23,11 +23,12 @@ class WinogradKernel final : public Kernel {
  public:
   WinogradKernel(const Window& window, const Layout& input, const Layout& output, Epilogue epilogue,
                  KernelPtr direct)
-      : loops_(winograd_loops()),
+      : is_integer_(epilogue.is_quantized()),
+        loops_(is_integer_ ? *integer_winograd_loops() : winograd_loops()),
         epilogue_(std::move(epilogue)),
         direct_(std::move(direct)),
         ahead_(prefetch_distance(input)),
-        channels_(input.sizes[1]),
+        channels_(input.sizes[1] / (is_integer_ ? 2 : 1)),
         columns_(output.sizes[1]),
         height_(output.sizes[2]),
         width_(output.sizes[3]),
@@ -41,13 +42,17 @@ class WinogradKernel final : public Kernel {
                  0) {}
 
   size_t scratch_bytes() const override {
-    return std::max<size_t>(max_threads() * slot_bytes(), direct_->scratch_bytes());
+    return std::max<size_t>(max_threads() * slot_bytes() + 2 * channels_, direct_->scratch_bytes());
   }
 
   void run(const Launch& launch) const override {
+    if (is_integer_ && !*launch.inputs.back().host<bool>()) return direct_->run(launch);
     const auto slot_at = [&](int slot) { return launch.scratch + slot * slot_bytes(); };
     for (int slot = 0; slot < max_threads(); ++slot) *slot_at(slot).host<int64_t>() = -1;
     const EpilogueOperands operands = epilogue_.bind(launch);
+    // A quantized image is padded with its zero point.
+    std::byte* const zero_points = slot_at(max_threads()).host();
+    if (is_integer_) std::fill_n(zero_points, 2 * channels_, std::byte{operands.zero_point});
     std::atomic<bool> is_finite = true;
     parallel_for(blocks_ * strips_, [&](int64_t task, int slot) {
       const int64_t first = even_start(tiles_, blocks_, task / strips_);
@@ -62,6 +67,8 @@ class WinogradKernel final : public Kernel {
         for (int64_t tile = 0; tile < tiles; ++tile) {
           const std::byte* patch[kPoints];
           patches_.find_taps(launch.inputs[0].host(), first + tile, patch);
+          if (operands.zero_point != 0)
+            std::ranges::replace(patch, patches_.padding(), zero_points);
           loops_.transform_input(block, tile, patch);
         }
       }
@@ -86,7 +93,8 @@ class WinogradKernel final : public Kernel {
   }
 
   const float* filters_at(const Launch& launch, int64_t column) const {
-    return launch.inputs[1].host<float>() + column / kPanelWidth * 9 * channels_ * kPanelWidth +
+    const int64_t words = channels_ / (is_integer_ ? 2 : 1);
+    return launch.inputs[1].host<float>() + column / kPanelWidth * 9 * words * kPanelWidth +
            column % kPanelWidth;
   }
 
@@ -95,34 +103,41 @@ class WinogradKernel final : public Kernel {
              int64_t column) const {
     const int64_t columns = std::min(loops_.columns, columns_ - column);
     BlockWriter writer(epilogue_, operands, 0, column, columns);
+    // Integer sums wait here to be dequantized.
+    constexpr int64_t kBandPixels = 28;
+    alignas(kAlignment) std::byte bands[kTileSide * kBandPixels][kBlockColumns * kWordBytes];
     bool is_finite = true;
     for (int64_t tile = 0; tile < block.tiles;) {
       const auto [line, first_across] = std::div(first + tile, tiles_across_);
       const int64_t top = line % tiles_down_ * kTileSide;
       const int64_t left = first_across * kTileSide;
       const int64_t height = std::min(kTileSide, height_ - top);
-      const int64_t width = std::min((block.tiles - tile) * kTileSide, width_ - left);
+      const int64_t width = std::min(
+          {(block.tiles - tile) * kTileSide, width_ - left, is_integer_ ? kBandPixels : width_});
       const int64_t pixel = (line / tiles_down_ * height_ + top) * width_ + left;
       TileOutput output = writer.tile_output(pixel, 0, columns);
+      if (is_integer_) output.out = bands[0];
       for (int64_t x = 0; x < width; x += kTileSide, ++tile) {
-        is_finite &= loops_.transform_output(block, tile, output, width_, height,
-                                             std::min(kTileSide, width - x));
+        is_finite &= loops_.transform_output(block, tile, output, is_integer_ ? width : width_,
+                                             height, std::min(kTileSide, width - x));
         output.move_down(kTileSide);
       }
       // Whole lines of the image are consecutive rows of the output.
       const int64_t runs = width == width_ ? 1 : height;
       for (int64_t y = 0; y < runs; ++y) {
-        writer.finish(pixel + y * width_, width * height / runs);
+        writer.finish(pixel + y * width_, width * height / runs,
+                      bands[is_integer_ ? y * width : 0]);
       }
     }
     return is_finite;
   }
 
+  bool is_integer_;
   const WinogradLoops& loops_;
   Epilogue epilogue_;
   KernelPtr direct_;
   int64_t ahead_;
-  int64_t channels_;
+  int64_t channels_;  // as TileBlock counts them
   int64_t columns_;
   int64_t height_;
   int64_t width_;
@@ -134,6 +149,36 @@ class WinogradKernel final : public Kernel {
   WindowRows patches_;
 };
 
+// Whether the sums stay below kMaxWinogradSum for any input.
+DerivedInput has_small_sums(const Layout& input, const Layout& output) {
+  const int64_t words = 9 * input.sizes[1] / kWordBytes;
+  const int64_t panels = ceil_div(output.sizes[1], kPanelWidth);
+  const auto check = [=](const Launch& launch) {
+    const auto* weights = launch.inputs[0].host<int8_t>();
+    int64_t largest = 0;
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      constexpr int64_t kRowBytes = kPanelWidth * kWordBytes;
+      int32_t sums[2][kRowBytes] = {};  // of the positive weights, and of the negative ones
+      for (int64_t word = 0; word < words; ++word, weights += kRowBytes) {
+        for (int64_t i = 0; i < kRowBytes; ++i) {
+          sums[0][i] += std::max<int32_t>(weights[i], 0);
+          sums[1][i] -= std::min<int32_t>(weights[i], 0);
+        }
+      }
+      for (const auto& own : sums) {
+        for (int64_t i = 0; i < kRowBytes; i += kWordBytes)
+          largest = std::max<int64_t>(largest, own[i] + own[i + 1] + own[i + 2] + own[i + 3]);
+      }
+    }
+    *launch.outputs[0].host<bool>() = largest * UINT8_MAX < kMaxWinogradSum;
+  };
+  return {.input = 1,
+          .tag = "has_small_sums",
+          .layout = contiguous_layout(DType::boolean, {}),
+          .make = kernel_of(check),
+          .is_extra = true};
+}
+
 }  // namespace
 
 double winograd_share(const ConvProblem& problem, const Layout& input, const Layout& output) {
@@ -142,21 +187,28 @@ double winograd_share(const ConvProblem& problem, const Layout& input, const Lay
       window.dilations != Ints{1, 1} || input.sizes[1] < kPanelWidth) {
     return INFINITY;
   }
-  // Costs are in multiply-adds. Transforming one channel of a tile costs about 300, and one 3 x 3
-  // filter about 150.
+  const bool is_integer = input.dtype == DType::uint8;
+  if (is_integer && (integer_winograd_loops() == nullptr || input.sizes[1] % (2 * kChunk) != 0))
+    return INFINITY;
+  // Costs are in the direct method's multiply-adds. One of int16 takes as long as two of int8.
+  const double product = is_integer ? 2 : 1;
+  const double channel = is_integer ? 450 : 300;  // to transform one channel of a tile
+  const double filter = is_integer ? 260 : 150;
   const auto in = static_cast<double>(input.sizes[1]);
   const auto out = static_cast<double>(round_up(output.sizes[1], kPanelWidth));
   const auto tiles = static_cast<double>(output.sizes[0] * ceil_div(output.sizes[2], kTileSide) *
                                          ceil_div(output.sizes[3], kTileSide));
   const auto pixels = static_cast<double>(output.sizes[0] * output.sizes[2] * output.sizes[3]);
-  return (tiles * (kPoints * in * out + 300 * (in + out)) + 150 * in * out) /
+  return (tiles * (product * kPoints * in * out + channel * (in + out)) + filter * in * out) /
          std::max(9 * pixels * in * out, 1.0);
 }
 
 KernelPtr prepare_winograd(const Window& window, const Layout& input, const Layout& output,
                            Epilogue epilogue, KernelPtr direct) {
-  return std::make_unique<WinogradKernel>(window, input, output, std::move(epilogue),
-                                          std::move(direct));
+  auto kernel = std::make_unique<WinogradKernel>(window, input, output, std::move(epilogue),
+                                                 std::move(direct));
+  if (input.dtype == DType::uint8) kernel->derive(has_small_sums(input, output));
+  return kernel;
 }
 
 }  // namespace upslope::cpu

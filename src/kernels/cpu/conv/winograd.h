@@ -5,8 +5,8 @@
 
 namespace upslope::cpu {
 
-// The time of Winograd's method on this float32 convolution, over that of the direct one. It is
-// infinite where the method does not apply.
+// The time of Winograd's method on this float32 or uint8 convolution, over that of the direct one.
+// It is infinite where the method does not apply.
 double winograd_share(const ConvProblem& problem, const Layout& input, const Layout& output);
 
 inline bool suits_winograd(const ConvProblem& problem, const Layout& input, const Layout& output) {
@@ -15,7 +15,8 @@ inline bool suits_winograd(const ConvProblem& problem, const Layout& input, cons
 
 // The input's channel stride must be 1, and the weights packed. The transforms would spread an
 // infinity over its whole tile as NaN. So if any result is not finite, `direct`, an ordinary kernel
-// for the same operands, computes the output again.
+// for the same operands, computes the output again. It also serves integer filters so large that
+// their sums could overflow; they must be a constant, without zero points.
 KernelPtr prepare_winograd(const Window& window, const Layout& input, const Layout& output,
                            Epilogue epilogue, KernelPtr direct);
 

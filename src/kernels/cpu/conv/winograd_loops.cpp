@@ -12,16 +12,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/gemm/tiles-inl.h"
+#include "kernels/cpu/conv/winograd_multiply-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace upslope::cpu::HWY_NAMESPACE {
 namespace {
-
-using Floats = Vector<float>;
-constexpr int64_t kWidth = kLanes<float>;
-constexpr int64_t kColumns = 2 * kWidth;
-constexpr int kMaxRows = 3 * kTileVectors;
 
 // The interpolation points are 0, infinity, a, -a, b and -b, in that order. With ab = 1, the
 // rounding error is a third of that with the usual a = 1 and b = 2.
@@ -126,12 +121,6 @@ void transform_input(const TileBlock& block, int64_t tile, const std::byte* cons
   (block.ahead != 0 ? transform_patch<true> : transform_patch<false>)(block, tile, patch);
 }
 
-// How many of the 6 lines of a filter's points are transformed at once: as many as fit in 24 KiB of
-// the L1 cache. The lines for a and -a, or b and -b, share most of their arithmetic.
-constexpr int kHeldLines = kColumns <= 16 ? 2 : 1;
-constexpr int kHeldPoints = kHeldLines * kPatchSide;
-using FilterPoints = float[kChunk][kHeldPoints][kColumns];
-
 // Transforms the filters of `kc` input channels, for the lines of points from `Line` on. It is done
 // on every run: stored, the points would be four times as many bytes to fetch, and processes could
 // not share them as they share the file's weights.
@@ -163,74 +152,12 @@ void transform_filters(const float* filters, int64_t channels, int64_t kc, int64
   }
 }
 
-// The microkernel of step 2. A row is a tile.
-template <int Rows, int Vectors>
-void multiply_rows(const float* inputs, const float* filters, int64_t kc, bool adds, float* out) {
-  Floats sums[Rows * Vectors];
-  const auto place = [&](int i) { return out + i / Vectors * kColumns + i % Vectors * kWidth; };
-  UPSLOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) sums[i] =
-      adds ? load(place(i)) : splat(0.0F);
-#pragma GCC unroll 2
-  for (int64_t k = 0; k < kc; ++k) {
-    Floats weights[Vectors];
-    UPSLOPE_UNROLL for (int i = 0; i < Vectors; ++i) weights[i] =
-        load(filters + k * kHeldPoints * kColumns + i * kWidth);
-    UPSLOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
-      sums[i] = hn::MulAdd(splat(inputs[i / Vectors * kChunk + k]), weights[i % Vectors], sums[i]);
-    }
-  }
-  UPSLOPE_UNROLL for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], place(i));
-}
-
-template <int... Index>
-constexpr auto row_multipliers(std::integer_sequence<int, Index...>) {
-  return std::array{&multiply_rows<Index / 2 + 1, Index % 2 + 1>...};
-}
-
-template <int... Index>
-constexpr auto filter_transforms(std::integer_sequence<int, Index...>) {
-  return std::array{&transform_filters<Index * kHeldLines>...};
-}
-
-void multiply(const TileBlock& block, const float* filters, const float* upcoming,
-              int64_t columns) {
-  static constexpr auto kMultipliers =
-      row_multipliers(std::make_integer_sequence<int, 2 * kMaxRows>());
-  static constexpr auto kTransforms =
-      filter_transforms(std::make_integer_sequence<int, kPatchSide / kHeldLines>());
-  const auto [tiles, channels, all_inputs, all_sums, ahead] = block;
-  const int64_t groups = ceil_div(tiles, kMaxRows);
-  const auto [group_rows, taller_groups] = std::div(tiles, groups);
-  const int64_t tap = channels * kPanelWidth;
-  alignas(64) FilterPoints points;
-  const float* inputs = all_inputs;
-  for (int64_t start = 0; start < channels; start += kChunk) {
-    const int64_t kc = std::min(kChunk, channels - start);
-    const float* next =
-        start + kChunk < channels ? filters + (start + kChunk) * kPanelWidth : upcoming;
-    for (int64_t point = 0; point < kPoints; ++point, inputs += point_stride(tiles, kChunk)) {
-      if (point % kHeldPoints == 0) {
-        kTransforms[point / kHeldPoints](filters + start * kPanelWidth, channels, kc, columns,
-                                         points);
-      }
-      // Each of the 36 points prefetches a quarter of one of the next chunk's 9 taps.
-      for (int64_t panel = 0; panel * kPanelWidth < kColumns; ++panel) {
-        const float* part =
-            next + (panel * 9 + point / 4) * tap + point % 4 * (kChunk / 4) * kPanelWidth;
-        UPSLOPE_UNROLL for (int k = 0; k < kChunk / 4; ++k)
-            __builtin_prefetch(part + k * kPanelWidth, 0, 2);
-      }
-      float* sums = all_sums + point * point_stride(tiles, kColumns);
-      for (int64_t group = 0, row = 0; group < groups; ++group) {
-        const int64_t rows = group_rows + (group < taller_groups ? 1 : 0);
-        kMultipliers[2 * rows - (columns > kWidth ? 1 : 2)](inputs + row * kChunk,
-                                                            points[0][point % kHeldPoints], kc,
-                                                            start > 0, sums + row * kColumns);
-        row += rows;
-      }
-    }
-  }
-}
+struct Arithmetic {
+  static constexpr int64_t kEntriesPerWord = 1;
+  template <int Line>
+  static constexpr auto kTransform = &transform_filters<Line>;
+  static HWY_INLINE Floats add(Floats sum, Floats x, Floats w) { return hn::MulAdd(x, w, sum); }
+};
 
 bool transform_output(const TileBlock& block, int64_t tile, const TileOutput& output,
                       int64_t line_pixels, int64_t height, int64_t width) {
@@ -310,7 +237,7 @@ bool transform_sums(const float* points, int64_t stride, int64_t columns, float*
 const WinogradLoops* find_winograd_loops() {
   static constexpr WinogradLoops kLoops{.columns = kColumns,
                                         .transform_input = &transform_input,
-                                        .multiply = &multiply,
+                                        .multiply = &multiply<Arithmetic>,
                                         .transform_output = &transform_output,
                                         .transform_gradient = &transform_gradient,
                                         .transform_sums = &transform_sums};

@@ -63,4 +63,12 @@ struct WinogradLoops {
 
 const WinogradLoops& winograd_loops();
 
+// The same steps for uint8 pixels and int8 filters, with exact sums; null where int16 products are
+// slow. An entry is then a word of two int16 channels, and TileBlock::channels counts those. There
+// are no loops for the gradient, and `transform_output` only stores int32 sums.
+//
+// The channels must be a multiple of 2 * kChunk, and no sum may reach kMaxWinogradSum in magnitude.
+const WinogradLoops* integer_winograd_loops();
+inline constexpr int64_t kMaxWinogradSum = 1 << 25;
+
 }  // namespace upslope::cpu

@@ -191,12 +191,12 @@ void BlockWriter::fill_column_factors(int32_t input_shift) {
 }
 
 // Writes to the output, unless an evaluator follows: then it leaves float32 in the band's buffer.
-void BlockWriter::dequantize(int64_t row, int64_t rows) {
+void BlockWriter::dequantize(int64_t row, int64_t rows, std::byte* band) {
   const AffineForm& form = epilogue_.form_;
   const Tile out = matrix_at(0, row);
   const bool in_place = epilogue_.evaluator_.has_value();
   epilogue_.dequantize_({
-      .accumulators = band_,
+      .accumulators = band,
       .rows = rows,
       .columns = columns_,
       .factors = &factors_,
@@ -209,14 +209,14 @@ void BlockWriter::dequantize(int64_t row, int64_t rows) {
       .low = static_cast<float>(form.low),
       .high = static_cast<float>(form.high),
       .offset = static_cast<int32_t>(form.offset),
-      .out = in_place ? band_ : out.data,
+      .out = in_place ? band : out.data,
       .out_stride = in_place ? corner_.out_stride : out.row_stride * bytes_of(epilogue_.dtypes_[0]),
   });
 }
 
-void BlockWriter::evaluate(int64_t row, int64_t rows) {
+void BlockWriter::evaluate(int64_t row, int64_t rows, std::byte* band) {
   const Tile out = matrix_at(0, row);
-  Tiles inputs{epilogue_.is_quantized() ? Tile{band_, kBlockColumns, 1} : out};
+  Tiles inputs{epilogue_.is_quantized() ? Tile{band, kBlockColumns, 1} : out};
   for (size_t i = 1; i < operands_.matrices.size(); ++i) inputs.push_back(matrix_at(i, row));
   epilogue_.evaluator_->run_in_pieces(inputs, out, rows, columns_);
 }

@@ -117,16 +117,18 @@ class BlockWriter {
     return to;
   }
 
-  void finish(int64_t row, int64_t rows) {
-    if (epilogue_.is_quantized()) dequantize(row, rows);
-    if (epilogue_.evaluator_) evaluate(row, rows);
+  void finish(int64_t row, int64_t rows) { finish(row, rows, band_); }
+  // For a quantized GEMM that has its own buffer of accumulators, with any number of rows.
+  void finish(int64_t row, int64_t rows, std::byte* band) {
+    if (epilogue_.is_quantized()) dequantize(row, rows, band);
+    if (epilogue_.evaluator_) evaluate(row, rows, band);
   }
 
  private:
   Tile matrix_at(size_t index, int64_t row) const;
   void fill_column_factors(int32_t input_shift);
-  void dequantize(int64_t row, int64_t rows);
-  void evaluate(int64_t row, int64_t rows);
+  void dequantize(int64_t row, int64_t rows, std::byte* band);
+  void evaluate(int64_t row, int64_t rows, std::byte* band);
 
   const Epilogue& epilogue_;
   const EpilogueOperands& operands_;

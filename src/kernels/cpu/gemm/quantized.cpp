@@ -4,9 +4,11 @@
 #include <tuple>
 
 #include "kernels/cpu/conv/images.h"
+#include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/gemm/quantized_loops.h"
 #include "kernels/cpu/gemm/quantized_sums.h"
 #include "kernels/cpu/gemm/quantized_zero_points.h"
+#include "kernels/cpu/gemm/sparse.h"
 #include "kernels/cpu/gemm/tiled_kernel.h"
 #include "kernels/cpu/reduce/rows.h"
 
@@ -99,19 +101,26 @@ KernelPtr prepare_quantized_gemm(const ConvProblem& problem, const IntegerOption
     output_sizes = input.sizes;
     window = {.size = {1}, .strides = {1}, .dilations = {1}, .pads_before = {0}};
   }
-  auto rows =
-      std::make_unique<WindowRows>(input, output_sizes, window, groups, /*padding_value=*/0);
+  const auto rows =
+      std::make_shared<WindowRows>(input, output_sizes, window, groups, /*padding_value=*/0);
   // TiledKernel replaces that padding value by a pixel of the zero point, of this size.
   if (rows->has_padding())
     tiled.padding_bytes = depthwise ? round_up(tiled.n, kPanelWidth) : tiled.k * kWordBytes;
   Epilogue epilogue(problem.epilogue, tiled, operands, order, staging);
   if (options.keeps_sums) epilogue.keep_sums();
-  if (depthwise || options.zero_points.empty())
-    return staging.around(prepare_tiled(tiled, std::move(rows), std::move(epilogue)));
-  epilogue.subtract_zero_points(options.zero_points, tiled);
-  const WindowRows source = *rows;
-  return staging.around(
-      with_row_sums(tiled, source, prepare_tiled(tiled, std::move(rows), std::move(epilogue))));
+  if (!depthwise && !options.zero_points.empty()) {
+    epilogue.subtract_zero_points(options.zero_points, tiled);
+    return staging.around(with_row_sums(tiled, *rows, prepare_tiled(tiled, rows, epilogue)));
+  }
+  KernelPtr kernel = prepare_tiled(tiled, rows, epilogue);
+  if (depthwise || dtype != DType::uint8 || is_merged || in_channels / groups % per_word != 0)
+    return staging.around(std::move(kernel));
+  const bool has_constant_weights =
+      operands.is_constant(kQuantizedWeights) && !staging.converts_input(kQuantizedWeights);
+  const double share =
+      has_constant_weights ? std::min(winograd_share(problem, input, output), 1.0) : 1;
+  if (share < 1) kernel = prepare_winograd(window, input, output, epilogue, std::move(kernel));
+  return staging.around(skipping_zeros(tiled, rows, epilogue, std::move(kernel), share));
 }
 
 KernelPtr prepare_min_max(const Operands& operands) {

@@ -120,10 +120,58 @@ HWY_INLINE void dequantize_vector(const Dequantization& band, int64_t column) {
   }
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+// Four vectors of columns to bytes, where the clamp is just the range of uint8. Packing them then
+// does the clamping, in half the time. False if a result might not fit in int32.
+template <typename Residual>
+HWY_INLINE bool saturate_vectors(const Dequantization& band, int64_t column) {
+  const Vector<float> residual_gain = splat(band.residual_gain);
+  Int32s corrections[4];
+  Vector<float> scales[4];
+  Vector<float> biases[4];
+  Vector<float> bound = hn::Mul(hn::Abs(residual_gain), splat(255.0F));
+  UPSLOPE_UNROLL for (int i = 0; i < 4; ++i) {
+    corrections[i] = load(band.factors->corrections + column + i * kColumns);
+    scales[i] = load(band.factors->scales + column + i * kColumns);
+    biases[i] = load(band.factors->biases + column + i * kColumns);
+    bound = hn::Add(bound, hn::MulAdd(hn::Abs(scales[i]), splat(0x1p31F), hn::Abs(biases[i])));
+  }
+  if (!hn::AllTrue(Tag<float>(), hn::Lt(bound, splat(0x1p30F)))) return false;
+  for (int64_t row = 0; row < band.rows; ++row) {
+    Vector<float> values[4];
+    UPSLOPE_UNROLL for (int i = 0; i < 4; ++i) {
+      const int64_t own = column + i * kColumns;
+      const Int32s sums = load(at<int32_t>(band.accumulators, 0) + row * kBlockColumns + own);
+      values[i] = hn::MulAdd(hn::ConvertTo(Tag<float>(), hn::Add(sums, corrections[i])), scales[i],
+                             biases[i]);
+      if constexpr (!std::is_same_v<Residual, NoResidual>) {
+        const Residual* from = at<Residual>(band.residual, row * band.residual_stride) + own;
+        values[i] = hn::MulAdd(load_as_float(from), residual_gain, values[i]);
+      }
+    }
+    std::byte* const to = band.out + row * band.out_stride + column;
+    prefetch_to_write(to + band.rows * band.out_stride);
+    store_saturated(values, band.offset, reinterpret_cast<uint8_t*>(to));
+  }
+  return true;
+}
+#endif
+
 template <typename Sum, typename Residual, typename Out>
 void dequantize(const Dequantization& given) {
   const Dequantization band = given;  // a copy, so that the compiler knows that no store changes it
   int64_t column = 0;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  if constexpr (std::is_same_v<Out, uint8_t> && !std::is_same_v<Residual, float>) {
+    const auto offset = static_cast<float>(band.offset);
+    const bool saturates = band.row_sums == nullptr && band.row_scales == nullptr &&
+                           band.low + offset == 0 && band.high + offset == 255;
+    while (saturates && column + 4 * kColumns <= band.columns &&
+           saturate_vectors<Residual>(band, column)) {
+      column += 4 * kColumns;
+    }
+  }
+#endif
   for (; column + kColumns <= band.columns; column += kColumns)
     dequantize_vector<Sum, Residual, Out, false>(band, column);
   if (column < band.columns) dequantize_vector<Sum, Residual, Out, true>(band, column);

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMaxBlockRows = 200;
 // Below these, the sample or the fixed costs of a chunk would take a good part of the time.
 constexpr int64_t kMinMultiplyAdds = 4 << 20;
-constexpr int64_t kMinK = 32;
+constexpr int64_t kMinK = 16;
 constexpr int64_t kMinRows = 8;
 
 // The sample is this many runs of a row, each of at most that many values.
@@ -21,34 +21,50 @@ constexpr int64_t kSampledRows = 24;
 constexpr int64_t kSampledValues = 128;
 constexpr int64_t kMaxTaps = 64;
 
-// As many k as fill two thirds of the L1 cache with weights, up to the bits of a mask.
+const SparseLoops* loops_for(const TiledProblem& problem) {
+  return problem.is_quantized ? sparse_byte_loops() : sparse_float_loops();
+}
+
+// As many k as fill two thirds of the L1 cache with weights.
 int64_t chunk_for(const SparseLoops& loops) {
   static const int64_t cache = std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
-  const int64_t fitting = cache * 2 / 3 / (kSparseVectors * loops.lanes * int64_t{sizeof(float)});
-  return fitting >= 64 ? 64 : 32;
+  const int64_t fitting = cache * 2 / 3 / (kSparseVectors * loops.lanes * kWordBytes);
+  return fitting >= kMaxSparseChunk ? kMaxSparseChunk : kMaxSparseChunk / 2;
 }
+
+// Times for one row and one k, in vector multiply-adds, as fitted on a Zen 5.
+struct Costs {
+  double product;  // for each vector, if no input is zero
+  double chunk;    // for each vector, to load and store its sums
+  double weights;  // for each vector and block of rows, to bring them into the L1 cache
+  double listing;
+  int64_t min_vectors;  // a narrower strip takes as long as this
+};
 
 class Sparse final : public StripMethod {
  public:
   explicit Sparse(const TiledProblem& problem)
-      : loops_(*sparse_loops()),
+      : loops_(*loops_for(problem)),
         problem_(problem),
         chunk_(chunk_for(loops_)),
         nr_(kSparseVectors * loops_.lanes),
-        kc_(k_block_size(problem, microkernels(TileOp::gemm, DType::float32))) {}
+        kc_(problem.is_quantized
+                ? chunk_
+                : k_block_size(problem, microkernels(TileOp::gemm, DType::float32))) {}
 
-  // The share of non-zeros at which the time is `share` of the driver's. The costs are for one row
-  // and one k, in vector multiply-adds.
+  // The share of non-zeros at which the time is `share` of the driver's.
   double density_for(double share) const {
+    const Costs costs = problem_.is_quantized
+                            ? Costs{1.75, 3, 5, 0.9, 8}
+                            : Costs{1.1, 7.5, 1.75, 8.0 / static_cast<double>(loops_.lanes), 6};
     const int64_t vectors = ceil_div(problem_.n, loops_.lanes);
-    // A narrow strip waits for the latency of its multiply-adds.
     const int64_t last = vectors % kSparseVectors;
-    const auto taken = static_cast<double>(vectors + (last > 0 && last < 6 ? 6 - last : 0));
+    const auto taken = static_cast<double>(
+        vectors + (last > 0 ? std::max<int64_t>(costs.min_vectors - last, 0) : 0));
     const auto rows = static_cast<double>(std::min(problem_.m, kMaxBlockRows));
     const double chunks = static_cast<double>(ceil_div(problem_.k, chunk_)) / problem_.k;
-    const double listing = 8.0 / static_cast<double>(loops_.lanes);
-    const double budget = 1.05 * share * static_cast<double>(vectors) - listing;
-    return (budget / taken - 7.5 * chunks - 1.75 / rows) / 1.1;
+    const double budget = 1.05 * share * static_cast<double>(vectors) - costs.listing;
+    return (budget / taken - costs.chunk * chunks - costs.weights / rows) / costs.product;
   }
 
   Sizes sizes() const override {
@@ -58,10 +74,11 @@ class Sparse final : public StripMethod {
   int64_t copy_bytes(int64_t m) const override {
     const int64_t k = std::min(problem_.k, kc_);
     const int64_t taps = std::min(problem_.taps, kc_ / k);
-    const int64_t tap_bytes = ceil_div(k, chunk_) * sizeof(uint64_t) + k * sizeof(float);
-    return m * taps * tap_bytes + kAlignment;  // values are stored in whole vectors
+    const int64_t row = problem_.is_quantized ? (1 + 3 * taps * k) * kWordBytes
+                                              : taps * (2 * ceil_div(k, chunk_) + k) * kWordBytes;
+    return m * row + 3 * kAlignment;  // the lists are stored in whole vectors
   }
-  int64_t buffer_bytes(int64_t m) const override { return m * nr_ * int64_t{sizeof(float)}; }
+  int64_t buffer_bytes(int64_t m) const override { return m * nr_ * kWordBytes; }
 
   void copy_rows(const RowBlock& rows, const std::byte* const* table) const override {
     loops_.list_rows(rows, table, chunk_);
@@ -83,7 +100,7 @@ class SamplingKernel final : public Kernel {
  public:
   SamplingKernel(const TiledProblem& problem, std::shared_ptr<const RowSource> rows,
                  double max_density, KernelPtr sparse, KernelPtr dense)
-      : loops_(*sparse_loops()),
+      : loops_(*loops_for(problem)),
         problem_(problem),
         rows_(std::move(rows)),
         max_density_(max_density),
@@ -97,13 +114,16 @@ class SamplingKernel final : public Kernel {
   }
 
   void run(const Launch& launch) const override {
-    (is_sparse(launch.inputs[0].host()) ? sparse_ : dense_)->run(launch);
+    const bool has_zeros =
+        !problem_.is_quantized || *launch.inputs[kQuantizedXZero].host<uint8_t>() == 0;
+    (has_zeros && is_sparse(launch.inputs[0].host()) ? sparse_ : dense_)->run(launch);
   }
 
  private:
   bool is_sparse(const std::byte* input) const {
     const int64_t length = std::min(problem_.k, kSampledValues);
-    const auto limit = static_cast<int64_t>(max_density_ * kSampledRows * length);
+    const int64_t values = length * (problem_.is_quantized ? kWordBytes : 1);
+    const auto limit = static_cast<int64_t>(max_density_ * kSampledRows * values);
     int64_t found = 0;
     for (int64_t i = 0; i < kSampledRows; ++i) {
       // The golden ratio's multiples spread evenly, and do not fall in step with an image's lines.
@@ -113,10 +133,9 @@ class SamplingKernel final : public Kernel {
       const std::byte* taps[kMaxTaps];
       rows_->find_rows(input, nullptr, group, row, 1, taps);
       const int64_t start = (problem_.k - length) * i / (kSampledRows - 1);
-      found += loops_.count_nonzeros(
-          reinterpret_cast<const float*>(taps[i % problem_.taps]) + start, length);
+      found += loops_.count_nonzeros(taps[i % problem_.taps] + start * kWordBytes, length);
       // Most dense inputs have no zeros at all.
-      if (found > limit || (i == 3 && found == 4 * length)) return false;
+      if (found > limit || (i == 3 && found == 4 * values)) return false;
     }
     return true;
   }
@@ -133,7 +152,7 @@ class SamplingKernel final : public Kernel {
 
 KernelPtr skipping_zeros(const TiledProblem& problem, std::shared_ptr<const RowSource> rows,
                          const Epilogue& epilogue, KernelPtr dense, double share) {
-  if (!is_enabled(Shortcut::skip_zeros) || sparse_loops() == nullptr || problem.k < kMinK ||
+  if (!is_enabled(Shortcut::skip_zeros) || loops_for(problem) == nullptr || problem.k < kMinK ||
       problem.m < kMinRows || problem.taps > kMaxTaps ||
       problem.groups * problem.m * problem.n * problem.taps * problem.k < kMinMultiplyAdds) {
     return dense;

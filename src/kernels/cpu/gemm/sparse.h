@@ -1,4 +1,4 @@
-// A float32 GEMM that skips the zeros of its input, such as a ReLU leaves.
+// A GEMM of float32, or of uint8 by int8, that skips the zeros of its input, such as a ReLU leaves.
 //
 // It lists each row's non-zeros, and multiplies one row at a time by a strip of eight vectors. So
 // every multiply-add loads its own weights, and K is cut into chunks whose weights fit the L1

@@ -35,7 +35,7 @@ class StripKernel final : public Kernel {
   void run(const Launch& launch) const override {
     const auto slot_at = [&](int slot) { return launch.scratch + slot * slot_bytes(); };
     const int threads = thread_count();
-    const ThreadLimit limit(threads);
+    const ThreadLimit limit(threads);  // another thread may raise the default meanwhile
     for (int slot = 0; slot < threads; ++slot) *slot_at(slot).host<int64_t>() = -1;
     const EpilogueOperands operands = epilogue_.bind(launch);
     const int64_t row_blocks = row_blocks_for(threads);
@@ -84,9 +84,14 @@ class StripKernel final : public Kernel {
                             std::min(sizes_.nr, problem_.n - column));
     };
     const int64_t end = std::min(first_column + sizes_.block_columns, problem_.n);
-    BlockWriter writer(
-        epilogue_, operands, row + (problem_.groups_are_stacked ? group * problem_.m : 0),
-        first_column + (problem_.groups_are_stacked ? 0 : group * problem_.n), end - first_column);
+    const auto writer_from = [&](int64_t column) {
+      const int64_t columns = problem_.is_quantized ? kBlockColumns : sizes_.block_columns;
+      return BlockWriter(epilogue_, operands,
+                         row + (problem_.groups_are_stacked ? group * problem_.m : 0),
+                         column + (problem_.groups_are_stacked ? 0 : group * problem_.n),
+                         std::min(columns, end - column));
+    };
+    BlockWriter writer = writer_from(first_column);
     for (int64_t k_index = 0; k_index < k_blocks_.count(); ++k_index) {
       const bool is_last = k_index + 1 == k_blocks_.count();
       const RowBlock rows{.group = group,
@@ -109,7 +114,16 @@ class StripKernel final : public Kernel {
                                                               k_index == 0, is_last)});
       }
     }
-    writer.finish(0, m);
+    if (!problem_.is_quantized) return writer.finish(0, m);
+    const auto finish_bands = [&](BlockWriter&& own, int64_t column) {
+      for (int64_t top = 0; top < m; top += BlockWriter::kBandRows) {
+        own.finish(top, std::min(BlockWriter::kBandRows, m - top),
+                   buffer + ((column - first_column) * m + top * kBlockColumns) * kWordBytes);
+      }
+    };
+    finish_bands(std::move(writer), first_column);
+    for (int64_t column = first_column + kBlockColumns; column < end; column += kBlockColumns)
+      finish_bands(writer_from(column), column);
   }
 
   TiledProblem problem_;

@@ -1,4 +1,4 @@
-// A float32 GEMM whose method first copies the rows of A into a form of its own, and then
+// A GEMM whose method first copies the rows of A into a form of its own, and then
 // multiplies all of them by one strip of packed weights at a time. driver.h explains the terms.
 #pragma once
 
@@ -42,6 +42,7 @@ class StripMethod {
   // `table` has [tap][m] pointers, from the K block's first tap on.
   virtual void copy_rows(const RowBlock& rows, const std::byte* const* table) const = 0;
   // A row's result must not depend on the other rows, since the threads decide how they are cut.
+  // A quantized block is one strip. Its sums go to the buffer, as [any, m, kBlockColumns].
   virtual void multiply(const RowBlock& rows, const Strip& strip) const = 0;
 };
 

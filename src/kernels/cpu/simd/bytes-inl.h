@@ -36,29 +36,46 @@ HWY_INLINE void store_rounded(Vector<float> value, Vector<int32_t> offset, uint8
 #endif
 }
 
-// The same for four vectors, which can share the packing. The values must fit in int16.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+// Rounds two vectors, and saturates them to int16. They are mixed within each 16 bytes.
+HWY_INLINE Vector<int16_t> pack_rounded(Vector<float> a, Vector<float> b) {
+#if HWY_TARGET <= HWY_AVX3
+  return {_mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xFFFF, a.raw),
+                             _mm512_maskz_cvtps_epi32(0xFFFF, b.raw))};
+#else
+  return {_mm256_packs_epi32(_mm256_cvtps_epi32(a.raw), _mm256_cvtps_epi32(b.raw))};
+#endif
+}
+
+// Saturates two such results to uint8, and puts them back in order.
+HWY_INLINE Vector<uint8_t> pack_bytes(Vector<int16_t> a, Vector<int16_t> b) {
+#if HWY_TARGET <= HWY_AVX3
+  return {_mm512_maskz_permutexvar_epi32(
+      0xFFFF, _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15),
+      _mm512_packus_epi16(a.raw, b.raw))};
+#else
+  return {_mm256_permutevar8x32_epi32(_mm256_packus_epi16(a.raw, b.raw),
+                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+#endif
+}
+
+// Stores round(value) + offset, clamped to the range of uint8. The values must fit in int32.
+HWY_INLINE void store_saturated(const Vector<float> (&values)[4], int32_t offset, uint8_t* to) {
+  const auto shifted = [&](int i) HWY_ATTR {
+    return hn::SaturatedAdd(pack_rounded(values[i], values[i + 1]),
+                            splat(static_cast<int16_t>(offset)));
+  };
+  store(pack_bytes(shifted(0), shifted(2)), to);
+}
+#endif
+
+// store_rounded for four vectors, which can share the packing. The values must fit in int16.
 HWY_INLINE void store_rounded(const Vector<float> (&values)[4], int32_t offset, uint8_t* to) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  // Packing works within each 16 bytes, so the words are then put back in order.
-#if HWY_TARGET <= HWY_AVX3
   const auto low_bytes = [&](int i) HWY_ATTR {
-    return _mm512_and_si512(_mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xFFFF, values[i].raw),
-                                               _mm512_maskz_cvtps_epi32(0xFFFF, values[i + 1].raw)),
-                            _mm512_set1_epi16(255));
+    return hn::And(pack_rounded(values[i], values[i + 1]), splat<int16_t>(255));
   };
-  const Vector<uint8_t> bytes{_mm512_maskz_permutexvar_epi32(
-      0xFFFF, _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15),
-      _mm512_packus_epi16(low_bytes(0), low_bytes(2)))};
-#else
-  const auto low_bytes = [&](int i) HWY_ATTR {
-    return _mm256_and_si256(_mm256_packs_epi32(_mm256_cvtps_epi32(values[i].raw),
-                                               _mm256_cvtps_epi32(values[i + 1].raw)),
-                            _mm256_set1_epi16(255));
-  };
-  const Vector<uint8_t> bytes{_mm256_permutevar8x32_epi32(
-      _mm256_packus_epi16(low_bytes(0), low_bytes(2)), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
-#endif
-  store(hn::Add(bytes, splat(static_cast<uint8_t>(offset))), to);
+  store(hn::Add(pack_bytes(low_bytes(0), low_bytes(2)), splat(static_cast<uint8_t>(offset))), to);
 #else
   for (int i = 0; i < 4; ++i) store_rounded(values[i], splat(offset), to + i * kLanes<float>);
 #endif

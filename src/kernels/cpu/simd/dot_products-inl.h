@@ -112,6 +112,7 @@ inline constexpr int kMaxInt16Words = 1;
 #endif
 
 // One product in each lane, for depthwise filters: of a uint8 by an int16, each widened to int32.
+// On x86 it is the dot product of any two pairs of int16.
 struct Int16Product {
   using Accumulator = int32_t;
   static constexpr int32_t kInputShift = 0;

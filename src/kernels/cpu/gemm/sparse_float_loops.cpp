@@ -1,11 +1,11 @@
-#include "kernels/cpu/gemm/sparse_loops.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 
+#include "kernels/cpu/gemm/sparse_loops.h"
+
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/gemm/sparse_loops.cpp"
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm/sparse_float_loops.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -23,10 +23,10 @@ constexpr int64_t kRowBytes = kPanelWidth * sizeof(float);  // of a panel
 
 HWY_INLINE auto is_nonzero(Floats x) { return hn::Not(hn::Eq(x, splat(0.0F))); }  // as NaN is
 
-int64_t count_nonzeros(const float* values, int64_t count) {
+int64_t count_nonzeros(const std::byte* values, int64_t count) {
   int64_t found = 0;
   for_each_vector<float>(count, [&](int64_t k, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
-    found += hn::CountTrue(Tag<float>(), is_nonzero(load_first(values + k, lanes)));
+    found += hn::CountTrue(Tag<float>(), is_nonzero(load_first(at<float>(values, 0) + k, lanes)));
   });
   return found;
 }
@@ -122,35 +122,6 @@ class SparseRow {
   const std::byte* panels_[kPanels];
 };
 
-// Spreads the prefetching of one chunk of weights over the rows of the chunk before it.
-class ChunkPrefetcher {
- public:
-  HWY_INLINE ChunkPrefetcher(const WeightStrip& chunk, int64_t count, int64_t rows)
-      : data_(chunk.data),
-        panel_stride_(chunk.panel_stride),
-        bytes_(count * kRowBytes),
-        panels_(chunk.panels),
-        for_each_row_(ceil_div(count, std::max<int64_t>(rows / chunk.panels, 1)) * kRowBytes) {}
-
-  HWY_INLINE void advance() {
-    if (panels_ == 0) return;
-    const int64_t end = std::min(done_ + for_each_row_, bytes_);
-    for (; done_ < end; done_ += kRowBytes) __builtin_prefetch(data_ + done_, 0, 2);
-    if (done_ < bytes_) return;
-    done_ = 0;
-    data_ += panel_stride_;
-    --panels_;
-  }
-
- private:
-  const std::byte* data_;
-  int64_t panel_stride_;
-  int64_t bytes_;
-  int64_t panels_;
-  int64_t for_each_row_;
-  int64_t done_ = 0;
-};
-
 template <int Vectors>
 void multiply_strip(const RowBlock& rows, const Strip& strip, int64_t chunk) {
   constexpr int kSumBytes = Vectors * kWidth * sizeof(float);
@@ -208,7 +179,7 @@ void multiply(const RowBlock& rows, const Strip& strip, int64_t chunk) {
 
 }  // namespace
 
-const SparseLoops* find_sparse_loops() {
+const SparseLoops* find_sparse_float_loops() {
   static constexpr SparseLoops kLoops{.lanes = kWidth,
                                       .count_nonzeros = &count_nonzeros,
                                       .list_rows = &list_rows,
@@ -218,7 +189,7 @@ const SparseLoops* find_sparse_loops() {
 
 #else
 
-const SparseLoops* find_sparse_loops() { return nullptr; }
+const SparseLoops* find_sparse_float_loops() { return nullptr; }
 
 #endif
 
@@ -227,9 +198,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace upslope::cpu {
-HWY_EXPORT(find_sparse_loops);
+HWY_EXPORT(find_sparse_float_loops);
 
-const SparseLoops* sparse_loops() { return HWY_DYNAMIC_DISPATCH(find_sparse_loops)(); }
+const SparseLoops* sparse_float_loops() { return HWY_DYNAMIC_DISPATCH(find_sparse_float_loops)(); }
 
 }  // namespace upslope::cpu
 #endif
