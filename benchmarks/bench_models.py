@@ -137,6 +137,8 @@ def serving(thread_counts: list[int]) -> None:
         for title, figure in (("Time for each request", "run"), ("p99 latency", "p99"))
     ]
     print_table(["Serving MiniLM", "Callers", *TIMES], rows)
+    tokens = np.concatenate([feed["attention_mask"].ravel() for feed in SERVING.feeds])
+    print(f"\n{1 - tokens.mean():.0%} of the tokens are padding.")
 
 
 def avx2(thread_counts: list[int]) -> None:

@@ -13,13 +13,13 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 from onnxruntime.transformers import optimizer
-from PIL import Image
 from skimage import data
 
 import upslope
 from harness import alternate, print_table
 from model_cases import fix_sizes, save_feeds
 from pretrained import Feed, onnx_file
+from real_inputs import crops
 
 ROOT = Path(__file__).parents[1]
 Entrants = dict[str, tuple[str, Path]]
@@ -28,25 +28,6 @@ SENTENCES = (
     "Rain fell all night, and by morning the river had covered the lower fields and the road. "
     "Add the flour slowly, stir until the dough is smooth, and leave it somewhere warm to rise. "
 )
-
-
-def crops(photos: list[Any], each: int) -> list[Feed]:
-    """Seeded squares of each photo, as ImageNet models take them."""
-    rng, feeds = np.random.default_rng(0), []
-    for photo in photos:
-        for _ in range(each):
-            side = int(min(photo.shape[:2]) * rng.uniform(0.6, 1))
-            top, left = (rng.integers(size - side + 1) for size in photo.shape[:2])
-            square = Image.fromarray(photo[top : top + side, left : left + side]).convert("RGB")
-            pixels = (np.asarray(square.resize((224, 224))) / 255 - (0.485, 0.456, 0.406)) / (
-                0.229,
-                0.224,
-                0.225,
-            )
-            feeds.append(
-                {"input": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)}
-            )
-    return feeds
 
 
 class Samples:
@@ -106,6 +87,7 @@ def resnet(folder: Path) -> tuple[Entrants, list[Feed]]:
     entrants |= {f"Upslope {p}": compiled(source, folder, p) for p in ("fp16", "bf16")}
     entrants["Upslope int8"] = compiled(source, folder, "int8", samples)
     entrants |= quantized_by_onnxruntime(source, folder, samples)
+    entrants["OpenVINO on that QDQ file"] = "openvino", folder / "QDQ.onnx"
     entrants["Upslope on that QDQ file"] = "upslope", folder / "QDQ.onnx"
     entrants["OpenVINO, its default precision"] = "openvino-default", source
     return entrants, tests

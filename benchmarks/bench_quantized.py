@@ -14,9 +14,9 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 from bench_precision import Samples
 from harness import alternate, print_table
-from model_cases import TUNED, Case, fix_sizes, save_feeds
-from onnx_networks import NETWORKS, Network
-from pretrained import Feed, normal
+from model_cases import TUNED, Case, drawn, fix_sizes, save_feeds
+from onnx_networks import NETWORKS
+from pretrained import Feed
 
 Quantizer = Callable[[Path, Path, Feed], None]
 
@@ -47,13 +47,10 @@ QUANTIZERS: dict[str, Quantizer] = {
 }
 _STATIC = ("QDQ, int8", "QDQ, uint8, by channel")
 _FOR_IMAGES = (*_STATIC, "QDQ, uint8 weights", "QLinearConv", "dynamic, uint8")
-_MOBILENET_V3 = Case(
-    lambda: NETWORKS["mobilenet_v3_small"](Network()), [{"input": normal(1, 3, 224, 224)}]
-)
 CASES = {
     "YOLOv8n's shape": (TUNED["YOLOv8n's shape, 640 x 640"], _FOR_IMAGES),
     "MobileNetV2": (TUNED["MobileNetV2"], _FOR_IMAGES),
-    "MobileNetV3-Small": (_MOBILENET_V3, _STATIC),
+    "MobileNetV3-Small": (drawn(NETWORKS["mobilenet_v3_small"]), _STATIC),
     "ResNet-50": (TUNED["ResNet-50"], _FOR_IMAGES),
     "MiniLM, 128 tokens": (
         TUNED["MiniLM, 128 tokens"],

@@ -92,8 +92,11 @@ def _write_text(path: Path) -> None:
     path.write_text("\n\n".join(filter(None, paragraphs)))
 
 
+def book() -> str:
+    return cached(FOLDER / "devils-dictionary.txt", _write_text).read_text()
+
+
 @functools.cache
 def text_tokens(name: str) -> NDArray[np.int64]:
-    text = cached(FOLDER / "devils-dictionary.txt", _write_text).read_text()
     tokenizer = Tokenizer.from_file(hf_hub_download(MODELS[name], "tokenizer.json"))
-    return np.array(tokenizer.encode(text).ids, np.int64)
+    return np.array(tokenizer.encode(book()).ids, np.int64)

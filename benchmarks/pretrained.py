@@ -58,6 +58,8 @@ def _load(kind: str, name: str) -> Any:
 
     if kind != "timm":
         return getattr(transformers, kind).from_pretrained(name)
+    if "." in name:  # it ends in the tag of its weights
+        return timm.create_model(name, pretrained=True)
     torch.manual_seed(0)
     model = timm.create_model(name)
     # As initialised, many blocks are scaled to nothing, and other values shrink to subnormals.
@@ -175,16 +177,19 @@ MODELS = {
 }
 
 
-# These have seeded random weights.
-SHAPES_ONLY = {
+# timm's. One without a tag has seeded random weights.
+CLASSIFIERS = {
     name: Pretrained(
         _export("timm", name, lambda model, pixels: model(pixels), {"pixels": {0: "batch"}}),
         [{"pixels": normal(2, 3, side, side)}],
     )
     for name, side in (
-        ("efficientnet_b0", 224),
-        ("inception_v3", 299),
-        ("convnext_tiny", 224),
+        ("resnet50.a1_in1k", 224),
+        ("resnet18.a1_in1k", 224),
+        ("mobilenetv2_100.ra_in1k", 224),
+        ("efficientnet_b0.ra_in1k", 224),
+        ("inception_v3.tv_in1k", 299),
+        ("convnext_tiny.fb_in1k", 224),
         ("regnety_008", 224),
     )
 }
@@ -195,7 +200,7 @@ def onnx_file(name: str) -> Path:
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-            model = (MODELS | SHAPES_ONLY)[name]
+            model = (MODELS | CLASSIFIERS)[name]
             model.write(Path(folder, path.name), model.feeds[0])
             Path(folder, path.name).rename(path)
     return path
