@@ -57,6 +57,26 @@ struct DerivedInput {
   bool is_extra = false;
 };
 
+// A batch of dense, channels-last images, as lines of pixels.
+struct ImageLines {
+  int64_t images = 0;
+  int64_t height = 0;
+  int64_t line_bytes = 0;
+
+  bool operator==(const ImageLines&) const = default;
+};
+
+// Output line y of an image reads `reach` lines of input 0, from y * stride - pad on.
+struct LineWindow {
+  ImageLines input;
+  ImageLines output;
+  int64_t stride = 1;
+  int64_t reach = 1;
+  int64_t pad = 0;
+  int64_t weight_bytes = 0;
+  bool reads_in_place = true;  // false if start_lines copies the inputs
+};
+
 // A computation prepared for fixed layouts. Running it changes nothing in it, so any number of
 // threads may run one kernel, each with its own scratch. Few kernels allocate as they run.
 class Kernel {
@@ -68,6 +88,14 @@ class Kernel {
   // Whether it was prepared for a GPU, but computes on the CPU.
   virtual bool falls_back() const { return false; }
   virtual void run(const Launch& launch) const = 0;
+
+  // Null unless the kernel can also compute some lines of its output at a time, as a chain does
+  // (cpu/conv/chain.h). start_lines comes first. Then run_lines computes lines, which count through
+  // all the images, on the calling thread and with that slot's scratch.
+  virtual const LineWindow* line_window() const { return nullptr; }
+  virtual void start_lines(const Launch& /*launch*/) const {}
+  virtual void run_lines(const Launch& /*launch*/, int64_t /*first*/, int64_t /*end*/,
+                         int /*slot*/) const {}
 
   // Called while preparing. Each launch then has the form's address in place of the input's. The
   // form is made once for all of a model's plans, and only it is uploaded to a GPU.

@@ -15,6 +15,7 @@
 #include "ops/dispatch/launch.h"
 #include "ops/elementwise/elementwise.h"
 #include "runtime/arena.h"
+#include "runtime/chains.h"
 #include "upslope/ops.h"
 
 namespace upslope {
@@ -108,7 +109,11 @@ class Planner {
       if (const auto& input = placements[index].input)
         write_over(index, *input, layouts[*input], graph.outputs[index].name);
     }
+    // A chain writes its first lines before it has read all of its input.
+    if (std::ranges::none_of(placements, [](const auto& each) { return each.input.has_value(); }))
+      join_chains(plan_.steps, blocks_);
     for (const auto& [step, overwriter] : overwriters_) run_in_place(step);
+    std::erase_if(plan_.steps, [](const Step& step) { return !step.kernel; });
     assign_addresses();
     return std::move(plan_);
   }

@@ -155,6 +155,8 @@ KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands) {
                 : with_adjacent_channels(operands.inputs[0], compute, staging);
   if (is_merged) tiled.k *= std::exchange(window.size.back(), 1);
   tiled.taps = tap_count(window);
+  if (problem.groups == 1)
+    tiled.lines = line_window_of(window, input, output, tiled.taps * tiled.k * tiled.n);
 
   const Epilogue epilogue = epilogue_of(problem, tiled, operands, staging);
   const auto rows = std::make_shared<WindowRows>(input, output.sizes, window, groups, 0);

@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "core/threads.h"
-#include "kernels/cpu/conv/chunked_sum.h"
 #include "kernels/cpu/conv/images.h"
-#include "kernels/cpu/conv/window_gradients.h"
 #include "kernels/cpu/gemm/blocks.h"
 #include "kernels/cpu/gemm/row_source.h"
 #include "kernels/loop_nest.h"
@@ -14,14 +12,9 @@ namespace upslope::cpu {
 namespace {
 
 constexpr int64_t kOutputsPerTask = 8 * 1024;
+constexpr int64_t kPatchColumns = 144;
+constexpr int64_t kPatchLines = 14;
 constexpr int64_t kPointerBytes = sizeof(void*);
-
-// The pixels that a run reads are those under one wide window.
-Window window_of_runs(Window window) {
-  window.size.back() += (kRunLength - 1) * window.strides.back();
-  window.strides.back() *= kRunLength;
-  return window;
-}
 
 // Turns a table of [tap][length] into one for a whole run.
 void widen_table(const std::byte** table, int64_t taps, int64_t length, const std::byte* padding) {
@@ -29,6 +22,216 @@ void widen_table(const std::byte** table, int64_t taps, int64_t length, const st
     table[i] = i % kRunLength < length ? table[i / kRunLength * length + i % kRunLength] : padding;
   }
 }
+
+// The part of the output that one task computes. It goes down each column of runs, over few enough
+// channels that the lines which one run shares with the next stay in the L1 cache.
+struct Patch {
+  int64_t top;  // lines
+  int64_t bottom;
+  int64_t first_run;  // of a line
+  int64_t end_run;
+  int64_t column;
+  int64_t columns;
+};
+
+// How much of the window neighbouring outputs load together.
+enum class Sharing : uint8_t {
+  none,  // there is no loop for the window, and a run may go on into the next line
+  across,
+  down_too,  // one table of pixels serves several lines of runs
+};
+
+Sharing sharing_for(const Window& window, GroupSize group, const Layout& output) {
+  if (depthwise_loops(group).find_filter(window.size.back(), window.strides.back()) == nullptr ||
+      window.dilations.back() != 1 || 2 * output.sizes.back() < kRunLength) {
+    return Sharing::none;
+  }
+  const bool overlaps =
+      window.size.size() == 2 && window.dilations[0] == 1 && window.strides[0] <= window.size[0];
+  return overlaps ? Sharing::down_too : Sharing::across;
+}
+
+// The window whose taps are the pixels of one table.
+Window window_of_table(Window window, Sharing sharing) {
+  if (sharing == Sharing::none) return window;
+  window.size.back() += (kRunLength - 1) * window.strides.back();
+  window.strides.back() *= kRunLength;
+  if (sharing == Sharing::down_too) window.size[0] += (kPatchLines - 1) * window.strides[0];
+  return window;
+}
+
+class DepthwiseKernel final : public Kernel {
+ public:
+  DepthwiseKernel(const Window& window, GroupSize group, const Layout& input, const Layout& output,
+                  Epilogue epilogue)
+      : epilogue_(std::move(epilogue)),
+        sharing_(sharing_for(window, group, output)),
+        table_window_(window_of_table(window, sharing_)),
+        has_gaps_(!is_channels_last(output)),
+        channels_(output.sizes[1]),
+        pixel_stride_(output.strides.back()),
+        width_(sharing_ != Sharing::none || has_gaps_ ? output.sizes.back()
+                                                      : output.count() / channels_),
+        height_(output.sizes[2]),
+        lines_(output.count() / channels_ / width_),
+        runs_(ceil_div(width_, kRunLength)),
+        line_starts_({&output, 1}, line_axes(output.rank())),
+        source_(input, sizes_of_tables(output.sizes), table_window_, 1, 0),
+        table_bytes_(round_up(
+            tap_count(table_window_) * (sharing_ == Sharing::none ? kRunLength : 1) * kPointerBytes,
+            kAlignment)) {
+    const DepthwiseLoops& loops = depthwise_loops(group);
+    const int64_t side = window.size.back();
+    const int64_t taps = tap_count(window);
+    const size_t axis = sharing_ == Sharing::down_too ? 0 : window.size.size() - 1;
+    filter_ = sharing_ == Sharing::none ? loops.find_filter(1, 1)
+                                        : loops.find_filter(side, window.strides.back());
+    run_ = {.lines = sharing_ == Sharing::none ? taps : taps / side,
+            .group = group,
+            .panel_stride = taps * group.inputs * kPanelWidth * int64_t{sizeof(float)},
+            .next_run_bytes =
+                table_window_.strides[axis] * input.strides[axis + 2] * int64_t{sizeof(float)},
+            .line_pixels = width_};
+    if (sharing_ != Sharing::down_too || has_gaps_) return;
+    line_window_ = line_window_of(window, input, output, taps * group.inputs * channels_);
+    if (group.outputs == 1 && channels_ % loops.lanes == 0 && window.size[0] == side &&
+        window.strides == Ints{1, 1}) {
+      pair_filter_ = loops.find_pair_filter(side);
+    }
+  }
+
+  size_t scratch_bytes() const override { return max_threads() * table_bytes_; }
+
+  // Threads get lines of their own if there are enough, as in the GEMMs before and after.
+  void run(const Launch& launch) const override {
+    const EpilogueOperands operands = epilogue_.bind(launch);
+    const int64_t threads = lines_ * width_ * channels_ > kOutputsPerTask ? thread_count() : 1;
+    const bool has_many_lines = lines_ >= threads * kPatchLines / 2;
+    const int64_t columns = patch_columns(has_many_lines ? 1 : threads);
+    const int64_t deep = ceil_div(channels_, columns);
+    const int64_t task_runs = ceil_div(kOutputsPerTask, kRunLength * std::min(columns, channels_));
+    const int64_t height =
+        std::max(sharing_ == Sharing::down_too ? kPatchLines : 1, task_runs / runs_);
+    const int64_t down = round_up(ceil_div(lines_, height), has_many_lines ? threads : 1);
+    const int64_t across = ceil_div(runs_, ceil_div(task_runs, ceil_div(lines_, down)));
+    parallel_for(down * across * deep, [&](int64_t task, int slot) {
+      const auto [place, block] = std::div(task, deep);
+      const auto [y, x] = std::div(place, across);
+      run_patch(launch, operands,
+                {.top = even_start(lines_, down, y),
+                 .bottom = even_start(lines_, down, y + 1),
+                 .first_run = even_start(runs_, across, x),
+                 .end_run = even_start(runs_, across, x + 1),
+                 .column = block * columns,
+                 .columns = std::min(columns, channels_ - block * columns)},
+                slot);
+    });
+  }
+
+  const LineWindow* line_window() const override { return line_window_ ? &*line_window_ : nullptr; }
+
+  void run_lines(const Launch& launch, int64_t first, int64_t end, int slot) const override {
+    const EpilogueOperands operands = epilogue_.bind(launch);
+    const int64_t columns = patch_columns(1);
+    for (int64_t column = 0; column < channels_; column += columns) {
+      run_patch(launch, operands,
+                {first, end, 0, runs_, column, std::min(columns, channels_ - column)}, slot);
+    }
+  }
+
+ private:
+  static Ints line_axes(int64_t rank) {
+    Ints axes = axis_range(0, rank - 1);
+    axes.erase(1);
+    return axes;
+  }
+
+  Ints sizes_of_tables(Ints sizes) const {
+    if (sharing_ != Sharing::none) sizes.back() = runs_;
+    return sizes;
+  }
+
+  // Cuts the channels into about a multiple of `parts`.
+  int64_t patch_columns(int64_t parts) const {
+    if (sharing_ != Sharing::down_too) return channels_;
+    return round_up(ceil_div(channels_, round_up(ceil_div(channels_, kPatchColumns), parts)),
+                    kPanelWidth);
+  }
+
+  // Fills the table for a run, and returns how many lines from there down it serves.
+  int64_t find_pixels(const std::byte* image, int64_t line, int64_t bottom, int64_t index,
+                      const DepthwiseRun& run, const std::byte** table) const {
+    if (sharing_ == Sharing::none) {
+      source_.find_rows(image, nullptr, 0, line * width_ + index * kRunLength, run.length, table);
+      if (run.length < kRunLength) widen_table(table, run.lines, run.length, source_.padding());
+      return 1;
+    }
+    if (sharing_ == Sharing::across) {
+      source_.find_taps(image, line * runs_ + index, table);
+      return 1;
+    }
+    const int64_t count = std::min({kPatchLines, bottom - line, height_ - line % height_});
+    source_.find_taps(image, line * runs_ + index, table,
+                      (count - 1) * table_window_.strides[0] + run.lines);
+    return count;
+  }
+
+  void run_patch(const Launch& launch, const EpilogueOperands& operands, const Patch& patch,
+                 int slot) const {
+    const auto [top, bottom, first_run, end_run, column, columns] = patch;
+    const std::byte* const image =
+        launch.inputs[0].host() + column / run_.group.outputs * run_.group.inputs * sizeof(float);
+    const auto** table = (launch.scratch + slot * table_bytes_).host<const std::byte*>();
+    const int64_t table_step = table_window_.strides[0] * table_window_.size.back();
+    DepthwiseRun run = run_;
+    run.weights = launch.inputs[1].host() + column / kPanelWidth * run.panel_stride;
+    BlockWriter writer(epilogue_, operands, 0, column, columns);
+    for (int64_t index = first_run; index < end_run; ++index) {
+      const int64_t x = index * kRunLength;
+      run.length = std::min<int64_t>(kRunLength, width_ - x);
+      for (int64_t line = top; line < bottom;) {
+        const int64_t count = find_pixels(image, line, bottom, index, run, table);
+        for (int64_t done = 0; done < count;) {
+          TileOutput to = writer.tile_output((line + done) * width_ + x, 0, columns);
+          if (has_gaps_) {
+            int64_t offset = x * pixel_stride_ + column;
+            line_starts_.add_offsets(line + done, &offset);
+            to.out = launch.outputs[0].host() + offset * int64_t{sizeof(float)};
+            to.out_stride = pixel_stride_ * int64_t{sizeof(float)};
+          }
+          const bool is_pair = pair_filter_ != nullptr && done + 1 < count;
+          run.pixels = table + done * table_step;
+          (is_pair ? pair_filter_ : filter_)(run, to);
+          done += is_pair ? 2 : 1;
+        }
+        line += count;
+      }
+    }
+    // Whole lines of the image are consecutive rows of the output.
+    const int64_t length = std::min(end_run * kRunLength, width_) - first_run * kRunLength;
+    const int64_t together = length == width_ ? bottom - top : 1;
+    for (int64_t line = top; line < bottom; line += together)
+      writer.finish(line * width_ + first_run * kRunLength, length * together);
+  }
+
+  Epilogue epilogue_;
+  Sharing sharing_;
+  Window table_window_;
+  bool has_gaps_;
+  int64_t channels_;
+  int64_t pixel_stride_;
+  int64_t width_;
+  int64_t height_;
+  int64_t lines_;
+  int64_t runs_;  // in a line
+  LoopNest line_starts_;
+  WindowRows source_;
+  int64_t table_bytes_;
+  DepthwiseLoop filter_;
+  DepthwiseLoop pair_filter_ = nullptr;
+  DepthwiseRun run_;
+  std::optional<LineWindow> line_window_;
+};
 
 }  // namespace
 
@@ -39,108 +242,7 @@ bool fits_in_lanes(GroupSize group) {
 
 KernelPtr prepare_depthwise(const Window& window, GroupSize group, const Layout& input,
                             const Layout& output, const Epilogue& epilogue) {
-  const auto find_filter = depthwise_loops(group).find_filter;
-  const DepthwiseLoop special = find_filter(window.size.back(), window.strides.back());
-  // Without a loop for the window, a run shares no loads, and may go on into the next line.
-  const bool shares_loads =
-      special != nullptr && window.dilations.back() == 1 && 2 * output.sizes.back() >= kRunLength;
-  const DepthwiseLoop filter = shares_loads ? special : find_filter(1, 1);
-  const Window wide = shares_loads ? window_of_runs(window) : window;
-
-  const int64_t channels = output.sizes[1];
-  const bool has_gaps = !is_channels_last(output);
-  Ints line_axes = axis_range(0, output.rank() - 1);
-  line_axes.erase(1);
-  const LoopNest lines({&output, 1}, line_axes);
-  const int64_t pixel_stride = output.strides.back();
-  const int64_t width = shares_loads || has_gaps ? output.sizes.back() : output.count() / channels;
-  const int64_t runs_per_line = ceil_div(width, kRunLength);
-  Ints sizes = output.sizes;
-  if (shares_loads) sizes.back() = runs_per_line;
-  const int64_t runs = output.count() / channels / width * runs_per_line;
-  const int64_t tasks = ceil_div(runs, ceil_div(kOutputsPerTask, kRunLength * channels));
-  const int64_t taps = tap_count(window);
-  const int64_t table_bytes =
-      round_up(tap_count(wide) * (shares_loads ? 1 : kRunLength) * kPointerBytes, kAlignment);
-  const DepthwiseRun common{
-      .lines = shares_loads ? taps / window.size.back() : taps,
-      .group = group,
-      .panel_stride = taps * group.inputs * kPanelWidth * int64_t{sizeof(float)},
-      .next_run_bytes = wide.strides.back() * input.strides.back() * int64_t{sizeof(float)}};
-  const auto pixel_of = [=](int64_t run) {
-    return run / runs_per_line * width + run % runs_per_line * kRunLength;
-  };
-  auto run_all = [=, source = WindowRows(input, sizes, wide, 1, 0)](const Launch& launch) {
-    const EpilogueOperands operands = epilogue.bind(launch);
-    const std::byte* const image = launch.inputs[0].host();
-    parallel_for(tasks, [&](int64_t task, int slot) {
-      const int64_t first = even_start(runs, tasks, task);
-      const int64_t end = even_start(runs, tasks, task + 1);
-      const auto** pixels = (launch.scratch + slot * table_bytes).host<const std::byte*>();
-      DepthwiseRun run = common;
-      run.pixels = pixels;
-      run.weights = launch.inputs[1].host();
-      BlockWriter writer(epilogue, operands, pixel_of(first), 0, channels);
-      TileOutput to = writer.tile_output(0, 0, channels);
-      for (int64_t index = first, x = first % runs_per_line * kRunLength; index < end; ++index) {
-        run.length = std::min<int64_t>(kRunLength, width - x);
-        if (shares_loads) {
-          source.find_taps(image, index, pixels);
-        } else {
-          source.find_rows(image, nullptr, 0, pixel_of(index), run.length, pixels);
-          if (run.length < kRunLength) widen_table(pixels, taps, run.length, source.padding());
-        }
-        if (has_gaps && (x == 0 || index == first)) {
-          int64_t offset = x * pixel_stride;
-          lines.add_offsets(index / runs_per_line, &offset);
-          to.out = launch.outputs[0].host() + offset * int64_t{sizeof(float)};
-          to.out_stride = pixel_stride * int64_t{sizeof(float)};
-        }
-        filter(run, to);
-        to.move_down(run.length);
-        x = x + kRunLength < width ? x + kRunLength : 0;
-      }
-      writer.finish(0, pixel_of(end) - pixel_of(first));
-    });
-  };
-  return kernel_of(std::move(run_all), max_threads() * table_bytes);
-}
-
-KernelPtr prepare_depthwise_gradient(const Window& window, GroupSize group,
-                                     const Operands& operands) {
-  // The pixels of one term stay in the cache while each vector of channels goes over them.
-  constexpr int64_t kPixels = 32;
-  const Layout& gradient = operands.inputs[1];
-  const Layout& output = operands.outputs[0];
-  Staging staging;
-  const Layout input = with_adjacent_channels(operands.inputs[0], DType::float32, staging);
-  staging.make_dense(1, gradient, DType::float32, channels_last_order(gradient.rank()));
-  staging.make_output_dense(0, output, DType::float32, filter_gradient_order(output.rank()));
-  const int64_t channels = gradient.sizes[1];
-  const int64_t pixels = gradient.count() / channels;
-  const int64_t taps = tap_count(window);
-  const auto add = [=, elements = output.count(), &loops = depthwise_loops(group),
-                    source = WindowRows(input, gradient.sizes, window, 1, 0)](const Launch& launch,
-                                                                              const Chunk& chunk) {
-    auto* const sums = reinterpret_cast<float*>(chunk.sums);
-    const auto** table = reinterpret_cast<const std::byte**>(chunk.scratch);
-    std::fill_n(sums, elements, 0.0F);
-    for (int64_t first = chunk.begin * kPixels; first < chunk.end * kPixels; first += kPixels) {
-      const int64_t count = std::min(kPixels, pixels - first);
-      source.find_rows(launch.inputs[0].host(), nullptr, 0, first, count, table);
-      loops.add_gradient({.pixels = table,
-                          .taps = taps,
-                          .count = count,
-                          .group = group,
-                          .channels = channels,
-                          .gradient = launch.inputs[1].host<float>() + first * channels,
-                          .sums = sums});
-    }
-  };
-  return staging.around(prepare_chunked_sum({.elements = output.count(),
-                                             .terms = ceil_div(pixels, kPixels),
-                                             .scratch_bytes = taps * kPixels * kPointerBytes,
-                                             .sum_chunk = add}));
+  return std::make_unique<DepthwiseKernel>(window, group, input, output, epilogue);
 }
 
 }  // namespace upslope::cpu

@@ -126,6 +126,61 @@ void filter_run(const DepthwiseRun& given, const TileOutput& output) {
   });
 }
 
+// The same for a square window, on a run and the one below it. They share loads, and have enough
+// sums between them to hide the multiply-add's latency.
+template <int Width, int Stride>
+void filter_pair(const DepthwiseRun& given, const TileOutput& output) {
+  constexpr int kSpan = (kRunLength - 1) * Stride + Width;
+  const RowWriter writer(output);
+  const std::byte* const* const pixels = given.pixels;
+  const int64_t length = given.length;
+  const int64_t line_pixels = given.line_pixels;
+  const int64_t panel_stride = given.panel_stride;
+  const std::byte* const weights = given.weights;
+  for (int64_t column = 0; column < output.columns; column += kLanes<float>) {
+    Vector<float> sums[2][kRunLength];
+    UPSLOPE_UNROLL for (int i = 0; i < kRunLength; ++i) sums[0][i] = sums[1][i] =
+        writer.bias(column, kLanes<float>);
+    const auto channel = static_cast<uint64_t>(column);
+    const float* const filters =
+        at<float>(weights, channel / kPanelWidth * panel_stride) + channel % kPanelWidth;
+    const auto add_line = [&]<int First, int End>(int line) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      Vector<float> taps[2][Width];
+      UPSLOPE_UNROLL for (int y = First; y < End; ++y) {
+        UPSLOPE_UNROLL for (int tap = 0; tap < Width; ++tap) taps[y][tap] =
+            load(filters + ((line - y * Stride) * Width + tap) * kPanelWidth);
+      }
+      UPSLOPE_UNROLL for (int x = 0; x < kSpan; ++x) {
+        const Vector<float> pixel = load(at<float>(pixels[line * kSpan + x], 0) + column);
+        UPSLOPE_UNROLL for (int y = First; y < End; ++y) {
+          UPSLOPE_UNROLL for (int i = 0; i < kRunLength; ++i) {
+            const int tap = x - i * Stride;
+            if (tap >= 0 && tap < Width) sums[y][i] = hn::MulAdd(pixel, taps[y][tap], sums[y][i]);
+          }
+        }
+      }
+    };
+    add_line.template operator()<0, 1>(0);
+#pragma GCC unroll 1
+    for (int line = 1; line < Width; ++line) add_line.template operator()<0, 2>(line);
+    add_line.template operator()<1, 2>(Width);
+    UPSLOPE_UNROLL for (int y = 0; y < 2; ++y) {
+      UPSLOPE_UNROLL for (int i = 0; i < kRunLength; ++i) {
+        if (i < length) writer.write(sums[y][i], y * line_pixels + i, column, kLanes<float>);
+      }
+    }
+  }
+}
+
+DepthwiseLoop find_pair_filter(int64_t width) {
+  if constexpr (kTileVectors == 4) {  // it needs 32 registers
+    if (width == 3) return &filter_pair<3, 1>;
+    if (width == 5) return &filter_pair<5, 1>;
+    if (width == 7) return &filter_pair<7, 1>;
+  }
+  return nullptr;
+}
+
 template <typename Channels>
 DepthwiseLoop find_filter(int64_t width, int64_t stride) {
   if (width == 3 && stride == 2) return &filter_run<Channels, 3, 2>;
@@ -182,7 +237,8 @@ void add_gradient(const DepthwiseTerms& terms) {
 }
 
 template <typename Channels>
-constexpr DepthwiseLoops kLoops{kLanes<float>, &find_filter<Channels>, &add_gradient<Channels>};
+constexpr DepthwiseLoops kLoops{kLanes<float>, &find_filter<Channels>, &find_pair_filter,
+                                &add_gradient<Channels>};
 
 }  // namespace
 

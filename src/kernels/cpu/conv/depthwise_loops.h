@@ -23,6 +23,7 @@ struct DepthwiseRun {
   const std::byte* weights;
   int64_t panel_stride;    // bytes
   int64_t next_run_bytes;  // from an input pixel to the same one of the next run
+  int64_t line_pixels;     // of the output
 };
 using DepthwiseLoop = void (*)(const DepthwiseRun& run, const TileOutput& output);
 
@@ -42,6 +43,9 @@ struct DepthwiseLoops {
   // For a window of that width and stride along its last axis; null if there is none. There always
   // is one for 1 and 1, to which each tap of any window is a line.
   DepthwiseLoop (*find_filter)(int64_t width, int64_t stride);
+  // For a square window with strides of 1, over whole vectors of single channels; null if there is
+  // none. It also computes the run below, and its pixels have one more line.
+  DepthwiseLoop (*find_pair_filter)(int64_t width);
   void (*add_gradient)(const DepthwiseTerms& terms);
 };
 

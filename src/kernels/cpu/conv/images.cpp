@@ -20,6 +20,22 @@ Layout with_adjacent_channels(const Layout& input, DType compute, Staging& stagi
   return staging.copy_input(0, input, channels_last(compute, input.sizes));
 }
 
+std::optional<LineWindow> line_window_of(const Window& window, const Layout& input,
+                                         const Layout& output, int64_t weight_count) {
+  if (input.rank() != 4 || input.dtype != DType::float32 || !is_channels_last(input))
+    return std::nullopt;
+  const auto lines_of = [](const Layout& images) {
+    const Ints& sizes = images.sizes;
+    return ImageLines{sizes[0], sizes[2], sizes[1] * sizes[3] * int64_t{sizeof(float)}};
+  };
+  return LineWindow{.input = lines_of(input),
+                    .output = lines_of(output),
+                    .stride = window.strides[0],
+                    .reach = (window.size[0] - 1) * window.dilations[0] + 1,
+                    .pad = window.pads_before[0],
+                    .weight_bytes = weight_count * int64_t{sizeof(float)}};
+}
+
 Layout stage_with_padding(const Layout& input, const Ints& output_sizes, Window& window,
                           DType compute, Staging& staging, const Padding& padding) {
   Ints sizes = input.sizes;

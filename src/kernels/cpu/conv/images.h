@@ -14,6 +14,10 @@ Layout channels_last(DType dtype, const Ints& sizes);
 // the kernel will see.
 Layout with_adjacent_channels(const Layout& input, DType compute, Staging& staging);
 
+// Nothing unless the input is dense, channels-last and float32, with two spatial axes.
+std::optional<LineWindow> line_window_of(const Window& window, const Layout& input,
+                                         const Layout& output, int64_t weight_count);
+
 struct Padding {
   int64_t channel_unit = 1;           // the channels are padded to a multiple of this
   std::optional<size_t> value_input;  // the input that holds the value to pad with, if not zero

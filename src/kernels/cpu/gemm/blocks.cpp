@@ -21,10 +21,7 @@ constexpr int64_t kMinParallelMultiplyAdds = 128 * 1024;
 constexpr int64_t kMinBlockMultiplyAdds = 32 * 1024;
 
 // Every strip of a block reads the same part of A, which may take half of the L2 cache.
-int64_t max_input_bytes() {
-  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return (cache > 0 ? std::max<int64_t>(cache, 256 << 10) : 1 << 20) / 2;
-}
+int64_t max_input_bytes() { return l2_cache_bytes() / 2; }
 
 // A long kc spreads the fixed cost of a tile. But a strip of weights and the next one, which is
 // being prefetched, must fit in any CPU's L2 cache.
@@ -55,12 +52,18 @@ int64_t max_block_rows(const TiledProblem& problem) {
   return problem.groups * problem.m * problem.n > (2 << 20) ? 12 : 48;
 }
 
-int64_t block_columns_for(const TiledProblem& problem) {
+int64_t block_columns_for(const TiledProblem& problem, const MicrokernelSet& kernels) {
   if (!problem.is_gemm()) return problem.n;
   if (problem.is_quantized)
     return problem.m * problem.taps * problem.k <= 64 ? 8 * kBlockColumns : kBlockColumns;
   if (!is_worth_threads(problem)) return round_up(problem.n, kBlockColumns);
   const int64_t columns = ceil_div(kMinBlockMultiplyAdds, problem.m * problem.taps * problem.k);
+  // A last strip of one or two vectors would be slow, so three take the place of four if they fit.
+  const int64_t narrower = kBlockColumns - kPanelWidth;
+  if (kernels.nr == kBlockColumns && columns <= narrower && !is_write_bound(problem) &&
+      ceil_div(problem.n, narrower) == ceil_div(problem.n, kBlockColumns)) {
+    return narrower;
+  }
   return round_up(std::max(columns, is_write_bound(problem) ? kWideBlockColumns : 1),
                   kBlockColumns);
 }
@@ -77,6 +80,11 @@ int64_t row_blocks_for_threads(const TiledProblem& problem, int64_t other_blocks
 
 }  // namespace
 
+int64_t l2_cache_bytes() {
+  static const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return cache > 0 ? std::max<int64_t>(cache, 256 << 10) : 1 << 20;
+}
+
 int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels) {
   const int64_t limit = max_kc(problem, kernels);
   if (problem.k <= limit) return limit;
@@ -86,7 +94,7 @@ int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels)
 
 Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
     : problem_(problem),
-      block_columns_(block_columns_for(problem)),
+      block_columns_(block_columns_for(problem, kernels)),
       column_blocks_(ceil_div(problem.n, block_columns_)),
       row_tiles_(ceil_div(problem.m, kernels.mr)),
       // Threads that split the rows each read all the weights. Those that split the columns each
@@ -99,8 +107,8 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
   const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
   const int64_t for_threads = row_blocks_for_threads(problem, problem.groups * column_blocks_);
   row_blocks_ = std::min(row_tiles_, std::max(for_cache, for_threads));
-  const int64_t max_rows = ceil_div(row_tiles_, row_blocks_) * kernels.mr;
-  table_bytes_ = round_up(max_rows * problem.taps * int64_t{sizeof(void*)}, kAlignment);
+  max_rows_ = ceil_div(row_tiles_, row_blocks_) * kernels.mr;
+  table_bytes_ = round_up(max_rows_ * problem.taps * int64_t{sizeof(void*)}, kAlignment);
 }
 
 int Blocks::thread_limit() const { return is_worth_threads(problem_) ? 0 : 1; }

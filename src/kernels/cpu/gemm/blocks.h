@@ -2,9 +2,12 @@
 // explains the terms.
 #pragma once
 
+#include <optional>
+
 #include "core/device.h"
 #include "core/shape.h"
 #include "kernels/cpu/gemm/microkernels.h"
+#include "kernels/kernel.h"
 
 namespace upslope::cpu {
 
@@ -38,8 +41,12 @@ struct TiledProblem {
   int64_t int16_products = 1;  // how many products may be accumulated in int16
   int64_t padding_bytes = 0;   // size of one pixel of zero points; 0 if no window needs padding
 
+  std::optional<LineWindow> lines;  // for a convolution of one group that a chain may run
+
   bool is_gemm() const { return op == TileOp::gemm || op == TileOp::strided_gemm; }
 };
+
+int64_t l2_cache_bytes();
 
 // The kc to use. It depends on the shape and the instruction set, and never on the threads.
 int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels);
@@ -62,6 +69,8 @@ class Blocks {
 
   int64_t count() const { return problem_.groups * row_blocks_ * column_blocks_; }
   Block at(int64_t task) const;
+  int64_t max_rows() const { return max_rows_; }
+  int64_t max_columns() const { return block_columns_; }
   // The size of one block's table of row pointers.
   int64_t table_bytes() const { return table_bytes_; }
   // For a ThreadLimit: 1 if the work is not worth waking another thread for, or else 0 (no limit).
@@ -73,6 +82,7 @@ class Blocks {
   int64_t column_blocks_;
   int64_t row_tiles_;  // blocks are cut between tiles, so that few tiles are short
   int64_t row_blocks_;
+  int64_t max_rows_;
   int64_t table_bytes_;
   bool columns_outermost_;  // consecutive tasks go down a column of blocks, and so share weights
 };

@@ -1,6 +1,7 @@
 #include "kernels/cpu/gemm/microkernels.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "kernels/problems.h"
@@ -84,6 +85,71 @@ void multiply_tiles(const TileInput& first, const TileOutput& top) {
   }
 }
 
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
+
+// For at most 24 columns, which would leave lanes empty or have too few sums to hide the latency. A
+// vector holds eight columns at two k, and its neighbouring lanes are added at the end.
+template <int Rows, int Halves>
+void multiply_narrow_tiles(const TileInput& input, const TileOutput& top) {
+  constexpr int kVectors = (Halves + 1) / 2;
+  const auto lanes = hn::Iota(Tag<int32_t>(), 0);
+  const auto zip = hn::Add(hn::ShiftRight<1>(lanes), hn::ShiftLeft<4>(hn::And(lanes, splat(1))));
+  const auto pick = [](Vector<float> a, Vector<int32_t> indices, Vector<float> b) HWY_ATTR {
+    return Vector<float>{_mm512_permutex2var_ps(a.raw, indices.raw, b.raw)};
+  };
+  const int64_t kc = input.kc;
+  TileOutput output = top;
+  for (int64_t tile = 0; tile < input.tiles; ++tile, output.move_down(Rows)) {
+    prefetch_tile<Rows, Halves * 32, true>(output.out, output.out_stride);
+    prefetch_tile<Rows, Halves * 32>(output.residual, output.residual_stride);
+    Accumulators<float, Rows, Halves> pairs(0);
+    WeightStrip strip = input.weights;
+    for (int64_t tap = 0; tap < input.taps; ++tap) {
+      const float* rows[Rows];
+      UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+        rows[row] =
+            at<float>(input.rows[tap * input.table_stride + tile * Rows + row], input.row_offset);
+      }
+      const auto step = [&]<int Count>(int64_t k) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        Vector<float> weights[Halves];
+        UPSLOPE_UNROLL for (int half = 0; half < Halves; ++half) {
+          const float* from = weights_of<float>(strip, half / 2);
+          weights[half] = pick(load(from), hn::Add(zip, splat(half % 2 * 8)),
+                               Count == 2 ? load(from + kPanelWidth) : splat(0.0F));
+        }
+        strip.data += Count * kPanelWidth * sizeof(float);
+        UPSLOPE_UNROLL for (int row = 0; row < Rows; ++row) {
+          double both = 0;
+          std::memcpy(&both, rows[row] + k, Count * sizeof(float));
+          const auto x = hn::BitCast(Tag<float>(), splat(both));
+          UPSLOPE_UNROLL for (int half = 0; half < Halves; ++half) {
+            pairs.values[row][half] = hn::MulAdd(x, weights[half], pairs.values[row][half]);
+          }
+        }
+      };
+      for (int64_t k = 0; k + 2 <= kc; k += 2) step.template operator()<2>(k);
+      if (kc % 2 != 0) step.template operator()<1>(kc - 1);
+    }
+    Accumulators<float, Rows, kVectors> sums(0);
+    sums.for_each([&](Vector<float>& sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      const Vector<float> low = pairs.values[row][column / 8];
+      const Vector<float> high = pairs.values[row][std::min<int64_t>(column / 8 + 1, Halves - 1)];
+      const auto even = hn::Add(lanes, lanes);
+      sum = hn::Add(pick(low, even, high), pick(low, hn::Add(even, splat(1)), high));
+    });
+    write_tile(sums, output);
+  }
+}
+
+constexpr MicrokernelSet kNarrowSet = [] {
+  MicrokernelSet set = make_set<float, MicrokernelSet::kMaxRows, 3>(
+      []<int Rows, int Halves>() { return &multiply_narrow_tiles<Rows, Halves>; });
+  set.lanes = 8;
+  return set;
+}();
+
+#endif
+
 template <TileOp Op, typename T, int Rows, int Vectors>
 void channelwise(const TileInput& input, const TileOutput& output) {
   Accumulators<T, Rows, Vectors> sums(Op == TileOp::max ? kLowest<T> : 0);
@@ -132,10 +198,14 @@ const MicrokernelSet* set_for(DType dtype) {
 
 }  // namespace
 
-const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t m) {
+const MicrokernelSet* find_microkernels(TileOp op, DType dtype, int64_t m,
+                                        [[maybe_unused]] int64_t n) {
   // With few rows, wider tiles hide the multiply-add's latency and read more panels at once.
   if (op == TileOp::gemm && dtype == DType::float32 && m <= 2)
     return &kSet<TileOp::gemm, float, 2, MicrokernelSet::kMaxVectors>;
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
+  if (op == TileOp::gemm && dtype == DType::float32 && n <= 24) return &kNarrowSet;
+#endif
   if (dtype == DType::uint8) return &kSet<TileOp::max, uint8_t, 2>;
   constexpr int kRows = MicrokernelSet::kMaxRows;
   if (op == TileOp::gemm) return set_for<TileOp::gemm, kRows, kRows>(dtype);
@@ -151,8 +221,8 @@ HWY_AFTER_NAMESPACE();
 namespace upslope::cpu {
 HWY_EXPORT(find_microkernels);
 
-const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t m) {
-  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype, m);
+const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t m, int64_t n) {
+  return *HWY_DYNAMIC_DISPATCH(find_microkernels)(op, dtype, m, n);
 }
 
 }  // namespace upslope::cpu

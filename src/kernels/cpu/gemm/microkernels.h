@@ -137,7 +137,8 @@ enum class TileOp : uint8_t {
   sum,
 };
 
-// `dtype` is float32 or float64; or uint8, for max. `m` is the number of rows in the whole problem.
-const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t m = INT64_MAX);
+// `dtype` is float32 or float64; or uint8, for max. `m` and `n` are those of the whole problem.
+const MicrokernelSet& microkernels(TileOp op, DType dtype, int64_t m = INT64_MAX,
+                                   int64_t n = INT64_MAX);
 
 }  // namespace upslope::cpu

@@ -43,8 +43,10 @@ bool WindowRows::has_padding() const {
   });
 }
 
-void WindowRows::find_taps(const std::byte* input, int64_t row, const std::byte** table) const {
+void WindowRows::find_taps(const std::byte* input, int64_t row, const std::byte** table,
+                           int64_t max_lines) const {
   const auto [depth, height, width] = axes_;
+  const int64_t lines = std::min(height.taps, max_lines);
   const auto [line, x] = std::div(row, width.output_size);
   const auto [plane, y] = std::div(line, height.output_size);
   const auto [image, z] = std::div(plane, depth.output_size);
@@ -54,7 +56,7 @@ void WindowRows::find_taps(const std::byte* input, int64_t row, const std::byte*
   while (begin < end && !width.contains(width.position(x, end - 1))) --end;
   const std::byte* const outside = padding();
   for (int64_t tap_z = 0; tap_z < depth.taps; ++tap_z) {
-    for (int64_t tap_y = 0; tap_y < height.taps; ++tap_y, table += width.taps) {
+    for (int64_t tap_y = 0; tap_y < lines; ++tap_y, table += width.taps) {
       const int64_t input_z = depth.position(z, tap_z);
       const int64_t input_y = height.position(y, tap_y);
       const bool is_inside = depth.contains(input_z) && height.contains(input_y);

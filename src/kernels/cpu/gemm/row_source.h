@@ -31,8 +31,9 @@ class WindowRows final : public RowSource {
 
   void find_rows(const std::byte* input, const std::byte* padding, int64_t group, int64_t first,
                  int64_t count, const std::byte** table) const override;
-  // Writes table[tap] for one row.
-  void find_taps(const std::byte* input, int64_t row, const std::byte** table) const;
+  // Writes table[tap] for one row, from at most that many of the window's lines.
+  void find_taps(const std::byte* input, int64_t row, const std::byte** table,
+                 int64_t max_lines = INT64_MAX) const;
   // Whether any window reaches outside the input.
   bool has_padding() const;
   // One pixel of `padding_value`.

@@ -13,8 +13,10 @@ namespace {
 constexpr int64_t kMaxBlockRows = 200;
 // Below these, the sample or the fixed costs of a chunk would take a good part of the time.
 constexpr int64_t kMinMultiplyAdds = 4 << 20;
-constexpr int64_t kMinK = 16;
+constexpr int64_t kMinK = 32;
 constexpr int64_t kMinRows = 8;
+// Inputs are seldom sparser than this.
+constexpr double kMinDensity = 0.15;
 
 // The sample is this many runs of a row, each of at most that many values.
 constexpr int64_t kSampledRows = 24;
@@ -152,14 +154,15 @@ class SamplingKernel final : public Kernel {
 
 KernelPtr skipping_zeros(const TiledProblem& problem, std::shared_ptr<const RowSource> rows,
                          const Epilogue& epilogue, KernelPtr dense, double share) {
-  if (!is_enabled(Shortcut::skip_zeros) || loops_for(problem) == nullptr || problem.k < kMinK ||
-      problem.m < kMinRows || problem.taps > kMaxTaps ||
+  if (!is_enabled(Shortcut::skip_zeros) || loops_for(problem) == nullptr ||
+      problem.k * (problem.is_quantized ? 2 : 1) < kMinK || problem.m < kMinRows ||
+      problem.taps > kMaxTaps ||
       problem.groups * problem.m * problem.n * problem.taps * problem.k < kMinMultiplyAdds) {
     return dense;
   }
   auto method = std::make_unique<Sparse>(problem);
   const double max_density = method->density_for(share);
-  if (max_density < 0.05) return dense;
+  if (max_density < kMinDensity) return dense;
   KernelPtr sparse = prepare_strips(problem, rows, epilogue, std::move(method));
   return std::make_unique<SamplingKernel>(problem, std::move(rows), max_density, std::move(sparse),
                                           std::move(dense));

@@ -12,7 +12,7 @@ namespace {
 const MicrokernelSet& microkernels_for(const TiledProblem& problem) {
   return problem.is_quantized
              ? quantized_microkernels(problem.op, problem.dtype, problem.int16_products)
-             : microkernels(problem.op, problem.dtype, problem.m);
+             : microkernels(problem.op, problem.dtype, problem.m, problem.n);
 }
 
 // One or two rows of floats go at the speed of memory, where the CPU's own prefetcher does better.
@@ -47,12 +47,43 @@ class TiledKernel final : public Kernel {
       const auto** table = (launch.scratch + table_offset(slot)).host<const std::byte*>();
       rows_->find_rows(launch.inputs[0].host(), padding, block.group, block.row, block.m, table);
       if (problem_.is_gemm() || problem_.is_quantized) {
-        multiply(task, block, table, launch.inputs[1].host(), operands);
+        // A thread's tasks are mostly consecutive.
+        const bool has_next = prefetches_weights(problem_) && task + 1 < blocks_.count();
+        multiply(block, has_next ? blocks_.at(task + 1) : block, table, launch.inputs[1].host(),
+                 operands);
       } else {
         const bool has_weights = problem_.op == TileOp::depthwise;
         run_channelwise(block, table, has_weights ? launch.inputs[1].host() : nullptr, operands);
       }
     });
+  }
+
+  const LineWindow* line_window() const override {
+    return problem_.lines ? &*problem_.lines : nullptr;
+  }
+
+  void run_lines(const Launch& launch, int64_t first, int64_t end, int slot) const override {
+    const EpilogueOperands operands = epilogue_.bind(launch);
+    const auto** table = (launch.scratch + table_offset(slot)).host<const std::byte*>();
+    const ImageLines& output = line_window()->output;
+    const int64_t width = problem_.m / (output.images * output.height);
+    const int64_t count = (end - first) * width;
+    const int64_t blocks = ceil_div(count, blocks_.max_rows());
+    for (int64_t index = 0; index < blocks; ++index) {
+      const int64_t row = first * width + even_start(count, blocks, index);
+      const int64_t m = first * width + even_start(count, blocks, index + 1) - row;
+      rows_->find_rows(launch.inputs[0].host(), nullptr, 0, row, m, table);
+      for (int64_t column = 0; column < problem_.n; column += blocks_.max_columns()) {
+        const Block block{.group = 0,
+                          .m = m,
+                          .n = std::min(blocks_.max_columns(), problem_.n - column),
+                          .row = row,
+                          .column = column,
+                          .out_row = row,
+                          .out_column = column};
+        multiply(block, block, table, launch.inputs[1].host(), operands);
+      }
+    }
   }
 
  private:
@@ -66,8 +97,8 @@ class TiledKernel final : public Kernel {
             entry_bytes_};
   }
 
-  void multiply(int64_t task, const Block& block, const std::byte** table, const std::byte* weights,
-                const EpilogueOperands& operands) const {
+  void multiply(const Block& block, const Block& next, const std::byte** table,
+                const std::byte* weights, const EpilogueOperands& operands) const {
     const bool is_strided = problem_.op == TileOp::strided_gemm;
     GemmBlock gemm{.kernels = kernels_,
                    .k_blocks = k_blocks_,
@@ -86,8 +117,6 @@ class TiledKernel final : public Kernel {
       return multiply_block(gemm, source, epilogue_, operands);
     }
     if (prefetches_weights(problem_)) {
-      // A thread's tasks are mostly consecutive.
-      const Block next = task + 1 < blocks_.count() ? blocks_.at(task + 1) : block;
       gemm.next_weights =
           packed_weights(weights, next.group).locate(k_blocks_.at(0), next.column, next.n);
     }

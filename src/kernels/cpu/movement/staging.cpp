@@ -1,6 +1,7 @@
 #include "kernels/cpu/movement/staging.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "kernels/cpu/elementwise/elementwise.h"
 
@@ -11,17 +12,25 @@ class Staging::StagedKernel final : public Kernel {
   StagedKernel(Staging stages, KernelPtr inner)
       : stages_(std::move(stages)), inner_(std::move(inner)) {
     derive_as(*inner_);
+    if (inner_->line_window() == nullptr || !stages_.outputs_.empty()) return;
+    window_ = *inner_->line_window();
+    window_->reads_in_place = false;
   }
 
   size_t scratch_bytes() const override { return stages_.bytes_ + inner_->scratch_bytes(); }
 
+  const LineWindow* line_window() const override { return window_ ? &*window_ : nullptr; }
+  void start_lines(const Launch& launch) const override { convert_inputs(launch); }
+  void run_lines(const Launch& launch, int64_t first, int64_t end, int slot) const override {
+    inner_->run_lines(
+        {staged_inputs(launch), launch.outputs, launch.scratch + stages_.bytes_, launch.stream},
+        first, end, slot);
+  }
+
   void run(const Launch& launch) const override {
-    Addresses inputs(launch.inputs.begin(), launch.inputs.end());
+    convert_inputs(launch);
+    const Addresses inputs = staged_inputs(launch);
     Addresses outputs(launch.outputs.begin(), launch.outputs.end());
-    for (const auto& [index, offset, convert, first_input] : stages_.inputs_) {
-      inputs[index] = launch.scratch + offset;
-      convert->run({launch.inputs.subspan(first_input), {&inputs[index], 1}, {}, launch.stream});
-    }
     for (const Stage& stage : stages_.outputs_)
       outputs[stage.index] = launch.scratch + stage.offset;
     inner_->run({inputs, outputs, launch.scratch + stages_.bytes_, launch.stream});
@@ -33,8 +42,22 @@ class Staging::StagedKernel final : public Kernel {
   }
 
  private:
+  void convert_inputs(const Launch& launch) const {
+    for (const auto& [index, offset, convert, first_input] : stages_.inputs_) {
+      const Address copy = launch.scratch + offset;
+      convert->run({launch.inputs.subspan(first_input), {&copy, 1}, {}, launch.stream});
+    }
+  }
+
+  Addresses staged_inputs(const Launch& launch) const {
+    Addresses inputs(launch.inputs.begin(), launch.inputs.end());
+    for (const Stage& stage : stages_.inputs_) inputs[stage.index] = launch.scratch + stage.offset;
+    return inputs;
+  }
+
   Staging stages_;
   KernelPtr inner_;
+  std::optional<LineWindow> window_;
 };
 
 int64_t Staging::reserve(size_t bytes) {
