@@ -87,7 +87,7 @@ format: .venv/lint.installed
 bench: $(if $(filter language language-accuracy,$(or $(ONLY),language)),.venv/language.installed)
 bench: build .venv/bench.installed $(if $(filter applications,$(or $(ONLY),applications)),$(APPLICATIONS)/installed)
 	@scripts/install-packages.sh ocl-icd-libopencl1 openmpi-bin pocl-opencl-icd
-	cmake --build build --target acl_overhead
+	cmake --build build --target acl_overhead many_cores
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 pretrained: build .venv/bench.installed

@@ -15,6 +15,7 @@ from chart import draw_speedups
 from harness import Figures, alternate, measure_in_turn, print_table
 from model_cases import HELD_OUT, SERVING, TUNED, Case, Entrant
 
+BUILD = Path(__file__).parents[1] / "build"
 CHART = Path(__file__).parents[1] / "docs" / "speed.svg"
 PEERS = ("onnxruntime", "openvino")
 Results = dict[str, Figures]  # by engine
@@ -139,6 +140,24 @@ def serving(thread_counts: list[int]) -> None:
     print_table(["Serving MiniLM", "Callers", *TIMES], rows)
     tokens = np.concatenate([feed["attention_mask"].ravel() for feed in SERVING.feeds])
     print(f"\n{1 - tokens.mean():.0%} of the tokens are padding.")
+
+
+def many_cores(_: list[int]) -> None:
+    """A model, not a measurement; many_cores.cpp says what it leaves out."""
+    rows, counts = [], (8, 16, 64)
+    for name in ("ResNet-50", "MobileNetV2", "ViT-B/16", "MiniLM, 128 tokens"):
+        with tempfile.TemporaryDirectory() as folder:
+            (_engine, model), *_peers = TUNED[name].write(Path(folder))
+            command = [str(BUILD / "tests/many_cores"), str(model), f"{folder}/inputs.npz"]
+            one, *many = (
+                json.loads(subprocess.check_output([*command, f"{n}"])) for n in (1, *counts)
+            )
+        most = many[-1]
+        speedups = (f"{one['run'] / figures['run']:.1f}x" for figures in many)
+        task = f"{1e3 * most['work'] / most['tasks']:.1f}"
+        rows.append([name, *speedups, most["loops"], task, f"{most['serial']:.2f}"])
+    header = [*(f"{n} threads" for n in counts), "Barriers", "A task, us", "Serial, ms"]
+    print_table(["Modelled speed-up", *header], rows)
 
 
 def avx2(thread_counts: list[int]) -> None:

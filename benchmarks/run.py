@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
 
 import bench_applications
 import bench_cliffs
@@ -21,12 +20,12 @@ import bench_quantized
 import bench_training
 import upslope
 
-BUILD = Path(__file__).parents[1] / "build"
 SUITES: dict[str, Callable[[list[int]], object]] = {
     "models": bench_models.models,
     "held-out": bench_models.held_out,
     "loading": bench_models.loading,
     "serving": bench_models.serving,
+    "many-cores": bench_models.many_cores,
     "applications": bench_applications.applications,
     "language": bench_language.language,
     "language-accuracy": bench_language_accuracy.language_accuracy,
@@ -42,7 +41,7 @@ SUITES: dict[str, Callable[[list[int]], object]] = {
     "training-opencl": bench_training.training_on_opencl,
     "ranks": bench_training.ranks,
     "dvpp": bench_dvpp.jpeg_to_class,
-    "acl": lambda _: subprocess.check_call(BUILD / "tests" / "acl_overhead"),
+    "acl": lambda _: subprocess.check_call(bench_models.BUILD / "tests" / "acl_overhead"),
 }
 
 

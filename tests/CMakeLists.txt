@@ -32,3 +32,11 @@ target_link_libraries(cube_example PRIVATE upslope_internal)
 
 add_executable(acl_overhead EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/benchmarks/acl_overhead.cpp)
 target_link_libraries(acl_overhead PRIVATE upslope_internal ascendcl)
+
+# It has its own copy of the layers, whose calls to the thread pool it takes over.
+get_target_property(layers upslope LINK_LIBRARIES)
+add_executable(many_cores EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/benchmarks/many_cores.cpp)
+target_include_directories(many_cores PRIVATE ../src ../include)
+target_link_libraries(many_cores PRIVATE ${layers} system::fmt)
+target_link_options(many_cores PRIVATE LINKER:--wrap=_ZN7upslope17count_usable_cpusEv
+                    LINKER:--wrap=_ZN7upslope12parallel_forElNS_11FunctionRefIFvliEEE)

@@ -15,6 +15,7 @@ namespace {
 
 // More tiles in a block spread the cost of transforming the filters, but outgrow the cache.
 constexpr int64_t kMaxTiles = 50;
+constexpr double kFilterTiles = 4;  // that take as long as the filters' transform
 
 // A task is one strip of output channels for one block of tiles. A thread keeps the transformed
 // input of its last block, and its tasks are consecutive, so few blocks are transformed twice and
@@ -54,9 +55,10 @@ class WinogradKernel final : public Kernel {
     std::byte* const zero_points = slot_at(max_threads()).host();
     if (is_integer_) std::fill_n(zero_points, 2 * channels_, std::byte{operands.zero_point});
     std::atomic<bool> is_finite = true;
-    parallel_for(blocks_ * strips_, [&](int64_t task, int slot) {
-      const int64_t first = even_start(tiles_, blocks_, task / strips_);
-      const int64_t tiles = even_start(tiles_, blocks_, task / strips_ + 1) - first;
+    const int64_t blocks = parts_for_threads(tiles_, blocks_, strips_, kFilterTiles);
+    parallel_for(blocks * strips_, [&](int64_t task, int slot) {
+      const int64_t first = even_start(tiles_, blocks, task / strips_);
+      const int64_t tiles = even_start(tiles_, blocks, task / strips_ + 1) - first;
       float* const sums = (slot_at(slot) + kAlignment).host<float>();
       const TileBlock block{.tiles = tiles,
                             .channels = channels_,
@@ -144,7 +146,7 @@ class WinogradKernel final : public Kernel {
   int64_t tiles_down_;
   int64_t tiles_across_;
   int64_t tiles_;
-  int64_t blocks_;
+  int64_t blocks_;  // at the least
   int64_t strips_;
   WindowRows patches_;
 };

@@ -23,8 +23,6 @@ class AttentionKernel final : public Kernel {
  public:
   explicit AttentionKernel(AttentionHeads heads)
       : heads_(std::move(heads)),
-        chunks_(
-            std::min(heads_.query_blocks(), ceil_div(2 * int64_t{max_threads()}, heads_.count()))),
         key_bytes_(heads_.packed_bytes(heads_.key_size, heads_.keys)),
         value_bytes_(heads_.packed_bytes(heads_.keys, heads_.value_size)) {}
 
@@ -34,15 +32,17 @@ class AttentionKernel final : public Kernel {
     const int64_t count = heads_.count();
     const int64_t blocks = heads_.query_blocks();
     const ThreadLimit limit(heads_.thread_limit());
-    parallel_for(count * chunks_, [&](int64_t task, int slot) {
-      const Tiles head = heads_.matrices_of(launch, task / chunks_);
+    // The tasks for each head, each of which packs its keys and values.
+    const int64_t chunks = parts_for_threads(blocks, 1, count, /*fixed_rows=*/0.25);
+    parallel_for(count * chunks, [&](int64_t task, int slot) {
+      const Tiles head = heads_.matrices_of(launch, task / chunks);
       std::byte* const scratch = launch.scratch.host() + slot * slot_bytes();
       std::byte* const scores = scratch + key_bytes_ + value_bytes_;
       const PackedWeights keys = heads_.pack(head[kKeys], heads_.key_size, heads_.keys, scratch);
       const PackedWeights values =
           heads_.pack(head[kValues], heads_.keys, heads_.value_size, scratch + key_bytes_);
-      const Tiles next = chunks_ == 1 ? heads_.matrices_after(launch, task) : Tiles{};
-      for (int64_t index = task % chunks_; index < blocks; index += chunks_) {
+      const Tiles next = chunks == 1 ? heads_.matrices_after(launch, task) : Tiles{};
+      for (int64_t index = task % chunks; index < blocks; index += chunks) {
         QueryBlock block = heads_.block_at(index, scores);
         heads_.score(head, block, scaled_queries(head, block), keys);
         heads_.exponentiate(block, heads_.upcoming_rows(next, block, 1));
@@ -68,7 +68,6 @@ class AttentionKernel final : public Kernel {
   }
 
   AttentionHeads heads_;
-  int64_t chunks_;  // tasks for each head, each of which packs its keys and values
   int64_t key_bytes_;
   int64_t value_bytes_;
 };

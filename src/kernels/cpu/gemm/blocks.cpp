@@ -71,8 +71,8 @@ int64_t block_columns_for(const TiledProblem& problem, const MicrokernelSet& ker
 // About four tasks for each thread, so that work stealing can even out the load. But each block
 // copies the weights that it reads in place, so there the same number for each thread is enough.
 int64_t row_blocks_for_threads(const TiledProblem& problem, int64_t other_blocks) {
-  if (!is_worth_threads(problem)) return 1;
-  const int64_t threads = max_threads();
+  const int64_t threads = thread_count();
+  if (threads == 1) return 1;
   const int64_t plenty = ceil_div(4 * threads, other_blocks);
   if (problem.op != TileOp::strided_gemm) return plenty;
   return std::min(plenty, threads / std::gcd(threads, other_blocks));
@@ -92,6 +92,19 @@ int64_t k_block_size(const TiledProblem& problem, const MicrokernelSet& kernels)
   return round_up(ceil_div(problem.k, ceil_div(problem.k, limit)), kPanelWidth);
 }
 
+int64_t parts_for_threads(int64_t rows, int64_t fewest, int64_t tasks_per_part, double fixed_rows) {
+  const int64_t threads = thread_count();
+  const auto time_of = [&](int64_t parts) {
+    return static_cast<double>(ceil_div(parts * tasks_per_part, threads)) *
+           (static_cast<double>(ceil_div(rows, parts)) + fixed_rows);
+  };
+  int64_t best = fewest;
+  for (int64_t parts = fewest + 1; parts <= std::min(rows, fewest + threads - 1); ++parts) {
+    if (time_of(parts) < 0.97 * time_of(best)) best = parts;
+  }
+  return best;
+}
+
 Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
     : problem_(problem),
       block_columns_(block_columns_for(problem, kernels)),
@@ -104,11 +117,16 @@ Blocks::Blocks(const TiledProblem& problem, const MicrokernelSet& kernels)
   const int64_t row_bytes = std::clamp<int64_t>(problem.k, 1, max_kc(problem, kernels)) * 4;
   const int64_t rows = std::min(
       {max_block_rows(problem), kMaxTableEntries / problem.taps, max_input_bytes() / row_bytes});
-  const int64_t for_cache = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
-  const int64_t for_threads = row_blocks_for_threads(problem, problem.groups * column_blocks_);
-  row_blocks_ = std::min(row_tiles_, std::max(for_cache, for_threads));
+  row_blocks_ = ceil_div(row_tiles_, std::max<int64_t>(rows / kernels.mr, 1));
   max_rows_ = ceil_div(row_tiles_, row_blocks_) * kernels.mr;
   table_bytes_ = round_up(max_rows_ * problem.taps * int64_t{sizeof(void*)}, kAlignment);
+}
+
+Blocks Blocks::for_threads() const {
+  Blocks cut = *this;
+  const int64_t wanted = row_blocks_for_threads(problem_, problem_.groups * column_blocks_);
+  cut.row_blocks_ = std::min(row_tiles_, std::max(row_blocks_, wanted));
+  return cut;
 }
 
 int Blocks::thread_limit() const { return is_worth_threads(problem_) ? 0 : 1; }

@@ -67,6 +67,9 @@ class Blocks {
  public:
   Blocks(const TiledProblem& problem, const MicrokernelSet& kernels);
 
+  // The same, with its rows cut further if the threads need more tasks.
+  Blocks for_threads() const;
+
   int64_t count() const { return problem_.groups * row_blocks_ * column_blocks_; }
   Block at(int64_t task) const;
   int64_t max_rows() const { return max_rows_; }
@@ -86,6 +89,10 @@ class Blocks {
   int64_t table_bytes_;
   bool columns_outermost_;  // consecutive tasks go down a column of blocks, and so share weights
 };
+
+// Into how many parts, at least `fewest`, to cut `rows`, so that the threads finish soonest. Each
+// part makes `tasks_per_part` tasks, and a task has a fixed cost of that many rows.
+int64_t parts_for_threads(int64_t rows, int64_t fewest, int64_t tasks_per_part, double fixed_rows);
 
 // Splits `total` into `parts` that differ by at most one, and gives the start of that part.
 inline int64_t even_start(int64_t total, int64_t parts, int64_t part) {

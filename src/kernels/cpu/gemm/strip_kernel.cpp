@@ -7,10 +7,9 @@
 namespace upslope::cpu {
 namespace {
 
-// Blocks of fewer rows than these spend, in turn, a noticeable part and most of their time on
-// fetching weights.
+// Fetching a task's weights takes about as long as this many of its rows.
+constexpr double kFixedRows = 6;
 constexpr int64_t kAmpleRows = 80;
-constexpr int64_t kMinRows = 16;
 
 // A task is some columns of one block of rows. A thread keeps its copy of the last rows, and its
 // tasks are consecutive, so few rows are copied twice and no thread waits for another.
@@ -57,16 +56,12 @@ class StripKernel final : public Kernel {
   }
 
   // Threads that share a block of rows each copy it, so they get their own if there are enough.
-  // Otherwise the rows are cut until the tasks keep nine tenths of the threads' time busy.
   int64_t row_blocks_for(int64_t threads) const {
-    int64_t blocks = ceil_div(problem_.m, max_rows_);
-    if (problem_.groups == 1 && problem_.m >= threads * kAmpleRows)
-      return round_up(blocks, threads);
-    for (; problem_.m >= (blocks + 1) * kMinRows; ++blocks) {
-      const int64_t tasks = problem_.groups * blocks * column_blocks_;
-      if (10 * tasks >= 9 * round_up(tasks, threads)) break;
-    }
-    return blocks;
+    const int64_t blocks = ceil_div(problem_.m, max_rows_);
+    return problem_.groups == 1 && problem_.m >= threads * kAmpleRows
+               ? round_up(blocks, threads)
+               : parts_for_threads(problem_.m, blocks, problem_.groups * column_blocks_,
+                                   kFixedRows);
   }
 
   void run_block(const Launch& launch, const EpilogueOperands& operands, int64_t group, int64_t row,

@@ -42,14 +42,15 @@ class TiledKernel final : public Kernel {
     std::fill_n(padding, problem_.padding_bytes, std::byte{operands.zero_point});
 
     const ThreadLimit limit(blocks_.thread_limit());
-    parallel_for(blocks_.count(), [&](int64_t task, int slot) {
-      const Block block = blocks_.at(task);
+    const Blocks blocks = blocks_.for_threads();
+    parallel_for(blocks.count(), [&](int64_t task, int slot) {
+      const Block block = blocks.at(task);
       const auto** table = (launch.scratch + table_offset(slot)).host<const std::byte*>();
       rows_->find_rows(launch.inputs[0].host(), padding, block.group, block.row, block.m, table);
       if (problem_.is_gemm() || problem_.is_quantized) {
         // A thread's tasks are mostly consecutive.
-        const bool has_next = prefetches_weights(problem_) && task + 1 < blocks_.count();
-        multiply(block, has_next ? blocks_.at(task + 1) : block, table, launch.inputs[1].host(),
+        const bool has_next = prefetches_weights(problem_) && task + 1 < blocks.count();
+        multiply(block, has_next ? blocks.at(task + 1) : block, table, launch.inputs[1].host(),
                  operands);
       } else {
         const bool has_weights = problem_.op == TileOp::depthwise;

@@ -6,6 +6,9 @@
 #define UPSLOPE_EXP_SUM_INL_H
 #endif
 
+#include <array>
+#include <bit>
+
 #include "kernels/cpu/reduce/fold-inl.h"
 #include "kernels/cpu/reduce/reduce_loops.h"
 #include "kernels/cpu/simd/math-inl.h"
@@ -53,26 +56,51 @@ class QuickExp {
     const Floats top_term = add_term(splat(0.0F), top_);
     const Floats excess = hn::Div(hn::Sub(sum, top_term), top_term);
     return hn::IfThenElseZero(
-        hn::And(hn::Lt(splat(1.0F / 16), excess), hn::Lt(hn::Abs(top_), splat(1e6F))), excess);
+        hn::And(hn::Lt(splat(1.0F / 16), excess), hn::Lt(hn::Abs(top_), splat(kMaxTop))), excess);
   }
 
  private:
   static constexpr float kLog2E = 1.44269504F;
-  static constexpr float kRounder = ExpParts<Floats>::kRounder;
+  // AVX-512 looks up 32 steps of each power of two in one instruction, which saves three terms.
+  static constexpr int kTableBits = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 5 : 0;
+  // As ExpParts's, but it keeps that many bits of the fraction.
+  static constexpr float kRounder = 0x1.8p23F / (1 << kTableBits) + 127;
+  static constexpr float kMaxTop = 1e6F / (1 << kTableBits);
 
   HWY_INLINE Floats add_term(Floats sum, Floats x) const {
     x = at_least(x, floor_);
     const Floats rounded = hn::MulAdd(x, splat(kLog2E), rounder_);
     const Floats fraction = hn::MulAdd(x, splat(kLog2E), hn::Sub(rounder_, rounded));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    // The shift brings the table's index along, below the exponent, so that is taken off its
+    // entries.
+    static constexpr auto kTable = [] {
+      std::array<int32_t, 1 << kTableBits> table{};
+      double power = 1;
+      for (int32_t i = 0; i < std::ssize(table); ++i, power *= 1.0218971486541166) {  // 2^(1/32)
+        table[i] = std::bit_cast<int32_t>(static_cast<float>(power)) - (127 << 23) -
+                   (i << (23 - kTableBits));
+      }
+      return table;
+    }();
+    const auto bits = hn::BitCast(Tag<int32_t>(), rounded);
+    const Vector<int32_t> entries{
+        _mm512_permutex2var_epi32(load(&kTable[0]).raw, bits.raw, load(&kTable[16]).raw)};
+    const Floats power =
+        hn::BitCast(Tag<float>(), hn::Add(entries, hn::ShiftLeft<23 - kTableBits>(bits)));
+    // A minimax fit of 2^fraction, good to 6e-8.
+    return hn::MulAdd(polynomial(fraction, 0.240228862F, 0.693157345F, 1.0F), power, sum);
+#else
     // A minimax fit of 2^fraction, good to 9e-8.
     const Floats mantissa = polynomial(fraction, 0.00132647273F, 0.00967151299F, 0.0555073358F,
                                        0.240222424F, 0.693147004F, 1.0F);
     return hn::MulAdd(mantissa, ExpParts<Floats>::power_of_two(rounded), sum);
+#endif
   }
 
   Floats top_;
   Floats floor_;    // terms below it add nothing, and would leave the range of exponents
-  Floats rounder_;  // kRounder less the whole number nearest to top * log2(e)
+  Floats rounder_;  // kRounder less top * log2(e), rounded likewise
 };
 
 // The maximum m, and sum(exp(x - m)) - 1. Elements equal to m are counted apart from the rest, so
