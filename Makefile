@@ -44,12 +44,12 @@ pytest-core:
 pytest-rest:
 	$(PYTEST) $(APART)
 
-# On two CPUs: one with the dot product, and one without.
+# On three CPUs: with i8mm, with only the dot product, and with neither.
 test-arm: system-packages
 	@scripts/install-packages.sh g++-aarch64-linux-gnu libhwy-dev:arm64 qemu-user
 	cmake -S tests/arm -B build/arm -G Ninja
 	cmake --build build/arm
-	for cpu in cortex-a76 cortex-a53; do qemu-aarch64 -cpu $$cpu build/arm/arm_tests --gtest_brief=1 || exit; done
+	for cpu in max cortex-a76 cortex-a53; do qemu-aarch64 -cpu $$cpu build/arm/arm_tests --gtest_brief=1 || exit; done
 
 # Sanitizers keep freed memory, so resident memory says nothing; ASan finds leaks itself.
 sanitize: build/asan/build.ninja build/tsan/build.ninja

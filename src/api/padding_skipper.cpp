@@ -39,7 +39,7 @@ std::optional<std::vector<Tensor>> PaddingSkipper::run(TensorSpan inputs,
   std::vector<int64_t> positions;
   std::vector<int64_t> places;
   for (int64_t text = 0; text < needed.sizes()[0]; ++text) {
-    // Attention sees a key of every text. Another text's row would bring its NaNs along.
+    // Every text has a row. Another text's would bring its NaNs along.
     const int64_t first_row = std::ssize(texts);
     for (int64_t position = 0; position < length; ++position) {
       const bool is_needed = flags[text * length + position];

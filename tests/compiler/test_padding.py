@@ -39,7 +39,7 @@ HEADS = {
 SKIPPING = ("mean", "max", "first", "last")
 
 
-def encoder(head, fill="lowest", shape=("batch", "length")):
+def encoder(head, fill="lowest", shape=("batch", "length"), hides_queries=False):
     rng = np.random.default_rng(0)
     weights = {"one": [1], "two": [2], "axes": [1, 2], "split": [0, 0, 4, 8], "merge": [0, 0, -1]}
     weights |= {"first": np.int64(0), "last": np.int64(-1), "axis": np.int64(1)}
@@ -48,7 +48,9 @@ def encoder(head, fill="lowest", shape=("batch", "length")):
     nodes = [
         node("Unsqueeze", "mask two", "column"),
         node("Unsqueeze", "mask axes", "row"),
-        node("Sub", "unit row", "hidden"),
+        node("Transpose", "row", "queries", perm=[0, 1, 3, 2]),
+        node("Mul", "row queries" if hides_queries else "row unit", "pairs"),
+        node("Sub", "unit pairs", "hidden"),
         node("Mul", "hidden fill", "bias"),
     ]
     for i in range(2):
@@ -99,10 +101,12 @@ def rows_computed(path, feed, folder):
     return np.prod(shapes[0][:-1])
 
 
-@pytest.mark.parametrize("fill", [*MASKS, -3.0])
+@pytest.mark.parametrize(
+    ("fill", "hides_queries"), [("-10000", False), ("lowest", False), ("lowest", True), (-3, False)]
+)
 @pytest.mark.parametrize("head", HEADS)
-def test_any_mask_gives_the_whole_models_result(head, fill, open_model, rng):
-    source = encoder(head, fill)
+def test_any_mask_gives_the_whole_models_result(head, fill, hides_queries, open_model, rng):
+    source = encoder(head, fill, hides_queries=hides_queries)
     model, reference = open_model(source), open_onnxruntime(source)
     masks = [padded([9, 2, 1, 5], 9), padded([9, 2, 1, 5], 9)[:, ::-1], padded([3], 20), [[1]]]
     masks += [rng.random((3, 17)) < 0.4, rng.choice([0, 0.5, 1], (2, 11)), np.ones((2, 5))]
@@ -133,6 +137,26 @@ def test_zeroed_padding(precision, shape, compile_model, rng, tmp_path):
             (result,) = upslope.Model(path).run(feed)
         assert_close(result, whole * feed["mask"][..., None], 1e-5)
         assert not result[feed["mask"] == 0].any()
+
+
+@pytest.mark.parametrize("hides_queries", [False, True])
+def test_every_pad_token_is_zeroed(hides_queries, open_model, rng):
+    source = encoder("states", hides_queries=hides_queries)
+    feed = feed_of(rng, padded([2, 0, 8], 8))
+    (result,) = open_model(source, zero_padding=True).run(feed)
+    assert_close(result, open_onnxruntime(source)(feed)[0] * feed["mask"][..., None])
+
+
+def test_a_random_mask_is_drawn_once(open_model, rng):
+    source = encoder("mean")
+    whole = open_onnxruntime(source)
+    source.graph.input[1].name = "given"
+    source.graph.node.insert(0, node("RandomUniformLike", "given", "draws"))
+    source.graph.node.insert(1, node("Round", "draws", "mask"))
+    source.graph.output.append(onnx.helper.make_empty_tensor_value_info("mask"))
+    feed = feed_of(rng, np.ones((4, 30)))
+    result, mask = open_model(source).run({"h0": feed["h0"], "given": feed["mask"]})
+    assert_close(result, whole(feed | {"mask": mask})[0])
 
 
 def test_a_nan_stays_in_its_own_text(open_model, rng):

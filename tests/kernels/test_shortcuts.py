@@ -121,6 +121,16 @@ def test_unequal_scales_cost_no_accuracy(kind, open_model, rng):
     assert_as_accurate_as_a_plain_sum(open_model(layer(x, weights)).run({"x": x})[0], x, weights)
 
 
+def test_rows_and_columns_that_need_the_plain_sum_together(open_model, rng):
+    weights = normal(rng, 256, 256)
+    weights[17], weights[:, 40] = 0, 0
+    model = open_model(layer(normal(rng, 128, 256), weights))
+    for _ in range(300):
+        x = normal(rng, 128, 256)
+        x[rng.random(128) < rng.uniform(0, 0.3), 17] = 1e9
+        assert_close(model.run({"x": x})[0], x @ weights, 1e-5)
+
+
 def test_a_matrix_that_picks_its_inputs_is_exact(open_model, rng):
     x, order = normal(rng, 100, 256), rng.permutation(256)
     weights = np.eye(256, dtype=np.float32)[:, order]

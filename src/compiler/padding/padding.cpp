@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/padding/token_flow.h"
+#include "ops/control.h"
 #include "ops/gemm/attention.h"
 #include "ops/movement/movement.h"
 #include "upslope/ops.h"
@@ -87,8 +88,13 @@ std::optional<PackedGraphs> pack_tokens(const Graph& graph) {
   Graph finder = rewrite(without_outputs, kKeep, [&](NewValues& values) {
     values.builder().add_output("needed", flow.needed_tokens(values));
   });
-  // A check of a result is kept though nothing reads it, and would run the whole model.
-  if (std::ranges::count(finder.nodes, &kAttentionOp, &Node::op) > 0) return std::nullopt;
+  // A check of a result is kept though nothing reads it, and would run the whole model. A random
+  // mask would be drawn twice.
+  const auto is_repeatable = [](const Node& node) {
+    return node.op != &kAttentionOp &&
+           (node.op->can_fold || node.op == &kCheckOp || node.op == &kReadSizesOp);
+  };
+  if (!std::ranges::all_of(finder.nodes, is_repeatable)) return std::nullopt;
   return PackedGraphs{.finder = std::move(finder), .packed = with_packed_rows(graph)};
 }
 

@@ -14,8 +14,11 @@ namespace upslope {
 namespace {
 
 constexpr size_t kFirstScoreInput = 3;
-// A key is hidden if the masks put it this far below another. The weakest mask in use is -10000.
+// A key is hidden if the masks put it this far below zero or another key. The weakest mask in use
+// is -10000. The scores themselves are taken to differ by far less.
 constexpr double kHidingGap = 9000;
+// A query is blind if even its best key is this low. It then attends to hidden keys.
+constexpr double kBlindScore = -4000;
 
 // For each instruction, whether it depends on an input that `is_marked`.
 std::vector<bool> dependence(const Program& program, FunctionRef<bool(size_t)> is_marked) {
@@ -29,7 +32,7 @@ std::vector<bool> dependence(const Program& program, FunctionRef<bool(size_t)> i
   return depends;
 }
 
-// Whether the program does with a product of zero what it does with any other.
+// Whether what the program hides can be read from its result for a product of zero.
 bool treats_scores_alike(const Program& score) {
   const std::vector<bool> depends = dependence(score, [](size_t input) { return input == 0; });
   for (size_t i = 0; i < depends.size(); ++i) {
@@ -37,6 +40,9 @@ bool treats_scores_alike(const Program& score) {
     constexpr std::array kSmooth{ScalarOp::input, ScalarOp::add,  ScalarOp::sub,    ScalarOp::mul,
                                  ScalarOp::div,   ScalarOp::tanh, ScalarOp::maximum};
     const bool selects = op == ScalarOp::where && !depends[operands[0]];
+    const bool is_nonlinear = (op == ScalarOp::div && depends[operands[1]]) ||
+                              (op == ScalarOp::mul && depends[operands[0]] && depends[operands[1]]);
+    if (is_nonlinear) return false;
     if (depends[i] && !selects && std::ranges::count(kSmooth, op) == 0) return false;
   }
   return true;
@@ -60,7 +66,7 @@ TokenFlow::TokenFlow(const Graph& graph)
       follows_partial_(graph.values.size()) {
   const auto first = std::ranges::find(graph.nodes, &kAttentionOp, &Node::op);
   if (first == graph.nodes.end() || !has_checked_ranks(graph) ||
-      shape_of(first->inputs[1]).size() < 3) {
+      shape_of(first->inputs[1]).size() < 3 || shape_of(first->inputs[1]).back() == 0) {
     obstacle_ = "it has no attention over a batch of texts";
     return;
   }
@@ -237,23 +243,49 @@ Tensor TokenFlow::any_by_token(const Tensor& flags, int64_t axis) const {
   return expand(others.empty() ? flags : any(flags, others), {batch_, length_});
 }
 
+// The masks may broadcast to a matrix for each head, which the reductions never store.
+TokenFlow::Sight TokenFlow::sight_of(const Node& attention, const NewValues& values) const {
+  Tensors inputs{0.0F};
+  for (const ValueId id : std::span(attention.inputs).subspan(kFirstScoreInput))
+    inputs.push_back(values[id]);
+  const auto& [dtype, shape] = graph_.values[attention.outputs[0]].type;
+  const int64_t keys = std::ssize(shape) - 1;
+  const DType compute = compute_type(dtype);
+  const ProgramPtr& score = attention.attrs.get<ProgramPtr>("score");
+  const Tensor top = reduce(inputs, {.kind = Reduction::max,
+                                     .axes = {keys},
+                                     .keepdim = true,
+                                     .compute = compute,
+                                     .dtype = compute,
+                                     .load = score})[0];
+  inputs.push_back(top);
+  const int count = score->input_count();
+  const Expr bias = (*score)(input_exprs(count));
+  const Expr is_hidden = scalar::lt(bias, scalar::maximum(Expr::input(count), 0) - kHidingGap);
+  const Tensor seen = reduce(inputs, {.kind = Reduction::max,
+                                      .axes = axis_range(1, keys),
+                                      .compute = compute,
+                                      .dtype = DType::boolean,
+                                      .load = make_program("sees", count + 1, 1 - is_hidden)})[0];
+  Tensor is_blind = lt(top, kBlindScore);
+  if (!axes_[attention.inputs[0]]) is_blind = any(is_blind, {keys - 1}, /*keepdim=*/true);
+  return {.seen = expand(seen, {batch_, length_}), .is_blind = any_by_token(is_blind, keys - 1)};
+}
+
 Tensor TokenFlow::seen_tokens(const NewValues& values) const {
-  Tensor seen;
-  for (const Node* node : attentions_) {
-    Tensors inputs{0.0F};
-    for (const ValueId id : std::span(node->inputs).subspan(kFirstScoreInput))
-      inputs.push_back(values[id]);
-    const DType compute = compute_type(graph_.values[node->outputs[0]].type.dtype);
-    const Tensor bias = elementwise(node->attrs.get<ProgramPtr>("score"), inputs, compute, compute);
-    const Tensor is_hidden = lt(bias, amax(bias, {-1}, /*keepdim=*/true) - kHidingGap);
-    const Tensor own = any_by_token(logical_not(is_hidden), bias.rank() - 1);
-    seen = seen.defined() ? logical_or(seen, own) : own;
-  }
+  Tensor seen = false;
+  for (const Node* node : attentions_) seen = logical_or(seen, sight_of(*node, values).seen);
   return seen;
 }
 
 Tensor TokenFlow::needed_tokens(const NewValues& values) const {
-  Tensor needed = seen_tokens(values);
+  Tensor needed = false;
+  Tensor is_blind = false;
+  for (const Node* node : attentions_) {
+    const Sight sight = sight_of(*node, values);
+    needed = logical_or(needed, sight.seen);
+    is_blind = logical_or(is_blind, sight.is_blind);
+  }
   for (const Node* node : slices_) {
     const int64_t axis = *axes_[node->inputs[0]];
     const Tensor taken = repeated(true, {batch_, shape_of(node->outputs[0])[axis]}, DType::boolean);
@@ -265,7 +297,10 @@ Tensor TokenFlow::needed_tokens(const NewValues& values) const {
     const Tensor kept = elementwise(keeps, inputs, compute, DType::boolean);
     needed = logical_or(needed, any_by_token(kept, axis));
   }
-  return needed;
+  // A blind query that is needed needs its whole text. So does one with no other row to stand in.
+  const Tensor is_whole = logical_or(any(logical_and(needed, is_blind), {1}, /*keepdim=*/true),
+                                     logical_not(any(needed, {1}, /*keepdim=*/true)));
+  return logical_or(needed, is_whole);
 }
 
 }  // namespace upslope

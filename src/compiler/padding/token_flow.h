@@ -38,6 +38,13 @@ class TokenFlow {
     int64_t axis;
   };
 
+  // What one attention's masks say of each token, as bool [batch, length].
+  struct Sight {
+    Tensor seen;      // as a key
+    Tensor is_blind;  // as a query: every key is hidden from it
+  };
+
+  Sight sight_of(const Node& attention, const NewValues& values) const;
   const Shape& shape_of(ValueId value) const { return graph_.values[value].type.shape; }
   // Whether the value is cheap to compute, and has a part for each text that follows the inputs.
   bool is_mask(ValueId value, int64_t rank) const;

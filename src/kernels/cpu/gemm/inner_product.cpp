@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/error.h"
 #include "core/threads.h"
 #include "kernels/cpu/gemm/inner_product_loops.h"
 

@@ -286,7 +286,8 @@ void multiply(const RowBlock& rows, const Strip& strip, const float* corrections
             .prefetch = next.data,
             .prefetch_panel = next.panels > 1 ? next.panel_stride : 0,
             .prefetch_step = ceil_div(kGroup * next.k_stride, ceil_div(rows.m, kMaxRows))};
-  const int64_t fast = corrections != nullptr ? scaled[0].fast_rows : 0;
+  // No tile spans both kinds of row, so that its ends show whether its rows are neighbours.
+  const int64_t fast = scaled[0].fast_rows;
   multiply_rows(scaled, fast, pass);
   pass.corrections = nullptr;
   multiply_rows(scaled + fast, rows.m - fast, pass);

@@ -130,6 +130,69 @@ constexpr const MicrokernelSet& kFullRangeKernels = kKernels<Int8Dot, 4>;
 
 #endif
 
+#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+
+// i8mm's usmmla multiplies two rows by two columns, over two words: the work of two sdot.
+template <int Rows, int Vectors>
+void multiply_squares(const TileInput& input, const TileOutput& top) {
+  constexpr int kPairs = (Rows + 1) / 2;
+  const Tag<int32_t> words;
+  const Tag<int64_t> halves;
+  TileOutput output = top;
+  const std::byte* prefetch = input.prefetch;
+  for (int64_t tile = 0; tile < input.tiles; ++tile, output.move_down(Rows)) {
+    prefetch_tile<Rows, Vectors * kColumns>(output.residual, output.residual_stride);
+    Accumulators<int32_t, kPairs, 2 * Vectors> squares(0);
+    WeightStrip strip = input.weights;
+    for (int64_t tap = 0; tap < input.taps; ++tap) {
+      const int32_t* rows[2 * kPairs];
+      UPSLOPE_UNROLL for (int row = 0; row < 2 * kPairs; ++row) {
+        const int64_t entry = tap * input.table_stride + tile * Rows + std::min(row, Rows - 1);
+        rows[row] = at<int32_t>(input.rows[entry], input.row_offset);
+      }
+      const auto step = [&]<int Count>(int64_t k) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+        int64x2_t x[kPairs];
+        UPSLOPE_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+          int64_t both[2] = {};
+          std::memcpy(&both[0], rows[2 * pair] + k, Count * kWordBytes);
+          std::memcpy(&both[1], rows[2 * pair + 1] + k, Count * kWordBytes);
+          x[pair] = vcombine_s64(vdup_n_s64(both[0]), vdup_n_s64(both[1]));
+        }
+        UPSLOPE_UNROLL for (int i = 0; i < 2 * Vectors; ++i) {
+          const int32_t* from = weights_of<int32_t>(strip, i / 2);
+          const Int32s second = Count == 2 ? load(from + kPanelWidth) : splat(0);
+          const Int32s weights = i % 2 == 0 ? hn::InterleaveLower(words, load(from), second)
+                                            : hn::InterleaveUpper(words, load(from), second);
+          UPSLOPE_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+            asm(".arch armv8.2-a+dotprod+crypto+i8mm\nusmmla %0.4s, %1.16b, %2.16b"
+                : "+w"(squares.values[pair][i].raw)
+                : "w"(x[pair]), "w"(weights.raw));
+          }
+        }
+        strip.data += Count * kPanelWidth * kWordBytes;
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += Count * input.prefetch_step;
+      };
+      for (int64_t k = 0; k + 2 <= input.kc; k += 2) step.template operator()<2>(k);
+      if (input.kc % 2 != 0) step.template operator()<1>(input.kc - 1);
+    }
+    Accumulators<int32_t, Rows, Vectors> sums(0);
+    sums.for_each([&](Int32s& sum, int row, int64_t column) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+      const auto left = hn::BitCast(halves, squares.values[row / 2][column / 2]);
+      const auto right = hn::BitCast(halves, squares.values[row / 2][column / 2 + 1]);
+      sum = hn::BitCast(words, row % 2 == 0 ? hn::InterleaveLower(halves, left, right)
+                                            : hn::InterleaveUpper(halves, left, right));
+    });
+    sums.add(output.base, output.base_stride);
+    sums.store_at(output.out, output.out_stride);
+  }
+}
+
+constexpr MicrokernelSet kSquareKernels = make_set<int32_t, 6>(
+    []<int Rows, int Vectors>() -> Microkernel { return &multiply_squares<Rows, Vectors>; });
+
+#endif
+
 // The microkernels that use `Native`, if this target and CPU have it. Their tiles have `Rows` rows.
 template <typename Native, int Rows, bool IsDepthwise = false>
 const MicrokernelSet* native_or(const MicrokernelSet& fallback) {
@@ -147,6 +210,10 @@ const MicrokernelSet* find_quantized_microkernels(TileOp op, DType input, int64_
   if (input == DType::bfloat16) return native_or<NativeBf16Dot, 6>(kKernels<Bf16Dot, 4>);
   if (op == TileOp::depthwise)
     return native_or<NativeInt16Product, 3, true>(kKernels<Int16Product, 3, 1, true>);
+#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+  static const bool has_i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  if (has_i8mm) return &kSquareKernels;
+#endif
   return native_or<NativeInt8Dot, 6>(int16_products == 4
                                          ? kKernels<Int8DotViaInt16, 4, kMaxInt16Words>
                                      : int16_products == 2 ? kKernels<Int8DotViaInt16, 4>

@@ -2,7 +2,8 @@
 //
 // It lists each row's non-zeros, and multiplies one row at a time by a strip of eight vectors. So
 // every multiply-add loads its own weights, and K is cut into chunks whose weights fit the L1
-// cache. The products are added in the driver's order, and so the results are the driver's too.
+// cache. The products are added in the driver's order, and so the results are the driver's too. If
+// the dense kernel has another method, a row's last bits depend on how sparse the whole input is.
 #pragma once
 
 #include "kernels/cpu/gemm/strip_kernel.h"

@@ -47,43 +47,46 @@ struct Lists {
   uint16_t* offsets;  // where the weights of each one lie
 };
 
-// The instructions are AVX512-VBMI2's, which the compiler's target lacks.
-HWY_INLINE void append(Bytes x, Vector<uint16_t> offsets, Lists& to) {
-  const uint64_t mask = nonzeros_in(x);
+// The instruction is AVX512-VBMI2's, which the compiler's target lacks.
+HWY_INLINE void store_compressed(Bytes x, uint64_t mask, uint8_t* to) {
   asm("vpcompressb %0, %0%{%1%}" : "+v"(x.raw) : "Yk"(mask));
-  store(x, to.values);
-  to.values += _mm_popcnt_u64(mask);
-  UPSLOPE_UNROLL for (int half = 0; half < 2; ++half) {
-    const auto own = static_cast<uint32_t>(mask >> 32 * half);
-    auto kept = hn::Add(offsets, splat(static_cast<uint16_t>(32 * half * kRowBytes)));
-    asm("vpcompressw %0, %0%{%1%}" : "+v"(kept.raw) : "Yk"(own));
-    store(kept, to.offsets);
-    to.offsets += _mm_popcnt_u32(own);
-  }
+  store(x, to);
 }
 
+// Each non-zero's k is first listed as a byte, and then all are widened in place, from the end.
 void list_rows(const RowBlock& rows, const std::byte* const* table, int64_t) {
   const auto [first_tap, taps, first_k, kc] = rows.k_block;
   const int64_t m = rows.m;
   const int64_t length = kc * kWordBytes;
-  const auto first_offsets = hn::Mul(hn::Iota(Tag<uint16_t>(), 0), splat<uint16_t>(kRowBytes));
-  Lists to(rows);
+  const auto [words, values, offsets] = Lists(rows);
+  auto* const places = reinterpret_cast<uint8_t*>(offsets);
+  const Bytes first_places = hn::Iota(Tag<uint8_t>(), 0);
+  int64_t count = 0;
   for (int64_t row = 0; row < m; ++row) {
-    const uint8_t* const start = to.values;
+    const int64_t start = count;
     for (int64_t tap = 0; tap < taps; ++tap) {
       const uint8_t* from = at<uint8_t>(table[tap * m + row], first_k * kWordBytes);
-      for (int64_t k = 0; k < length; k += kBytes) {
-        const auto offset = static_cast<uint16_t>((tap * length + k) * kRowBytes);
-        append(load_first(from + k, std::min(length - k, kBytes)),
-               hn::Add(first_offsets, splat(offset)), to);
-      }
+      Bytes own_places = hn::Add(first_places, splat(static_cast<uint8_t>(tap * length)));
+      for_each_vector<uint8_t>(
+          length, [&](int64_t k, int64_t lanes) HWY_ATTR UPSLOPE_ALWAYS_INLINE {
+            const Bytes x = lanes == kBytes ? load(from + k) : load_first(from + k, lanes);
+            __builtin_prefetch(from + length + k, 0, 2);
+            const uint64_t mask = nonzeros_in(x);
+            store_compressed(x, mask, values + count);
+            store_compressed(own_places, mask, places + count);
+            count += _mm_popcnt_u64(mask);
+            own_places = hn::Add(own_places, splat<uint8_t>(kBytes));
+          });
     }
-    std::fill_n(to.values, kWordBytes, 0);
-    std::fill_n(to.offsets, kWordBytes, 0);
-    const int64_t padding = (start - to.values) & (kWordBytes - 1);
-    to.values += padding;
-    to.offsets += padding;
-    to.words[row] = static_cast<int32_t>((to.values - start) / kWordBytes);
+    std::fill_n(values + count, kWordBytes, 0);
+    std::fill_n(places + count, kWordBytes, 0);
+    count = round_up(count, kWordBytes);
+    words[row] = static_cast<int32_t>((count - start) / kWordBytes);
+  }
+  const Tag<uint16_t> wide;
+  for (int64_t i = round_up(count, kLanes<uint16_t>); (i -= kLanes<uint16_t>) >= 0;) {
+    const auto k = hn::PromoteTo(wide, hn::LoadU(hn::Rebind<uint8_t, Tag<uint16_t>>(), places + i));
+    store(hn::Mul(k, splat<uint16_t>(kRowBytes)), offsets + i);
   }
 }
 
