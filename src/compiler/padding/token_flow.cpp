@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtype.h"
 #include "ops/creation.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gemm/attention.h"
