@@ -8,7 +8,7 @@
 namespace upslope {
 namespace {
 
-// Packing and spreading the rows takes about 4% of a layer's time.
+// Packing and spreading the rows takes time too, so a little padding is not worth skipping.
 constexpr double kMaxNeededShare = 0.9;
 
 }  // namespace

@@ -46,7 +46,7 @@ class TokenFlow {
 
   Sight sight_of(const Node& attention, const NewValues& values) const;
   const Shape& shape_of(ValueId value) const { return graph_.values[value].type.shape; }
-  // Whether the value is cheap to compute, and has a part for each text that follows the inputs.
+  // Whether the value follows the inputs, and has this rank and a part for each text.
   bool is_mask(ValueId value, int64_t rank) const;
 
   // Each returns whether the node is of its kind, and if so records it. The value is its first

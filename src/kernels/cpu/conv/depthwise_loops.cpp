@@ -126,11 +126,11 @@ void filter_run(const DepthwiseRun& given, const TileOutput& output) {
   });
 }
 
-// The same for a square window, on a run and the one below it. They share loads, and have enough
-// sums between them to hide the multiply-add's latency.
-template <int Width, int Stride>
+// The same for a square window with a stride of 1, on a run and the one below it. They share loads,
+// and have enough sums between them to hide the multiply-add's latency.
+template <int Width>
 void filter_pair(const DepthwiseRun& given, const TileOutput& output) {
-  constexpr int kSpan = (kRunLength - 1) * Stride + Width;
+  constexpr int kSpan = kRunLength - 1 + Width;
   const RowWriter writer(output);
   const std::byte* const* const pixels = given.pixels;
   const int64_t length = given.length;
@@ -148,13 +148,13 @@ void filter_pair(const DepthwiseRun& given, const TileOutput& output) {
       Vector<float> taps[2][Width];
       UPSLOPE_UNROLL for (int y = First; y < End; ++y) {
         UPSLOPE_UNROLL for (int tap = 0; tap < Width; ++tap) taps[y][tap] =
-            load(filters + ((line - y * Stride) * Width + tap) * kPanelWidth);
+            load(filters + ((line - y) * Width + tap) * kPanelWidth);
       }
       UPSLOPE_UNROLL for (int x = 0; x < kSpan; ++x) {
         const Vector<float> pixel = load(at<float>(pixels[line * kSpan + x], 0) + column);
         UPSLOPE_UNROLL for (int y = First; y < End; ++y) {
           UPSLOPE_UNROLL for (int i = 0; i < kRunLength; ++i) {
-            const int tap = x - i * Stride;
+            const int tap = x - i;
             if (tap >= 0 && tap < Width) sums[y][i] = hn::MulAdd(pixel, taps[y][tap], sums[y][i]);
           }
         }
@@ -174,9 +174,9 @@ void filter_pair(const DepthwiseRun& given, const TileOutput& output) {
 
 DepthwiseLoop find_pair_filter(int64_t width) {
   if constexpr (kTileVectors == 4) {  // it needs 32 registers
-    if (width == 3) return &filter_pair<3, 1>;
-    if (width == 5) return &filter_pair<5, 1>;
-    if (width == 7) return &filter_pair<7, 1>;
+    if (width == 3) return &filter_pair<3>;
+    if (width == 5) return &filter_pair<5>;
+    if (width == 7) return &filter_pair<7>;
   }
   return nullptr;
 }

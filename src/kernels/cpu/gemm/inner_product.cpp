@@ -37,7 +37,7 @@ bool has_addition_pipes() {
 #endif
 }
 
-// What is derived from each matrix of weights. The members are offsets, in floats.
+// What is derived from each matrix of weights. From `power` on, the members are offsets in floats.
 struct Summary {
   explicit Summary(const TiledProblem& problem)
       : k_blocks(problem.taps, problem.k, kc_for(problem.k)),

@@ -162,7 +162,7 @@ struct Pass {
   int64_t kc;
   const float* corrections;
   const TileOutput& output;
-  // Each tile prefetches its share of the next strip, by this many bytes for each k.
+  // Each tile prefetches its share of the next strip, `prefetch_step` bytes for each group of k.
   const std::byte* prefetch;
   int64_t prefetch_panel;
   int64_t prefetch_step;

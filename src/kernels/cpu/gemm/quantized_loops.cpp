@@ -122,7 +122,7 @@ HWY_INLINE void dequantize_vector(const Dequantization& band, int64_t column) {
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 // Four vectors of columns to bytes, where the clamp is just the range of uint8. Packing them then
-// does the clamping, in half the time. False if a result might not fit in int32.
+// does the clamping. False if a result might not fit in int32.
 template <typename Residual>
 HWY_INLINE bool saturate_vectors(const Dequantization& band, int64_t column) {
   const Vector<float> residual_gain = splat(band.residual_gain);

@@ -9,6 +9,7 @@ namespace {
 
 // Fetching a task's weights takes about as long as this many of its rows.
 constexpr double kFixedRows = 6;
+// With this many rows for each thread, all threads get the same number of blocks of rows.
 constexpr int64_t kAmpleRows = 80;
 
 // A task is some columns of one block of rows. A thread keeps its copy of the last rows, and its
