@@ -34,6 +34,11 @@ nb::handle tensor_type() {
   return type;
 }
 
+PyObject*& attributes_of_tensor(nb::handle tensor) {
+  static const DictSlot slot(tensor_type());
+  return slot.of(tensor);
+}
+
 const Tensor* find_tensor(nb::handle object) {
   auto* type = reinterpret_cast<PyTypeObject*>(tensor_type().ptr());
   if (!PyObject_TypeCheck(object.ptr(), type) || !nb::inst_ready(object)) return nullptr;
@@ -53,7 +58,7 @@ nb::object wrap(Tensor tensor) {
 
 Tensor to_operand(nb::handle object) {
   if (const Tensor* tensor = find_tensor(object)) return *tensor;
-  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
   if (PyLong_Check(object.ptr())) return integer_operand(object);
   if (nb::isinstance(object, numpy().attr("ndarray"))) return borrow_array(object);

@@ -5,7 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/bindings.h"
+#include "bindings/python_api.h"
 #include "core/error.h"
 #include "core/tensor.h"
 
@@ -28,6 +28,8 @@ class TensorObject {
 };
 
 nb::handle tensor_type();
+// The attributes that a user has given a Tensor; null if it has none.
+PyObject*& attributes_of_tensor(nb::handle tensor);
 // Null if the object is not a Tensor.
 const Tensor* find_tensor(nb::handle object);
 // None for an undefined tensor.
@@ -57,7 +59,7 @@ nb::tuple to_tuple(const Range& items) {
   auto result = nb::steal<nb::tuple>(PyTuple_New(std::ssize(items)));
   Py_ssize_t index = 0;
   for (const auto& item : items)
-    PyTuple_SET_ITEM(result.ptr(), index++, nb::cast(item).release().ptr());
+    NB_TUPLE_SET_ITEM(result.ptr(), index++, nb::cast(item).release().ptr());
   return result;
 }
 

@@ -7,10 +7,6 @@ namespace {
 
 using namespace nb::literals;
 
-Objects objects_in(const nb::args& arguments) {
-  return {PySequence_Fast_ITEMS(arguments.ptr()), arguments.size()};
-}
-
 // Function.apply, with the class first. It is called too often to go through a tuple and a dict.
 PyObject* apply(PyObject*, PyObject* const* values, Py_ssize_t count, PyObject* names) {
   return translating_errors([&] {
@@ -90,14 +86,14 @@ void bind_function(nb::module_& module) {
       .def(
           "save_for_backward",
           [](const ContextObject& self, const nb::args& values) {
-            self.lock()->save_for_backward(objects_in(values));
+            self.lock()->save_for_backward(items_of(values));
           },
           "Keeps tensors for backward, which reads them from `saved_tensors`.\n\n"
           "Reading one that has changed since forward returned is an error.")
       .def(
           "save_for_forward",
           [](const ContextObject& self, const nb::args& values) {
-            self.lock()->save_for_forward(objects_in(values));
+            self.lock()->save_for_forward(items_of(values));
           },
           "Keeps tensors for `jvp`, in which `saved_tensors` then gives these.")
       .def_prop_ro(

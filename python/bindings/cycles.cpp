@@ -37,11 +37,6 @@ void visit_owned_graph(const Tensor& tensor, ObjectVisitor visit) {
   }
 }
 
-PyObject** dict_of(PyObject* self) {
-  const Py_ssize_t offset = reinterpret_cast<PyTypeObject*>(tensor_type().ptr())->tp_dictoffset;
-  return reinterpret_cast<PyObject**>(reinterpret_cast<char*>(self) + offset);
-}
-
 }  // namespace
 
 Tensor PythonHook::operator()(const Tensor& gradient) const {
@@ -54,7 +49,7 @@ Tensor PythonHook::operator()(const Tensor& gradient) const {
 
 int traverse_tensor(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
-  Py_VISIT(*dict_of(self));
+  Py_VISIT(attributes_of_tensor(self));
   const Tensor* tensor = CycleRisk::exists() ? find_tensor(self) : nullptr;
   if (tensor == nullptr || tensor->shared_impl().use_count() != 1) return 0;
   int status = 0;
@@ -66,7 +61,7 @@ int traverse_tensor(PyObject* self, visitproc visit, void* arg) {
 
 // Every such cycle also has a dict, a list or a cell, and clearing that breaks it.
 int clear_tensor(PyObject* self) {
-  Py_CLEAR(*dict_of(self));
+  Py_CLEAR(attributes_of_tensor(self));
   return 0;
 }
 

@@ -34,8 +34,9 @@ nb::object with_torch_names(nb::handle names) {
 // The text of a name, kept for as long as the process lasts.
 const char* lasting_text(nb::handle name) {
   static PyObject* const names = PyDict_New();
-  PyObject* const kept = PyDict_SetDefault(names, name.ptr(), name.ptr());
-  const char* const text = kept != nullptr ? PyUnicode_AsUTF8(kept) : nullptr;
+  PyObject* kept = PyDict_GetItem(names, name.ptr());
+  if (kept == nullptr) nb::handle(names)[name] = nb::handle(kept = name.ptr());
+  const char* const text = PyUnicode_AsUTF8AndSize(kept, nullptr);
   if (text == nullptr) throw nb::python_error();
   return text;
 }
@@ -59,8 +60,7 @@ nb::object call_as(const autograd::Caller& caller, nb::handle function, nb::hand
 void collect_tensors(PyObject* object, SmallVector<const Tensor*, 6>& tensors) {
   if (const Tensor* tensor = find_tensor(object)) return tensors.push_back(tensor);
   if (!PyList_Check(object) && !PyTuple_Check(object)) return;
-  for (PyObject* item :
-       std::span(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object))) {
+  for (PyObject* item : items_of(object)) {
     if (const Tensor* tensor = find_tensor(item)) tensors.push_back(tensor);
   }
 }
@@ -121,7 +121,7 @@ PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t flags
   }
   return translating_errors([&] {
     const size_t count = PyVectorcall_NARGS(flags);
-    const Arguments all(arguments, count + (names != nullptr ? PyTuple_GET_SIZE(names) : 0));
+    const Arguments all(arguments, count + (names != nullptr ? item_count(names) : 0));
     const nb::object renamed = names != nullptr ? with_torch_names(names) : nb::object();
     nb::object returned = call_builtin(op, all, count, renamed);
     if (returned || PyErr_ExceptionMatches(PyExc_TypeError) == 0) return returned;
@@ -130,8 +130,9 @@ PyObject* call_operator(PyObject* self, PyObject* const* arguments, size_t flags
 }
 
 PyObject* bind_to_tensor(PyObject* self, PyObject* instance, PyObject*) {
-  return instance == nullptr || instance == Py_None ? Py_NewRef(self)
-                                                    : PyMethod_New(self, instance);
+  if (instance == nullptr || instance == Py_None) return Py_NewRef(self);
+  static auto* const method = reinterpret_cast<PyObject*>(interpreter_type("MethodType"));
+  return PyObject_CallFunctionObjArgs(method, self, instance, nullptr);
 }
 
 // Docstrings and signatures are put together in Python, and only when they are asked for.

@@ -29,7 +29,7 @@ nb::object current_value(WatchKind kind, PyObject* owner, PyObject* key) {
                                                   : nb::object();
     case WatchKind::item: {
       const Py_ssize_t index = PyLong_AsSsize_t(key);
-      return nb::borrow(index < PyList_GET_SIZE(owner) ? PyList_GET_ITEM(owner, index) : nullptr);
+      return nb::borrow(index < item_count(owner) ? item_at(owner, index) : nullptr);
     }
     case WatchKind::attribute:
       return nb::getattr(owner, nb::handle(key), nb::handle());
@@ -48,21 +48,16 @@ bool are_interchangeable(PyObject* a, PyObject* b) {
   if (a == b) return true;
   if (Py_TYPE(a) != Py_TYPE(b)) return false;
   if (PyFloat_Check(a))
-    return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(a)) ==
-           std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(b));
-  if (is_plain_tuple(a)) {
-    const auto items = [](PyObject* tuple) {
-      return std::span(PySequence_Fast_ITEMS(tuple), PyTuple_GET_SIZE(tuple));
-    };
-    return std::ranges::equal(items(a), items(b), are_interchangeable);
-  }
+    return std::bit_cast<uint64_t>(PyFloat_AsDouble(a)) ==
+           std::bit_cast<uint64_t>(PyFloat_AsDouble(b));
+  if (is_plain_tuple(a)) return std::ranges::equal(items_of(a), items_of(b), are_interchangeable);
   return (PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || PyBytes_CheckExact(a)) &&
          nb::handle(a).equal(nb::handle(b));
 }
 
 // If the watch is on a tensor, any tensor will do, and is added to `tensors`.
 bool watch_holds(PyObject* watch, Tensors& tensors) {
-  const auto field = [&](WatchField which) { return PyTuple_GET_ITEM(watch, which); };
+  const auto field = [&](WatchField which) { return item_at(watch, which); };
   const auto kind = static_cast<WatchKind>(PyLong_AsLong(field(kKind)));
   const nb::object value = current_value(kind, field(kOwner), field(kKey));
   if (!value.is_valid()) return field(kExpected) == Py_NotImplemented;
@@ -76,10 +71,10 @@ bool watch_holds(PyObject* watch, Tensors& tensors) {
 enum VariantField : uint8_t { kWatches, kNumber, kCause };
 
 bool watches_hold(nb::handle variant, Tensors& tensors) {
-  PyObject* const watches = PyTuple_GET_ITEM(variant.ptr(), kWatches);
+  PyObject* const watches = item_at(variant, kWatches);
   const size_t before = tensors.size();
-  for (PyObject* watch : std::span(PySequence_Fast_ITEMS(watches), PyTuple_GET_SIZE(watches))) {
-    if (watch_holds(watch, tensors)) continue;
+  for (Py_ssize_t i = 0; i < item_count(watches); ++i) {
+    if (watch_holds(item_at(watches, i), tensors)) continue;
     tensors.resize(before);
     return false;
   }
@@ -101,8 +96,8 @@ class PythonHost final : public jit::Host {
   jit::Results call() override {
     const nb::tuple given =
         nest.has_arrays ? rebuild_nests(nest, nest.tensors) : nb::make_tuple(args_, kwargs_);
-    const std::array<nb::handle, 2> parts{PyTuple_GET_ITEM(given.ptr(), 0),
-                                          PyTuple_GET_ITEM(given.ptr(), 1)};
+    const std::array<nb::handle, 2> parts{item_at(given, 0),
+                                          item_at(given, 1)};
     nb::object returned;
     try {
       returned = owner_.attr("_trace")(variant, parts[0], parts[1]);
@@ -183,8 +178,8 @@ nb::object call_jitted(CacheObject& self, nb::handle owner, nb::handle variants,
   if (jit::is_suspended() || self.cache.is_eager()) return call_eagerly();
   PythonHost host(owner, args, kwargs, self.falls_back);
   const nb::object known = nb::borrow(PyDict_GetItem(variants.ptr(), host.nest.outline.ptr()));
-  for (Py_ssize_t i = 0; known && !host.variant && i < PyList_GET_SIZE(known.ptr()); ++i) {
-    const nb::object variant = nb::borrow(PyList_GET_ITEM(known.ptr(), i));
+  for (Py_ssize_t i = 0; known && !host.variant && i < item_count(known); ++i) {
+    const nb::object variant = nb::borrow(item_at(known, i));
     if (watches_hold(variant, host.tensors)) host.variant = variant;
   }
   std::string cause;
@@ -198,7 +193,7 @@ nb::object call_jitted(CacheObject& self, nb::handle owner, nb::handle variants,
       fail("jit: another thread is changing the function's state");
     cause = nb::cast<std::string>(host.variant[nb::int_(static_cast<int>(kCause))]);
   }
-  const int64_t number = PyLong_AsLongLong(PyTuple_GET_ITEM(host.variant.ptr(), kNumber));
+  const int64_t number = PyLong_AsLongLong(item_at(host.variant, kNumber));
   const jit::Results results = self.cache.call(host, host.tensors, number, cause);
   return rebuild_nests(*static_cast<const FlatNest*>(results.form.get()), results.tensors,
                        results.sizes)[0];

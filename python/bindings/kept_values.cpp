@@ -18,6 +18,16 @@ nb::handle module_type() {
   return type;
 }
 
+PyTypeObject* frame_type() {
+  static PyTypeObject* const type = interpreter_type("FrameType");
+  return type;
+}
+
+PyTypeObject* function_type() {
+  static PyTypeObject* const type = interpreter_type("FunctionType");
+  return type;
+}
+
 class TensorSearch {
  public:
   explicit TensorSearch(FunctionRef<void(const Tensor&)> visit) : visit_(visit) {}
@@ -34,16 +44,16 @@ class TensorSearch {
   void consider(PyObject* object) {
     if (object == nullptr || is_atom(object)) return;
     if (const Tensor* tensor = find_tensor(object)) return visit_(*tensor);
-    if (!PyObject_IS_GC(object) || PyType_Check(object) || PyModule_Check(object)) return;
+    if (!PyType_IS_GC(Py_TYPE(object)) || PyType_Check(object) || PyModule_Check(object)) return;
     has_objects_ = has_objects_ || !is_plain_tuple(object);
-    if (PyFrame_Check(object) || nb::isinstance<ContextObject>(object)) return;
+    if (Py_IS_TYPE(object, frame_type()) || nb::isinstance<ContextObject>(object)) return;
     if (depth_ == 0 || seen_.insert(object).second) next_.push_back(object);
   }
 
   void open(PyObject* object) {
-    if (PyFunction_Check(object)) {  // but not its globals
-      consider(PyFunction_GetClosure(object));
-      return consider(PyFunction_GetDefaults(object));
+    if (Py_IS_TYPE(object, function_type())) {  // but not its globals
+      consider(nb::getattr(object, "__closure__").ptr());
+      return consider(nb::getattr(object, "__defaults__").ptr());
     }
     // A layer updates its own buffers, as when backward runs it again.
     if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(module_type().ptr())))
@@ -52,7 +62,7 @@ class TensorSearch {
       static_cast<TensorSearch*>(self)->consider(child);
       return 0;
     };
-    Py_TYPE(object)->tp_traverse(object, add, this);
+    reinterpret_cast<traverseproc>(PyType_GetSlot(Py_TYPE(object), Py_tp_traverse))(object, add, this);
   }
 
   FunctionRef<void(const Tensor&)> visit_;

@@ -3,6 +3,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/modes.h"
+#include "bindings/python_api.h"
 #include "bindings/size.h"
 #include "core/axis_error.h"
 #include "core/error.h"
@@ -16,17 +17,12 @@
 
 namespace {
 
-bool is_python_exiting() {
-#if PY_VERSION_HEX >= 0x030D0000
-  return Py_IsFinalizing() != 0;
-#else
-  return _Py_IsFinalizing() != 0;
-#endif
-}
+// Python clears this flag as it starts to end its other threads.
+bool is_python_exiting() { return Py_IsInitialized() == 0; }
 
-// Once Python has exited, PyGILState_Check says yes to every thread.
+// Once Python has exited, every thread seems to hold its lock.
 void* release_interpreter() {
-  return PyGILState_Check() != 0 && !is_python_exiting() ? PyEval_SaveThread() : nullptr;
+  return !is_python_exiting() && upslope::python::holds_interpreter() ? PyEval_SaveThread() : nullptr;
 }
 
 void retake_interpreter(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }

@@ -34,7 +34,7 @@ class Flattener {
     for (const nb::handle value : values) add(value, 0);
     nest_.outline = nb::steal<nb::tuple>(PyTuple_New(std::ssize(tokens_)));
     for (Py_ssize_t i = 0; i < std::ssize(tokens_); ++i)
-      PyTuple_SET_ITEM(nest_.outline.ptr(), i, tokens_[i].release().ptr());
+      NB_TUPLE_SET_ITEM(nest_.outline.ptr(), i, tokens_[i].release().ptr());
     return std::move(nest_);
   }
 
@@ -55,9 +55,9 @@ class Flattener {
       add_tensor(value, *tensor);
     } else if (is_plain_tuple(raw) || PyList_CheckExact(raw) ||
                (PyTuple_Check(raw) && nb::hasattr(type, "_make"))) {
-      emit(Tag::sequence, {type, nb::int_(PySequence_Fast_GET_SIZE(raw))});
-      for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(raw); ++i)
-        add(PySequence_Fast_GET_ITEM(raw, i), depth + 1);
+      emit(Tag::sequence, {type, nb::int_(item_count(raw))});
+      for (Py_ssize_t i = 0; i < item_count(raw); ++i)
+        add(item_at(raw, i), depth + 1);
     } else if (PyDict_CheckExact(raw)) {
       emit(Tag::mapping, {nb::int_(nb::len(value))});
       for (const auto [key, item] : nb::borrow<nb::dict>(value)) {
@@ -65,7 +65,7 @@ class Flattener {
         add(item, depth + 1);
       }
     } else if (PyFloat_CheckExact(raw)) {
-      emit(Tag::real, {nb::int_(std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(raw)))});
+      emit(Tag::real, {nb::int_(std::bit_cast<int64_t>(PyFloat_AsDouble(raw)))});
     } else if (PyLong_CheckExact(raw) || PyBool_Check(raw) || PyUnicode_CheckExact(raw) ||
                value.is_none() || type.is(imported(device, "upslope._devices", "device"))) {
       emit(Tag::value, {type, value});
@@ -87,8 +87,8 @@ class Flattener {
   void add_tensor(nb::handle value, const Tensor& tensor) {
     emit(Tag::tensor, {value.type()});
     nest_.tensors.push_back(tensor);
-    PyObject* const attributes = *_PyObject_GetDictPtr(value.ptr());
-    if (attributes == nullptr || PyDict_GET_SIZE(attributes) == 0) return;
+    PyObject* const attributes = attributes_of_tensor(value);
+    if (attributes == nullptr || PyDict_Size(attributes) == 0) return;
     nest_.with_attributes.push_back(tensor);
     if (older_) return;
     tokens_.back() = nb::int_(reinterpret_cast<uintptr_t>(value.ptr()));
@@ -159,7 +159,7 @@ class Rebuilder {
   }
 
  private:
-  nb::handle token() { return PyTuple_GET_ITEM(nest_.outline.ptr(), position_++); }
+  nb::handle token() { return item_at(nest_.outline, position_++); }
 
   const FlatNest& nest_;
   TensorSpan tensors_;

@@ -51,6 +51,7 @@ nb::object apply(Operator& op, Binary builtin, nb::handle left, nb::handle right
   return wrap(std::move(replacement.defined() ? replacement : result));
 }
 
+#ifndef Py_LIMITED_API
 // Fills the type's C slot for a symbol. Otherwise CPython would look up __add__ by name on each
 // use, which costs as much as adding a few numbers does.
 template <Binary Builtin>
@@ -62,6 +63,7 @@ void fill_slot(binaryfunc PyNumberMethods::* slot, const std::string& name) {
     return translating_errors([&] { return apply(op, Builtin, left, right); });
   };
 }
+#endif
 
 void define_symbol(const std::string& symbol, const std::string& name, Binary builtin,
                    bool is_reflected) {
@@ -106,10 +108,12 @@ void define_symbols() {
     tensor_type().attr(special) = method_named(name).object();
   }
   tensor_class().def("__pos__", [](const Tensor& x) { return x; }, "The tensor itself.");
+#ifndef Py_LIMITED_API
   fill_slot<add>(&PyNumberMethods::nb_add, "add");
   fill_slot<sub>(&PyNumberMethods::nb_subtract, "sub");
   fill_slot<mul>(&PyNumberMethods::nb_multiply, "mul");
   fill_slot<div>(&PyNumberMethods::nb_true_divide, "div");
+#endif
 }
 
 // Writes activation(x, *rest) into x. An override may do anything, so it gets no short cut.

@@ -13,11 +13,6 @@ bool is_sequence(nb::handle value) {
 }
 bool is_container(nb::handle value) { return is_sequence(value) || PyDict_Check(value.ptr()); }
 
-Objects items_of(nb::handle sequence) {
-  return {PySequence_Fast_ITEMS(sequence.ptr()),
-          static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
-}
-
 nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
 // Adds the tensors in nested lists, tuples and dicts. The outline is None where there are none.
@@ -78,8 +73,14 @@ nb::object call(nb::handle function, nb::handle context, Objects arguments,
   SmallVector<PyObject*, 8> all;
   if (context.is_valid()) all.push_back(context.ptr());
   all.append(arguments.begin(), arguments.end());
+  const size_t positional = all.size();
+  nb::object names;
+  if (keywords.is_valid()) {
+    names = nb::tuple(keywords);
+    for (const auto [name, value] : nb::borrow<nb::dict>(keywords)) all.push_back(value.ptr());
+  }
   nb::object result =
-      nb::steal(PyObject_VectorcallDict(function.ptr(), all.data(), all.size(), keywords.ptr()));
+      nb::steal(PyObject_Vectorcall(function.ptr(), all.data(), positional, names.ptr()));
   if (!result.is_valid()) throw nb::python_error();
   return result;
 }
@@ -145,6 +146,7 @@ nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* k
   nb::object positional;
   nb::object keyword_only;
   const bool is_symbolic = eager_tracer() != nullptr && nb::hasattr(function, "symbolic");
+  Items bound_arguments;
   if (sets_up_apart || keywords != nullptr || is_symbolic) {
     nb::list given;
     for (PyObject* argument : arguments) given.append(nb::handle(argument));
@@ -152,7 +154,7 @@ nb::object PythonNode::apply(nb::handle function, Objects arguments, nb::dict* k
         function.attr("_bind")(given, keywords != nullptr ? *keywords : nb::dict());
     positional = nb::cast<nb::tuple>(bound[0]);
     keyword_only = nb::cast<nb::dict>(bound[1]);
-    arguments = items_of(positional);
+    arguments = bound_arguments = items_of(positional);
     if (holds_tensor_needing_gradient(keyword_only)) {
       fail("{}: a tensor that requires a gradient cannot be a keyword-only argument", node->name());
     }
@@ -190,7 +192,8 @@ void PythonNode::prepare_for_jvp(const Tensors& tensors) {
 
 void PythonNode::seal_context() {
   if (!is_recording()) return;
-  if (PyObject* values = *_PyObject_GetDictPtr(context_.ptr()))
+  static const DictSlot attributes(nb::type<ContextObject>());
+  if (PyObject* values = attributes.of(context_))
     attributes_.take_from(*this, nb::borrow<nb::dict>(values));
   if (plain_variables_) variables_.take_from(*this, nb::borrow<nb::dict>(plain_variables_));
 }
@@ -304,7 +307,8 @@ Tensors PythonNode::run_backward(const autograd::Step& step) {
 
   // The gradients of a sole list may come as that list, with no tuple round it.
   PyObject* const whole = returned.ptr();
-  Objects values = is_sequence(returned) ? items_of(returned) : std::span(&whole, 1);
+  const Items parts = is_sequence(returned) ? items_of(returned) : Items{whole};
+  Objects values = parts;
   if (arguments_.size() == 1 && arguments_[0].kind == Argument::Kind::container &&
       !values.empty() && (values.size() > 1 || find_tensor(values[0]) != nullptr)) {
     values = {&whole, 1};
@@ -394,7 +398,7 @@ void PythonNode::read_nested(size_t argument, nb::handle outline, nb::handle val
     if (!is_needed) return;
   } else if (is_sequence(outline) && is_sequence(value) && nb::len(outline) == nb::len(value)) {
     for (size_t i = 0; i < nb::len(outline); ++i)
-      read_nested(argument, items_of(outline)[i], items_of(value)[i], gradients);
+      read_nested(argument, item_at(outline, i), item_at(value, i), gradients);
     return;
   } else if (PyDict_Check(outline.ptr()) && PyDict_Check(value.ptr())) {
     for (const auto [key, part] : nb::borrow<nb::dict>(outline)) {

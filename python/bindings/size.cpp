@@ -5,28 +5,33 @@ namespace {
 
 PyTypeObject* size_type = nullptr;
 
+template <typename Function>
+Function tuple_slot(int slot) {
+  return reinterpret_cast<Function>(PyType_GetSlot(&PyTuple_Type, slot));
+}
+
 // Takes over the reference to `items`, which may be null after an error.
 PyObject* as_size(PyObject* items) {
   const nb::object owned = nb::steal(items);
-  return items != nullptr ? PyObject_CallOneArg(reinterpret_cast<PyObject*>(size_type), items)
+  return items != nullptr ? PyObject_CallFunctionObjArgs(reinterpret_cast<PyObject*>(size_type), items, nullptr)
                           : nullptr;
 }
 
 PyObject* subscript(PyObject* self, PyObject* key) {
-  PyObject* const found = PyTuple_Type.tp_as_mapping->mp_subscript(self, key);
+  PyObject* const found = tuple_slot<binaryfunc>(Py_mp_subscript)(self, key);
   return PySlice_Check(key) ? as_size(found) : found;
 }
 
 PyObject* concatenate(PyObject* left, PyObject* right) {
   if (!PyTuple_Check(left) || !PyTuple_Check(right)) Py_RETURN_NOTIMPLEMENTED;
-  return as_size(PyTuple_Type.tp_as_sequence->sq_concat(left, right));
+  return as_size(tuple_slot<binaryfunc>(Py_sq_concat)(left, right));
 }
 
 }  // namespace
 
 nb::object to_size(const Shape& shape) {
   const nb::tuple arguments = nb::make_tuple(to_tuple(shape));
-  PyObject* const size = PyTuple_Type.tp_new(size_type, arguments.ptr(), nullptr);
+  PyObject* const size = tuple_slot<newfunc>(Py_tp_new)(size_type, arguments.ptr(), nullptr);
   if (size == nullptr) throw nb::python_error();
   return nb::steal(size);
 }

@@ -22,19 +22,25 @@ int64_t to_position(nb::handle object) {
   return position;
 }
 
-Range to_range(const PySliceObject& slice) {
+Range to_range(nb::handle slice) {
+#ifdef Py_LIMITED_API
+  const nb::object start = slice.attr("start");
+  const nb::object stop = slice.attr("stop");
+  const nb::object step = slice.attr("step");
+#else
+  const auto& [head, start, stop, step] = *reinterpret_cast<PySliceObject*>(slice.ptr());
+#endif
   const auto bound = [](nb::handle object) {
     if (object.is_none()) return std::optional<Dim>();
     return is_dynamic_size(object) ? to_dim(object) : std::optional<Dim>(to_position(object));
   };
-  return {bound(slice.start), bound(slice.stop),
-          slice.step == Py_None ? 1 : to_position(slice.step)};
+  return {bound(start), bound(stop), nb::handle(step).is_none() ? 1 : to_position(step)};
 }
 
 Subscript to_subscript(nb::handle key) {
   if (key.is_none()) return NewAxis{};
   if (key.is(Py_Ellipsis)) return Ellipsis{};
-  if (PySlice_Check(key.ptr())) return to_range(*reinterpret_cast<PySliceObject*>(key.ptr()));
+  if (PySlice_Check(key.ptr())) return to_range(key);
   if (PyLong_Check(key.ptr()) && !PyBool_Check(key.ptr())) return Dim(to_position(key));
   if (is_dynamic_size(key)) return to_dim(key).value_or(0);
   Tensor indices = borrow_array(key);

@@ -131,7 +131,7 @@ nb::tuple reduce(nb::handle self) {
 Tensor copy_data(nb::handle data, std::optional<DType> dtype, bool requires_grad) {
   nb::handle first = data;
   while ((PyList_Check(first.ptr()) || PyTuple_Check(first.ptr())) && nb::len(first) > 0) {
-    first = PySequence_Fast_GET_ITEM(first.ptr(), 0);
+    first = item_at(first, 0);
     if (first.is(data)) fail("tensor: the list contains itself");
   }
   const Tensor size = dynamic_size_as_tensor(data);
@@ -155,7 +155,9 @@ Tensor as_created(Tensor tensor, const DeviceName& device, bool requires_grad) {
 }
 
 void bind_tensor(nb::module_& module) {
-  static const PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse_tensor)},
+  // nanobind's short cut for calling the class would bypass the __init__ that upslope.torch sets.
+  constexpr int kVectorcallSlot = 82;  // Py_tp_vectorcall, which Python names only from 3.14 on
+  static const PyType_Slot slots[] = {{kVectorcallSlot, nullptr}, {Py_tp_traverse, reinterpret_cast<void*>(traverse_tensor)},
                                       {Py_tp_clear, reinterpret_cast<void*>(clear_tensor)},
                                       {0, nullptr}};
   TensorClass type(module, "Tensor", "An n-dimensional array that can record its gradient.",
@@ -237,8 +239,6 @@ void bind_tensor(nb::module_& module) {
       .def("__repr__", describe)
       .def("__format__", format, nb::sig("def __format__(self, specification: str, /) -> str"))
       .def("__reduce__", reduce, nb::sig("def __reduce__(self) -> tuple[typing.Any, ...]"));
-  // nanobind's short cut for calling the class would bypass the __init__ that upslope.torch sets.
-  reinterpret_cast<PyTypeObject*>(type.ptr())->tp_vectorcall = nullptr;
   module.attr("_print_options") = print_options = nb::dict().release();
   print_options["precision"] = 4;
   module.def("_storage_of", describe_storage,
