@@ -6,6 +6,7 @@ project(upslope VERSION ${version} LANGUAGES C CXX)
 
 option(UPSLOPE_PYTHON "Build the Python module" ON)
 option(UPSLOPE_TESTS "Build the C++ tests" OFF)
+set(UPSLOPE_STUBS "" CACHE PATH "A folder of finished type stubs, for a module that cannot run here")
 set(UPSLOPE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -17,6 +18,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# An installed Upslope must still find the libraries that it took from outside the system's folders.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON CACHE BOOL "Record the folders of linked libraries")
 # Only the kernels gain from -O3, and it slows the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers -fno-semantic-interposition)

@@ -7,10 +7,10 @@
 #include <chrono>
 #include <cmath>
 
-#include "api/feed.h"
 #include "core/error.h"
 #include "core/threads.h"
 #include "io/npy.h"
+#include "serving/feed.h"
 #include "upslope/model.h"
 
 namespace {

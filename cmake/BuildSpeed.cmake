@@ -16,8 +16,8 @@ set(ops_headers ${core_headers} <ops/dispatch/call.h> <upslope/ops.h>)
 target_precompile_headers(core PRIVATE ${standard_headers})
 target_precompile_headers(kernels PRIVATE ${core_headers})
 target_precompile_headers(ops PRIVATE ${ops_headers})
-foreach(target acl_cblas acl_dvpp acl_op_compiler api ascend ascendcl atc autograd compiler graph io
-        jit runtime)
+foreach(target acl acl_cblas acl_dvpp acl_op_compiler api ascend atc autograd codecs compiler graph
+        io jit runtime serving)
   target_precompile_headers(${target} REUSE_FROM ops)
 endforeach()
 target_precompile_headers(frontends PRIVATE ${ops_headers} <frontends/onnx/tensors.h>)
@@ -42,8 +42,8 @@ function(compile_each_folder_as_one_file target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()
 
-foreach(target _core acl_dvpp api ascend ascendcl atc atc_command autograd compiler frontends graph
-        io jit upslope_command)
+foreach(target _core acl acl_dvpp api ascend atc atc_command autograd codecs compiler frontends
+        graph io jit serving upslope_command)
   if(TARGET ${target})
     compile_each_folder_as_one_file(${target})
   endif()

@@ -1,8 +1,9 @@
 function(set_kernel_flags target)
   # Register tiles are arrays of vectors, which SVE's sizeless types cannot be; such CPUs run NEON.
-  # The other targets left out would only repeat their neighbours.
+  # The other targets left out would only repeat their neighbours: the kernels themselves look for
+  # the dot products of NEON_BF16 and of the later AVX-512 targets. Newer targets have lower bits.
   target_compile_definitions(${target} PRIVATE
-    "HWY_DISABLED_TARGETS=((HWY_AVX3-1)|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+    "HWY_DISABLED_TARGETS=(HWY_ARCH_ARM?HWY_NEON-1:(HWY_AVX3-1)|HWY_SSSE3)")
   target_compile_options(${target} PRIVATE -fno-math-errno -fno-trapping-math)
   if(NOT UPSLOPE_SANITIZERS)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3>)

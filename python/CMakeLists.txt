@@ -2,7 +2,8 @@ find_python_package(nanobind_folder nanobind)
 find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder}/cmake NO_DEFAULT_PATH)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN upslope ${sources})
+# STABLE_ABI takes effect only where the wheel asks for it.
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN upslope ${sources})
 target_include_directories(_core PRIVATE .)
 # GCC takes nanobind's empty optional arguments for uninitialised ones.
 target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
@@ -31,12 +32,16 @@ add_custom_command(
   DEPENDS ${headers} write_descriptions.py)
 
 set(stubs _core.pyi _functional.pyi _linalg.pyi _operators.pyi)
-list(TRANSFORM stubs PREPEND ${UPSLOPE_PACKAGE_DIR}/)
-add_custom_command(
-  OUTPUT ${stubs}
-  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py $<TARGET_FILE:_core>
-  DEPENDS _core ${descriptions} write_stubs.py upslope/_help.py)
-add_custom_target(stubs ALL DEPENDS ${stubs})
+if(UPSLOPE_STUBS)
+  list(TRANSFORM stubs PREPEND ${UPSLOPE_STUBS}/)
+else()
+  list(TRANSFORM stubs PREPEND ${UPSLOPE_PACKAGE_DIR}/)
+  add_custom_command(
+    OUTPUT ${stubs}
+    COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py $<TARGET_FILE:_core>
+    DEPENDS _core ${descriptions} write_stubs.py upslope/_help.py)
+endif()
+add_custom_target(stubs ALL DEPENDS ${descriptions} ${stubs})
 
 install(TARGETS _core LIBRARY DESTINATION .)
 install(FILES ${descriptions} ${stubs} DESTINATION .)

@@ -59,16 +59,18 @@ add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash
           GENERATED ${generated}/om_generated.h)
 add_layer(runtime USES graph)
 add_layer(autograd USES ops LIBRARIES system::xxhash)
-add_layer(io USES ops LIBRARIES system::exif system::jpeg system::json system::minizip system::png
-          system::stb system::webp system::webp_demux)
+add_layer(io USES ops LIBRARIES system::json)
+add_layer(codecs USES io LIBRARIES system::exif system::jpeg system::minizip system::png system::stb
+          system::webp system::webp_demux)
 add_layer(frontends USES graph io LIBRARIES system::json system::protobuf ${CMAKE_DL_LIBS}
           GENERATED ${protobuf_sources})
 add_layer(compiler USES graph)
 add_layer(jit USES autograd runtime LIBRARIES layer::compiler)
 add_layer(ascend USES graph io LIBRARIES system::json)
-add_layer(api USES ascend frontends runtime LIBRARIES layer::compiler system::json)
+add_layer(serving USES runtime LIBRARIES layer::compiler)
+add_layer(api USES ascend codecs frontends serving LIBRARIES layer::compiler system::json)
 add_layer(atc USES api LIBRARIES layer::compiler)
-target_compile_definitions(api PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(serving PRIVATE UPSLOPE_VERSION="${PROJECT_VERSION}")
 
 include(${PROJECT_SOURCE_DIR}/cmake/KernelFlags.cmake)
 set_kernel_flags(kernels)
@@ -94,6 +96,19 @@ target_include_directories(upslope_internal INTERFACE . ${PROJECT_SOURCE_DIR}/in
 target_link_libraries(upslope_internal INTERFACE upslope system::fmt)
 
 add_subdirectory(acl)
+
+# The runtime alone, for services: Model and AscendCL's core, with no importer and no codec.
+declare_layer(standalone ascend serving)
+add_library(upslope_runtime SHARED standalone/model.cpp)
+target_link_libraries(upslope_runtime PRIVATE layer::standalone core kernels ops graph runtime io
+                      compiler ascend serving acl abi)
+target_link_options(upslope_runtime PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/standalone/exports.map LINKER:-z,nodelete
+  LINKER:-Bsymbolic-functions)
+if(NOT UPSLOPE_SANITIZERS)  # they leave their runtime's symbols undefined
+  target_link_options(upslope_runtime PRIVATE LINKER:--no-undefined)
+endif()
+set_target_properties(upslope_runtime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib)
 
 declare_layer(cli atc)
 function(add_command target name folder)
@@ -121,6 +136,6 @@ write_basic_package_version_file(
   ${UPSLOPE_PACKAGE_DIR}/lib/cmake/upslope/upslope-config-version.cmake
   COMPATIBILITY AnyNewerVersion)
 
-install(TARGETS upslope LIBRARY DESTINATION lib)
+install(TARGETS upslope upslope_runtime LIBRARY DESTINATION lib)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include)
 install(DIRECTORY ${UPSLOPE_PACKAGE_DIR}/lib/cmake DESTINATION lib)

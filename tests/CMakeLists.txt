@@ -30,6 +30,10 @@ endif()
 add_executable(cube_example EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp_function/cube.cpp)
 target_link_libraries(cube_example PRIVATE upslope_internal)
 
+# Likewise. pip's nvidia-cuda-runtime-cu12 has cuda.h.
+add_library(cuda_stand_in OBJECT EXCLUDE_FROM_ALL cuda/stand_in/cublas.cpp cuda/stand_in/driver.cpp)
+target_include_directories(cuda_stand_in SYSTEM PRIVATE ${Python_SITELIB}/nvidia/cuda_runtime/include)
+
 add_executable(acl_overhead EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/benchmarks/acl_overhead.cpp)
 target_link_libraries(acl_overhead PRIVATE upslope_internal ascendcl)
 

@@ -9,6 +9,7 @@ import pytest
 import acl
 import upslope
 from acl_support import ok, run_tool
+from cuda_support import StandIn
 from support import make_model, node
 from upslope import _core
 
@@ -91,3 +92,9 @@ def atc(tmp_path):
 def doubler(compile_model):
     """An .om file that doubles a float32 [2, 3]."""
     return compile_model(make_model([node("Add", "x x")], {"x": [2, 3]}))
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """For NVIDIA's driver."""
+    return StandIn(tmp_path_factory.mktemp("stand_in"))

@@ -122,6 +122,11 @@ class Model {
   /// Inputs are never converted: a wrong name, type or shape throws `Error`. The first run with new
   /// input shapes also makes a plan for them, and so takes longer.
   std::vector<Tensor> run(const std::map<std::string, Tensor>& inputs) const;
+  /// The same as `run`, but leaves the outputs on the model's device.
+  ///
+  /// On a GPU it may return before the work is done, as an operator does. Inputs that are on the
+  /// device already are read in place.
+  std::vector<Tensor> run_on_device(const std::map<std::string, Tensor>& inputs) const;
   /// Starts a `Session`, which keeps the model alive.
   Session session(const SessionOptions& options = {}) const;
 

@@ -131,4 +131,8 @@ Tensor tensor(const std::vector<T>& values) {
   return tensor(values, {static_cast<int64_t>(values.size())});
 }
 
+/// Hands the freed memory that Upslope keeps for reuse back to the system, on the CPU and on each
+/// GPU in use, so that other libraries and processes can have it.
+void empty_cache();
+
 }  // namespace upslope

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/meta_device.h"
 #include "core/tensor.h"
+#include "kernels/gpu/cuda/sharing.h"
 #include "ops/dispatch/call.h"
 #include "upslope/ops.h"
 
@@ -24,12 +25,34 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * item_size(dtype)), 1};
 }
 
+Device& device_named_by(int type, int number) {
+  if (type == nb::device::cpu::value) return cpu_device();
+  if (type != nb::device::cuda::value)
+    fail("the array is neither in host memory nor on a CUDA device; move it to the CPU first");
+  return find_device(fmt::format("cuda:{}", number));
+}
+
+// Keeps another library's array alive. That library may reuse a GPU's memory as soon as it has it
+// back, on any of its streams, so our work must be done by then.
+template <typename Array>
+std::shared_ptr<Array> hold(const Array& array, Device& device) {
+  if (is_cpu(device)) return std::make_shared<Array>(array);
+  return {new Array(array), [&device](const Array* held) {
+            gpu::cuda::finish_quietly(device);
+            delete held;
+          }};
+}
+
 template <typename Array>
 Tensor try_to_borrow_as(nb::handle object) {
   Array array;
   if (!nb::try_cast(object, array, /*convert=*/false) || !array.is_valid()) return {};
-  if (array.device_type() != nb::device::cpu::value) {
-    fail("the array is not in host memory; move it to the CPU first");
+  Device& device = device_named_by(array.device_type(), array.device_id());
+  if (!is_cpu(device) && nb::hasattr(object, "__dlpack__")) {
+    // Given our stream, the owner makes it wait for the work that writes the array.
+    object.attr("__dlpack__")(nb::arg("stream") = gpu::cuda::default_stream_of(device));
+  } else if (!is_cpu(device)) {
+    gpu::cuda::take_back(device, gpu::cuda::kLegacyStream);
   }
   for (int number = 0; number < kDTypeCount; ++number) {
     const auto dtype = static_cast<DType>(number);
@@ -37,7 +60,7 @@ Tensor try_to_borrow_as(nb::handle object) {
     if (reinterpret_cast<uintptr_t>(array.data()) % item_size(dtype) != 0) break;
     Layout layout{dtype, Ints(array.shape_ptr(), array.shape_ptr() + array.ndim()),
                   Ints(array.stride_ptr(), array.stride_ptr() + array.ndim())};
-    return borrow_tensor(array.data(), std::move(layout), std::make_shared<Array>(array));
+    return borrow_tensor(array.data(), std::move(layout), hold(array, device), device);
   }
   return {};
 }
@@ -50,31 +73,57 @@ Tensor try_to_borrow(nb::handle object) {
   return tensor;
 }
 
+// The CUDA stream on which another library reads an array, unless that needs no ordering.
+using Consumer = std::optional<uintptr_t>;
+
 // Keeps a storage alive for an array.
 class Export {
  public:
-  Export(std::shared_ptr<Storage> storage, bool is_writable)
-      : storage_(std::move(storage)), writers_(is_writable ? 1 : 0) {
+  Export(std::shared_ptr<Storage> storage, bool is_writable, Consumer consumer)
+      : storage_(std::move(storage)), writers_(is_writable ? 1 : 0), consumer_(consumer) {
+    if (consumer_) gpu::cuda::hand_over(storage_->device(), *consumer_);
     storage_->writable_exports += writers_;
     if (is_writable) storage_->is_independent = false;
   }
   Export(const Export&) = delete;
   Export& operator=(const Export&) = delete;
-  ~Export() { storage_->writable_exports -= writers_; }
+  ~Export() {
+    storage_->writable_exports -= writers_;
+    if (consumer_) gpu::cuda::take_back(storage_->device(), *consumer_);
+  }
 
  private:
   std::shared_ptr<Storage> storage_;
   int writers_;
+  Consumer consumer_;
 };
 
+// DLPack's number for the kind of device, and the device's own.
+std::pair<int, int> dlpack_numbers(const Tensor& tensor) {
+  if (is_cpu(device_of(tensor))) return {nb::device::cpu::value, 0};
+  if (is_meta(tensor))
+    throw nb::buffer_error("a tensor on the device 'meta' has no memory to share");
+  const std::string name = tensor.device();  // such as "cuda:1"
+  return {name.starts_with("cuda") ? nb::device::cuda::value : nb::device::opencl::value,
+          std::stoi(name.substr(name.find(':') + 1))};
+}
+
+// DLPack's `stream` is -1 for no ordering. PyTorch has also passed 0 for the legacy default stream.
+Consumer consumer_of(nb::handle stream) {
+  const auto number = stream.is_none() ? 0 : nb::cast<intptr_t>(stream);
+  if (number == -1) return std::nullopt;
+  return number == 0 ? gpu::cuda::kLegacyStream : static_cast<uintptr_t>(number);
+}
+
 template <typename Array>
-nb::object export_array(const Tensor& tensor) {
+nb::object export_array(const Tensor& tensor, Consumer consumer = std::nullopt) {
+  const auto [kind, number] = dlpack_numbers(tensor);
   const Layout& layout = layout_of(tensor);
   const SmallVector<size_t, 5> sizes(layout.sizes.begin(), layout.sizes.end());
-  const nb::capsule owner(new Export(tensor.impl().storage, !Array::ReadOnly),
+  const nb::capsule owner(new Export(tensor.impl().storage, !Array::ReadOnly, consumer),
                           [](void* held) noexcept { delete static_cast<Export*>(held); });
   return Array(address_of(tensor).host(), sizes.size(), sizes.data(), owner, layout.strides.data(),
-               to_dlpack(layout.dtype), nb::device::cpu::value)
+               to_dlpack(layout.dtype), kind, number)
       .cast();
 }
 
@@ -171,27 +220,27 @@ nb::object to_numpy_as(const Tensor& tensor, nb::handle dtype, std::optional<boo
 }
 
 nb::tuple dlpack_device(const Tensor& tensor) {
-  if (is_cpu(device_of(tensor))) return nb::make_tuple(nb::device::cpu::value, 0);
-  if (is_meta(tensor))
-    throw nb::buffer_error("a tensor on the device 'meta' has no memory to share");
-  const std::string name = tensor.device();  // such as "cuda:1"
-  return nb::make_tuple(
-      name.starts_with("cuda") ? nb::device::cuda::value : nb::device::opencl::value,
-      std::stoi(name.substr(name.find(':') + 1)));
+  const auto [kind, number] = dlpack_numbers(tensor);
+  return nb::make_tuple(kind, number);
 }
 
 // Consumers ignore DLPack's read-only flag, and PyTorch aborts on a negative stride.
 nb::object to_dlpack_capsule(const Tensor& tensor, const nb::kwargs& options) {
   const nb::object copy = options.attr("pop")("copy", nb::none());
   const nb::object target = options.attr("pop")("dl_device", nb::none());
-  const bool is_on_gpu = !is_cpu(device_of(tensor));
-  if (target.is_none() ? is_on_gpu
-                       : !nb::tuple(target).equal(nb::make_tuple(nb::device::cpu::value, 0))) {
+  const nb::tuple own = dlpack_device(tensor);
+  const nb::tuple wanted = target.is_none() ? own : nb::tuple(target);
+  const bool stays_on_cuda =
+      dlpack_numbers(tensor).first == nb::device::cuda::value && wanted.equal(own);
+  if (!stays_on_cuda && !wanted.equal(nb::make_tuple(nb::device::cpu::value, 0))) {
     throw nb::buffer_error(
-        "a tensor can be shared only in host memory; call cpu() first, or ask for the CPU");
+        "a tensor can be shared only in host memory, or on its own CUDA device; call cpu() first, "
+        "or ask for the CPU");
   }
+  const Consumer consumer =
+      stays_on_cuda ? consumer_of(options.attr("pop")("stream", nb::none())) : std::nullopt;
   const bool needs_copy =
-      is_on_gpu || !can_share_writable(tensor) ||
+      !wanted.equal(own) || !can_share_writable(tensor) ||
       std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
   if (needs_copy && !copy.is_none() && !nb::bool_(copy)) {
     throw nb::buffer_error(
@@ -199,8 +248,10 @@ nb::object to_dlpack_capsule(const Tensor& tensor, const nb::kwargs& options) {
         "copied");
   }
   const Tensor shared =
-      needs_copy || nb::bool_(copy) ? clone(to_device(tensor.detach(), "cpu")) : tensor;
-  return export_array<nb::ndarray<nb::array_api>>(shared).attr("__dlpack__")(**options);
+      needs_copy || nb::bool_(copy)
+          ? clone(stays_on_cuda ? tensor.detach() : to_device(tensor.detach(), "cpu"))
+          : tensor;
+  return export_array<nb::ndarray<nb::array_api>>(shared, consumer).attr("__dlpack__")(**options);
 }
 
 }  // namespace upslope::python

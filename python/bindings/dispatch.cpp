@@ -35,7 +35,10 @@ nb::object with_torch_names(nb::handle names) {
 const char* lasting_text(nb::handle name) {
   static PyObject* const names = PyDict_New();
   PyObject* kept = PyDict_GetItem(names, name.ptr());
-  if (kept == nullptr) nb::handle(names)[name] = nb::handle(kept = name.ptr());
+  if (kept == nullptr) {
+    kept = name.ptr();
+    nb::borrow<nb::dict>(names)[name] = name;
+  }
   const char* const text = PyUnicode_AsUTF8AndSize(kept, nullptr);
   if (text == nullptr) throw nb::python_error();
   return text;

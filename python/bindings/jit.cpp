@@ -96,8 +96,7 @@ class PythonHost final : public jit::Host {
   jit::Results call() override {
     const nb::tuple given =
         nest.has_arrays ? rebuild_nests(nest, nest.tensors) : nb::make_tuple(args_, kwargs_);
-    const std::array<nb::handle, 2> parts{item_at(given, 0),
-                                          item_at(given, 1)};
+    const std::array<nb::handle, 2> parts{item_at(given, 0), item_at(given, 1)};
     nb::object returned;
     try {
       returned = owner_.attr("_trace")(variant, parts[0], parts[1]);

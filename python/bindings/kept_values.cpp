@@ -62,7 +62,8 @@ class TensorSearch {
       static_cast<TensorSearch*>(self)->consider(child);
       return 0;
     };
-    reinterpret_cast<traverseproc>(PyType_GetSlot(Py_TYPE(object), Py_tp_traverse))(object, add, this);
+    reinterpret_cast<traverseproc>(PyType_GetSlot(Py_TYPE(object), Py_tp_traverse))(object, add,
+                                                                                    this);
   }
 
   FunctionRef<void(const Tensor&)> visit_;

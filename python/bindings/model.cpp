@@ -6,6 +6,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -125,6 +126,12 @@ nb::list run_on_arrays(Runner& runner, nb::handle feed) {
   nb::list arrays;
   for (const Tensor& output : outputs) arrays.append(to_numpy(output));
   return arrays;
+}
+
+std::vector<Tensor> run_on_device(const Model& model, nb::handle feed) {
+  const Feed inputs = borrow_feed(feed, "inputs");
+  const LongCall call;
+  return model.run_on_device(inputs);
 }
 
 Session start_session(const Model& model, std::optional<std::map<std::string, std::string>> state,
@@ -254,7 +261,8 @@ void set_calibration(CompileOptions& options, nb::handle calibration) {
 bool is_main_thread() {
   thread_local int asked_at_fork = -1;
   thread_local bool is_main = false;
-  if (std::exchange(asked_at_fork, fork_count()) != fork_count()) is_main = gettid() == getpid();
+  if (std::exchange(asked_at_fork, fork_count()) != fork_count())
+    is_main = syscall(SYS_gettid) == getpid();  // glibc 2.28 has no gettid
   return is_main;
 }
 
@@ -321,6 +329,12 @@ void bind_model(nb::module_& module) {
                    "list[numpy.typing.NDArray[typing.Any]]"),
            "Runs the model on a dict of arrays, keyed by input name.\n\n"
            "Returns the outputs in the order of `outputs`. It releases the GIL while it computes.")
+      .def("run_on_device", run_on_device, "inputs"_a,
+           nb::sig("def run_on_device(self, inputs: collections.abc.Mapping[str, typing.Any]) -> "
+                   "list[Tensor]"),
+           "The same as `run`, but returns tensors on the model's device.\n\n"
+           "On a GPU it may return before the work is done, as an operator does. Inputs that are "
+           "on the device already are read in place: tensors, or other libraries' CUDA arrays.")
       .def("session", start_session, "state"_a = nb::none(), nb::kw_only(),
            "last_position"_a = false, "float16_cache"_a = false,
            "Starts a `Session`, which owns the state that the model hands from one run to the "

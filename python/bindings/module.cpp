@@ -11,8 +11,9 @@
 #include "core/text.h"
 #include "core/threads.h"
 #include "kernels/cpu/simd/targets.h"
+#include "kernels/gpu/cuda/toolkit.h"
+#include "kernels/gpu/device.h"
 #include "kernels/gpu/exit_guard.h"
-#include "kernels/gpu/prelude.h"
 #include "upslope/model.h"
 
 namespace {
@@ -22,10 +23,21 @@ bool is_python_exiting() { return Py_IsInitialized() == 0; }
 
 // Once Python has exited, every thread seems to hold its lock.
 void* release_interpreter() {
-  return !is_python_exiting() && upslope::python::holds_interpreter() ? PyEval_SaveThread() : nullptr;
+  return !is_python_exiting() && upslope::python::holds_interpreter() ? PyEval_SaveThread()
+                                                                      : nullptr;
 }
 
 void retake_interpreter(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }
+
+// For tests: compiles a kernel's source, and launches one group of it with zeros for its sizes.
+void launch_blank(const std::string& name, const std::string& source, size_t block_bytes,
+                  size_t buffer_count) {
+  auto& device = dynamic_cast<upslope::gpu::GpuDevice&>(upslope::find_device(name));
+  const upslope::Storage memory(device, 1);
+  std::vector<void*> buffers(buffer_count, memory.address().handle);
+  static_cast<upslope::gpu::GpuStream&>(device.default_stream())
+      .launch(device.kernel_for(source), 1, std::vector<std::byte>(block_bytes), buffers);
+}
 
 void set_python_error(nanobind::handle type, const upslope::Error& error) {
   const std::string text = upslope::printable_lines(error.what());
@@ -84,12 +96,12 @@ NB_MODULE(_core, module) {
   module.def("_simd_targets", upslope::cpu::available_targets);
   module.def("_disable_shortcuts", upslope::disable_shortcuts);
   module.def("_select_simd", upslope::cpu::select_target);
+  module.def("_set_package_folders", upslope::gpu::cuda::set_package_folders);
+  module.def("_launch_blank", launch_blank, nb::call_guard<nb::gil_scoped_release>());
   module.def(
-      "_compile_for_cuda",
-      [](const std::string& source, int architecture) {
-        return upslope::gpu::compile_for_cuda(source, architecture).size();
-      },
-      nb::call_guard<nb::gil_scoped_release>());
+      "empty_cache", upslope::empty_cache, nb::call_guard<nb::gil_scoped_release>(),
+      "Hands the freed memory that Upslope keeps for reuse back to the system, on the CPU and "
+      "on each GPU in use, so that other libraries and processes can have it.");
   module.def("get_num_threads", upslope::thread_count,
              "The number of threads that an operator called from this thread may use.");
   module.def("set_num_threads", upslope::set_default_thread_count, nb::arg("threads"),

@@ -56,8 +56,7 @@ class Flattener {
     } else if (is_plain_tuple(raw) || PyList_CheckExact(raw) ||
                (PyTuple_Check(raw) && nb::hasattr(type, "_make"))) {
       emit(Tag::sequence, {type, nb::int_(item_count(raw))});
-      for (Py_ssize_t i = 0; i < item_count(raw); ++i)
-        add(item_at(raw, i), depth + 1);
+      for (Py_ssize_t i = 0; i < item_count(raw); ++i) add(item_at(raw, i), depth + 1);
     } else if (PyDict_CheckExact(raw)) {
       emit(Tag::mapping, {nb::int_(nb::len(value))});
       for (const auto [key, item] : nb::borrow<nb::dict>(value)) {

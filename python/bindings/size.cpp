@@ -13,8 +13,9 @@ Function tuple_slot(int slot) {
 // Takes over the reference to `items`, which may be null after an error.
 PyObject* as_size(PyObject* items) {
   const nb::object owned = nb::steal(items);
-  return items != nullptr ? PyObject_CallFunctionObjArgs(reinterpret_cast<PyObject*>(size_type), items, nullptr)
-                          : nullptr;
+  return items != nullptr
+             ? PyObject_CallFunctionObjArgs(reinterpret_cast<PyObject*>(size_type), items, nullptr)
+             : nullptr;
 }
 
 PyObject* subscript(PyObject* self, PyObject* key) {

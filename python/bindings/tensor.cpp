@@ -157,7 +157,8 @@ Tensor as_created(Tensor tensor, const DeviceName& device, bool requires_grad) {
 void bind_tensor(nb::module_& module) {
   // nanobind's short cut for calling the class would bypass the __init__ that upslope.torch sets.
   constexpr int kVectorcallSlot = 82;  // Py_tp_vectorcall, which Python names only from 3.14 on
-  static const PyType_Slot slots[] = {{kVectorcallSlot, nullptr}, {Py_tp_traverse, reinterpret_cast<void*>(traverse_tensor)},
+  static const PyType_Slot slots[] = {{kVectorcallSlot, nullptr},
+                                      {Py_tp_traverse, reinterpret_cast<void*>(traverse_tensor)},
                                       {Py_tp_clear, reinterpret_cast<void*>(clear_tensor)},
                                       {0, nullptr}};
   TensorClass type(module, "Tensor", "An n-dimensional array that can record its gradient.",

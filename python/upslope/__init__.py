@@ -36,6 +36,7 @@ from upslope._core import Size as Size
 from upslope._core import Tensor as Tensor
 from upslope._core import TensorInfo as TensorInfo
 from upslope._core import __version__ as __version__
+from upslope._core import empty_cache as empty_cache
 from upslope._core import get_default_dtype as get_default_dtype
 from upslope._core import get_num_threads as get_num_threads
 from upslope._core import is_grad_enabled as is_grad_enabled

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 import threading
 from typing import Any
 
@@ -13,6 +14,8 @@ __all__ = ["device", "get_default_device", "set_default_device"]
 # With those that programs name on other machines.
 _KINDS = "cpu|cuda|opencl|meta|hip|hpu|mps|mtia|npu|xla|xpu"
 _entered = threading.local()
+# NVIDIA's pip packages may be in any of them.
+_core._set_package_folders([str(folder) for folder in sys.path if str(folder).isprintable()])
 
 
 class device(str):

@@ -4,13 +4,16 @@ declare_layer(acl ascend compiler runtime)
 # libraries goes into libascendcl.
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(cblas|dvpp|op_compiler)/[^/]*$")
-add_library(ascendcl SHARED ${sources})
+add_library(acl OBJECT ${sources})
+target_link_libraries(acl PRIVATE layer::acl system::json Threads::Threads ${CMAKE_DL_LIBS})
+add_library(ascendcl SHARED)
+target_link_libraries(ascendcl PRIVATE acl)
 foreach(folder cblas dvpp op_compiler)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(acl_${folder} SHARED ${sources})
   target_link_libraries(acl_${folder} PRIVATE ascendcl)
 endforeach()
-target_link_libraries(acl_dvpp PRIVATE system::yuv)
+target_link_libraries(acl_dvpp PRIVATE layer::codecs system::yuv)
 # In a unity build, GCC warns of its private types.
 set_source_files_properties(dvpp/ffmpeg.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

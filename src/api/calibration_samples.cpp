@@ -2,9 +2,10 @@
 #include <algorithm>
 
 #include "api/calibration.h"
+#include "codecs/image.h"
+#include "codecs/npz.h"
 #include "core/progress.h"
 #include "core/text.h"
-#include "io/image.h"
 #include "io/npy.h"
 #include "upslope/ops.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "api/model.h"
+#include "codecs/image.h"
 #include "core/threads.h"
-#include "io/image.h"
 #include "upslope/ops.h"
 
 namespace upslope {

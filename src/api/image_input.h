@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "codecs/preprocess.h"
 #include "core/file.h"
-#include "io/preprocess.h"
 #include "upslope/model.h"
 
 namespace upslope {

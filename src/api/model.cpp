@@ -8,18 +8,13 @@
 #include "frontends/source.h"
 #include "graph/om_file.h"
 #include "io/op_file.h"
+#include "serving/om_model.h"
 
 namespace upslope {
 namespace {
 
-bool is_om(const SharedBytes& file, const Path& path) {
-  // An ONNX file starts with the tag of its field ir_version, whatever the file is called.
-  return looks_like_om(file) || (path.extension() == ".om" && !file.text().starts_with('\x08'));
-}
-
 Device& device_for(const OpenOptions& options) {
-  if (options.threads < 0)
-    fail("the number of threads must be at least 1, not {}", options.threads);
+  check_thread_cap(options.threads);
   return find_device(options.device);
 }
 
@@ -30,9 +25,7 @@ Model open_file(const SharedBytes& file, const Path& path, Device& device,
   if (is_om(file, path)) {
     if (!import.sizes.empty() || !import.denoted_sizes.empty() || !import.weights.empty())
       fail("the sizes and weights of an .om file cannot be replaced; open its ONNX file instead");
-    std::vector<Graph> graphs = read_om_variants(file);
-    for (Graph& graph : graphs) bind_custom_operators(graph, import.custom_operators);
-    return Model(std::make_shared<Variants>(std::move(graphs), device, options.threads));
+    return open_om(file, device, options.threads, import.custom_operators);
   }
   if (format_of(file, path) != ModelFormat::onnx)
     fail("only .om and ONNX files can be opened; compile this one first");
@@ -105,36 +98,5 @@ Model::Model(const Path& path, const std::string& device, int threads, const Pat
     : Model(open_model(path, {.device = device,
                               .threads = threads,
                               .import = {.custom_operators = load_op_file(op_file)}})) {}
-
-const Executable& Model::executable() const { return variants_->first(); }
-
-std::vector<TensorInfo> Model::inputs() const {
-  const Graph& graph = executable().graph();
-  std::vector<TensorInfo> infos;
-  infos.reserve(graph.inputs.size());
-  for (const ValueId id : graph.inputs) {
-    const Value& value = graph.values[id];
-    infos.push_back({value.name, value.type.dtype, value.type.shape});
-  }
-  return infos;
-}
-
-std::vector<TensorInfo> Model::outputs() const {
-  const Graph& graph = executable().graph();
-  std::vector<TensorInfo> infos;
-  infos.reserve(graph.outputs.size());
-  for (const auto& [name, id] : graph.outputs) {
-    infos.push_back({name, graph.values[id].type.dtype, graph.values[id].type.shape});
-  }
-  return infos;
-}
-
-const Metadata& Model::metadata() const { return executable().graph().metadata; }
-
-std::vector<Tensor> Model::run(const std::map<std::string, Tensor>& inputs) const {
-  return variants_->run(inputs).outputs;
-}
-
-std::string version() { return UPSLOPE_VERSION; }
 
 }  // namespace upslope

@@ -1,9 +1,9 @@
 // Helpers round the public Model (upslope/model.h), for the commands and the bindings.
 #pragma once
 
-#include "api/variants.h"
 #include "core/file.h"
 #include "frontends/onnx/import/import.h"
+#include "serving/variants.h"
 #include "upslope/model.h"
 
 namespace upslope {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "api/compile_cache.h"
-#include "api/feed.h"
 #include "frontends/onnx/import/import.h"
+#include "serving/feed.h"
 
 namespace upslope {
 

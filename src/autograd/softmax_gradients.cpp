@@ -103,7 +103,7 @@ RowKind worst_row_kind(const Tensors& parts) {
     return scalar::where(scalar::lt(scalar::abs(peak) + excess, INFINITY),
                          scalar::lt(0, excess) * scalar::lt(excess, kMinSafeExcess), 2);
   });
-  if (!has_values(parts[0])) return RowKind::not_finite;
+  if (!is_at_hand(parts[0])) return RowKind::not_finite;
   const DType compute = parts[0].dtype();
   const Ints axes = axis_range(0, parts[0].rank());
   const ReduceOptions options{

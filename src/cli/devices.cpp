@@ -11,7 +11,8 @@ void list_devices(bool as_json) {
   cpu::check_target_setting();
   Json list = Json::array();
   std::vector<Row> rows = {{"device", "hardware", "memory", "threads", "simd"}};
-  for (const Device* device : all_devices()) {
+  const auto [usable, unusable] = all_devices();
+  for (const Device* device : usable) {
     list.push_back({{"name", device->name()},
                     {"hardware", device->hardware()},
                     {"memory_bytes", device->memory_bytes()}});
@@ -24,6 +25,11 @@ void list_devices(bool as_json) {
   rows[1][3] = std::to_string(max_threads());
   rows[1][4] = cpu::current_target();
   as_json ? print_json(list) : print_table(rows, "<<>><");
+  // Programs take each entry of the JSON list for a device that they can use.
+  for (const auto& [name, hardware, reason] : unusable) {
+    fmt::print(as_json ? stderr : stdout, "\n{}{} cannot be used: {}\n", name,
+               hardware.empty() ? "" : " (" + hardware + ")", reason);
+  }
 }
 
 }  // namespace

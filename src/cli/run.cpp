@@ -1,11 +1,11 @@
 #include <set>
 
-#include "api/variants.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "core/text.h"
 #include "io/npy.h"
+#include "serving/variants.h"
 
 namespace upslope::cli {
 namespace {

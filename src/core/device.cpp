@@ -1,8 +1,8 @@
 #include "core/device.h"
 
 #include <sys/utsname.h>
-#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -13,6 +13,8 @@
 #include "core/error.h"
 #include "core/host_memory.h"
 #include "core/locks.h"
+#include "core/resources.h"
+#include "upslope/tensor.h"
 
 namespace upslope {
 namespace {
@@ -22,7 +24,6 @@ class ImmediateStream final : public Stream {
  public:
   void synchronize() override {}
   void wait_for(Stream&) override {}
-  void check_faults() override {}
   void write(Address to, const void* from, size_t bytes) override {
     std::memcpy(to.host(), from, bytes);
   }
@@ -49,12 +50,11 @@ class CpuDevice final : public Device {
     return fmt::format("{} processor", system.machine);
   }
 
-  size_t memory_bytes() const override {
-    return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  }
+  size_t memory_bytes() const override { return usable_memory_bytes(); }
 
   void* allocate(size_t bytes) override { return allocate_host_memory(bytes); }
   void release(void* handle) noexcept override { release_host_memory(handle); }
+  void empty_cache() override { trim_host_memory(); }
   Stream& default_stream() override { return stream_; }
   std::unique_ptr<Stream> new_stream() override { return std::make_unique<ImmediateStream>(); }
 
@@ -63,21 +63,23 @@ class CpuDevice final : public Device {
 };
 
 struct Kind {
-  std::vector<Device*> (*find)() = nullptr;
+  void (*find)(FoundDevices&) = nullptr;
   std::once_flag searched;  // a child that is forked during the search starts it again
   std::optional<int> searched_at_fork;
-  std::vector<Device*> found;
+  std::atomic<bool> is_known = false;
+  FoundDevices found;
   std::string why_none;
 
-  const std::vector<Device*>& devices() {
+  const FoundDevices& devices() {
     std::call_once(searched, [&] {
       try {
         if (searched_at_fork.value_or(fork_count()) != fork_count()) fail("{}", kForkedDriver);
         searched_at_fork = fork_count();
-        found = find();
+        find(found);
       } catch (const Error& error) {
         why_none = error.what();
       }
+      is_known = true;
     });
     return found;
   }
@@ -90,34 +92,56 @@ std::map<std::string, Kind, std::less<>>& kinds() {
 
 }  // namespace
 
+void Stream::throw_fault(const KernelFault& fault) { fail("{}", fault.message); }
+
 Device& cpu_device() {
   static auto* device = new CpuDevice;  // tensors may be freed during exit
   return *device;
 }
 
-DeviceKind::DeviceKind(std::string name, std::vector<Device*> (*find)()) {
+DeviceKind::DeviceKind(std::string name, void (*find)(FoundDevices&)) {
   kinds()[std::move(name)].find = find;
 }
 
-std::vector<Device*> all_devices() {
-  std::vector<Device*> devices{&cpu_device()};
-  for (auto& [name, kind] : kinds())
-    devices.insert(devices.end(), kind.devices().begin(), kind.devices().end());
-  return devices;
+FoundDevices all_devices() {
+  FoundDevices all{.usable = {&cpu_device()}};
+  for (auto& [name, kind] : kinds()) {
+    const auto& [usable, unusable] = kind.devices();
+    all.usable.insert(all.usable.end(), usable.begin(), usable.end());
+    all.unusable.insert(all.unusable.end(), unusable.begin(), unusable.end());
+  }
+  return all;
 }
 
 Device& find_device(std::string_view name) {
   if (name == "cpu" || name == "cpu:0") return cpu_device();
   if (const auto kind = kinds().find(name.substr(0, name.find(':'))); kind != kinds().end()) {
-    for (Device* device : kind->second.devices()) {
-      if (device->name() == name || device->name() == std::string(name) + ":0") return *device;
+    const FoundDevices& found = kind->second.devices();
+    const auto is_meant = [&](const std::string& other) {
+      return other == name || other == std::string(name) + ":0" ||
+             (other == kind->first && found.usable.empty());
+    };
+    for (Device* device : found.usable) {
+      if (is_meant(device->name())) return *device;
     }
-    if (kind->second.found.empty())
+    for (const UnusableDevice& device : found.unusable) {
+      if (is_meant(device.name))
+        fail("the device '{}' cannot be used: {}; or use the device cpu", name, device.reason);
+    }
+    if (!kind->second.why_none.empty())
       fail("there is no device '{}': {}; or use the device cpu", name, kind->second.why_none);
   }
   std::vector<std::string> names;
-  for (const Device* device : all_devices()) names.push_back(device->name());
+  for (const Device* device : all_devices().usable) names.push_back(device->name());
   fail("there is no device '{}'; the devices are: {}", name, join(names));
+}
+
+void empty_cache() {
+  cpu_device().empty_cache();
+  for (const auto& [name, kind] : kinds()) {
+    if (!kind.is_known) continue;
+    for (Device* device : kind.found.usable) device->empty_cache();
+  }
 }
 
 }  // namespace upslope

@@ -15,6 +15,7 @@
 #include "core/error.h"
 #include "core/large_blocks.h"
 #include "core/locks.h"
+#include "core/resources.h"
 
 namespace upslope {
 namespace {
@@ -78,7 +79,7 @@ class Chunks {
       if (range != chunk.free.begin()) join_next(chunk.free, std::prev(range));
       if (!chunk.used.empty()) return true;
       chunk.is_worth_keeping = large_blocks_.is_worth_keeping(chunk.bytes);
-      drop_idle(kMaxIdleBytes);
+      drop_idle(max_idle_bytes_);
       return true;
     }
     const auto block = separate_.extract(memory);
@@ -139,6 +140,7 @@ class Chunks {
     });
   }
 
+  size_t max_idle_bytes_ = std::min(kMaxIdleBytes, memory_limit_bytes() / 8);
   Mutex mutex_;
   std::list<Chunk> chunks_;
   Ranges separate_;
@@ -165,6 +167,12 @@ SeparatePages::SeparatePages() { ++separate_pages_depth; }
 SeparatePages::~SeparatePages() { --separate_pages_depth; }
 
 void* allocate_host_memory(size_t bytes) {
+  // Linux refuses a block that is larger than the machine. Past a cgroup's limit it would grant it,
+  // and then kill the process.
+  if (bytes > kChunkBytes && bytes > memory_limit_bytes()) {
+    fail_out_of_memory("cannot allocate {} bytes on the cpu: the container's limit is {}", bytes,
+                       memory_limit_bytes());
+  }
   void* memory = nullptr;
   if (bytes >= kSmallestBlock && bytes < SIZE_MAX - kGrain) {
     Chunks& chunks = Chunks::instance();

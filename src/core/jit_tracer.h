@@ -126,6 +126,10 @@ inline bool has_values(const Tensor& tensor) {
   JitTracer* const jit = jit_tracer();
   return !is_traced(tensor) && !is_meta(tensor) && (jit == nullptr || jit->is_constant(tensor));
 }
+// Whether they are also on the CPU. A short cut that looks at a GPU's values would stall its queue.
+inline bool is_at_hand(const Tensor& tensor) {
+  return has_values(tensor) && is_cpu(device_of(tensor));
+}
 
 // Whether the tensor has no elements. Unlike numel(), it leaves symbolic sizes as they are.
 inline bool is_empty(const Tensor& tensor) { return product(tensor.shape()) == 0; }

@@ -9,7 +9,6 @@ class MetaStream final : public Stream {
  public:
   void synchronize() override {}
   void wait_for(Stream&) override {}
-  void check_faults() override {}
   void write(Address, const void*, size_t) override {}
   void copy(Address, Address, size_t) override {}
   void read(void*, Address, size_t) override {

@@ -1,4 +1,4 @@
-// The errors that say that a model must be compiled another way (api/variants.h).
+// The errors that say that a model must be compiled another way (serving/variants.h).
 #pragma once
 
 #include <string>

@@ -25,9 +25,11 @@ class Storage {
         handle_(bytes <= sizeof(small_) && is_on_cpu_ ? small_ : device.allocate(bytes)),
         bytes_(bytes) {}
 
-  // Host memory that belongs to someone else, and that `owner` keeps alive.
-  Storage(const void* memory, size_t bytes, std::shared_ptr<const void> owner)
-      : device_(&cpu_device()),
+  // Memory that belongs to someone else, and that `owner` keeps alive.
+  Storage(const void* memory, size_t bytes, std::shared_ptr<const void> owner,
+          Device& device = cpu_device())
+      : device_(&device),
+        is_on_cpu_(is_cpu(device)),
         handle_(const_cast<void*>(memory)),
         bytes_(bytes),
         borrowed_(true),

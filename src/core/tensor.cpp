@@ -113,11 +113,12 @@ void set_base(const Tensor& view, const Tensor& source) {
   impl.view_origin = source.impl().view_origin;
 }
 
-Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner) {
+Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner,
+                     Device& device) {
   check_sizes(layout.sizes);
   const auto [before, after] = extent_of(layout);
   auto storage = std::make_shared<Storage>(static_cast<const std::byte*>(first) - before,
-                                           before + after, std::move(owner));
+                                           before + after, std::move(owner), device);
   return tensor_over(std::move(storage), std::move(layout), before);
 }
 

@@ -81,7 +81,8 @@ Tensor alias_of(const Tensor& tensor);
 // Makes `view`, which lies in the same storage, a view of `source` or of its base.
 void set_base(const Tensor& view, const Tensor& source);
 // A tensor over host memory that `owner` keeps alive. `first` is the element at index zero.
-Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner);
+Tensor borrow_tensor(const void* first, Layout layout, std::shared_ptr<const void> owner,
+                     Device& device = cpu_device());
 Tensor traced_tensor(const TensorType& type, uint64_t trace, int32_t value);
 
 // The CPU, for a traced tensor.

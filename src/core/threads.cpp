@@ -17,8 +17,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/cpu_count.h"
 #include "core/error.h"
+#include "core/resources.h"
 
 namespace upslope {
 namespace {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "core/file.h"
 #include "upslope/tensor.h"
 
@@ -9,8 +7,8 @@ namespace upslope {
 
 // Reads a .npy file, in C or Fortran order, and of either endianness.
 Tensor read_npy(const Path& path);
-// Reads every array of an .npz file, by name.
-std::map<std::string, Tensor> read_npz(const Path& path);
+// The same for one that is in memory.
+Tensor parse_npy(const SharedBytes& file);
 
 // NumPy has no bfloat16, so that is written as float32.
 void write_npy(const Tensor& tensor, const Path& path);

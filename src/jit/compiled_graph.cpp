@@ -84,7 +84,7 @@ Tensors CompiledGraph::run_one_plan(TensorSpan inputs, DimBindings& sizes) const
   {
     const LongKernelScope blocking(inputs,
                                    elements + static_cast<int64_t>(plan->workspace_bytes / 4));
-    segment_->run(*plan, from, to, nullptr);
+    segment_->run(*plan, from, to, nullptr, Finish::queue);
   }
   segment_->trim_workspaces();
   if (trims) trim_host_memory();

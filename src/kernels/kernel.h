@@ -87,6 +87,8 @@ class Kernel {
   virtual size_t scratch_bytes() const { return 0; }
   // Whether it was prepared for a GPU, but computes on the CPU.
   virtual bool falls_back() const { return false; }
+  // Whether it reports bad data through its stream, as a GPU's gather does.
+  virtual bool can_fault() const { return false; }
   virtual void run(const Launch& launch) const = 0;
 
   // Null unless the kernel can also compute some lines of its output at a time, as a chain does

@@ -97,24 +97,26 @@ std::shared_ptr<const Plan> Executable::plan_for(std::span<const TensorType> inp
 void Executable::run(const Plan& plan, std::span<const Address> inputs,
                      std::span<const Address> outputs) const {
   const ThreadLimit limit(threads_);
-  schedule_.whole()->run(plan, inputs, outputs, nullptr);
+  schedule_.whole()->run(plan, inputs, outputs, nullptr, Finish::wait);
   schedule_.trim_workspaces();
 }
 
 std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* observer,
-                                    TensorSpan targets) const {
+                                    TensorSpan targets, Outputs place) const {
   const ThreadLimit limit(threads_);
   const GradMode unrecorded(false);
   TensorTypes types;
   for (const Tensor& input : inputs) types.push_back(type_of(input));
   DimBindings bindings = bind_sizes(*graph_, types);
+  Device& home = place == Outputs::on_cpu ? cpu_device() : device();
   const Tensors results = schedule_.run(inputs, std::move(bindings), observer,
-                                        without_overlaps(targets, inputs, caches_));
+                                        without_overlaps(targets, inputs, caches_),
+                                        is_cpu(home) ? Finish::wait : Finish::queue);
   schedule_.trim_workspaces();
   std::vector<Tensor> outputs(results.begin(), results.end());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor target = targets.empty() ? Tensor() : targets[i];
-    outputs[i] = mirror_on(target.defined() ? device_of(target) : cpu_device(), outputs[i]);
+    outputs[i] = mirror_on(target.defined() ? device_of(target) : home, outputs[i]);
     if (!target.defined() || target.shared_impl() == outputs[i].shared_impl()) continue;
     if (type_of(target) != type_of(outputs[i])) {
       fail("output '{}' is {} {}, but the buffer that is bound to it is {} {}",

@@ -7,6 +7,9 @@ namespace upslope {
 // Checks the inputs' types and shapes against the graph's, and gives each named size its value.
 DimBindings bind_sizes(const Graph& graph, std::span<const TensorType> inputs);
 
+// Where a run leaves the outputs that have no target.
+enum class Outputs : uint8_t { on_cpu, on_device };
+
 // A loaded model: its graph, its constants on one device, and the schedule that runs it. Any number
 // of threads may run it at once.
 class Executable {
@@ -37,11 +40,11 @@ class Executable {
   void run(const Plan& plan, std::span<const Address> inputs,
            std::span<const Address> outputs) const;
 
-  // The inputs may be on any device, and the outputs are on the CPU. `targets` is empty, or has an
-  // entry for each output. One that is defined is filled, and returned as that output. A
-  // cache whose target is the buffer of its past is extended in place.
+  // The inputs may be on any device. `targets` is empty, or has an entry for each output. One that
+  // is defined is filled, and returned as that output. A cache whose target is the buffer of its
+  // past is extended in place.
   std::vector<Tensor> run(TensorSpan inputs, const StepObserver* observer = nullptr,
-                          TensorSpan targets = {}) const;
+                          TensorSpan targets = {}, Outputs place = Outputs::on_cpu) const;
 
  private:
   size_t prelude_nodes_;

@@ -9,6 +9,7 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/error.h"
 #include "ops/control.h"
@@ -115,6 +116,8 @@ class Planner {
     for (const auto& [step, overwriter] : overwriters_) run_in_place(step);
     std::erase_if(plan_.steps, [](const Step& step) { return !step.kernel; });
     assign_addresses();
+    static std::atomic<uint64_t> plan_count = 0;
+    plan_.id = ++plan_count;
     return std::move(plan_);
   }
 

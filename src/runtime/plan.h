@@ -42,6 +42,7 @@ struct Step {
 
 // It never changes once made, so any number of threads may run it at once.
 struct Plan {
+  uint64_t id = 0;  // unlike its address, no later plan has it
   std::vector<Step> steps;
   std::vector<Layout> outputs;
   size_t workspace_bytes = 0;

@@ -201,8 +201,8 @@ Graph Schedule::extract_segment(Stage& stage, const std::vector<size_t>& last_re
 }
 
 Tensors Schedule::run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
-                      TensorSpan targets) const {
-  if (stages_.empty() && whole_) return whole_->run(inputs, bindings, observer, targets);
+                      TensorSpan targets, Finish finish) const {
+  if (stages_.empty() && whole_) return whole_->run(inputs, bindings, observer, targets, finish);
   Tensors outputs = run_stages(inputs, std::move(bindings), observer, targets);
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor& output = outputs[i];
@@ -247,7 +247,7 @@ Tensors Schedule::run_stages(TensorSpan inputs, DimBindings bindings, const Step
       places.push_back(target_of[stage.outputs[i]]);
     Tensors results =
         stage.is_segment
-            ? stage.segment->run(operands, bindings, observer, places)
+            ? stage.segment->run(operands, bindings, observer, places, Finish::queue)
             : with_context([&] { return stage.nodes[0].describe(); },
                            [&] { return run_node(stage, operands, bindings, observer, places); });
     if (results.size() != stage.outputs.size()) fail("a node has the wrong number of outputs");

@@ -25,8 +25,9 @@ class Schedule {
   // Each output is contiguous, and shares no memory with an input, a constant or another output.
   // `targets` is empty, or has an entry for each output: undefined, or memory that it may be
   // written into. They must overlap neither the inputs nor one another, except as CachePorts allow.
+  // A graph of several stages only queues each of them, whatever `finish` says.
   Tensors run(TensorSpan inputs, DimBindings bindings, const StepObserver* observer,
-              TensorSpan targets = {}) const;
+              TensorSpan targets = {}, Finish finish = Finish::queue) const;
   // Calls Segment::trim_workspaces on every segment, in bodies too.
   void trim_workspaces() const;
 

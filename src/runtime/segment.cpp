@@ -79,10 +79,16 @@ Segment::Workspace Segment::borrow_workspace(size_t bytes) const {
     workspace.memory.reset();
     workspace.memory = std::make_unique<Storage>(device_, bytes);
   }
+  workspace.stream->wait_for(device_.default_stream());  // where inputs and constants were uploaded
   return workspace;
 }
 
-void Segment::return_workspace(Workspace workspace, size_t needed_bytes) const {
+void Segment::return_workspace(Workspace workspace, size_t needed_bytes, Finish finish) const {
+  if (finish == Finish::wait) {
+    workspace.stream->synchronize();
+  } else {
+    device_.default_stream().wait_for(*workspace.stream);
+  }
   const std::lock_guard lock(mutex_);
   current_need_ = std::max(current_need_, needed_bytes);
   idle_workspaces_.push_back(std::move(workspace));
@@ -104,23 +110,29 @@ void Segment::trim_workspaces() const {
 
 void Segment::with_workspace(const Plan& plan, FunctionRef<void(Address, Stream&)> work) const {
   Workspace workspace = borrow_workspace(plan.workspace_bytes);
-  Stream& stream = *workspace.stream;
-  stream.wait_for(device_.default_stream());  // where inputs and constants were uploaded
-  work(workspace.memory->address(), stream);
-  stream.synchronize();
-  return_workspace(std::move(workspace), plan.workspace_bytes);
+  work(workspace.memory->address(), *workspace.stream);
+  return_workspace(std::move(workspace), plan.workspace_bytes, Finish::queue);
 }
 
 void Segment::run(const Plan& plan, std::span<const Address> inputs,
-                  std::span<const Address> outputs, const StepObserver* observer) const {
-  with_workspace(plan, [&](Address workspace, Stream& stream) {
-    run_steps(plan, {.inputs = inputs, .outputs = outputs, .workspace = workspace}, stream,
-              observer);
-  });
+                  std::span<const Address> outputs, const StepObserver* observer,
+                  Finish finish) const {
+  Workspace workspace = borrow_workspace(plan.workspace_bytes);
+  const RunBuffers buffers{
+      .inputs = inputs, .outputs = outputs, .workspace = workspace.memory->address()};
+  if (is_cpu(device_) || observer != nullptr) {
+    run_steps(plan, buffers, *workspace.stream, observer);
+  } else {
+    // A training step must not update its parameters after it has met a bad index.
+    const bool overwrites_inputs =
+        std::ranges::any_of(placements_, [](const auto& each) { return each.input.has_value(); });
+    workspace.replays.run(plan, buffers, *workspace.stream, overwrites_inputs);
+  }
+  return_workspace(std::move(workspace), plan.workspace_bytes, finish);
 }
 
 Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserver* observer,
-                     TensorSpan targets) const {
+                     TensorSpan targets, Finish finish) const {
   Layouts layouts;
   Tensors dense_inputs;
   Addresses input_addresses;
@@ -154,7 +166,7 @@ Tensors Segment::run(TensorSpan inputs, DimBindings& bindings, const StepObserve
     outputs.push_back(fits ? target : allocate_tensor(layout, device_));
     output_addresses.push_back(address_of(outputs.back()));
   }
-  run(*plan, input_addresses, output_addresses, observer);
+  run(*plan, input_addresses, output_addresses, observer, finish);
   return outputs;
 }
 

@@ -19,4 +19,10 @@ using StepObserver = FunctionRef<void(const Step&, double)>;
 void run_steps(const Plan& plan, const RunBuffers& buffers, Stream& stream,
                const StepObserver* observer);
 
+// Launches the steps from `first` up to `end`, and does nothing else.
+void queue_steps(const Plan& plan, size_t first, size_t end, const RunBuffers& buffers,
+                 Stream& stream);
+// Throws, with its node's name, the first fault that those steps have met.
+void report_fault(const Plan& plan, Stream& stream);
+
 }  // namespace upslope

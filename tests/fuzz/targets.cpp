@@ -11,6 +11,7 @@
 #include "api/report.h"
 #include "atc/convert.h"
 #include "cli/arguments.h"
+#include "codecs/npz.h"
 #include "core/limits.h"
 #include "core/text.h"
 #include "core/threads.h"

@@ -2,28 +2,41 @@
 
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import upslope as up
 from acl_support import run_program
-from upslope import _core
+from cuda_support import NVRTC, output_of
+
+LAUNCH_ALL = r"""
+import pathlib, re
+from operator_cases import CASES, inputs_of
+
+for path in pathlib.Path(sys.argv[1]).glob("*.cl"):
+    source = path.read_text()
+    offsets, values = re.search(r"offsets\[(\d+)\]; i64 values\[(\d+)\]", source).groups()
+    buffers = int(offsets) + ("i32* fault" in source)
+    up._core._launch_blank("cuda", source, 8 * (int(offsets) + int(values) + 1), buffers)
+print(count(sys.argv[2]))
+
+# With real arguments too. A check of the values may fail, since no kernel runs.
+for name, case in CASES.items():
+    inputs = [up.tensor(array, up.float32, "cuda", requires_grad=True) for array in inputs_of(name)]
+    assert "CUDA" not in str(error_of(lambda: case[1](*inputs).sum().backward())), name
+"""
 
 
-@pytest.mark.parametrize("architecture", [75, 90])
-def test_every_kernel_compiles_for_cuda(architecture, device, kernel_cache):
-    up.ones(3, device=device).exp().logsumexp(0)
-    try:
-        _core._compile_for_cuda("", architecture)
-    except up.Error as error:
-        pytest.skip(str(error))
-    sources = [path.read_text() for path in kernel_cache.glob("*.cl")]
-    with ThreadPoolExecutor(up.get_num_threads()) as pool:
-        assert (
-            min(pool.map(lambda source: _core._compile_for_cuda(source, architecture), sources)) > 0
-        )
+def test_every_kernel_launches_on_the_stand_in(kernel_cache, stand_in):
+    """For a V100, an H100, and a GPU that no compiler knows."""
+    up.ones(3, device="opencl").exp().logsumexp(0)
+    runs = [
+        stand_in.start_program(LAUNCH_ALL, kernel_cache, target, gpus=gpu, libraries=NVRTC)
+        for gpu, target in [(70, "sm_70"), (90, "sm_90"), (990, "compute_121")]
+    ]
+    sources = {path.read_text() for path in kernel_cache.glob("*.cl")}
+    assert [int(output_of(run)) for run in runs] == [len(sources)] * 3
 
 
 @pytest.mark.skipif(shutil.which("oclgrind") is None, reason="Oclgrind is not installed")

@@ -3,12 +3,12 @@
 
 #include <thread>
 
-#include "api/session_graph.h"
-#include "api/variants.h"
 #include "compiler/passes.h"
 #include "graph/builder.h"
 #include "ops/gemm/dot_product_attention.h"
 #include "ops/gemm/kv_cache.h"
+#include "serving/session_graph.h"
+#include "serving/variants.h"
 #include "upslope/model.h"
 #include "upslope/ops.h"
 

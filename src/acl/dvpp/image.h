@@ -7,8 +7,8 @@
 #include <array>
 
 #include "acl/ops/acl_dvpp.h"
+#include "codecs/jpeg.h"
 #include "core/tensor.h"
-#include "io/jpeg.h"
 
 namespace upslope::acl {
 

@@ -3,7 +3,7 @@
 #include "acl/check/hazards.h"
 #include "acl/dvpp/image_channel.h"
 #include "acl/dvpp/limits.h"
-#include "io/decoders.h"
+#include "codecs/decoders.h"
 #include "io/file_kind.h"
 #include "upslope/ops.h"
 

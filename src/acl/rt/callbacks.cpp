@@ -1,4 +1,5 @@
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <map>
@@ -16,7 +17,8 @@ using Mailboxes = std::map<uint64_t, std::weak_ptr<Mailbox>>;
 
 // The calling thread's mailbox, or null. Programs subscribe with pthread_self() or with gettid().
 std::shared_ptr<Mailbox> own_mailbox() {
-  for (const uint64_t thread : {uint64_t{pthread_self()}, static_cast<uint64_t>(gettid())}) {
+  for (const uint64_t thread :
+       {uint64_t{pthread_self()}, static_cast<uint64_t>(syscall(SYS_gettid))}) {
     const auto found = state<Mailboxes>().find(thread);
     if (found != state<Mailboxes>().end() && !found->second.expired()) return found->second.lock();
   }

@@ -36,20 +36,20 @@ std::optional<Gemm::Matrix> as_matrices(const Layout& layout, const Ints& batch,
 
 bool is_for_blas(const Operands& operands) {
   const Layout& output = operands.outputs[0];
-  const auto& device = static_cast<const GpuDevice&>(*operands.gpu);
-  return (output.dtype == DType::float32 ||
-          (output.dtype == DType::float64 && device.has_float64())) &&
-         static_cast<double>(output.count()) *
+  return static_cast<double>(output.count()) *
                  static_cast<double>(operands.inputs[0].sizes.back()) >=
              kMinMultiplyAdds &&
-         device.has_blas();
+         static_cast<GpuDevice&>(*operands.gpu).has_blas(output.dtype);
 }
 
 KernelPtr prepare_blas(const Layout& left, const Layout& right, const Layout& output) {
   const Ints batch(output.sizes.begin(), output.sizes.end() - 2);
   // With one matrix of weights, the whole batch is one tall matrix of rows.
   const bool is_tall = right.rank() == 2;
-  Gemm gemm{.dtype = output.dtype, .n = output.sizes.back(), .k = left.sizes.back()};
+  Gemm gemm{.dtype = left.dtype,
+            .out_dtype = output.dtype,
+            .n = output.sizes.back(),
+            .k = left.sizes.back()};
   gemm.m = is_tall ? output.count() / gemm.n : *(output.sizes.end() - 2);
   gemm.batch = output.count() / gemm.n / gemm.m;
   const auto a = as_matrices(left, batch, gemm, true);

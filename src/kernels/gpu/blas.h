@@ -9,7 +9,7 @@ namespace upslope::gpu {
 bool is_for_blas(const Operands& operands);
 
 // Multiplies a launch's first two inputs into its first output. Null if their strides do not suit
-// the library.
+// the library. The output of 16-bit floats may be float32.
 KernelPtr prepare_blas(const Layout& left, const Layout& right, const Layout& output);
 
 }  // namespace upslope::gpu

@@ -9,6 +9,8 @@
 namespace upslope::gpu {
 namespace {
 
+constexpr int32_t kNoFault = 0;
+
 // Rounds up to one of eight sizes for each power of two, so that at most an eighth is wasted.
 size_t size_class_of(size_t bytes) {
   const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
@@ -17,30 +19,44 @@ size_t size_class_of(size_t bytes) {
 
 }  // namespace
 
-GpuStream::GpuStream(GpuDevice& device) : flag_(device, sizeof(int32_t)) {}
-
-bool GpuStream::is_inherited() const {
-  return static_cast<const GpuDevice&>(flag_.device()).is_inherited();
+FaultFlag& GpuStream::fault_flag() {
+  if (!is_shared_) return flag_;
+  thread_local std::unordered_map<const GpuStream*, FaultFlag> flags;
+  return flags[this];
 }
 
-void* GpuStream::fault_flag() {
-  std::call_once(is_cleared_, [&] {
-    const int32_t none = 0;
-    write(flag_.address(), &none, sizeof(none));
-  });
-  may_have_faulted_ = true;
-  return flag_.address().handle;
+const FaultFlag& GpuStream::arm_fault_flag() {
+  FaultFlag& flag = fault_flag();
+  if (!flag.memory) {
+    auto memory = std::make_unique<Storage>(device_, sizeof(kNoFault));
+    if (!is_shared_) wait_for(device_.default_stream());  // where the memory may have been in use
+    write(memory->address(), &kNoFault, sizeof(kNoFault));
+    flag.memory = std::move(memory);
+  }
+  flag.is_armed = true;
+  return flag;
 }
 
-void GpuStream::check_faults() {
-  if (!may_have_faulted_.exchange(false)) return;
-  int32_t fault = 0;
-  read(&fault, flag_.address(), sizeof(fault));
-  if (fault == 0) return;
-  const int32_t none = 0;
-  write(flag_.address(), &none, sizeof(none));
-  if (fault == static_cast<int32_t>(Fault::division)) fail("integer division by zero");
-  fail("an index is out of range; run it on the cpu to see which");
+std::optional<KernelFault> GpuStream::take_fault() {
+  FaultFlag& flag = fault_flag();
+  if (!std::exchange(flag.is_armed, false)) return std::nullopt;
+  int32_t report = kNoFault;
+  read(&report, flag.memory->address(), sizeof(report));
+  if (report == kNoFault) return std::nullopt;
+  write(flag.memory->address(), &kNoFault, sizeof(kNoFault));
+  return KernelFault{.message = static_cast<Fault>(report % 4) == Fault::division
+                                    ? "integer division by zero"
+                                    : "an index is out of range; run it on the cpu to see which",
+                     .step = static_cast<size_t>(report / 4)};
+}
+
+Stream::Replay GpuStream::record(FunctionRef<void()> work) {
+  Replay launches = capture(work);
+  if (!launches || !fault_flag().is_armed) return launches;
+  return [this, launches = std::move(launches)] {
+    arm_fault_flag();
+    launches();
+  };
 }
 
 void GpuDevice::refuse_if_inherited() const {
@@ -52,24 +68,41 @@ void GpuDevice::drop_block(void* handle) {
   held_bytes_ -= block_sizes_.extract(handle).mapped();
 }
 
+bool GpuDevice::drop_idle_blocks() {
+  for (const auto& [size, handle] : idle_blocks_) drop_block(handle);
+  return !std::exchange(idle_blocks_, {}).empty();
+}
+
+bool GpuDevice::free_idle_blocks() {
+  if (is_inherited()) return false;
+  const std::lock_guard lock(memory_mutex_);
+  return drop_idle_blocks();
+}
+
 void* GpuDevice::allocate(size_t bytes) {
   refuse_if_inherited();
-  const size_t size = size_class_of(bytes);
+  const size_t max_bytes = max_block_bytes();
+  if (bytes > max_bytes) {
+    fail_out_of_memory(
+        "cannot allocate {} bytes on {}, whose largest block is {}; use smaller tensors", bytes,
+        name(), max_bytes);
+  }
+  const size_t size = std::min(size_class_of(bytes), max_bytes);
   const std::lock_guard lock(memory_mutex_);
-  if (const auto idle = idle_blocks_.extract(size)) return idle.mapped();
+  if (const auto idle = idle_blocks_.lower_bound({size, nullptr});
+      idle != idle_blocks_.end() && idle->first == size) {
+    return idle_blocks_.extract(idle).value().second;
+  }
   // Some drivers allocate more memory than the device has, and fail only when it is used.
   const auto try_to_allocate = [&] {
     return size <= memory_bytes() - held_bytes_ ? allocate_block(size) : nullptr;
   };
   void* handle = try_to_allocate();
-  if (handle == nullptr) {
-    for (const auto& [idle_size, idle] : std::exchange(idle_blocks_, {})) drop_block(idle);
-    handle = try_to_allocate();
-  }
+  if (handle == nullptr && drop_idle_blocks()) handle = try_to_allocate();
   if (handle == nullptr) {
     fail_out_of_memory(
-        "cannot allocate {} bytes on {}, which has {} with {} in use; free tensors, "
-        "or use smaller ones",
+        "cannot allocate {} bytes on {}, which has {} with {} in use by Upslope; free "
+        "tensors, or use smaller ones",
         bytes, name(), memory_bytes(), held_bytes_);
   }
   held_bytes_ += size;
@@ -88,24 +121,31 @@ void GpuDevice::release(void* handle) noexcept {
   }
 }
 
+// Not through call_once, which in some C++ libraries hangs after an exception.
 Stream& GpuDevice::default_stream() {
   refuse_if_inherited();
-  std::call_once(has_stream_, [&] { stream_ = new_stream(); });
+  const std::lock_guard lock(stream_mutex_);
+  if (!stream_) {
+    stream_ = new_stream();
+    static_cast<GpuStream&>(*stream_).share();
+  }
   return *stream_;
 }
 
 void* GpuDevice::kernel_for(const std::string& source) {
   refuse_if_inherited();
   const std::lock_guard lock(kernels_mutex_);
-  void*& kernel = kernels_[source];
-  if (kernel != nullptr) return kernel;
+  if (const auto known = kernels_.find(source); known != kernels_.end()) return known->second;
   const CacheEntry entry(compiler_identity(), source);
-  if (const auto binary = entry.read()) kernel = load(*binary);
-  if (kernel != nullptr) return kernel;
+  const auto keep = [&](void* kernel) { return kernels_[source] = kernel; };
+  try {
+    if (const auto binary = entry.read()) return keep(load(*binary));
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another driver may have made that file
+  }
   const std::string binary = compile(source);
-  kernel = load(binary);
-  if (kernel == nullptr)
-    fail("{} refuses a kernel that its own compiler made; update the driver", name());
+  void* const kernel = keep(load(binary));
   entry.write(binary);
   return kernel;
 }

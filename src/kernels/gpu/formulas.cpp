@@ -84,7 +84,7 @@ std::string float_formula(ScalarOp op) {
 std::string integer_formula(ScalarOp op) {
   const auto division = [](std::string_view by_minus_one, std::string_view usual) {
     return fmt::format(
-        "if (b == 0) {{ *fault = {}; r = 0; }} else r = b < 0 && b + 1 == 0 ? {} : {};",
+        "if (b == 0) {{ REPORT({}); r = 0; }} else r = b < 0 && b + 1 == 0 ? {} : {};",
         static_cast<int>(Fault::division), by_minus_one, usual);
   };
   switch (op) {

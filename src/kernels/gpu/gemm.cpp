@@ -257,8 +257,9 @@ Layout leading_axes(const Layout& layout, int64_t dropped, const Layout& output,
                           Ints(output.sizes.begin(), output.sizes.begin() + count));
 }
 
-// A fused matmul by the library, with a second launch that applies the bias and the epilogue in
-// place. The library cannot read panels, so the kernel derives a plain [K, N] matrix from them.
+// A fused matmul by the library, with a second launch that applies the bias and the epilogue. Sums
+// of 16-bit floats wait for it in float32, so that they are rounded only once. The library cannot
+// read panels, so the kernel derives a plain [K, N] matrix from them.
 KernelPtr prepare_fused_blas(const Operands& operands, const Program& epilogue) {
   if (!operands.is_constant(kWeightsInput)) return nullptr;
   // From [1, panel, K, lane] to [1, K, panel, lane], whose rows end in the last panel's padding.
@@ -268,26 +269,32 @@ KernelPtr prepare_fused_blas(const Operands& operands, const Program& epilogue) 
   const Layout matrix{.dtype = unpacked.dtype,
                       .sizes = {unpacked.sizes[1], output.layout.sizes.back()},
                       .strides = {unpacked.strides[1], 1}};
-  KernelPtr gemm = prepare_blas(operands.inputs[0], matrix, output.layout);
+  const DType compute = compute_type(output.layout.dtype);
+  const bool is_in_place = compute == output.layout.dtype;
+  const Operand sums =
+      is_in_place ? output
+                  : Operand{{Slot::scratch}, contiguous_layout(compute, output.layout.sizes)};
+  KernelPtr gemm = prepare_blas(operands.inputs[0], matrix, sums.layout);
   if (!gemm) return nullptr;
 
   std::vector<Operand> inputs = inputs_of(operands);
   std::rotate(inputs.begin() + kBiasInput, inputs.begin() + kBiasInput + 1, inputs.end());
   inputs.erase(inputs.begin());
-  inputs[0] = output;  // then the epilogue's further inputs, and last the bias
+  inputs[0] = sums;  // then the epilogue's further inputs, and last the bias
   std::vector<Expr> arguments = input_exprs(epilogue.input_count());
   arguments[0] = arguments[0] + Expr::input(epilogue.input_count());
   const ProgramPtr biased =
       make_program(epilogue.name(), epilogue.input_count() + 1, epilogue(arguments));
-  KernelPtr finish =
-      sequence_of({dispatch_program(operands, *biased, output.layout.dtype, inputs, output)});
+  KernelPtr finish = sequence_of({dispatch_program(operands, *biased, compute, inputs, output)});
   if (!finish) return nullptr;
 
-  KernelPtr kernel =
-      kernel_of([gemm = std::move(gemm), finish = std::move(finish)](const Launch& launch) {
-        gemm->run(launch);
+  KernelPtr kernel = kernel_of(
+      [gemm = std::move(gemm), finish = std::move(finish), slot = sums.slot](const Launch& launch) {
+        const Address target = slot.in(launch);
+        gemm->run({launch.inputs, {&target, 1}, launch.scratch, launch.stream});
         finish->run(launch);
-      });
+      },
+      is_in_place ? 0 : sums.layout.bytes());
   kernel->derive({.input = kWeightsInput,
                   .tag = "row-major weights",
                   .layout = unpacked,

@@ -15,6 +15,8 @@ KernelPtr prepare_fused(const FusedProblem& problem, const Operands& operands);
 
 // `epilogue` is null for a plain matmul, whose weights are not packed.
 KernelPtr prepare_matmul(const Operands& operands, const ProgramPtr& epilogue);
+// Null also for float64, and for only a few queries.
+KernelPtr prepare_attention(const AttentionProblem& problem, const Operands& operands);
 KernelPtr prepare_conv(const ConvProblem& problem, const Operands& operands);
 KernelPtr prepare_pool(Pooling kind, const Window& window, const Operands& operands);
 

@@ -1,23 +1,25 @@
 #include "kernels/gpu/library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 namespace upslope::gpu {
 
-Library::Library(std::initializer_list<const char*> names, const char* advice) {
-  for (const char* name : names) {
-    handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-    if (handle_ != nullptr) return;
-  }
-  fail("{} cannot be loaded; {}", *names.begin(), advice);
+Library::Library(const std::string& name, std::string_view advice, Lookup lookup)
+    : name_(name), lookup_(lookup), handle_(dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ == nullptr)
+    fail("{} cannot be loaded ({}){}{}", name, dlerror(), advice.empty() ? "" : "; ", advice);
 }
 
-void* Library::find(const char* name) const {
-  // A preloaded library, such as Oclgrind, takes precedence, as it would if this one were linked.
-  void* symbol = dlsym(RTLD_DEFAULT, name);
-  if (symbol == nullptr) symbol = dlsym(handle_, name);
-  if (symbol == nullptr) fail("the GPU's libraries are too old: they have no {}", name);
-  return symbol;
+Path Library::folder() const {
+  const link_map* loaded = nullptr;
+  dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  return Path(loaded->l_name).parent_path();
+}
+
+void* Library::find_symbol(const char* name) const {
+  void* const first = lookup_ == Lookup::preloaded ? dlsym(RTLD_DEFAULT, name) : nullptr;
+  return first != nullptr ? first : dlsym(handle_, name);
 }
 
 }  // namespace upslope::gpu

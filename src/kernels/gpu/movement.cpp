@@ -63,7 +63,7 @@ int64_t define_indexing(Source& source, const Operand& data, const Operand& slic
       "FIND",
       declarations +
           source.offsets_at("i", LoopNest(layouts, axis_range(0, slices.layout.rank())), offsets) +
-          lookups + fmt::format("if (!is_inside) *fault = {};", static_cast<int>(Fault::index)));
+          lookups + fmt::format("if (!is_inside) REPORT({});", static_cast<int>(Fault::index)));
   return slice.count();
 }
 

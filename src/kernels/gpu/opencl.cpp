@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <optional>
 
 #include "kernels/gpu/device.h"
 #include "kernels/gpu/exit_guard.h"
@@ -18,8 +20,8 @@ namespace {
 #define UPSLOPE_IMPORT(name) decltype(&::name) name = library.get<decltype(::name)>(#name)
 
 struct OpenCl {
-  Library library{{"libOpenCL.so.1", "libOpenCL.so"},
-                  "install your GPU's OpenCL driver, or pocl-opencl-icd"};
+  Library library{"libOpenCL.so.1", "install your GPU's OpenCL driver, or pocl-opencl-icd",
+                  Library::Lookup::preloaded};
   UPSLOPE_IMPORT(clBuildProgram);
   UPSLOPE_IMPORT(clCreateBuffer);
   UPSLOPE_IMPORT(clCreateCommandQueue);
@@ -37,18 +39,20 @@ struct OpenCl {
   UPSLOPE_IMPORT(clFlush);
   UPSLOPE_IMPORT(clGetDeviceIDs);
   UPSLOPE_IMPORT(clGetDeviceInfo);
+  UPSLOPE_IMPORT(clGetKernelWorkGroupInfo);
   UPSLOPE_IMPORT(clGetPlatformIDs);
   UPSLOPE_IMPORT(clGetProgramBuildInfo);
   UPSLOPE_IMPORT(clGetProgramInfo);
   UPSLOPE_IMPORT(clReleaseCommandQueue);
   UPSLOPE_IMPORT(clReleaseEvent);
+  UPSLOPE_IMPORT(clReleaseKernel);
   UPSLOPE_IMPORT(clReleaseMemObject);
   UPSLOPE_IMPORT(clReleaseProgram);
   UPSLOPE_IMPORT(clSetKernelArg);
 };
 
 struct ClBlast {
-  Library library{{"libclblast.so.1", "libclblast.so"}, "install CLBlast"};
+  Library library{"libclblast.so.1"};
   UPSLOPE_IMPORT(CLBlastSgemmStridedBatched);
   UPSLOPE_IMPORT(CLBlastDgemmStridedBatched);
 };
@@ -58,11 +62,26 @@ const OpenCl& cl() {
   return functions;
 }
 
+// Null if it is not installed.
+const ClBlast* clblast() {
+  static const ClBlast* const functions = []() -> const ClBlast* {
+    try {
+      return new ClBlast;
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }();
+  return functions;
+}
+
+bool lacks_memory(cl_int status) {
+  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+         status == CL_OUT_OF_HOST_MEMORY;
+}
+
 void check(cl_int status, const char* action) {
-  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
-      status == CL_OUT_OF_HOST_MEMORY) {
+  if (lacks_memory(status))
     fail_out_of_memory("OpenCL cannot {}; free tensors, or use smaller ones", action);
-  }
   if (status != CL_SUCCESS) fail("OpenCL cannot {}: error {}", action, status);
 }
 
@@ -77,7 +96,7 @@ class ClStream final : public GpuStream {
     synchronize_at_exit(*this);
   }
   ~ClStream() override {
-    if (is_inherited()) return;
+    if (device().is_inherited()) return;
     cl().clFinish(queue_);
     forget_at_exit(*this);
     cl().clReleaseCommandQueue(queue_);
@@ -115,6 +134,13 @@ class ClStream final : public GpuStream {
 
   void launch(void* handle, int64_t groups, std::span<const std::byte> block,
               std::span<void*> buffers) override {
+    if (recorded_) {
+      recorded_->push_back([=, this, block = std::vector(block.begin(), block.end()),
+                            buffers = std::vector(buffers.begin(), buffers.end())]() mutable {
+        launch(handle, groups, block, buffers);
+      });
+      return;
+    }
     const auto lock = lock_driver();  // also because a kernel object stores its arguments
     cl_kernel kernel = static_cast<cl_kernel>(handle);
     check(cl().clSetKernelArg(kernel, 0, block.size(), block.data()), "pass sizes");
@@ -131,6 +157,7 @@ class ClStream final : public GpuStream {
   }
 
   void run_gemm(const Gemm& gemm) override {
+    if (recorded_) return recorded_->push_back([=, this] { run_gemm(gemm); });
     const auto transposition = [](const Gemm::Matrix& m) {
       return m.is_transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
     };
@@ -146,14 +173,27 @@ class ClStream final : public GpuStream {
                       gemm.out.batch_stride, gemm.batch, &queue_, nullptr);
     };
     const auto lock = lock_driver();
-    const ClBlast& blas = *if_present<ClBlast>();
+    const ClBlast& blas = *clblast();
     check(gemm.dtype == DType::float32 ? call(blas.CLBlastSgemmStridedBatched)
                                        : call(blas.CLBlastDgemmStridedBatched),
           "multiply with CLBlast");
   }
 
  private:
+  // OpenCL 1.2 has no graphs, so this only keeps the launches with their arguments worked out.
+  Replay capture(FunctionRef<void()> work) override {
+    struct Recording {
+      std::optional<std::vector<Replay>>& launches;
+      ~Recording() { launches.reset(); }
+    } const recording{recorded_ = std::vector<Replay>()};
+    work();
+    return [launches = *std::move(recorded_)] {
+      for (const Replay& each : launches) each();
+    };
+  }
+
   cl_command_queue queue_ = nullptr;
+  std::optional<std::vector<Replay>> recorded_;  // while it records
 };
 
 template <typename T>
@@ -179,7 +219,10 @@ class ClDevice final : public GpuDevice {
   bool has_float64() const override {
     return property_of<cl_device_fp_config>(id_, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
   }
-  bool has_blas() const override { return if_present<ClBlast>() != nullptr; }
+  bool has_blas(DType dtype) override {
+    return (dtype == DType::float32 || (dtype == DType::float64 && has_float64())) &&
+           clblast() != nullptr;
+  }
   std::unique_ptr<Stream> new_stream() override {
     return std::make_unique<ClStream>(*this, context(), id_);
   }
@@ -196,8 +239,15 @@ class ClDevice final : public GpuDevice {
     return context_;
   }
 
+  size_t max_block_bytes() const override {
+    return property_of<cl_ulong>(id_, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  }
   void* allocate_block(size_t bytes) override {
-    return cl().clCreateBuffer(context(), CL_MEM_READ_WRITE, bytes, nullptr, nullptr);
+    cl_int status = 0;
+    cl_mem buffer = cl().clCreateBuffer(context(), CL_MEM_READ_WRITE, bytes, nullptr, &status);
+    if (lacks_memory(status)) return nullptr;
+    check(status, "allocate memory");
+    return buffer;
   }
   void free_block(void* handle) override { cl().clReleaseMemObject(static_cast<cl_mem>(handle)); }
 
@@ -245,13 +295,22 @@ class ClDevice final : public GpuDevice {
     const auto lock = lock_driver();
     const size_t size = binary.size();
     const auto* data = reinterpret_cast<const unsigned char*>(binary.data());
+    cl_int status = 0;
     const OwnedProgram program(
-        cl().clCreateProgramWithBinary(context(), 1, &id_, &size, &data, nullptr, nullptr),
+        cl().clCreateProgramWithBinary(context(), 1, &id_, &size, &data, nullptr, &status),
         cl().clReleaseProgram);
-    if (!program ||
-        cl().clBuildProgram(program.get(), 1, &id_, options(), nullptr, nullptr) != CL_SUCCESS)
-      return nullptr;
-    return cl().clCreateKernel(program.get(), "run", nullptr);
+    check(status, "load a kernel");
+    check(cl().clBuildProgram(program.get(), 1, &id_, options(), nullptr, nullptr),
+          "load a kernel");
+    cl_kernel kernel = cl().clCreateKernel(program.get(), "run", &status);
+    check(status, "load a kernel");
+    // A kernel that needs many registers may allow fewer threads than its device does.
+    size_t max_threads = kGroupSize;
+    cl().clGetKernelWorkGroupInfo(kernel, id_, CL_KERNEL_WORK_GROUP_SIZE, sizeof(max_threads),
+                                  &max_threads, nullptr);
+    if (max_threads >= kGroupSize) return kernel;
+    cl().clReleaseKernel(kernel);
+    return nullptr;
   }
 
   cl_device_id id_;
@@ -260,7 +319,7 @@ class ClDevice final : public GpuDevice {
 };
 
 // GPUs come first, before devices such as PoCL's that run on the CPU.
-std::vector<Device*> find_devices() {
+void find_devices(FoundDevices& found) {
   constexpr cl_uint kMaxFound = 64;
   const auto lock = lock_driver();
   std::array<cl_platform_id, kMaxFound> platforms{};
@@ -273,18 +332,23 @@ std::vector<Device*> find_devices() {
     cl().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, kMaxFound, own.data(), &count);
     ids.insert(ids.end(), own.begin(), own.begin() + std::min(count, kMaxFound));
   }
-  std::erase_if(ids, [](cl_device_id id) {
-    return property_of<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) < kGroupSize;
-  });
   if (ids.empty())
     fail("OpenCL has no device; install your GPU's OpenCL driver, or pocl-opencl-icd");
   std::ranges::stable_partition(ids, [](cl_device_id id) {
     return (property_of<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
   });
-  std::vector<Device*> devices;
-  devices.reserve(ids.size());
-  for (cl_device_id id : ids) devices.push_back(new ClDevice(id, devices.size()));
-  return devices;
+  for (cl_device_id id : ids) {
+    const auto max_threads = property_of<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    if (max_threads >= kGroupSize) {
+      found.usable.push_back(new ClDevice(id, found.usable.size()));
+      continue;
+    }
+    found.unusable.push_back(
+        {.name = "opencl",
+         .hardware = text_of(id, CL_DEVICE_NAME),
+         .reason = fmt::format("its work groups have at most {} threads, and the kernels need {}",
+                               max_threads, kGroupSize)});
+  }
 }
 
 const DeviceKind kKind("opencl", find_devices);

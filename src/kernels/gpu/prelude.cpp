@@ -70,6 +70,8 @@ typedef unsigned int u32;
   ((x) != (x) ? 0 : (x) >= TWO_TO_63 ? I64_MAX : (x) <= -TWO_TO_63 ? I64_MIN : (i64)(x))
 #define u64_of_float(x) \
   ((x) >= 2 * TWO_TO_63 ? U64_MAX : (x) >= TWO_TO_63 ? (u64)(x) : (u64)i64_of_float(x))
+// It keeps the first step that meets a fault. The threads of one step all write alike.
+#define REPORT(kind) (*fault = *fault != 0 ? *fault : (i32)block.step * 4 + (kind))
 #define FOR_EACH(i, count) \
   for (Index i = (Index)GROUP * GROUP_SIZE + THREAD; i < (count); i += (Index)GROUPS * GROUP_SIZE)
 

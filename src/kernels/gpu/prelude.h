@@ -9,7 +9,4 @@ namespace upslope::gpu {
 std::string opencl_prelude();
 std::string cuda_prelude();
 
-// Compiles with NVRTC, which needs no GPU. `architecture` is the number in sm_90.
-std::string compile_for_cuda(const std::string& source, int architecture);
-
 }  // namespace upslope::gpu

@@ -15,7 +15,7 @@ constexpr size_t kMaxArgumentBytes = 1024;
 constexpr int64_t kSmallCount = 4096;
 constexpr int64_t kSharedRank = 4;
 
-void run(const Dispatch& dispatch, const Launch& launch) {
+void queue(const Dispatch& dispatch, const Launch& launch) {
   auto& stream = static_cast<GpuStream&>(launch.stream);
   SmallVector<int64_t, 64> block;
   SmallVector<void*, 12> buffers;
@@ -24,9 +24,30 @@ void run(const Dispatch& dispatch, const Launch& launch) {
     buffers.push_back(slot.in(launch).handle);
   }
   block.append(dispatch.values.begin(), dispatch.values.end());
-  if (dispatch.can_fault) buffers.push_back(stream.fault_flag());
+  block.push_back(0);
+  if (dispatch.can_fault) {
+    const FaultFlag& flag = stream.arm_fault_flag();
+    block.back() = static_cast<int64_t>(flag.step);
+    buffers.push_back(flag.memory->address().handle);
+  }
   stream.launch(dispatch.kernel, dispatch.groups, std::as_bytes(std::span(block)), buffers);
 }
+
+class Sequence final : public Kernel {
+ public:
+  Sequence(std::vector<Dispatch> dispatches, size_t scratch_bytes)
+      : dispatches_(std::move(dispatches)), scratch_bytes_(scratch_bytes) {}
+
+  size_t scratch_bytes() const override { return scratch_bytes_; }
+  bool can_fault() const override { return std::ranges::any_of(dispatches_, &Dispatch::can_fault); }
+  void run(const Launch& launch) const override {
+    for (const Dispatch& dispatch : dispatches_) queue(dispatch, launch);
+  }
+
+ private:
+  std::vector<Dispatch> dispatches_;
+  size_t scratch_bytes_;
+};
 
 }  // namespace
 
@@ -46,14 +67,12 @@ std::vector<Operand> inputs_of(const Operands& operands) {
 
 KernelPtr sequence_of(const std::vector<std::optional<Dispatch>>& dispatches,
                       size_t scratch_bytes) {
-  if (!std::ranges::all_of(dispatches, &std::optional<Dispatch>::has_value)) return nullptr;
-  return kernel_of(
-      [dispatches](const Launch& launch) {
-        for (const std::optional<Dispatch>& dispatch : dispatches) {
-          if (dispatch->groups > 0) run(*dispatch, launch);
-        }
-      },
-      scratch_bytes);
+  std::vector<Dispatch> launched;
+  for (const std::optional<Dispatch>& dispatch : dispatches) {
+    if (!dispatch) return nullptr;
+    if (dispatch->groups > 0) launched.push_back(*dispatch);
+  }
+  return std::make_unique<Sequence>(std::move(launched), scratch_bytes);
 }
 
 void Source::add_operand(const std::string& name, const Operand& operand) {
@@ -153,15 +172,17 @@ std::optional<Dispatch> Source::finish(int64_t groups, std::string_view body,
   // The limit is 2^30 rather than 2^31, since a loop's counter steps past its end.
   const bool fits_32_bits = std::max(largest_, groups * kGroupSize) < int64_t{1} << 30;
   const std::string text = fmt::format(
-      "typedef {} Index;\ntypedef struct {{ i64 offsets[{}]; i64 values[{}]; }} Block;\n{}{}\n"
+      "typedef {} Index;\ntypedef struct {{ i64 offsets[{}]; i64 values[{}]; i64 step; }} Block;\n"
+      "{}{}\n"
       "KERNEL run(const Block block{}{}) {{\n{}{}}}\n",
       fits_32_bits ? "i32" : "i64", buffers, dispatch_.values.size(), macros_, functions,
       parameters, can_fault_ ? ", GLOBAL i32* fault" : "", declarations_, body);
-  if (8 * (2 * buffers + dispatch_.values.size() + 1) > kMaxArgumentBytes || groups > INT32_MAX ||
+  if (8 * (2 * buffers + dispatch_.values.size() + 2) > kMaxArgumentBytes || groups > INT32_MAX ||
       (!device_.has_float64() && text.find("f64") != std::string::npos)) {
     return std::nullopt;
   }
   dispatch_.kernel = device_.kernel_for(text);
+  if (dispatch_.kernel == nullptr) return std::nullopt;
   return dispatch_;
 }
 

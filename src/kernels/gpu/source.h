@@ -69,7 +69,7 @@ class Source {
   std::string store_vector(const std::string& name, DType dtype, int64_t width);
 
   // Compiles `body`, with `functions` in front of it. Gives nothing if the device cannot run the
-  // kernel: it needs float64, or has too many arguments or groups.
+  // kernel: it needs float64, has too many arguments or groups, or does not fit a group.
   std::optional<Dispatch> finish(int64_t groups, std::string_view body,
                                  std::string_view functions = "");
 

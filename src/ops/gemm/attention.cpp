@@ -1,5 +1,5 @@
-// Attention as one composite. Its body computes the whole matrix of scores; its CPU kernel works
-// through that a few queries at a time, and so does that of its gradient.
+// Attention as one composite. Its body computes the whole matrix of scores; its kernels work
+// through that a few queries at a time, and so does the CPU's kernel for its gradient.
 #include "ops/gemm/attention.h"
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/jit_tracer.h"
 #include "kernels/cpu/gemm/attention.h"
+#include "kernels/gpu/kernels.h"
 #include "ops/creation.h"
 #include "ops/dispatch/devices.h"
 #include "ops/elementwise/elementwise.h"
@@ -148,10 +149,12 @@ const Op kAttentionOp{
     .body = body,
     .kernel =
         [](const Operands& operands, const Attrs& attrs) {
-          return cpu::prepare_attention(problem_of(attrs), operands);
+          return operands.gpu != nullptr ? gpu::prepare_attention(problem_of(attrs), operands)
+                                         : cpu::prepare_attention(problem_of(attrs), operands);
         },
     .output_order = follow_queries,
     .multiply_adds = multiply_adds,
+    .has_gpu_kernel = true,
     .slice_rule = slice_rule,
 };
 static const OpRegistration kRegistration{&kAttentionOp};

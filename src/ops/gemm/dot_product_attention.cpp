@@ -74,7 +74,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   };
   if (!mask.defined() || scoring.zeroes_nan) return attend(mask);
   const Tensor sees_nothing = fully_masked_rows(mask, query, key, options.is_causal);
-  if (has_values(sees_nothing) && any(sees_nothing).item() == 0) return attend(mask);
+  if (is_at_hand(sees_nothing) && any(sees_nothing).item() == 0) return attend(mask);
   // The softmax of such a row would be NaN, and its gradient too. So the row is unmasked, and its
   // result is then replaced by zeros.
   return where(sees_nothing, 0, attend(where(sees_nothing, mask.dtype() == DType::boolean, mask)));

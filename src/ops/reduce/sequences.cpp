@@ -186,8 +186,8 @@ Tensor scan(ScanKind kind, const Tensor& x, int64_t axis) {
 
 Tensor nonzero_positions(const Tensor& x) {
   const Tensor mask = flatten(cast(x, DType::boolean));
-  const bool is_at_hand = has_values(mask) && is_cpu(device_of(mask)) && mask.is_contiguous();
-  const Shape count = is_at_hand ? Shape{cpu::count_true(bytes_of(mask))} : read_sizes(sum(mask));
+  const bool is_readable = is_at_hand(mask) && mask.is_contiguous();
+  const Shape count = is_readable ? Shape{cpu::count_true(bytes_of(mask))} : read_sizes(sum(mask));
   return call_one(kNonzeroOp, {mask}, {{"count", count}});
 }
 

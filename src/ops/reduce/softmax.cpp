@@ -85,9 +85,19 @@ Tensor exp_sum_gradient(const Tensor& scores, const Tensor& maxima, const Tensor
   static const auto infinite_or_nan = make_program<1>("exp_sum_backward", [](const Expr& peak) {
     return scalar::where(scalar::eq(scalar::abs(peak), INFINITY), peak, NAN);
   });
+  // On a GPU, two more launches cost more than repeating their work for each element.
+  static const auto in_one_launch =
+      make_program<3>("exp_sum_backward", [](const Expr& x, const Expr& peak, const Expr& g) {
+        const Expr operands[] = {x, peak, g, (*infinite_or_nan)({&peak, 1}),
+                                 (*gap_at_peak)({&peak, 1})};
+        return (*general_case)(operands);
+      });
   const DType compute = maxima.dtype();
-  if (has_values(maxima) && std::isfinite(sum(maxima).item()))
-    return elementwise(finite_case, Tensors{scores, maxima, gradient}, compute, scores.dtype());
+  const bool is_on_gpu = has_values(maxima) && !is_at_hand(maxima);
+  if (is_on_gpu || (has_values(maxima) && std::isfinite(sum(maxima).item()))) {
+    return elementwise(is_on_gpu ? in_one_launch : finite_case, Tensors{scores, maxima, gradient},
+                       compute, scores.dtype());
+  }
   const Tensors inputs{scores, maxima, gradient, elementwise(infinite_or_nan, {maxima}, compute),
                        elementwise(gap_at_peak, {maxima}, compute)};
   return elementwise(general_case, inputs, compute, scores.dtype());

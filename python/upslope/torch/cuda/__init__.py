@@ -51,7 +51,8 @@ __all__ = [
 ]
 
 globals().update(CUDA_TYPES)
-empty_cache = ipc_collect = reset_max_memory_allocated = reset_peak_memory_stats = ignored
+empty_cache = upslope.empty_cache
+ipc_collect = reset_max_memory_allocated = reset_peak_memory_stats = ignored
 stream = ignored_block
 is_current_stream_capturing = never
 _initialized = False  # libraries ask before they save a GPU's own generator; there is none

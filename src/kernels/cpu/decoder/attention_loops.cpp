@@ -36,7 +36,7 @@ HWY_INLINE Floats load_cache(const float* from, int64_t lanes) { return load_fir
 
 HWY_INLINE Floats load_cache(const Float16* from, int64_t lanes) {
   // Highway's conversion is exact only on these targets, which have an instruction for it.
-  constexpr bool kIsExact = HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX2 : HWY_TARGET == HWY_NEON;
+  constexpr bool kIsExact = HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX2 : UPSLOPE_NEON;
   if (kIsExact && lanes == kWidth) {
     return hn::PromoteTo(Tag<float>(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag<float>>(),
                                                  reinterpret_cast<const hwy::float16_t*>(from)));

@@ -130,7 +130,7 @@ constexpr const MicrokernelSet& kFullRangeKernels = kKernels<Int8Dot, 4>;
 
 #endif
 
-#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+#if UPSLOPE_NEON
 
 // i8mm's usmmla multiplies two rows by two columns, over two words: the work of two sdot.
 template <int Rows, int Vectors>
@@ -210,8 +210,9 @@ const MicrokernelSet* find_quantized_microkernels(TileOp op, DType input, int64_
   if (input == DType::bfloat16) return native_or<NativeBf16Dot, 6>(kKernels<Bf16Dot, 4>);
   if (op == TileOp::depthwise)
     return native_or<NativeInt16Product, 3, true>(kKernels<Int16Product, 3, 1, true>);
-#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
-  static const bool has_i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+#if UPSLOPE_NEON
+  constexpr uint64_t kI8mm = 1 << 13;  // HWCAP2_I8MM, which glibc 2.28 does not name
+  static const bool has_i8mm = (getauxval(AT_HWCAP2) & kI8mm) != 0;
   if (has_i8mm) return &kSquareKernels;
 #endif
   return native_or<NativeInt8Dot, 6>(int16_products == 4

@@ -284,7 +284,7 @@ ThinLoop loop_for(ProductAxis lanes) {
 
 ThinLoop find_thin_loop(ProductAxis lanes, DType b) {
   // Highway's float16 conversions are exact only on targets that have instructions for them.
-#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || UPSLOPE_NEON
   if (b == DType::float16) return loop_for<hwy::float16_t>(lanes);
   if (b == DType::bfloat16) return loop_for<hwy::bfloat16_t>(lanes);
 #endif

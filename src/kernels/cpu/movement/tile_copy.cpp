@@ -44,7 +44,7 @@ void convert_row(const std::byte* source, std::byte* target, int64_t count) {
   auto* to = reinterpret_cast<To*>(target);
   int64_t i = 0;
   // Highway's float16 conversions are exact only on targets that have instructions for them.
-#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || UPSLOPE_NEON
   const hn::Rebind<hwy::float16_t, Tag<float>> float16s;
   if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
     for (; i + kLanes<float> <= count; i += kLanes<float>) {

@@ -178,7 +178,7 @@ struct NativeInt16Product : NativeInt8Dot {
   }
 };
 
-#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+#elif UPSLOPE_NEON
 
 using NativeInt16Product = Int16Product;
 

@@ -48,6 +48,9 @@ std::string name_of(int64_t target) {
 #ifdef HWY_SSE2  // the lowest on x86, from Highway 1.0.4 on
   if (target == HWY_SSE2) return "baseline";
 #endif
+#ifdef HWY_NEON_WITHOUT_AES  // the lowest on Arm, likewise
+  if (target == HWY_NEON_WITHOUT_AES) return "baseline";
+#endif
   if (target == HWY_SCALAR || target == HWY_EMU128) return "baseline";
   if (target == HWY_AVX3) return "avx512";
   std::string name = hwy::TargetName(target);

@@ -12,6 +12,10 @@
 #include <limits>
 #include <type_traits>
 
+// Whether the target is NEON. From 1.0.4 on, Highway has several such targets.
+#undef UPSLOPE_NEON
+#define UPSLOPE_NEON (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
+
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #undef UPSLOPE_UNROLL
 #define UPSLOPE_UNROLL _Pragma("GCC unroll 24")
@@ -29,7 +33,7 @@ template <typename T>
 using Vector = hn::Vec<Tag<T>>;
 // The build leaves out targets whose vector length is not known when compiling.
 template <typename T>
-inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
+inline constexpr int64_t kLanes = sizeof(Vector<T>) / sizeof(T);  // GCC 14 can trip over MaxLanes
 
 template <typename T>
 HWY_INLINE Vector<T> splat(T value) {
