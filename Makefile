@@ -3,13 +3,14 @@
 PYTHON ?= python3
 CLANG ?= 19
 FUZZ_SECONDS ?= 600
+GPU_PYTHON ?= 3.12
 BIN := .venv/bin
 PYTEST := UPSLOPE_REQUIRED_DEVICES=opencl $(BIN)/python -m pytest -q -rs
 UPSLOPE := build/package/upslope/bin/upslope
 APPLICATIONS := build/applications
-CXX_FILES = $(shell find include src python tests examples benchmarks -name '*.c' -o -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src python tests examples benchmarks wheels -name '*.c' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: build chat demo docs fashion test pytest-core pytest-rest test-arm test-frameworks sanitize fuzz lint format bench pretrained applications wheel gpu-bundle clean system-packages
+.PHONY: build chat demo docs fashion test pytest-core pytest-rest test-arm test-frameworks sanitize fuzz lint format bench pretrained applications wheel wheels test-wheels gpu-bundle clean system-packages
 
 build: build/build.ninja
 	cmake --build build
@@ -38,7 +39,7 @@ test: build .venv/test.installed
 
 # Two processes share the work. Importing upslope.torch adds members to Upslope's classes, so most
 # tests must run without it.
-APART := tests/gpu tests/torch_api
+APART := tests/cuda tests/gpu tests/torch_api
 pytest-core:
 	$(PYTEST) $(addprefix --ignore=,$(APART))
 pytest-rest:
@@ -74,7 +75,7 @@ lint: .venv/lint.installed .venv/test.installed build build/lint/build.ninja
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/mypy benchmarks examples scripts python/write_*.py
+	$(BIN)/mypy benchmarks examples scripts wheels python/write_*.py
 	cmake --build build/lint --target generated_headers
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy --quiet -p build/lint
 
@@ -96,13 +97,21 @@ pretrained: build .venv/bench.installed
 applications: build $(APPLICATIONS)/installed
 	$(BIN)/python benchmarks/applications/driver.py $(ONLY)
 
+wheels: .venv/wheel.installed .venv/build.installed
+	@scripts/install-packages.sh dpkg-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" python wheels/build_wheels.py $(ARCH)
+
+test-wheels: build/demo/resnet50.onnx
+	$(BIN)/python wheels/check_wheels.py $(ARCH)
+
 wheel: .venv/wheel.installed
 	rm -rf build/wheel
 	$(BIN)/python -m build --wheel --outdir build/wheel
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
-gpu-bundle: wheel
-	scripts/make-gpu-bundle.sh $(BIN)/python
+gpu-bundle: ARCH = $(shell uname -m)
+gpu-bundle: wheels
+	scripts/make-gpu-bundle.sh $(BIN)/python $(GPU_PYTHON)
 
 clean:
 	rm -rf build dist .venv

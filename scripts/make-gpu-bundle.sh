@@ -1,26 +1,31 @@
 #!/bin/sh
-# Makes dist/gpu-bundle from the wheel: the package, the GPU tests and benchmark, and what they import.
+# Makes dist/gpu-bundle from the wheels: the package, the GPU tests and benchmark, and what they import.
+# make-gpu-bundle.sh PYTHON VERSION, where VERSION is that of the Python on the GPU's machine.
 set -eu
 python=$1
+version=$2
 bundle=dist/gpu-bundle
 packages=$bundle/packages
 rm -rf "$bundle"
 mkdir -p "$bundle/tests" "$bundle/benchmarks"
 
 # NumPy and PyTorch are left to the machine: they would not fit.
-"$python" -m pip install --quiet --no-compile --no-deps --target "$packages" \
-  "$(ls -t dist/upslope-*.whl | head -n 1)" \
-  iniconfig ml_dtypes onnx packaging pluggy protobuf pygments pytest typing_extensions
+install() {
+  "$python" -m pip install --quiet --no-compile --no-deps --target "$packages" \
+    --python-version "$version" --only-binary :all: "$@"
+}
+install --no-index --find-links dist --platform "manylinux_2_28_$(uname -m)" upslope
+install iniconfig ml_dtypes onnx packaging pluggy protobuf pygments pytest safetensors typing_extensions
+rm "$packages/upslope/lib/libupslope_runtime.so"
 rm -rf "$packages/bin" "$packages/onnx/backend/test" "$packages/onnx/reference"
 find "$packages/onnx" \( -name '*.cc' -o -name '*.h' \) -delete
 find "$packages/onnx" "$packages/ml_dtypes" -name '*.so' -exec strip {} +
 
-cp -r tests/*.py tests/frontends tests/gpu tests/runtime "$bundle/tests"
+cp -r tests/*.py tests/frontends tests/gpu tests/operator_cases tests/runtime "$bundle/tests"
 rm "$bundle/tests/conftest.py"
 cp benchmarks/bench_gpu.py benchmarks/harness.py benchmarks/onnx_networks.py "$bundle/benchmarks"
 find "$bundle" -name __pycache__ -prune -exec rm -r {} +
 
-version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 cat > "$bundle/run" <<END
 #!/bin/sh
 # run [DEVICE]. It needs Python $version with NumPy and PyTorch; set PYTHON if that is not python$version.

@@ -99,7 +99,7 @@ bool is_zero(const DynamicSize& size, Dim gap) {
 PyObject* apparent_class(PyObject* self, void*) {
   PyTypeObject* const type =
       nb::inst_ptr<DynamicSize>(self)->trace != 0 ? &PyLong_Type : Py_TYPE(self);
-  return Py_NewRef(type);
+  return Py_NewRef(reinterpret_cast<PyObject*>(type));
 }
 
 }  // namespace

@@ -60,7 +60,11 @@ add_executable(c_service service.c)
 @pytest.fixture(scope="module")
 def services(tmp_path_factory):
     folder = tmp_path_factory.mktemp("services")
-    for name, text in {"CMakeLists.txt": PROJECT, "service.cpp": SERVICE, "service.c": C_SERVICE}.items():
+    for name, text in {
+        "CMakeLists.txt": PROJECT,
+        "service.cpp": SERVICE,
+        "service.c": C_SERVICE,
+    }.items():
         (folder / name).write_text(text)
     subprocess.check_call(["cmake", "-GNinja", ".", f"-DCMAKE_PREFIX_PATH={PACKAGE}"], cwd=folder)
     subprocess.check_call(["cmake", "--build", folder])

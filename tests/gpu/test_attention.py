@@ -43,7 +43,9 @@ def test_masks_that_hide_whole_tiles_and_rows(device):
     keep = RNG.random((2, 1, 70, 150)) < 0.7
     keep[0, :, :, :70] = keep[1, :, 3] = False
     bias = np.where(keep, 30 * RNG.standard_normal(keep.shape), -np.inf).astype(np.float32)
-    assert_close(attend(device, q, k, v, keep), reference(q, k, v, np.where(keep, 0, -np.inf)), 1e-5)
+    assert_close(
+        attend(device, q, k, v, keep), reference(q, k, v, np.where(keep, 0, -np.inf)), 1e-5
+    )
     assert_close(attend(device, q, k, v, bias), reference(q, k, v, bias), 1e-5)
 
 
@@ -57,7 +59,9 @@ def test_a_score_that_is_not_finite_spoils_only_its_row(odd, device):
     q, k, v = operands(20, 100, 8, 8)
     bias = np.zeros((20, 100), np.float32)
     bias[2, 70] = odd
-    np.testing.assert_allclose(attend(device, q, k, v, bias), attend("cpu", q, k, v, bias), atol=1e-5)
+    np.testing.assert_allclose(
+        attend(device, q, k, v, bias), attend("cpu", q, k, v, bias), atol=1e-5
+    )
 
 
 def test_a_model_with_a_past_and_grouped_heads(device, tmp_path):
