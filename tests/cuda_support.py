@@ -56,7 +56,7 @@ class StandIn:
         subprocess.check_call(["c++", *flags, include, source, *linked, "-o", library])
 
     def start(self, *command, gpus="90", libraries=None, **variables):
-        """`libraries` replaces the search for NVRTC and cuBLAS. With "", the search is the usual."""
+        """`libraries` replaces the search for NVRTC and cuBLAS. "" keeps the usual one."""
         libraries = f"{NVRTC}:{self.blas}" if libraries is None else libraries
         settings = {
             "LD_LIBRARY_PATH": self.folder,

@@ -43,17 +43,24 @@ std::shared_ptr<Array> hold(const Array& array, Device& device) {
           }};
 }
 
+// Given our stream, the owner makes it wait for the work that writes the array. A bare capsule
+// cannot be asked, and PyTorch refuses for a parameter, or for a device that is not its current
+// one.
+void wait_for_owner(nb::handle array, Device& device) {
+  try {
+    array.attr("__dlpack__")(nb::arg("stream") = gpu::cuda::default_stream_of(device));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    gpu::cuda::take_back(device, gpu::cuda::kUnknownStream);
+  }
+}
+
 template <typename Array>
 Tensor try_to_borrow_as(nb::handle object) {
   Array array;
   if (!nb::try_cast(object, array, /*convert=*/false) || !array.is_valid()) return {};
   Device& device = device_named_by(array.device_type(), array.device_id());
-  if (!is_cpu(device) && nb::hasattr(object, "__dlpack__")) {
-    // Given our stream, the owner makes it wait for the work that writes the array.
-    object.attr("__dlpack__")(nb::arg("stream") = gpu::cuda::default_stream_of(device));
-  } else if (!is_cpu(device)) {
-    gpu::cuda::take_back(device, gpu::cuda::kLegacyStream);
-  }
+  if (!is_cpu(device)) wait_for_owner(object, device);
   for (int number = 0; number < kDTypeCount; ++number) {
     const auto dtype = static_cast<DType>(number);
     if (to_dlpack(dtype) != array.dtype()) continue;

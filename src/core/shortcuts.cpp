@@ -11,8 +11,8 @@ namespace upslope {
 namespace {
 
 // In the order of Shortcut.
-constexpr std::array<std::string_view, 3> kNames{"skip-zeros", "skip-padding",
-                                                 "fast-inner-product"};
+constexpr std::array<std::string_view, 4> kNames{"skip-zeros", "skip-padding", "fast-inner-product",
+                                                 "gpu-graphs"};
 
 std::atomic<unsigned> disabled = 0;  // a bit for each
 

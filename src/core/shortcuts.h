@@ -1,5 +1,5 @@
-// Shortcuts: ways of doing less arithmetic whose time depends on the data. The environment variable
-// UPSLOPE_DISABLE lists those that must not be taken.
+// Shortcuts: ways of doing less arithmetic whose time depends on the data, and the replay of
+// a GPU's launches. The environment variable UPSLOPE_DISABLE lists those that must not be taken.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace upslope {
 
-enum class Shortcut : uint8_t { skip_zeros, skip_padding, fast_inner_product };
+enum class Shortcut : uint8_t { skip_zeros, skip_padding, fast_inner_product, gpu_graphs };
 
 bool is_enabled(Shortcut shortcut);
 

@@ -125,6 +125,8 @@ std::vector<Tensor> Executable::run(TensorSpan inputs, const StepObserver* obser
     }
     overwrite(target, std::exchange(outputs[i], target));
   }
+  // Copying an output to the host has waited for the work, but filling a target may not have.
+  if (place == Outputs::on_cpu && !targets.empty()) device().default_stream().synchronize();
   return outputs;
 }
 

@@ -96,6 +96,27 @@ def test_a_plan_runs_without_its_graph(function, stand_in, source):
     assert stand_in.run(WORK + program, source) == "[1, 0]"
 
 
+def test_graphs_can_be_turned_off(stand_in, source):
+    program = WORK + "print(calls(work, 'cuStreamBeginCapture_v2'))"
+    assert stand_in.run(program, source) == "[1]"
+    assert stand_in.run(program, source, UPSLOPE_DISABLE="gpu-graphs") == "[0]"
+
+
+def test_a_lack_of_memory_does_not_turn_cublas_off(stand_in):
+    program = """
+        x = up.empty(256, 256, device="cuda")
+        inject("cublasGemmStridedBatchedEx", 3, 2)
+        print(error_of(lambda: x @ x))
+        inject("cublasGemmStridedBatchedEx", 0, 0)
+        print(calls(lambda: x @ x, "cuLaunchKernel"))
+        inject("cublasGemmStridedBatchedEx", 13)
+        print(error_of(lambda: x @ x))
+        """
+    lacking, launches, failed = stand_in.run(program).splitlines()
+    assert lacking.startswith("MemoryError: out of memory: cuBLAS cannot multiply")
+    assert (launches, failed) == ("[0]", "Error: cuBLAS cannot multiply: error 13")
+
+
 @pytest.mark.parametrize("function", ["cuModuleLoadData", "cuStreamCreate", "cublasCreate_v2"])
 def test_cached_blocks_make_way(function, stand_in, source):
     program = f"""

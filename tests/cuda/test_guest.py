@@ -1,5 +1,7 @@
 """Upslope shares a GPU, its contexts and its memory with other libraries."""
 
+import pytest
+
 OTHER_LIBRARY = """
 from ctypes import byref, c_size_t, c_void_p
 
@@ -57,6 +59,18 @@ def test_emptying_the_cache(stand_in):
     assert stand_in.run(program).split() == ["0", "3", "1"]
 
 
+def test_no_memory_is_kept_for_cublas(stand_in):
+    program = """
+        x = up.empty(256, 256, device="cuda")
+        functions = [up.jit(lambda x, n=n: x @ x + n) for n in range(3)]
+        for function in functions:
+            function(x)
+        up.empty_cache()
+        print(count("cuBLAS") > 3, count("bytes") >> 20)
+        """
+    assert stand_in.run(program) == "True 0"
+
+
 def test_the_source_of_a_write_may_be_reused_at_once(stand_in):
     program = """
         for size in (1, 2, 3, 4, 7, 8, 9, 64):
@@ -95,7 +109,8 @@ fill(x.__dlpack__(stream=-1), 7, new_stream())
     assert stand_in.run(OTHER_LIBRARY + program, stderr=complaint) == ""
 
 
-def test_dlpack_borrows_from_a_producer(stand_in):
+@pytest.mark.parametrize("refuses", [False, True])
+def test_dlpack_borrows_from_a_producer(refuses, stand_in):
     program = """
 class Theirs:
     def __init__(self):
@@ -107,6 +122,8 @@ class Theirs:
         fill(self.memory.__dlpack__(stream=-1), value, self.stream)
 
     def __dlpack__(self, stream=None, **options):
+        if stream is not None and sys.argv[1] == "True":
+            raise BufferError("as PyTorch does for a device that is not its current one")
         driver.cuEventCreate(byref(event := c_void_p()), 2)
         driver.cuEventRecord(event, c_void_p(self.stream))
         driver.cuStreamWaitEvent(c_void_p(stream), event, 0)
@@ -121,4 +138,4 @@ ours + 1
 del ours
 theirs.write(5)
 """
-    assert stand_in.run(OTHER_LIBRARY + program, gpus="90,90") == "cuda:1 [9, 9, 3]"
+    assert stand_in.run(OTHER_LIBRARY + program, refuses, gpus="90,90") == "cuda:1 [9, 9, 3]"

@@ -1,4 +1,4 @@
-"""What is launched, and when the host waits. The stand-in runs no kernel, so values mean nothing."""
+"""What is launched, and when the host waits. The stand-in runs no kernel, only cuBLAS."""
 
 import numpy as np
 import onnx
@@ -14,7 +14,8 @@ for dtype in (up.float32, up.float64, up.float16, up.bfloat16):
     for left, right in [((300, 256), (256, 260)), ((5, 150, 160), (5, 160, 170))]:
         a, b = rng.integers(-1, 2, left), rng.integers(-1, 2, right)
         x = up.tensor(a, dtype).to("cuda")
-        for y in (up.tensor(b, dtype).to("cuda"), up.tensor(b.swapaxes(-1, -2).copy(), dtype).to("cuda").mT):
+        turned = up.tensor(b.swapaxes(-1, -2).copy(), dtype).to("cuda").mT
+        for y in (up.tensor(b, dtype).to("cuda"), turned):
             (launches,) = calls(lambda: globals().update(product=x @ y), "cuLaunchKernel")
             print(launches, np.array_equal(product.cpu().double().numpy(), a @ b))
 """
@@ -51,7 +52,8 @@ def test_a_float16_layer_goes_to_cublas(stand_in, tmp_path):
 def test_a_model_on_the_device_is_one_graph_and_no_wait(stand_in, tmp_path):
     onnx.save(resnet50(Network()), tmp_path / "m.onnx")
     program = """
-        model, feed = up.Model(sys.argv[1], "cuda"), {"input": up.empty(1, 3, 64, 64, device="cuda")}
+        model = up.Model(sys.argv[1], "cuda")
+        feed = {"input": up.empty(1, 3, 64, 64, device="cuda")}
         for _ in range(4):
             (scores,) = model.run_on_device(feed)
         names = "cuGraphLaunch", "cuLaunchKernel", "cuMemAlloc_v2", "waits"
@@ -103,7 +105,8 @@ def test_forward_and_backward_do_not_wait(function, stand_in):
 def test_attention_stores_no_scores(stand_in):
     program = """
         x = up.empty(8, 8192, 64, device="cuda")
-        print(calls(lambda: up.scaled_dot_product_attention(x, x, x, is_causal=True), "cuLaunchKernel"))
+        attend = lambda: up.scaled_dot_product_attention(x, x, x, is_causal=True)
+        print(calls(attend, "cuLaunchKernel"))
         print(count("bytes") // (4 * x.numel()))
         """
     assert stand_in.run(program).split() == ["[1]", "2"]

@@ -34,7 +34,7 @@ def test_a_device_with_small_groups_says_so():
 
 def test_a_kernel_that_does_not_fit_a_group_runs_on_the_cpu(tmp_path):
     (tmp_path / "small.c").write_text("""
-        int clGetKernelWorkGroupInfo(void* kernel, void* device, unsigned key, long size, long* to) {
+        int clGetKernelWorkGroupInfo(void* kernel, void* device, unsigned key, long n, long* to) {
           *to = 64;
           return 0;
         }

@@ -42,7 +42,8 @@ bool is_for_blas(const Operands& operands) {
          static_cast<GpuDevice&>(*operands.gpu).has_blas(output.dtype);
 }
 
-KernelPtr prepare_blas(const Layout& left, const Layout& right, const Layout& output) {
+KernelPtr prepare_blas(const Device& gpu, const Layout& left, const Layout& right,
+                       const Layout& output) {
   const Ints batch(output.sizes.begin(), output.sizes.end() - 2);
   // With one matrix of weights, the whole batch is one tall matrix of rows.
   const bool is_tall = right.rank() == 2;
@@ -59,13 +60,16 @@ KernelPtr prepare_blas(const Layout& left, const Layout& right, const Layout& ou
   gemm.a = *a;
   gemm.b = *b;
   gemm.out = *out;
-  return kernel_of([gemm](const Launch& launch) {
-    Gemm placed = gemm;
-    placed.a.address = launch.inputs[0];
-    placed.b.address = launch.inputs[1];
-    placed.out.address = launch.outputs[0];
-    static_cast<GpuStream&>(launch.stream).run_gemm(placed);
-  });
+  return kernel_of(
+      [gemm](const Launch& launch) {
+        Gemm placed = gemm;
+        placed.a.address = launch.inputs[0];
+        placed.b.address = launch.inputs[1];
+        placed.out.address = launch.outputs[0];
+        placed.scratch = launch.scratch;
+        static_cast<GpuStream&>(launch.stream).run_gemm(placed);
+      },
+      static_cast<const GpuDevice&>(gpu).blas_scratch_bytes());
 }
 
 }  // namespace upslope::gpu

@@ -10,6 +10,7 @@ bool is_for_blas(const Operands& operands);
 
 // Multiplies a launch's first two inputs into its first output. Null if their strides do not suit
 // the library. The output of 16-bit floats may be float32.
-KernelPtr prepare_blas(const Layout& left, const Layout& right, const Layout& output);
+KernelPtr prepare_blas(const Device& gpu, const Layout& left, const Layout& right,
+                       const Layout& output);
 
 }  // namespace upslope::gpu

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/shape.h"
+#include "core/shortcuts.h"
 #include "kernels/gpu/kernel_cache.h"
 
 namespace upslope::gpu {
@@ -51,6 +52,7 @@ std::optional<KernelFault> GpuStream::take_fault() {
 }
 
 Stream::Replay GpuStream::record(FunctionRef<void()> work) {
+  if (!is_enabled(Shortcut::gpu_graphs)) return {};
   Replay launches = capture(work);
   if (!launches || !fault_flag().is_armed) return launches;
   return [this, launches = std::move(launches)] {

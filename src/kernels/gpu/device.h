@@ -44,6 +44,7 @@ struct Gemm {
   Matrix a;
   Matrix b;
   Matrix out;
+  Address scratch;  // of the device's blas_scratch_bytes()
 };
 
 class GpuDevice;
@@ -103,6 +104,7 @@ class GpuDevice : public Device {
 
   virtual bool has_float64() const = 0;
   virtual bool has_blas(DType dtype) = 0;
+  virtual size_t blas_scratch_bytes() const { return 0; }
 
  protected:
   void refuse_if_inherited() const;

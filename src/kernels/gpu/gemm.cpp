@@ -271,11 +271,12 @@ KernelPtr prepare_fused_blas(const Operands& operands, const Program& epilogue) 
                       .strides = {unpacked.strides[1], 1}};
   const DType compute = compute_type(output.layout.dtype);
   const bool is_in_place = compute == output.layout.dtype;
-  const Operand sums =
-      is_in_place ? output
-                  : Operand{{Slot::scratch}, contiguous_layout(compute, output.layout.sizes)};
-  KernelPtr gemm = prepare_blas(operands.inputs[0], matrix, sums.layout);
+  Operand sums = output;
+  if (!is_in_place) sums.layout = contiguous_layout(compute, output.layout.sizes);
+  KernelPtr gemm = prepare_blas(*operands.gpu, operands.inputs[0], matrix, sums.layout);
   if (!gemm) return nullptr;
+  if (!is_in_place) sums.slot = {Slot::scratch, 0, static_cast<int64_t>(gemm->scratch_bytes())};
+  const size_t scratch_bytes = gemm->scratch_bytes() + (is_in_place ? 0 : sums.layout.bytes());
 
   std::vector<Operand> inputs = inputs_of(operands);
   std::rotate(inputs.begin() + kBiasInput, inputs.begin() + kBiasInput + 1, inputs.end());
@@ -294,7 +295,7 @@ KernelPtr prepare_fused_blas(const Operands& operands, const Program& epilogue) 
         gemm->run({launch.inputs, {&target, 1}, launch.scratch, launch.stream});
         finish->run(launch);
       },
-      is_in_place ? 0 : sums.layout.bytes());
+      scratch_bytes);
   kernel->derive({.input = kWeightsInput,
                   .tag = "row-major weights",
                   .layout = unpacked,
@@ -309,7 +310,8 @@ KernelPtr prepare_matmul(const Operands& operands, const ProgramPtr& epilogue) {
   if (is_for_blas(operands)) {
     // If that gives null, the fused matmul's body runs, whose plain matmul comes back here.
     if (epilogue) return prepare_fused_blas(operands, *epilogue);
-    KernelPtr kernel = prepare_blas(operands.inputs[0], operands.inputs[1], operands.outputs[0]);
+    KernelPtr kernel =
+        prepare_blas(*operands.gpu, operands.inputs[0], operands.inputs[1], operands.outputs[0]);
     if (kernel) return kernel;
   }
   const Layout& input = operands.inputs[0];

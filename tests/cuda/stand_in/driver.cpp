@@ -19,13 +19,13 @@ CUresult checked(const char* function, const Action& action) {
             CUDA_ERROR_NOT_INITIALIZED);
     return action(state());
   } catch (const Misuse& misuse) {
-    std::fprintf(stderr, "stand-in: %s: %s\n", function, misuse.what.c_str());
+    std::fprintf(stderr, "stand-in: %s: %s\n", function, misuse.what());
     return misuse.status;
   }
 }
 
 template <typename T, typename Value>
-CUresult give(T* result, Value value) {
+CUresult give(T* result, const Value& value) {
   *result = static_cast<T>(value);
   return CUDA_SUCCESS;
 }
@@ -50,7 +50,9 @@ int enter(const char* function) {
   const std::lock_guard lock(state().mutex);
   ++state().counts[function];
   auto& [status, times] = state().failures[function];
-  return times > 0 && times-- > 0 ? status : 0;
+  if (times == 0) return 0;
+  --times;
+  return status;
 }
 
 CUresult enqueue(CUstream stream, std::initializer_list<Range> ranges, std::function<void()> work) {

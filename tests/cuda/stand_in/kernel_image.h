@@ -64,7 +64,7 @@ inline KernelImage read_ptx(std::string_view text) {
   KernelImage image{.is_ptx = true};
   const auto after = [&](std::string_view word, size_t from = 0) {
     const size_t at = text.find(word, from);
-    return at == std::string_view::npos ? 0 : std::atof(text.data() + at + word.size());
+    return at == std::string_view::npos ? 0 : std::strtod(text.data() + at + word.size(), nullptr);
   };
   const size_t entry = text.find(".entry run(");
   if (entry == std::string_view::npos) return image;

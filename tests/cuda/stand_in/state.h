@@ -14,6 +14,7 @@
 #include <optional>
 #include <set>
 #include <sstream>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <utility>
@@ -32,19 +33,20 @@ struct Work {
   std::function<void()> run;
 };
 
-struct Misuse {
+struct Misuse : std::logic_error {
+  Misuse(CUresult status, const std::string& what) : logic_error(what), status(status) {}
+
   CUresult status;
-  std::string what;
 };
 
 inline void require(bool holds, const std::string& what,
                     CUresult status = CUDA_ERROR_INVALID_VALUE) {
-  if (!holds) throw Misuse{status, what};
+  if (!holds) throw Misuse(status, what);
 }
 
 inline long setting(const char* name, long otherwise) {
   const char* const value = std::getenv(name);
-  return value != nullptr ? std::atol(value) : otherwise;
+  return value != nullptr ? std::strtol(value, nullptr, 10) : otherwise;
 }
 
 inline void merge(Clock& into, const Clock& other) {
@@ -106,7 +108,7 @@ struct State {
   }
 
   template <typename Object, typename... Members>
-  CUresult create(Object** handle, Members... members) {
+  CUresult create(Object** handle, const Members&... members) {
     *handle = new Object{current(), members...};
     objects.insert(*handle);
     return CUDA_SUCCESS;

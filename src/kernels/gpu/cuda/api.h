@@ -83,6 +83,7 @@ struct CuBlas {
   static constexpr int kCompute64 = 70;
   static constexpr int kDefaultAlgorithm = -1;
   static constexpr int kFullPrecisionReduction = 16;
+  static constexpr size_t kWorkspaceAlignment = 256;
 
   Library library;
   UPSLOPE_IMPORT(cublasCreate_v2, void**);

@@ -1,5 +1,7 @@
 #include "kernels/gpu/cuda/cublas.h"
 
+#include <memory>
+
 #include "kernels/gpu/cuda/toolkit.h"
 
 namespace upslope::gpu::cuda {
@@ -48,11 +50,12 @@ void Blas::start() {
 bool Blas::can_multiply(DType dtype, void* stream) {
   const std::lock_guard lock(mutex_);
   if (const auto trial = trials_.find(dtype); trial != trials_.end()) return trial->second;
+  if (!std::exchange(is_started_, true)) start();
+  if (!library_) return false;
   constexpr int64_t kSize = 8;
   constexpr int64_t kMatrixBytes = kSize * kSize * sizeof(double);
-  constexpr size_t kTrialWorkspaceBytes = 64 << 10;
-  const Storage memory(context_.device, 2 * kMatrixBytes + kTrialWorkspaceBytes);
-  if (trials_.empty()) start();
+  const Storage memory(context_.device, 2 * kMatrixBytes);
+  const Storage scratch(context_.device, scratch_bytes_);
   const Gemm::Matrix input{.address = memory.address(), .stride = kSize};
   const Gemm gemm{.dtype = dtype,
                   .out_dtype = dtype,
@@ -61,24 +64,27 @@ bool Blas::can_multiply(DType dtype, void* stream) {
                   .k = kSize,
                   .a = input,
                   .b = input,
-                  .out = {.address = memory.address() + kMatrixBytes, .stride = kSize}};
-  return trials_[dtype] =
-             library_ && enqueue(gemm, stream, pointer_to(memory.address() + 2 * kMatrixBytes),
-                                 kTrialWorkspaceBytes) == 0;
+                  .out = {.address = memory.address() + kMatrixBytes, .stride = kSize},
+                  .scratch = scratch.address()};
+  const bool works = enqueue_with_memory(gemm, stream) == 0;
+  return trials_[dtype] = works;
 }
 
 // cuBLAS is column-major, so it is asked for the transpose: b' x a'.
-int Blas::enqueue(const Gemm& gemm, void* stream, void* workspace, size_t workspace_bytes) const {
+int Blas::enqueue(const Gemm& gemm, void* stream) const {
   const Context::Scope current(context_);
   const CuBlas& blas = *library_;
   const auto call = [&]<typename T>(T one, T zero, int compute) {
-    const auto& [dtype, out_dtype, batch, m, n, k, a, b, out] = gemm;
+    const auto& [dtype, out_dtype, batch, m, n, k, a, b, out, scratch] = gemm;
     return blas.cublasGemmStridedBatchedEx(
         handle_, b.is_transposed, a.is_transposed, n, m, k, &one, pointer_to(b.address),
         code_of(dtype), b.stride, b.batch_stride, pointer_to(a.address), code_of(dtype), a.stride,
         a.batch_stride, &zero, pointer_to(out.address), code_of(out_dtype), out.stride,
         out.batch_stride, batch, compute, CuBlas::kDefaultAlgorithm);
   };
+  void* workspace = pointer_to(gemm.scratch);
+  size_t workspace_bytes = scratch_bytes_;
+  std::align(CuBlas::kWorkspaceAlignment, 1, workspace, workspace_bytes);
   // Setting the stream resets the workspace.
   int status = blas.cublasSetStream_v2(handle_, stream);
   if (status == 0) status = blas.cublasSetWorkspace_v2(handle_, workspace, workspace_bytes);
@@ -87,14 +93,19 @@ int Blas::enqueue(const Gemm& gemm, void* stream, void* workspace, size_t worksp
                                       : call(1.0F, 0.0F, CuBlas::kCompute32);
 }
 
-void Blas::multiply(const Gemm& gemm, void* stream, Address workspace) {
-  const std::lock_guard lock(mutex_);
-  int status = enqueue(gemm, stream, pointer_to(workspace), kWorkspaceBytes);
+int Blas::enqueue_with_memory(const Gemm& gemm, void* stream) const {
+  int status = enqueue(gemm, stream);
   if (status == CuBlas::kAllocationFailed && context_.device.free_idle_blocks())
-    status = enqueue(gemm, stream, pointer_to(workspace), kWorkspaceBytes);
+    status = enqueue(gemm, stream);
   if (status == CuBlas::kAllocationFailed)
     fail_out_of_memory("cuBLAS cannot multiply; free tensors, or use smaller ones");
-  if (status != 0) fail("cuBLAS cannot multiply: error {}", status);
+  return status;
+}
+
+void Blas::multiply(const Gemm& gemm, void* stream) {
+  const std::lock_guard lock(mutex_);
+  if (const int status = enqueue_with_memory(gemm, stream); status != 0)
+    fail("cuBLAS cannot multiply: error {}", status);
 }
 
 }  // namespace upslope::gpu::cuda

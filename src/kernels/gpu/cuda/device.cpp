@@ -2,6 +2,7 @@
 #include <array>
 #include <fstream>
 
+#include "core/threads.h"
 #include "kernels/gpu/cuda/compiler.h"
 #include "kernels/gpu/cuda/sharing.h"
 #include "kernels/gpu/cuda/stream.h"
@@ -15,19 +16,28 @@ std::string name_of(int id) {
   return text.data();
 }
 
-Compiler compiler_for(int id) {
+// The number in sm_90.
+int architecture_of(int id) {
   int major = 0;
   int minor = 0;
-  int driver_version = 0;
   check(cu().cuDeviceGetAttribute(&major, Driver::kCapabilityMajor, id), "describe the device");
   check(cu().cuDeviceGetAttribute(&minor, Driver::kCapabilityMinor, id), "describe the device");
-  check(cu().cuDriverGetVersion(&driver_version), "tell its version");
-  return Compiler::for_gpu(10 * major + minor, driver_version);
+  return 10 * major + minor;
+}
+
+int driver_version() {
+  int version = 0;
+  check(cu().cuDriverGetVersion(&version), "tell its version");
+  return version;
 }
 
 class CudaDevice final : public GpuDevice {
  public:
-  CudaDevice(int number, int id) : number_(number), id_(id), compiler_(compiler_for(id)) {
+  CudaDevice(int number, int id)
+      : number_(number),
+        id_(id),
+        architecture_(architecture_of(id)),
+        compiler_(Compiler::for_gpu(architecture_, driver_version())) {
     check(cu().cuDeviceTotalMem_v2(&memory_bytes_, id), "describe the device");
   }
 
@@ -39,6 +49,8 @@ class CudaDevice final : public GpuDevice {
     void* const stream = default_handle();
     return blas_->can_multiply(dtype, stream);
   }
+  // As NVIDIA advises, before Hopper and from it on.
+  size_t blas_scratch_bytes() const override { return (architecture_ < 90 ? 4 : 32) << 20; }
   std::unique_ptr<Stream> new_stream() override {
     const Context& opened = context();
     return std::make_unique<CudaStream>(opened, *blas_);
@@ -48,7 +60,8 @@ class CudaDevice final : public GpuDevice {
   const Context& context() {
     refuse_if_inherited();
     const std::lock_guard lock(opening_);
-    if (!context_) blas_.emplace(context_.emplace(*this, id_), compiler_.major_version());
+    if (!context_)
+      blas_.emplace(context_.emplace(*this, id_), compiler_.major_version(), blas_scratch_bytes());
     return *context_;
   }
   void* default_handle() { return static_cast<CudaStream&>(default_stream()).handle(); }
@@ -78,6 +91,7 @@ class CudaDevice final : public GpuDevice {
 
   int number_;
   int id_;
+  int architecture_;
   Compiler compiler_;
   size_t memory_bytes_ = 0;
   std::mutex opening_;
@@ -144,13 +158,15 @@ void hand_over(Device& device, uintptr_t stream) {
 void take_back(Device& device, uintptr_t stream) noexcept try {
   auto& gpu = static_cast<CudaDevice&>(device);
   if (stream == default_stream_of(device)) return;
-  if (stream != kLegacyStream) return gpu.context().synchronize();
-  gpu.context().order(as_handle(stream), gpu.default_handle());
+  if (stream == kLegacyStream) return gpu.context().order(as_handle(stream), gpu.default_handle());
+  const BlockingScope waiting;
+  gpu.context().synchronize();
 } catch (const Error&) {
   return;
 }
 
 void finish_quietly(Device& device) noexcept try {
+  const BlockingScope waiting;
   device.default_stream().synchronize();
 } catch (const Error&) {
   return;

@@ -8,6 +8,7 @@
 namespace upslope::gpu::cuda {
 
 inline constexpr uintptr_t kLegacyStream = 1;
+inline constexpr uintptr_t kUnknownStream = 0;  // for take_back, which then waits for all of them
 
 // The stream on which eager calls run.
 uintptr_t default_stream_of(Device& device);

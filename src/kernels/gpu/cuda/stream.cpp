@@ -61,16 +61,6 @@ void CudaStream::launch(void* kernel, int64_t groups, std::span<const std::byte>
                 stream_, arguments.data(), nullptr);
 }
 
-// Graphs on two streams may run at once, so they must not share cuBLAS's own workspace.
-void CudaStream::run_gemm(const Gemm& gemm) {
-  const std::lock_guard lock(workspace_mutex_);
-  if (!blas_workspace_) {
-    blas_workspace_.emplace(device(), Blas::kWorkspaceBytes);
-    wait_for(device().default_stream());  // where the memory may have been in use
-  }
-  blas_.multiply(gemm, stream_, blas_workspace_->address());
-}
-
 // A graph only saves time. If CUDA cannot make one, the caller launches the work itself, and so
 // meets any error that is real.
 Stream::Replay CudaStream::capture(FunctionRef<void()> work) {

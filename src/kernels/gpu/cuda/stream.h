@@ -19,7 +19,7 @@ class CudaStream final : public GpuStream {
   void copy(Address to, Address from, size_t bytes) override;
   void launch(void* kernel, int64_t groups, std::span<const std::byte> block,
               std::span<void*> buffers) override;
-  void run_gemm(const Gemm& gemm) override;
+  void run_gemm(const Gemm& gemm) override { blas_.multiply(gemm, stream_); }
 
  private:
   // As a CUDA graph.
@@ -28,8 +28,6 @@ class CudaStream final : public GpuStream {
   const Context& context_;
   Blas& blas_;
   void* stream_ = nullptr;
-  std::mutex workspace_mutex_;
-  std::optional<Storage> blas_workspace_;
 };
 
 }  // namespace upslope::gpu::cuda
