@@ -97,11 +97,12 @@ pretrained: build .venv/bench.installed
 applications: build $(APPLICATIONS)/installed
 	$(BIN)/python benchmarks/applications/driver.py $(ONLY)
 
-wheels: .venv/wheel.installed .venv/build.installed
+wheels: build .venv/wheel.installed
 	@scripts/install-packages.sh dpkg-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" python wheels/build_wheels.py $(ARCH)
 
 test-wheels: build/demo/resnet50.onnx
+	@scripts/install-packages.sh bubblewrap qemu-user
 	$(BIN)/python wheels/check_wheels.py $(ARCH)
 
 wheel: .venv/wheel.installed

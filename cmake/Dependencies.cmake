@@ -72,8 +72,6 @@ if(missing)
                       "  sudo apt-get install ${missing}\n")
 endif()
 
-target_link_libraries(system::highway_sort INTERFACE system::highway)  # archives need the order
-
 # From release 22 on, protobuf also needs Abseil, which its .pc file lists.
 find_package(PkgConfig QUIET)
 cmake_path(REPLACE_FILENAME protobuf_LIBRARY pkgconfig OUTPUT_VARIABLE descriptions)

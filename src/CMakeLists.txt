@@ -52,7 +52,7 @@ add_layer(core LIBRARIES Threads::Threads system::xxhash)
 if(UPSLOPE_SANITIZERS)
   target_compile_definitions(core PRIVATE UPSLOPE_SANITIZED)
 endif()
-add_layer(kernels USES core LIBRARIES system::clblast system::highway system::highway_sort
+add_layer(kernels USES core LIBRARIES system::clblast system::highway_sort system::highway
           system::opencl ${CMAKE_DL_LIBS})
 add_layer(ops USES kernels LIBRARIES ${CMAKE_DL_LIBS})
 add_layer(graph USES ops LIBRARIES system::flatbuffers system::xxhash

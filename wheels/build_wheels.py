@@ -5,6 +5,7 @@ python build_wheels.py [ARCH...]
 
 import importlib.metadata
 import platform
+import re
 import shutil
 import sys
 import tarfile
@@ -22,6 +23,9 @@ from toolchain import (
 )
 
 DIST = HERE.parent / "dist"
+GLIBC_MINOR = 28
+# A module for another architecture cannot run here, so it takes the stubs that `make` wrote.
+STUBS = HERE.parent / "build/package/upslope"
 # The last one builds for the stable ABI, and so serves every later Python.
 PYTHONS = ["3.10", "3.11", "3.12"]
 
@@ -64,14 +68,13 @@ def build_wheel(source: Path, tools: Path, arch: str, version: str) -> Path:
         "wheel.py-api": f"cp{tag}" if version == PYTHONS[-1] else "",
         "cmake.define.FLATC": shutil.which("flatc"),
         "cmake.define.PROTOC": "/usr/bin/protoc",
-        "cmake.define.UPSLOPE_STUBS": "" if arch == platform.machine() else ROOT / "stubs",
+        "cmake.define.UPSLOPE_STUBS": "" if arch == platform.machine() else STUBS,
     }
     suffix = "abi3" if version == PYTHONS[-1] else f"cpython-{tag}-{arch}-linux-gnu"
     run(
         *(python, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"),
         *(f"-C{name}={value}" for name, value in settings.items()),
         *("--outdir", output, source),
-        cwd=None,
         PYTHONPATH=tools,
         SETUPTOOLS_EXT_SUFFIX=f".{suffix}.so",
         _PYTHON_HOST_PLATFORM=f"linux-{arch}",
@@ -80,21 +83,28 @@ def build_wheel(source: Path, tools: Path, arch: str, version: str) -> Path:
     return next(output.iterdir())
 
 
+def bundle_libraries(wheel: Path, arch: str) -> None:
+    """auditwheel takes no wanted tag for another architecture, so it is asked which one fits."""
+    folder, found = wheel.parent / "repaired", libraries(arch) / "lib"
+    run(
+        "auditwheel", "repair", "--only-plat", "-w", folder, wheel, AUDITWHEEL_LD_LIBRARY_PATH=found
+    )
+    (repaired,) = folder.iterdir()
+    if min(map(int, re.findall(r"manylinux_2_(\d+)", repaired.name))) > GLIBC_MINOR:
+        sys.exit(f"{repaired.name} needs newer libraries than glibc 2.{GLIBC_MINOR} came with")
+    tag = f"--platform-tag=manylinux_2_{GLIBC_MINOR}_{arch}"
+    run(sys.executable, "-m", "wheel", "tags", "--remove", tag, repaired)
+    shutil.copy(next(folder.iterdir()), DIST)
+
+
 def main(archs: list[str]) -> None:
     source, tools = unpack_source_distribution(), build_tools()
-    # A module for another architecture cannot run here, so it takes the stubs of this one's.
-    for arch in sorted(archs, key=lambda arch: arch != platform.machine()):
-        prefix = libraries(arch)
+    for arch in archs:
+        libraries(arch)
         # The unpacked files all have one date, so only ccache can tell which of them changed.
         shutil.rmtree(ROOT / arch / "build", ignore_errors=True)
         for version in PYTHONS:
-            wheel = build_wheel(source, tools, arch, version)
-            repair = "repair", "--plat", f"manylinux_2_28_{arch}", "--only-plat", "-w", DIST
-            run("auditwheel", *repair, wheel, AUDITWHEEL_LD_LIBRARY_PATH=prefix / "lib")
-        if arch == platform.machine():
-            (ROOT / "stubs").mkdir(exist_ok=True)
-            for stub in (ROOT / arch / "build/package/upslope").glob("*.pyi"):
-                shutil.copy(stub, ROOT / "stubs")
+            bundle_libraries(build_wheel(source, tools, arch, version), arch)
 
 
 if __name__ == "__main__":

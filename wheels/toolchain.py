@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent / "build" / "wheels"
@@ -115,7 +116,7 @@ def write_cxx_runtime(arch: str) -> None:
     (folder / "libstdc++.so").write_text(script)
 
 
-def cmake_environment(arch: str) -> dict[str, object]:
+def cmake_environment(arch: str) -> dict[str, Any]:
     return {
         "CMAKE_TOOLCHAIN_FILE": HERE / "toolchain.cmake",
         "WHEEL_ARCH": arch,
@@ -145,7 +146,6 @@ def libraries(arch: str) -> Path:
             "-B",
             build,
             *options,
-            cwd=None,
             **environment,
         )
         run("cmake", "--build", build)

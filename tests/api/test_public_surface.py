@@ -36,7 +36,7 @@ def test_the_record_of_the_releases_is_unchanged():
 
 def test_the_libraries_export_nothing_of_another_librarys():
     for library in (PACKAGE / "lib").glob("*.so"):
-        symbols = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+        symbols = subprocess.check_output(["nm", "-Dg", "--defined-only", library], text=True)
         assert [
             s for s in symbols.splitlines() if not re.search(r" (_Z\w{1,3}7upslope|upslope|acl)", s)
         ] == []

@@ -15,7 +15,9 @@ PACKAGE = Path(up.__path__[0])
 
 
 def shown(target):
-    return " ".join(pydoc.render_doc(target, renderer=pydoc.plaintext).split())
+    """On one line, also where a newer Python gives each parameter its own."""
+    text = " ".join(pydoc.render_doc(target, renderer=pydoc.plaintext).split())
+    return text.replace("( ", "(").replace(" )", ")")
 
 
 def test_help_shows_the_signature_and_the_comment_of_the_header():

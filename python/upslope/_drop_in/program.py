@@ -71,7 +71,9 @@ def run_program(package: str) -> None:
         _exit_with(usage)
 
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     sys.argv[:] = [first, *(rest[1:] if first.startswith("-") else rest)]
     try:
         if first == "-m":

@@ -5,6 +5,7 @@ a file in memory, so its messages are tiny, and it never waits for the caller to
 """
 
 import contextlib
+import ctypes
 import itertools
 import math
 import multiprocessing
@@ -113,12 +114,23 @@ def _serve(
             return
 
 
+def _memory_file() -> int:
+    """conda's Pythons are built for an older glibc, and so have no os.memfd_create."""
+    close_on_exec = 1
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(
+        b"upslope-batch", close_on_exec
+    )
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 class _Worker:
     """The caller's side of one worker."""
 
     def __init__(self, context: Any, depth: int, *arguments: Any) -> None:
         # Every start method can hand over a descriptor that is in a Connection.
-        self.files = [Connection(os.memfd_create("upslope-batch")) for _ in range(depth)]
+        self.files = [Connection(_memory_file()) for _ in range(depth)]
         self.channel, far_end = context.Pipe()
         with far_end:
             self.process = context.Process(
