@@ -31,6 +31,15 @@ ESPRESSO = "967"  # its class in ImageNet
 # The last is the newest that conda-forge has.
 PYTHONS = {"3.10": "python=3.10", "3.11": "python=3.11", "3.12": "python=3.12", "newest": "python"}
 TEST_PACKAGES = ["hypothesis", "ml_dtypes", "onnx", "onnxruntime", "pytest"]
+NEOVERSE_N1 = """\
+processor : {}
+CPU implementer : 0x41
+CPU architecture: 8
+CPU variant : 0x3
+CPU part : 0xd0c
+CPU revision : 1
+
+"""
 # None of them starts another program, which neither the root nor qemu could.
 TESTS = [
     "tests/graph/test_stored_formats.py",
@@ -59,6 +68,10 @@ def launcher(arch: str) -> list[object]:
     """The words that run a program in that root, with its C++ library in place of conda's."""
     root, preload = old_system(arch), "/lib64/libstdc++.so.6"
     if arch != platform.machine():
+        # ONNX Runtime, which the tests compare with, crashes on another architecture's file.
+        (root / "proc").mkdir()
+        cores = (NEOVERSE_N1.format(number) for number in range(os.cpu_count() or 1))
+        (root / "proc/cpuinfo").write_text("".join(cores))
         return [f"qemu-{arch}", "-cpu", "neoverse-n1", "-L", root, "-E", f"LD_PRELOAD={preload}"]
     mounts = "--bind", root, "/", "--bind", PROJECT, PROJECT, "--tmpfs", "/tmp"
     return ["bwrap", *mounts, "--dev", "/dev", "--proc", "/proc", "--setenv", "LD_PRELOAD", preload]

@@ -137,17 +137,8 @@ def libraries(arch: str) -> Path:
         for name in HEADERS.values():
             (prefix / "include" / name).symlink_to(Path("/usr/include", name))
         options = f"-DSOURCES={source_packages()}", f"-DCMAKE_INSTALL_PREFIX={prefix}"
-        environment = cmake_environment(arch)
-        run(
-            "cmake",
-            "-GNinja",
-            "-S",
-            HERE / "libraries",
-            "-B",
-            build,
-            *options,
-            **environment,
-        )
+        folders = "-S", HERE / "libraries", "-B", build
+        run("cmake", "-GNinja", *folders, *options, **cmake_environment(arch))
         run("cmake", "--build", build)
         run("cmake", "--install", build, CMAKE_INSTALL_MESSAGE="NEVER")
         write_cxx_runtime(arch)
