@@ -23,6 +23,9 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON CACHE BOOL "Record the folders of linke
 # Only the kernels gain from -O3, and it slows the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers -fno-semantic-interposition)
+# A RUNPATH would hide the folders that conda's Python names. The system's C++ library would then
+# be loaded, and be too old for a conda package that is imported later.
+add_link_options(LINKER:--disable-new-dtags)
 if(UPSLOPE_SANITIZERS)
   add_compile_options(-O1 -g1 -fsanitize=${UPSLOPE_SANITIZERS} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${UPSLOPE_SANITIZERS})

@@ -15,13 +15,15 @@ install() {
     --python-version "$version" --only-binary :all: "$@"
 }
 install --no-index --find-links dist --platform "manylinux_2_28_$(uname -m)" upslope
+rm -r "${packages:?}/bin"
 install iniconfig ml_dtypes onnx packaging pluggy protobuf pygments pytest safetensors typing_extensions
-rm "$packages/upslope/lib/libupslope_runtime.so"
+rm "$packages/upslope/lib/libupslope_runtime.so" "$packages"/pygments/lexers/_*_builtins.py
 rm -rf "$packages/bin" "$packages/onnx/backend/test" "$packages/onnx/reference"
 find "$packages/onnx" \( -name '*.cc' -o -name '*.h' \) -delete
 find "$packages/onnx" "$packages/ml_dtypes" -name '*.so' -exec strip {} +
 
-cp -r tests/*.py tests/frontends tests/gpu tests/operator_cases tests/runtime "$bundle/tests"
+cp -r tests/*.py tests/frontends tests/gpu tests/operator_cases tests/ops tests/runtime \
+  "$bundle/tests"
 rm "$bundle/tests/conftest.py"
 cp benchmarks/bench_gpu.py benchmarks/harness.py benchmarks/onnx_networks.py "$bundle/benchmarks"
 find "$bundle" -name __pycache__ -prune -exec rm -r {} +

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import upslope
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -36,3 +38,10 @@ def test_a_generator_that_disagrees_stops_it_at_once(name, configure, tmp_path):
     result = configure(f"-D{name.upper()}={tmp_path}/bin/{name}")
     assert result.returncode == 1
     assert f"{name} does not match the" in " ".join(result.stderr.split())
+
+
+def test_the_libraries_let_conda_choose_the_cxx_library():
+    """The loader ignores the executable's RPATH for a library that has a RUNPATH."""
+    for library in (upslope._core.__file__, Path(upslope.__path__[0], "lib/libascendcl.so")):
+        entries = subprocess.check_output(["readelf", "-d", library], text=True)
+        assert ("(RPATH)" in entries, "(RUNPATH)" in entries) == (True, False)
