@@ -7,9 +7,9 @@
 #include <chrono>
 #include <cmath>
 
+#include "codecs/npz.h"
 #include "core/error.h"
 #include "core/threads.h"
-#include "io/npy.h"
 #include "serving/feed.h"
 #include "upslope/model.h"
 

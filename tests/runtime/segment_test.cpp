@@ -27,7 +27,8 @@ TEST(Segment, ThreadsShareItWhileItsPlansAndWorkspacesComeAndGo) {
       const int64_t size = round % 10 == thread ? 50'000 + round : round + 1;
       DimBindings bindings;
       bindings.bind(length, size);
-      const Tensors outputs = segment.run(Tensors{arange(size)}, bindings, nullptr);
+      const Tensors outputs =
+          segment.run(Tensors{arange(size)}, bindings, nullptr, {}, Finish::wait);
       EXPECT_EQ(outputs[0].data<int64_t>()[0], 3 * size * (size - 1) / 2);
     }
   };
