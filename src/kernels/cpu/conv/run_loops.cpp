@@ -96,6 +96,7 @@ void filter(const RunPass& pass) {
   with_fitting_vectors<T>(pass.length, [&]<typename D>(D d) HWY_ATTR {
     constexpr int64_t kWidth = hn::MaxLanes(D());
     if (pass.length == kWidth) return fold_runs<IsMax, 1>(d, pass);
+    // NOLINTNEXTLINE(misc-redundant-expression): the two are one test only on the scalar target
     if constexpr (kWidth == 1 || kWidth == kLanes<T>) {
       if (pass.length > 2 * kWidth) return fold_runs<IsMax, 4>(d, pass);
     }
