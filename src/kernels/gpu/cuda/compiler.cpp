@@ -10,9 +10,8 @@
 namespace upslope::gpu::cuda {
 namespace {
 
-// From this architecture on, CUDA 11 is too old, and below the next one CUDA 13 is too new.
-constexpr int kBlackwell = 100;
-constexpr int kTuring = 75;
+constexpr int kTuring = 75;      // the oldest architecture that CUDA 13 supports
+constexpr int kBlackwell = 100;  // the first that needs a driver for CUDA 12 or later
 
 std::string dotted(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
